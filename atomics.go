@@ -1,0 +1,83 @@
+package yonder
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/queue"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// FetchAdd adds delta to the word at off, and returns what it held. Like all the
+// atomics, it works on a little-endian uint64 at a multiple of 8, and is atomic
+// against every peer and against the owner's use of sync/atomic.
+func (r *Remote) FetchAdd(ctx context.Context, off int64, delta uint64) (old uint64, err error) {
+	// The commonest atomic is worth a call less.
+	if !r.maps(Atomic, off, 8) || off%8 != 0 || !r.view.Live() {
+		return r.callAtomic(ctx, wire.Add, off, delta, 0)
+	}
+	old = atomic.AddUint64(memory.Word(r.view.Bytes, off), delta) - delta
+	if !r.view.Live() {
+		return 0, queue.Interrupted(&r.target, wire.Add|wire.Fetch, off)
+	}
+	return old, nil
+}
+
+// CompareAndSwap stores next if the word at off is want, and returns what it held.
+func (r *Remote) CompareAndSwap(ctx context.Context, off int64, want, next uint64) (old uint64, err error) {
+	return r.atomic(ctx, wire.CompareAndSwap, off, want, next)
+}
+
+// Load returns the word at off, never torn. It needs only the right to Read.
+func (r *Remote) Load(ctx context.Context, off int64) (uint64, error) {
+	if r.maps(Read, off, 8) && off%8 == 0 {
+		if v := atomic.LoadUint64(memory.Word(r.view.Bytes, off)); r.view.Live() {
+			return v, nil
+		}
+	}
+	return r.callAtomic(ctx, wire.Load, off, 0, 0)
+}
+
+// Store sets the word at off.
+func (r *Remote) Store(ctx context.Context, off int64, value uint64) error {
+	_, err := r.Swap(ctx, off, value)
+	return err
+}
+
+// Swap sets the word at off, and returns what it held.
+func (r *Remote) Swap(ctx context.Context, off int64, value uint64) (old uint64, err error) {
+	return r.atomic(ctx, wire.Swap, off, value, 0)
+}
+
+// FetchAnd clears the bits of the word at off that mask lacks, and returns what it held.
+func (r *Remote) FetchAnd(ctx context.Context, off int64, mask uint64) (old uint64, err error) {
+	return r.atomic(ctx, wire.And, off, mask, 0)
+}
+
+// FetchOr sets the bits of mask in the word at off, and returns what it held.
+func (r *Remote) FetchOr(ctx context.Context, off int64, mask uint64) (old uint64, err error) {
+	return r.atomic(ctx, wire.Or, off, mask, 0)
+}
+
+// FetchXor flips the bits of mask in the word at off, and returns what it held.
+func (r *Remote) FetchXor(ctx context.Context, off int64, mask uint64) (old uint64, err error) {
+	return r.atomic(ctx, wire.Xor, off, mask, 0)
+}
+
+func (r *Remote) atomic(ctx context.Context, kind wire.Kind, off int64, a, b uint64) (uint64, error) {
+	if !r.maps(Atomic, off, 8) || off%8 != 0 || !r.view.Live() {
+		return r.callAtomic(ctx, kind, off, a, b)
+	}
+	old := memory.Atomic(kind, memory.Word(r.view.Bytes, off), a, b)
+	if !r.view.Live() {
+		return 0, queue.Interrupted(&r.target, kind|wire.Fetch, off)
+	}
+	return old, nil
+}
+
+func (r *Remote) callAtomic(ctx context.Context, kind wire.Kind, off int64, a, b uint64) (uint64, error) {
+	c := queue.NewCall()
+	c.Atomic(&r.target, kind, off, a, b, &c.Old)
+	return c.Finish(ctx)
+}

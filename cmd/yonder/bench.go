@@ -1,0 +1,232 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/pprof"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/bench"
+	"github.com/yonder-rdma/yonder/internal/scratch"
+)
+
+// maxResults limits what sweeps multiply to.
+const maxResults = 10000
+
+type benchFlags struct {
+	nodeFlags
+	workloads, sizes, depths, goroutines []string
+	method                               bench.Method
+	memory, profile                      string
+	both, pin, asJSON                    bool
+}
+
+func benchCommand() *cobra.Command {
+	var f benchFlags
+	c := &cobra.Command{
+		Use:   "bench [ADDR]",
+		Short: "Measure latency, rate and bandwidth",
+		Long: "Bench measures against the `yonder serve` at ADDR, or against a second process that it starts.\n\n" +
+			"The standard workloads are " + strings.Join(standardNames(), ", ") + ".\n" +
+			"The workloads get, put and add are starting points for your own. --size, --depth and\n" +
+			"--goroutines each take a list, in which A..B doubles from A up to B.",
+		Example: "  yonder bench\n  yonder bench node2 --workload get --size 8..8M --depth 1,64\n  yonder bench node2 --workload put1m --both --verify --json",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(c *cobra.Command, args []string) error {
+			allowed, err := f.parse()
+			if err != nil {
+				return err
+			}
+			plan, err := f.plan()
+			if err != nil {
+				return err
+			}
+			return work(f.run(c.Context(), newTable(c.OutOrStdout(), f.asJSON), args, allowed, plan))
+		},
+	}
+	f.add(c)
+	flags := c.Flags()
+	flags.StringSliceVarP(&f.workloads, "workload", "w", nil, "run these workloads (default the standard eight)")
+	flags.StringSliceVarP(&f.sizes, "size", "s", nil, "bytes in each read or write, up to 64M")
+	flags.StringSliceVarP(&f.depths, "depth", "d", nil, "operations posted before each wait; 1 makes blocking calls")
+	flags.StringSliceVarP(&f.goroutines, "goroutines", "g", nil, "goroutines that each run the workload")
+	flags.BoolVarP(&f.both, "both", "b", false, "have the server run the workload against this process at the same time")
+	flags.StringVar(&f.memory, "memory", "alloc", "the server's `KIND` of memory: alloc, register or file")
+	flags.BoolVar(&f.method.Verify, "verify", false, "check the data after each workload")
+	flags.IntVar(&f.method.Samples, "samples", 9, "samples to take the median of")
+	flags.DurationVar(&f.method.SampleTime, "sample-time", 60*time.Millisecond, "length of a sample")
+	flags.BoolVar(&f.pin, "pin", false, "run on the first CPU only, and the second process on the last")
+	flags.StringVar(&f.profile, "cpu-profile", "", "write a profile of this process to `FILE`")
+	flags.BoolVar(&f.asJSON, "json", false, "print each result as a line of JSON")
+	return c
+}
+
+func standardNames() (names []string) {
+	for _, w := range bench.Standard {
+		names = append(names, w.Name)
+	}
+	return names
+}
+
+// plan returns every combination that the flags ask for.
+func (f *benchFlags) plan() (plan []bench.Workload, err error) {
+	if !slices.Contains([]scratch.Kind{scratch.Alloc, scratch.Register, scratch.File}, scratch.Kind(f.memory)) {
+		return nil, fmt.Errorf("--memory %q is none of alloc, register, file", f.memory)
+	}
+	names := words(f.workloads...)
+	if names == nil {
+		names = standardNames()
+	}
+	for _, name := range names {
+		w, ok := bench.Named(name)
+		if !ok {
+			return nil, fmt.Errorf("--workload %q is none of %s, get, put, add", name, strings.Join(standardNames(), ", "))
+		}
+		plan = append(plan, w)
+	}
+	for _, axis := range []struct {
+		flag  string
+		given []string
+		field func(*bench.Workload) *int
+	}{
+		{"--goroutines", f.goroutines, func(w *bench.Workload) *int { return &w.Goroutines }},
+		{"--depth", f.depths, func(w *bench.Workload) *int { return &w.Depth }},
+		{"--size", f.sizes, func(w *bench.Workload) *int { return &w.Size }},
+	} {
+		values, err := parseSweep(axis.given)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", axis.flag, err)
+		}
+		if len(plan)*len(values) > maxResults {
+			return nil, fmt.Errorf("%s: the sweeps come to more than %d results", axis.flag, maxResults)
+		}
+		var swept []bench.Workload
+		for _, w := range plan {
+			if values == nil || axis.flag == "--size" && w.Atomic() {
+				swept = append(swept, w)
+				continue
+			}
+			for _, *axis.field(&w) = range values {
+				if err := w.Check(); err != nil {
+					return nil, fmt.Errorf("%s %d: %w", axis.flag, *axis.field(&w), err)
+				}
+				swept = append(swept, w)
+			}
+		}
+		plan = swept
+	}
+	return plan, f.method.Check()
+}
+
+func parseSweep(items []string) (values []int, err error) {
+	for _, item := range items {
+		first, last, ranged := strings.Cut(item, "..")
+		if !ranged {
+			last = first
+		}
+		from, fromErr := parseSize(first)
+		to, toErr := parseSize(last)
+		switch {
+		case fromErr != nil:
+			return nil, fromErr
+		case toErr != nil:
+			return nil, toErr
+		case from < 1 || to < from:
+			return nil, fmt.Errorf("%q must be 1 or more, and a range must rise", item)
+		}
+		for ; from <= to; from *= 2 {
+			values = append(values, int(from))
+		}
+	}
+	return values, nil
+}
+
+func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []string, plan []bench.Workload) error {
+	first, last, err := twoCPUs()
+	if err != nil {
+		return err
+	}
+	var partnerFlags []string
+	if f.pin {
+		partnerFlags = []string{"--cpu", strconv.Itoa(last)}
+	}
+	addr, stop, err := server(args, &f.config, partnerFlags...)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	if f.pin {
+		if err := pin(first); err != nil {
+			return err
+		}
+	}
+	if f.profile != "" {
+		file, err := os.Create(f.profile)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	var refusals []error
+	for _, transport := range allowed {
+		err := f.runOver(ctx, table, addr, transport, plan)
+		// Unless it was asked for by name, a transport that does not reach the peer is no failure.
+		if _, refused := errors.AsType[yonder.Finding](err); refused && f.config.Transports == nil {
+			refusals = append(refusals, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	if len(refusals) == len(allowed) {
+		return errors.Join(append(refusals, errors.New("no transport could be measured"))...)
+	}
+	for _, err := range refusals {
+		fmt.Fprintln(os.Stderr, "not measured:", strings.TrimPrefix(err.Error(), "yonder: "))
+	}
+	return nil
+}
+
+func (f *benchFlags) runOver(ctx context.Context, table *table, addr, transport string, plan []bench.Workload) error {
+	config := f.config
+	config.Transports = []string{transport}
+	node, err := yonder.Open(config)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	peer, err := node.Dial(ctx, addr)
+	if err != nil {
+		return err
+	}
+	session, err := bench.Open(ctx, node, peer, scratch.Kind(f.memory), f.both)
+	if err != nil {
+		return err
+	}
+	table.begin(session.Path())
+	defer table.progress("")
+	for i, w := range plan {
+		table.progress(fmt.Sprintf("measuring %s over %s, %d of %d", w.Name, transport, i+1, len(plan)))
+		results, err := session.Measure(ctx, w, f.method)
+		if err != nil {
+			return fmt.Errorf("%s over %s: %w", w.Name, transport, err)
+		}
+		for _, r := range results {
+			if err := table.add(r); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/check"
+)
+
+func checkCommand() *cobra.Command {
+	var f nodeFlags
+	var asJSON bool
+	c := &cobra.Command{
+		Use:   "check [ADDR]",
+		Short: "Prove the data path, and say which it is",
+		Long: "Check tries every operation on every usable transport and verifies the bytes, against\n" +
+			"the `yonder serve` at ADDR or against a second process that it starts. It borrows scratch\n" +
+			"memory, and touches nothing that the server publishes.",
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(c *cobra.Command, args []string) error {
+			allowed, err := f.parse()
+			if err != nil {
+				return err
+			}
+			return work(runCheck(c.Context(), c.OutOrStdout(), f.config, args, allowed, asJSON))
+		},
+	}
+	f.add(c)
+	c.Flags().BoolVar(&asJSON, "json", false, "print the report as JSON")
+	return c
+}
+
+func runCheck(ctx context.Context, out io.Writer, config yonder.Config, args, allowed []string, asJSON bool) error {
+	addr, stop, err := server(args, &config)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	report, err := check.Run(ctx, config, addr, allowed)
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		err = json.NewEncoder(out).Encode(report)
+	} else {
+		printReport(out, report)
+	}
+	if !report.OK {
+		return errors.New("the check failed")
+	}
+	return err
+}
+
+func printReport(out io.Writer, report check.Report) {
+	fmt.Fprintf(out, "By default: %v\n\n", report.Chosen)
+	const row = "%-16s %-9s %-9s %-7v %s\n"
+	fmt.Fprintf(out, row, "transport", "memory", "rung", "copies", "result")
+	var names, notes []string
+	for _, r := range report.Results {
+		name, verdict := r.Transport, "ok"
+		if r.Path.Encrypted {
+			name += ", encrypted"
+		}
+		if !r.OK {
+			verdict = "FAILED"
+		}
+		fmt.Fprintf(out, row, name, r.Memory, r.Path.Rung(yonder.Read|yonder.Write|yonder.Atomic), r.Path.Copies, verdict)
+		names = names[:0]
+		for _, op := range r.Operations {
+			if names = append(names, op.Name); op.Error != "" {
+				fmt.Fprintf(out, "  %s: %s\n", op.Name, op.Error)
+			}
+		}
+		for _, refusal := range r.Path.Refusals {
+			notes = append(notes, explain(fmt.Sprintf("%s memory over %s: %s refused", r.Memory, name, refusal.Path), refusal))
+		}
+	}
+	for _, refusal := range report.Unusable {
+		notes = append(notes, explain(refusal.Path+" is unusable", refusal))
+	}
+	if notes != nil {
+		fmt.Fprintf(out, "\n%s", strings.Join(notes, ""))
+	}
+	if report.OK {
+		fmt.Fprintf(out, "\nVerified on each: %s.\n", strings.Join(names, ", "))
+	}
+}
+
+func explain(what string, r yonder.Refusal) string {
+	return fmt.Sprintf("%s: %s\n  evidence: %s\n  fix: %s\n", what, r.ID, r.Evidence, r.Fix)
+}

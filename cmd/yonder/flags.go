@@ -1,0 +1,90 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// transports are those that this version can use, best first.
+var transports = []string{"shm", "tcp"}
+
+// nodeFlags are those of every command that opens a node.
+type nodeFlags struct {
+	config yonder.Config
+	named  []string
+}
+
+func (f *nodeFlags) add(c *cobra.Command) {
+	c.Flags().StringSliceVarP(&f.named, "transport", "t", nil, "use only these transports: shm, tcp (default $YONDER_TRANSPORTS, or all)")
+	c.Flags().BoolVar(&f.config.Encrypt, "encrypt", false, "encrypt the data too, which rules out all paths but one over tcp")
+	c.Flags().DurationVar(&f.config.PeerTimeout, "peer-timeout", 0, "how long a silent peer may go unnoticed (default 10s)")
+}
+
+// parse fills in the configuration, and returns the transports that it allows.
+func (f *nodeFlags) parse() ([]string, error) {
+	if f.config.PeerTimeout < 0 {
+		return nil, fmt.Errorf("--peer-timeout is negative")
+	}
+	allowed := words(f.named...)
+	for _, name := range allowed {
+		if !slices.Contains(transports, name) {
+			return nil, fmt.Errorf("--transport %q is none of %s", name, strings.Join(transports, ", "))
+		}
+	}
+	if f.config.Transports = allowed; allowed == nil {
+		allowed = words(os.Getenv("YONDER_TRANSPORTS"))
+	}
+	return slices.DeleteFunc(slices.Clone(transports), func(t string) bool { return allowed != nil && !slices.Contains(allowed, t) }), nil
+}
+
+// words splits lists of names, however they are separated, quoted or capitalised.
+func words(lists ...string) (all []string) {
+	return append(all, strings.FieldsFunc(strings.ToLower(strings.Join(lists, ",")), func(r rune) bool {
+		return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark) || r == ',' || r == ';'
+	})...)
+}
+
+var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)[\s\p{Zs}]*(?:([kmgt])(i?)(b?)|b?)$`)
+
+// parseSize reads a number of bytes. As with dd, K, M, G and T are powers of 1024
+// alone or before iB, and of 1000 before B.
+func parseSize(text string) (int64, error) {
+	m := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if m == nil {
+		return 0, fmt.Errorf("%q is not a size such as 4096, 64K, 1.5GiB or 10MB", text)
+	}
+	n, _ := strconv.ParseFloat(m[1], 64)
+	base := 1024.0
+	if m[3] == "" && m[4] == "b" {
+		base = 1000
+	}
+	if m[2] != "" {
+		n = math.Round(n * math.Pow(base, float64(strings.Index("kmgt", m[2])+1)))
+	} else if strings.Contains(m[1], ".") {
+		return 0, fmt.Errorf("%q is not a whole number of bytes", text)
+	}
+	if n >= 1<<53 {
+		return 0, fmt.Errorf("%q is too large a size", text)
+	}
+	return int64(n), nil
+}
+
+func formatSize(n int) string {
+	for _, unit := range []string{"", "K", "M"} {
+		if n < 1024 || n%1024 != 0 {
+			return strconv.Itoa(n) + unit
+		}
+		n /= 1024
+	}
+	return strconv.Itoa(n) + "G"
+}

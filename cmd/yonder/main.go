@@ -1,0 +1,59 @@
+// Yonder proves, serves and measures remote memory.
+//
+//	yonder check [ADDR]   prove the data path, and say which it is
+//	yonder serve          publish memory and files
+//	yonder bench [ADDR]   measure latency, rate and bandwidth
+//
+// It exits with 0 if all is well, 1 on a failure, and 2 on wrong usage.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+)
+
+// A failure is an error that is not the fault of the command line.
+type failure struct{ error }
+
+// work adapts a command's job, whose errors are failures, once its flags have been checked.
+func work(err error) error {
+	if err != nil {
+		return failure{err}
+	}
+	return nil
+}
+
+func main() {
+	root := &cobra.Command{
+		Use:           "yonder",
+		Short:         "Read, write, atomically update and persist remote memory",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(checkCommand(), serveCommand(), benchCommand())
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return
+	}
+	for line := range strings.Lines(err.Error()) {
+		if line = strings.TrimSpace(line); line != "" {
+			fmt.Fprintln(os.Stderr, "yonder:", finding.Text(strings.TrimPrefix(line, "yonder: ")))
+		}
+	}
+	if _, failed := errors.AsType[failure](err); failed {
+		os.Exit(1)
+	}
+	fmt.Fprintf(os.Stderr, "See '%s --help'.\n", command.CommandPath())
+	os.Exit(2)
+}

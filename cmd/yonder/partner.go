@@ -1,0 +1,49 @@
+package main
+
+import (
+	"bufio"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// server returns the address in args. If there is none it starts a second
+// process to serve, with a fresh key that it puts in config. That process ends
+// with stop, or with this one.
+func server(args []string, config *yonder.Config, flags ...string) (addr string, stop func(), err error) {
+	if len(args) > 0 {
+		return args[0], func() {}, nil
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return "", nil, err
+	}
+	key := rand.Text()
+	config.Key = []byte(key)
+	partner := exec.Command(self, append([]string{"serve", "--listen", "127.0.0.1:0", "--partner", "--transport", strings.Join(transports, ",")}, flags...)...)
+	partner.Env, partner.Stderr = append(os.Environ(), "YONDER_KEY="+key), os.Stderr
+	lifeline, inErr := partner.StdinPipe()
+	output, outErr := partner.StdoutPipe()
+	if err := errors.Join(inErr, outErr); err != nil {
+		return "", nil, err
+	}
+	if err := partner.Start(); err != nil {
+		return "", nil, err
+	}
+	stop = func() {
+		lifeline.Close()
+		_ = partner.Wait()
+	}
+	line, _ := bufio.NewReader(output).ReadString('\n')
+	addr, ok := strings.CutPrefix(strings.TrimSpace(line), listening)
+	if !ok {
+		stop()
+		return "", nil, fmt.Errorf("the second process did not start: %v", partner.ProcessState)
+	}
+	return addr, stop, nil
+}

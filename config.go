@@ -1,0 +1,131 @@
+package yonder
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// Config configures a [Node]. The zero Config works.
+type Config struct {
+	// Listen is where to accept peers, such as "127.0.0.1:0" or ":7471".
+	// If it is empty the node only dials.
+	Listen string
+	// Advertise is what [Node.Addr] returns in place of the listening address.
+	// Without a port it gets the listening one.
+	Advertise string
+
+	// Key is the secret that peers share: 16 to 4096 random bytes, never a
+	// passphrase. If it is nil the key is $YONDER_KEY, or else in the file
+	// $YONDER_KEY_FILE, or else in yonder/key under [os.UserConfigDir], which
+	// is made on first use. Blanks and quotes around a key that is text do not count.
+	Key []byte
+	// Encrypt rules out every path that cannot encrypt, for both ends.
+	// Without it only the handshake and the control traffic are encrypted.
+	Encrypt bool
+
+	// Transports are those that may be used, of "shm", "verbs", "fabric" and
+	// "tcp". If it is nil they are those in $YONDER_TRANSPORTS, or else all.
+	// This version has shm and tcp, and prefers them in that order.
+	Transports []string
+	// RequireNative makes these operations fail with [ErrNotNative] rather than be emulated.
+	RequireNative Access
+
+	// PeerTimeout is the longest that a dead, frozen or cut-off peer goes
+	// unnoticed. It is at least 10 ms; 0 means 10 s.
+	PeerTimeout time.Duration
+	// Spin is how long a wait polls before it sleeps. 0 means 50 µs, or none
+	// where polling would use up a CPU quota. A negative one means none.
+	Spin time.Duration
+	// MaxPeers limits the peers, dialled and accepted together. 0 means 16384.
+	MaxPeers int
+	// Logger hears of peers that come, go and are turned away. If it is nil nothing is logged.
+	Logger *slog.Logger
+}
+
+const (
+	defaultPort    = "7471"
+	minPeerTimeout = 10 * time.Millisecond
+)
+
+// complete checks c, and fills in its defaults.
+func (c *Config) complete(built []transport.Transport) (err error) {
+	c.PeerTimeout, c.MaxPeers = cmp.Or(c.PeerTimeout, 10*time.Second), cmp.Or(c.MaxPeers, 16384)
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	switch {
+	case c.PeerTimeout < minPeerTimeout:
+		return fmt.Errorf("a PeerTimeout of %v is under the least, %v", c.PeerTimeout, minPeerTimeout)
+	case c.MaxPeers < 0:
+		return fmt.Errorf("MaxPeers is negative")
+	case c.RequireNative&^finding.All != 0:
+		return fmt.Errorf("RequireNative has bits other than Read, Write and Atomic")
+	}
+	// A caller and a worker may both spin. Past a quota, the kernel stops the
+	// whole process for the rest of a period.
+	if c.Spin == 0 && host.This.CPUQuota() >= float64(min(runtime.NumCPU(), 2)) {
+		c.Spin = 50 * time.Microsecond
+	}
+	c.Spin = max(c.Spin, 0)
+	c.Transports, err = allowedTransports(c.Transports, built)
+	return err
+}
+
+func allowedTransports(given []string, built []transport.Transport) ([]string, error) {
+	source, list := "Config.Transports", strings.Join(given, ",")
+	if given == nil {
+		if source, list = "$YONDER_TRANSPORTS", os.Getenv("YONDER_TRANSPORTS"); pasted(list) == "" {
+			return transportNames, nil
+		}
+	}
+	names := strings.FieldsFunc(strings.ToLower(list), func(r rune) bool {
+		return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark) || r == ',' || r == ';'
+	})
+	for _, name := range names {
+		if !slices.Contains(transportNames, name) {
+			return nil, fmt.Errorf("%s has %q, which is none of %s", source, name, strings.Join(transportNames, ", "))
+		}
+	}
+	if !slices.ContainsFunc(built, func(t transport.Transport) bool { return slices.Contains(names, t.Name) }) {
+		return nil, fmt.Errorf("%s allows %q, and so none of the transports that this version has: shm and tcp", source, names)
+	}
+	return names, nil
+}
+
+// pasted returns one word of a user's text without what pasting may have added.
+func pasted(s string) string {
+	if word, ok := wire.Pasted([]byte(s)); ok {
+		return word
+	}
+	return s
+}
+
+// hostPort checks an address, and gives it a port if it has none.
+func hostPort(addr, port string) (string, error) {
+	addr = pasted(addr)
+	name, given, err := net.SplitHostPort(addr)
+	if err == nil {
+		port = given
+	} else if name = addr; strings.HasPrefix(addr, "[") && strings.HasSuffix(addr, "]") {
+		name = addr[1 : len(addr)-1]
+	}
+	ip, _, _ := strings.Cut(name, "%")
+	odd := func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune(" /[]", r) }
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || addr == "" || len(name) > 255 ||
+		strings.ContainsFunc(name, odd) || strings.Contains(name, ":") && net.ParseIP(ip) == nil {
+		return "", fmt.Errorf(`"%s" is not an address: it takes the form HOST:PORT or [IPV6]:PORT`, finding.Text(addr))
+	}
+	return net.JoinHostPort(name, port), nil
+}

@@ -1,0 +1,171 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/HdrHistogram/hdrhistogram-go"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/scratch"
+)
+
+// Limits on a method.
+const (
+	MaxSamples    = 1000
+	MaxSampleTime = time.Minute
+)
+
+// A Method says how a workload is measured.
+type Method struct {
+	Samples    int           `json:"samples"`
+	SampleTime time.Duration `json:"sample_ns"`
+	Verify     bool          `json:"verify"`
+}
+
+// Check says why the method cannot be used.
+func (m Method) Check() error {
+	if m.Samples < 1 || m.Samples > MaxSamples || m.SampleTime < time.Millisecond || m.SampleTime > MaxSampleTime {
+		return fmt.Errorf("there are from 1 to %d samples, of 1ms to %v each", MaxSamples, MaxSampleTime)
+	}
+	return nil
+}
+
+// A Result is one measurement, in one direction.
+type Result struct {
+	Transport string `json:"transport"`
+	Workload
+	Direction string  `json:"direction"` // "out", or "in" for the server's operations on this process
+	Unit      string  `json:"unit"`
+	Median    float64 `json:"median"`
+	Min       float64 `json:"min"`
+	Max       float64 `json:"max"`
+	// The time of a window, or of a blocking call, with one reading of the clock.
+	P50  int64 `json:"p50_ns"`
+	P99  int64 `json:"p99_ns"`
+	P999 int64 `json:"p999_ns"`
+	// Cores kept busy by the initiator's process and by the target's.
+	InitiatorCPU float64     `json:"initiator_cpu"`
+	TargetCPU    float64     `json:"target_cpu"`
+	Allocations  float64     `json:"allocs_per_op"`
+	Verified     bool        `json:"verified"`
+	Path         yonder.Path `json:"path"`
+}
+
+// A run is one workload against one region.
+type run struct {
+	Method
+	drivers []*driver
+	batch   int // windows between two readings of the clock
+}
+
+func newRun(n *yonder.Node, r *yonder.Remote, buffer []byte, w Workload, m Method) *run {
+	run := &run{Method: m, batch: 1}
+	for i := range w.Goroutines {
+		d := &driver{Workload: w, remote: r, queue: n.NewQueue(), buffer: buffer, index: i}
+		if d.x = d.firstX(); w.Operation == FetchAdd {
+			d.olds = make([]uint64, w.Depth)
+		}
+		run.drivers = append(run.drivers, d)
+	}
+	return run
+}
+
+func (r *run) ops() (n int) {
+	for _, d := range r.drivers {
+		n += d.ops
+	}
+	return n
+}
+
+// sample has every driver repeat step for the time of one sample, and returns operations a second.
+func (r *run) sample(ctx context.Context, step func(*driver) error) (float64, error) {
+	before, start := r.ops(), time.Now()
+	errs := make([]error, len(r.drivers))
+	drive := func(d *driver) {
+		for more := true; more; more = errs[d.index] == nil && ctx.Err() == nil && time.Since(start) < r.SampleTime {
+			errs[d.index] = step(d)
+		}
+	}
+	var others sync.WaitGroup
+	for _, d := range r.drivers[1:] {
+		others.Go(func() { drive(d) })
+	}
+	drive(r.drivers[0])
+	others.Wait()
+	rate := float64(r.ops()-before) / time.Since(start).Seconds()
+	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
+		return 0, errs[i]
+	}
+	return rate, ctx.Err()
+}
+
+// measure warms up, takes the samples, and then times single windows for one sample more.
+func (r *run) measure(ctx context.Context, targetCPU func() (time.Duration, error)) (res Result, err error) {
+	first := r.drivers[0]
+	w := first.Workload
+	defer func() {
+		for _, d := range r.drivers {
+			d.queue.Close()
+		}
+	}()
+	step := func(d *driver) error { return d.run(ctx, r.batch) }
+	for range 2 {
+		rate, err := r.sample(ctx, step)
+		if err != nil {
+			return res, err
+		}
+		r.batch = max(int(rate/2000)/(w.Depth*w.Goroutines), 1) // half a millisecond
+	}
+
+	theirs, err := targetCPU()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	ops, start, mine := r.ops(), time.Now(), scratch.ProcessTime()
+	figures := make([]float64, r.Samples)
+	for i := 0; i < r.Samples && err == nil; i++ {
+		var rate float64
+		rate, err = r.sample(ctx, step)
+		figures[i] = w.figure(rate)
+	}
+	elapsed, mine := time.Since(start).Seconds(), scratch.ProcessTime()-mine
+	runtime.ReadMemStats(&after)
+	theirsAfter, cpuErr := targetCPU()
+	if err = errors.Join(err, cpuErr); err != nil {
+		return res, err
+	}
+	slices.Sort(figures)
+	res = Result{
+		Transport: first.remote.Path().Transport, Workload: w, Direction: "out", Path: first.remote.Path(),
+		Unit: w.Unit(), Median: figures[r.Samples/2], Min: figures[0], Max: figures[r.Samples-1],
+		InitiatorCPU: mine.Seconds() / elapsed, TargetCPU: (theirsAfter - theirs).Seconds() / elapsed,
+		Allocations: float64(after.Mallocs-before.Mallocs) / float64(r.ops()-ops), Verified: r.Verify,
+	}
+	if res.P50, res.P99, res.P999, err = r.percentiles(ctx); err == nil && r.Verify {
+		err = verify(ctx, r.drivers)
+	}
+	return res, err
+}
+
+func (r *run) percentiles(ctx context.Context) (p50, p99, p999 int64, err error) {
+	histograms := make([]*hdrhistogram.Histogram, len(r.drivers))
+	for i := range histograms {
+		histograms[i] = hdrhistogram.New(1, int64(time.Hour), 2)
+	}
+	_, err = r.sample(ctx, func(d *driver) error {
+		start := time.Now()
+		err := d.run(ctx, 1)
+		_ = histograms[d.index].RecordValue(int64(time.Since(start)))
+		return err
+	})
+	all := histograms[0]
+	for _, h := range histograms[1:] {
+		all.Merge(h)
+	}
+	return all.ValueAtQuantile(50), all.ValueAtQuantile(99), all.ValueAtQuantile(99.9), err
+}

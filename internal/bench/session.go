@@ -1,0 +1,129 @@
+package bench
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/scratch"
+)
+
+const allRights = yonder.Read | yonder.Write | yonder.Atomic
+
+// A Session measures workloads against one `yonder serve`.
+type Session struct {
+	node   *yonder.Node
+	peer   *yonder.Peer
+	loan   *scratch.Loan
+	buffer *yonder.Region
+	mirror *yonder.Region // that the server works on; nil for one direction
+}
+
+// A job is the server's half of a measurement in both directions.
+type job struct {
+	Workload Workload      `json:"workload"`
+	Method   Method        `json:"method"`
+	Region   yonder.Handle `json:"region"`
+}
+
+// Open borrows a region of the kind from the peer. All is released when the node closes.
+func Open(ctx context.Context, n *yonder.Node, p *yonder.Peer, kind scratch.Kind, both bool) (s *Session, err error) {
+	s = &Session{node: n, peer: p}
+	if s.loan, err = scratch.Borrow(ctx, p, kind, RegionSize); err != nil {
+		return nil, err
+	}
+	if s.buffer, err = n.Alloc(RegionSize, 0); err == nil && both {
+		s.mirror, err = n.Alloc(RegionSize, allRights)
+	}
+	return s, err
+}
+
+// Path returns the path to the borrowed region.
+func (s *Session) Path() yonder.Path { return s.loan.Path() }
+
+// Measure returns a result for each direction.
+func (s *Session) Measure(ctx context.Context, w Workload, m Method) ([]Result, error) {
+	if err := prepare(ctx, s.loan.Remote, s.buffer.Bytes()); err != nil {
+		return nil, err
+	}
+	run := newRun(s.node, s.loan.Remote, s.buffer.Bytes(), w, m)
+	targetCPU := func() (time.Duration, error) { return scratch.CPU(ctx, s.peer) }
+	if s.mirror == nil {
+		out, err := run.measure(ctx, targetCPU)
+		return []Result{out}, err
+	}
+
+	var in Result
+	ended := make(chan error, 1)
+	go func() {
+		text, _ := json.Marshal(job{w, m, s.mirror.Handle()})
+		text, err := scratch.Run(ctx, s.peer, text)
+		if err == nil {
+			err = json.Unmarshal(text, &in)
+		}
+		ended <- err
+	}()
+	// The server says when it is about to begin.
+	waiting, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	begun := make(chan error, 1)
+	go func() {
+		_, err := s.node.Receive(waiting)
+		begun <- err
+	}()
+	select {
+	case err := <-ended:
+		return nil, errors.Join(err, errors.New("the server did not take part"))
+	case err := <-begun:
+		if err != nil {
+			return nil, err
+		}
+	}
+	out, err := run.measure(ctx, targetCPU)
+	if err = errors.Join(err, <-ended); err != nil {
+		return nil, err
+	}
+	// Only the figures are the server's to give.
+	in.Transport, in.Workload, in.Direction, in.Unit, in.Path = out.Transport, w, "in", out.Unit, out.Path
+	in.TargetCPU = out.InitiatorCPU
+	return []Result{out, in}, nil
+}
+
+// Mirror is the scratch server's Runner: it does a workload against the peer that asks.
+func Mirror(ctx context.Context, s *scratch.Server, p *yonder.Peer, text json.RawMessage) (json.RawMessage, error) {
+	var j job
+	if err := json.Unmarshal(text, &j); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(j.Workload.Check(), j.Method.Check()); err != nil {
+		return nil, err
+	}
+	r, err := p.Attach(ctx, j.Region)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	// Go's heap, since a loan ends when the peer goes, and the workload may outlast it by a moment.
+	held, err := s.Lend(p, scratch.Register, RegionSize)
+	if err != nil {
+		return nil, err
+	}
+	defer s.Return(p, held.Handle())
+	buffer := held.Bytes()
+	if buffer == nil {
+		return nil, p.Err()
+	}
+	if err := prepare(ctx, r, buffer); err != nil {
+		return nil, err
+	}
+	if err := p.Send(ctx, nil); err != nil {
+		return nil, err
+	}
+	result, err := newRun(s.Node, r, buffer, j.Workload, j.Method).measure(ctx, func() (time.Duration, error) { return 0, nil })
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(result)
+}

@@ -1,0 +1,109 @@
+// Package bench measures latency, rate and bandwidth through the public API.
+package bench
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+)
+
+// RegionSize is the size of the target's region and of the initiator's buffer.
+const RegionSize = 64 << 20
+
+// Limits on a workload.
+const (
+	MaxDepth      = 1 << 16
+	MaxGoroutines = 1024
+)
+
+// An Operation is what a workload does.
+type Operation string
+
+// The operations.
+const (
+	Get      Operation = "get"
+	Put      Operation = "put"
+	Add      Operation = "add"
+	FetchAdd Operation = "fadd"
+)
+
+// A Workload is goroutines that each post a window of Depth operations and
+// wait for them, again and again. At a depth of 1 they make blocking calls.
+type Workload struct {
+	Name       string    `json:"workload"`
+	Operation  Operation `json:"operation"`
+	Size       int       `json:"size"`
+	Depth      int       `json:"depth"`
+	Goroutines int       `json:"goroutines"`
+}
+
+// Standard are the workloads on which Yonder is compared with other libraries.
+var Standard = []Workload{
+	{"get8", Get, 8, 1, 1},
+	{"put8", Put, 8, 1, 1},
+	{"fadd", FetchAdd, 8, 1, 1},
+	{"put8-rate", Put, 8, 4096, 1},
+	{"add-rate", Add, 8, 4096, 1},
+	{"get4k-rate", Get, 4096, 256, 1},
+	{"put1m", Put, 1 << 20, 16, 1},
+	{"get1m", Get, 1 << 20, 16, 1},
+}
+
+// Named returns a standard workload, or an operation with a window of 64.
+func Named(name string) (Workload, bool) {
+	if i := slices.IndexFunc(Standard, func(w Workload) bool { return w.Name == name }); i >= 0 {
+		return Standard[i], true
+	}
+	w := Workload{name, Operation(name), 8, 64, 1}
+	if w.Operation == Get || w.Operation == Put {
+		w.Size = 64 << 10
+	}
+	return w, w.Check() == nil
+}
+
+// Atomic reports whether the workload's size has to be 8.
+func (w Workload) Atomic() bool { return w.Operation == Add || w.Operation == FetchAdd }
+
+// Check says why the workload cannot be run.
+func (w Workload) Check() error {
+	switch {
+	case !w.Atomic() && w.Operation != Get && w.Operation != Put:
+		return fmt.Errorf("there is no operation %q", w.Operation)
+	case w.Size < 1 || w.Size > RegionSize || w.Atomic() && w.Size != 8:
+		return fmt.Errorf("a size is from 1 to %d bytes, and 8 for atomics", RegionSize)
+	case w.Depth < 1 || w.Depth > MaxDepth:
+		return fmt.Errorf("a depth is from 1 to %d", MaxDepth)
+	case w.Goroutines < 1 || w.Goroutines > MaxGoroutines:
+		return fmt.Errorf("there are from 1 to %d goroutines", MaxGoroutines)
+	}
+	return nil
+}
+
+// sequential operations go through the region and the buffer side by side.
+// Smaller ones go to random places if they are posted, and to the start if not.
+func (w Workload) sequential() bool { return w.Size >= 64<<10 }
+
+// stride is the size rounded up to a power of two.
+func (w Workload) stride() int { return 1 << bits.Len(uint(w.Size-1)) }
+
+// Unit is the one in which such a workload is usually quoted.
+func (w Workload) Unit() string {
+	switch {
+	case w.sequential():
+		return "GB/s"
+	case w.Depth == 1 && w.Goroutines == 1:
+		return "ns"
+	}
+	return "Mop/s"
+}
+
+// figure turns operations a second into the unit.
+func (w Workload) figure(rate float64) float64 {
+	switch w.Unit() {
+	case "ns":
+		return 1e9 / rate
+	case "GB/s":
+		return rate * float64(w.Size) / 1e9
+	}
+	return rate / 1e6
+}

@@ -1,0 +1,113 @@
+// Package check proves the data path to a `yonder serve`: every operation, on
+// every usable transport and kind of memory, with the bytes verified.
+package check
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/scratch"
+)
+
+// A Report is the outcome of a check.
+type Report struct {
+	OK   bool   `json:"ok"`
+	Peer string `json:"peer"`
+	// Chosen is the path that a program gets by default.
+	Chosen yonder.Path `json:"chosen"`
+	// Unusable lists the transports that could not be checked.
+	Unusable []yonder.Refusal `json:"unusable"`
+	Results  []Result         `json:"results"`
+}
+
+// A Result is one kind of memory over one transport.
+type Result struct {
+	Transport  string       `json:"transport"`
+	Memory     scratch.Kind `json:"memory"`
+	OK         bool         `json:"ok"`
+	Path       yonder.Path  `json:"path"`
+	Operations []Operation  `json:"operations"`
+}
+
+// An Operation is one that was tried, and its error if it failed.
+type Operation struct {
+	Name  string `json:"name"`
+	Error string `json:"error,omitempty"`
+}
+
+// Run checks the server at addr over each of the transports, and then encrypted.
+// An error means that the check could not be made.
+func Run(ctx context.Context, config yonder.Config, addr string, transports []string) (Report, error) {
+	report := Report{OK: true, Peer: addr, Unusable: []yonder.Refusal{}}
+	err := connected(ctx, config, addr, func(_ *yonder.Node, p *yonder.Peer) error {
+		loan, err := scratch.Borrow(ctx, p, scratch.Alloc, 8)
+		if err == nil {
+			report.Chosen = loan.Path()
+		}
+		return err
+	})
+	if err != nil {
+		return report, err
+	}
+	// A side that insists on encryption leaves only the path that has it.
+	var configs []yonder.Config
+	for _, name := range transports {
+		config.Transports = []string{name}
+		configs = append(configs, config)
+	}
+	if slices.Contains(transports, "tcp") && !report.Chosen.Encrypted {
+		config.Transports, config.Encrypt = []string{"tcp"}, true
+		configs = append(configs, config)
+	}
+	for _, config := range configs {
+		err := connected(ctx, config, addr, func(n *yonder.Node, p *yonder.Peer) error { return report.try(ctx, n, p) })
+		if f, refused := errors.AsType[yonder.Finding](err); refused {
+			if r := (yonder.Refusal{Path: config.Transports[0], Finding: f}); !slices.Contains(report.Unusable, r) {
+				report.Unusable = append(report.Unusable, r)
+			}
+		} else if err != nil {
+			return report, err
+		}
+	}
+	report.OK = report.OK && len(report.Results) > 0
+	return report, nil
+}
+
+func connected(ctx context.Context, config yonder.Config, addr string, f func(*yonder.Node, *yonder.Peer) error) error {
+	n, err := yonder.Open(config)
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	p, err := n.Dial(ctx, addr)
+	if err != nil {
+		return err
+	}
+	return f(n, p)
+}
+
+func (report *Report) try(ctx context.Context, n *yonder.Node, p *yonder.Peer) error {
+	for _, kind := range []scratch.Kind{scratch.Alloc, scratch.Register, scratch.File} {
+		loan, err := scratch.Borrow(ctx, p, kind, regionSize)
+		if err != nil {
+			return err
+		}
+		result := Result{Transport: loan.Path().Transport, Memory: kind, OK: true, Path: loan.Path()}
+		// The check's own choices are no news.
+		result.Path.Refusals = slices.DeleteFunc(result.Path.Refusals, func(r yonder.Refusal) bool {
+			return r.ID == "transport-disabled" || r.ID == "encrypt-required"
+		})
+		t := trial{ctx, n, p, loan, kind}
+		for _, op := range operations {
+			outcome := Operation{Name: op.name}
+			if err := op.try(t); err != nil {
+				outcome.Error, result.OK, report.OK = err.Error(), false, false
+			}
+			result.Operations = append(result.Operations, outcome)
+		}
+		report.Results = append(report.Results, result)
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,109 @@
+// Package control is the control plane: it admits peers, chooses and tries the
+// path to each, answers lookups, and notices when a peer is lost.
+package control
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// Config is what an endpoint needs from its node. Every field must be set.
+type Config struct {
+	Keys       key.Ring
+	Transports []transport.Transport // best first
+	Allowed    []string              // their names
+	Encrypt    bool
+	Timeout    time.Duration
+	MaxPeers   int
+	Regions    *region.Table
+	Workers    *progress.Pool
+	Log        *slog.Logger
+	Dial       func(ctx context.Context, network, addr string) (net.Conn, error)
+	// Welcome is told of each session before its first message.
+	Welcome func(*Session) Receiver
+}
+
+// A Receiver takes the messages of one session.
+type Receiver interface {
+	// Deliver must not block.
+	Deliver(kind wire.Kind, call uint64, data []byte) wire.Status
+}
+
+// An Endpoint is a node's end of all its sessions.
+type Endpoint struct {
+	Config
+	ID wire.NodeID
+
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+	running sync.WaitGroup
+	port    port
+
+	mu       sync.Mutex
+	owners   map[wire.NodeID]*owner
+	sessions int
+	serial   uint64
+}
+
+// NewEndpoint returns an endpoint that can dial.
+func NewEndpoint(c Config) *Endpoint {
+	e := &Endpoint{Config: c, owners: map[wire.NodeID]*owner{}}
+	e.ctx, e.stop = context.WithCancelCause(context.Background())
+	rand.Read(e.ID[:])
+	return e
+}
+
+// Connect dials a peer, and returns once a path to it has passed its trial.
+func (e *Endpoint) Connect(ctx context.Context, addr string) (*Session, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	s := e.newSession(addr, true)
+	if !e.spawn(func() { s.run(nil, func() {}) }) {
+		return nil, errNodeClosed
+	}
+	select {
+	case <-s.ready:
+		return s, nil
+	case <-s.done:
+		return nil, s.Err()
+	case <-ctx.Done():
+		s.end(errPeerClosed)
+		return nil, ctx.Err()
+	}
+}
+
+// spawn runs f in a goroutine that Close waits for, unless Close has begun.
+func (e *Endpoint) spawn(f func()) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.ctx.Err() != nil {
+		return false
+	}
+	e.running.Go(f)
+	return true
+}
+
+var (
+	errNodeClosed = finding.Errorf(finding.ErrClosed, "the node is closed")
+	errPeerClosed = finding.Errorf(finding.ErrClosed, "the Peer is closed")
+)
+
+// Close stops listening, and ends every session.
+func (e *Endpoint) Close() {
+	e.mu.Lock()
+	e.stop(errNodeClosed)
+	e.mu.Unlock()
+	e.running.Wait()
+}

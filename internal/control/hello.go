@@ -1,0 +1,90 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// features are all that this version offers.
+const features = wire.FeatureRevoked
+
+// shakeHands authenticates the peer, and agrees on the protocol with it.
+func (s *Session) shakeHands(c net.Conn) error {
+	e := s.endpoint
+	ctx, cancel := context.WithTimeout(s.ctx, e.Timeout*9/10)
+	defer cancel()
+	err := s.secure(ctx, c)
+	if err == nil {
+		unwatch := context.AfterFunc(ctx, func() { _ = s.line.conn.SetReadDeadline(time.Unix(1, 0)) })
+		if err = s.swapHellos(); !unwatch() {
+			err = ctx.Err()
+		}
+	}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return finding.Errorf(finding.ErrPeerLost, "no answer within the PeerTimeout of %v", e.Timeout)
+	case err != nil:
+		return err
+	}
+	if err := e.join(s); err != nil {
+		return err
+	}
+	s.receiver = e.Welcome(s)
+	return nil
+}
+
+func (s *Session) secure(ctx context.Context, c net.Conn) (err error) {
+	if c == nil {
+		if c, err = s.endpoint.Dial(ctx, "tcp", s.Addr); err != nil {
+			if op, ok := errors.AsType[*net.OpError](err); ok {
+				err = op.Err // The caller names the address.
+			}
+			return finding.Errorf(finding.ErrPeerLost, "%w", err)
+		}
+	}
+	_ = c.SetDeadline(time.Time{})
+	conn, err := s.endpoint.Keys.Handshake(ctx, c, s.dialled)
+	if err != nil {
+		c.Close()
+		if errors.Is(err, finding.ErrUnauthorized) {
+			return err
+		}
+		return finding.Errorf(finding.ErrPeerLost, "the handshake failed: %w", err)
+	}
+	s.line = newLine(conn, s.lose)
+	return nil
+}
+
+func (s *Session) swapHellos() error {
+	e := s.endpoint
+	mine := wire.Hello{
+		OldestVersion: wire.OldestVersion, Version: wire.Version, Features: features,
+		Node: e.ID, Encrypt: e.Encrypt, TimeoutMillis: e.Timeout.Milliseconds(),
+	}
+	for _, t := range e.Transports {
+		mine.Paths = append(mine.Paths, t.ID)
+		if !slices.Contains(e.Allowed, t.Name) {
+			mine.Disabled = append(mine.Disabled, t.ID)
+		}
+	}
+	s.line.note(wire.Note{Hello: &mine})
+	n, err := s.line.next(func() {})
+	switch {
+	case err != nil:
+		return finding.Errorf(finding.ErrPeerLost, "the peer did not say hello: %w", err)
+	case n.Hello == nil:
+		return errors.New("the peer did not begin with a hello")
+	case n.Hello.OldestVersion > wire.Version || n.Hello.Version < wire.OldestVersion:
+		return fmt.Errorf("the peer speaks protocol versions %d to %d and this node %d to %d; upgrade the older one",
+			n.Hello.OldestVersion, n.Hello.Version, wire.OldestVersion, wire.Version)
+	}
+	s.hello, s.features = *n.Hello, n.Hello.Features&features
+	return nil
+}

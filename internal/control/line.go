@@ -1,0 +1,124 @@
+package control
+
+import (
+	"crypto/tls"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+const (
+	// maxBacklog is more than the windows and the limit on lookups allow a peer that reads to be owed.
+	maxBacklog = 16 << 20
+	// farewell is how long a closing line tries to send what it still holds.
+	farewell = 100 * time.Millisecond
+)
+
+// A line is the control connection. Sending never blocks, so that neither the
+// reader nor a caller can be held up by a peer that has stopped.
+type line struct {
+	conn    *tls.Conn
+	fail    func(error)
+	bell    chan struct{}
+	flushed chan struct{}
+
+	mu      sync.Mutex
+	backlog *[]byte
+	closed  bool
+	deliver func([]byte) // segments, while a tunnel is open
+}
+
+var spareBacklogs = sync.Pool{New: func() any { return new([]byte) }}
+
+func newLine(conn *tls.Conn, fail func(error)) *line {
+	l := &line{conn: conn, fail: fail, bell: make(chan struct{}, 1), flushed: make(chan struct{})}
+	go l.write()
+	return l
+}
+
+func (l *line) note(n wire.Note) { l.send(wire.RecordNote, n.Marshal()) }
+
+func (l *line) send(t wire.Record, body []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return
+	}
+	if l.backlog == nil {
+		l.backlog = spareBacklogs.Get().(*[]byte)
+	}
+	if len(*l.backlog) > maxBacklog {
+		l.fail(errors.New("it does not read its control connection"))
+		return
+	}
+	*l.backlog = wire.AppendRecord(*l.backlog, t, body)
+	select {
+	case l.bell <- struct{}{}:
+	default:
+	}
+}
+
+func (l *line) write() {
+	defer close(l.flushed)
+	for range l.bell {
+		l.mu.Lock()
+		out := l.backlog
+		l.backlog = nil
+		l.mu.Unlock()
+		if out != nil {
+			// A failure is for the reader to report, once it has read the peer's last words.
+			_, _ = l.conn.Write(*out)
+			*out = (*out)[:0]
+			spareBacklogs.Put(out)
+		}
+	}
+}
+
+// next returns the next note. It calls heard for each record, and gives segments to the tunnel.
+func (l *line) next(heard func()) (wire.Note, error) {
+	var buf []byte
+	for {
+		t, body, err := wire.ReadRecord(l.conn, buf)
+		if err != nil {
+			return wire.Note{}, err
+		}
+		heard()
+		buf = body
+		switch t {
+		case wire.RecordNote:
+			return wire.ParseNote(body)
+		case wire.RecordSegment:
+			l.mu.Lock()
+			deliver := l.deliver
+			l.mu.Unlock()
+			if deliver != nil {
+				deliver(body)
+			}
+		}
+	}
+}
+
+func (l *line) close() {
+	l.mu.Lock()
+	l.closed = true
+	close(l.bell)
+	l.mu.Unlock()
+	_ = l.conn.SetWriteDeadline(time.Now().Add(farewell))
+	<-l.flushed
+	l.conn.NetConn().Close()
+}
+
+// A tunnel is a channel of messages within the line.
+type tunnel struct{ *line }
+
+func (tunnel) MaxMessage() int   { return 64 << 10 }
+func (t tunnel) Send(msg []byte) { t.send(wire.RecordSegment, msg) }
+func (t tunnel) Close()          { t.Start(nil) }
+
+func (t tunnel) Start(deliver func([]byte)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.deliver = deliver
+}

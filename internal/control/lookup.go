@@ -1,0 +1,137 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// maxLookups limits those under way to one peer. More wait their turn.
+const maxLookups = 64
+
+// Found is a peer's region, and the way to it.
+type Found struct {
+	wire.Answer
+	Path       finding.Path
+	Attachment *transport.Attachment // nil if all goes through the engine
+}
+
+// Lookup asks the peer for a region. It returns nil if there is none.
+func (s *Session) Lookup(ctx context.Context, l wire.Lookup) (*Found, error) {
+	if err := errors.Join(s.Err(), ctx.Err()); err != nil {
+		return nil, err
+	}
+	select {
+	case s.lookups <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	// The answer may hold a ticket, which has to be used even if the caller has gone.
+	result := make(chan *Found)
+	go func() {
+		defer func() { <-s.lookups }()
+		var found *Found
+		if a, ok := s.ask(wire.Note{Lookup: &l}); !ok {
+			<-s.done
+		} else if a.Region != 0 {
+			found = s.attach(a)
+		}
+		select {
+		case result <- found:
+		case <-ctx.Done():
+			if found != nil && found.Attachment != nil {
+				found.Attachment.Detach()
+			}
+		}
+	}()
+	select {
+	case found := <-result:
+		if found == nil {
+			return nil, s.Err()
+		}
+		return found, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (s *Session) attach(a wire.Answer) *Found {
+	p := s.path.Load()
+	a.Size = max(a.Size, 0)
+	found := &Found{Answer: a, Path: p.Path}
+	refuse := func(path string, f finding.Finding) {
+		found.Path.Refusals = append(slices.Clip(p.Refusals), finding.Refusal{Path: path, Finding: f})
+	}
+	shortcut := p.conn.Shortcut
+	if a.Refusal != nil {
+		refuse(finding.Text(a.Refusal.Path), a.Refusal.Printable())
+	}
+	if a.Ticket == nil || shortcut == nil {
+		return found
+	}
+	attachment, err := shortcut.Attach(a)
+	if err != nil {
+		refuse(shortcut.Rung().String(), finding.Of(err))
+		return found
+	}
+	found.Attachment, found.Path.Copies = attachment, attachment.Copies
+	for i, rung := range []*finding.Rung{&found.Path.Read, &found.Path.Write, &found.Path.Atomic} {
+		if attachment.Serves&(finding.Read<<i) != 0 {
+			*rung = shortcut.Rung()
+		}
+	}
+	return found
+}
+
+// describe answers the peer's lookup.
+func (s *Session) describe(l *wire.Lookup) *wire.Answer {
+	r := s.endpoint.Regions.Get(l.Region)
+	if l.Name != "" {
+		r = s.endpoint.Regions.Find(l.Name)
+	}
+	if r == nil {
+		return &wire.Answer{}
+	}
+	a := &wire.Answer{Region: r.ID, Size: r.Size(), Access: r.Access, Durable: r.Memory.Durable}
+	if shortcut := s.shortcut(); shortcut != nil {
+		ticket, err := shortcut.Export(r)
+		if err != nil {
+			a.Refusal = &finding.Refusal{Path: shortcut.Rung().String(), Finding: finding.Of(err)}
+			return a
+		}
+		a.Ticket = ticket
+		s.noteExport(r)
+	}
+	return a
+}
+
+// noteExport arranges for the peer to hear when r closes, so that its mapping does not keep the pages.
+func (s *Session) noteExport(r *region.Region) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, noted := s.exported[r]; !noted && s.features&wire.FeatureRevoked != 0 && r.Borrow(s) {
+		s.exported[r] = struct{}{}
+	}
+}
+
+// Evict tells the peer that r is closing, and does not wait for it.
+func (s *Session) Evict(r *region.Region) {
+	s.mu.Lock()
+	delete(s.exported, r)
+	s.mu.Unlock()
+	s.line.note(wire.Note{Revoked: &r.ID})
+}
+
+func (s *Session) forgetExports() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for r := range s.exported {
+		r.Return(s)
+	}
+	clear(s.exported)
+}

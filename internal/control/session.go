@@ -1,0 +1,243 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A Session is one connection to a peer, with the path that it has chosen.
+type Session struct {
+	// Addr is the address that was dialled, or that the peer dialled from.
+	Addr string
+
+	endpoint *Endpoint
+	dialled  bool
+	ctx      context.Context
+	end      context.CancelCauseFunc
+	ready    chan struct{} // the path has passed its trial
+	deaf     chan struct{} // nothing of the peer's is applied any more
+	done     chan struct{} // Err is set, and no operation succeeds any more
+	released chan struct{} // everything is closed
+	err      atomic.Pointer[error]
+
+	// Set before the peer's notes are read.
+	line     *line
+	hello    wire.Hello
+	features wire.Features
+	owner    *owner
+	serial   uint64
+	receiver Receiver
+
+	theirSerial uint64 // guarded by endpoint.mu
+	steps       chan wire.Step
+	path        atomic.Pointer[path]
+	watch       watchdog
+	window      window
+	lookups     chan struct{} // one for each that is under way
+
+	mu       sync.Mutex
+	asked    uint64
+	answers  map[uint64]chan wire.Answer
+	exported map[*region.Region]struct{}
+}
+
+func (e *Endpoint) newSession(addr string, dialled bool) *Session {
+	s := &Session{
+		Addr: addr, endpoint: e, dialled: dialled,
+		ready: make(chan struct{}), deaf: make(chan struct{}), done: make(chan struct{}), released: make(chan struct{}),
+		steps: make(chan wire.Step, 4), lookups: make(chan struct{}, maxLookups),
+		answers: map[uint64]chan wire.Answer{}, exported: map[*region.Region]struct{}{},
+	}
+	s.ctx, s.end = context.WithCancelCause(e.ctx)
+	s.window.credit.Store(wire.MessageWindow)
+	return s
+}
+
+// Node returns the peer's id.
+func (s *Session) Node() wire.NodeID { return s.hello.Node }
+
+// Receiver returns what Welcome did.
+func (s *Session) Receiver() Receiver { return s.receiver }
+
+// Post makes the session a link to the peer's engine, once it has a path.
+func (s *Session) Post(b *transport.Batch) *progress.Task { return s.path.Load().engine.Post(b) }
+
+// Abandon is the other half of that link.
+func (s *Session) Abandon(b *transport.Batch, n int) transport.Fate {
+	return s.path.Load().engine.Abandon(b, n)
+}
+
+// Gate is shut while an uncertain operation could still be applied at the peer.
+func (s *Session) Gate() *progress.Gate { return &s.owner.gate }
+
+// Done is closed when the session has ended.
+func (s *Session) Done() <-chan struct{} { return s.done }
+
+// Err says why the session has ended, or is nil.
+func (s *Session) Err() error {
+	if err := s.err.Load(); err != nil {
+		<-s.done // It is a moment away, and whoever has seen the error may look.
+		return *err
+	}
+	return nil
+}
+
+// Close ends the session.
+func (s *Session) Close() {
+	s.end(errPeerClosed)
+	<-s.released
+}
+
+// A departure is a peer's going that may have overtaken its last replies.
+type departure struct{ error }
+
+func (d departure) Unwrap() error { return d.error }
+
+// lose ends the session for a fault of the peer's or of the network's.
+func (s *Session) lose(err error) {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("it closed the connection, or died")
+	}
+	s.end(departure{finding.Errorf(finding.ErrPeerLost, "peer lost: %w", err)})
+}
+
+// run is the whole life of a session. It dials if c is nil.
+func (s *Session) run(c net.Conn, proved func()) {
+	log := s.endpoint.Log.With("peer", s.Addr)
+	var reading sync.WaitGroup
+	err := s.shakeHands(c)
+	if proved(); err == nil {
+		reading.Go(s.read)
+		s.watch.start(s)
+		err = s.choosePath()
+	}
+	if err == nil {
+		p := s.path.Load().Path
+		log.Info("peer connected", "transport", p.Transport, "encrypted", p.Encrypted, "refused", p.Refusals)
+		close(s.ready)
+		<-s.ctx.Done()
+		log.Info("peer gone", "cause", context.Cause(s.ctx))
+	} else {
+		s.end(err)
+		log.Warn("no session with a peer", "cause", context.Cause(s.ctx))
+	}
+	s.tearDown(context.Cause(s.ctx))
+	reading.Wait()
+	s.forgetExports()
+	close(s.released)
+	if s.owner != nil {
+		s.endpoint.fenceOff(s.owner)
+	}
+}
+
+func (s *Session) tearDown(cause error) {
+	s.watch.stop()
+	p := s.path.Load()
+	if p != nil {
+		p.engine.Deafen()
+	}
+	close(s.deaf)
+	if s.owner != nil {
+		// What is in flight is about to be uncertain. fenceOff releases the gate.
+		s.owner.gate.Hold()
+		s.endpoint.leave(s)
+	}
+	if _, departed := cause.(departure); departed && p != nil {
+		p.engine.Drain(min(s.endpoint.Timeout/10, 250*time.Millisecond))
+	}
+	s.err.Store(&cause)
+	if p != nil && p.conn.Shortcut != nil {
+		p.conn.Shortcut.Close()
+	}
+	close(s.done)
+	if s.line != nil {
+		reason := "it closed the connection"
+		if !errors.Is(cause, finding.ErrClosed) {
+			reason = "it ended the session: " + cause.Error()
+		}
+		s.line.note(wire.Note{Goodbye: &reason})
+	}
+	if p != nil {
+		p.engine.Close(cause)
+	}
+	if s.owner != nil {
+		s.owner.gate.Ring()
+	}
+	if s.line != nil {
+		s.line.close()
+	}
+	if p != nil {
+		p.conn.Close()
+	}
+}
+
+// read acts on the peer's notes. It never blocks but for the next.
+func (s *Session) read() {
+	for {
+		n, err := s.line.next(s.watch.hear)
+		switch {
+		case err != nil:
+			s.lose(err)
+			return
+		case n.Goodbye != nil:
+			s.lose(errors.New(finding.Text(*n.Goodbye)))
+		case n.Step != nil:
+			select {
+			case s.steps <- *n.Step:
+			default:
+				s.lose(errors.New("it is out of step in the trial of a path"))
+			}
+		case n.Heartbeat != nil:
+			s.watch.heartbeat(n.Heartbeat)
+		case n.Lookup != nil:
+			s.line.note(wire.Note{ID: n.ID, Answer: s.describe(n.Lookup)})
+		case n.Fence != nil:
+			s.obeyFence(n.ID, n.Fence)
+		case n.Answer != nil:
+			s.answered(n.ID, *n.Answer)
+		case n.Credit != nil:
+			s.Refund(*n.Credit)
+		case n.Revoked != nil:
+			if shortcut := s.shortcut(); shortcut != nil {
+				shortcut.Revoke(*n.Revoked)
+			}
+		}
+	}
+}
+
+// ask sends a note and awaits its answer, for as long as the session lasts.
+func (s *Session) ask(n wire.Note) (wire.Answer, bool) {
+	answer := make(chan wire.Answer, 1)
+	s.mu.Lock()
+	s.asked++
+	n.ID = s.asked
+	s.answers[n.ID] = answer
+	s.mu.Unlock()
+	s.line.note(n)
+	select {
+	case a := <-answer:
+		return a, true
+	case <-s.ctx.Done():
+		return wire.Answer{}, false
+	}
+}
+
+func (s *Session) answered(id uint64, a wire.Answer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if answer := s.answers[id]; answer != nil {
+		delete(s.answers, id)
+		answer <- a
+	}
+}

@@ -1,0 +1,134 @@
+// Package direct performs batches with the CPU's own loads and stores: on a
+// node's own regions, and on a peer's that are mapped into this process.
+package direct
+
+import (
+	"sync"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// pinnable is memory that can be taken away. What was done between Pin and
+// Unpin counts only if both report true.
+type pinnable interface {
+	Pin() ([]byte, bool)
+	Unpin() bool
+}
+
+type link struct {
+	mem   pinnable
+	local *region.Region // nil for a view, which is never durable
+}
+
+// ToRegion returns a link to one of this node's own regions.
+func ToRegion(r *region.Region) transport.Link { return &link{r, r} }
+
+// ToView returns a link to a peer's region.
+func ToView(v *memory.View) transport.Link { return &link{mem: view{v}} }
+
+type view struct{ *memory.View }
+
+func (v view) Pin() ([]byte, bool) { return v.Bytes, v.Live() }
+func (v view) Unpin() bool         { return v.Live() }
+
+// Post performs b before it returns, unless that means waiting for a disk.
+func (l *link) Post(b *transport.Batch) *progress.Task {
+	switch {
+	case b.Kind == wire.Persist:
+		go l.persist(b)
+		return nil
+	case len(b.Bufs) > 0 && !b.Kind.IsAtomic():
+		l.copyAll(b)
+	default:
+		l.apply(b)
+	}
+	b.Finished()
+	return nil
+}
+
+// Abandon has nothing to do, since only a Persist outlives Post and it has no buffer.
+func (l *link) Abandon(b *transport.Batch, _ int) transport.Fate {
+	if b.Kind == wire.Persist {
+		return transport.Detached
+	}
+	return transport.Finished
+}
+
+func (l *link) persist(b *transport.Batch) {
+	t := make(wire.Trailer, wire.TrailerSize(1))
+	l.local.Persist(int64(b.Offs[0]), int64(wire.Words(b.Data)[0]), t)
+	b.Settle(nil, t)
+	b.Finished()
+}
+
+var replies = sync.Pool{New: func() any { return new([wire.MaxCount*8 + wire.MaxTrailer]byte) }}
+
+// apply performs atomics and packed writes.
+func (l *link) apply(b *transport.Batch) {
+	mem, ok := l.mem.Pin()
+	if !ok {
+		b.FailAll(finding.ErrRevoked)
+		return
+	}
+	f := b.Frame()
+	reply := replies.Get().(*[wire.MaxCount*8 + wire.MaxTrailer]byte)
+	defer replies.Put(reply)
+	out, t := reply[:f.Returns()], wire.Trailer(reply[f.Returns():][:wire.TrailerSize(f.Count)])
+	clear(t)
+	size := int64(len(mem))
+	if l.local != nil {
+		size = l.local.Size()
+	}
+	memory.Apply(mem, size, f, b.Offs, b.Data, out, t)
+	if l.mem.Unpin() {
+		b.Settle(out, t)
+	} else {
+		b.FailAll(b.Interrupted(finding.ErrRevoked))
+	}
+}
+
+// copyAll copies between the region and the callers' buffers.
+func (l *link) copyAll(b *transport.Batch) {
+	for i, buf := range b.Bufs {
+		for at := 0; ; at += memory.Piece {
+			// Pinning piece by piece keeps a huge copy from delaying the region's Close.
+			piece := buf[at:min(at+memory.Piece, len(buf))]
+			begun, err := l.copyPiece(b.Kind, piece, int(b.Offs[i])+at)
+			if err != nil && (begun || at > 0) {
+				err = b.Interrupted(err)
+			}
+			if err != nil {
+				b.Fail(i, err)
+			}
+			if err != nil || at+len(piece) == len(buf) {
+				break
+			}
+		}
+	}
+	memory.Fence()
+}
+
+func (l *link) copyPiece(kind wire.Kind, buf []byte, off int) (begun bool, err error) {
+	mem, ok := l.mem.Pin()
+	if !ok {
+		return false, finding.ErrRevoked
+	}
+	if begun = off+len(buf) <= len(mem); begun && kind == wire.Write {
+		ok = memory.Copy(mem[off:], buf)
+	} else if begun {
+		ok = memory.Copy(buf, mem[off:])
+		memory.LoadFence()
+	}
+	switch {
+	case !l.mem.Unpin():
+		return begun, finding.ErrRevoked
+	case !ok || !begun:
+		return begun, finding.ErrStorage
+	}
+	return true, nil
+}

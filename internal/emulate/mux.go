@@ -1,0 +1,171 @@
+package emulate
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+const (
+	// muxWindow is how much of one stream may be sent and not yet consumed.
+	muxWindow = 1 << 20
+	maxEarly  = 1 << 16
+	// muxCopies are into a segment, into the window, and out of it.
+	muxCopies = 3
+)
+
+var spareWindows = sync.Pool{New: func() any { return new([muxWindow]byte) }}
+
+// newMux makes n streams out of a channel whose messages arrive in any order.
+// Each has its own window, so none can hold up another.
+func newMux(ch transport.Channel, n int, broken func(error)) []transport.Stream {
+	streams := make([]transport.Stream, n)
+	for i := range streams {
+		streams[i] = &muxStream{channel: ch, id: uint8(i)}
+	}
+	ch.Start(func(msg []byte) {
+		s, err := wire.ParseSegment(msg)
+		if err == nil && int(s.Stream) >= n {
+			err = errors.New("a segment of a stream that does not exist")
+		}
+		if err == nil {
+			err = streams[s.Stream].(*muxStream).arrive(s)
+		}
+		if err != nil {
+			broken(err)
+		}
+	})
+	return streams
+}
+
+type muxStream struct {
+	channel transport.Channel
+	id      uint8
+	segment []byte
+
+	mu sync.Mutex
+	// Offsets in the outgoing stream.
+	sent, receipted uint64
+	// Offsets in the incoming one: announced <= consumed <= arrived.
+	announced, consumed, arrived uint64
+	early                        map[uint64]uint64 // the ends of segments beyond arrived, by their starts
+	window                       *[muxWindow]byte  // nil while empty
+
+	sleeper               *progress.Task
+	wantsRead, wantsWrite bool
+}
+
+func (s *muxStream) arrive(seg wire.Segment) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.wakeIfReady()
+	end := seg.Offset + uint64(len(seg.Data))
+	switch {
+	case len(seg.Data) == 0 && seg.Offset > s.sent:
+		return errors.New("a receipt for bytes that were not sent")
+	case len(seg.Data) == 0:
+		s.receipted = max(s.receipted, seg.Offset)
+		return nil
+	case seg.Offset < s.arrived:
+		return nil // It came twice.
+	case end < seg.Offset || end > s.announced+muxWindow:
+		return errors.New("a segment beyond its stream's window")
+	case len(s.early) >= maxEarly:
+		return errors.New("too many segments are out of order")
+	}
+	if s.window == nil {
+		s.window = spareWindows.Get().(*[muxWindow]byte)
+	}
+	n := copy(s.window[seg.Offset%muxWindow:], seg.Data)
+	copy(s.window[:], seg.Data[n:])
+	if seg.Offset > s.arrived {
+		if s.early == nil {
+			s.early = map[uint64]uint64{}
+		}
+		s.early[seg.Offset] = end
+		return nil
+	}
+	for ok := true; ok; end, ok = s.early[s.arrived] {
+		delete(s.early, s.arrived)
+		s.arrived = end
+	}
+	return nil
+}
+
+func (s *muxStream) Read(bufs [][]byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.window == nil {
+		return 0, nil
+	}
+	n, ok := memory.Scatter(bufs, s.window[:], s.consumed, int(s.arrived-s.consumed))
+	if !ok {
+		return 0, transport.ErrFault
+	}
+	if s.consumed += uint64(n); s.consumed == s.arrived && len(s.early) == 0 {
+		spareWindows.Put(s.window)
+		s.window = nil
+	}
+	if s.consumed-s.announced >= muxWindow/4 {
+		s.announced = s.consumed
+		s.segment = wire.Segment{Stream: s.id, Offset: s.consumed}.Append(s.segment[:0])
+		s.channel.Send(s.segment)
+	}
+	return n, nil
+}
+
+func (s *muxStream) Write(bufs [][]byte) (total int, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	scratch := spareWindows.Get().(*[muxWindow]byte)
+	defer spareWindows.Put(scratch)
+	size := min(s.channel.MaxMessage(), muxWindow)
+	for skip := 0; len(bufs) > 0 && s.room() > 0; {
+		header := wire.Segment{Stream: s.id, Offset: s.sent}.Append(scratch[:0])
+		data := scratch[len(header):min(size, len(header)+s.room())]
+		n, ok := 0, true
+		for ok && len(bufs) > 0 && n < len(data) {
+			if ok = memory.Copy(data[n:], bufs[0][skip:]); ok {
+				k := min(len(data)-n, len(bufs[0])-skip)
+				if n, skip = n+k, skip+k; skip == len(bufs[0]) {
+					bufs, skip = bufs[1:], 0
+				}
+			}
+		}
+		if n > 0 {
+			s.channel.Send(scratch[:len(header)+n])
+			s.sent += uint64(n)
+			total += n
+		}
+		if !ok && total == 0 {
+			return 0, transport.ErrFault
+		} else if !ok {
+			break
+		}
+	}
+	return total, nil
+}
+
+func (s *muxStream) room() int { return muxWindow - int(s.sent-s.receipted) }
+
+func (s *muxStream) Watch(t *progress.Task, read, write bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sleeper, s.wantsRead, s.wantsWrite = t, read, write
+	s.wakeIfReady()
+	return nil
+}
+
+func (s *muxStream) wakeIfReady() {
+	if s.wantsRead && s.arrived > s.consumed || s.wantsWrite && s.room() > 0 {
+		s.wantsRead, s.wantsWrite = false, false
+		s.sleeper.Wake()
+	}
+}
+
+// Close has nothing to do: the channel is closed by its owner.
+func (s *muxStream) Close() {}

@@ -1,0 +1,244 @@
+package emulate
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// Limits on what one lane has in flight. The bytes fill 200 Gb/s at a round trip of 1 ms.
+const (
+	maxFrames = 2048
+	maxFlying = 32 << 20
+	// maxUnsent limits what is encoded ahead of the stream, and so what a cancellation must copy.
+	maxUnsent = 256 << 10
+)
+
+// A requester sends one lane's batches and receives their replies, which come in the same order.
+type requester struct {
+	end
+	awaiting atomic.Bool
+
+	// Posting has its own lock, so that it never waits for a system call.
+	intakeMu sync.Mutex
+	intake   []*transport.Batch
+	posted   atomic.Bool
+	cause    error
+
+	waiting fifo[transport.Batch] // with frames still to encode
+	frames  fifo[frame]           // encoded and not answered
+	written int                   // how many of them the stream has taken
+	unsent  int                   // bytes
+	flying  int                   // bytes
+}
+
+func (r *requester) post(b *transport.Batch) *progress.Task {
+	r.intakeMu.Lock()
+	cause := r.cause
+	if cause == nil {
+		r.intake = append(r.intake, b)
+		r.posted.Store(true)
+	}
+	r.intakeMu.Unlock()
+	if cause != nil {
+		b.FailAll(cause)
+		b.Finished()
+		return nil
+	}
+	return r.task
+}
+
+func (r *requester) absorb() {
+	if !r.posted.Load() {
+		return
+	}
+	r.intakeMu.Lock()
+	defer r.intakeMu.Unlock()
+	r.posted.Store(false)
+	for _, b := range r.intake {
+		b.Queued = true
+		r.waiting.push(b)
+	}
+	clear(r.intake)
+	r.intake = r.intake[:0]
+}
+
+// Step sends and receives once.
+func (r *requester) Step() progress.Status {
+	if !r.mu.TryLock() {
+		return progress.Waiting
+	}
+	defer r.mu.Unlock()
+	return r.step()
+}
+
+func (r *requester) step() progress.Status {
+	r.moved, r.woke = 0, false
+	r.absorb()
+	r.encode()
+	answerable := r.written > 0 // No reply can beat the request that this step sends.
+	faulted := r.send()
+	if answerable || r.written < r.frames.len() {
+		faulted = r.receive() || faulted
+	}
+	awaiting := r.frames.len() > 0 && !r.stopped
+	if r.awaiting.Load() != awaiting {
+		r.awaiting.Store(awaiting)
+	}
+	switch {
+	case r.moved > 0 || faulted:
+		return r.status(r.flying >= bulkFrom)
+	case awaiting:
+		return progress.Waiting
+	}
+	return progress.Idle
+}
+
+// Sleep waits for replies, and for room if there is more to send.
+func (r *requester) Sleep() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.absorb()
+	r.encode()
+	r.watch(r.written > 0, r.written < r.frames.len())
+}
+
+func (r *requester) encode() {
+	for r.waiting.len() > 0 && r.unsent < maxUnsent && r.flying < maxFlying && r.frames.len() < maxFrames {
+		b := r.waiting.pop()
+		f, last := newFrame(b)
+		if b.Queued = !last; b.Queued {
+			r.waiting.push(b) // Large operations take turns, piece by piece.
+		}
+		r.frames.push(f)
+		r.flying += f.payload
+		for _, buf := range f.request.bufs {
+			r.unsent += len(buf)
+		}
+	}
+}
+
+func (r *requester) send() (faulted bool) {
+	pending, room := r.frames.all()[r.written:], wire.MaxPayload
+	for i, whole := 0, true; whole && i < len(pending); i++ {
+		r.vector, whole = pending[i].request.gather(r.vector, &room)
+	}
+	n, faulted := r.move(r.stream.Write)
+	if faulted {
+		pending[0].sourceFaulted()
+	}
+	r.unsent -= n
+	for i := 0; n > 0; i++ {
+		if n = pending[i].request.consume(n); pending[i].request.done() {
+			r.written++
+		}
+	}
+	return faulted
+}
+
+func (r *requester) receive() (faulted bool) {
+	// Only a request that has gone out whole may be answered, so that a peer
+	// cannot have a batch finished while the stream still needs its buffers.
+	pending, room := r.frames.all()[:r.written], wire.MaxPayload+wire.MaxTrailer
+	for i, whole := 0, true; whole && i < len(pending); i++ {
+		r.vector, whole = pending[i].reply.gather(r.vector, &room)
+	}
+	n, faulted := r.move(r.stream.Read)
+	if faulted {
+		pending[0].destinationFaulted()
+	}
+	if n > 0 {
+		r.replies.Add(uint64(n))
+	}
+	for n > 0 {
+		f := r.frames.all()[0]
+		if n = f.reply.consume(n); f.reply.done() {
+			r.written--
+			f.settle()
+			r.retire()
+		}
+	}
+	return faulted
+}
+
+// retire ends the oldest frame, and its batch if that was the last piece.
+func (r *requester) retire() {
+	f := r.frames.pop()
+	b := f.batch
+	r.flying -= f.payload
+	f.free()
+	if b.Parts--; b.Parts > 0 {
+		return
+	}
+	if b.Queued && b.Err != nil {
+		r.unqueue(b)
+	}
+	if !b.Queued {
+		r.woke = r.task.Entered()
+		b.Finished()
+	}
+}
+
+func (r *requester) unqueue(b *transport.Batch) {
+	r.waiting.remove(b)
+	b.Queued = false
+}
+
+func (r *requester) abandon(b *transport.Batch, n int) transport.Fate {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.absorb()
+	whole := n == len(b.Offs)
+	switch {
+	case !b.Queued && b.Parts == 0:
+		return transport.Finished
+	case b.Issued == 0 && whole:
+		r.unqueue(b)
+		return transport.Withdrawn
+	case b.Queued && whole:
+		if r.unqueue(b); b.Parts == 0 {
+			b.Finished()
+			return transport.Detached
+		}
+	}
+	if bufs := b.Bufs[:min(n, len(b.Bufs))]; b.Kind.Returns(1) > 0 {
+		replaceDestinations(bufs)
+	} else if b.Queued {
+		replaceSources(bufs)
+	}
+	for _, f := range r.frames.all() {
+		if f.batch == b {
+			f.detach(n)
+		}
+	}
+	return transport.Detached
+}
+
+func (r *requester) close(cause error) {
+	r.intakeMu.Lock()
+	r.cause = cause
+	r.intakeMu.Unlock()
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stopped, r.written = true, 0
+	r.awaiting.Store(false)
+	r.absorb()
+	for r.frames.len() > 0 {
+		b := r.frames.all()[0].batch
+		b.FailAll(b.Interrupted(cause))
+		r.retire()
+	}
+	for r.waiting.len() > 0 {
+		b := r.waiting.pop()
+		if b.Queued = false; b.Issued > 0 {
+			b.FailAll(b.Interrupted(cause))
+		} else {
+			b.FailAll(cause)
+		}
+		b.Finished()
+	}
+}

@@ -1,0 +1,222 @@
+package emulate
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+const (
+	inSize = 64 << 10
+	// outLimit is how much may be unsent before the responder takes no more requests.
+	outLimit = 32 << 10
+)
+
+// buffers are a busy responder's. An idle one has none.
+type buffers struct {
+	in      [inSize]byte
+	out     [outLimit + transport.MaxPackedBytes + wire.MaxTrailer]byte
+	offs    [wire.MaxCount]uint64
+	trailer [wire.MaxTrailer]byte
+}
+
+var spareBuffers = sync.Pool{New: func() any { return new(buffers) }}
+
+// A responder performs the requests that arrive on one lane, in order.
+type responder struct {
+	end
+	host Host
+	// exact keeps it from reading past a request's offsets, so that the payload
+	// can go straight to its place.
+	exact      bool
+	persisting atomic.Bool
+	steps      atomic.Uint64 // that did something
+
+	buf     *buffers
+	in      []byte // received and not yet performed
+	out     []byte // replies not yet sent
+	last    *region.Region
+	current transfer
+	worked  bool // in this step
+}
+
+// Step receives once, performs what is there, and sends the replies.
+func (r *responder) Step() progress.Status {
+	if !r.mu.TryLock() {
+		return progress.Waiting
+	}
+	defer r.mu.Unlock()
+	if r.stopped {
+		return progress.Idle
+	}
+	if r.buf == nil {
+		r.buf = spareBuffers.Get().(*buffers)
+		r.in, r.out = r.buf.in[:0], r.buf.out[:0]
+	}
+	r.moved, r.worked, r.woke = 0, false, false
+	if r.hungry() {
+		r.vector = append(r.vector, r.room())
+		n, _ := r.move(r.stream.Read)
+		r.in = r.in[:len(r.in)+n]
+	}
+	for r.moved < wire.MaxPayload && !r.stopped && r.work() {
+		r.worked = true
+	}
+	r.flush()
+	if r.moved == 0 && !r.worked {
+		return progress.Waiting
+	}
+	r.steps.Add(1)
+	return r.status(false)
+}
+
+// Sleep waits for requests, or for room for replies.
+func (r *responder) Sleep() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.watch(r.hungry() || r.current.receiving(), len(r.out) > 0 || r.current.sending())
+	if r.buf != nil && len(r.in) == 0 && len(r.out) == 0 && !r.current.active() {
+		spareBuffers.Put(r.buf)
+		r.buf, r.in, r.out, r.last = nil, nil, nil, nil
+	}
+}
+
+func (r *responder) stop() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stopped = true
+}
+
+// packed reports whether f's payloads pass through the responder's buffers.
+func packed(f wire.Frame) bool {
+	return f.Size <= transport.MaxPacked && f.Count*f.Size <= transport.MaxPackedBytes
+}
+
+// need returns how many bytes of the next request must be in before work on it can begin.
+func (r *responder) need() (wire.Frame, int) {
+	if len(r.in) < wire.HeaderSize {
+		return wire.Frame{}, wire.MinRequest
+	}
+	f, err := wire.ParseFrame(r.in)
+	if err != nil {
+		r.fail(err)
+		return wire.Frame{}, inSize + 1
+	}
+	n := wire.HeaderSize + 8*f.Count
+	if packed(f) {
+		n += f.Sends()
+	}
+	return f, n
+}
+
+func (r *responder) hungry() bool {
+	if r.current.active() || r.stopped {
+		return false
+	}
+	_, n := r.need()
+	return len(r.in) < n && !r.stopped
+}
+
+// room returns where the next bytes of requests go.
+func (r *responder) room() []byte {
+	r.in = r.buf.in[:copy(r.buf.in[:], r.in)]
+	if !r.exact {
+		return r.buf.in[len(r.in):]
+	}
+	_, n := r.need()
+	return r.buf.in[len(r.in):n]
+}
+
+func (r *responder) flush() {
+	if len(r.out) > 0 {
+		r.vector = append(r.vector, r.out)
+		n, _ := r.move(r.stream.Write)
+		r.sent(n)
+	}
+}
+
+// sent drops up to n bytes of replies, and returns how many of the n are left over.
+func (r *responder) sent(n int) int {
+	r.replies.Add(uint64(n))
+	k := min(n, len(r.out))
+	r.out = r.out[:copy(r.out, r.out[k:])]
+	return n - k
+}
+
+// work performs one request or a part of one, and reports whether it could.
+func (r *responder) work() bool {
+	if r.current.active() {
+		return r.resume()
+	}
+	if len(r.out) >= outLimit {
+		if r.flush(); len(r.out) >= outLimit {
+			return false
+		}
+	}
+	f, n := r.need()
+	if len(r.in) < n {
+		return false
+	}
+	split := wire.HeaderSize + 8*f.Count
+	offs, payload := wire.Words(r.in[wire.HeaderSize:split]), r.in[split:n]
+	r.in = r.in[n:]
+	switch {
+	case f.Kind == wire.Persist:
+		r.beginPersist(f, offs[0], wire.Words(payload)[0])
+	case packed(f):
+		r.perform(f, offs, payload)
+	default:
+		r.begin(f, offs)
+	}
+	return true
+}
+
+// find returns the region of a frame, or why the frame may not have it.
+func (r *responder) find(f wire.Frame) (*region.Region, wire.Status) {
+	if r.last == nil || r.last.ID != f.Region {
+		if r.last = r.host.Regions.Get(f.Region); r.last == nil {
+			return nil, wire.Revoked
+		}
+	}
+	if r.last.Access&f.Kind.Needs() == 0 {
+		return nil, wire.Denied
+	}
+	return r.last, wire.OK
+}
+
+// perform performs a packed frame.
+func (r *responder) perform(f wire.Frame, offs []uint64, payload []byte) {
+	start, split := len(r.out), len(r.out)+f.Returns()
+	r.out = r.out[:split+wire.TrailerSize(f.Count)]
+	results, t := r.out[start:split], wire.Trailer(r.out[split:])
+	clear(t)
+	if f.Kind.IsMessage() {
+		r.deliver(f.Kind, offs[0], append([]byte{}, payload...), t)
+	}
+	if f.Kind.Needs() == 0 {
+		return
+	}
+	reg, status := r.find(f)
+	if status == wire.OK {
+		if mem, ok := reg.Pin(); ok {
+			memory.Apply(mem, reg.Size(), f, offs, payload, results, t)
+			reg.Unpin()
+			return
+		}
+		status = wire.Revoked
+	}
+	clear(results) // The buffer has held other peers' data.
+	t.FailAll(f.Count, status)
+}
+
+func (r *responder) deliver(kind wire.Kind, call uint64, data []byte, t wire.Trailer) {
+	if status := r.host.Deliver(kind, call, data); status != wire.OK {
+		t.Fail(0, status)
+	}
+	r.woke = true
+}

@@ -1,0 +1,99 @@
+package memory
+
+import (
+	"runtime/debug"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// Word returns the word at off. The caller has checked that it lies within b.
+func Word(b []byte, off int64) *uint64 {
+	return (*uint64)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(b)), off))
+}
+
+// guard runs f, and reports false if it touched memory that is not there.
+func guard(f func()) (ok bool) {
+	old := debug.SetPanicOnFault(true)
+	defer func() {
+		debug.SetPanicOnFault(old)
+		if ok {
+			return
+		}
+		failure := recover()
+		if _, fault := failure.(interface{ Addr() uintptr }); !fault {
+			panic(failure)
+		}
+	}()
+	f()
+	return true
+}
+
+// Copy copies as the built-in does, and reports false if either side faulted.
+func Copy(dst, src []byte) bool {
+	return guard(func() { Move(dst, src) })
+}
+
+// streamFrom is the size from which a copy bypasses the cache. Beyond a core's
+// own cache, reading each line only to overwrite it halves the bandwidth.
+const streamFrom = 512 << 10
+
+// Piece is the most that one uninterruptible copy should move.
+const Piece = 1 << 20
+
+// Move copies as the built-in does, faster for large runs.
+func Move(dst, src []byte) {
+	n := min(len(dst), len(src))
+	if n < streamFrom || overlap(dst[:n], src[:n]) {
+		move(dst, src)
+		return
+	}
+	for at := 0; at < n; at += Piece {
+		end := min(at+Piece, n)
+		stream(dst[at:end], src[at:end])
+	}
+}
+
+func overlap(a, b []byte) bool {
+	p, q := uintptr(unsafe.Pointer(&a[0])), uintptr(unsafe.Pointer(&b[0]))
+	return p < q+uintptr(len(b)) && q < p+uintptr(len(a))
+}
+
+// Atomic performs one atomic on *p and returns the old value. The operands of
+// a compare-and-swap are the wanted value and the next; the others use only a.
+func Atomic(kind wire.Kind, p *uint64, a, b uint64) uint64 {
+	kind = kind.Base()
+	if !raceEnabled {
+		switch kind {
+		case wire.Add:
+			return atomic.AddUint64(p, a) - a
+		case wire.Swap:
+			return atomic.SwapUint64(p, a)
+		}
+	}
+	for {
+		old := load(p)
+		next := a
+		switch kind {
+		case wire.Load:
+			return old
+		case wire.Add:
+			next = old + a
+		case wire.And:
+			next = old & a
+		case wire.Or:
+			next = old | a
+		case wire.Xor:
+			next = old ^ a
+		case wire.CompareAndSwap:
+			if old != a {
+				return old
+			}
+			next = b
+		}
+		if compareAndSwap(p, old, next) {
+			return old
+		}
+	}
+}

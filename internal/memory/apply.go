@@ -1,0 +1,115 @@
+package memory
+
+import (
+	"sync/atomic"
+
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// ahead is how many operations early their memory is fetched, so that the
+// cache misses of random access overlap.
+const ahead = 16
+
+// Apply performs a frame's operations on mem, with their payloads packed in in
+// and their results packed into out, and records failures in t. The region has
+// size bytes, of which mem is the part that still exists.
+func Apply(mem []byte, size int64, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) {
+	for i := 0; i < len(offs); i++ {
+		faulted := !guard(func() { applyFrom(&i, mem, f, offs, in, out) })
+		if i == len(offs) {
+			break
+		}
+		status := Check(mem, size, f, offs[i])
+		if faulted {
+			status = wire.Storage
+			if f.Kind == wire.Write {
+				t.SetBegun()
+			}
+		}
+		t.Fail(i, status)
+		n := f.Kind.Returns(f.Size)
+		clear(out[i*n : (i+1)*n])
+	}
+	if f.Kind == wire.Write {
+		Fence()
+	} else if f.Kind == wire.Read {
+		LoadFence()
+	}
+}
+
+// Check says whether one operation of f can be performed at off.
+func Check(mem []byte, size int64, f wire.Frame, off uint64) wire.Status {
+	switch {
+	case off > uint64(size) || uint64(f.Size) > uint64(size)-off:
+		return wire.Bounds
+	case off+uint64(f.Size) > uint64(len(mem)):
+		return wire.Storage
+	case f.Kind.IsAtomic() && (off%8 != 0 || !Aligned(mem)):
+		return wire.Misaligned
+	}
+	return wire.OK
+}
+
+// applyFrom works from *at on, and leaves it at the first operation that fails Check or faults.
+func applyFrom(at *int, mem []byte, f wire.Frame, offs []uint64, in, out []byte) {
+	if len(mem) < f.Size || f.Kind.IsAtomic() && !Aligned(mem) {
+		return
+	}
+	last, size := uint64(len(mem)-f.Size), f.Size
+	operands := wire.Words(in)
+	if len(offs) > 1 {
+		prefetch(mem, offs[*at:min(*at+ahead, len(offs))])
+	}
+	for *at < len(offs) {
+		end := min(*at+ahead/2, len(offs))
+		if next := *at + ahead; next < len(offs) {
+			prefetch(mem, offs[next:min(next+ahead/2, len(offs))])
+		}
+		switch {
+		case f.Kind == wire.Add && !raceEnabled:
+			for i := *at; i < end; i++ {
+				if offs[i] > last || offs[i]%8 != 0 {
+					return
+				}
+				atomic.AddUint64(Word(mem, int64(offs[i])), operands[i])
+				*at = i + 1
+			}
+		case f.Kind == wire.Write && size == 8 && !raceEnabled:
+			for i := *at; i < end; i++ {
+				if offs[i] > last {
+					return
+				}
+				*Word(mem, int64(offs[i])) = operands[i]
+				*at = i + 1
+			}
+		default:
+			for i := *at; i < end; i++ {
+				if offs[i] > last || f.Kind.IsAtomic() && offs[i]%8 != 0 {
+					return
+				}
+				applyOne(mem[offs[i]:][:size], f.Kind, i, in, out)
+				*at = i + 1
+			}
+		}
+	}
+}
+
+func applyOne(target []byte, kind wire.Kind, i int, in, out []byte) {
+	var a, b uint64
+	switch kind.Base() {
+	case wire.Read:
+		move(out[i*len(target):], target)
+		return
+	case wire.Write:
+		move(target, in[i*len(target):])
+		return
+	case wire.Load:
+	case wire.CompareAndSwap:
+		a, b = wire.Words(in)[2*i], wire.Words(in)[2*i+1]
+	default:
+		a = wire.Words(in)[i]
+	}
+	if old := Atomic(kind, Word(target, 0), a, b); kind&wire.Fetch != 0 {
+		wire.Words(out)[i] = old
+	}
+}

@@ -1,0 +1,106 @@
+// Package memory makes the memory behind regions, and performs operations on it.
+package memory
+
+import (
+	"os"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Medium is where memory came from.
+type Medium uint8
+
+// The media.
+const (
+	Borrowed  Medium = iota // the program's own
+	Allocated               // made by Alloc, and never reused once freed
+	Mapped                  // a file
+)
+
+// Memory is a run of bytes with a fixed address.
+type Memory struct {
+	Bytes    []byte
+	Medium   Medium
+	ReadOnly bool // for the owner too
+	Durable  bool
+
+	mapping  []byte   // what Free unmaps
+	file     *os.File // the mapped file, or the memfd behind shared memory
+	shrinks  bool     // the file can be truncated
+	unshared error    // why allocated memory has no memfd
+
+	syncMu  sync.Mutex
+	syncErr error
+}
+
+// Borrow wraps the program's own memory.
+func Borrow(b []byte) *Memory { return &Memory{Bytes: b} }
+
+// Free releases the memory. Nothing in this process may use it any more.
+func (m *Memory) Free() {
+	if m.Medium == Allocated && m.file != nil {
+		m.retire()
+	}
+	if m.mapping != nil {
+		unmap(m.mapping)
+	}
+	if m.file != nil {
+		m.file.Close()
+	}
+}
+
+// Aligned reports whether b begins on a word.
+func Aligned(b []byte) bool { return uintptr(unsafe.Pointer(unsafe.SliceData(b)))%8 == 0 }
+
+const hugePage = 2 << 20
+
+var page = os.Getpagesize()
+
+func roundUp(n, to int) int { return (n + to - 1) / to * to }
+
+// reserve takes address space for n bytes, and returns all of it and a part
+// that begins on a huge page if n is large enough to use one.
+func reserve(n int) (all, part []byte, err error) {
+	align := page
+	if n >= hugePage {
+		align = hugePage
+	}
+	total := roundUp(n, page) + align - page
+	p, err := unix.MmapPtr(-1, 0, nil, uintptr(total), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("mmap", err)
+	}
+	all = unsafe.Slice((*byte)(p), total)
+	skip := roundUp(int(uintptr(p)), align) - int(uintptr(p))
+	return all, all[skip : skip+n : skip+n], nil
+}
+
+// mapOver replaces the mapping under b with the start of a file, or with zeros if fd is -1.
+func mapOver(b []byte, fd, prot int) error {
+	flags := unix.MAP_FIXED | unix.MAP_SHARED
+	if fd < 0 {
+		flags = unix.MAP_FIXED | unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
+	}
+	_, err := unix.MmapPtr(fd, 0, unsafe.Pointer(&b[0]), uintptr(len(b)), prot, flags)
+	return os.NewSyscallError("mmap", err)
+}
+
+// mapNew maps n bytes at a new address. It returns what to unmap later, and the bytes.
+func mapNew(fd, n int, writable bool) (mapping, b []byte, err error) {
+	if mapping, b, err = reserve(n); err != nil {
+		return nil, nil, err
+	}
+	prot := unix.PROT_READ
+	if writable {
+		prot |= unix.PROT_WRITE
+	}
+	if err := mapOver(b, fd, prot); err != nil {
+		unmap(mapping)
+		return nil, nil, err
+	}
+	return mapping, b, nil
+}
+
+func unmap(b []byte) { _ = unix.MunmapPtr(unsafe.Pointer(&b[0]), uintptr(len(b))) }

@@ -1,0 +1,122 @@
+package queue
+
+import (
+	"slices"
+	"time"
+)
+
+// lingering is how long posts gather before they start by themselves.
+const lingering = 500 * time.Microsecond
+
+// The modes say who must hear when a batch lands or a gate rings.
+const (
+	unwatched = iota // the next call will look
+	asleep           // the poster
+	eager            // the timer, since work or a watcher depends on it
+)
+
+// A watcher is a channel to close when everything up to op is finished.
+type watcher struct {
+	op Op
+	ch chan struct{}
+}
+
+// Wake tells the queue that held work may be able to start.
+func (q *Queue) Wake() {
+	q.poked.Store(true)
+	q.alert()
+}
+
+func (q *Queue) alert() {
+	switch q.mode.Load() {
+	case asleep:
+		select {
+		case q.bell <- struct{}{}:
+		default:
+		}
+	case eager:
+		q.timer.Reset(0)
+	}
+}
+
+// arm makes sure that the queue's work goes on if the poster makes no further call.
+func (q *Queue) arm() {
+	if q.armed {
+		return
+	}
+	if q.armed = true; q.timer == nil {
+		q.timer = time.AfterFunc(lingering, q.tick)
+	} else {
+		q.timer.Reset(lingering)
+	}
+}
+
+func (q *Queue) tick() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.armed = false; q.attended || q.closed {
+		return
+	}
+	q.advance()
+	for _, f := range q.tasks {
+		f.task.Wake()
+	}
+	q.keepWatch()
+}
+
+// push starts what can start, and sends what fits. Workers take over at once
+// where a watcher needs them, and with large transfers if asked.
+func (q *Queue) push(background bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.advance()
+	for _, f := range q.tasks {
+		if f.task.Nudge(); background && f.bulky || len(q.watchers) > 0 {
+			f.task.Wake()
+		}
+	}
+	q.leave()
+}
+
+// leave ends a call by the poster.
+func (q *Queue) leave() {
+	q.attended = false
+	if q.head != nil {
+		q.arm()
+	}
+	q.keepWatch()
+}
+
+func (q *Queue) keepWatch() {
+	if q.unstarted == nil && len(q.held) == 0 && len(q.watchers) == 0 {
+		if q.mode.Load() != unwatched {
+			q.mode.Store(unwatched)
+		}
+		return
+	}
+	if q.mode.Store(eager); q.alerted() {
+		q.alert()
+	}
+}
+
+// Ready starts what has been posted, and returns a channel that is closed when all of it is finished.
+func (q *Queue) Ready() <-chan struct{} {
+	q.mu.Lock()
+	if n := len(q.watchers); n == 0 || q.watchers[n-1].op != q.posts {
+		q.watchers = append(q.watchers, watcher{q.posts, make(chan struct{})})
+	}
+	ch := q.watchers[len(q.watchers)-1].ch
+	q.mu.Unlock()
+	q.push(true)
+	return ch
+}
+
+func (q *Queue) tellWatchers() {
+	q.watchers = slices.DeleteFunc(q.watchers, func(w watcher) bool {
+		done := q.through(w.op)
+		if done {
+			close(w.ch)
+		}
+		return done
+	})
+}

@@ -1,0 +1,206 @@
+package queue
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+const (
+	// alone is the size from which an operation has a batch to itself, and so starts at once.
+	alone = 64 << 10
+	// maxUnpacked limits a batch of smaller ones, so that the first are on their way while the rest are posted.
+	maxUnpacked = 512 << 10
+
+	sealed = 1 << 31
+)
+
+// A shape is what the operations of one batch have in common.
+type shape struct {
+	target *Target
+	kind   wire.Kind
+	size   int
+	local  *region.Region // that the buffers lie in, if it may close under them
+}
+
+// An entry is the rest of an operation.
+type entry struct {
+	off  int64
+	a, b uint64
+	buf  []byte
+}
+
+// packs reports whether a write's payload is copied when it is posted.
+func (s shape) packs() bool {
+	return s.kind == wire.Write && s.size <= transport.MaxPacked && s.local == nil
+}
+
+// dataSize returns the bytes of Data for each operation.
+func (s shape) dataSize() int {
+	if s.packs() || s.kind.IsAtomic() || s.kind == wire.Persist {
+		return s.kind.Sends(s.size)
+	}
+	return 0
+}
+
+func (s shape) hasBufs() bool {
+	return s.kind&wire.Fetch != 0 || s.kind == wire.Read || s.kind.IsMessage() || s.kind == wire.Write && !s.packs()
+}
+
+// ordered reports whether the operation follows all earlier ones.
+func (s shape) ordered() bool { return s.kind == wire.Persist || s.kind.IsMessage() }
+
+// most returns how many operations one batch may have.
+func (s shape) most() int {
+	switch {
+	case s.ordered() || s.size >= alone:
+		return 1
+	case s.size > transport.MaxPacked:
+		return maxUnpacked / s.size
+	}
+	return min(transport.MaxPackedBytes/max(s.size, 1), wire.MaxCount)
+}
+
+// cost returns the credit that the operation takes.
+func (s shape) cost() int64 {
+	if s.kind == wire.Send || s.kind == wire.Call {
+		return wire.MessageCost(s.size)
+	}
+	return 0
+}
+
+// A batch's stages. It can be added to while it is waiting, until it is sealed.
+const (
+	waiting = iota
+	flying
+	holding // flying, and abandoned with the peer's gate held
+	landed
+)
+
+// A batch gathers posts for a link.
+//
+// A post takes no lock. The poster fills the next slot and then publishes it
+// by swapping count, which fails if the batch has been sealed meanwhile. Only
+// the poster reuses a batch, so its stray write to a sealed one harms nobody.
+type batch struct {
+	shape
+	count   atomic.Uint32
+	n, room int // the poster's own
+	offs    []uint64
+	ops     []Op
+	data    []byte
+	bufs    [][]byte
+
+	stage      atomic.Int32
+	nextLanded *batch
+
+	// The rest is guarded by the queue's lock.
+	transport.Batch
+	queue      *Queue
+	prev, next *batch
+	listed     bool
+	first      Op   // no operation before this one is unreported
+	numbers    []Op // of the operations in Batch
+	reported   int  // how many of those have been failed already
+	barrier    bool
+	mistake    error
+	task       *progress.Task
+}
+
+var spareBatches = sync.Pool{New: func() any {
+	b := &batch{}
+	b.Finished = b.land
+	return b
+}}
+
+// reserve makes room for n operations, and uses any more that there is.
+func (b *batch) reserve(n int) {
+	most := b.most()
+	b.room = min(max(n, len(b.offs)), most)
+	b.offs, b.ops, b.data = grow(b.offs, b.room), grow(b.ops, b.room), grow(b.data, b.room*b.dataSize())
+	if b.hasBufs() {
+		b.bufs = grow(b.bufs, b.room)
+	}
+}
+
+func grow[T uint64 | Op | byte | []byte](s []T, n int) []T {
+	if len(s) >= n {
+		return s
+	}
+	return slices.Grow(s, n-len(s))[:n]
+}
+
+// put fills the next slot.
+func (b *batch) put(op Op, e entry) {
+	n := b.n
+	b.offs[n], b.ops[n] = uint64(e.off), op
+	switch size := b.dataSize(); {
+	case b.kind == wire.Write && e.buf != nil:
+		copy(b.data[n*size:][:size], e.buf)
+	case size == 8:
+		wire.Words(b.data)[n] = e.a
+	case size == 16:
+		wire.Words(b.data)[2*n], wire.Words(b.data)[2*n+1] = e.a, e.b
+	}
+	if b.hasBufs() {
+		b.bufs[n] = e.buf
+	}
+}
+
+// publish adds the slot that was filled, unless it is too late.
+func (b *batch) publish() bool {
+	if !b.count.CompareAndSwap(uint32(b.n), uint32(b.n)+1) {
+		b.room = b.n
+		return false
+	}
+	b.n++
+	return true
+}
+
+// seal ends the gathering, and describes what there is to the link.
+func (b *batch) seal() {
+	n := int(b.count.Or(sealed))
+	b.Kind, b.Size, b.Region = b.kind, b.size, b.target.Region
+	b.Offs, b.numbers, b.Data, b.Bufs = b.offs[:n], b.ops[:n], b.data[:n*b.dataSize()], nil
+	if b.hasBufs() {
+		b.Bufs = b.bufs[:n]
+	}
+}
+
+// upTo returns how many of the operations are numbered op or less.
+func (b *batch) upTo(op Op) int {
+	n, _ := slices.BinarySearch(b.numbers, op+1)
+	return n
+}
+
+// trim takes the first n operations out of a sealed batch that no link has.
+func (b *batch) trim(n int) {
+	b.Offs, b.numbers, b.Data = b.Offs[n:], b.numbers[n:], b.Data[n*b.dataSize():]
+	if b.Bufs != nil {
+		clear(b.Bufs[:n])
+		b.Bufs = b.Bufs[n:]
+	}
+}
+
+// land is called by the link, from any goroutine, when it has finished with the batch.
+func (b *batch) land() {
+	q, peer := b.queue, b.target.Peer
+	if b.Err != nil && b.cost() > 0 {
+		peer.Refund(b.cost())
+	}
+	if b.stage.Swap(landed) == holding {
+		peer.Gate().Release()
+	}
+	for {
+		b.nextLanded = q.landed.Load()
+		if q.landed.CompareAndSwap(b.nextLanded, b) {
+			break
+		}
+	}
+	q.alert()
+}

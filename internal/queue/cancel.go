@@ -1,0 +1,93 @@
+package queue
+
+import (
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+)
+
+// cancel ends everything up to op, without waiting for any peer.
+func (q *Queue) cancel(op Op, cause error) {
+	q.cut, q.cutBy = op, cause
+	for b := q.head; b != nil && b.first <= op; {
+		next := b.next
+		if b.stage.Load() != waiting && q.abandon(b, b.upTo(op), cause) {
+			b.first = op + 1
+		}
+		b = next
+	}
+	q.poked.Store(true)
+	q.advance()
+}
+
+// abandon takes the first n operations of b back from its link, and fails them.
+// It reports whether b is still among the unfinished work, with the rest.
+func (q *Queue) abandon(b *batch, n int, cause error) bool {
+	if n <= b.reported {
+		return true
+	}
+	peer := b.target.Peer
+	fate := b.target.link(b.kind).Abandon(&b.Batch, n)
+	if fate == transport.Finished {
+		return false
+	}
+	if fate == transport.Withdrawn {
+		if b.cost() > 0 {
+			peer.Refund(b.cost())
+		}
+		q.drop(b, cause)
+		return false
+	}
+	if b.kind.Mutates() {
+		// Nothing later may reach the owner while this still could.
+		if peer.Gate().Hold(); !b.stage.CompareAndSwap(flying, holding) {
+			peer.Gate().Release()
+		}
+	}
+	if b.task != nil {
+		b.task.Wake()
+	}
+	if q.report(b, n, b.Interrupted(cause)); n == len(b.numbers) {
+		q.remove(b)
+	}
+	return b.listed
+}
+
+// Evict ends the transfers that use a local region which is closing.
+func (q *Queue) Evict(r *region.Region) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for b := q.head; b != nil; {
+		next := b.next
+		if b.stage.Load() != waiting && b.local == r {
+			q.abandon(b, len(b.numbers), errLocalClosed)
+		}
+		b = next
+	}
+	q.Wake()
+}
+
+var errQueueClosed = finding.Errorf(finding.ErrClosed, "the Queue is closed")
+
+// Close cancels what is unfinished, and returns the failures that no wait has reported.
+func (q *Queue) Close() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		return nil
+	}
+	q.closed = true
+	q.cancel(q.posts, errQueueClosed)
+	q.mode.Store(unwatched)
+	if q.timer != nil {
+		q.timer.Stop()
+	}
+	q.forget()
+	for _, b := range q.free {
+		clear(b.bufs)
+		b.queue, b.shape = nil, shape{}
+		spareBatches.Put(b)
+	}
+	q.free = nil
+	return q.failures.report(q.posts)
+}

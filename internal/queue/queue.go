@@ -1,0 +1,228 @@
+// Package queue gathers operations into batches, starts them in the order that
+// the contract asks for, and waits for them. Blocking calls use it too.
+package queue
+
+import (
+	"encoding/binary"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// An Op numbers the posts of one queue, from 1.
+type Op uint64
+
+// maxBatches limits a queue's unfinished work.
+const maxBatches = 1024
+
+// A Queue is used by one goroutine at a time, the poster. Its timer, and a
+// region that closes, work on it from others.
+type Queue struct {
+	// The poster's own.
+	posts    Op
+	last     *batch           // the likeliest to take the next post
+	open     map[shape]*batch // the others that may
+	fenced   bool
+	blocking bool // it serves one blocking call, which waits at once
+	patience time.Duration
+	polled   []*progress.Task
+
+	// What other goroutines tell it.
+	landed atomic.Pointer[batch]
+	poked  atomic.Bool
+	mode   atomic.Int32
+	bell   chan struct{}
+
+	mu         sync.Mutex
+	head, tail *batch // unfinished, oldest first
+	length     int
+	unstarted  *batch   // the first of them that has not had its turn
+	held       []*batch // have had their turn, and wait for a gate or for credit
+	tasks      []inFlight
+	free       []*batch
+	failures   failures
+	reportedAt Op // the last post before a wait last reported a failure
+	skipFrom   Op // the barrier from which work is skipped, or 0
+	cut        Op // work up to here is cancelled
+	cutBy      error
+	watchers   []watcher
+	timer      *time.Timer
+	armed      bool
+	attended   bool
+	closed     bool
+}
+
+// none is the last batch of a queue that has no open one.
+var none = &batch{}
+
+// Init prepares a queue whose posts wait for room for no longer than patience.
+func (q *Queue) Init(patience time.Duration) { q.last, q.patience = none, patience }
+
+// Word posts an atomic with one operand and no result, or a write of 8 bytes.
+// It does what post does, for the operations that come by the million.
+func (q *Queue) Word(t *Target, kind wire.Kind, off int64, value uint64) Op {
+	b := q.last
+	if n := b.n; b.target == t && b.kind == kind && b.size == 8 && b.local == nil && n+1 < b.room && t.Holds(off, 8) && off%8 == 0 {
+		b.offs[n], b.ops[n] = uint64(off), q.posts+1
+		binary.LittleEndian.PutUint64(b.data[8*n:], value)
+		if b.publish() {
+			q.posts++
+			return q.posts
+		}
+	}
+	e := entry{off: off, a: value}
+	return q.post(shape{target: t, kind: kind, size: 8}, e, t.check(kind, off, 8))
+}
+
+// Transfer posts a read, a write or a message. For a call or a reply, off is the call's id.
+func (q *Queue) Transfer(t *Target, kind wire.Kind, off int64, buf []byte) Op {
+	if kind == wire.Write && len(buf) == 8 {
+		return q.Word(t, kind, off, binary.LittleEndian.Uint64(buf))
+	}
+	return q.post(shape{target: t, kind: kind, size: len(buf)}, entry{off: off, buf: buf}, t.check(kind, off, int64(len(buf))))
+}
+
+// TransferRegion posts a read into, or a write from, n bytes of a local region.
+func (q *Queue) TransferRegion(t *Target, kind wire.Kind, off int64, local *region.Region, localOff, n int64) Op {
+	buf, err := localBuffer(kind, local, localOff, n)
+	if remote := t.check(kind, off, n); remote != nil {
+		err = remote
+	}
+	return q.post(shape{t, kind, len(buf), local}, entry{off: off, buf: buf}, err)
+}
+
+var errLocalClosed = finding.Errorf(finding.ErrClosed, "the local region is closed")
+
+func localBuffer(kind wire.Kind, r *region.Region, off, n int64) ([]byte, error) {
+	mem, ok := r.Pin()
+	if !ok {
+		return nil, errLocalClosed
+	}
+	defer r.Unpin()
+	switch err := finding.Outside(off, n, r.Size()); {
+	case err != nil:
+		return nil, finding.Errorf(finding.ErrBounds, "in the local region, %w", err)
+	case off+n > int64(len(mem)):
+		return nil, finding.Errorf(finding.ErrStorage, "the local region's file was truncated")
+	case kind == wire.Read && r.Memory.ReadOnly:
+		return nil, finding.Errorf(finding.ErrAccess, "the local region is a file that was mapped read-only")
+	}
+	return mem[off : off+n], nil
+}
+
+// Atomic posts an atomic. The old value goes to old, unless that is nil.
+func (q *Queue) Atomic(t *Target, kind wire.Kind, off int64, a, b uint64, old *uint64) Op {
+	if old != nil {
+		kind |= wire.Fetch
+	}
+	return q.post(shape{target: t, kind: kind, size: 8}, entry{off, a, b, wire.WordBytes(old)}, t.check(kind, off, 8))
+}
+
+// Persist posts a flush of n bytes at off.
+func (q *Queue) Persist(t *Target, off, n int64) Op {
+	return q.post(shape{target: t, kind: wire.Persist, size: 8}, entry{off: off, a: uint64(n)}, t.check(wire.Persist, off, n))
+}
+
+// Fence makes later posts follow earlier ones.
+func (q *Queue) Fence() {
+	q.forget()
+	q.fenced = true
+}
+
+// forget keeps later posts out of the batches that are open.
+func (q *Queue) forget() {
+	q.last = none
+	if len(q.open) > 0 {
+		clear(q.open)
+	}
+}
+
+// post adds an operation. One with a mistake takes its turn like any other, and then fails.
+func (q *Queue) post(s shape, e entry, mistake error) Op {
+	q.posts++
+	b := q.last
+	if b.shape != s {
+		b = q.switchTo(s)
+	}
+	added := false
+	if mistake == nil && b.n < b.room {
+		b.put(q.posts, e)
+		added = b.publish()
+	}
+	if !added {
+		b = q.begin(s, e, mistake)
+	}
+	if b.n == b.room && !q.blocking {
+		q.filled(b)
+	}
+	return q.posts
+}
+
+// switchTo returns the open batch of a shape, or none.
+func (q *Queue) switchTo(s shape) *batch {
+	if b := q.last; b.n < b.room && !q.blocking {
+		if q.open == nil || len(q.open) >= maxBatches {
+			q.open = map[shape]*batch{}
+		}
+		q.open[b.shape] = b
+	}
+	// A batch that has been reused since is open under its new shape, if at all.
+	if q.last = q.open[s]; q.last == nil || q.last.shape != s {
+		q.last = none
+	}
+	return q.last
+}
+
+// begin puts an operation in a new batch.
+func (q *Queue) begin(s shape, e entry, mistake error) *batch {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if s.ordered() {
+		q.Fence()
+	}
+	if err := q.makeRoom(); err != nil {
+		q.failures.add(failure{q.posts, s.target, s.kind, e.off, err})
+		return none
+	}
+	var b *batch
+	if n := len(q.free); n > 0 {
+		b, q.free = q.free[n-1], q.free[:n-1]
+	} else {
+		b = spareBatches.Get().(*batch)
+	}
+	b.queue, b.shape, b.n, b.first, b.barrier, b.mistake = q, s, 0, q.posts, q.fenced, mistake
+	b.reserve(4)
+	b.put(q.posts, e)
+	if b.n = 1; mistake != nil {
+		b.room = 1
+	}
+	b.count.Store(1)
+	b.stage.Store(waiting)
+	q.last, q.fenced = b, false
+	q.append(b)
+	if !q.blocking {
+		q.arm()
+	}
+	return b
+}
+
+// filled gives a batch more room, or else starts it.
+func (q *Queue) filled(b *batch) {
+	if b != none && b.mistake == nil && b.room < b.most() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if b.count.Load()&sealed == 0 {
+			b.reserve(4 * b.room)
+		}
+		return
+	}
+	q.push(false)
+}
+
+// Flush starts what can start, and has it go on in the background.
+func (q *Queue) Flush() { q.push(true) }

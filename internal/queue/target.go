@@ -1,0 +1,100 @@
+package queue
+
+import (
+	"sync/atomic"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A Peer decides whether work may start now.
+type Peer interface {
+	// Err says why nothing ever will, or is nil.
+	Err() error
+	// Gate must be open. It rings when it opens, when credit comes, and when Err is set.
+	Gate() *progress.Gate
+	// Spend takes credit for a message, and Refund returns that of one which did not arrive.
+	Spend(cost int64) bool
+	Refund(cost int64)
+}
+
+// A Target is a region that operations go to, or a peer that messages do.
+type Target struct {
+	Name, Addr string
+	Peer       Peer
+	Region     uint64
+	Size       int64
+	Access     finding.Access
+	Durable    bool
+
+	Engine   transport.Link
+	Shortcut transport.Link
+	Serves   finding.Access // the classes that take the shortcut
+	Barred   finding.Access // the classes that fail with BarredBy instead
+	BarredBy error
+
+	limit  atomic.Uint64
+	closed atomic.Bool
+}
+
+// Open makes the target usable, once its fields are set.
+func (t *Target) Open() { t.limit.Store(uint64(t.Size)) }
+
+// Close fails later posts, and reports whether this was the first call.
+func (t *Target) Close() bool {
+	first := !t.closed.Swap(true)
+	t.limit.Store(0)
+	return first
+}
+
+// Holds reports whether the target is open and has n bytes at off.
+func (t *Target) Holds(off int64, n int) bool {
+	limit := t.limit.Load()
+	return uint64(off) < limit && uint64(n) <= limit-uint64(off)
+}
+
+// Gone says why nothing can be done with the target any more, or is nil.
+func (t *Target) Gone() error {
+	if t.closed.Load() {
+		return errRemoteClosed
+	}
+	return t.Peer.Err()
+}
+
+var errRemoteClosed = finding.Errorf(finding.ErrClosed, "the Remote is closed")
+
+// check finds the mistakes that can be found without asking the owner.
+func (t *Target) check(kind wire.Kind, off, n int64) error {
+	if t.closed.Load() {
+		return errRemoteClosed
+	}
+	if kind.IsMessage() {
+		if n > wire.MaxMessage {
+			return finding.Errorf(finding.ErrTooLarge, "a message may have %d bytes, and this has %d", wire.MaxMessage, n)
+		}
+		return nil
+	}
+	if err := finding.Outside(off, n, t.Size); err != nil {
+		return err
+	}
+	switch needs := kind.Needs(); {
+	case kind == wire.Persist && !t.Durable:
+		return finding.Errorf(finding.ErrNotDurable, "the memory is volatile; only a file on a disk can be persisted")
+	case t.Access&needs == 0:
+		return finding.Errorf(finding.ErrAccess, "the region allows only %v", t.Access)
+	case kind.IsAtomic() && off%8 != 0:
+		return finding.Errorf(finding.ErrMisaligned, "the offset %d is not a multiple of 8", off)
+	case kind != wire.Persist && t.Barred&needs != 0:
+		return t.BarredBy
+	}
+	return nil
+}
+
+func (t *Target) link(kind wire.Kind) transport.Link {
+	if kind != wire.Persist && t.Serves&kind.Needs() != 0 {
+		return t.Shortcut
+	}
+	return t.Engine
+}

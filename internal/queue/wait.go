@@ -1,0 +1,126 @@
+package queue
+
+import (
+	"context"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/progress"
+)
+
+// Wait waits for everything.
+func (q *Queue) Wait(ctx context.Context) error { return q.WaitFor(ctx, q.posts) }
+
+// WaitFor waits for everything up to op, or cancels it if ctx ends first, and returns its failures.
+func (q *Queue) WaitFor(ctx context.Context, op Op) error {
+	op = min(op, q.posts)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.attended = true
+	for q.advance(); !q.through(op); {
+		if err := ctx.Err(); err != nil {
+			q.cancel(op, err)
+			break
+		}
+		q.await(ctx)
+	}
+	q.leave()
+	if !q.failures.before(op + 1) {
+		if q.closed {
+			return errQueueClosed
+		}
+		return nil
+	}
+	q.forget()
+	q.reportedAt = q.posts
+	return q.failures.report(op)
+}
+
+// makeRoom waits until the queue can take another batch.
+func (q *Queue) makeRoom() error {
+	if q.closed {
+		return errQueueClosed
+	}
+	if q.length < maxBatches {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), q.patience)
+	defer cancel()
+	q.attended = true
+	defer q.leave()
+	for q.advance(); q.length >= maxBatches; q.await(ctx) {
+		if ctx.Err() != nil {
+			return finding.Errorf(finding.ErrTooLarge, "the queue has been full for %v, the PeerTimeout", q.patience)
+		}
+	}
+	return nil
+}
+
+// await lets go of the lock until something has happened, and then advances.
+func (q *Queue) await(ctx context.Context) {
+	bulky := false
+	for _, f := range q.tasks {
+		bulky = bulky || f.bulky
+		q.polled = append(q.polled, f.task)
+	}
+	q.mode.Store(unwatched)
+	q.mu.Unlock()
+	uncrowded := len(q.polled) > 0
+	for _, t := range q.polled {
+		uncrowded = t.Enter() && uncrowded
+	}
+	if !uncrowded || !q.spin(ctx, bulky) {
+		q.sleep(ctx)
+	}
+	for _, t := range q.polled {
+		t.Exit()
+	}
+	clear(q.polled)
+	q.polled = q.polled[:0]
+	q.mu.Lock()
+	q.advance()
+}
+
+func (q *Queue) alerted() bool { return q.landed.Load() != nil || q.poked.Load() }
+
+// spin drives the links in this goroutine for as long as that pays, and reports whether the wait is over.
+func (q *Queue) spin(ctx context.Context, bulky bool) (over bool) {
+	for _, t := range q.polled {
+		t.Attend()
+	}
+	spin := q.polled[0].Spin(bulky)
+	for {
+		var all progress.Status
+		for _, t := range q.polled {
+			all |= t.Step()
+		}
+		if all&progress.Moved != 0 {
+			spin.Moved(all)
+		}
+		if over = q.alerted() || ctx.Err() != nil; over || all&progress.Moved == 0 && !spin.Again() {
+			break
+		}
+	}
+	for _, t := range q.polled {
+		t.Leave()
+	}
+	return over
+}
+
+// sleep leaves the links to the workers.
+func (q *Queue) sleep(ctx context.Context) {
+	if q.bell == nil {
+		q.bell = make(chan struct{}, 1)
+	}
+	q.mode.Store(asleep)
+	defer q.mode.Store(unwatched)
+	if q.alerted() {
+		return
+	}
+	for _, t := range q.polled {
+		t.Wake()
+	}
+	select {
+	case <-q.bell:
+	case <-ctx.Done():
+	}
+}

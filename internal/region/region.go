@@ -1,0 +1,160 @@
+package region
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A Region is memory with rights, or a part of another region with fewer.
+type Region struct {
+	ID     uint64
+	Access finding.Access
+	Memory *memory.Memory
+	// Bytes may be touched only while the region is pinned or borrowed.
+	Bytes []byte
+
+	table  *Table
+	parent *Region
+	base   int64                // of Bytes within Memory
+	names  []string             // guarded by table.mu
+	grants map[*Region]struct{} // guarded by table.mu
+
+	closing sync.Once
+	closed  atomic.Bool
+	pins    sync.RWMutex
+
+	borrowMu  sync.Mutex
+	borrowers map[Borrower]int
+}
+
+// Size returns the region's size in bytes.
+func (r *Region) Size() int64 { return int64(len(r.Bytes)) }
+
+// Closed reports whether Close has begun.
+func (r *Region) Closed() bool { return r.closed.Load() }
+
+// Disposable reports whether closing r takes its pages from the owner for good,
+// so that others may hold on to them unchecked.
+func (r *Region) Disposable() bool { return r.parent == nil && r.Memory.Medium == memory.Allocated }
+
+// Grant makes a region of n bytes of r, which closes with r or before it.
+func (r *Region) Grant(off, n int64, a finding.Access) (*Region, error) {
+	if err := finding.Outside(off, n, r.Size()); err != nil {
+		return nil, err
+	}
+	if a&^r.Access != 0 {
+		return nil, finding.Errorf(finding.ErrAccess, "a region that allows %v cannot grant %v", r.Access, a)
+	}
+	g := &Region{ID: NewID(), Access: a, Memory: r.Memory, Bytes: r.Bytes[off : off+n : off+n], table: r.table, parent: r, base: r.base + off}
+	if err := r.table.insert(g); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// Pin keeps Close from returning until Unpin, and returns the bytes that still
+// exist. It reports false once the region is closed. A pin is never held while
+// waiting for a peer, which is why a frozen one cannot delay Close.
+func (r *Region) Pin() ([]byte, bool) {
+	if !r.pins.TryRLock() {
+		return nil, false
+	}
+	if r.closed.Load() {
+		r.pins.RUnlock()
+		return nil, false
+	}
+	return r.Bytes[:min(max(r.Memory.Present()-r.base, 0), r.Size())], true
+}
+
+// Unpin ends a Pin. What was done under a pin always counts.
+func (r *Region) Unpin() bool {
+	r.pins.RUnlock()
+	return true
+}
+
+// Persist makes a range durable, or records in t why it could not. It blocks.
+func (r *Region) Persist(off, n int64, t wire.Trailer) {
+	mem, ok := r.Pin()
+	if !ok {
+		t.Fail(0, wire.Revoked)
+		return
+	}
+	defer r.Unpin()
+	switch {
+	case finding.Outside(off, n, r.Size()) != nil:
+		t.Fail(0, wire.Bounds)
+	case !r.Memory.Durable:
+		t.Fail(0, wire.NotDurable)
+	case off+n > int64(len(mem)):
+		t.Fail(0, wire.Storage)
+	default:
+		if errno, failed := errors.AsType[syscall.Errno](r.Memory.Persist(r.base+off, n)); failed {
+			t.Fail(0, wire.Storage)
+			t.SetErrno(errno)
+		}
+	}
+}
+
+// A Borrower holds on to a region for longer than a pin may.
+type Borrower interface {
+	// Evict returns once the borrower has let go of r.
+	Evict(r *Region)
+}
+
+// Borrow has Close evict b, unless each Borrow has had its Return by then.
+// It reports false once the region is closed.
+func (r *Region) Borrow(b Borrower) bool {
+	r.borrowMu.Lock()
+	defer r.borrowMu.Unlock()
+	if r.closed.Load() {
+		return false
+	}
+	if r.borrowers == nil {
+		r.borrowers = map[Borrower]int{}
+	}
+	r.borrowers[b]++
+	return true
+}
+
+// Return ends a Borrow.
+func (r *Region) Return(b Borrower) {
+	r.borrowMu.Lock()
+	defer r.borrowMu.Unlock()
+	if r.borrowers[b]--; r.borrowers[b] <= 0 {
+		delete(r.borrowers, b)
+	}
+}
+
+// Close revokes r and its grants. When it returns, nothing touches their memory through them.
+func (r *Region) Close() {
+	r.closing.Do(func() {
+		r.closed.Store(true)
+		for _, g := range r.table.remove(r) {
+			g.Close()
+		}
+		r.borrowMu.Lock()
+		borrowers := slices.Collect(maps.Keys(r.borrowers))
+		r.borrowMu.Unlock()
+		for _, b := range borrowers {
+			b.Evict(r)
+		}
+		r.pins.Lock()
+		defer r.pins.Unlock()
+		if r.parent == nil {
+			r.Memory.Free()
+			return
+		}
+		// Only now, so that a parent that is closing waits for this grant.
+		r.table.mu.Lock()
+		delete(r.parent.grants, r)
+		r.table.mu.Unlock()
+	})
+}

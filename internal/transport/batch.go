@@ -1,0 +1,121 @@
+package transport
+
+import (
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A Link performs batches. It is safe for many goroutines.
+type Link interface {
+	// Post takes b until it calls b.Finished, and does not wait for a peer. It
+	// returns the task that must be stepped or woken for that to happen, if any.
+	Post(b *Batch) *progress.Task
+	// Abandon makes sure that the buffers of b's first n operations are not touched again.
+	Abandon(b *Batch, n int) Fate
+}
+
+// A Fate is what had become of a batch that was abandoned.
+type Fate uint8
+
+// The fates.
+const (
+	Finished  Fate = iota // its results stand
+	Withdrawn             // none of it was sent, and it will not be finished
+	Detached              // it goes on without those buffers, and is or will be finished
+)
+
+// Limits on a batch.
+const (
+	// MaxPacked is the largest operation whose payload is copied to share a system call.
+	MaxPacked = 1024
+	// MaxPackedBytes limits the payloads, together, of a batch of such operations.
+	MaxPackedBytes = 32 << 10
+)
+
+// A Batch is a run of operations of one kind and size on one region: at most
+// wire.MaxCount, with at most wire.MaxPayload bytes unless there is only one.
+type Batch struct {
+	Kind   wire.Kind
+	Size   int
+	Region uint64
+	Offs   []uint64
+	// Data has the operands, and the payloads of writes that have no Bufs.
+	Data []byte
+	// Bufs has the callers' own buffers, one for each operation or none at all.
+	// The result of an atomic may go to a nil one.
+	Bufs [][]byte
+	// Finished must not block.
+	Finished func()
+
+	// Err is the error of each operation that Failed.
+	Err    error
+	failed [wire.MaxCount / 64]uint64
+
+	// These are the link's own, and zero when the batch is posted.
+	Queued bool
+	Issued int // bytes of a large operation that are on their way
+	Parts  int // pieces that are not answered
+}
+
+// Frame describes the whole batch.
+func (b *Batch) Frame() wire.Frame {
+	return wire.Frame{Kind: b.Kind, Count: len(b.Offs), Size: b.Size, Region: b.Region}
+}
+
+// Fail records that operation i failed. The batch keeps its first error.
+func (b *Batch) Fail(i int, err error) {
+	if b.Err == nil {
+		b.Err = err
+	}
+	b.failed[i/64] |= 1 << (i % 64)
+}
+
+// FailAll records that every operation failed, with err.
+func (b *Batch) FailAll(err error) {
+	b.Err = err
+	for i := range b.Offs {
+		b.Fail(i, err)
+	}
+}
+
+// Failed reports whether operation i failed.
+func (b *Batch) Failed(i int) bool { return b.failed[i/64]>>(i%64)&1 != 0 }
+
+// Reset forgets the outcome, so that the batch can be filled again.
+func (b *Batch) Reset() {
+	if b.Err != nil {
+		b.Err = nil
+		clear(b.failed[:])
+	}
+	b.Issued = 0
+}
+
+// Settle records an owner's reply: the failures in t, and the results that are packed in out.
+func (b *Batch) Settle(out []byte, t wire.Trailer) {
+	if !t.OK() {
+		err := t.Err()
+		for i := range b.Offs {
+			if t.Failed(i) {
+				b.Fail(i, err)
+			}
+		}
+	}
+	if len(out) == 0 {
+		return
+	}
+	for i, dst := range b.Bufs {
+		if !b.Failed(i) && !memory.Copy(dst, out[i*b.Size:][:b.Size]) {
+			b.Fail(i, finding.ErrStorage)
+		}
+	}
+}
+
+// Interrupted returns the error of an operation of b that had begun when err ended it.
+func (b *Batch) Interrupted(err error) error {
+	if b.Kind.Mutates() {
+		return finding.Uncertain(err)
+	}
+	return err
+}

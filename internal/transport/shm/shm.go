@@ -1,0 +1,158 @@
+// Package shm reaches peers on the same host through shared memory.
+//
+// Allocated regions are mapped by the peer, which then loads and stores
+// directly. Everything else goes through the owner's engine, over rings, and so
+// needs no right to read another process's memory. Descriptors travel over an
+// abstract Unix socket, and nothing has a name in a file system.
+package shm
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/transport"
+)
+
+// Transport is shared memory.
+var Transport = transport.Transport{Name: "shm", ID: "shm", Connect: connect}
+
+const (
+	streams = 2 * transport.Lanes
+	// ringCopies are into a ring and out of it.
+	ringCopies = 2
+	backlog    = 16
+)
+
+// An offer is where the end that was dialled listens.
+type offer struct {
+	host.Identity
+	Socket string `json:"socket"`
+}
+
+func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
+	meet := accept
+	if m.Dialled() {
+		meet = dial
+	}
+	// The socket, the rings' memory, and a bell for each stream.
+	fds, err := meet(ctx, m)
+	if err != nil {
+		closeAll(fds)
+		return nil, err
+	}
+	conn := &transport.Conn{Copies: ringCopies, Shortcut: newMapper(fds[0])}
+	conn.Streams, err = openStreams(fds[1], fds[2:], m.Dialled())
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
+	reply, err := m.Swap(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	var o offer
+	if err := json.Unmarshal(reply, &o); err != nil {
+		return nil, err
+	}
+	here := host.This.Identity()
+	if differ(here.Boot, o.Boot) {
+		return nil, finding.Finding{ID: "shm-other-host", Evidence: "the peer runs on another host", Fix: "none is needed: memory is shared only within a host"}
+	}
+	socket, err := newSocket()
+	if err != nil {
+		return nil, err
+	}
+	fds = append(fds, socket)
+	err = os.NewSyscallError("connect", unix.Connect(socket, &unix.SockaddrUnix{Name: "@yonder-" + o.Socket}))
+	if err == nil && differ(here.Network, o.Network) {
+		// The name is the peer's only in the peer's namespace. This one could relay the secret.
+		err = errors.New("something else holds its name here")
+	}
+	if err != nil {
+		return fds, finding.Finding{
+			ID:       "shm-unreachable",
+			Evidence: fmt.Sprintf("the peer's local socket cannot be reached (%v); its network namespace is %s and this one is %s", err, finding.Text(o.Network), here.Network),
+			Fix:      "run both in one network namespace: one pod, or docker run --network container:NAME",
+		}
+	}
+
+	file, err := memory.NewShared(segmentSize)
+	if err != nil {
+		return fds, err
+	}
+	defer file.Close()
+	segment, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return fds, os.NewSyscallError("fcntl", err)
+	}
+	fds = append(fds, segment)
+	theirs := []int{segment}
+	defer func() { closeAll(theirs[1:]) }()
+	for range streams {
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+		if err != nil {
+			return fds, os.NewSyscallError("socketpair", err)
+		}
+		fds, theirs = append(fds, pair[0]), append(theirs, pair[1])
+	}
+	if err := send(socket, m.Secret("shm"), theirs...); err != nil {
+		return fds, err
+	}
+	_, err = m.Swap(ctx, nil)
+	return fds, err
+}
+
+func accept(ctx context.Context, m transport.Meeting) ([]int, error) {
+	listener, err := newSocket()
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(listener)
+	o := offer{host.This.Identity(), rand.Text()}
+	if err := unix.Bind(listener, &unix.SockaddrUnix{Name: "@yonder-" + o.Socket}); err != nil {
+		return nil, os.NewSyscallError("bind", err)
+	}
+	if err := unix.Listen(listener, backlog); err != nil {
+		return nil, os.NewSyscallError("listen", err)
+	}
+	text, _ := json.Marshal(o)
+	for _, mine := range [][]byte{text, nil} {
+		if _, err := m.Swap(ctx, mine); err != nil {
+			return nil, err
+		}
+	}
+	// The peer has connected and spoken by now. Any local process may have too.
+	for range backlog + 1 {
+		socket, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
+		if err != nil {
+			return nil, os.NewSyscallError("accept", err)
+		}
+		secret, fds, _ := receive(socket)
+		fds = append([]int{socket}, fds...)
+		if subtle.ConstantTimeCompare(secret, m.Secret("shm")) != 1 {
+			closeAll(fds)
+			continue
+		}
+		if len(fds) != 2+streams {
+			return fds, errNoDescriptor
+		}
+		return fds, nil
+	}
+	return nil, errors.New("strangers crowded the peer out of the local socket")
+}
+
+func differ(a, b string) bool { return a != "" && b != "" && a != b }

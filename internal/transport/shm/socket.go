@@ -1,0 +1,51 @@
+package shm
+
+import (
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+)
+
+var errNoDescriptor = finding.Finding{
+	ID:       "shm-no-descriptor",
+	Evidence: "a file descriptor from the peer did not arrive",
+	Fix:      "raise the limit on open files (ulimit -n), or let the security policy pass descriptors",
+}
+
+func newSocket() (int, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	return fd, os.NewSyscallError("socket", err)
+}
+
+// send and receive pass a short message with descriptors. Neither blocks: the
+// control connection says when there is something to receive.
+func send(socket int, msg []byte, fds ...int) error {
+	return os.NewSyscallError("sendmsg", unix.Sendmsg(socket, msg, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL))
+}
+
+func receive(socket int) (msg []byte, fds []int, err error) {
+	msg, control := make([]byte, 64), make([]byte, unix.CmsgSpace(4*(1+streams)))
+	n, controlN, _, _, err := unix.Recvmsg(socket, msg, control, unix.MSG_CMSG_CLOEXEC)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("recvmsg", err)
+	}
+	parts, _ := unix.ParseSocketControlMessage(control[:controlN])
+	for _, part := range parts {
+		rights, _ := unix.ParseUnixRights(&part)
+		fds = append(fds, rights...)
+	}
+	if n == 0 {
+		closeAll(fds)
+		return nil, nil, io.EOF
+	}
+	return msg[:n], fds, nil
+}
+
+func closeAll(fds []int) {
+	for _, fd := range fds {
+		unix.Close(fd)
+	}
+}

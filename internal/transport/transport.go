@@ -1,0 +1,135 @@
+// Package transport holds the interfaces between the core and the ways of reaching a peer.
+//
+// A transport has to supply only streams, or a channel of messages from which
+// the engine makes streams. That is enough for the whole contract. It may add
+// a Shortcut, for the regions that it can reach without the owner's engine.
+package transport
+
+import (
+	"context"
+	"errors"
+	"net"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A Transport is one way of reaching a peer.
+type Transport struct {
+	// Name is what users call it. Several transports may share one.
+	Name string
+	// ID tells it from all others in the protocol.
+	ID       string
+	Encrypts bool
+	// Connect runs at both ends at once. An error should hold a finding.
+	Connect func(context.Context, Meeting) (*Conn, error)
+}
+
+// A Meeting is what the control connection offers to one call of Connect.
+type Meeting interface {
+	// Dialled reports whether this is the end that dialled.
+	Dialled() bool
+	// Swap sends mine and returns what the other end gave to its Swap. It fails
+	// if Connect has ended there instead.
+	Swap(ctx context.Context, mine []byte) ([]byte, error)
+	// Secret returns 32 bytes that only the two ends know, and that differ by label.
+	Secret(label string) []byte
+	// Dial opens n more connections to the peer's port. The other end must be in Accept.
+	Dial(ctx context.Context, n int) ([]net.Conn, error)
+	// Accept returns those connections.
+	Accept(ctx context.Context, n int) ([]net.Conn, error)
+	// Tunnel returns a channel within the control connection itself.
+	Tunnel() Channel
+}
+
+// A peer's operations travel in two lanes, so that small ones never queue behind large ones.
+const (
+	SmallLane = iota
+	BulkLane
+	Lanes
+)
+
+// A Conn is a connected transport. It has either Streams or a Channel.
+type Conn struct {
+	// Streams has the dialler's lanes and then the other end's, in the same order at both ends.
+	Streams []Stream
+	Channel Channel
+	// Copies counts the transport's own copies of a payload in user space.
+	Copies   int
+	Device   string
+	Software bool
+	Shortcut Shortcut // or nil
+}
+
+// Close closes everything in c.
+func (c *Conn) Close() {
+	for _, s := range c.Streams {
+		s.Close()
+	}
+	if c.Channel != nil {
+		c.Channel.Close()
+	}
+	if c.Shortcut != nil {
+		c.Shortcut.Close()
+	}
+}
+
+// ErrFault says that the first of a stream's buffers is not mapped, and that nothing was moved.
+var ErrFault = errors.New("bad address")
+
+// A Stream carries bytes in order, both ways, and never blocks. One goroutine uses it at a time.
+type Stream interface {
+	// Read and Write move what they can now, which may be nothing. They are
+	// given at least one buffer, no empty one, and keep none after they return.
+	Read(bufs [][]byte) (int, error)
+	Write(bufs [][]byte) (int, error)
+	// Watch wakes t when Read, or Write, would do something; at once if it would now.
+	Watch(t *progress.Task, read, write bool) error
+	// Close may be called twice.
+	Close()
+}
+
+// A Lender is a Stream that can send memory without copying it, in the kernel either.
+type Lender interface {
+	// Lend is Write, except that the pages may be read after it has returned.
+	// The bytes are sure to leave only once a later Write has taken some.
+	Lend(bufs [][]byte) (int, error)
+}
+
+// A Channel delivers messages whole and reliably, in any order.
+type Channel interface {
+	// MaxMessage is 8 KiB or more.
+	MaxMessage() int
+	// Send copies msg and never blocks. The engine bounds what is in flight.
+	Send(msg []byte)
+	// Start has deliver called with each message, one at a time, and only for the call's duration.
+	Start(deliver func(msg []byte))
+	Close()
+}
+
+// A Shortcut reaches some of a peer's regions without the peer's engine.
+type Shortcut interface {
+	// Rung is the rung of the operations that take it.
+	Rung() finding.Rung
+	// Export returns what the peer needs to attach r, or a finding. It does not block.
+	Export(r *region.Region) (ticket []byte, err error)
+	// Attach uses the ticket in an answer. It is called once for each ticket.
+	Attach(a wire.Answer) (*Attachment, error)
+	// Revoke lets go of a region that its owner has closed.
+	Revoke(region uint64)
+	// Close ends every attachment. It may be called twice.
+	Close()
+}
+
+// An Attachment is the shortcut to one region.
+type Attachment struct {
+	Serves finding.Access
+	Link   Link
+	View   *memory.View // if the CPU can reach the region
+	Copies int
+	// Detach is called once, when the attachment is no longer wanted.
+	Detach func()
+}

@@ -1,0 +1,158 @@
+package wire
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+)
+
+// The protocol versions that this code speaks.
+const (
+	OldestVersion = 1
+	Version       = 1
+)
+
+// Features are optional parts of the protocol. A session uses those that both ends offer.
+type Features uint64
+
+// FeatureRevoked says that a peer wants to hear when a region that it maps is closed.
+const FeatureRevoked Features = 1 << 0
+
+// DataMagic opens a data connection. A control connection opens with TLS instead.
+const DataMagic = "YNDR"
+
+// A Record is the type of a record on the control connection.
+type Record uint8
+
+// The records. Their values are part of the protocol.
+const (
+	RecordNote    Record = 1
+	RecordSegment Record = 2
+)
+
+// MaxRecord is the limit on a record's body.
+const MaxRecord = 256 << 10
+
+// AppendRecord appends a record to b.
+func AppendRecord(b []byte, t Record, body []byte) []byte {
+	return append(binary.LittleEndian.AppendUint32(b, uint32(t)|uint32(len(body))<<8), body...)
+}
+
+// ReadRecord reads one record, into buf if it has room.
+func ReadRecord(r io.Reader, buf []byte) (Record, []byte, error) {
+	buf = slices.Grow(buf[:0], 4)[:4]
+	if _, err := io.ReadFull(r, buf); err != nil {
+		return 0, nil, err
+	}
+	t, n := Record(buf[0]), int(binary.LittleEndian.Uint32(buf)>>8)
+	if n > MaxRecord {
+		return 0, nil, fmt.Errorf("a control record of %d bytes is over the limit of %d", n, MaxRecord)
+	}
+	buf = slices.Grow(buf[:0], n)[:n]
+	_, err := io.ReadFull(r, buf)
+	return t, buf, err
+}
+
+// A Note is one control message: exactly one of its pointers is set. It is
+// JSON, so that a later version can add to it and an earlier one ignore that.
+type Note struct {
+	// ID pairs a Lookup or a Fence with its Answer.
+	ID        uint64     `json:"id,omitempty"`
+	Hello     *Hello     `json:"hello,omitempty"`
+	Step      *Step      `json:"step,omitempty"`
+	Lookup    *Lookup    `json:"lookup,omitempty"`
+	Fence     *Fence     `json:"fence,omitempty"`
+	Answer    *Answer    `json:"answer,omitempty"`
+	Heartbeat *Heartbeat `json:"heartbeat,omitempty"`
+	Credit    *int64     `json:"credit,omitempty"`  // message bytes that the program has received
+	Revoked   *uint64    `json:"revoked,omitempty"` // a mapped region that is closed
+	Goodbye   *string    `json:"goodbye,omitempty"`
+}
+
+// Hello is the first note from each end.
+type Hello struct {
+	OldestVersion int      `json:"oldest_version"`
+	Version       int      `json:"version"`
+	Features      Features `json:"features"`
+	Node          NodeID   `json:"node"`
+	Paths         []string `json:"paths"`              // all that it knows, best first
+	Disabled      []string `json:"disabled,omitempty"` // those that it may not use
+	Encrypt       bool     `json:"encrypt"`
+	TimeoutMillis int64    `json:"timeout_ms"`
+}
+
+// A Step is one turn in the trial of a path, which both ends take in lockstep.
+type Step struct {
+	Data []byte `json:"data,omitempty"`
+	// Verdict ends a stage of the trial, which has failed if there is a Refusal.
+	Verdict bool             `json:"verdict,omitempty"`
+	Refusal *finding.Finding `json:"refusal,omitempty"`
+}
+
+// Lookup asks for a region by name, or else by id.
+type Lookup struct {
+	Name   string `json:"name,omitempty"`
+	Region uint64 `json:"region,omitempty"`
+}
+
+// Fence asks a node to end its sessions with the sender that the sender has
+// given up: those numbered up to Newest that are not Live. Session is the
+// sender's number for the one that carries the note.
+type Fence struct {
+	Session uint64   `json:"session"`
+	Newest  uint64   `json:"newest"`
+	Live    []uint64 `json:"live"`
+}
+
+// Answer answers a Fence, or a Lookup. Region is 0 if there is none.
+type Answer struct {
+	Region  uint64         `json:"region,omitempty"`
+	Size    int64          `json:"size,omitempty"`
+	Access  finding.Access `json:"access,omitempty"`
+	Durable bool           `json:"durable,omitempty"`
+	// Ticket is the transport's way past the engine; Refusal says why there is none.
+	Ticket  []byte           `json:"ticket,omitempty"`
+	Refusal *finding.Refusal `json:"refusal,omitempty"`
+}
+
+// Heartbeat shows that the sender lives, and that its lanes do.
+type Heartbeat struct {
+	Lanes []Lane `json:"lanes,omitempty"`
+}
+
+// Lane says how far the sender has come with one lane's requests.
+type Lane struct {
+	Steps   uint64 `json:"steps"`   // changes whenever it has worked on them
+	Replied uint64 `json:"replied"` // bytes
+}
+
+// Marshal encodes the note.
+func (n Note) Marshal() []byte {
+	b, err := json.Marshal(n)
+	if err != nil {
+		panic(err) // Every field has an encoding.
+	}
+	return b
+}
+
+// ParseNote decodes a note.
+func ParseNote(b []byte) (n Note, err error) {
+	if err := json.Unmarshal(b, &n); err != nil {
+		return Note{}, fmt.Errorf("malformed control note: %s", finding.Text(err.Error()))
+	}
+	return n, nil
+}
+
+// Limits on messages. Each that is sent and not yet received by the peer's
+// program takes its MessageCost out of MessageWindow.
+const (
+	MaxMessage    = MaxPayload
+	MessageWindow = 4 << 20
+)
+
+// MessageCost returns how much of the window a message of n bytes takes.
+func MessageCost(n int) int64 { return int64(n) + 256 }

@@ -1,0 +1,83 @@
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+	"unsafe"
+)
+
+// Limits on a frame.
+const (
+	HeaderSize = 16
+	// MinRequest is a header and one offset, the least that any request holds.
+	MinRequest = HeaderSize + 8
+	MaxCount   = 1024
+	MaxPayload = 1 << 20
+)
+
+// A Frame is a run of operations of one kind and size on one region. Its
+// request is the header, Count offsets and Count payloads. Its reply is Count
+// payloads and a Trailer, so the sender knows the reply's shape beforehand
+// and can receive it straight into its callers' buffers.
+type Frame struct {
+	Kind   Kind
+	Count  int
+	Size   int
+	Region uint64
+}
+
+// Append appends the frame's header to b.
+func (f Frame) Append(b []byte) []byte {
+	b = binary.LittleEndian.AppendUint64(b, uint64(f.Kind)|uint64(f.Count)<<16|uint64(f.Size)<<32)
+	return binary.LittleEndian.AppendUint64(b, f.Region)
+}
+
+// ParseFrame decodes a header of HeaderSize bytes, and checks it against the limits.
+func ParseFrame(b []byte) (Frame, error) {
+	w := binary.LittleEndian.Uint64(b)
+	f := Frame{Kind(w), int(uint16(w >> 16)), int(w >> 32), binary.LittleEndian.Uint64(b[8:])}
+	ok := b[1] == 0 && f.Count >= 1 && f.Count <= MaxCount && f.Count*f.Size <= MaxPayload
+	switch k := f.Kind; {
+	case k == Read || k == Write:
+	case k.IsAtomic():
+		ok = ok && f.Size == 8
+	case k == Persist:
+		ok = ok && f.Size == 8 && f.Count == 1
+	case k == Ping:
+		ok = ok && f.Size == 0 && f.Count == 1
+	default:
+		ok = ok && k.IsMessage() && f.Count == 1
+	}
+	if !ok {
+		return Frame{}, fmt.Errorf("malformed request %x", b[:HeaderSize])
+	}
+	return f, nil
+}
+
+// Sends returns the payload bytes in the request.
+func (f Frame) Sends() int { return f.Count * f.Kind.Sends(f.Size) }
+
+// Returns returns the payload bytes in the reply.
+func (f Frame) Returns() int { return f.Count * f.Kind.Returns(f.Size) }
+
+// Words views little-endian bytes as words, and Bytes does the reverse. Both
+// are safe on the supported CPUs, which are little-endian and allow unaligned loads.
+func Words(b []byte) []uint64 {
+	if len(b) < 8 {
+		return nil
+	}
+	return unsafe.Slice((*uint64)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/8)
+}
+
+// Bytes views words as their encoding.
+func Bytes(w []uint64) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(w))), len(w)*8)
+}
+
+// WordBytes views one word as its encoding, and nil as nil.
+func WordBytes(w *uint64) []byte {
+	if w == nil {
+		return nil
+	}
+	return (*[8]byte)(unsafe.Pointer(w))[:]
+}

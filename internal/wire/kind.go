@@ -1,0 +1,92 @@
+// Package wire encodes everything that crosses between peers. It holds no
+// policy. docs/protocol.md describes the same bytes in prose.
+package wire
+
+import "github.com/yonder-rdma/yonder/internal/finding"
+
+// A Kind is a type of operation.
+type Kind uint8
+
+// The kinds. Their values are part of the protocol.
+const (
+	Read Kind = iota + 1
+	Write
+	Load
+	Add
+	Swap
+	And
+	Or
+	Xor
+	CompareAndSwap
+	Persist
+	Send
+	Call
+	Reply
+	Ping
+
+	// Fetch is a flag on an atomic, which then returns the old value.
+	Fetch Kind = 0x80
+)
+
+var kindNames = [...]string{
+	Read: "read", Write: "write", Load: "load", Add: "add", Swap: "swap", And: "and", Or: "or", Xor: "xor",
+	CompareAndSwap: "compare-and-swap", Persist: "persist", Send: "send", Call: "call", Reply: "reply", Ping: "ping",
+}
+
+func (k Kind) String() string {
+	switch k {
+	case Swap:
+		return "store"
+	case Add | Fetch, And | Fetch, Or | Fetch, Xor | Fetch:
+		return "fetch-" + kindNames[k.Base()]
+	}
+	return kindNames[k.Base()]
+}
+
+// Base is k without Fetch.
+func (k Kind) Base() Kind { return k &^ Fetch }
+
+// IsAtomic reports whether k works on one aligned word.
+func (k Kind) IsAtomic() bool { return k.Base() >= Load && k.Base() <= CompareAndSwap }
+
+// IsMessage reports whether k carries a message for the peer's program.
+func (k Kind) IsMessage() bool { return k >= Send && k <= Reply }
+
+// Mutates reports whether a peer could tell that k had been applied.
+func (k Kind) Mutates() bool {
+	return k == Write || k.IsMessage() || k.IsAtomic() && k.Base() != Load
+}
+
+// Needs returns the rights of which k needs at least one.
+func (k Kind) Needs() finding.Access {
+	switch {
+	case k == Read || k.Base() == Load:
+		return finding.Read
+	case k == Write:
+		return finding.Write
+	case k == Persist:
+		return finding.Write | finding.Atomic
+	case k.IsAtomic():
+		return finding.Atomic
+	}
+	return 0
+}
+
+// Sends returns the payload bytes in a request for one operation of the given size.
+func (k Kind) Sends(size int) int {
+	switch k.Base() {
+	case Read, Load:
+		return 0
+	case CompareAndSwap:
+		return 16
+	}
+	return size
+}
+
+// Returns returns the payload bytes in its reply.
+func (k Kind) Returns(size int) int {
+	if k == Read || k&Fetch != 0 {
+		return size
+	}
+	return 0
+}

@@ -1,0 +1,46 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// Pasted undoes what editors, mail and shells do to one long word of text: a
+// byte order mark, UTF-16, surrounding blanks and quotes, and wrapped lines.
+// It reports false if b is not text.
+func Pasted(b []byte) (string, bool) {
+	text := string(b)
+	switch {
+	case len(b)%2 != 0:
+	case bytes.HasPrefix(b, []byte{0xff, 0xfe}):
+		text = fromUTF16(b, binary.LittleEndian)
+	case bytes.HasPrefix(b, []byte{0xfe, 0xff}):
+		text = fromUTF16(b, binary.BigEndian)
+	}
+	blank := func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }
+	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && !blank(r) }) {
+		return "", false
+	}
+	var word string
+	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
+		word += strings.TrimFunc(line, blank)
+	}
+	for _, quotes := range [][2]string{{`"`, `"`}, {"'", "'"}, {"`", "`"}, {"“", "”"}, {"‘", "’"}} {
+		if inner, ok := strings.CutPrefix(word, quotes[0]); ok && strings.HasSuffix(inner, quotes[1]) {
+			return strings.TrimSuffix(inner, quotes[1]), true
+		}
+	}
+	return word, true
+}
+
+func fromUTF16(b []byte, order binary.ByteOrder) string {
+	units := make([]uint16, len(b)/2)
+	for i := range units {
+		units[i] = order.Uint16(b[2*i:])
+	}
+	return string(utf16.Decode(units))
+}

@@ -1,0 +1,86 @@
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+	"syscall"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+)
+
+// A Status says why an owner failed an operation.
+type Status uint8
+
+// The statuses. Their values are part of the protocol.
+const (
+	OK Status = iota
+	Revoked
+	Bounds
+	Denied
+	Misaligned
+	NotDurable
+	Storage
+	InboxFull
+)
+
+var statusErrors = [...]error{
+	Revoked: finding.ErrRevoked, Bounds: finding.ErrBounds, Denied: finding.ErrAccess,
+	Misaligned: finding.ErrMisaligned, NotDurable: finding.ErrNotDurable, Storage: finding.ErrStorage,
+	InboxFull: finding.Errorf(finding.ErrTooLarge, "the peer holds too many unread messages"),
+}
+
+// A Trailer ends a reply: the status of the first failure, whether a failed
+// write was begun, an errno, and one bit for each operation that failed.
+type Trailer []byte
+
+const trailerHead = 4
+
+// MaxTrailer is the size of the longest trailer.
+const MaxTrailer = trailerHead + MaxCount/8
+
+// TrailerSize returns the size of the trailer of count operations.
+func TrailerSize(count int) int { return trailerHead + (count+7)/8 }
+
+// OK reports whether every operation succeeded.
+func (t Trailer) OK() bool { return t[0] == byte(OK) }
+
+// Fail records that operation i failed.
+func (t Trailer) Fail(i int, s Status) {
+	if t.OK() {
+		t[0] = byte(s)
+	}
+	t[trailerHead+i/8] |= 1 << (i % 8)
+}
+
+// FailAll records that all count operations failed.
+func (t Trailer) FailAll(count int, s Status) {
+	for i := range count {
+		t.Fail(i, s)
+	}
+}
+
+// Failed reports whether operation i failed.
+func (t Trailer) Failed(i int) bool { return t[trailerHead+i/8]>>(i%8)&1 != 0 }
+
+// SetBegun records that a failed write may be in place in part.
+func (t Trailer) SetBegun() { t[1] = 1 }
+
+// SetErrno records the system's reason for a Storage failure.
+func (t Trailer) SetErrno(e syscall.Errno) { binary.LittleEndian.PutUint16(t[2:], uint16(e)) }
+
+// Err returns the error of the operations that failed.
+func (t Trailer) Err() error {
+	var err error
+	switch errno := binary.LittleEndian.Uint16(t[2:]); {
+	case int(t[0]) >= len(statusErrors):
+		err = fmt.Errorf("the owner refused it with status %d, which this version does not know", t[0])
+	case errno != 0:
+		err = finding.Errorf(finding.ErrStorage, "the owner's storage failed: %w", syscall.Errno(errno))
+	default:
+		err = statusErrors[t[0]]
+	}
+	if err != nil && t[1] != 0 {
+		return finding.Uncertain(err)
+	}
+	return err
+}

@@ -1,0 +1,144 @@
+package yonder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/yonder-rdma/yonder/internal/control"
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+)
+
+// A Node owns regions and talks to peers. A program usually has one. It is safe for many goroutines.
+type Node struct {
+	config   Config
+	addr     string
+	keyErr   error // why a node that does not listen cannot dial either
+	regions  region.Table
+	workers  *progress.Pool
+	endpoint *control.Endpoint
+	inbox    *inbox
+	self     self
+	closing  sync.Once
+}
+
+// A world is what a node reaches its peers through. The simulation has its own.
+type world struct {
+	transports []transport.Transport
+	listen     func(network, addr string) (net.Listener, error)
+	dial       func(ctx context.Context, network, addr string) (net.Conn, error)
+}
+
+// Open starts a node.
+func Open(c Config) (*Node, error) {
+	// Heartbeats do the work of TCP's keep-alives, and data connections must be plain TCP for splicing.
+	listener, dialler := net.ListenConfig{KeepAlive: -1}, net.Dialer{KeepAlive: -1}
+	listener.SetMultipathTCP(false)
+	listen := func(network, addr string) (net.Listener, error) {
+		return listener.Listen(context.Background(), network, addr)
+	}
+	n, err := open(c, world{transports, listen, dialler.DialContext})
+	if err != nil {
+		return nil, fmt.Errorf("yonder: open: %w", err)
+	}
+	return n, nil
+}
+
+func open(c Config, w world) (*Node, error) {
+	if err := c.complete(w.transports); err != nil {
+		return nil, err
+	}
+	k, err := key.Find(c.Key)
+	if err != nil && (c.Listen != "" || !errors.Is(err, key.ErrNoDefault)) {
+		return nil, err
+	}
+	c.Key = nil
+	n := &Node{config: c, keyErr: err, workers: progress.NewPool(c.Spin), inbox: newInbox()}
+	n.self.closed = n.inbox.closed
+	n.endpoint = control.NewEndpoint(control.Config{
+		Keys: key.Ring{k}, Transports: w.transports, Allowed: c.Transports, Encrypt: c.Encrypt,
+		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Regions: &n.regions, Workers: n.workers, Log: c.Logger, Dial: w.dial,
+		Welcome: func(s *control.Session) control.Receiver { return n.newPeer(s) },
+	})
+	if c.Listen != "" {
+		if err := n.listen(w); err != nil {
+			n.Close()
+			return nil, err
+		}
+	}
+	return n, nil
+}
+
+func (n *Node) listen(w world) error {
+	addr, err := hostPort(n.config.Listen, defaultPort)
+	if err != nil {
+		return err
+	}
+	l, err := w.listen("tcp", addr)
+	if err != nil {
+		return err
+	}
+	n.endpoint.Listen(l)
+	if n.addr = l.Addr().String(); n.config.Advertise != "" {
+		_, port, _ := net.SplitHostPort(n.addr)
+		n.addr, err = hostPort(n.config.Advertise, port)
+	}
+	return err
+}
+
+// Addr returns the address for peers to dial, or "" if the node does not listen.
+func (n *Node) Addr() string { return n.addr }
+
+// Dial connects to the node at addr: a host name or an IP address, and a port,
+// which is 7471 if left out. It returns once a path has passed its trial.
+//
+// It fails with [ErrUnauthorized] if the keys differ, and with [ErrPeerLost] if no node answers.
+func (n *Node) Dial(ctx context.Context, addr string) (*Peer, error) {
+	addr, err := hostPort(addr, defaultPort)
+	if err = errors.Join(err, n.keyErr); err != nil {
+		return nil, fmt.Errorf("yonder: dial: %w", err)
+	}
+	s, err := n.endpoint.Connect(ctx, addr)
+	if err != nil {
+		return nil, fmt.Errorf("yonder: dial %s: %w", addr, err)
+	}
+	return s.Receiver().(peerInbox).Peer, nil
+}
+
+var errNodeClosed = finding.Errorf(ErrClosed, "the node is closed")
+
+// Close closes the node's peers and regions. Work in flight fails with [ErrClosed].
+func (n *Node) Close() error {
+	n.closing.Do(func() {
+		n.inbox.close()
+		n.endpoint.Close()
+		n.regions.Close()
+		n.workers.Close()
+	})
+	return nil
+}
+
+// self is the peer behind a node's own regions, which never has to be waited for.
+type self struct {
+	gate   progress.Gate
+	closed <-chan struct{}
+}
+
+func (s *self) Gate() *progress.Gate { return &s.gate }
+func (*self) Spend(int64) bool       { return true }
+func (*self) Refund(int64)           {}
+
+func (s *self) Err() error {
+	select {
+	case <-s.closed:
+		return errNodeClosed
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,137 @@
+package yonder
+
+import (
+	"context"
+
+	"github.com/yonder-rdma/yonder/internal/queue"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A Queue performs operations asynchronously, on any number of regions and
+// peers. One goroutine uses it at a time, and it is cheap enough to have one for each request.
+//
+// A post returns at once, and its work starts within about a millisecond with no
+// further call. Its buffers belong to the queue until a wait that covers it
+// returns, which is also what reports its failure. Posts are unordered, except
+// as Fence, Send and Persist order them. A post to a full queue waits for room,
+// for no longer than [Config.PeerTimeout].
+type Queue struct{ inner queue.Queue }
+
+// An Op numbers the posts of one queue, from 1.
+type Op = queue.Op
+
+// NewQueue returns an empty queue.
+func (n *Node) NewQueue() *Queue {
+	q := &Queue{}
+	q.inner.Init(n.config.PeerTimeout)
+	return q
+}
+
+// Read posts a [Remote.Read].
+func (q *Queue) Read(r *Remote, dst []byte, off int64) Op {
+	return q.inner.Transfer(&r.target, wire.Read, off, dst)
+}
+
+// Write posts a [Remote.Write].
+func (q *Queue) Write(r *Remote, src []byte, off int64) Op {
+	return q.inner.Transfer(&r.target, wire.Write, off, src)
+}
+
+// ReadRegion posts a read of n bytes at off into a local region, whatever its
+// rights for peers. If that is closed meanwhile, the read fails with [ErrClosed].
+func (q *Queue) ReadRegion(r *Remote, off int64, dst *Region, dstOff, n int64) Op {
+	return q.inner.TransferRegion(&r.target, wire.Read, off, dst.inner, dstOff, n)
+}
+
+// WriteRegion is ReadRegion in the other direction.
+func (q *Queue) WriteRegion(r *Remote, off int64, src *Region, srcOff, n int64) Op {
+	return q.inner.TransferRegion(&r.target, wire.Write, off, src.inner, srcOff, n)
+}
+
+// Add posts a [Remote.FetchAdd] that returns nothing.
+func (q *Queue) Add(r *Remote, off int64, delta uint64) Op {
+	return q.inner.Word(&r.target, wire.Add, off, delta)
+}
+
+// And posts a [Remote.FetchAnd] that returns nothing.
+func (q *Queue) And(r *Remote, off int64, mask uint64) Op {
+	return q.inner.Word(&r.target, wire.And, off, mask)
+}
+
+// Or posts a [Remote.FetchOr] that returns nothing.
+func (q *Queue) Or(r *Remote, off int64, mask uint64) Op {
+	return q.inner.Word(&r.target, wire.Or, off, mask)
+}
+
+// Xor posts a [Remote.FetchXor] that returns nothing.
+func (q *Queue) Xor(r *Remote, off int64, mask uint64) Op {
+	return q.inner.Word(&r.target, wire.Xor, off, mask)
+}
+
+// Store posts a [Remote.Store].
+func (q *Queue) Store(r *Remote, off int64, value uint64) Op {
+	return q.inner.Word(&r.target, wire.Swap, off, value)
+}
+
+// FetchAdd posts a [Remote.FetchAdd]. Here and below, the result goes to old, unless that is nil.
+func (q *Queue) FetchAdd(r *Remote, off int64, delta uint64, old *uint64) Op {
+	return q.inner.Atomic(&r.target, wire.Add, off, delta, 0, old)
+}
+
+// FetchAnd posts a [Remote.FetchAnd].
+func (q *Queue) FetchAnd(r *Remote, off int64, mask uint64, old *uint64) Op {
+	return q.inner.Atomic(&r.target, wire.And, off, mask, 0, old)
+}
+
+// FetchOr posts a [Remote.FetchOr].
+func (q *Queue) FetchOr(r *Remote, off int64, mask uint64, old *uint64) Op {
+	return q.inner.Atomic(&r.target, wire.Or, off, mask, 0, old)
+}
+
+// FetchXor posts a [Remote.FetchXor].
+func (q *Queue) FetchXor(r *Remote, off int64, mask uint64, old *uint64) Op {
+	return q.inner.Atomic(&r.target, wire.Xor, off, mask, 0, old)
+}
+
+// Swap posts a [Remote.Swap].
+func (q *Queue) Swap(r *Remote, off int64, value uint64, old *uint64) Op {
+	return q.inner.Atomic(&r.target, wire.Swap, off, value, 0, old)
+}
+
+// CompareAndSwap posts a [Remote.CompareAndSwap].
+func (q *Queue) CompareAndSwap(r *Remote, off int64, want, next uint64, old *uint64) Op {
+	return q.inner.Atomic(&r.target, wire.CompareAndSwap, off, want, next, old)
+}
+
+// Load posts a [Remote.Load].
+func (q *Queue) Load(r *Remote, off int64, value *uint64) Op {
+	return q.inner.Atomic(&r.target, wire.Load, off, 0, 0, value)
+}
+
+// Persist posts a Fence and a [Remote.Persist].
+func (q *Queue) Persist(r *Remote, off, n int64) Op { return q.inner.Persist(&r.target, off, n) }
+
+// Send posts a Fence and a [Peer.Send], so the message arrives only once all earlier work has succeeded.
+func (q *Queue) Send(p *Peer, msg []byte) Op { return q.inner.Transfer(&p.target, wire.Send, 0, msg) }
+
+// Fence keeps later posts from starting until earlier ones are complete. If any
+// of those failed, later posts fail with [ErrSkipped] until a wait has reported it.
+func (q *Queue) Fence() { q.inner.Fence() }
+
+// Flush starts the posted work now.
+func (q *Queue) Flush() { q.inner.Flush() }
+
+// Ready is Flush, and returns a channel that is closed once everything posted
+// so far has finished, for use in a select. Wait then gives the outcome at once.
+func (q *Queue) Ready() <-chan struct{} { return q.inner.Ready() }
+
+// Wait is WaitFor the latest post.
+func (q *Queue) Wait(ctx context.Context) error { return q.inner.Wait(ctx) }
+
+// WaitFor waits until every post up to op has finished, and returns an [*OpError]
+// for each failure that no wait has reported. If ctx ends first, those posts are
+// cancelled, and no others. Either way their buffers are free, and the queue lives on.
+func (q *Queue) WaitFor(ctx context.Context, op Op) error { return q.inner.WaitFor(ctx, op) }
+
+// Close cancels unfinished work with [ErrClosed], and returns what Wait would have.
+func (q *Queue) Close() error { return q.inner.Close() }

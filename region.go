@@ -1,0 +1,149 @@
+package yonder
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/yonder-rdma/yonder/internal/direct"
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A Region is memory that a node offers to its peers, with the rights that they
+// have to it. A region with no rights serves as a local buffer. It is safe for many goroutines.
+type Region struct {
+	node  *Node
+	inner *region.Region
+}
+
+// A RegionOption changes how a region is made.
+type RegionOption func(*regionOptions)
+
+type regionOptions struct{ nicAtomics bool }
+
+// NICAtomics lets a NIC whose atomics hold only among its own operations run
+// the region's, all of which then go through it. Over shm and tcp it changes nothing.
+func NICAtomics() RegionOption { return func(o *regionOptions) { o.nicAtomics = true } }
+
+// Alloc makes a region of size bytes of zeros outside Go's heap. It is the
+// fastest kind: it has huge pages where the kernel allows, and peers on the same
+// host load and store in it directly.
+//
+// It fails with [ErrTooLarge] if the host or the cgroup has not that much memory free.
+func (n *Node) Alloc(size int64, a Access, opts ...RegionOption) (*Region, error) {
+	return n.add(fmt.Sprintf("alloc %d bytes", size), a, func(id uint64) (*memory.Memory, error) {
+		if size <= 0 {
+			return nil, finding.Errorf(ErrBounds, "the size must be positive")
+		}
+		return memory.Alloc(size, id, a&^Read != 0)
+	})
+}
+
+// Register makes a region of the caller's own memory, which must stay mapped
+// until the region is closed.
+//
+// It fails with [ErrMisaligned] if a allows atomics and b does not begin on a multiple of 8.
+func (n *Node) Register(b []byte, a Access, opts ...RegionOption) (*Region, error) {
+	return n.add(fmt.Sprintf("register %d bytes", len(b)), a, func(uint64) (*memory.Memory, error) {
+		if len(b) == 0 {
+			return nil, finding.Errorf(ErrBounds, "the slice is empty")
+		}
+		return memory.Borrow(b), nil
+	})
+}
+
+// MapFile makes a region of the whole of a file or a block device, at its size
+// now. Unless a allows writes or atomics, it is read-only for the owner too.
+func (n *Node) MapFile(path string, a Access, opts ...RegionOption) (*Region, error) {
+	return n.add(fmt.Sprintf("map %q", path), a, func(uint64) (*memory.Memory, error) {
+		return memory.MapFile(path, a&^Read != 0)
+	})
+}
+
+var errUnknownAccess = finding.Errorf(ErrAccess, "the rights have bits other than Read, Write and Atomic")
+
+func (n *Node) add(what string, a Access, obtain func(id uint64) (*memory.Memory, error)) (*Region, error) {
+	fail := func(err error) (*Region, error) { return nil, fmt.Errorf("yonder: %s: %w", what, err) }
+	if err := n.self.Err(); err != nil {
+		return fail(err)
+	}
+	if a&^finding.All != 0 {
+		return fail(errUnknownAccess)
+	}
+	id := region.NewID()
+	m, err := obtain(id)
+	if err != nil {
+		return fail(err)
+	}
+	r, err := n.regions.Add(id, m, a)
+	if err != nil {
+		return fail(err)
+	}
+	return &Region{n, r}, nil
+}
+
+// Bytes returns the region's memory, or nil once it is closed. As with mmap, the
+// slice must not be used after Close, and a truncated file faults under it.
+func (r *Region) Bytes() []byte {
+	if r.inner.Closed() {
+		return nil
+	}
+	return r.inner.Bytes
+}
+
+// Size returns the region's size in bytes.
+func (r *Region) Size() int64 { return r.inner.Size() }
+
+// Publish lets peers find the region with [Peer.Lookup] until it is closed. A
+// name is 1 to 255 bytes of UTF-8 with no control characters, and a region may
+// have several. One that is taken gives an error that matches [io/fs.ErrExist].
+func (r *Region) Publish(name string) error {
+	if err := r.inner.Publish(name); err != nil {
+		return fmt.Errorf("yonder: publish %.300q: %w", name, regionErr(err))
+	}
+	return nil
+}
+
+// Handle returns a handle for [Peer.Attach].
+func (r *Region) Handle() Handle {
+	return Handle{wire.Handle{Node: r.node.endpoint.ID, Region: r.inner.ID}}
+}
+
+// Grant makes a region of n bytes of r, with some or all of its rights. Closing
+// the grant revokes it alone, so it can serve as a lease or a fence. Closing r closes it too.
+func (r *Region) Grant(off, n int64, a Access) (*Region, error) {
+	g, err := r.inner.Grant(off, n, a)
+	if err != nil {
+		return nil, fmt.Errorf("yonder: grant %d bytes at %d: %w", n, off, regionErr(err))
+	}
+	return &Region{r.node, g}, nil
+}
+
+func regionErr(err error) error {
+	if errors.Is(err, ErrClosed) {
+		return finding.Errorf(ErrClosed, "the region is closed")
+	}
+	return err
+}
+
+// Remote returns the region as a peer would have it, with a peer's rights, so
+// that code need not tell its own memory from another's.
+func (r *Region) Remote() *Remote {
+	remote := &Remote{path: Path{Peer: "this node", Transport: "local", Read: Direct, Write: Direct, Atomic: Direct, Copies: 1}}
+	t, link := &remote.target, direct.ToRegion(r.inner)
+	t.Addr, t.Peer, t.Engine, t.Shortcut, t.Serves = remote.path.Peer, &r.node.self, link, link, finding.All
+	t.Size, t.Access, t.Durable = r.Size(), r.inner.Access, r.inner.Memory.Durable
+	t.Open()
+	return remote
+}
+
+// Close revokes the region and its grants, frees its names, and releases what
+// Alloc or MapFile took. When it returns, no peer changes memory or a file through
+// it that the owner can still see. It does not wait for any peer. Their later
+// operations fail with [ErrRevoked].
+func (r *Region) Close() error {
+	r.inner.Close()
+	return nil
+}

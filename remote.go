@@ -1,0 +1,163 @@
+package yonder
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sync/atomic"
+
+	"github.com/yonder-rdma/yonder/internal/control"
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/queue"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A Remote is a peer's region. Its methods block, and are safe for many goroutines.
+//
+// An operation fails with an [*OpError]. Its cause is a mistake ([ErrBounds],
+// [ErrAccess], [ErrMisaligned], [ErrNotNative], [ErrClosed]), the owner's doing
+// ([ErrRevoked], [ErrStorage], [ErrPeerLost]) or the context's error. It was
+// not applied, unless the error also matches [ErrUncertain].
+type Remote struct {
+	// mapped has the classes of operation that may use view.
+	mapped Access
+	view   *memory.View
+	gate   *progress.Gate
+	target queue.Target
+	path   Path
+	detach func()
+}
+
+func newRemote(p *Peer, name string, found *control.Found) *Remote {
+	r := &Remote{path: found.Path, gate: p.session.Gate()}
+	r.path.Region = name
+	t := &r.target
+	t.Name, t.Addr, t.Peer, t.Engine = name, p.Addr(), p.session, p.session
+	t.Region, t.Size, t.Access, t.Durable = found.Region, found.Size, found.Access, found.Durable
+	if a := found.Attachment; a != nil {
+		t.Shortcut, t.Serves, r.detach = a.Link, a.Serves, a.Detach
+		if r.view = a.View; r.view != nil {
+			r.mapped = a.Serves & t.Access
+		}
+	}
+	if t.Barred = p.node.config.RequireNative &^ t.Serves; t.Barred != 0 {
+		t.BarredBy = notNative(r.path)
+	}
+	t.Open()
+	return r
+}
+
+// notNative gives the refusal that came nearest to a better rung.
+func notNative(p Path) error {
+	cause := Finding{ID: "no-native-path", Evidence: p.Transport + " can only emulate", Fix: "leave the operation out of RequireNative"}
+	if len(p.Refusals) > 0 {
+		cause = p.Refusals[0].Finding
+	}
+	if i := slices.IndexFunc(p.Refusals, func(r Refusal) bool { return r.Path == string(Direct) || r.Path == string(Native) }); i >= 0 {
+		cause = p.Refusals[i].Finding
+	}
+	return finding.Errorf(ErrNotNative, "it would be emulated over %s, which RequireNative forbids: %w", p.Transport, cause)
+}
+
+// Size returns the region's size in bytes.
+func (r *Remote) Size() int64 { return r.target.Size }
+
+// Access returns the rights that the owner gives.
+func (r *Remote) Access() Access { return r.target.Access }
+
+// Path says how operations reach the region, and what better path was refused.
+func (r *Remote) Path() Path {
+	p := r.path
+	p.Refusals = slices.Clone(p.Refusals)
+	return p
+}
+
+// Close releases the Remote, and leaves the region and the peer as they are.
+func (r *Remote) Close() error {
+	if r.target.Close() && r.detach != nil {
+		r.detach()
+	}
+	return nil
+}
+
+// maps reports whether an operation can be done by a plain load or store. It
+// counts only if the view is still live afterwards. All else, each mistake
+// too, takes the way through a queue.
+func (r *Remote) maps(a Access, off int64, n int) bool {
+	return r.mapped&a != 0 && r.target.Holds(off, n) && r.gate.Open()
+}
+
+// Read fills dst from the region at off.
+func (r *Remote) Read(ctx context.Context, dst []byte, off int64) error {
+	if r.maps(Read, off, len(dst)) {
+		if len(dst) == 8 {
+			*memory.Word(dst, 0) = *memory.Word(r.view.Bytes, off)
+		} else {
+			memory.Move(dst, r.view.Bytes[off:])
+		}
+		if memory.LoadFence(); r.view.Live() {
+			return nil
+		}
+	}
+	return r.transfer(ctx, wire.Read, dst, off)
+}
+
+// Write copies src to the region at off.
+func (r *Remote) Write(ctx context.Context, src []byte, off int64) error {
+	if !r.maps(Write, off, len(src)) || !r.view.Live() {
+		return r.transfer(ctx, wire.Write, src, off)
+	}
+	if len(src) == 8 && off%8 == 0 {
+		atomic.StoreUint64(memory.Word(r.view.Bytes, off), *memory.Word(src, 0))
+	} else {
+		memory.Move(r.view.Bytes[off:], src)
+		memory.Fence()
+	}
+	if !r.view.Live() {
+		return queue.Interrupted(&r.target, wire.Write, off)
+	}
+	return nil
+}
+
+func (r *Remote) transfer(ctx context.Context, kind wire.Kind, buf []byte, off int64) error {
+	c := queue.NewCall()
+	c.Transfer(&r.target, kind, off, buf)
+	_, err := c.Finish(ctx)
+	return err
+}
+
+// Persist returns nil once the writes to n bytes at off that have completed
+// would survive a power cut. It fails with [ErrNotDurable] on volatile memory.
+// After a failure to write a file back, it always fails with [ErrStorage].
+func (r *Remote) Persist(ctx context.Context, off, n int64) error {
+	c := queue.NewCall()
+	c.Persist(&r.target, off, n)
+	_, err := c.Finish(ctx)
+	return err
+}
+
+// ReadAt is Read as an [io.ReaderAt]: at the region's end it reads what there is, and returns [io.EOF].
+func (r *Remote) ReadAt(p []byte, off int64) (int, error) {
+	from := min(off, r.Size())
+	n := len(p)
+	if off >= 0 {
+		n = int(min(int64(n), r.Size()-from))
+	}
+	if err := r.Read(context.Background(), p[:n], from); err != nil {
+		return 0, err
+	}
+	if n < len(p) {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+// WriteAt is Write as an [io.WriterAt]. It writes nothing unless all of p fits.
+func (r *Remote) WriteAt(p []byte, off int64) (int, error) {
+	if err := r.Write(context.Background(), p, off); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
