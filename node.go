@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/finding"
@@ -31,6 +32,7 @@ type Node struct {
 // A world is what a node reaches its peers through. The simulation has its own.
 type world struct {
 	transports []transport.Transport
+	workers    func(spin time.Duration) *progress.Pool
 	listen     func(network, addr string) (net.Listener, error)
 	dial       func(ctx context.Context, network, addr string) (net.Conn, error)
 }
@@ -43,7 +45,7 @@ func Open(c Config) (*Node, error) {
 	listen := func(network, addr string) (net.Listener, error) {
 		return listener.Listen(context.Background(), network, addr)
 	}
-	n, err := open(c, world{transports, listen, dialler.DialContext})
+	n, err := open(c, world{transports, progress.NewPool, listen, dialler.DialContext})
 	if err != nil {
 		return nil, fmt.Errorf("yonder: open: %w", err)
 	}
@@ -59,7 +61,7 @@ func open(c Config, w world) (*Node, error) {
 		return nil, err
 	}
 	c.Key = nil
-	n := &Node{config: c, keyErr: err, workers: progress.NewPool(c.Spin), inbox: newInbox()}
+	n := &Node{config: c, keyErr: err, workers: w.workers(c.Spin), inbox: newInbox()}
 	n.self.closed = n.inbox.closed
 	n.endpoint = control.NewEndpoint(control.Config{
 		Keys: key.Ring{k}, Transports: w.transports, Allowed: c.Transports, Encrypt: c.Encrypt,

@@ -28,6 +28,8 @@ func (s *Session) shakeHands(c net.Conn) error {
 		}
 	}
 	switch {
+	case err != nil && s.ctx.Err() != nil:
+		return context.Cause(s.ctx)
 	case err != nil && ctx.Err() != nil:
 		return finding.Errorf(finding.ErrPeerLost, "no answer within the PeerTimeout of %v", e.Timeout)
 	case err != nil:

@@ -92,7 +92,14 @@ func (m *meeting) tokens(i int) (t, proof token) {
 	return token(secret[:16]), token(secret[16:])
 }
 
-func (m *meeting) Dial(ctx context.Context, n int) ([]net.Conn, error) {
+func (m *meeting) Connections(ctx context.Context, n int) ([]net.Conn, error) {
+	if m.dialled {
+		return m.dial(ctx, n)
+	}
+	return m.accept(ctx, n)
+}
+
+func (m *meeting) dial(ctx context.Context, n int) ([]net.Conn, error) {
 	if _, err := m.Swap(ctx, nil); err != nil {
 		return nil, err
 	}
@@ -132,7 +139,7 @@ func (m *meeting) dialOne(ctx context.Context, addr string, i int) (net.Conn, er
 	return c, err
 }
 
-func (m *meeting) Accept(ctx context.Context, n int) ([]net.Conn, error) {
+func (m *meeting) accept(ctx context.Context, n int) ([]net.Conn, error) {
 	port := &m.endpoint.port
 	for i := range n {
 		port.expect(m.tokens(i))

@@ -35,7 +35,8 @@ func (s *Session) choosePath() error {
 		s.lose(errors.New("it does not finish the trial of a path"))
 	})
 	defer stuck.Stop()
-	if !s.fence() {
+	// With nothing to try, the peer may leave before it has answered.
+	if slices.ContainsFunc(e.Transports, func(t transport.Transport) bool { return s.permit(t) == nil }) && !s.fence() {
 		return context.Cause(s.ctx)
 	}
 	order := e.Transports
@@ -54,7 +55,7 @@ func (s *Session) choosePath() error {
 		if err == nil {
 			return nil
 		}
-		if s.ctx.Err() != nil {
+		if _, refused := errors.AsType[finding.Finding](err); !refused && s.ctx.Err() != nil {
 			return context.Cause(s.ctx)
 		}
 		if r := (finding.Refusal{Path: t.Name, Finding: finding.Of(err)}); !slices.Contains(refusals, r) {

@@ -127,12 +127,13 @@ func (s *Session) run(c net.Conn, proved func()) {
 		log.Info("peer connected", "transport", p.Transport, "encrypted", p.Encrypted, "refused", p.Refusals)
 		close(s.ready)
 		<-s.ctx.Done()
-		log.Info("peer gone", "cause", context.Cause(s.ctx))
+		err = context.Cause(s.ctx)
+		log.Info("peer gone", "cause", err)
 	} else {
 		s.end(err)
-		log.Warn("no session with a peer", "cause", context.Cause(s.ctx))
+		log.Warn("no session with a peer", "cause", err)
 	}
-	s.tearDown(context.Cause(s.ctx))
+	s.tearDown(err)
 	reading.Wait()
 	s.forgetExports()
 	close(s.released)

@@ -28,8 +28,11 @@ func (t *transfer) total() int      { return t.Count * t.Size }
 
 // fail fails operation i, which may have begun.
 func (t *transfer) fail(i int, s wire.Status) {
+	if t.trailer.Failed(i) {
+		return
+	}
 	t.trailer.Fail(i, s)
-	if t.Kind == wire.Write && (s == wire.Storage || t.at > i*t.Size) {
+	if t.Kind == wire.Write && t.at > i*t.Size {
 		t.trailer.SetBegun()
 	}
 }
@@ -182,6 +185,7 @@ func (r *responder) receivePayload(mem []byte) bool {
 	}
 	if faulted {
 		t.fail(t.at/t.Size, wire.Storage)
+		t.trailer.SetBegun() // Part of the copy may have come before the fault.
 	}
 	if t.at += n; t.at >= t.total() {
 		memory.Fence()

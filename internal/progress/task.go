@@ -33,6 +33,7 @@ type Job interface {
 // A Task is a job and the means to get it run.
 type Task struct {
 	job    Job
+	number int
 	worker *worker
 	pace   pace
 

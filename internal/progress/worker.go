@@ -19,7 +19,8 @@ type Pool struct {
 
 	mu      sync.Mutex
 	workers []*worker
-	turn    int
+	manual  bool
+	made    int // tasks
 	stop    chan struct{}
 	running sync.WaitGroup
 }
@@ -34,17 +35,21 @@ func (p *Pool) NewTask(job Job, polled bool) *Task {
 	defer p.mu.Unlock()
 	procs := runtime.GOMAXPROCS(0)
 	p.spinners.Store(int32(max(procs/2, 1)))
-	if len(p.workers) < procs {
-		w := &worker{pool: p, bell: make(chan struct{}, 1)}
-		p.workers = append(p.workers, w)
-		p.running.Go(w.run)
+	if len(p.workers) < procs && !p.manual {
+		p.running.Go(p.newWorker().run)
 	}
-	t := &Task{job: job, worker: p.workers[p.turn%len(p.workers)]}
-	p.turn++
+	t := &Task{job: job, number: p.made, worker: p.workers[p.made%len(p.workers)]}
+	p.made++
 	if polled {
 		t.pace.budget = p.spin
 	}
 	return t
+}
+
+func (p *Pool) newWorker() *worker {
+	w := &worker{pool: p, bell: make(chan struct{}, 1)}
+	p.workers = append(p.workers, w)
+	return w
 }
 
 // Close stops the workers. No task may be made after it.

@@ -37,10 +37,9 @@ type Meeting interface {
 	Swap(ctx context.Context, mine []byte) ([]byte, error)
 	// Secret returns 32 bytes that only the two ends know, and that differ by label.
 	Secret(label string) []byte
-	// Dial opens n more connections to the peer's port. The other end must be in Accept.
-	Dial(ctx context.Context, n int) ([]net.Conn, error)
-	// Accept returns those connections.
-	Accept(ctx context.Context, n int) ([]net.Conn, error)
+	// Connections makes n more connections between the ends, through the port
+	// that was dialled. Both ends call it, and get them in the same order.
+	Connections(ctx context.Context, n int) ([]net.Conn, error)
 	// Tunnel returns a channel within the control connection itself.
 	Tunnel() Channel
 }

@@ -26,11 +26,7 @@ func tunnel(_ context.Context, m transport.Meeting) (*transport.Conn, error) {
 }
 
 func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
-	open := m.Accept
-	if m.Dialled() {
-		open = m.Dial
-	}
-	sockets, err := open(ctx, 2*transport.Lanes)
+	sockets, err := m.Connections(ctx, 2*transport.Lanes)
 	conn := &transport.Conn{}
 	for _, socket := range sockets {
 		s, serr := newStream(socket)

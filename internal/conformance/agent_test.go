@@ -1,0 +1,291 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/rpc"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+	"unsafe"
+
+	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+const agentVariable = "CONFORMANCE_AGENT"
+
+// TestMain is also the other process, which takes orders on its standard input.
+func TestMain(m *testing.M) {
+	if os.Getenv(agentVariable) == "" {
+		os.Unsetenv("YONDER_TRANSPORTS")
+		goleak.VerifyTestMain(m)
+	}
+	a := &Agent{regions: map[string]*owned{}}
+	if err := rpc.Register(a); err != nil {
+		panic(err)
+	}
+	rpc.ServeConn(pipes{os.Stdin, os.Stdout})
+	if a.node != nil {
+		a.node.Close()
+	}
+}
+
+type pipes struct {
+	io.Reader
+	io.WriteCloser
+}
+
+// An Agent is a node in another process. Its methods are in the form that net/rpc asks for.
+type Agent struct {
+	node *yonder.Node
+
+	mu      sync.Mutex
+	regions map[string]*owned
+}
+
+// owned is a region, and its bytes if the owner can still see them after Close.
+type owned struct {
+	*yonder.Region
+	bytes []byte
+}
+
+func (a *Agent) region(name string) *owned {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.regions[name]
+}
+
+type None struct{}
+
+// Options are the part of a Config that tests vary.
+type Options struct {
+	Listen      string
+	Transports  []string
+	Encrypt     bool
+	PeerTimeout time.Duration
+}
+
+func (o Options) config() yonder.Config {
+	return yonder.Config{Listen: o.Listen, Key: []byte(testKey), Transports: o.Transports, Encrypt: o.Encrypt, PeerTimeout: o.PeerTimeout}
+}
+
+func (a *Agent) Open(o Options, addr *string) (err error) {
+	if a.node, err = yonder.Open(o.config()); err == nil {
+		*addr = a.node.Addr()
+	}
+	return err
+}
+
+// A Spec describes a region to make and publish.
+type Spec struct {
+	Name, Memory, Path string
+	Size               int64
+	Access             yonder.Access
+}
+
+func makeRegion(n *yonder.Node, s Spec) (o *owned, err error) {
+	o = &owned{}
+	switch s.Memory {
+	case "alloc":
+		o.Region, err = n.Alloc(s.Size, s.Access)
+	case "register":
+		o.Region, err = n.Register(make([]byte, s.Size), s.Access)
+	case "grant":
+		if o.Region, err = n.Alloc(s.Size+4096, s.Access); err == nil {
+			o.Region, err = o.Grant(2048, s.Size, s.Access)
+		}
+	case "file":
+		if err = errors.Join(os.WriteFile(s.Path, nil, 0o600), os.Truncate(s.Path, s.Size)); err == nil {
+			o.Region, err = n.MapFile(s.Path, s.Access)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	o.bytes = o.Bytes()
+	return o, o.Publish(s.Name)
+}
+
+func (a *Agent) Make(s Spec, h *yonder.Handle) error {
+	o, err := makeRegion(a.node, s)
+	if err != nil {
+		return err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.regions[s.Name], *h = o, o.Handle()
+	return nil
+}
+
+func (a *Agent) Close(name string, _ *None) error { return a.region(name).Close() }
+
+// A Range is some of a region's bytes.
+type Range struct {
+	Name string
+	Off  int64
+	N    int
+	Data []byte
+}
+
+func (a *Agent) Peek(r Range, data *[]byte) error {
+	*data = append([]byte{}, a.region(r.Name).bytes[r.Off:][:r.N]...)
+	return nil
+}
+
+func (a *Agent) Poke(r Range, _ *None) error {
+	copy(a.region(r.Name).bytes[r.Off:], r.Data)
+	return nil
+}
+
+// Receive returns the next message. If r names a range, it returns what that held when the message came.
+func (a *Agent) Receive(r Range, data *[]byte) error {
+	m, err := a.node.Receive(context.Background())
+	if *data = m.Data; err == nil && r.Name != "" {
+		return a.Peek(r, data)
+	}
+	return err
+}
+
+// Echo answers each Call with its own bytes from now on. After the word "leave" it closes the node.
+func (a *Agent) Echo(None, *None) error {
+	go func() {
+		for ctx := context.Background(); ; {
+			m, err := a.node.Receive(ctx)
+			if err != nil {
+				return
+			}
+			_ = m.Reply(ctx, m.Data)
+			if string(m.Data) == "leave" {
+				a.node.Close()
+			}
+		}
+	}()
+	return nil
+}
+
+// Flood floods the region "back" of the sender of the next message.
+func (a *Agent) Flood(rounds int, _ *None) error {
+	ctx := context.Background()
+	m, err := a.node.Receive(ctx)
+	if err != nil {
+		return err
+	}
+	r, err := m.From.Lookup(ctx, "back")
+	if err != nil {
+		return err
+	}
+	return flood(ctx, a.node, r, rounds)
+}
+
+// Fire writes to the region "r" at addr until that fails, and says how.
+func (a *Agent) Fire(addr string, revoked *bool) error {
+	ctx := context.Background()
+	p, err := a.node.Dial(ctx, addr)
+	if err != nil {
+		return err
+	}
+	r, err := p.Lookup(ctx, "r")
+	if err != nil {
+		return err
+	}
+	*revoked = errors.Is(fire(ctx, a.node, r), yonder.ErrRevoked)
+	return nil
+}
+
+// Compute keeps every processor busy from now on, with no call that could help the engine.
+func (a *Agent) Compute(None, *None) error {
+	for range runtime.GOMAXPROCS(0) {
+		go func() {
+			for end := time.Now().Add(time.Minute); time.Now().Before(end); {
+			}
+		}()
+	}
+	return nil
+}
+
+// Atomics does the plan on the first word of a region of its own, with sync/atomic.
+func (a *Agent) Atomics(p Plan, history *[]Event) error {
+	word := (*uint64)(unsafe.Pointer(&a.region("r").bytes[0]))
+	*history = p.run(func(e *Event) {
+		switch e.Kind {
+		case "add", "xor":
+			e.Kind, e.Old = "add", atomic.AddUint64(word, e.A)-e.A
+		case "swap":
+			e.Old = atomic.SwapUint64(word, e.A)
+		case "and":
+			e.Old = atomic.AndUint64(word, e.A)
+		case "or":
+			e.Old = atomic.OrUint64(word, e.A)
+		default:
+			e.Kind, e.Old = "load", atomic.LoadUint64(word)
+		}
+	})
+	return nil
+}
+
+// Count adds 1 to the first word of its region "r" n times, with sync/atomic.
+func (a *Agent) Count(n int, _ *None) error {
+	for range n {
+		atomic.AddUint64((*uint64)(unsafe.Pointer(&a.region("r").bytes[0])), 1)
+	}
+	return nil
+}
+
+// Forbid makes system calls fail with EPERM, as a container's filter does.
+func (a *Agent) Forbid(calls []uint32, _ *None) error {
+	filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
+	for _, call := range calls {
+		filter = append(filter,
+			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: call, Jf: 1},
+			unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)})
+	}
+	filter = append(filter, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW})
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// Loopback brings up the loopback of the agent's own network namespace.
+func (a *Agent) Loopback(None, *None) error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	request, _ := unix.NewIfreq("lo")
+	request.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
+}
+
+// Forward leads a Unix socket to the node's port, as a container's published port does.
+func (a *Agent) Forward(path string, _ *None) error {
+	l, err := net.Listen("unix", path)
+	if err == nil {
+		newProxy(l, "tcp", a.node.Addr())
+	}
+	return err
+}
+
+// SmallDisk mounts a file system of 1 MiB, in the agent's own mount namespace.
+func (a *Agent) SmallDisk(dir string, _ *None) error {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("making mounts private: %w", err)
+	}
+	return unix.Mount("tmpfs", dir, "tmpfs", 0, "size=1m")
+}

@@ -1,0 +1,206 @@
+package conformance
+
+import (
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// An Event is one atomic, and when it began and ended on a clock that processes share.
+type Event struct {
+	Kind       string
+	A, B, Old  uint64
+	Began, End int64
+}
+
+func (e Event) after(old uint64) uint64 {
+	switch e.Kind {
+	case "add":
+		return old + e.A
+	case "swap":
+		return e.A
+	case "and":
+		return old & e.A
+	case "or":
+		return old | e.A
+	case "xor":
+		return old ^ e.A
+	case "cas":
+		if old == e.A {
+			return e.B
+		}
+	}
+	return old
+}
+
+var atomicKinds = []string{"add", "swap", "and", "or", "xor", "cas", "load"}
+
+func clock() int64 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
+	return now.Nano()
+}
+
+// A Plan is random atomics in short bursts, which begin at the same instants for every party.
+type Plan struct {
+	Seed  uint64
+	Start int64
+}
+
+func (p Plan) run(do func(*Event)) (history []Event) {
+	const bursts, gap = 40, 2 * time.Millisecond
+	random, last := rand.New(rand.NewPCG(p.Seed, 0)), uint64(0)
+	for burst := range int64(bursts) {
+		time.Sleep(time.Duration(p.Start + burst*int64(gap) - clock()))
+		for range 10 {
+			e := Event{Kind: atomicKinds[random.IntN(len(atomicKinds))], A: random.Uint64(), B: random.Uint64(), Began: clock()}
+			if e.Kind == "cas" {
+				e.A = last
+			}
+			do(&e)
+			e.End, last = clock(), e.after(e.Old)
+			history = append(history, e)
+		}
+	}
+	return history
+}
+
+func (p *pair) blocking(e *Event) (err error) {
+	switch e.Kind {
+	case "add":
+		e.Old, err = p.r.FetchAdd(p.ctx, 0, e.A)
+	case "swap":
+		e.Old, err = p.r.Swap(p.ctx, 0, e.A)
+	case "and":
+		e.Old, err = p.r.FetchAnd(p.ctx, 0, e.A)
+	case "or":
+		e.Old, err = p.r.FetchOr(p.ctx, 0, e.A)
+	case "xor":
+		e.Old, err = p.r.FetchXor(p.ctx, 0, e.A)
+	case "cas":
+		e.Old, err = p.r.CompareAndSwap(p.ctx, 0, e.A, e.B)
+	default:
+		e.Old, err = p.r.Load(p.ctx, 0)
+	}
+	return err
+}
+
+func (p *pair) posted(q *yonder.Queue, e *Event) error {
+	switch e.Kind {
+	case "add":
+		q.FetchAdd(p.r, 0, e.A, &e.Old)
+	case "swap":
+		q.Swap(p.r, 0, e.A, &e.Old)
+	case "and":
+		q.FetchAnd(p.r, 0, e.A, &e.Old)
+	case "or":
+		q.FetchOr(p.r, 0, e.A, &e.Old)
+	case "xor":
+		q.FetchXor(p.r, 0, e.A, &e.Old)
+	case "cas":
+		q.CompareAndSwap(p.r, 0, e.A, e.B, &e.Old)
+	default:
+		q.Load(p.r, 0, &e.Old)
+	}
+	return q.Wait(p.ctx)
+}
+
+// everyPath connects to one region of one owner over each transport.
+func everyPath(t *testing.T, memory string) (pairs []*pair) {
+	owner := start(t, Options{})
+	order[yonder.Handle](owner, "Make", Spec{"r", memory, t.TempDir() + "/r", 4096, all})
+	for _, route := range routes {
+		if onePerPath(route) {
+			p := &pair{route: route, t: t, ctx: limited(t), owner: owner, node: open(t, route.options(0).config())}
+			p.peer = must(p.node.Dial(p.ctx, route.front(t, owner.addr)))(t)
+			p.r = must(p.peer.Lookup(p.ctx, "r"))(t)
+			pairs = append(pairs, p)
+		}
+	}
+	return pairs
+}
+
+func TestAtomicsAreLinearizableAcrossTransportsAndTheOwner(t *testing.T) {
+	for _, memory := range []string{"alloc", "register", "file"} {
+		t.Run(memory, func(t *testing.T) {
+			pairs, start := everyPath(t, memory), clock()+int64(20*time.Millisecond)
+			owners := later[[]Event](pairs[0].owner, "Atomics", Plan{0, start})
+			histories := make([][]Event, 2*len(pairs))
+			var running sync.WaitGroup
+			for i := range histories {
+				p, q := pairs[i/2], pairs[i/2].queue()
+				running.Go(func() {
+					histories[i] = Plan{uint64(i + 1), start}.run(func(e *Event) {
+						do := p.blocking
+						if i%2 == 1 {
+							do = func(e *Event) error { return p.posted(q, e) }
+						}
+						if err := do(e); err != nil {
+							t.Error(err)
+						}
+					})
+				})
+			}
+			running.Wait()
+			var history []porcupine.Operation
+			for client, events := range append(histories, must(owners())(t)) {
+				for _, e := range events {
+					history = append(history, porcupine.Operation{ClientId: client, Input: e, Call: e.Began, Return: e.End})
+				}
+			}
+			word := porcupine.Model{
+				Init: func() any { return uint64(0) },
+				Step: func(state, input, _ any) (bool, any) {
+					e := input.(Event)
+					return e.Old == state.(uint64), e.after(e.Old)
+				},
+			}
+			equal(t, "the history", porcupine.CheckOperationsTimeout(word, history, hang), porcupine.Ok)
+		})
+	}
+}
+
+func TestNoAddIsLostOrDoubledUnderContention(t *testing.T) {
+	const each, owners = 200000, 2000000
+	pairs := everyPath(t, "alloc")
+	counted := later[None](pairs[0].owner, "Count", owners)
+	var running sync.WaitGroup
+	for _, p := range pairs {
+		q := p.queue()
+		running.Go(func() {
+			for range each {
+				q.Add(p.r, 0, 1)
+			}
+			if err := q.Wait(p.ctx); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	running.Wait()
+	must(counted())(t)
+	equal(t, "the sum", must(pairs[0].r.Load(limited(t), 0))(t), uint64(each*len(pairs)+owners))
+}
+
+func TestAtomicsThatReturnNothing(t *testing.T) {
+	suite{}.run(t, func(t *testing.T, p *pair) {
+		q := p.queue()
+		p.owner.poke(0, filled(0b1100, 48))
+		for range 3 {
+			q.Store(p.r, 0, 0x01)
+			q.Add(p.r, 8, ^uint64(0))
+			q.And(p.r, 16, 0b0110)
+			q.Or(p.r, 24, 0b0110)
+			q.Xor(p.r, 32, 0b0110)
+			q.FetchAdd(p.r, 40, 1, nil)
+		}
+		ok(t, q.Wait(p.ctx))
+		got := p.owner.peek(0, 48)
+		sameBytes(t, "the low bytes", []byte{got[0], got[8], got[16], got[24], got[32], got[40]}, []byte{1, 9, 0b0100, 0b1110, 0b1010, 15})
+	})
+}

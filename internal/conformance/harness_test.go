@@ -1,0 +1,241 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+const (
+	testKey = "b1946ac92492d2347c6235b4d2611184"
+	all     = yonder.Read | yonder.Write | yonder.Atomic
+	mib     = 1 << 20
+	// hang is when a test gives up on something that should have happened long before.
+	hang = 60 * time.Second
+	// timeout is the PeerTimeout of the tests that wait for it. Each allows
+	// twice that, since a loaded machine is late with everything.
+	timeout = time.Second
+)
+
+// A route is a transport and a kind of memory, and the rung that they must come to.
+type route struct {
+	transport, memory string
+	rung              yonder.Rung
+	encrypt, balanced bool
+}
+
+var routes = []route{
+	{transport: "shm", memory: "alloc", rung: yonder.Direct},
+	{transport: "shm", memory: "register", rung: yonder.Emulated},
+	{transport: "shm", memory: "file", rung: yonder.Emulated},
+	{transport: "shm", memory: "grant", rung: yonder.Emulated},
+	{transport: "tcp", memory: "alloc", rung: yonder.Emulated},
+	{transport: "tcp", memory: "register", rung: yonder.Emulated},
+	{transport: "tcp", memory: "file", rung: yonder.Emulated},
+	{transport: "tcp", memory: "grant", rung: yonder.Emulated},
+	{transport: "tcp", memory: "file", rung: yonder.Emulated, encrypt: true},
+	{transport: "tcp", memory: "alloc", rung: yonder.Emulated, balanced: true},
+}
+
+func (r route) String() string {
+	name := r.transport + "-" + r.memory
+	if r.encrypt {
+		name += "-encrypted"
+	}
+	if r.balanced {
+		name += "-balanced"
+	}
+	return name
+}
+
+func (r route) options(peerTimeout time.Duration) Options {
+	return Options{Transports: []string{r.transport}, Encrypt: r.encrypt, PeerTimeout: peerTimeout}
+}
+
+// front returns the address to dial for a node: its own, or that of a balancer between it and another.
+func (r route) front(t *testing.T, addr string) string {
+	if !r.balanced {
+		return addr
+	}
+	return startProxy(t, "tcp", addr, open(t, Options{Listen: "127.0.0.1:0"}.config()).Addr()).addr()
+}
+
+// A pair is a node in this process, and the region "r" of one in another.
+type pair struct {
+	route
+	t      *testing.T
+	ctx    context.Context
+	owner  *process
+	node   *yonder.Node
+	peer   *yonder.Peer
+	r      *yonder.Remote
+	handle yonder.Handle
+	file   string
+}
+
+// A suite is a test that runs on each route.
+type suite struct {
+	size        int64
+	peerTimeout time.Duration
+	only        func(route) bool
+}
+
+func emulated(r route) bool { return r.rung == yonder.Emulated }
+func onFile(r route) bool   { return r.memory == "file" }
+
+// onePerPath is for what does not depend on the kind of memory.
+func onePerPath(r route) bool { return r.memory == "alloc" || r.encrypt }
+
+func (s suite) run(t *testing.T, test func(*testing.T, *pair)) {
+	for _, route := range routes {
+		if s.only == nil || s.only(route) {
+			t.Run(route.String(), func(t *testing.T) { test(t, s.connect(t, route)) })
+		}
+	}
+}
+
+func (s suite) connect(t *testing.T, route route) *pair {
+	p := &pair{route: route, t: t, ctx: limited(t), owner: start(t, route.options(s.peerTimeout))}
+	p.node = open(t, route.options(s.peerTimeout).config())
+	p.peer = must(p.node.Dial(p.ctx, route.front(t, p.owner.addr)))(t)
+	p.r = p.make("r", max(s.size, 4096), all)
+	if path := p.r.Path(); path.Transport != route.transport || path.Rung(all) != route.rung || path.Encrypted != (route.encrypt || route.balanced) {
+		t.Fatalf("the test is not on its route: %v", path)
+	}
+	return p
+}
+
+// make has the owner publish a region of the route's kind.
+func (p *pair) make(name string, size int64, a yonder.Access) *yonder.Remote {
+	p.t.Helper()
+	p.file = filepath.Join(p.t.TempDir(), name)
+	p.handle = order[yonder.Handle](p.owner, "Make", Spec{name, p.memory, p.file, size, a})
+	return must(p.peer.Lookup(p.ctx, name))(p.t)
+}
+
+func (p *pair) queue() *yonder.Queue {
+	q := p.node.NewQueue()
+	p.t.Cleanup(func() { q.Close() })
+	return q
+}
+
+func open(t *testing.T, c yonder.Config) *yonder.Node {
+	t.Helper()
+	n := must(yonder.Open(c))(t)
+	t.Cleanup(func() { n.Close() })
+	return n
+}
+
+func limited(t *testing.T) context.Context { return within(t, hang) }
+
+func within(t *testing.T, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), d)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func ok(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func must[T any](v T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		ok(t, err)
+		return v
+	}
+}
+
+func failure[T any](_ T, err error) error { return err }
+
+// is checks that err is of each of the kinds, and that it is uncertain only if that is among them.
+func is(t *testing.T, err error, kinds ...error) {
+	t.Helper()
+	for _, kind := range kinds {
+		if !errors.Is(err, kind) {
+			t.Fatalf("got %v\nwant an error of the kind: %v", err, kind)
+		}
+	}
+	if errors.Is(err, yonder.ErrUncertain) && !slices.Contains(kinds, yonder.ErrUncertain) {
+		t.Fatalf("got %v\nwant it certain", err)
+	}
+}
+
+func says(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Fatalf("got %v\nwant an error that says %q", err, part)
+		}
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func sameBytes(t *testing.T, what string, got, want []byte) {
+	t.Helper()
+	if !bytes.Equal(got, want) {
+		i := 0
+		for i < min(len(got), len(want)) && got[i] == want[i] {
+			i++
+		}
+		t.Fatalf("%s: %d bytes differ from the %d wanted, first at %d", what, len(got), len(want), i)
+	}
+}
+
+func eventually(t *testing.T, what string, happened func() bool) {
+	t.Helper()
+	for end := time.Now().Add(hang); !happened(); time.Sleep(time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func pattern(seed byte, n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(b)
+	return b
+}
+
+func filled(with byte, n int) []byte { return bytes.Repeat([]byte{with}, n) }
+
+// failures returns the OpErrors of a wait, by their Op.
+func failures(err error) map[yonder.Op]error {
+	errs := []error{err}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		errs = joined.Unwrap()
+	}
+	byOp := map[yonder.Op]error{}
+	for _, err := range errs {
+		if failed, ok := errors.AsType[*yonder.OpError](err); ok {
+			byOp[failed.Op] = failed.Err
+		}
+	}
+	return byOp
+}
+
+func refusal(t *testing.T, p yonder.Path, id string) yonder.Refusal {
+	t.Helper()
+	i := slices.IndexFunc(p.Refusals, func(r yonder.Refusal) bool { return r.ID == id })
+	if i < 0 || p.Refusals[i].Evidence == "" || p.Refusals[i].Fix == "" || !strings.Contains(p.String(), id) {
+		t.Fatalf("the path does not explain %s: %v", id, p)
+	}
+	return p.Refusals[i]
+}

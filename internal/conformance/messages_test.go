@@ -1,0 +1,75 @@
+package conformance
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+func TestMessagesArriveWholeAndInOrder(t *testing.T) {
+	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
+		// More than the window holds, so the sender has to wait for the receiver.
+		q, sizes := p.queue(), []int{mib, 0, mib, 1, mib, 1024, mib, 1025, mib, 40000, mib, 8}
+		for i, size := range sizes {
+			q.Send(p.peer, pattern(byte(i), size))
+		}
+		for i, size := range sizes {
+			sameBytes(t, fmt.Sprint("message ", i), order[[]byte](p.owner, "Receive", Range{}), pattern(byte(i), size))
+		}
+		ok(t, q.Wait(p.ctx))
+		is(t, p.peer.Send(p.ctx, make([]byte, mib+1)), yonder.ErrTooLarge)
+	})
+}
+
+func TestEachCallGetsItsOwnReply(t *testing.T) {
+	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
+		order[None](p.owner, "Echo", None{})
+		var calling sync.WaitGroup
+		for i := range 32 {
+			calling.Go(func() {
+				for _, size := range []int{0, 10, 1 << (i % 21)} {
+					msg := pattern(byte(i), size)
+					if reply, err := p.peer.Call(p.ctx, msg); err != nil || string(reply) != string(msg) {
+						t.Errorf("a call of %d bytes: %d came back, %v", size, len(reply), err)
+					}
+				}
+			})
+		}
+		calling.Wait()
+		equal(t, "the reply of a peer that then leaves", string(must(p.peer.Call(p.ctx, []byte("leave")))(t)), "leave")
+	})
+}
+
+func TestUnreadMessagesNeverStallMemoryOperations(t *testing.T) {
+	suite{size: mib}.run(t, func(t *testing.T, p *pair) {
+		msg := make([]byte, mib)
+		for range 3 {
+			ok(t, p.peer.Send(p.ctx, msg))
+		}
+		is(t, p.peer.Send(soon(t), msg), context.DeadlineExceeded)
+		blocked := p.queue()
+		blocked.Send(p.peer, msg)
+		blocked.Flush()
+		ok(t, p.r.Write(p.ctx, msg, 0))
+		ok(t, p.r.Store(p.ctx, 0, 1))
+		must(p.peer.Lookup(p.ctx, "r"))(t)
+		order[[]byte](p.owner, "Receive", Range{})
+		ok(t, blocked.Wait(p.ctx))
+	})
+}
+
+func TestOnlyACallTakesAReplyAndOnlyOne(t *testing.T) {
+	ctx, owner := limited(t), open(t, Options{Listen: "127.0.0.1:0"}.config())
+	peer := must(open(t, Options{}.config()).Dial(ctx, owner.Addr()))(t)
+	ok(t, peer.Send(ctx, nil))
+	says(t, must(owner.Receive(ctx))(t).Reply(ctx, nil), "only a Call")
+
+	is(t, failure(peer.Call(soon(t), nil)), context.DeadlineExceeded, yonder.ErrUncertain)
+	call := must(owner.Receive(ctx))(t)
+	is(t, call.Reply(ctx, make([]byte, mib+1)), yonder.ErrTooLarge)
+	ok(t, call.Reply(ctx, nil))
+	says(t, call.Reply(ctx, nil), "already")
+}

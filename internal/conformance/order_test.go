@@ -1,0 +1,96 @@
+package conformance
+
+import (
+	"testing"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// The large write and the small one take different lanes, so only the fence orders them.
+func TestFenceOrdersASmallWriteAfterALargeOne(t *testing.T) {
+	suite{size: 8 * mib}.run(t, func(t *testing.T, p *pair) {
+		q, large := p.queue(), filled(0xAA, 8*mib)
+		for i := range byte(5) {
+			q.Write(p.r, large, 0)
+			q.Fence()
+			q.Write(p.r, []byte{i}, 8*mib-1)
+			ok(t, q.Wait(p.ctx))
+			equal(t, "the last byte", p.owner.peek(8*mib-1, 1)[0], i)
+		}
+	})
+}
+
+func TestSendFollowsEarlierWrites(t *testing.T) {
+	suite{size: 8 * mib}.run(t, func(t *testing.T, p *pair) {
+		q := p.queue()
+		for i := range byte(5) {
+			seen := later[[]byte](p.owner, "Receive", Range{Name: "r", Off: 8*mib - 8, N: 8})
+			q.Write(p.r, filled(i+1, 8*mib), 0)
+			q.Send(p.peer, []byte("done"))
+			sameBytes(t, "what the receiver saw", must(seen())(t), filled(i+1, 8))
+			ok(t, q.Wait(p.ctx))
+		}
+	})
+}
+
+func TestDoneNeverFollowsAFailure(t *testing.T) {
+	suite{}.run(t, func(t *testing.T, p *pair) {
+		gone := p.make("gone", 4096, all)
+		order[None](p.owner, "Close", "gone")
+		q := p.queue()
+		for name, barrier := range map[string]func(){
+			"Fence": q.Fence,
+			"Send":  func() { q.Send(p.peer, []byte("done")) },
+		} {
+			for kind, fail := range map[error]func() yonder.Op{
+				yonder.ErrBounds:  func() yonder.Op { return q.Add(p.r, 4096, 1) },
+				yonder.ErrRevoked: func() yonder.Op { return q.Add(gone, 0, 1) },
+			} {
+				ok(t, p.r.Write(p.ctx, make([]byte, 16), 0))
+				bad := fail()
+				beside := q.Add(p.r, 0, 1)
+				barrier()
+				last := q.Add(p.r, 8, 1)
+				failed := failures(q.Wait(p.ctx))
+				is(t, failed[bad], kind)
+				for op := beside + 1; op <= last; op++ {
+					is(t, failed[op], yonder.ErrSkipped)
+				}
+				equal(t, "the add beside the failure", must(p.r.Load(p.ctx, 0))(t), 1)
+				equal(t, "the add after "+name, must(p.r.Load(p.ctx, 8))(t), 0)
+			}
+		}
+		q.Send(p.peer, []byte("reported"))
+		ok(t, q.Wait(p.ctx))
+		equal(t, "the first message", string(order[[]byte](p.owner, "Receive", Range{})), "reported")
+	})
+}
+
+func TestReportingAFailureDoesNotReviveWhatWasPostedBehindIt(t *testing.T) {
+	suite{size: mib, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
+		q := p.queue()
+		bad := q.Add(p.r, -8, 1)
+		q.Read(p.r, make([]byte, mib), 0)
+		q.Fence()
+		behind := q.Add(p.r, 0, 1)
+		is(t, q.WaitFor(p.ctx, bad), yonder.ErrBounds)
+		after := q.Add(p.r, 0, 10)
+		failed := failures(q.Wait(p.ctx))
+		is(t, failed[behind], yonder.ErrSkipped)
+		ok(t, failed[after])
+		equal(t, "the word", must(p.r.Load(p.ctx, 0))(t), 10)
+	})
+}
+
+func TestALaterMistakeDoesNotSkipAnEarlierFence(t *testing.T) {
+	suite{size: mib, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
+		q := p.queue()
+		q.Read(p.r, make([]byte, mib), 0)
+		q.Fence()
+		q.Add(p.r, 0, 1)
+		bad := q.Add(p.r, 4, 1)
+		failed := failures(q.Wait(p.ctx))
+		is(t, failed[bad], yonder.ErrMisaligned)
+		equal(t, "failures", len(failed), 1)
+	})
+}

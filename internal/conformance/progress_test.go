@@ -1,0 +1,148 @@
+package conformance
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+func TestPostedWorkNeedsNoFurtherCall(t *testing.T) {
+	suite{size: 16 * mib}.run(t, func(t *testing.T, p *pair) {
+		q := p.queue()
+		q.Add(p.r, 0, 1)
+		eventually(t, "a small post lands", func() bool { return p.owner.peek(0, 1)[0] == 1 })
+		q.Write(p.r, filled(2, 16*mib), 0)
+		q.Fence()
+		q.Add(p.r, 0, 1)
+		eventually(t, "a post behind a fence lands", func() bool { return p.owner.peek(0, 1)[0] == 3 })
+		dst := make([]byte, 16*mib)
+		q.Read(p.r, dst, 0)
+		select {
+		case <-q.Ready():
+		case <-p.ctx.Done():
+			t.Fatal("Ready was never closed")
+		}
+		ok(t, q.Wait(within(t, 0)))
+		equal(t, "the last byte read", dst[16*mib-1], 2)
+	})
+}
+
+func TestOwnerThatComputesStillServes(t *testing.T) {
+	suite{size: mib, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
+		order[None](p.owner, "Compute", None{})
+		for i := range uint64(5) {
+			time.Sleep(time.Millisecond)
+			equal(t, "FetchAdd", must(p.r.FetchAdd(p.ctx, 0, 1))(t), i)
+		}
+	})
+}
+
+// flood keeps every lane to a peer full, of requests and of replies, and checks what it reads.
+func flood(ctx context.Context, n *yonder.Node, r *yonder.Remote, rounds int) error {
+	const half = 8 * mib
+	q, src, dst := n.NewQueue(), filled(7, half), make([]byte, 2*half)
+	defer q.Close()
+	q.Write(r, src, half)
+	q.Fence()
+	for range rounds {
+		q.Write(r, src[8:], 8)
+		q.Read(r, dst[:half], half)
+		for i := range 8000 {
+			q.Read(r, dst[half+i*1000:][:1000], half)
+			q.Add(r, 0, 1)
+		}
+		if err := q.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	sum, err := r.Load(ctx, 0)
+	if err == nil && (sum != uint64(rounds*8000) || slices.Contains(dst[:half+8000*1000], 0)) {
+		return fmt.Errorf("the flood left a sum of %d, or a hole in what it read", sum)
+	}
+	return err
+}
+
+func TestPeersThatFloodEachOtherGoOn(t *testing.T) {
+	suite{size: 16 * mib}.run(t, func(t *testing.T, p *pair) {
+		must(makeRegion(p.node, Spec{"back", p.memory, t.TempDir() + "/back", 16 * mib, all}))(t)
+		theirs := later[None](p.owner, "Flood", 4)
+		ok(t, p.peer.Send(p.ctx, nil))
+		ok(t, flood(p.ctx, p.node, p.r, 4))
+		must(theirs())(t)
+	})
+}
+
+func TestSmallOperationsOvertakeLargeOnes(t *testing.T) {
+	suite{size: 32 * mib, only: emulated}.run(t, func(t *testing.T, p *pair) {
+		q, buf := p.queue(), make([]byte, 32*mib)
+		p.owner.freeze()
+		for range 500 {
+			q.Write(p.r, buf, 0)
+		}
+		large := q.Ready()
+		p.owner.thaw()
+		for range 10 {
+			ok(t, p.r.Read(p.ctx, make([]byte, 8), 0))
+		}
+		select {
+		case <-large:
+			t.Fatal("the reads waited for 16 GB of writes")
+		default:
+		}
+	})
+}
+
+func TestManyGoroutinesShareARemote(t *testing.T) {
+	suite{}.run(t, func(t *testing.T, p *pair) {
+		const goroutines, calls = 64, 50
+		olds := make([]uint64, goroutines*calls)
+		var calling sync.WaitGroup
+		for g := range goroutines {
+			calling.Go(func() {
+				for i := range calls {
+					var err error
+					if olds[g*calls+i], err = p.r.FetchAdd(p.ctx, 0, 1); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		calling.Wait()
+		slices.Sort(olds)
+		for i, old := range olds {
+			equal(t, "the sorted results", old, uint64(i))
+		}
+	})
+}
+
+func TestOperationsDoNotAllocate(t *testing.T) {
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("under the race detector, sync.Pool drops things on purpose")
+	}
+	suite{size: mib, only: func(r route) bool { return !r.encrypt && !r.balanced }}.run(t, func(t *testing.T, p *pair) {
+		q, buf := p.queue(), make([]byte, mib)
+		everything := func() {
+			ok(t, p.r.Read(p.ctx, buf[:8], 0))
+			ok(t, p.r.Write(p.ctx, buf, 0))
+			ok(t, failure(p.r.FetchAdd(p.ctx, 0, 1)))
+			for i := range int64(2000) {
+				q.Add(p.r, 8*i, 1)
+				q.Write(p.r, buf[:8], 8*i)
+			}
+			for i := range int64(100) {
+				q.Read(p.r, buf[4096*i:][:4096], 0)
+			}
+			ok(t, q.Wait(p.ctx))
+		}
+		for range 20 {
+			everything()
+		}
+		equal(t, "allocations in 4103 operations", testing.AllocsPerRun(50, everything), 0)
+	})
+}

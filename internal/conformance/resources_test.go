@@ -1,0 +1,103 @@
+package conformance
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// held counts this process's descriptors and its mappings of shared memory.
+func held(t *testing.T) [2]int {
+	return [2]int{len(must(os.ReadDir("/proc/self/fd"))(t)), strings.Count(string(must(os.ReadFile("/proc/self/maps"))(t)), "memfd:yonder")}
+}
+
+func TestACrashLeavesNothingBehind(t *testing.T) {
+	for _, route := range routes[:5] {
+		t.Run(route.String(), func(t *testing.T) {
+			owner := start(t, route.options(0))
+			before := held(t)
+			order[yonder.Handle](owner, "Make", Spec{"r", route.memory, t.TempDir() + "/r", 2 * mib, all})
+			n := open(t, route.options(0).config())
+			peer := must(n.Dial(limited(t), owner.addr))(t)
+			works(t, must(peer.Lookup(limited(t), "r"))(t))
+
+			// Only what has a name in a file system can outlive the process.
+			maps := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", owner.cmd.Process.Pid)))(t))
+			for _, shared := range regexp.MustCompile(`(?m)^\S+ rw-s .*$`).FindAllString(maps, -1) {
+				if !strings.Contains(shared, "/memfd:") && !strings.HasSuffix(shared, "/r") {
+					t.Errorf("the owner shares something that has a name: %s", shared)
+				}
+			}
+			owner.kill()
+			<-peer.Done()
+			eventually(t, "the survivor unmaps the owner's memory", func() bool { return held(t)[1] == before[1] })
+			n.Close()
+			equal(t, "descriptors and mappings", held(t), before)
+		})
+	}
+}
+
+func TestPeersLetGoOfClosedRegions(t *testing.T) {
+	p := suite{}.connect(t, routes[0])
+	before := held(t)
+	var remotes []*yonder.Remote
+	for range 300 {
+		remotes = append(remotes, must(p.peer.Lookup(p.ctx, "r"))(t))
+		_, _ = p.peer.Lookup(within(t, 20000), "r") // Most end while the descriptor is on its way.
+	}
+	eventually(t, "all lookups share one mapping", func() bool { return held(t) == before })
+	order[None](p.owner, "Close", "r")
+	eventually(t, "the mapping is dropped", func() bool { return held(t)[1] == before[1]-1 })
+	is(t, failure(remotes[0].Load(p.ctx, 0)), yonder.ErrRevoked)
+}
+
+func TestAllocBeyondTheHostIsRefused(t *testing.T) {
+	n := open(t, Options{}.config())
+	for _, size := range []int64{1 << 50, math.MaxInt64} {
+		is(t, failure(n.Alloc(size, all)), yonder.ErrTooLarge)
+	}
+	is(t, failure(n.Alloc(0, all)), yonder.ErrBounds)
+	is(t, failure(n.Alloc(-1, all)), yonder.ErrBounds)
+}
+
+// confine puts a process in a new cgroup, below this one's, with a limit on its memory.
+func confine(t *testing.T, limit int) *process {
+	groups := string(must(os.ReadFile("/proc/self/cgroup"))(t))
+	root, file, own := "/sys/fs/cgroup/memory", "memory.limit_in_bytes", regexp.MustCompile(`(?m):memory:(.*)$`).FindStringSubmatch(groups)
+	if own == nil {
+		root, file, own = "/sys/fs/cgroup", "memory.max", regexp.MustCompile(`(?m)^0::(.*)$`).FindStringSubmatch(groups)
+	}
+	if own == nil {
+		t.Skip("this machine has no memory cgroups")
+	}
+	dir, err := os.MkdirTemp(filepath.Join(root, own[1]), "yonder-test-")
+	if err == nil {
+		t.Cleanup(func() { os.Remove(dir) })
+		err = os.WriteFile(filepath.Join(dir, file), []byte(strconv.Itoa(limit)), 0)
+	}
+	if err != nil {
+		t.Skipf("this process may not limit a cgroup: %v", err)
+	}
+	p := start(t, Options{})
+	ok(t, os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(p.cmd.Process.Pid)), 0))
+	return p
+}
+
+func TestAllocBeyondTheCgroupIsRefusedAndNotKilled(t *testing.T) {
+	owner := confine(t, 256*mib)
+	alloc := func(name string, size int64) error {
+		return failure(later[yonder.Handle](owner, "Make", Spec{Name: name, Memory: "alloc", Size: size, Access: all})())
+	}
+	says(t, alloc("too much", 300*mib), "the cgroup's limit of 268435456 bytes")
+	ok(t, alloc("r", 150*mib))
+	says(t, alloc("too much together", 150*mib), "the cgroup's limit")
+	order[None](owner, "Close", "r")
+	ok(t, alloc("again", 150*mib))
+}

@@ -1,0 +1,128 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// fire changes all of a region, in every way and never to the same bytes, until that fails.
+func fire(ctx context.Context, n *yonder.Node, r *yonder.Remote) error {
+	q, src, dst := n.NewQueue(), make([]byte, r.Size()), make([]byte, r.Size())
+	defer q.Close()
+	for round := byte(1); ctx.Err() == nil; round = round%255 + 1 {
+		copy(src, filled(round, len(src)))
+		q.Write(r, src, 0)
+		q.Read(r, dst, 0)
+		for i := range int64(500) {
+			q.Add(r, 8*i, 1)
+			q.Write(r, src[:2000], 4096*i)
+		}
+		if err := errors.Join(failure(r.FetchAdd(ctx, 0, 1)), r.Write(ctx, src[:9], 0), q.Wait(ctx)); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// visible returns what the owner can see of a region after its Close, which of allocated memory is nothing.
+func visible(t *testing.T, r route, file string, peek func() []byte) []byte {
+	switch r.memory {
+	case "alloc":
+		return nil
+	case "file":
+		return must(os.ReadFile(file))(t)
+	}
+	return peek()
+}
+
+func TestCloseUnderFire(t *testing.T) {
+	suite{size: 4 * mib}.run(t, func(t *testing.T, p *pair) {
+		for round := range 3 {
+			errs := make([]error, 3)
+			var firing sync.WaitGroup
+			for i := range errs {
+				firing.Go(func() { errs[i] = fire(p.ctx, p.node, p.r) })
+			}
+			eventually(t, "writes arrive", func() bool { return must(p.r.Load(p.ctx, 4*mib-8))(t) != 0 })
+			order[None](p.owner, "Close", "r")
+			see := func() []byte { return visible(t, p.route, p.file, func() []byte { return p.owner.peek(0, 4*mib) }) }
+			atClose := see()
+			firing.Wait()
+			sameBytes(t, "the memory since Close", see(), atClose)
+			for _, err := range errs {
+				if !errors.Is(err, yonder.ErrRevoked) {
+					t.Fatalf("round %d: %v", round, err)
+				}
+			}
+			stale, handle := p.r, p.handle
+			p.r = p.make("r", 4*mib, all)
+			is(t, stale.Write(p.ctx, []byte{1}, 0), yonder.ErrRevoked)
+			is(t, stale.Read(p.ctx, make([]byte, 2*mib), 0), yonder.ErrRevoked)
+			is(t, failure(stale.FetchAdd(p.ctx, 0, 1)), yonder.ErrRevoked)
+			is(t, failure(p.peer.Attach(p.ctx, handle)), yonder.ErrRevoked)
+			equal(t, "the region that took the name", must(p.r.Load(p.ctx, 0))(t), 0)
+		}
+	})
+}
+
+func TestCloseDoesNotWaitForAFrozenPeer(t *testing.T) {
+	for _, route := range routes {
+		t.Run(route.String(), func(t *testing.T) {
+			o := route.options(hang)
+			writer, file := start(t, o), t.TempDir()+"/r"
+			o.Listen = "127.0.0.1:0"
+			n := open(t, o.config())
+			region := must(makeRegion(n, Spec{"r", route.memory, file, 16 * mib, all}))(t)
+			revoked, own := later[bool](writer, "Fire", route.front(t, n.Addr())), region.Remote()
+			eventually(t, "writes arrive", func() bool { return must(own.Load(t.Context(), 8*mib))(t) != 0 })
+			writer.freeze()
+			began := time.Now()
+			ok(t, region.Close())
+			if time.Since(began) > hang/4 {
+				t.Fatal("Close waited for the peer")
+			}
+			see := func() []byte { return visible(t, route, file, func() []byte { return bytes.Clone(region.bytes) }) }
+			atClose := see()
+			writer.thaw()
+			equal(t, "the writer got ErrRevoked", must(revoked())(t), true)
+			sameBytes(t, "the memory since Close", see(), atClose)
+		})
+	}
+}
+
+func TestGrantIsAPartWithItsOwnRightsAndLife(t *testing.T) {
+	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
+		// The owner is this process, reached by the peer that it has dialled itself.
+		o := p.options(0)
+		o.Listen = "127.0.0.1:0"
+		n := open(t, o.config())
+		peer := must(p.node.Dial(p.ctx, p.front(t, n.Addr())))(t)
+		attach := func(r *yonder.Region) *yonder.Remote { return must(peer.Attach(p.ctx, r.Handle()))(t) }
+		whole := must(n.Alloc(4096, all))(t)
+		lease, view := must(whole.Grant(64, 16, yonder.Write))(t), must(whole.Grant(64, 16, yonder.Read))(t)
+		inner := must(view.Grant(8, 8, yonder.Read))(t)
+		leased, viewed, parent := attach(lease), attach(inner), attach(whole)
+
+		ok(t, leased.Write(p.ctx, []byte{7}, 8))
+		equal(t, "the parent's byte", whole.Bytes()[72], 7)
+		is(t, leased.Write(p.ctx, []byte{7}, 16), yonder.ErrBounds)
+		is(t, failure(leased.Load(p.ctx, 0)), yonder.ErrAccess)
+		is(t, failure(view.Grant(0, 8, yonder.Write)), yonder.ErrAccess)
+		is(t, failure(view.Grant(8, 9, yonder.Read)), yonder.ErrBounds)
+		is(t, failure(whole.Grant(4, 8, yonder.Atomic)), yonder.ErrMisaligned)
+
+		lease.Close()
+		is(t, leased.Write(p.ctx, []byte{8}, 8), yonder.ErrRevoked)
+		equal(t, "through another grant", must(viewed.Load(p.ctx, 0))(t), 7)
+		equal(t, "through the parent", must(parent.Load(p.ctx, 72))(t), 7)
+		whole.Close()
+		is(t, failure(viewed.Load(p.ctx, 0)), yonder.ErrRevoked)
+	})
+}

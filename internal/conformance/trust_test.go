@@ -1,0 +1,110 @@
+package conformance
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+func TestWrongKeyIsRefused(t *testing.T) {
+	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
+		config := p.options(0).config()
+		config.Key = pattern(1, 32)
+		err := failure(open(t, config).Dial(p.ctx, p.owner.addr))
+		is(t, err, yonder.ErrUnauthorized)
+		says(t, err, "Config.Key")
+		ok(t, p.r.Store(p.ctx, 0, 1))
+	})
+}
+
+func TestAutomaticKeysWorkInOneHomeAndSayWhyNotBetweenTwo(t *testing.T) {
+	t.Setenv("YONDER_KEY", "")
+	t.Setenv("YONDER_KEY_FILE", "")
+	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
+	owner := open(t, yonder.Config{Listen: "127.0.0.1:0"})
+	must(open(t, yonder.Config{}).Dial(limited(t), owner.Addr()))(t)
+
+	home := t.TempDir()
+	t.Setenv("XDG_CONFIG_HOME", home)
+	err := failure(open(t, yonder.Config{}).Dial(limited(t), owner.Addr()))
+	is(t, err, yonder.ErrUnauthorized)
+	says(t, err, `made automatically in "`+home, "the peer's was made automatically", "$YONDER_KEY")
+}
+
+func TestStrangersAreTurnedAwayAndPeersCarryOn(t *testing.T) {
+	p := suite{}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
+	for _, words := range [][]byte{
+		[]byte("GET / HTTP/1.1\r\n\r\n"),
+		append([]byte("YNDR"), pattern(1, 100)...),
+		append([]byte{0x16, 3, 1, 0, 50}, pattern(2, 100)...),
+		pattern(3, 100000),
+	} {
+		c := must(net.Dial("tcp", p.owner.addr))(t)
+		ok(t, c.SetDeadline(time.Now().Add(5*time.Second))) // Half of the PeerTimeout.
+		_, _ = c.Write(words)
+		if _, err := io.ReadAll(c); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Fatalf("%.20q was not turned away", words)
+		}
+		c.Close()
+	}
+	for range 700 {
+		defer must(net.Dial("tcp", p.owner.addr))(t).Close()
+	}
+	ok(t, p.r.Store(p.ctx, 0, 1))
+	must(p.node.Dial(p.ctx, p.owner.addr))(t)
+}
+
+func TestDialOfAnotherKindOfServerSaysSo(t *testing.T) {
+	l := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer l.Close()
+	go func() {
+		if c, err := l.Accept(); err == nil {
+			_, _ = io.WriteString(c, "SSH-2.0-\x1b[2J\r\n")
+			_, _ = io.Copy(io.Discard, c)
+			c.Close()
+		}
+	}()
+	says(t, failure(open(t, Options{}.config()).Dial(limited(t), l.Addr().String())), "not a Yonder node")
+}
+
+func TestEncryptAtEitherEndKeepsDataOffTheWire(t *testing.T) {
+	for _, c := range []struct {
+		name          string
+		mine, theirs  Options
+		wantEncrypted bool
+	}{
+		{"neither", Options{Transports: []string{"tcp"}}, Options{}, false},
+		{"the dialler", Options{Encrypt: true}, Options{}, true},
+		{"the owner", Options{}, Options{Encrypt: true}, true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			ctx, owner, secret := limited(t), start(t, c.theirs), []byte("the plans for tomorrow")
+			order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 4096, Access: all})
+			wire := startProxy(t, "tcp", owner.addr)
+			wire.watch(secret)
+			r := must(must(open(t, c.mine.config()).Dial(ctx, wire.addr()))(t).Lookup(ctx, "r"))(t)
+			ok(t, errors.Join(r.Write(ctx, secret, 0), r.Read(ctx, make([]byte, 100), 0)))
+			equal(t, "the transport", r.Path().Transport, "tcp")
+			equal(t, "Path.Encrypted", r.Path().Encrypted, c.wantEncrypted)
+			equal(t, "the text was on the wire", wire.saw(), !c.wantEncrypted)
+			if c.wantEncrypted {
+				equal(t, "what Encrypt ruled out", refusal(t, r.Path(), "encrypt-required").Path, "shm")
+			}
+		})
+	}
+}
+
+func TestPeersPastTheLimitAreToldSo(t *testing.T) {
+	config := Options{Listen: "127.0.0.1:0"}.config()
+	config.MaxPeers = 1
+	owner, n := open(t, config), open(t, Options{}.config())
+	first := must(n.Dial(limited(t), owner.Addr()))(t)
+	says(t, failure(n.Dial(limited(t), owner.Addr())), "limit of 1 peers")
+	first.Close()
+	eventually(t, "there is room again", func() bool { return failure(n.Dial(limited(t), owner.Addr())) == nil })
+}
