@@ -38,6 +38,9 @@ func field(table, key string) (int64, bool) {
 	return 0, false
 }
 
+// unescape decodes a path in mountinfo. The names of systemd's units often hold a backslash.
+var unescape = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
+
 // cgroups returns the folders of this process's cgroups, of either version,
 // that may hold a controller's limits: its own, and all those above it.
 func (m Machine) cgroups(controller string) (dirs []string) {
@@ -63,8 +66,8 @@ func (m Machine) cgroups(controller string) (dirs []string) {
 			continue
 		}
 		// A container may be shown only its own part of the tree.
-		for dir := path.Join("/", strings.TrimPrefix(group, mount[3])); ; dir = path.Dir(dir) {
-			dirs = append(dirs, path.Join(mount[4], dir))
+		for dir := path.Join("/", strings.TrimPrefix(group, unescape(mount[3]))); ; dir = path.Dir(dir) {
+			dirs = append(dirs, path.Join(unescape(mount[4]), dir))
 			if dir == "/" {
 				break
 			}

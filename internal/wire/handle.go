@@ -66,7 +66,10 @@ func ParseHandle(b []byte) (Handle, error) {
 
 // ParseHandleText is the inverse of Text, for text as people paste it.
 func ParseHandleText(text []byte) (Handle, error) {
-	clean, _ := Pasted(text)
+	clean, isText := Pasted(text)
+	if isText && clean == "" {
+		return Handle{}, fmt.Errorf("the handle is damaged: it is empty")
+	}
 	word, ok := strings.CutPrefix(strings.ToLower(strings.Join(strings.Fields(clean), "")), handlePrefix)
 	if !ok {
 		return Handle{}, fmt.Errorf("the handle is damaged: it does not begin with %q", handlePrefix)
