@@ -1,0 +1,109 @@
+package yonder
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestAnAddressGetsAPortAndLosesItsPasting(t *testing.T) {
+	for addr, want := range map[string]string{
+		"node2":                    "node2:7471",
+		"node2.example.com.:80":    "node2.example.com.:80",
+		"2node":                    "2node:7471",
+		"192.0.2.1":                "192.0.2.1:7471",
+		"127.0.0.1:0":              "127.0.0.1:0",
+		":65535":                   ":65535",
+		"::":                       "[::]:7471",
+		"::1":                      "[::1]:7471",
+		"[::1]":                    "[::1]:7471",
+		"[2001:db8::1]:80":         "[2001:db8::1]:80",
+		"2001:db8::1:80":           "[2001:db8::1:80]:7471",
+		"fe80::1%ib0":              "[fe80::1%ib0]:7471",
+		"[fe80::1%ib0]:80":         "[fe80::1%ib0]:80",
+		" node2:80\r\n":            "node2:80",
+		"\ufeff\"node2:80\"\n":     "node2:80",
+		"“[::1]:80”\u00a0":         "[::1]:80",
+		"\xff\xfen\x002\x00\n\x00": "n2:7471",
+	} {
+		if got, err := hostPort(addr, defaultPort); got != want || err != nil {
+			t.Errorf("%q: got %q, %v, want %q", addr, got, err, want)
+		}
+	}
+}
+
+func TestABadAddressIsRefusedInOnePrintableLine(t *testing.T) {
+	for _, addr := range []string{
+		"", " \n", `""`, "[]", "[]:80", "7471", "node2:", "node2:65536", "node2:-1", "node2:http", "node2:80:80", "node2 80",
+		"tcp://node2:80", "node2:80/wal", "[::1", "::1]:80", "[::1]80", "::g", "node\x1b[2J", "node\x00", "node\xff",
+		strings.Repeat("n", 256),
+	} {
+		got, err := hostPort(addr, defaultPort)
+		if err == nil || !strings.Contains(err.Error(), "HOST:PORT") || strings.ContainsAny(err.Error(), "\x00\x1b\n") {
+			t.Errorf("%q: got %q, %v", addr, got, err)
+		}
+	}
+}
+
+func TestTransportsComeFromTheConfigOrElseTheEnvironment(t *testing.T) {
+	for _, c := range []struct {
+		given   []string
+		env     string
+		want    []string
+		wantErr string
+	}{
+		{env: "", want: transportNames},
+		{env: " \r\n", want: transportNames},
+		{env: "tcp", want: []string{"tcp"}},
+		{env: "\ufeff\"SHM, Tcp;\"\r\n", want: []string{"shm", "tcp"}},
+		{env: "verbs tcp", want: []string{"verbs", "tcp"}},
+		{given: []string{"shm"}, env: "nonsense", want: []string{"shm"}},
+		{env: "tcp,udp", wantErr: `$YONDER_TRANSPORTS has "udp", which is none of shm, verbs, fabric, tcp`},
+		{env: ",", wantErr: "none of the transports"},
+		{given: []string{"tls"}, wantErr: `Config.Transports has "tls"`},
+		{given: []string{}, env: "tcp", wantErr: "none of the transports"},
+	} {
+		t.Setenv("YONDER_TRANSPORTS", c.env)
+		got, err := allowedTransports(c.given, transports)
+		if !slices.Equal(got, c.want) || (err == nil) != (c.wantErr == "") || err != nil && !strings.Contains(err.Error(), c.wantErr) {
+			t.Errorf("%q and %q: got %q, %v", c.given, c.env, got, err)
+		}
+	}
+	if got, err := allowedTransports([]string{"tcp"}, transports[:1]); err == nil {
+		t.Errorf("a build without tcp allows %q", got)
+	}
+}
+
+func TestAConfigGetsItsDefaults(t *testing.T) {
+	t.Setenv("YONDER_TRANSPORTS", "")
+	c := Config{Spin: -1}
+	if err := c.complete(transports); err != nil {
+		t.Fatal(err)
+	}
+	if c.PeerTimeout != 10*time.Second || c.MaxPeers != 16384 || c.Spin != 0 || c.Logger == nil || !slices.Equal(c.Transports, transportNames) {
+		t.Errorf("got %+v", c)
+	}
+}
+
+func TestABadConfigNamesItsField(t *testing.T) {
+	t.Setenv("YONDER_TRANSPORTS", "")
+	for _, c := range []struct {
+		config Config
+		want   string
+	}{
+		{Config{PeerTimeout: 10}, "PeerTimeout of 10ns"},
+		{Config{PeerTimeout: -time.Second}, "PeerTimeout of -1s"},
+		{Config{MaxPeers: -1}, "MaxPeers"},
+		{Config{RequireNative: 8}, "RequireNative"},
+		{Config{Transports: []string{"udp"}}, "Config.Transports"},
+	} {
+		if err := c.config.complete(transports); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
+	}
+	least := Config{PeerTimeout: 10 * time.Millisecond, MaxPeers: 1, RequireNative: Read | Write | Atomic}
+	if err := least.complete(transports); err != nil {
+		t.Errorf("the values at the limits were refused: %v", err)
+	}
+}

@@ -1,0 +1,161 @@
+package control_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/control"
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/tcp"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func listen(t *testing.T) net.Listener {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	t.Cleanup(func() { l.Close() })
+	return l
+}
+
+func newEndpoint(t *testing.T, keys key.Ring) *control.Endpoint {
+	e := control.NewEndpoint(control.Config{
+		Keys: keys, Transports: []transport.Transport{tcp.Tunnel}, Allowed: []string{"tcp"},
+		Timeout: 20 * time.Second, MaxPeers: 1, Regions: &region.Table{}, Workers: progress.NewPool(0),
+		Log: slog.New(slog.DiscardHandler), Dial: new(net.Dialer).DialContext,
+		Welcome: func(*control.Session) control.Receiver { return nil },
+	})
+	t.Cleanup(e.Workers.Close)
+	t.Cleanup(e.Close)
+	return e
+}
+
+// A dialect returns the records that another version would send in place of one note.
+type dialect func(wire.Note) []byte
+
+func record(body []byte) []byte { return wire.AppendRecord(nil, wire.RecordNote, body) }
+
+func plain(n wire.Note) []byte { return record(n.Marshal()) }
+
+func withHello(edit func(*wire.Hello)) dialect {
+	return func(n wire.Note) []byte {
+		if n.Hello != nil {
+			edit(n.Hello)
+		}
+		return plain(n)
+	}
+}
+
+// afterEach follows every note with more, so that it comes in every stage of a session.
+func afterEach(more []byte) dialect {
+	return func(n wire.Note) []byte { return slices.Concat(plain(n), more) }
+}
+
+func (d dialect) relay(to io.WriteCloser, from io.Reader) {
+	defer to.Close()
+	for {
+		kind, body, err := wire.ReadRecord(from, nil)
+		if err != nil {
+			return
+		}
+		out := wire.AppendRecord(nil, kind, body)
+		if n, err := wire.ParseNote(body); kind == wire.RecordNote && err == nil {
+			out = d(n)
+		}
+		_, _ = to.Write(out) // The other relay sees the failure, once it has passed on the last words.
+	}
+}
+
+// connect dials an owner of the region "r", through a relay that has each end speak its dialect.
+func connect(t *testing.T, dialler, listener dialect) (*control.Session, error) {
+	var relaying sync.WaitGroup
+	t.Cleanup(relaying.Wait)
+	k, err := key.Find([]byte("8f3a1c5e7b9d02468ace13579bdf0f1e"))
+	check(t, err)
+	keys, front, back := key.Ring{k}, listen(t), listen(t)
+	owner := newEndpoint(t, keys)
+	r, err := owner.Regions.Add(7, memory.Borrow(make([]byte, 64)), finding.Read)
+	check(t, err)
+	check(t, r.Publish("r"))
+	owner.Listen(back)
+
+	c, err := net.Dial("tcp", back.Addr().String())
+	check(t, err)
+	far, err := keys.Handshake(t.Context(), c, true)
+	check(t, err)
+	relaying.Go(func() {
+		c, err := front.Accept()
+		if err != nil {
+			return
+		}
+		near, err := keys.Handshake(context.Background(), c, false)
+		if err != nil {
+			c.Close()
+			return
+		}
+		relaying.Go(func() { dialler.relay(far, near) })
+		listener.relay(near, far)
+	})
+	return newEndpoint(t, keys).Connect(t.Context(), front.Addr().String())
+}
+
+func TestADiallerHearsWhyVersionsDoNotMeet(t *testing.T) {
+	for _, version := range []int{wire.OldestVersion - 1, wire.Version + 1} {
+		other := withHello(func(h *wire.Hello) { h.OldestVersion, h.Version = version, version })
+		want := fmt.Sprintf("protocol versions %d to %d and this node %d to %d; upgrade the older one", version, version, wire.OldestVersion, wire.Version)
+		for refuser, d := range map[string][2]dialect{"dialler": {plain, other}, "listener": {other, plain}} {
+			t.Run(fmt.Sprintf("the %s refuses version %d", refuser, version), func(t *testing.T) {
+				if _, err := connect(t, d[0], d[1]); err == nil || !strings.Contains(err.Error(), want) {
+					t.Errorf("got %v, want %q", err, want)
+				}
+			})
+		}
+	}
+}
+
+func TestWhatALaterVersionAddsIsIgnored(t *testing.T) {
+	for name, d := range map[string]dialect{
+		"versions":     withHello(func(h *wire.Hello) { h.Version += 5 }),
+		"feature bits": withHello(func(h *wire.Hello) { h.Features = ^wire.Features(0) }),
+		"paths":        withHello(func(h *wire.Hello) { h.Paths = slices.Insert(h.Paths, 0, "later") }),
+		"notes":        afterEach(record([]byte(`{"id":1,"later":{"a":[1]}}`))),
+		"record types": func(n wire.Note) []byte {
+			return append(wire.AppendRecord(nil, 200, []byte("\x00not JSON")), plain(n)...)
+		},
+		"fields": func(n wire.Note) []byte {
+			b := bytes.ReplaceAll(n.Marshal(), []byte(`{"`), []byte(`{"later":[1,"a"],"`))
+			return record(b)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, err := connect(t, d, d)
+			check(t, err)
+			found, err := s.Lookup(t.Context(), wire.Lookup{Name: "r"})
+			check(t, err)
+			if found == nil || found.Region != 7 || found.Size != 64 {
+				t.Errorf("the lookup found %+v", found)
+			}
+			check(t, s.Err())
+		})
+	}
+}

@@ -1,0 +1,93 @@
+package host
+
+import (
+	"math"
+	"strings"
+	"testing"
+	"testing/fstest"
+)
+
+const (
+	v2 = "30 24 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
+	v1 = "31 24 0:27 / /cg/memory rw shared:5 - cgroup cgroup rw,memory\n" +
+		"32 24 0:28 / /cg/cpu rw shared:6 - cgroup cgroup rw,cpu,cpuacct\n" +
+		"33 24 0:29 / /cg/cpuset rw shared:7 - cgroup cgroup rw,cpuset\n"
+	v1Groups = "4:memory:/job\n3:cpu,cpuacct:/job\n2:cpuset:/other\n"
+	hostFree = 8 << 20
+)
+
+func TestLimitsAreTheTightestThatApply(t *testing.T) {
+	type files = map[string]string
+	none := math.Inf(1)
+	for _, c := range []struct {
+		name, mounts, groups string
+		files                files
+		free                 int64
+		limiter              string
+		cpus                 float64
+	}{
+		{"no cgroups", "", "", nil, hostFree, "the host's memory", none},
+		{"v2 with no limit", v2, "0::/job", files{
+			"job/memory.max": "max", "job/memory.current": "400", "job/cpu.max": "max 100000",
+		}, hostFree, "the host's memory", none},
+		{"v1 with no limit", v1, v1Groups, files{
+			"memory/job/memory.limit_in_bytes": "9223372036854771712",
+			"cpu/job/cpu.cfs_quota_us":         "-1", "cpu/job/cpu.cfs_period_us": "100000",
+		}, hostFree, "the host's memory", none},
+		{"v2, where cached files count as free", v2, "0::/job", files{
+			"job/memory.max": "1000", "job/memory.current": "400", "job/cpu.max": "150000 100000",
+			"job/memory.stat": "anon 300\nfile 100\ninactive_file 20\nactive_file 10",
+		}, 630, "1000 bytes in /cg/job/memory.max", 1.5},
+		{"v1 beside an empty v2", v1 + strings.Replace(v2, "/cg", "/cg/unified", 1), v1Groups + "0::/", files{
+			"memory/job/memory.limit_in_bytes": "1000", "memory/job/memory.usage_in_bytes": "400",
+			"memory/job/memory.stat":   "active_file 1\ninactive_file 2\ntotal_active_file 10\ntotal_inactive_file 20",
+			"cpu/job/cpu.cfs_quota_us": "25000", "cpu/job/cpu.cfs_period_us": "50000",
+			"cpu/other/cpu.cfs_quota_us": "1000", "cpu/other/cpu.cfs_period_us": "50000",
+		}, 630, "/cg/memory/job/memory.limit_in_bytes", 0.5},
+		{"a parent with less room", v2, "0::/pod/job", files{
+			"pod/memory.max": "5000", "pod/memory.current": "4900", "pod/cpu.max": "100000 100000",
+			"pod/job/memory.max": "1000", "pod/job/cpu.max": "400000 100000",
+		}, 100, "/cg/pod/memory.max", 1},
+		{"a child with less room, and a sibling", v2, "0::/pod/job", files{
+			"pod/memory.max": "5000", "pod/cpu.max": "400000 100000",
+			"pod/job/memory.max": "1000", "pod/job/cpu.max": "200000 100000",
+			"pod/other/memory.max": "1", "pod/other/cpu.max": "1000 100000",
+		}, 1000, "/cg/pod/job/memory.max", 2},
+		{"a limit above the host's memory", v2, "0::/job", files{"job/memory.max": "1000000000"}, hostFree, "the host's memory", none},
+		{"use beyond the limit", v2, "0::/job", files{"job/memory.max": "1000", "job/memory.current": "1200"}, 0, "memory.max", none},
+		{"a container with its own namespace", v2, "0::/", files{
+			"memory.max": "1000", "cpu.max": "50000 100000",
+		}, 1000, "/cg/memory.max", 0.5},
+		{"a container that is shown its own part", strings.ReplaceAll(v1, " / ", " /docker/c1 "), "4:memory:/docker/c1/job\n3:cpu,cpuacct:/docker/c1", files{
+			"memory/memory.limit_in_bytes": "5000", "memory/job/memory.limit_in_bytes": "1000",
+			"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000",
+		}, 1000, "/cg/memory/job/memory.limit_in_bytes", 2},
+		{"a part whose name mountinfo escapes", strings.Replace(v2, " / ", ` /a\134x2db\040c.scope `, 1), `0::/a\x2db c.scope/job`, files{
+			"job/memory.max": "1000", "job/cpu.max": "50000 100000",
+		}, 1000, "/cg/job/memory.max", 0.5},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			tree := fstest.MapFS{
+				"proc/meminfo":        {Data: []byte("MemTotal:  16384 kB\nMemFree:  1024 kB\nMemAvailable:  8192 kB\n")},
+				"proc/self/mountinfo": {Data: []byte("24 1 8:1 / / rw - ext4 /dev/sda1 rw\n" + c.mounts)},
+				"proc/self/cgroup":    {Data: []byte(c.groups)},
+			}
+			for name, text := range c.files {
+				tree["cg/"+name] = &fstest.MapFile{Data: []byte(text + "\n")}
+			}
+			if free, limiter := (Machine{tree}).FreeMemory(); free != c.free || !strings.Contains(limiter, c.limiter) {
+				t.Errorf("%d bytes are free within %s, want %d and %s", free, limiter, c.free, c.limiter)
+			}
+			if cpus := (Machine{tree}).CPUQuota(); cpus != c.cpus {
+				t.Errorf("the quota is %v, want %v", cpus, c.cpus)
+			}
+		})
+	}
+}
+
+func TestAMachineWithoutProcHasNoLimits(t *testing.T) {
+	m := Machine{fstest.MapFS{}}
+	if free, _ := m.FreeMemory(); free != math.MaxInt64 || !math.IsInf(m.CPUQuota(), 1) {
+		t.Errorf("got %d bytes and %v CPUs", free, m.CPUQuota())
+	}
+}

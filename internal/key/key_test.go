@@ -1,0 +1,153 @@
+package key
+
+import (
+	"encoding/hex"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+const secret = "8f3a1c5e7b9d02468ace13579bdf0f1e"
+
+// isolate hides the user's own keys, and returns where the default one now goes.
+func isolate(t *testing.T) string {
+	dir := t.TempDir()
+	t.Setenv("HOME", dir)
+	t.Setenv("XDG_CONFIG_HOME", dir)
+	t.Setenv("YONDER_KEY", "")
+	t.Setenv("YONDER_KEY_FILE", "")
+	return filepath.Join(dir, "yonder", "key")
+}
+
+func find(t *testing.T, given []byte) Key {
+	t.Helper()
+	k, err := Find(given)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return k
+}
+
+func useKeyFile(t *testing.T, content string) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "key")
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("YONDER_KEY_FILE", path)
+}
+
+// If this fails, nodes of different versions no longer agree on a stored key.
+func TestASecretKeepsItsGoldenPublicKey(t *testing.T) {
+	for secret, want := range map[string]string{
+		secret: "94ec8558865b1fddc355710fe7e4580e7debdf4dddf5e598b4697cd787055438",
+		// Blanks count in a key that is not text.
+		" \x00\x01\x02\x03\x04\x05\x06\x07\x08\x80\x81\x82\x83\xff\n": "81cf0ecbacdf9aa185eb962bb6ffbf4cbe13b06df0c76a98dbdfa0400275527f",
+	} {
+		if got := hex.EncodeToString(find(t, []byte(secret)).public); got != want {
+			t.Errorf("%q: got %s, want %s", secret, got, want)
+		}
+	}
+}
+
+func TestEachSourceOverridesTheOneBelowIt(t *testing.T) {
+	path := isolate(t)
+	expect := func(source string, got Key, secret string) {
+		if !got.public.Equal(find(t, []byte(secret)).public) {
+			t.Errorf("the key is from %s, not from %s", got.source, source)
+		}
+	}
+	made := find(t, nil)
+	stored, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect("the default file", made, string(stored))
+	useKeyFile(t, secret+"1")
+	expect("$YONDER_KEY_FILE", find(t, nil), secret+"1")
+	t.Setenv("YONDER_KEY", secret+"2")
+	expect("$YONDER_KEY", find(t, nil), secret+"2")
+	if find(t, []byte(secret)).public.Equal(find(t, nil).public) {
+		t.Error("$YONDER_KEY overrode Config.Key")
+	}
+}
+
+func TestABadSourceIsAnErrorAndNotSkipped(t *testing.T) {
+	for _, c := range []struct{ variable, value, want string }{
+		{"YONDER_KEY", "short", "$YONDER_KEY has 5 bytes"},
+		{"YONDER_KEY_FILE", filepath.Join(t.TempDir(), "absent"), "no such file"},
+		{"YONDER_KEY_FILE", t.TempDir(), "is a directory"},
+		{"YONDER_KEY_FILE", "/dev/zero", "over the limit"},
+	} {
+		isolate(t)
+		t.Setenv(c.variable, c.value)
+		if _, err := Find(nil); err == nil || !strings.Contains(err.Error(), c.want) || errors.Is(err, ErrNoDefault) {
+			t.Errorf("%s=%s: got %v, want %q", c.variable, c.value, err, c.want)
+		}
+	}
+}
+
+func TestWithNoConfigFolderThereIsNoDefault(t *testing.T) {
+	isolate(t)
+	t.Setenv("HOME", "")
+	for _, dir := range []string{"", "/dev/null"} {
+		t.Setenv("XDG_CONFIG_HOME", dir)
+		if _, err := Find(nil); !errors.Is(err, ErrNoDefault) {
+			t.Errorf("in %q: got %v", dir, err)
+		}
+	}
+}
+
+func TestRacingCreatorsEndWithOnePrivateKeyFile(t *testing.T) {
+	path := isolate(t)
+	keys, errs := make([]Key, 16), make([]error, 16)
+	var racers sync.WaitGroup
+	for i := range keys {
+		racers.Go(func() { keys[i], errs[i] = Find(nil) })
+	}
+	racers.Wait()
+	// One that saw no file, and was then overtaken.
+	if err := errors.Join(append(errs, create(path))...); err != nil {
+		t.Fatal(err)
+	}
+	stored := find(t, nil)
+	for i, k := range keys {
+		if !k.public.Equal(stored.public) {
+			t.Errorf("creator %d has a key of its own", i)
+		}
+	}
+	for name, want := range map[string]fs.FileMode{path: 0o600, filepath.Dir(path): fs.ModeDir | 0o700} {
+		if info, err := os.Stat(name); err != nil {
+			t.Error(err)
+		} else if got := info.Mode() &^ fs.ModeSetgid; got != want {
+			t.Errorf("%s has mode %v, want %v", name, got, want)
+		}
+	}
+	if left, err := os.ReadDir(filepath.Dir(path)); len(left) != 1 {
+		t.Errorf("the folder holds %v, %v", left, err)
+	}
+}
+
+func TestAKeyHas16To4096Bytes(t *testing.T) {
+	for _, c := range []struct{ secret, want string }{
+		{"", "has 0 bytes"},
+		{secret[:15], "has 15 bytes"},
+		{`"` + secret[:15] + "\"\r\n", "has 15 bytes"},
+		{strings.Repeat(" ", 32), "has 0 bytes"},
+		{secret[:16], ""},
+		{strings.Repeat("k", 4096), ""},
+		{strings.Repeat("k", 4097), "over the limit of 4096"},
+	} {
+		isolate(t)
+		useKeyFile(t, c.secret)
+		for _, given := range [][]byte{[]byte(c.secret), nil} {
+			if _, err := Find(given); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+				t.Errorf("%.40q: got %v, want %q", c.secret, err, c.want)
+			}
+		}
+	}
+}

@@ -1,0 +1,65 @@
+package wire
+
+import (
+	"encoding/hex"
+	"testing"
+)
+
+// The golden bytes in this package's tests are protocol version 1. To change one is to change the version.
+
+func TestAFrameHeaderHasItsGoldenBytes(t *testing.T) {
+	f := Frame{Kind: Write, Count: 0x0102, Size: 0x0304, Region: 0x1122334455667788}
+	b := f.Append([]byte{0xee})
+	if got, want := hex.EncodeToString(b), "ee"+"02"+"00"+"0201"+"04030000"+"8877665544332211"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	if got, err := ParseFrame(b[1:]); got != f || err != nil {
+		t.Errorf("it came back as %+v, %v", got, err)
+	}
+}
+
+func TestEachKindKeepsItsNumberAndItsPayloads(t *testing.T) {
+	for _, c := range []struct {
+		kind           Kind
+		number         uint8
+		sends, returns int
+	}{
+		{Read, 1, 0, 8}, {Write, 2, 8, 0}, {Load | Fetch, 0x83, 0, 8}, {Add, 4, 8, 0}, {Add | Fetch, 0x84, 8, 8},
+		{Swap, 5, 8, 0}, {And, 6, 8, 0}, {Or, 7, 8, 0}, {Xor, 8, 8, 0}, {CompareAndSwap | Fetch, 0x89, 16, 8},
+		{Persist, 10, 8, 0}, {Send, 11, 8, 0}, {Call, 12, 8, 0}, {Reply, 13, 8, 0}, {Ping, 14, 8, 0},
+	} {
+		f := Frame{Kind: c.kind, Count: 3, Size: 8}
+		if uint8(c.kind) != c.number || f.Sends() != 3*c.sends || f.Returns() != 3*c.returns {
+			t.Errorf("%v is %#x, and three send %d bytes and return %d", c.kind, uint8(c.kind), f.Sends(), f.Returns())
+		}
+	}
+}
+
+func TestParseFrameHoldsTheLimits(t *testing.T) {
+	for _, c := range []struct {
+		kind        Kind
+		count, size int
+		ok          bool
+	}{
+		{Read, 1, 0, true}, {Read, 0, 8, false},
+		{Read, 1024, 1024, true}, {Read, 1025, 1, false}, {Read, 1024, 1025, false},
+		{Write, 1, 1 << 20, true}, {Write, 1, 1<<20 + 1, false},
+		{Write, 1024, 1 << 22, false}, {Write, 1, 1<<32 - 1, false}, // These overflow 32 bits.
+		{Add, 1024, 8, true}, {Add, 1, 4, false}, {CompareAndSwap | Fetch, 1, 16, false},
+		{Persist, 1, 8, true}, {Persist, 2, 8, false}, {Persist, 1, 0, false},
+		{Ping, 1, 0, true}, {Ping, 2, 0, false}, {Ping, 1, 8, false},
+		{Send, 1, 1 << 20, true}, {Call, 1, 1<<20 + 1, false}, {Reply, 2, 8, false},
+		{0, 1, 8, false}, {Ping + 1, 1, 8, false}, {Fetch, 1, 8, false},
+		{Read | Fetch, 1, 8, false}, {Write | Fetch, 1, 8, false}, {Persist | Fetch, 1, 8, false}, {Send | Fetch, 1, 8, false},
+	} {
+		f := Frame{c.kind, c.count, c.size, 7}
+		if got, err := ParseFrame(f.Append(nil)); (err == nil) != c.ok || c.ok && got != f {
+			t.Errorf("kind %#x, %d of %d bytes: got %+v, %v", uint8(c.kind), c.count, c.size, got, err)
+		}
+	}
+	reserved := Frame{Read, 1, 8, 7}.Append(nil)
+	reserved[1] = 1
+	if _, err := ParseFrame(reserved); err == nil {
+		t.Error("a header with its reserved byte set was accepted")
+	}
+}

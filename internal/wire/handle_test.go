@@ -1,0 +1,89 @@
+package wire
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"hash/crc32"
+	"strings"
+	"testing"
+)
+
+var golden = Handle{NodeID{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, 0x1122334455667788}
+
+const (
+	goldenBinary = "01000102030405060708090a0b0c0d0e0f8877665544332211a0a5979b"
+	goldenText   = "yonder-aeaacaqdaqcqmbyibefawdanbyhyq53gkvcdgiqrucszpgy"
+)
+
+func TestAHandleHasItsGoldenForms(t *testing.T) {
+	if got := hex.EncodeToString(golden.Binary()); got != goldenBinary {
+		t.Errorf("got %s, want %s", got, goldenBinary)
+	}
+	if got := golden.Text(); got != goldenText {
+		t.Errorf("got %s, want %s", got, goldenText)
+	}
+	if got, err := ParseHandle(golden.Binary()); got != golden || err != nil {
+		t.Errorf("it came back as %v, %v", got, err)
+	}
+}
+
+func TestADamagedBinaryHandleIsRefused(t *testing.T) {
+	whole := golden.Binary()
+	damaged := [][]byte{append(golden.Binary(), 0)}
+	for i := range whole {
+		damaged = append(damaged, whole[:i], whole[i+1:])
+		for bit := range 8 {
+			b := golden.Binary()
+			b[i] ^= 1 << bit
+			damaged = append(damaged, b)
+		}
+	}
+	for _, b := range damaged {
+		if _, err := ParseHandle(b); err == nil || !strings.Contains(err.Error(), "damaged") {
+			t.Errorf("%x: %v", b, err)
+		}
+	}
+}
+
+func TestADamagedTextHandleIsRefused(t *testing.T) {
+	damaged := []string{goldenText + "a", goldenText + "=", goldenText + "\n" + goldenText}
+	for i := range goldenText {
+		before, after := goldenText[:i], goldenText[i+1:]
+		damaged = append(damaged, before, after, before+after)
+		for c := range 256 {
+			if text := before + string([]byte{byte(c)}) + after; !strings.EqualFold(text, goldenText) {
+				damaged = append(damaged, text)
+			}
+		}
+	}
+	for _, text := range damaged {
+		if _, err := ParseHandleText([]byte(text)); err == nil || !strings.Contains(err.Error(), "damaged") {
+			t.Errorf("%q: %v", text, err)
+		}
+	}
+}
+
+func TestAnEmptyHandleSaysSo(t *testing.T) {
+	if _, err := ParseHandleText([]byte("\r\n")); err == nil || !strings.Contains(err.Error(), "it is empty") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAHandleOfALaterFormatSaysSo(t *testing.T) {
+	b := append([]byte{2}, make([]byte, 40)...)
+	_, err := ParseHandle(binary.LittleEndian.AppendUint32(b, crc32.ChecksumIEEE(b)))
+	if err == nil || !strings.Contains(err.Error(), "needs a later Yonder") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAPastedHandleIsTheSameHandle(t *testing.T) {
+	forms := pastedForms(goldenText)
+	forms["upper case"] = strings.ToUpper(goldenText)
+	forms["wrapped, and then joined with a space"] = goldenText[:20] + " " + goldenText[20:]
+	for name, text := range forms {
+		if got, err := ParseHandleText([]byte(text)); got != golden || err != nil {
+			t.Errorf("%s: got %v, %v", name, got, err)
+		}
+	}
+}

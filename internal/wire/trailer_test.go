@@ -1,0 +1,58 @@
+package wire
+
+import (
+	"encoding/hex"
+	"errors"
+	"syscall"
+	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+)
+
+func TestATrailerHasItsGoldenBytes(t *testing.T) {
+	trailer := make(Trailer, TrailerSize(10))
+	if !trailer.OK() || trailer.Err() != nil {
+		t.Errorf("zeros mean %v", trailer.Err())
+	}
+	trailer.Fail(1, Storage)
+	trailer.Fail(9, Bounds)
+	trailer.SetBegun()
+	trailer.SetErrno(syscall.ENOSPC)
+	if got, want := hex.EncodeToString(trailer), "06"+"01"+"1c00"+"0202"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	for i := range 10 {
+		if trailer.Failed(i) != (i == 1 || i == 9) {
+			t.Errorf("Failed(%d) is %t", i, trailer.Failed(i))
+		}
+	}
+	for _, want := range []error{finding.ErrStorage, finding.ErrUncertain, syscall.ENOSPC} {
+		if !errors.Is(trailer.Err(), want) {
+			t.Errorf("%q does not match %q", trailer.Err(), want)
+		}
+	}
+}
+
+func TestATrailerHasABitForEachOperation(t *testing.T) {
+	for count, want := range map[int]int{1: 5, 8: 5, 9: 6, MaxCount: MaxTrailer} {
+		if got := TrailerSize(count); got != want {
+			t.Errorf("%d operations take %d bytes, want %d", count, got, want)
+		}
+	}
+}
+
+func TestEachStatusKeepsItsMeaning(t *testing.T) {
+	for status, want := range map[byte]error{
+		1: finding.ErrRevoked, 2: finding.ErrBounds, 3: finding.ErrAccess, 4: finding.ErrMisaligned,
+		5: finding.ErrNotDurable, 6: finding.ErrStorage, 7: finding.ErrTooLarge,
+	} {
+		if err := (Trailer{status, 0, 0, 0, 1}).Err(); !errors.Is(err, want) || errors.Is(err, finding.ErrUncertain) {
+			t.Errorf("status %d means %v, want %v", status, err, want)
+		}
+	}
+	for _, status := range []byte{8, 255} {
+		if (Trailer{status, 0, 0, 0, 1}).Err() == nil {
+			t.Errorf("the unknown status %d means success", status)
+		}
+	}
+}
