@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"slices"
-	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/finding"
@@ -110,7 +109,7 @@ func (r *Remote) Write(ctx context.Context, src []byte, off int64) error {
 		return r.transfer(ctx, wire.Write, src, off)
 	}
 	if len(src) == 8 && off%8 == 0 {
-		atomic.StoreUint64(memory.Word(r.view.Bytes, off), *memory.Word(src, 0))
+		memory.Store(memory.Word(r.view.Bytes, off), *memory.Word(src, 0))
 	} else {
 		memory.Move(r.view.Bytes[off:], src)
 		memory.Fence()

@@ -13,6 +13,10 @@ func Word(b []byte, off int64) *uint64 {
 	return (*uint64)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(b)), off))
 }
 
+// Store sets a word of shared memory, before any load that follows. Outside Go's
+// heap, the race detector's atomic.StoreUint64 would let such a load overtake it.
+func Store(p *uint64, v uint64) { atomic.SwapUint64(p, v) }
+
 // guard runs f, and reports false if it touched memory that is not there.
 func guard(f func()) (ok bool) {
 	old := debug.SetPanicOnFault(true)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -49,7 +48,7 @@ func Alloc(size int64, id uint64, peersWrite bool) (*Memory, error) {
 		m.Free()
 		return nil, finding.Errorf(finding.ErrTooLarge, "%w", err)
 	}
-	atomic.StoreUint64(stamp(b), id)
+	Store(stamp(b), id)
 	if fd >= 0 {
 		seals := unix.F_SEAL_SEAL
 		if !peersWrite {
@@ -96,7 +95,7 @@ func (m *Memory) retire() {
 		return
 	}
 	b := m.Bytes[:cap(m.Bytes)]
-	atomic.StoreUint64(stamp(b), 0)
+	Store(stamp(b), 0)
 	// A frozen peer's mapping would otherwise keep the pages. Read-only memory
 	// is sealed against this, and is freed once its peers have heard.
 	_ = unix.Fallocate(int(m.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, int64(len(b)))

@@ -93,7 +93,7 @@ func (s *stream) Read(bufs [][]byte) (int, error) {
 		return 0, transport.ErrFault
 	}
 	s.in.at += uint64(n)
-	atomic.StoreUint64(s.in.read, s.in.at)
+	memory.Store(s.in.read, s.in.at)
 	s.ring(wantsRoom)
 	return n, nil
 }
@@ -117,7 +117,7 @@ func (s *stream) Write(bufs [][]byte) (int, error) {
 	}
 	s.out.at += uint64(n)
 	s.room -= n
-	atomic.StoreUint64(s.out.written, s.out.at)
+	memory.Store(s.out.written, s.out.at)
 	s.ring(wantsData)
 	return n, nil
 }
@@ -147,7 +147,7 @@ func (s *stream) Watch(t *progress.Task, read, write bool) error {
 		wants |= wantsRoom
 	}
 	// The other side publishes and then looks here, so one of the two sees the other.
-	atomic.StoreUint64(s.out.asleep, wants)
+	memory.Store(s.out.asleep, wants)
 	if s.ended || read && atomic.LoadUint64(s.in.written) != s.in.at || write && s.out.at-atomic.LoadUint64(s.out.read) != ringSize {
 		t.Wake()
 		return nil
