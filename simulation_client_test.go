@@ -62,7 +62,7 @@ func newClient(s *simulation, id int, here, there *site) *client {
 }
 
 func (c *client) failf(format string, args ...any) {
-	c.sim.t.Errorf("client %d: %s", c.id, fmt.Sprintf(format, args...))
+	c.sim.fail(fmt.Sprintf("client %d: %s", c.id, fmt.Sprintf(format, args...)))
 }
 
 func (c *client) revoke() {

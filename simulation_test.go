@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/cryptotest"
 	"testing/synctest"
@@ -32,10 +33,13 @@ var (
 // clients do, which bytes arrive next, which task runs, and what goes wrong.
 func TestSimulation(t *testing.T) {
 	seen, end := tally{}, time.Now().Add(*simTime)
+	if testing.Short() {
+		*seeds = min(*seeds, 12)
+	}
 	seed := *firstSeed
 	for ; seed-*firstSeed < *seeds && *simTime == 0 || time.Now().Before(end); seed++ {
 		if simulate(t, seed, seen); t.Failed() {
-			t.Fatalf("to replay it: go test -run 'TestSimulation$' -seed %d -seeds 1 .", seed)
+			t.Fatal(replay(seed))
 		}
 	}
 	t.Logf("%d seeds: %v", seed-*firstSeed, seen)
@@ -64,28 +68,35 @@ func TestSimulationReplaysFromItsSeed(t *testing.T) {
 	}
 }
 
+func replay(seed uint64) string {
+	return fmt.Sprintf("to replay it: go test -run 'TestSimulation$' . -seed %d -seeds 1", seed)
+}
+
 // A tally counts outcomes.
 type tally map[string]int
 
 const (
+	simClients = 6
 	simTimeout = 200 * time.Millisecond
 	maxSteps   = 3_000_000
 )
 
 type simulation struct {
 	t       *testing.T
+	seed    uint64
 	random  *rand.Rand
 	network *simnet.Network
 	pools   []*progress.Manual
 	faulty  bool // peers may be lost
 	calm    bool // no more faults are made
 	clients []*client
+	paused  [simClients + 2]atomic.Pointer[chan struct{}] // clients and receivers that wait to be chosen
 
 	mu      sync.Mutex
 	trace   hash.Hash64
 	seen    tally
-	paused  map[int]chan struct{} // goroutines that wait to be chosen
-	running int                   // clients
+	running int      // clients
+	found   []string // breaches of the contract
 }
 
 // simulate runs one seed, and returns a digest of its course.
@@ -97,7 +108,7 @@ func simulate(t *testing.T, seed uint64, seen tally) (trace uint64) {
 	runtime.GC() // The second empties the pools, whose queues belong to the last bubble.
 	cryptotest.SetGlobalRandom(t, seed)
 	synctest.Test(t, func(t *testing.T) {
-		s := &simulation{t: t, random: rand.New(rand.NewPCG(seed, 0)), faulty: seed%4 != 0, trace: fnv.New64a(), seen: seen, paused: map[int]chan struct{}{}}
+		s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), faulty: seed%4 != 0, trace: fnv.New64a(), seen: seen}
 		s.network = simnet.New(s.random)
 		s.run([][]transport.Transport{{s.network.Streams(), tcp.Tunnel}, {s.network.Datagrams()}, {tcp.Tunnel}}[seed%3])
 		trace = s.trace.Sum64()
@@ -119,7 +130,7 @@ func (s *simulation) run(transports []transport.Transport) {
 		defer node.Close()
 		sites[i], s.pools = &site{node: node}, append(s.pools, pool)
 	}
-	for i := range 6 {
+	for i := range simClients {
 		s.clients = append(s.clients, newClient(s, i, sites[i%2], sites[1-i%2]))
 	}
 	s.running = len(s.clients)
@@ -131,8 +142,8 @@ func (s *simulation) run(transports []transport.Transport) {
 	}
 	for steps := 0; s.step() || s.active(); steps++ {
 		if steps > maxSteps || s.t.Failed() {
-			s.t.Errorf("stopped after %d steps, with %d clients not finished", steps, s.running)
-			panic("to replay it, give -seed the seed of this run") // Blocked goroutines would hide the failure.
+			// Returning would end in a report of the blocked goroutines, and of nothing else.
+			panic(fmt.Sprintf("stopped after %d steps: %q\n%s", steps, s.found, replay(s.seed)))
 		}
 	}
 	// Whatever is still held up in the network gets its chance to do harm.
@@ -162,12 +173,17 @@ func (s *simulation) count(outcome string) {
 	s.seen[outcome]++
 }
 
+func (s *simulation) fail(breach string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.found = append(s.found, breach)
+	s.t.Error(breach)
+}
+
 // pause returns when the simulation chooses this goroutine.
 func (s *simulation) pause(id int) {
 	chosen := make(chan struct{})
-	s.mu.Lock()
-	s.paused[id] = chosen
-	s.mu.Unlock()
+	s.paused[id].Store(&chosen)
 	<-chosen
 }
 
@@ -189,8 +205,8 @@ func (s *simulation) step() bool {
 		}
 	}
 	for id := range len(s.clients) + len(s.pools) {
-		if chosen := s.paused[id]; chosen != nil {
-			choices = append(choices, func() { delete(s.paused, id); close(chosen) })
+		if s.paused[id].Load() != nil {
+			choices = append(choices, func() { close(*s.paused[id].Swap(nil)) })
 		}
 	}
 	if len(choices) == 0 {
