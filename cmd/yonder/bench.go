@@ -171,7 +171,7 @@ func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []stri
 	if f.profile != "" {
 		file, err := os.Create(f.profile)
 		if err != nil {
-			return err
+			return fmt.Errorf("--cpu-profile %q: %w", f.profile, errors.Unwrap(err))
 		}
 		defer file.Close()
 		if err := pprof.StartCPUProfile(file); err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
@@ -17,6 +18,9 @@ import (
 
 // transports are those that this version can use, best first.
 var transports = []string{"shm", "tcp"}
+
+// minPeerTimeout is the least that yonder.Open accepts.
+const minPeerTimeout = 10 * time.Millisecond
 
 // nodeFlags are those of every command that opens a node.
 type nodeFlags struct {
@@ -32,8 +36,8 @@ func (f *nodeFlags) add(c *cobra.Command) {
 
 // parse fills in the configuration, and returns the transports that it allows.
 func (f *nodeFlags) parse() ([]string, error) {
-	if f.config.PeerTimeout < 0 {
-		return nil, fmt.Errorf("--peer-timeout is negative")
+	if t := f.config.PeerTimeout; t != 0 && t < minPeerTimeout {
+		return nil, fmt.Errorf("--peer-timeout %v is under the least, %v", t, minPeerTimeout)
 	}
 	allowed := words(f.named...)
 	for _, name := range allowed {
@@ -44,14 +48,23 @@ func (f *nodeFlags) parse() ([]string, error) {
 	if f.config.Transports = allowed; allowed == nil {
 		allowed = words(os.Getenv("YONDER_TRANSPORTS"))
 	}
-	return slices.DeleteFunc(slices.Clone(transports), func(t string) bool { return allowed != nil && !slices.Contains(allowed, t) }), nil
+	usable := slices.DeleteFunc(slices.Clone(transports), func(t string) bool { return allowed != nil && !slices.Contains(allowed, t) })
+	if len(usable) == 0 {
+		return nil, fmt.Errorf("$YONDER_TRANSPORTS %q allows none of %s", strings.Join(allowed, ","), strings.Join(transports, ", "))
+	}
+	return usable, nil
 }
 
 // words splits lists of names, however they are separated, quoted or capitalised.
 func words(lists ...string) (all []string) {
 	return append(all, strings.FieldsFunc(strings.ToLower(strings.Join(lists, ",")), func(r rune) bool {
-		return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark) || r == ',' || r == ';'
+		return padding(r) || r == ',' || r == ';'
 	})...)
+}
+
+// padding is what pasting may put around a word.
+func padding(r rune) bool {
+	return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark)
 }
 
 var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)[\s\p{Zs}]*(?:([kmgt])(i?)(b?)|b?)$`)
@@ -59,7 +72,7 @@ var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)[\s\p{Zs}]*(?:([kmgt])(i?)
 // parseSize reads a number of bytes. As with dd, K, M, G and T are powers of 1024
 // alone or before iB, and of 1000 before B.
 func parseSize(text string) (int64, error) {
-	m := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	m := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimFunc(text, padding)))
 	if m == nil {
 		return 0, fmt.Errorf("%q is not a size such as 4096, 64K, 1.5GiB or 10MB", text)
 	}

@@ -39,6 +39,8 @@ func main() {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	// An unknown flag is repeated unquoted, and a line break in it would pass for a second error.
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return errors.New(finding.Text(err.Error())) })
 	root.AddCommand(checkCommand(), serveCommand(), benchCommand())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.

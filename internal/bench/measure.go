@@ -30,8 +30,11 @@ type Method struct {
 
 // Check says why the method cannot be used.
 func (m Method) Check() error {
-	if m.Samples < 1 || m.Samples > MaxSamples || m.SampleTime < time.Millisecond || m.SampleTime > MaxSampleTime {
-		return fmt.Errorf("there are from 1 to %d samples, of 1ms to %v each", MaxSamples, MaxSampleTime)
+	switch {
+	case m.Samples < 1 || m.Samples > MaxSamples:
+		return fmt.Errorf("--samples %d: there are from 1 to %d samples", m.Samples, MaxSamples)
+	case m.SampleTime < time.Millisecond || m.SampleTime > MaxSampleTime:
+		return fmt.Errorf("--sample-time %v: a sample lasts from 1ms to %v", m.SampleTime, MaxSampleTime)
 	}
 	return nil
 }
@@ -123,6 +126,7 @@ func (r *run) measure(ctx context.Context, targetCPU func() (time.Duration, erro
 		r.batch = max(int(rate/2000)/(w.Depth*w.Goroutines), 1) // half a millisecond
 	}
 
+	asked := time.Now()
 	theirs, err := targetCPU()
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
@@ -136,14 +140,15 @@ func (r *run) measure(ctx context.Context, targetCPU func() (time.Duration, erro
 	elapsed, mine := time.Since(start).Seconds(), scratch.ProcessTime()-mine
 	runtime.ReadMemStats(&after)
 	theirsAfter, cpuErr := targetCPU()
+	theirsElapsed := time.Since(asked).Seconds()
 	if err = errors.Join(err, cpuErr); err != nil {
 		return res, err
 	}
 	slices.Sort(figures)
 	res = Result{
 		Transport: first.remote.Path().Transport, Workload: w, Direction: "out", Path: first.remote.Path(),
-		Unit: w.Unit(), Median: figures[r.Samples/2], Min: figures[0], Max: figures[r.Samples-1],
-		InitiatorCPU: mine.Seconds() / elapsed, TargetCPU: (theirsAfter - theirs).Seconds() / elapsed,
+		Unit: w.Unit(), Median: (figures[(r.Samples-1)/2] + figures[r.Samples/2]) / 2, Min: figures[0], Max: figures[r.Samples-1],
+		InitiatorCPU: mine.Seconds() / elapsed, TargetCPU: (theirsAfter - theirs).Seconds() / theirsElapsed,
 		Allocations: float64(after.Mallocs-before.Mallocs) / float64(r.ops()-ops), Verified: r.Verify,
 	}
 	if res.P50, res.P99, res.P999, err = r.percentiles(ctx); err == nil && r.Verify {

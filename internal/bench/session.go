@@ -1,16 +1,16 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/scratch"
 )
-
-const allRights = yonder.Read | yonder.Write | yonder.Atomic
 
 // A Session measures workloads against one `yonder serve`.
 type Session struct {
@@ -35,7 +35,8 @@ func Open(ctx context.Context, n *yonder.Node, p *yonder.Peer, kind scratch.Kind
 		return nil, err
 	}
 	if s.buffer, err = n.Alloc(RegionSize, 0); err == nil && both {
-		s.mirror, err = n.Alloc(RegionSize, allRights)
+		// Of the same kind, so that both directions take the same path.
+		s.mirror, err = scratch.Make(n, kind, RegionSize)
 	}
 	return s, err
 }
@@ -57,29 +58,23 @@ func (s *Session) Measure(ctx context.Context, w Workload, m Method) ([]Result, 
 
 	var in Result
 	ended := make(chan error, 1)
+	waiting, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
 	go func() {
 		text, _ := json.Marshal(job{w, m, s.mirror.Handle()})
 		text, err := scratch.Run(ctx, s.peer, text)
 		if err == nil {
 			err = json.Unmarshal(text, &in)
 		}
+		if err != nil {
+			giveUp(err)
+		}
 		ended <- err
 	}()
-	// The server says when it is about to begin.
-	waiting, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	begun := make(chan error, 1)
-	go func() {
-		_, err := s.node.Receive(waiting)
-		begun <- err
-	}()
-	select {
-	case err := <-ended:
-		return nil, errors.Join(err, errors.New("the server did not take part"))
-	case err := <-begun:
-		if err != nil {
-			return nil, err
-		}
+	// The server says when it is about to begin. A short run may be over before that is heard.
+	defer time.AfterFunc(time.Minute, func() { giveUp(errors.New("it did not begin within a minute")) }).Stop()
+	if _, err := s.node.Receive(waiting); err != nil {
+		return nil, fmt.Errorf("the server did not take part: %w", cmp.Or(context.Cause(waiting), err))
 	}
 	out, err := run.measure(ctx, targetCPU)
 	if err = errors.Join(err, <-ended); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/yonder-rdma/yonder"
 )
@@ -15,9 +16,33 @@ const (
 	bufferPattern = ^uint64(0)
 )
 
+// These loops are most of a short run's time under the race detector, unless it leaves them alone.
+//
+//go:norace
 func fill(b []byte, pattern uint64) {
 	for i := range len(b) / 8 {
 		binary.LittleEndian.PutUint64(b[8*i:], uint64(i)^pattern)
+	}
+}
+
+//go:norace
+func holds(b []byte, pattern uint64) bool {
+	for i := range len(b) / 8 {
+		if binary.LittleEndian.Uint64(b[8*i:]) != uint64(i)^pattern {
+			return false
+		}
+	}
+	return true
+}
+
+// markEqual sets the marks of the bytes in which a and b agree.
+//
+//go:norace
+func markEqual(marks, a, b []byte) {
+	for i := range a {
+		if a[i] == b[i] {
+			marks[i] = 1
+		}
 	}
 }
 
@@ -32,10 +57,13 @@ func prepare(ctx context.Context, r *yonder.Remote, buffer []byte) error {
 // verify does the drivers' operations again on a model, and compares it with the region and the buffer.
 func verify(ctx context.Context, drivers []*driver) error {
 	w, buffer := drivers[0].Workload, drivers[0].buffer
-	model, region := make([]byte, RegionSize), make([]byte, RegionSize)
+	model := make([]byte, RegionSize)
 	fill(model, regionPattern)
-	// Where windows overlap in the buffer, any one of their reads may have been the last.
-	separate := w.sequential() || w.Goroutines*w.Depth*w.stride() <= RegionSize
+	// Where windows overlap in the buffer, each byte may be from any one of their reads.
+	var explained []byte
+	if w.Operation == Get && !w.sequential() && w.Goroutines*w.Depth*w.stride() > RegionSize {
+		explained = make([]byte, RegionSize)
+	}
 	for _, d := range drivers {
 		x, from := d.firstX(), 0
 		if !w.Atomic() && (w.sequential() || w.Depth == 1) {
@@ -50,16 +78,31 @@ func verify(ctx context.Context, drivers []*driver) error {
 				binary.LittleEndian.PutUint64(there, binary.LittleEndian.Uint64(there)+1)
 			case w.Operation == Put:
 				copy(there, here)
-			case (w.sequential() || n >= d.ops-w.Depth) && separate && !bytes.Equal(here, there):
+			case !w.sequential() && n < d.ops-w.Depth: // A later window has overwritten it.
+			case explained != nil:
+				markEqual(explained[local:], here, there)
+			case !bytes.Equal(here, there):
 				return fmt.Errorf("a read of %d bytes at %d returned the wrong data", w.Size, remote)
 			}
 		}
 	}
-	if err := drivers[0].remote.Read(ctx, region, 0); err != nil {
-		return err
+	for slot := range slices.Chunk(explained, w.stride()) {
+		if bytes.IndexByte(slot[:w.Size], 0) >= 0 {
+			return fmt.Errorf("a read of %d bytes returned the wrong data", w.Size)
+		}
 	}
-	if !bytes.Equal(region, model) {
-		return fmt.Errorf("the region does not hold what the operations should have left")
+	// The model took its writes from the buffer, so a write that went the wrong way would agree with it.
+	if w.Operation == Put && !holds(buffer, bufferPattern) {
+		return fmt.Errorf("the writes changed the buffer that they came from")
+	}
+	piece := make([]byte, 1<<20)
+	for off := 0; off < RegionSize; off += len(piece) {
+		if err := drivers[0].remote.Read(ctx, piece, int64(off)); err != nil {
+			return err
+		}
+		if !bytes.Equal(piece, model[off:][:len(piece)]) {
+			return fmt.Errorf("the region does not hold what the operations should have left")
+		}
 	}
 	return nil
 }

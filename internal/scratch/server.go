@@ -133,7 +133,7 @@ func (s *Server) Lend(p *yonder.Peer, kind Kind, size int64) (*yonder.Region, er
 	case size <= 0 || size > s.Limit-s.lent:
 		return nil, fmt.Errorf("it cannot lend %d bytes, with %d on loan and a --scratch limit of %d", size, s.lent, s.Limit)
 	}
-	r, err := s.make(kind, size)
+	r, err := Make(s.Node, kind, size)
 	if err != nil {
 		return nil, err
 	}
@@ -151,13 +151,14 @@ func (s *Server) Return(p *yonder.Peer, h yonder.Handle) {
 	}
 }
 
-func (s *Server) make(kind Kind, size int64) (*yonder.Region, error) {
+// Make returns a region of zeros with all rights.
+func Make(n *yonder.Node, kind Kind, size int64) (*yonder.Region, error) {
 	const all = yonder.Read | yonder.Write | yonder.Atomic
 	switch kind {
 	case Alloc:
-		return s.Node.Alloc(size, all)
+		return n.Alloc(size, all)
 	case Register:
-		return s.Node.Register(make([]byte, max(size, 8))[:size], all)
+		return n.Register(make([]byte, max(size, 8))[:size], all)
 	case File:
 		f, err := os.CreateTemp("", "yonder-scratch-")
 		if err != nil {
@@ -168,7 +169,7 @@ func (s *Server) make(kind Kind, size int64) (*yonder.Region, error) {
 		if err := f.Truncate(size); err != nil {
 			return nil, err
 		}
-		return s.Node.MapFile(f.Name(), all)
+		return n.MapFile(f.Name(), all)
 	}
 	return nil, fmt.Errorf("it knows no memory of the kind %q", kind)
 }

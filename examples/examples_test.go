@@ -1,0 +1,102 @@
+package examples_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+var outputs = map[string]string{
+	"01-read-write": `the user read "hello, user"
+the owner sees "hello, owner"
+a read past the end fails with ErrBounds
+`,
+	"02-atomics": `the counter is 1000
+7 becomes the leader
+9 finds that the leader is 7
+`,
+	"03-queue": `1000 records, and the last is "record 999"
+after a failed write the count is still 1000
+`,
+	"04-messages-and-handles": `the owner is asked for 15 bytes
+the owner hears "done" and finds "a large payload"
+`,
+	"05-grants": `the user may write 4 bytes
+the owner sees "....mine...."
+a late write fails with ErrRevoked, and the owner still sees "....mine...."
+`,
+	"06-persist": `the entry is durable
+the file holds "pay 10 to Ada"
+`,
+	"07-paths": `allocated: writes over shm are direct
+  the read and the write succeed
+registered: writes over shm are emulated
+  direct refused: shm-needs-alloc; fix: make a whole region with Alloc
+  the read succeeds, and the write fails with ErrNotNative: shm-needs-alloc
+`,
+}
+
+func TestExamples(t *testing.T) {
+	bin, tmp := t.TempDir(), t.TempDir()
+	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", bin, "./...").CombinedOutput(); err != nil {
+		t.Fatalf("go build: %v\n%s", err, out)
+	}
+	t.Setenv("YONDER_KEY", rand.Text())
+	t.Setenv("YONDER_TRANSPORTS", "")
+	t.Setenv("TMPDIR", tmp)
+	readme, err := os.ReadFile("README.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	programs, _ := filepath.Glob("*/main.go")
+	if len(programs) != len(outputs) {
+		t.Errorf("there are %d examples, and outputs for %d", len(programs), len(outputs))
+	}
+	for _, program := range programs {
+		name := filepath.Dir(program)
+		t.Run(name, func(t *testing.T) {
+			// Reading the source also tells the cache of `go test` that the result depends on it.
+			if source, err := os.ReadFile(program); err != nil || !strings.HasPrefix(string(source), "// This example shows") {
+				t.Errorf("it does not begin by saying what it shows (error: %v)", err)
+			}
+			if !strings.Contains(string(readme), "("+program+")") {
+				t.Error("README.md does not list it")
+			}
+			want := outputs[name]
+			if name == "06-persist" && volatile(t, tmp) {
+				want = strings.Replace(want, "is durable", "is not durable: set TMPDIR to a folder on a disk", 1)
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+			defer cancel()
+			if got, err := exec.CommandContext(ctx, filepath.Join(bin, name)).CombinedOutput(); err != nil || string(got) != want {
+				t.Errorf("error: %v\ngot:\n%s\nwant:\n%s", err, got, want)
+			}
+		})
+	}
+}
+
+// volatile reports whether a power cut would lose the files in dir.
+func volatile(t *testing.T, dir string) bool {
+	path := filepath.Join(dir, "probe")
+	if err := os.WriteFile(path, []byte{0}, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	node, err := yonder.Open(yonder.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer node.Close()
+	region, err := node.MapFile(path, yonder.Read|yonder.Write)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return errors.Is(region.Remote().Persist(t.Context(), 0, 1), yonder.ErrNotDurable)
+}
