@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -61,8 +60,8 @@ func benchCommand() *cobra.Command {
 	flags.BoolVarP(&f.both, "both", "b", false, "have the server run the workload against this process at the same time")
 	flags.StringVar(&f.memory, "memory", "alloc", "the server's `KIND` of memory: alloc, register or file")
 	flags.BoolVar(&f.method.Verify, "verify", false, "check the data after each workload")
-	flags.IntVar(&f.method.Samples, "samples", 9, "samples to take the median of")
-	flags.DurationVar(&f.method.SampleTime, "sample-time", 60*time.Millisecond, "length of a sample")
+	flags.IntVar(&f.method.Samples, "samples", bench.Usual.Samples, "samples to take the median of")
+	flags.DurationVar(&f.method.SampleTime, "sample-time", bench.Usual.SampleTime, "length of a sample")
 	flags.BoolVar(&f.pin, "pin", false, "run on the first CPU only, and the second process on the last")
 	flags.StringVar(&f.profile, "cpu-profile", "", "write a profile of this process to `FILE`")
 	flags.BoolVar(&f.asJSON, "json", false, "print each result as a line of JSON")
@@ -150,7 +149,7 @@ func parseSweep(items []string) (values []int, err error) {
 }
 
 func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []string, plan []bench.Workload) error {
-	first, last, err := twoCPUs()
+	first, last, err := bench.TwoCPUs()
 	if err != nil {
 		return err
 	}
@@ -164,7 +163,7 @@ func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []stri
 	}
 	defer stop()
 	if f.pin {
-		if err := pin(first); err != nil {
+		if err := bench.Pin(first); err != nil {
 			return err
 		}
 	}

@@ -107,7 +107,7 @@ func (f *serveFlags) offers() (offers []offer, err error) {
 
 func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, limit int64) error {
 	if f.cpu >= 0 {
-		if err := pin(f.cpu); err != nil {
+		if err := bench.Pin(f.cpu); err != nil {
 			return err
 		}
 	}

@@ -25,6 +25,7 @@ type driver struct {
 
 	x   uint64 // the state of its random offsets
 	ops int    // done so far
+	err error
 }
 
 func (d *driver) firstX() uint64 { return seed + uint64(d.index) }

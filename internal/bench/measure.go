@@ -26,7 +26,12 @@ type Method struct {
 	Samples    int           `json:"samples"`
 	SampleTime time.Duration `json:"sample_ns"`
 	Verify     bool          `json:"verify"`
+	// Vet, if set, runs each sample, and may wait first or take it again.
+	Vet func(sample func()) `json:"-"`
 }
+
+// Usual is the method of the comparison with other libraries.
+var Usual = Method{Samples: 9, SampleTime: 60 * time.Millisecond}
 
 // Check says why the method cannot be used.
 func (m Method) Check() error {
@@ -64,10 +69,14 @@ type Result struct {
 type run struct {
 	Method
 	drivers []*driver
+	others  sync.WaitGroup
 	batch   int // windows between two readings of the clock
 }
 
 func newRun(n *yonder.Node, r *yonder.Remote, buffer []byte, w Workload, m Method) *run {
+	if m.Vet == nil {
+		m.Vet = func(sample func()) { sample() }
+	}
 	run := &run{Method: m, batch: 1}
 	for i := range w.Goroutines {
 		d := &driver{Workload: w, remote: r, queue: n.NewQueue(), buffer: buffer, index: i}
@@ -89,23 +98,24 @@ func (r *run) ops() (n int) {
 // sample has every driver repeat step for the time of one sample, and returns operations a second.
 func (r *run) sample(ctx context.Context, step func(*driver) error) (float64, error) {
 	before, start := r.ops(), time.Now()
-	errs := make([]error, len(r.drivers))
-	drive := func(d *driver) {
-		for more := true; more; more = errs[d.index] == nil && ctx.Err() == nil && time.Since(start) < r.SampleTime {
-			errs[d.index] = step(d)
+	for _, d := range r.drivers[1:] {
+		r.others.Go(func() { r.drive(ctx, d, start, step) })
+	}
+	r.drive(ctx, r.drivers[0], start, step)
+	r.others.Wait()
+	rate := float64(r.ops()-before) / time.Since(start).Seconds()
+	for _, d := range r.drivers {
+		if d.err != nil {
+			return 0, d.err
 		}
 	}
-	var others sync.WaitGroup
-	for _, d := range r.drivers[1:] {
-		others.Go(func() { drive(d) })
-	}
-	drive(r.drivers[0])
-	others.Wait()
-	rate := float64(r.ops()-before) / time.Since(start).Seconds()
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-		return 0, errs[i]
-	}
 	return rate, ctx.Err()
+}
+
+func (r *run) drive(ctx context.Context, d *driver, start time.Time, step func(*driver) error) {
+	for more := true; more; more = d.err == nil && ctx.Err() == nil && time.Since(start) < r.SampleTime {
+		d.err = step(d)
+	}
 }
 
 // measure warms up, takes the samples, and then times single windows for one sample more.
@@ -126,15 +136,16 @@ func (r *run) measure(ctx context.Context, targetCPU func() (time.Duration, erro
 		r.batch = max(int(rate/2000)/(w.Depth*w.Goroutines), 1) // half a millisecond
 	}
 
+	var rate float64
+	take := func() { rate, err = r.sample(ctx, step) }
+	figures := make([]float64, r.Samples)
 	asked := time.Now()
 	theirs, err := targetCPU()
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	ops, start, mine := r.ops(), time.Now(), scratch.ProcessTime()
-	figures := make([]float64, r.Samples)
 	for i := 0; i < r.Samples && err == nil; i++ {
-		var rate float64
-		rate, err = r.sample(ctx, step)
+		r.Vet(take)
 		figures[i] = w.figure(rate)
 	}
 	elapsed, mine := time.Since(start).Seconds(), scratch.ProcessTime()-mine

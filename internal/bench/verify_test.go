@@ -79,7 +79,7 @@ func TestMeasureVerifiesWhenAsked(t *testing.T) {
 		t.Fatal(err)
 	}
 	measure := func(verify bool) (Result, error) {
-		run := newRun(node, target.Remote(), make([]byte, RegionSize), Standard[0], Method{1, time.Millisecond, verify})
+		run := newRun(node, target.Remote(), make([]byte, RegionSize), Standard[0], Method{Samples: 1, SampleTime: time.Millisecond, Verify: verify})
 		return run.measure(t.Context(), func() (time.Duration, error) { return 0, nil })
 	}
 	if result, err := measure(false); err != nil || result.Verified {

@@ -1,4 +1,4 @@
-package main
+package bench
 
 import (
 	"errors"
@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// twoCPUs returns the first and the last CPU that the process may run on.
-func twoCPUs() (first, last int, err error) {
+// TwoCPUs returns the first and the last CPU that the process may run on.
+func TwoCPUs() (first, last int, err error) {
 	var allowed unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
 		return 0, 0, err
@@ -26,8 +26,8 @@ func twoCPUs() (first, last int, err error) {
 	return first, last, nil
 }
 
-// pin confines the process to one CPU, as taskset would have.
-func pin(cpu int) error {
+// Pin confines the process to one CPU, as taskset would have.
+func Pin(cpu int) error {
 	var set unix.CPUSet
 	set.Set(cpu)
 	runtime.GOMAXPROCS(1)
