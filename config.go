@@ -50,6 +50,10 @@ type Config struct {
 	// Spin is how long a wait polls before it sleeps. 0 means 50 µs, or none
 	// where polling would use up a CPU quota. A negative one means none.
 	Spin time.Duration
+	// Stripes is how many TCP connections large transfers to one peer may be spread
+	// over, up to 16. They are opened when first needed, and the lower of the two
+	// ends' numbers counts. 0 means 4.
+	Stripes int
 	// MaxPeers limits the peers, dialled and accepted together. 0 means 16384.
 	MaxPeers int
 	// Logger hears of peers that come, go and are turned away. If it is nil nothing is logged.
@@ -64,10 +68,13 @@ const (
 // complete checks c, and fills in its defaults.
 func (c *Config) complete(built []transport.Transport) (err error) {
 	c.PeerTimeout, c.MaxPeers = cmp.Or(c.PeerTimeout, 10*time.Second), cmp.Or(c.MaxPeers, 16384)
+	c.Stripes = cmp.Or(c.Stripes, 4)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	switch {
 	case c.PeerTimeout < minPeerTimeout:
 		return fmt.Errorf("a PeerTimeout of %v is under the least, %v", c.PeerTimeout, minPeerTimeout)
+	case c.Stripes < 1 || c.Stripes > transport.MaxStripes:
+		return fmt.Errorf("the number of Stripes is from 1 to %d, not %d", transport.MaxStripes, c.Stripes)
 	case c.MaxPeers < 0:
 		return fmt.Errorf("MaxPeers is negative")
 	case c.RequireNative&^finding.All != 0:

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -27,6 +29,8 @@ type Node struct {
 	inbox    *inbox
 	self     self
 	closing  sync.Once
+
+	postersWalk atomic.Bool // for new queues
 }
 
 // A world is what a node reaches its peers through. The simulation has its own.
@@ -45,6 +49,7 @@ func Open(c Config) (*Node, error) {
 	listen := func(network, addr string) (net.Listener, error) {
 		return listener.Listen(context.Background(), network, addr)
 	}
+	memory.CheapenPublish()
 	n, err := open(c, world{transports, progress.NewPool, listen, dialler.DialContext})
 	if err != nil {
 		return nil, fmt.Errorf("yonder: open: %w", err)
@@ -65,7 +70,7 @@ func open(c Config, w world) (*Node, error) {
 	n.self.closed = n.inbox.closed
 	n.endpoint = control.NewEndpoint(control.Config{
 		Keys: key.Ring{k}, Transports: w.transports, Allowed: c.Transports, Encrypt: c.Encrypt,
-		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Regions: &n.regions, Workers: n.workers, Log: c.Logger, Dial: w.dial,
+		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Stripes: c.Stripes, Regions: &n.regions, Workers: n.workers, Log: c.Logger, Dial: w.dial,
 		Welcome: func(s *control.Session) control.Receiver { return n.newPeer(s) },
 	})
 	if c.Listen != "" {

@@ -2,6 +2,7 @@ package yonder
 
 import (
 	"context"
+	"encoding/binary"
 
 	"github.com/yonder-rdma/yonder/internal/queue"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -23,7 +24,7 @@ type Op = queue.Op
 // NewQueue returns an empty queue.
 func (n *Node) NewQueue() *Queue {
 	q := &Queue{}
-	q.inner.Init(n.config.PeerTimeout)
+	q.inner.Init(n.config.PeerTimeout, &n.postersWalk)
 	return q
 }
 
@@ -34,6 +35,9 @@ func (q *Queue) Read(r *Remote, dst []byte, off int64) Op {
 
 // Write posts a [Remote.Write].
 func (q *Queue) Write(r *Remote, src []byte, off int64) Op {
+	if len(src) == 8 {
+		return q.inner.Word(&r.target, wire.Write, off, binary.LittleEndian.Uint64(src))
+	}
 	return q.inner.Transfer(&r.target, wire.Write, off, src)
 }
 

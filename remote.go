@@ -26,11 +26,12 @@ type Remote struct {
 	gate   *progress.Gate
 	target queue.Target
 	path   Path
+	peer   *Peer // nil for a node's own region
 	detach func()
 }
 
 func newRemote(p *Peer, name string, found *control.Found) *Remote {
-	r := &Remote{path: found.Path, gate: p.session.Gate()}
+	r := &Remote{path: found.Path, peer: p, gate: p.session.Gate()}
 	r.path.Region = name
 	t := &r.target
 	t.Name, t.Addr, t.Peer, t.Engine = name, p.Addr(), p.session, p.session
@@ -70,6 +71,9 @@ func (r *Remote) Access() Access { return r.target.Access }
 func (r *Remote) Path() Path {
 	p := r.path
 	p.Refusals = slices.Clone(p.Refusals)
+	if r.peer != nil {
+		r.peer.session.Update(&p)
+	}
 	return p
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
 // transports are those that this version can use, best first.
@@ -31,6 +32,7 @@ type nodeFlags struct {
 func (f *nodeFlags) add(c *cobra.Command) {
 	c.Flags().StringSliceVarP(&f.named, "transport", "t", nil, "use only these transports: shm, tcp (default $YONDER_TRANSPORTS, or all)")
 	c.Flags().BoolVar(&f.config.Encrypt, "encrypt", false, "encrypt the data too, which rules out all paths but one over tcp")
+	c.Flags().IntVar(&f.config.Stripes, "stripes", 0, "spread large transfers over up to `N` TCP connections, at most 16 (default 4)")
 	c.Flags().DurationVar(&f.config.PeerTimeout, "peer-timeout", 0, "how long a silent peer may go unnoticed (default 10s)")
 }
 
@@ -38,6 +40,9 @@ func (f *nodeFlags) add(c *cobra.Command) {
 func (f *nodeFlags) parse() ([]string, error) {
 	if t := f.config.PeerTimeout; t != 0 && t < minPeerTimeout {
 		return nil, fmt.Errorf("--peer-timeout %v is under the least, %v", t, minPeerTimeout)
+	}
+	if n := f.config.Stripes; n < 0 || n > transport.MaxStripes {
+		return nil, fmt.Errorf("--stripes is from 1 to %d", transport.MaxStripes)
 	}
 	allowed := words(f.named...)
 	for _, name := range allowed {

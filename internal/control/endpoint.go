@@ -26,6 +26,7 @@ type Config struct {
 	Encrypt    bool
 	Timeout    time.Duration
 	MaxPeers   int
+	Stripes    int
 	Regions    *region.Table
 	Workers    *progress.Pool
 	Log        *slog.Logger

@@ -19,6 +19,7 @@ import (
 // A meeting is the trial of one transport, as the transport sees it.
 type meeting struct {
 	*Session
+	name    string     // keeps the secrets of its connections apart from other meetings'
 	verdict *wire.Step // the peer's on this stage, once it has come
 }
 
@@ -88,7 +89,7 @@ func (m *meeting) conclude(err error) error {
 }
 
 func (m *meeting) tokens(i int) (t, proof token) {
-	secret := m.Secret(fmt.Sprint("data ", i))
+	secret := m.Secret(fmt.Sprint(m.name, " ", i))
 	return token(secret[:16]), token(secret[16:])
 }
 

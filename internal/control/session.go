@@ -39,12 +39,14 @@ type Session struct {
 	serial   uint64
 	receiver Receiver
 
-	theirSerial uint64 // guarded by endpoint.mu
-	steps       chan wire.Step
-	path        atomic.Pointer[path]
-	watch       watchdog
-	window      window
-	lookups     chan struct{} // one for each that is under way
+	theirSerial   uint64 // guarded by endpoint.mu
+	steps         chan wire.Step
+	path          atomic.Pointer[path]
+	widen         chan struct{} // closed when stripes are wanted
+	stripesWanted atomic.Bool
+	watch         watchdog
+	window        window
+	lookups       chan struct{} // one for each that is under way
 
 	mu       sync.Mutex
 	asked    uint64
@@ -56,7 +58,7 @@ func (e *Endpoint) newSession(addr string, dialled bool) *Session {
 	s := &Session{
 		Addr: addr, endpoint: e, dialled: dialled,
 		ready: make(chan struct{}), deaf: make(chan struct{}), done: make(chan struct{}), released: make(chan struct{}),
-		steps: make(chan wire.Step, 4), lookups: make(chan struct{}, maxLookups),
+		steps: make(chan wire.Step, 4), widen: make(chan struct{}), lookups: make(chan struct{}, maxLookups),
 		answers: map[uint64]chan wire.Answer{}, exported: map[*region.Region]struct{}{},
 	}
 	s.ctx, s.end = context.WithCancelCause(e.ctx)
@@ -126,6 +128,11 @@ func (s *Session) run(c net.Conn, proved func()) {
 		p := s.path.Load().Path
 		log.Info("peer connected", "transport", p.Transport, "encrypted", p.Encrypted, "refused", p.Refusals)
 		close(s.ready)
+		select {
+		case <-s.widen:
+			s.addStripes()
+		case <-s.ctx.Done():
+		}
 		<-s.ctx.Done()
 		err = context.Cause(s.ctx)
 		log.Info("peer gone", "cause", err)
@@ -207,6 +214,8 @@ func (s *Session) read() {
 			s.obeyFence(n.ID, n.Fence)
 		case n.Answer != nil:
 			s.answered(n.ID, *n.Answer)
+		case n.Widen:
+			s.wantStripes()
 		case n.Credit != nil:
 			s.Refund(*n.Credit)
 		case n.Revoked != nil:

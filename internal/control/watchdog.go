@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -27,7 +26,7 @@ type watchdog struct {
 	interval time.Duration
 	limit    int // ticks
 	silent   int
-	lanes    [transport.Lanes]laneWatch
+	lanes    []laneWatch
 }
 
 type laneWatch struct {
@@ -85,7 +84,8 @@ func (w *watchdog) tick(s *Session) {
 	beat := &wire.Heartbeat{}
 	if p := s.path.Load(); p != nil {
 		beat.Lanes = p.engine.Served()
-		for i := range w.lanes {
+		w.lanes = append(w.lanes, make([]laneWatch, max(len(beat.Lanes)-len(w.lanes), 0))...)
+		for i := range beat.Lanes {
 			if w.lanes[i].observe(p.engine.Awaited(i)) >= w.limit && w.silent < w.limit/2 {
 				lost("it lives, but a data connection to it has carried nothing")
 			}

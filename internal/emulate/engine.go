@@ -8,6 +8,7 @@
 package emulate
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/progress"
@@ -34,6 +35,8 @@ type Host struct {
 	Deliver func(kind wire.Kind, call uint64, data []byte) wire.Status
 	// Broken is told when a stream fails. It must not block.
 	Broken func(error)
+	// Widen is told, again and again, when more bulk lanes would have work. It must not block.
+	Widen func()
 }
 
 // An Engine is both ends' lanes to one peer. It is a transport.Link.
@@ -41,84 +44,106 @@ type Engine struct {
 	// Copies counts the copies of a large payload in user space.
 	Copies int
 
-	polled     bool // the streams need no other goroutine to move
-	requesters [transport.Lanes]*requester
-	responders [transport.Lanes]*responder
+	host    Host
+	dialled bool
+	polled  bool // the streams need no other goroutine to move
+	lanes   atomic.Pointer[[]lane]
+	splits  splits
+}
+
+// A lane is a stream for this end's requests, and one for the peer's.
+type lane struct {
+	requester *requester
+	responder *responder
 }
 
 // Start runs an engine on conn, which must stay open until Close has returned.
 func Start(conn *transport.Conn, dialled bool, host Host) *Engine {
-	e := &Engine{Copies: conn.Copies, polled: conn.Channel == nil}
+	e := &Engine{Copies: conn.Copies, host: host, dialled: dialled, polled: conn.Channel == nil}
+	e.lanes.Store(new([]lane))
 	streams := conn.Streams
 	if conn.Channel != nil {
 		streams = newMux(conn.Channel, 2*transport.Lanes, host.Broken)
 		e.Copies += muxCopies
 	}
-	mine, theirs := streams[:transport.Lanes], streams[transport.Lanes:]
-	if !dialled {
-		mine, theirs = theirs, mine
-	}
-	for lane := range transport.Lanes {
-		r := &responder{end: end{stream: theirs[lane], broken: host.Broken}, host: host, exact: lane == transport.BulkLane}
-		r.task = host.Workers.NewTask(r, e.polled)
-		r.task.Wake()
-		e.responders[lane] = r
-	}
-	for lane := range transport.Lanes {
-		r := &requester{end: end{stream: mine[lane], broken: host.Broken}}
-		r.task = host.Workers.NewTask(r, e.polled)
-		e.requesters[lane] = r
-	}
+	e.AddLanes(streams)
 	return e
 }
 
-func (e *Engine) laneOf(b *transport.Batch) *requester {
-	if b.Kind == wire.Persist || b.Size > transport.MaxPacked && b.Size*len(b.Offs) >= bulkFrom {
-		return e.requesters[transport.BulkLane]
+// AddLanes takes the dialler's streams and then as many of the other end's. It must come before Deafen.
+func (e *Engine) AddLanes(streams []transport.Stream) {
+	mine, theirs := streams[:len(streams)/2], streams[len(streams)/2:]
+	if !e.dialled {
+		mine, theirs = theirs, mine
 	}
-	return e.requesters[transport.SmallLane]
+	lanes := *e.lanes.Load()
+	for i := range mine {
+		l := lane{
+			&requester{end: end{stream: mine[i], broken: e.host.Broken}},
+			&responder{end: end{stream: theirs[i], broken: e.host.Broken}, host: e.host, exact: len(lanes) >= transport.BulkLane},
+		}
+		l.requester.task = e.host.Workers.NewTask(l.requester, e.polled)
+		l.responder.task = e.host.Workers.NewTask(l.responder, e.polled)
+		l.responder.task.Wake()
+		lanes = append(lanes, l)
+	}
+	e.lanes.Store(&lanes)
 }
 
-// Post queues b on its lane.
-func (e *Engine) Post(b *transport.Batch) *progress.Task { return e.laneOf(b).post(b) }
+// Post queues b on a lane.
+func (e *Engine) Post(b *transport.Batch) *progress.Task {
+	lanes := *e.lanes.Load()
+	if b.Kind == wire.Persist || b.Size > transport.MaxPacked && weight(b) >= bulkFrom {
+		return e.postBulk(b, lanes)
+	}
+	b.Lane = transport.SmallLane
+	return lanes[b.Lane].requester.post(b)
+}
 
 // Abandon lets go of the buffers of b's first n operations.
-func (e *Engine) Abandon(b *transport.Batch, n int) transport.Fate { return e.laneOf(b).abandon(b, n) }
+func (e *Engine) Abandon(b *transport.Batch, n int) transport.Fate {
+	lanes := *e.lanes.Load()
+	if b.Lane == cutUp {
+		return e.splits.abandon(b, lanes)
+	}
+	return lanes[b.Lane].requester.abandon(b, n)
+}
 
 // Ping makes a round trip on each lane, and sends each one's outcome on the channel.
 func (e *Engine) Ping() <-chan error {
-	outcomes := make(chan error, transport.Lanes)
-	for _, r := range e.requesters {
+	lanes := *e.lanes.Load()
+	outcomes := make(chan error, len(lanes))
+	for _, l := range lanes {
 		b := &transport.Batch{Kind: wire.Ping, Offs: []uint64{0}}
 		b.Finished = func() { outcomes <- b.Err }
-		r.post(b)
-		r.task.Wake()
+		l.requester.post(b)
+		l.requester.task.Wake()
 	}
 	return outcomes
 }
 
 // Served tells the peer how far its requests have come on each lane.
-func (e *Engine) Served() []wire.Lane {
-	served := make([]wire.Lane, transport.Lanes)
-	for lane, r := range e.responders {
+func (e *Engine) Served() (served []wire.Lane) {
+	for _, l := range *e.lanes.Load() {
+		r := l.responder
 		if r.persisting.Load() {
 			r.steps.Add(1) // A slow disk is not a stalled lane.
 		}
-		served[lane] = wire.Lane{Steps: r.steps.Load(), Replied: r.replies.Load()}
+		served = append(served, wire.Lane{Steps: r.steps.Load(), Replied: r.replies.Load()})
 	}
 	return served
 }
 
 // Awaited reports whether a lane waits for the peer, and how many bytes of replies it has had.
 func (e *Engine) Awaited(lane int) (bool, uint64) {
-	r := e.requesters[lane]
+	r := (*e.lanes.Load())[lane].requester
 	return r.awaiting.Load(), r.replies.Load()
 }
 
 // Deafen stops serving the peer. When it returns, no request of the peer's is applied any more.
 func (e *Engine) Deafen() {
-	for _, r := range e.responders {
-		r.stop()
+	for _, l := range *e.lanes.Load() {
+		l.responder.stop()
 	}
 }
 
@@ -126,7 +151,8 @@ func (e *Engine) Deafen() {
 // leaves says so on another connection, which may overtake them.
 func (e *Engine) Drain(limit time.Duration) {
 	deadline := time.Now().Add(limit)
-	for _, r := range e.requesters {
+	for _, l := range *e.lanes.Load() {
+		r := l.requester
 		r.mu.Lock()
 		for status := progress.Moved; status != progress.Idle && time.Now().Before(deadline); {
 			if status = r.step(); status != progress.Waiting {
@@ -146,7 +172,7 @@ func (e *Engine) Drain(limit time.Duration) {
 // Close deafens the engine, and fails its batches, now and later, with cause.
 func (e *Engine) Close(cause error) {
 	e.Deafen()
-	for _, r := range e.requesters {
-		r.close(cause)
+	for _, l := range *e.lanes.Load() {
+		l.requester.close(cause)
 	}
 }

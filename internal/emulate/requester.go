@@ -21,6 +21,7 @@ const (
 type requester struct {
 	end
 	awaiting atomic.Bool
+	backlog  atomic.Int64 // the weight of its unfinished bulk batches
 
 	// Posting has its own lock, so that it never waits for a system call.
 	intakeMu sync.Mutex
@@ -39,6 +40,7 @@ func (r *requester) post(b *transport.Batch) *progress.Task {
 	r.intakeMu.Lock()
 	cause := r.cause
 	if cause == nil {
+		r.weigh(b, 1)
 		r.intake = append(r.intake, b)
 		r.posted.Store(true)
 	}
@@ -49,6 +51,17 @@ func (r *requester) post(b *transport.Batch) *progress.Task {
 		return nil
 	}
 	return r.task
+}
+
+func (r *requester) weigh(b *transport.Batch, sign int64) {
+	if b.Lane != transport.SmallLane {
+		r.backlog.Add(sign * weight(b))
+	}
+}
+
+func (r *requester) finish(b *transport.Batch) {
+	r.weigh(b, -1)
+	b.Finished()
 }
 
 func (r *requester) absorb() {
@@ -178,7 +191,7 @@ func (r *requester) retire() {
 	}
 	if !b.Queued {
 		r.woke = r.task.Entered()
-		b.Finished()
+		r.finish(b)
 	}
 }
 
@@ -197,10 +210,11 @@ func (r *requester) abandon(b *transport.Batch, n int) transport.Fate {
 		return transport.Finished
 	case b.Issued == 0 && whole:
 		r.unqueue(b)
+		r.weigh(b, -1)
 		return transport.Withdrawn
 	case b.Queued && whole:
 		if r.unqueue(b); b.Parts == 0 {
-			b.Finished()
+			r.finish(b)
 			return transport.Detached
 		}
 	}
@@ -239,6 +253,6 @@ func (r *requester) close(cause error) {
 		} else {
 			b.FailAll(cause)
 		}
-		b.Finished()
+		r.finish(b)
 	}
 }

@@ -68,7 +68,9 @@ type Path struct {
 	Write     Rung   `json:"write"`
 	Atomic    Rung   `json:"atomic"`
 	// Copies counts how often a CPU copies a large payload in user space, at both ends together.
-	Copies   int       `json:"copies"`
+	Copies int `json:"copies"`
+	// Stripes counts the connections that carry large transfers now.
+	Stripes  int       `json:"stripes"`
 	Refusals []Refusal `json:"refusals,omitempty"`
 }
 
@@ -100,6 +102,9 @@ func (p Path) String() string {
 		fmt.Fprintf(&b, ", %s", p.Read)
 	} else {
 		fmt.Fprintf(&b, ", reads %s, writes %s, atomics %s", p.Read, p.Write, p.Atomic)
+	}
+	if p.Stripes > 1 {
+		fmt.Fprintf(&b, ", %d stripes", p.Stripes)
 	}
 	fmt.Fprintf(&b, ", copies in user space: %d", p.Copies)
 	for _, r := range p.Refusals {

@@ -35,7 +35,12 @@ func (p *poller) open() error {
 		return err
 	}
 	p.running.Go(func() {
-		_ = raw.Read(func(uintptr) bool { p.harvest(); return false })
+		_ = raw.Read(func(uintptr) bool {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.harvest()
+			return false
+		})
 	})
 	return nil
 }
@@ -81,10 +86,16 @@ func (p *poller) remove(fd int32) *Task {
 	return t
 }
 
-// harvest wakes every task whose descriptor is ready.
+// tryHarvest is for those that keep Go's poller from running.
+func (p *poller) tryHarvest() {
+	if p.mu.TryLock() {
+		p.harvest()
+		p.mu.Unlock()
+	}
+}
+
+// harvest wakes every task whose descriptor is ready. The caller holds the lock.
 func (p *poller) harvest() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	for more := len(p.watched) > 0; more; {
 		ready := sys.Ready(p.epoll, p.events[:])
 		for _, event := range ready {

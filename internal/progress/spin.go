@@ -8,8 +8,11 @@ import (
 )
 
 const (
-	// yieldEvery lets a peer on the same CPU answer long before a time slice ends.
-	yieldEvery = 2 * time.Microsecond
+	// A peer on the same CPU can answer only if the spin yields, but a yield
+	// delays hearing from one on another. So a spin yields every yieldEvery, and
+	// at each poll once a yield has taken long enough for another thread to have run.
+	yieldEvery = 20 * time.Microsecond
+	usedYield  = 3 * time.Microsecond
 	// A yield that takes slowYield gave the CPU to a computation, not to a peer.
 	slowYield  = 500 * time.Microsecond
 	yieldPause = 100 * time.Millisecond
@@ -22,13 +25,15 @@ const (
 
 var epoch = time.Now()
 
-func now() time.Duration { return time.Since(epoch) }
+// Now reads a monotonic clock, at half the cost of time.Now.
+func Now() time.Duration { return time.Since(epoch) }
 
 // A pace remembers whether spinning on a task has paid.
 type pace struct {
 	budget time.Duration // 0: never spin
 	misses atomic.Int32
 	skip   atomic.Int32
+	shared atomic.Bool // the CPU, with the peer
 }
 
 // A Spin is one wait by polling. It begins anew whenever the job moves.
@@ -36,6 +41,7 @@ type Spin struct {
 	task      *Task
 	patience  time.Duration
 	polls     int
+	clock     time.Duration // at its last reading
 	deadline  time.Duration
 	nextYield time.Duration
 }
@@ -51,39 +57,47 @@ func (t *Task) Spin(streaming bool) Spin {
 
 // Moved tells the spin that a step did something.
 func (s *Spin) Moved(status Status) {
-	p := &s.task.pace
+	p, clock := &s.task.pace, s.clock
 	if s.polls > 0 && p.misses.Load() != 0 {
 		p.misses.Store(0)
 	}
 	*s = s.task.Spin(status&Streaming != 0)
+	if s.clock = clock; status&Streaming != 0 {
+		s.clock = Now()
+	}
 }
 
 // Again follows a step that did nothing, and reports whether another is worth
 // making. Otherwise it is time to sleep.
 func (s *Spin) Again() bool {
-	p, pool := &s.task.pace, s.task.worker.pool
-	if s.polls++; s.polls == 1 {
-		if p.budget == 0 || p.skip.Load() > 0 && p.skip.Add(-1) >= 0 {
-			return false
-		}
-		t := now()
-		s.deadline, s.nextYield = t+s.patience, t+yieldEvery
-		return true
+	p := &s.task.pace
+	if s.polls++; s.polls == 1 && (p.budget == 0 || p.skip.Load() > 0 && p.skip.Add(-1) >= 0) {
+		return false
 	}
-	t := now()
-	if t > s.deadline {
+	if s.clock = Now(); s.polls == 1 {
+		s.deadline, s.nextYield = s.clock+s.patience, s.clock+yieldEvery
+	}
+	if s.clock > s.deadline {
 		misses := min(p.misses.Load()+1, maxMisses)
 		p.misses.Store(misses)
 		p.skip.Store(1<<max(misses-freeMisses, 0) - 1)
 		return false
 	}
-	if t > s.nextYield && int64(t) > pool.yieldAfter.Load() {
-		sys.Yield()
-		after := now()
-		if after-t > slowYield {
-			pool.yieldAfter.Store(int64(after + yieldPause))
-		}
-		s.nextYield = after + yieldEvery
+	if (s.clock > s.nextYield || p.shared.Load()) && int64(s.clock) > s.task.pool.yieldAfter.Load() {
+		s.yield()
 	}
 	return true
+}
+
+func (s *Spin) yield() {
+	sys.Yield()
+	after := Now()
+	took := after - s.clock
+	if took > slowYield {
+		s.task.pool.yieldAfter.Store(int64(after + yieldPause))
+	}
+	if shared := &s.task.pace.shared; shared.Load() != (took > usedYield) {
+		shared.Store(took > usedYield)
+	}
+	s.nextYield = after + yieldEvery
 }

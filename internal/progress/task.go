@@ -34,31 +34,29 @@ type Job interface {
 type Task struct {
 	job    Job
 	number int
-	worker *worker
+	pool   *Pool
 	pace   pace
 
 	callers    atomic.Int32 // goroutines that wait for the job, asleep or not
 	attendants atomic.Int32 // goroutines that are stepping it
 	owed       atomic.Bool  // the worker let go of it before it was Idle
-	woken      atomic.Bool
+	wakes      atomic.Int64 // since a worker last let go of it
 
-	// The worker's own.
-	hot  bool
-	spin Spin
+	spin Spin // the worker's own
 }
 
-// Wake has the worker step the job until it is Idle.
+// Wake has a worker step the job until it is Idle.
 func (t *Task) Wake() {
-	if !t.woken.Swap(true) {
-		t.worker.add(t)
+	if t.wakes.Add(1) == 1 {
+		t.pool.idlest().give(t)
 	}
 }
 
 // Enter counts the caller as waiting for the job, until Exit. It reports
 // whether there is a core for each such caller to spin on. If not, they should
-// all sleep, and the worker then sends their requests together.
+// all sleep, and a worker then sends their requests together.
 func (t *Task) Enter() (uncrowded bool) {
-	return t.callers.Add(1) <= t.worker.pool.spinners.Load()
+	return t.callers.Add(1) <= max(t.pool.procs.Load()/2, 1)
 }
 
 // Exit ends an Enter.
@@ -67,14 +65,14 @@ func (t *Task) Exit() { t.callers.Add(-1) }
 // Entered reports whether any caller waits for the job.
 func (t *Task) Entered() bool { return t.callers.Load() > 0 }
 
-// Attend says that the caller will step the job until Leave, so that the worker need not.
-func (t *Task) Attend() { t.attendants.Add(1) }
+// Parallel reports whether there are enough processors for n workers to beat one caller.
+func (t *Task) Parallel(n int) bool { return n > 1 && t.pool.procs.Load() > 2 }
 
-// Step steps the job for a caller that attends it.
-func (t *Task) Step() Status { return t.job.Step() }
+// attend says that the caller will step the job until leave, so that no worker need.
+func (t *Task) attend() { t.attendants.Add(1) }
 
-// Leave ends an Attend, and gives back to the worker what was the worker's.
-func (t *Task) Leave() {
+// leave gives back to the workers what was theirs.
+func (t *Task) leave() {
 	if t.attendants.Add(-1) == 0 && t.owed.Load() && t.owed.Swap(false) {
 		t.Wake()
 	}
@@ -82,15 +80,37 @@ func (t *Task) Leave() {
 
 // Nudge steps the job once, which sends what has been posted if there is room.
 func (t *Task) Nudge() {
-	t.Attend()
+	t.attend()
 	t.job.Step()
-	t.Leave()
+	t.leave()
 }
 
 // Watch wakes the task once when fd can be read, or written.
-func (t *Task) Watch(fd int, read, write bool) error {
-	return t.worker.poller.watch(t, fd, read, write)
-}
+func (t *Task) Watch(fd int, read, write bool) error { return t.pool.poller.watch(t, fd, read, write) }
 
 // Unwatch ends a Watch. It must come before fd is closed.
-func (t *Task) Unwatch(fd int) { t.worker.poller.unwatch(fd) }
+func (t *Task) Unwatch(fd int) { t.pool.poller.unwatch(fd) }
+
+// turn steps the task for a worker, and returns Idle when the worker is to let go of it.
+func (t *Task) turn() Status {
+	if t.attendants.Load() > 0 {
+		if t.owed.Store(true); t.attendants.Load() > 0 {
+			return Idle
+		}
+	}
+	status := t.job.Step()
+	switch status {
+	case Idle:
+		t.owed.Store(false)
+	case Waiting:
+		if !t.spin.Again() {
+			// A caller that steps the job may change what it waits for.
+			t.owed.Store(true)
+			t.job.Sleep()
+			return Idle
+		}
+	default:
+		t.spin.Moved(status)
+	}
+	return status
+}

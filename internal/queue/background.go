@@ -2,7 +2,10 @@ package queue
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
+
+	"github.com/yonder-rdma/yonder/internal/memory"
 )
 
 // lingering is how long posts gather before they start by themselves.
@@ -25,6 +28,13 @@ type watcher struct {
 func (q *Queue) Wake() {
 	q.poked.Store(true)
 	q.alert()
+}
+
+// setMode looks first, since a store costs far more.
+func (q *Queue) setMode(mode int32) {
+	if q.mode.Load() != mode {
+		q.mode.Store(mode)
+	}
 }
 
 func (q *Queue) alert() {
@@ -57,11 +67,28 @@ func (q *Queue) tick() {
 	if q.armed = false; q.attended || q.closed {
 		return
 	}
+	q.sealBehindPoster()
 	q.advance()
 	for _, f := range q.tasks {
 		f.task.Wake()
 	}
 	q.keepWatch()
+}
+
+// sealBehindPoster seals the batches that the poster may be adding to at this moment.
+func (q *Queue) sealBehindPoster() {
+	// Those that are open come last, since each call seals all that there are.
+	var first *batch
+	for b := q.tail; b != nil && b.sealed == 0; b = b.prev {
+		atomic.StoreUint32(&b.sealed, 1)
+		first = b
+	}
+	if first != nil {
+		memory.AwaitPublishers()
+	}
+	for b := first; b != nil; b = b.next {
+		b.taken = int(atomic.LoadUint32(&b.count))
+	}
 }
 
 // push starts what can start, and sends what fits. Workers take over at once
@@ -70,8 +97,13 @@ func (q *Queue) push(background bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.advance()
-	for _, f := range q.tasks {
-		if f.task.Nudge(); background && f.bulky || len(q.watchers) > 0 {
+	for i := range q.tasks {
+		f := &q.tasks[i]
+		if f.fresh {
+			f.fresh = false
+			f.task.Nudge()
+		}
+		if background && f.bulky || len(q.watchers) > 0 {
 			f.task.Wake()
 		}
 	}
@@ -89,9 +121,7 @@ func (q *Queue) leave() {
 
 func (q *Queue) keepWatch() {
 	if q.unstarted == nil && len(q.held) == 0 && len(q.watchers) == 0 {
-		if q.mode.Load() != unwatched {
-			q.mode.Store(unwatched)
-		}
+		q.setMode(unwatched)
 		return
 	}
 	if q.mode.Store(eager); q.alerted() {
@@ -107,7 +137,7 @@ func (q *Queue) Ready() <-chan struct{} {
 	}
 	ch := q.watchers[len(q.watchers)-1].ch
 	q.mu.Unlock()
-	q.push(true)
+	q.Flush()
 	return ch
 }
 

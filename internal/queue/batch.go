@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -16,8 +17,6 @@ const (
 	alone = 64 << 10
 	// maxUnpacked limits a batch of smaller ones, so that the first are on their way while the rest are posted.
 	maxUnpacked = 512 << 10
-
-	sealed = 1 << 31
 )
 
 // A shape is what the operations of one batch have in common.
@@ -27,6 +26,9 @@ type shape struct {
 	size   int
 	local  *region.Region // that the buffers lie in, if it may close under them
 }
+
+// key is the same for few shapes.
+func (s shape) key() uint64 { return s.target.number<<32 ^ uint64(s.size)<<8 ^ uint64(s.kind) }
 
 // An entry is the rest of an operation.
 type entry struct {
@@ -84,13 +86,15 @@ const (
 
 // A batch gathers posts for a link.
 //
-// A post takes no lock. The poster fills the next slot and then publishes it
-// by swapping count, which fails if the batch has been sealed meanwhile. Only
-// the poster reuses a batch, so its stray write to a sealed one harms nobody.
+// A post takes no lock. The poster fills the next slot, publishes it in count,
+// and then looks whether the batch has been sealed meanwhile. Only the poster
+// reuses a batch, so its stray write to a sealed one harms nobody.
 type batch struct {
 	shape
-	count   atomic.Uint32
-	n, room int // the poster's own
+	words   *Target // the target, if the batch takes what Word posts
+	count   uint32
+	sealed  uint32 // changed under the queue's lock
+	n, room int    // the poster's own
 	offs    []uint64
 	ops     []Op
 	data    []byte
@@ -103,6 +107,7 @@ type batch struct {
 	transport.Batch
 	queue      *Queue
 	prev, next *batch
+	taken      int // the count when it was sealed
 	listed     bool
 	first      Op   // no operation before this one is unreported
 	numbers    []Op // of the operations in Batch
@@ -117,6 +122,19 @@ var spareBatches = sync.Pool{New: func() any {
 	b.Finished = b.land
 	return b
 }}
+
+// open begins the batch with one operation. The caller holds the queue's lock.
+func (b *batch) open(s shape, op Op, e entry) {
+	b.shape, b.words, b.n, b.sealed = s, nil, 0, 0
+	if s.size == 8 && !s.hasBufs() {
+		b.words = s.target
+	}
+	b.reserve(4)
+	b.put(op, e)
+	if b.n, b.count = 1, 1; b.mistake != nil {
+		b.room = 1
+	}
+}
 
 // reserve makes room for n operations, and uses any more that there is.
 func (b *batch) reserve(n int) {
@@ -152,19 +170,21 @@ func (b *batch) put(op Op, e entry) {
 	}
 }
 
-// publish adds the slot that was filled, unless it is too late.
+// publish adds the slot that was filled. If it reports false, that may have been too late.
 func (b *batch) publish() bool {
-	if !b.count.CompareAndSwap(uint32(b.n), uint32(b.n)+1) {
-		b.room = b.n
-		return false
-	}
 	b.n++
-	return true
+	memory.Publish(&b.count, uint32(b.n))
+	return atomic.LoadUint32(&b.sealed) == 0
 }
 
-// seal ends the gathering, and describes what there is to the link.
+// seal ends the gathering, and describes what there is to the link. Any
+// goroutine but the poster must have called sealBehindPoster first.
 func (b *batch) seal() {
-	n := int(b.count.Or(sealed))
+	if b.sealed == 0 {
+		b.sealed, b.taken = 1, b.n
+		b.room = b.n
+	}
+	n := b.taken
 	b.Kind, b.Size, b.Region = b.kind, b.size, b.target.Region
 	b.Offs, b.numbers, b.Data, b.Bufs = b.offs[:n], b.ops[:n], b.data[:n*b.dataSize()], nil
 	if b.hasBufs() {

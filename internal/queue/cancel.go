@@ -85,7 +85,7 @@ func (q *Queue) Close() error {
 	q.forget()
 	for _, b := range q.free {
 		clear(b.bufs)
-		b.queue, b.shape = nil, shape{}
+		b.queue, b.shape, b.words = nil, shape{}, nil
 		spareBatches.Put(b)
 	}
 	q.free = nil

@@ -3,12 +3,12 @@
 package queue
 
 import (
-	"encoding/binary"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -25,12 +25,14 @@ const maxBatches = 1024
 type Queue struct {
 	// The poster's own.
 	posts    Op
-	last     *batch           // the likeliest to take the next post
-	open     map[shape]*batch // the others that may
+	last     *batch            // the likeliest to take the next post
+	open     map[uint64]*batch // the others that may, by the key of their shape
 	fenced   bool
 	blocking bool // it serves one blocking call, which waits at once
 	patience time.Duration
+	habit    habit
 	polled   []*progress.Task
+	driver   progress.Driver
 
 	// What other goroutines tell it.
 	landed atomic.Pointer[batch]
@@ -61,29 +63,39 @@ type Queue struct {
 var none = &batch{}
 
 // Init prepares a queue whose posts wait for room for no longer than patience.
-func (q *Queue) Init(patience time.Duration) { q.last, q.patience = none, patience }
+// The queues of one node share walks.
+func (q *Queue) Init(patience time.Duration, walks *atomic.Bool) {
+	q.last, q.patience, q.habit.usual = none, patience, walks
+}
 
 // Word posts an atomic with one operand and no result, or a write of 8 bytes.
 // It does what post does, for the operations that come by the million.
 func (q *Queue) Word(t *Target, kind wire.Kind, off int64, value uint64) Op {
-	b := q.last
-	if n := b.n; b.target == t && b.kind == kind && b.size == 8 && b.local == nil && n+1 < b.room && t.Holds(off, 8) && off%8 == 0 {
-		b.offs[n], b.ops[n] = uint64(off), q.posts+1
-		binary.LittleEndian.PutUint64(b.data[8*n:], value)
-		if b.publish() {
-			q.posts++
-			return q.posts
+	b, op := q.last, q.posts+1
+	if b.words != t || b.kind != kind {
+		if b = q.switchTo(shape{target: t, kind: kind, size: 8}); b == none {
+			return q.postWord(t, kind, off, value)
 		}
 	}
-	e := entry{off: off, a: value}
-	return q.post(shape{target: t, kind: kind, size: 8}, e, t.check(kind, off, 8))
+	n := b.n
+	if n+1 >= b.room || op == q.habit.due || !t.Holds(off, 8) || off%8 != 0 {
+		return q.postWord(t, kind, off, value)
+	}
+	b.offs[n], b.ops[n] = uint64(off), op
+	*memory.Word(b.data, int64(8*n)) = value
+	if !b.publish() && !q.caught(b) {
+		return q.postWord(t, kind, off, value)
+	}
+	q.posts = op
+	return op
+}
+
+func (q *Queue) postWord(t *Target, kind wire.Kind, off int64, value uint64) Op {
+	return q.post(shape{target: t, kind: kind, size: 8}, entry{off: off, a: value}, t.check(kind, off, 8))
 }
 
 // Transfer posts a read, a write or a message. For a call or a reply, off is the call's id.
 func (q *Queue) Transfer(t *Target, kind wire.Kind, off int64, buf []byte) Op {
-	if kind == wire.Write && len(buf) == 8 {
-		return q.Word(t, kind, off, binary.LittleEndian.Uint64(buf))
-	}
 	return q.post(shape{target: t, kind: kind, size: len(buf)}, entry{off: off, buf: buf}, t.check(kind, off, int64(len(buf))))
 }
 
@@ -152,30 +164,47 @@ func (q *Queue) post(s shape, e entry, mistake error) Op {
 	added := false
 	if mistake == nil && b.n < b.room {
 		b.put(q.posts, e)
-		added = b.publish()
+		added = b.publish() || q.caught(b)
 	}
 	if !added {
 		b = q.begin(s, e, mistake)
 	}
-	if b.n == b.room && !q.blocking {
+	switch {
+	case q.blocking:
+	case q.posts == q.habit.due:
+		q.habit.started()
+		q.push(true)
+	case b.n == b.room:
 		q.filled(b)
 	}
 	return q.posts
 }
 
+// caught reports whether a post that was published to a batch as it was sealed got in.
+func (q *Queue) caught(b *batch) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	in := b.n == b.taken
+	b.n, b.room = b.taken, b.taken
+	return in
+}
+
 // switchTo returns the open batch of a shape, or none.
 func (q *Queue) switchTo(s shape) *batch {
-	if b := q.last; b.n < b.room && !q.blocking {
-		if q.open == nil || len(q.open) >= maxBatches {
-			q.open = map[shape]*batch{}
-		}
-		q.open[b.shape] = b
-	}
 	// A batch that has been reused since is open under its new shape, if at all.
-	if q.last = q.open[s]; q.last == nil || q.last.shape != s {
-		q.last = none
+	b := q.open[s.key()]
+	if b != nil && b.shape == s {
+		q.last = b
+		return b
 	}
-	return q.last
+	if b = q.last; b.n < b.room && !q.blocking {
+		if q.open == nil || len(q.open) >= maxBatches {
+			q.open = map[uint64]*batch{}
+		}
+		q.open[b.key()] = b
+	}
+	q.last = none
+	return none
 }
 
 // begin puts an operation in a new batch.
@@ -195,17 +224,15 @@ func (q *Queue) begin(s shape, e entry, mistake error) *batch {
 	} else {
 		b = spareBatches.Get().(*batch)
 	}
-	b.queue, b.shape, b.n, b.first, b.barrier, b.mistake = q, s, 0, q.posts, q.fenced, mistake
-	b.reserve(4)
-	b.put(q.posts, e)
-	if b.n = 1; mistake != nil {
-		b.room = 1
-	}
-	b.count.Store(1)
-	b.stage.Store(waiting)
+	b.queue, b.first, b.barrier, b.mistake = q, q.posts, q.fenced, mistake
+	b.open(s, q.posts, e)
 	q.last, q.fenced = b, false
 	q.append(b)
 	if !q.blocking {
+		if len(q.open) > 0 {
+			q.open[s.key()] = b
+		}
+		q.habit.begin(q.posts)
 		q.arm()
 	}
 	return b
@@ -216,7 +243,7 @@ func (q *Queue) filled(b *batch) {
 	if b != none && b.mistake == nil && b.room < b.most() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if b.count.Load()&sealed == 0 {
+		if b.sealed == 0 {
 			b.reserve(4 * b.room)
 		}
 		return
@@ -225,4 +252,7 @@ func (q *Queue) filled(b *batch) {
 }
 
 // Flush starts what can start, and has it go on in the background.
-func (q *Queue) Flush() { q.push(true) }
+func (q *Queue) Flush() {
+	q.habit.wait()
+	q.push(true)
+}

@@ -14,6 +14,7 @@ type inFlight struct {
 	task    *progress.Task
 	batches int
 	bulky   bool
+	fresh   bool // it has been given a batch since it was last nudged
 }
 
 // advance takes in what has finished, and starts what now may.
@@ -100,7 +101,7 @@ func (q *Queue) depend(b *batch, delta int) {
 		i, q.tasks = len(q.tasks), append(q.tasks, inFlight{task: b.task})
 	}
 	f := &q.tasks[i]
-	f.bulky = f.bulky || b.size >= alone
+	f.bulky, f.fresh = f.bulky || b.size >= alone, f.fresh || delta > 0
 	if f.batches += delta; f.batches == 0 {
 		q.tasks = slices.Delete(q.tasks, i, i+1)
 	}
@@ -197,6 +198,7 @@ func (q *Queue) recycle(b *batch) {
 	clear(b.Bufs)
 	b.Reset()
 	b.reported, b.nextLanded = 0, nil
+	b.stage.Store(waiting)
 	q.free = append(q.free, b)
 }
 

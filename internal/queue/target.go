@@ -35,12 +35,18 @@ type Target struct {
 	Barred   finding.Access // the classes that fail with BarredBy instead
 	BarredBy error
 
+	number uint64
 	limit  atomic.Uint64
 	closed atomic.Bool
 }
 
 // Open makes the target usable, once its fields are set.
-func (t *Target) Open() { t.limit.Store(uint64(t.Size)) }
+func (t *Target) Open() {
+	t.number = targets.Add(1)
+	t.limit.Store(uint64(t.Size))
+}
+
+var targets atomic.Uint64
 
 // Close fails later posts, and reports whether this was the first call.
 func (t *Target) Close() bool {

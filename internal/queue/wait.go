@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
 )
 
 // Wait waits for everything.
@@ -13,6 +12,7 @@ func (q *Queue) Wait(ctx context.Context) error { return q.WaitFor(ctx, q.posts)
 // WaitFor waits for everything up to op, or cancels it if ctx ends first, and returns its failures.
 func (q *Queue) WaitFor(ctx context.Context, op Op) error {
 	op = min(op, q.posts)
+	q.habit.wait()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.attended = true
@@ -57,18 +57,19 @@ func (q *Queue) makeRoom() error {
 
 // await lets go of the lock until something has happened, and then advances.
 func (q *Queue) await(ctx context.Context) {
-	bulky := false
+	bulky := 0
 	for _, f := range q.tasks {
-		bulky = bulky || f.bulky
-		q.polled = append(q.polled, f.task)
+		if q.polled = append(q.polled, f.task); f.bulky {
+			bulky++
+		}
 	}
-	q.mode.Store(unwatched)
+	q.setMode(unwatched)
 	q.mu.Unlock()
-	uncrowded := len(q.polled) > 0
+	drive := len(q.polled) > 0 && !q.polled[0].Parallel(bulky)
 	for _, t := range q.polled {
-		uncrowded = t.Enter() && uncrowded
+		drive = t.Enter() && drive
 	}
-	if !uncrowded || !q.spin(ctx, bulky) {
+	if !drive || !q.driver.Drive(q.polled, bulky > 0, func() bool { return q.alerted() || ctx.Err() != nil }) {
 		q.sleep(ctx)
 	}
 	for _, t := range q.polled {
@@ -81,30 +82,6 @@ func (q *Queue) await(ctx context.Context) {
 }
 
 func (q *Queue) alerted() bool { return q.landed.Load() != nil || q.poked.Load() }
-
-// spin drives the links in this goroutine for as long as that pays, and reports whether the wait is over.
-func (q *Queue) spin(ctx context.Context, bulky bool) (over bool) {
-	for _, t := range q.polled {
-		t.Attend()
-	}
-	spin := q.polled[0].Spin(bulky)
-	for {
-		var all progress.Status
-		for _, t := range q.polled {
-			all |= t.Step()
-		}
-		if all&progress.Moved != 0 {
-			spin.Moved(all)
-		}
-		if over = q.alerted() || ctx.Err() != nil; over || all&progress.Moved == 0 && !spin.Again() {
-			break
-		}
-	}
-	for _, t := range q.polled {
-		t.Leave()
-	}
-	return over
-}
 
 // sleep leaves the links to the workers.
 func (q *Queue) sleep(ctx context.Context) {

@@ -11,22 +11,28 @@ import (
 // Streams returns a transport whose lanes are connections of their own, as TCP's are.
 func (n *Network) Streams() transport.Transport {
 	return transport.Transport{Name: "tcp", ID: "streams", Connect: func(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
-		conns, err := m.Connections(ctx, 2*transport.Lanes)
+		streams, err := n.openStreams(ctx, m, 2*transport.Lanes)
 		if err != nil {
 			return nil, err
 		}
-		result := &transport.Conn{}
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		for i, c := range conns {
-			c := c.(*conn)
-			result.Streams = append(result.Streams, stream{c})
-			c.out.capacity = []int{3000, 300 << 10}[i%transport.Lanes]
-			// They were dialled at once. From here on their order must be the same in every run.
-			n.wires = append(slices.DeleteFunc(n.wires, func(w *wire) bool { return w == c.out }), c.out)
-		}
-		return result, nil
+		return &transport.Conn{Streams: streams, Widen: n.openStreams}, nil
 	}}
+}
+
+func (n *Network) openStreams(ctx context.Context, m transport.Meeting, count int) (streams []transport.Stream, err error) {
+	conns, err := m.Connections(ctx, count)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for i, c := range conns {
+		c := c.(*conn)
+		streams = append(streams, stream{c})
+		if c.out.capacity = 300 << 10; count == 2*transport.Lanes && i%transport.Lanes == transport.SmallLane {
+			c.out.capacity = 3000
+		}
+		// They were dialled at once. From here on their order must be the same in every run.
+		n.wires = append(slices.DeleteFunc(n.wires, func(w *wire) bool { return w == c.out }), c.out)
+	}
+	return streams, err
 }
 
 // Datagrams returns a transport that delivers messages of 8 KiB in any order, some of them twice.

@@ -53,7 +53,8 @@ type Batch struct {
 	Err    error
 	failed [wire.MaxCount / 64]uint64
 
-	// These are the link's own, and zero when the batch is posted.
+	// These are the link's own.
+	Lane   int
 	Queued bool
 	Issued int // bytes of a large operation that are on their way
 	Parts  int // pieces that are not answered

@@ -51,6 +51,9 @@ const (
 	Lanes
 )
 
+// MaxStripes limits the bulk lanes of a path that can have more than one.
+const MaxStripes = 16
+
 // A Conn is a connected transport. It has either Streams or a Channel.
 type Conn struct {
 	// Streams has the dialler's lanes and then the other end's, in the same order at both ends.
@@ -61,6 +64,8 @@ type Conn struct {
 	Device   string
 	Software bool
 	Shortcut Shortcut // or nil
+	// Widen makes n more streams, if several carry more than one. It runs at both ends at once.
+	Widen func(ctx context.Context, m Meeting, n int) ([]Stream, error)
 }
 
 // Close closes everything in c.

@@ -57,7 +57,7 @@ func ReadRecord(r io.Reader, buf []byte) (Record, []byte, error) {
 	return t, buf, err
 }
 
-// A Note is one control message: exactly one of its pointers is set. It is
+// A Note is one control message: beside ID, exactly one of its fields is set. It is
 // JSON, so that a later version can add to it and an earlier one ignore that.
 type Note struct {
 	// ID pairs a Lookup or a Fence with its Answer.
@@ -70,6 +70,7 @@ type Note struct {
 	Heartbeat *Heartbeat `json:"heartbeat,omitempty"`
 	Credit    *int64     `json:"credit,omitempty"`  // message bytes that the program has received
 	Revoked   *uint64    `json:"revoked,omitempty"` // a mapped region that is closed
+	Widen     bool       `json:"widen,omitempty"`   // the sender has begun to add stripes
 	Goodbye   *string    `json:"goodbye,omitempty"`
 }
 
@@ -83,6 +84,7 @@ type Hello struct {
 	Disabled      []string `json:"disabled,omitempty"` // those that it may not use
 	Encrypt       bool     `json:"encrypt"`
 	TimeoutMillis int64    `json:"timeout_ms"`
+	Stripes       int      `json:"stripes,omitempty"` // the most bulk lanes that it allows
 }
 
 // A Step is one turn in the trial of a path, which both ends take in lockstep.

@@ -26,20 +26,27 @@ func tunnel(_ context.Context, m transport.Meeting) (*transport.Conn, error) {
 }
 
 func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
-	sockets, err := m.Connections(ctx, 2*transport.Lanes)
-	conn := &transport.Conn{}
+	streams, err := openStreams(ctx, m, 2*transport.Lanes)
+	if err != nil {
+		return nil, err
+	}
+	return &transport.Conn{Streams: streams, Widen: openStreams}, nil
+}
+
+func openStreams(ctx context.Context, m transport.Meeting, n int) (streams []transport.Stream, err error) {
+	sockets, err := m.Connections(ctx, n)
 	for _, socket := range sockets {
 		s, serr := newStream(socket)
 		if serr == nil {
-			conn.Streams = append(conn.Streams, s)
+			streams = append(streams, s)
 		}
 		err = errors.Join(err, serr)
 	}
 	if err != nil {
-		conn.Close()
+		(&transport.Conn{Streams: streams}).Close()
 		return nil, err
 	}
-	return conn, nil
+	return streams, nil
 }
 
 // newStream takes the socket away from Go's poller.

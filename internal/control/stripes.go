@@ -1,0 +1,55 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// wantStripes asks for more bulk lanes. Most peers never move enough to need
+// them, so they are opened on demand, once, when either end asks.
+func (s *Session) wantStripes() {
+	if !s.stripesWanted.Load() && !s.stripesWanted.Swap(true) {
+		close(s.widen)
+	}
+}
+
+// addStripes runs at both ends at once, as a trial does.
+func (s *Session) addStripes() {
+	e, p := s.endpoint, *s.path.Load()
+	more := min(e.Stripes, s.hello.Stripes) - 1
+	if more < 1 || p.conn.Widen == nil {
+		return
+	}
+	s.line.note(wire.Note{Widen: true})
+	ctx, cancel := context.WithTimeoutCause(s.ctx, e.Timeout/2, fmt.Errorf("no round trip within %v", e.Timeout/2))
+	defer cancel()
+	m := &meeting{Session: s, name: "stripe"}
+	streams, err := p.conn.Widen(ctx, m, 2*more)
+	if err = m.conclude(err); err == nil {
+		p.conn.Streams = append(p.conn.Streams, streams...)
+		p.engine.AddLanes(streams)
+		p.Stripes += more
+	} else {
+		for _, stream := range streams {
+			stream.Close()
+		}
+		p.Refusals = append(slices.Clip(p.Refusals), finding.Refusal{Path: "striping", Finding: finding.Of(err)})
+		e.Log.Warn("large transfers stay on one connection", "peer", s.Addr, "cause", err)
+	}
+	s.path.Store(&p)
+}
+
+// Update brings a region's path up to date with what has become of the session's since its lookup.
+func (s *Session) Update(p *finding.Path) {
+	now := s.path.Load()
+	p.Stripes = now.Stripes
+	for _, r := range now.Refusals {
+		if !slices.Contains(p.Refusals, r) {
+			p.Refusals = append(p.Refusals, r)
+		}
+	}
+}

@@ -1,0 +1,57 @@
+package memory
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A hot goroutine stores a count and then loads a flag, and now and then another
+// stores the flag and then loads the count. One of the two has to see the other.
+// On amd64 that takes a fence which costs more than all the rest of a post, so
+// the rare side pays for both, by having the kernel fence every thread.
+
+// Commands of membarrier(2).
+const (
+	fenceThreads    = 1 << 3
+	registerThreads = 1 << 4
+)
+
+// unfenced says that Publish may be a plain store.
+var unfenced atomic.Bool
+
+// CheapenPublish has Publish do without a fence, where that pays and the kernel
+// allows. Registering takes some milliseconds, so it goes on in the background.
+var CheapenPublish = sync.OnceFunc(func() {
+	if runtime.GOARCH == "amd64" && !raceEnabled {
+		go func() { unfenced.Store(membarrier(registerThreads)) }()
+	}
+})
+
+func membarrier(command uintptr) bool {
+	_, _, errno := unix.Syscall(unix.SYS_MEMBARRIER, command, 0, 0)
+	return errno == 0
+}
+
+// Publish stores n after the goroutine's earlier stores. A reader must load it atomically.
+func Publish(p *uint32, n uint32) {
+	if unfenced.Load() {
+		*p = n
+	} else {
+		atomic.StoreUint32(p, n)
+	}
+}
+
+// AwaitPublishers follows an atomic store of a flag. When it returns, each
+// Publish is either visible here, or followed by loads that see the flag.
+func AwaitPublishers() {
+	if unfenced.Load() && !membarrier(fenceThreads) {
+		// A filter of system calls has come since. A store stays hidden for far less than this.
+		time.Sleep(10 * time.Millisecond)
+		unfenced.Store(false)
+		time.Sleep(10 * time.Millisecond)
+	}
+}

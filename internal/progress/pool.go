@@ -1,0 +1,104 @@
+package progress
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// courtesyEvery is how long polling goes on before it gives other work a
+	// chance. Go's scheduler would leave that waiting for 10 ms.
+	courtesyEvery = 100 * time.Microsecond
+	// Making way for slowWay means that it was for a computation, which will not give the processor back.
+	slowWay  = 5 * time.Millisecond
+	wayPause = time.Second
+)
+
+// A Pool is the workers of one node: one for each processor, asleep until there is work.
+type Pool struct {
+	spin    time.Duration
+	poller  poller
+	workers atomic.Pointer[[]*worker]
+	procs   atomic.Int32
+	busy    atomic.Int32 // workers that are awake, and callers that drive large transfers
+
+	// Times, as Now gives them.
+	yieldAfter, wayAfter atomic.Int64
+
+	mu      sync.Mutex
+	manual  bool
+	made    int // tasks
+	stop    chan struct{}
+	running sync.WaitGroup
+}
+
+// NewPool returns a pool whose waits poll for spin before they sleep.
+func NewPool(spin time.Duration) *Pool {
+	p := &Pool{spin: spin, stop: make(chan struct{})}
+	p.workers.Store(new([]*worker))
+	return p
+}
+
+// NewTask makes a task of job. The job is polled only if a step can find work
+// by itself, which it cannot if another goroutine has to run first.
+func (p *Pool) NewTask(job Job, polled bool) *Task {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	procs := runtime.GOMAXPROCS(0)
+	p.procs.Store(int32(procs))
+	if len(*p.workers.Load()) < procs && !p.manual {
+		p.running.Go(p.newWorker().run)
+	}
+	t := &Task{job: job, number: p.made, pool: p}
+	p.made++
+	if polled {
+		t.pace.budget = p.spin
+	}
+	return t
+}
+
+func (p *Pool) newWorker() *worker {
+	w := &worker{pool: p, bell: make(chan struct{}, 1)}
+	p.workers.Store(new(append(*p.workers.Load(), w)))
+	return w
+}
+
+// idlest returns the first of the workers that have the fewest tasks.
+func (p *Pool) idlest() *worker {
+	workers := *p.workers.Load()
+	workers = workers[:min(len(workers), int(p.procs.Load()))]
+	best, least := workers[0], workers[0].load.Load()
+	for i := 1; i < len(workers) && least > 0; i++ {
+		if load := workers[i].load.Load(); load < least {
+			best, least = workers[i], load
+		}
+	}
+	return best
+}
+
+// courtesy wakes the sleeping tasks that have work, and lets other goroutines
+// run if polling has every processor. uncounted is 1 if the caller is not among the busy.
+func (p *Pool) courtesy(uncounted int32) {
+	p.poller.tryHarvest()
+	if p.busy.Load()+uncounted >= p.procs.Load() {
+		p.makeWay()
+	}
+}
+
+func (p *Pool) makeWay() {
+	if before := Now(); int64(before) >= p.wayAfter.Load() {
+		runtime.Gosched()
+		if after := Now(); after-before > slowWay {
+			p.wayAfter.Store(int64(after + wayPause))
+		}
+	}
+}
+
+// Close stops the workers. No task may be made after it.
+func (p *Pool) Close() {
+	close(p.stop)
+	p.running.Wait()
+	p.poller.close()
+}
