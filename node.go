@@ -49,7 +49,7 @@ func Open(c Config) (*Node, error) {
 	listen := func(network, addr string) (net.Listener, error) {
 		return listener.Listen(context.Background(), network, addr)
 	}
-	memory.CheapenPublish()
+	memory.AllowPublish()
 	n, err := open(c, world{transports, progress.NewPool, listen, dialler.DialContext})
 	if err != nil {
 		return nil, fmt.Errorf("yonder: open: %w", err)

@@ -2,7 +2,6 @@ package yonder
 
 import (
 	"context"
-	"encoding/binary"
 
 	"github.com/yonder-rdma/yonder/internal/queue"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -35,10 +34,7 @@ func (q *Queue) Read(r *Remote, dst []byte, off int64) Op {
 
 // Write posts a [Remote.Write].
 func (q *Queue) Write(r *Remote, src []byte, off int64) Op {
-	if len(src) == 8 {
-		return q.inner.Word(&r.target, wire.Write, off, binary.LittleEndian.Uint64(src))
-	}
-	return q.inner.Transfer(&r.target, wire.Write, off, src)
+	return q.inner.Word(&r.target, queue.WriteOfSrc, off, 0, src)
 }
 
 // ReadRegion posts a read of n bytes at off into a local region, whatever its
@@ -54,27 +50,27 @@ func (q *Queue) WriteRegion(r *Remote, off int64, src *Region, srcOff, n int64) 
 
 // Add posts a [Remote.FetchAdd] that returns nothing.
 func (q *Queue) Add(r *Remote, off int64, delta uint64) Op {
-	return q.inner.Word(&r.target, wire.Add, off, delta)
+	return q.inner.Word(&r.target, wire.Add, off, delta, nil)
 }
 
 // And posts a [Remote.FetchAnd] that returns nothing.
 func (q *Queue) And(r *Remote, off int64, mask uint64) Op {
-	return q.inner.Word(&r.target, wire.And, off, mask)
+	return q.inner.Word(&r.target, wire.And, off, mask, nil)
 }
 
 // Or posts a [Remote.FetchOr] that returns nothing.
 func (q *Queue) Or(r *Remote, off int64, mask uint64) Op {
-	return q.inner.Word(&r.target, wire.Or, off, mask)
+	return q.inner.Word(&r.target, wire.Or, off, mask, nil)
 }
 
 // Xor posts a [Remote.FetchXor] that returns nothing.
 func (q *Queue) Xor(r *Remote, off int64, mask uint64) Op {
-	return q.inner.Word(&r.target, wire.Xor, off, mask)
+	return q.inner.Word(&r.target, wire.Xor, off, mask, nil)
 }
 
 // Store posts a [Remote.Store].
 func (q *Queue) Store(r *Remote, off int64, value uint64) Op {
-	return q.inner.Word(&r.target, wire.Swap, off, value)
+	return q.inner.Word(&r.target, wire.Swap, off, value, nil)
 }
 
 // FetchAdd posts a [Remote.FetchAdd]. Here and below, the result goes to old, unless that is nil.

@@ -80,8 +80,9 @@ func (d *driver) block(ctx context.Context, n int) (err error) {
 	return err
 }
 
+// post posts a window. The hottest loops are functions, which keeps their variables in registers.
 func (d *driver) post() {
-	q, r, x, stride := d.queue, d.remote, d.x, d.stride()
+	q, r, stride := d.queue, d.remote, d.stride()
 	mask := uint64(RegionSize - stride)
 	switch {
 	case d.sequential():
@@ -96,26 +97,36 @@ func (d *driver) post() {
 	case d.Operation == Get:
 		_, local := d.place(0, 0)
 		for range d.Depth {
-			x = xorshift(x)
-			q.Read(r, d.buffer[local:][:d.Size], int64(x&mask))
+			d.x = xorshift(d.x)
+			q.Read(r, d.buffer[local:][:d.Size], int64(d.x&mask))
 			local = (local + stride) % RegionSize
 		}
 	case d.Operation == Put:
-		src := d.buffer[:d.Size]
-		for range d.Depth {
-			x = xorshift(x)
-			q.Write(r, src, int64(x&mask))
-		}
+		d.x = postWrites(q, r, d.buffer[:d.Size], d.Depth, d.x, mask)
 	case d.Operation == Add:
-		for range d.Depth {
-			x = xorshift(x)
-			q.Add(r, int64(x&mask), 1)
-		}
+		d.x = postAdds(q, r, d.Depth, d.x, mask)
 	default:
 		for i := range d.olds {
-			x = xorshift(x)
-			q.FetchAdd(r, int64(x&mask), 1, &d.olds[i])
+			d.x = xorshift(d.x)
+			q.FetchAdd(r, int64(d.x&mask), 1, &d.olds[i])
 		}
 	}
-	d.x = x
+}
+
+//go:noinline
+func postWrites(q *yonder.Queue, r *yonder.Remote, src []byte, n int, x, mask uint64) uint64 {
+	for ; n > 0; n-- {
+		x = xorshift(x)
+		q.Write(r, src, int64(x&mask))
+	}
+	return x
+}
+
+//go:noinline
+func postAdds(q *yonder.Queue, r *yonder.Remote, n int, x, mask uint64) uint64 {
+	for ; n > 0; n-- {
+		x = xorshift(x)
+		q.Add(r, int64(x&mask), 1)
+	}
+	return x
 }

@@ -94,12 +94,26 @@ func (l *link) apply(b *transport.Batch) {
 
 // copyAll copies between the region and the callers' buffers.
 func (l *link) copyAll(b *transport.Batch) {
-	for i, buf := range b.Bufs {
+	defer memory.Fence()
+	done, tried := 0, false
+	if len(b.Bufs) > 1 {
+		var mem []byte
+		if mem, tried = l.mem.Pin(); tried {
+			done = memory.CopyEach(mem, b.Offs, b.Bufs, b.Kind == wire.Write)
+			if memory.Fence(); !l.mem.Unpin() {
+				b.FailAll(b.Interrupted(finding.ErrRevoked))
+				return
+			}
+		}
+	}
+	// One by one, to tell which fail and how.
+	for i := done; i < len(b.Bufs); i++ {
+		buf := b.Bufs[i]
 		for at := 0; ; at += memory.Piece {
 			// Pinning piece by piece keeps a huge copy from delaying the region's Close.
 			piece := buf[at:min(at+memory.Piece, len(buf))]
 			begun, err := l.copyPiece(b.Kind, piece, int(b.Offs[i])+at)
-			if err != nil && (begun || at > 0) {
+			if err != nil && (begun || at > 0 || tried && i == done && err == finding.ErrRevoked) {
 				err = b.Interrupted(err)
 			}
 			if err != nil {
@@ -110,7 +124,6 @@ func (l *link) copyAll(b *transport.Batch) {
 			}
 		}
 	}
-	memory.Fence()
 }
 
 func (l *link) copyPiece(kind wire.Kind, buf []byte, off int) (begun bool, err error) {

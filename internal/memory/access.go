@@ -59,6 +59,34 @@ func Move(dst, src []byte) {
 	}
 }
 
+// CopyEach copies between each of bufs, all of one size, and its offset in mem.
+// It returns how many it did before one that is out of bounds or faults.
+func CopyEach(mem []byte, offs []uint64, bufs [][]byte, write bool) (done int) {
+	size := uint64(len(bufs[0]))
+	place := func(i int) []byte {
+		if off := offs[min(i, len(offs)-1)]; off <= uint64(len(mem)) && size <= uint64(len(mem))-off {
+			return mem[off : off+size]
+		}
+		return nil
+	}
+	guard(func() {
+		// The CPU's own prefetching has to find each new place by missing it.
+		for here := place(0); len(here) > 0 && done < len(bufs); done++ {
+			dst, src, next := bufs[done], here, place(done+1)
+			if write {
+				dst, src = src, dst
+			}
+			if overlap(dst, src) {
+				move(dst, src)
+			} else {
+				moveAhead(dst, src, next)
+			}
+			here = next
+		}
+	})
+	return done
+}
+
 func overlap(a, b []byte) bool {
 	p, q := uintptr(unsafe.Pointer(&a[0])), uintptr(unsafe.Pointer(&b[0]))
 	return p < q+uintptr(len(b)) && q < p+uintptr(len(a))

@@ -1,14 +1,12 @@
 package memory
 
 import (
-	"sync/atomic"
-
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // ahead is how many operations early their memory is fetched, so that the
 // cache misses of random access overlap.
-const ahead = 16
+const ahead = 32
 
 // Apply performs a frame's operations on mem, with their payloads packed in in
 // and their results packed into out, and records failures in t. The region has
@@ -16,6 +14,9 @@ const ahead = 16
 func Apply(mem []byte, size int64, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) {
 	for i := 0; i < len(offs); i++ {
 		faulted := !guard(func() { applyFrom(&i, mem, f, offs, in, out) })
+		if faulted && f.Kind == wire.Write { // To find out which it was.
+			faulted = !guard(func() { applyEach(&i, mem, f, offs, in, out) })
+		}
 		if i == len(offs) {
 			break
 		}
@@ -55,42 +56,28 @@ func applyFrom(at *int, mem []byte, f wire.Frame, offs []uint64, in, out []byte)
 	if len(mem) < f.Size || f.Kind.IsAtomic() && !Aligned(mem) {
 		return
 	}
-	last, size := uint64(len(mem)-f.Size), f.Size
-	operands := wire.Words(in)
 	if len(offs) > 1 {
 		prefetch(mem, offs[*at:min(*at+ahead, len(offs))])
+		if add := f.Kind == wire.Add; add || f.Kind == wire.Write && f.Size == 8 {
+			applyWords(at, mem, offs, wire.Words(in)[:len(offs)], add)
+			return
+		}
 	}
-	for *at < len(offs) {
-		end := min(*at+ahead/2, len(offs))
-		if next := *at + ahead; next < len(offs) {
-			prefetch(mem, offs[next:min(next+ahead/2, len(offs))])
+	applyEach(at, mem, f, offs, in, out)
+}
+
+// applyEach is the rest of applyFrom, for any kind and size.
+func applyEach(at *int, mem []byte, f wire.Frame, offs []uint64, in, out []byte) {
+	last := uint64(len(mem) - f.Size)
+	for i := *at; i < len(offs); i++ {
+		if next := i + ahead; next%8 == 0 && next < len(offs) {
+			prefetch(mem, offs[next:min(next+8, len(offs))])
 		}
-		switch {
-		case f.Kind == wire.Add && !raceEnabled:
-			for i := *at; i < end; i++ {
-				if offs[i] > last || offs[i]%8 != 0 {
-					return
-				}
-				atomic.AddUint64(Word(mem, int64(offs[i])), operands[i])
-				*at = i + 1
-			}
-		case f.Kind == wire.Write && size == 8 && !raceEnabled:
-			for i := *at; i < end; i++ {
-				if offs[i] > last {
-					return
-				}
-				*Word(mem, int64(offs[i])) = operands[i]
-				*at = i + 1
-			}
-		default:
-			for i := *at; i < end; i++ {
-				if offs[i] > last || f.Kind.IsAtomic() && offs[i]%8 != 0 {
-					return
-				}
-				applyOne(mem[offs[i]:][:size], f.Kind, i, in, out)
-				*at = i + 1
-			}
+		if offs[i] > last || f.Kind.IsAtomic() && offs[i]%8 != 0 {
+			return
 		}
+		applyOne(mem[offs[i]:][:f.Size], f.Kind, i, in, out)
+		*at = i + 1
 	}
 }
 

@@ -21,6 +21,28 @@ func LoadFence() {}
 //go:noescape
 func prefetch(mem []byte, offs []uint64)
 
+// applyWords is applyEach for adds or writes of 8 bytes. mem has a word at
+// least, *at is below len(offs), and there is an operand for each offset. After a
+// fault among writes *at is as it was, since counting them would halve their speed.
+//
+//go:noescape
+func applyWords(at *int, mem []byte, offs, operands []uint64, add bool)
+
+// copyLines copies n bytes, a positive multiple of 128, and prefetches as many at next.
+//
+//go:noescape
+func copyLines(dst, src, next *byte, n int)
+
+// moveAhead is move for equal, separate buffers, which fetches next meanwhile.
+func moveAhead(dst, src, next []byte) {
+	body := len(dst) &^ 127
+	if cpu.X86.HasAVX2 && body > 0 {
+		copyLines(&dst[0], &src[0], unsafe.SliceData(next), body)
+		dst, src = dst[body:], src[body:]
+	}
+	move(dst, src)
+}
+
 // streamLines copies n bytes, a positive multiple of 128, to a dst that begins on a cache line.
 //
 //go:noescape

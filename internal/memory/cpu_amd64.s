@@ -1,3 +1,4 @@
+#include "go_asm.h"
 #include "textflag.h"
 
 // func prefetch(mem []byte, offs []uint64)
@@ -13,6 +14,77 @@ next:
 test:
 	DECQ	CX
 	JGE	next
+	RET
+
+// FETCH loads operation AX's offset into DX and its operand into BX, leaves if
+// that is out of bounds, and prefetches for a later operation or else the last.
+#define FETCH \
+	LEAQ	const_ahead(AX), R11 \
+	CMPQ	R11, CX \
+	CMOVQGT	CX, R11 \
+	MOVQ	(SI)(R11*8), R11 \
+	MOVQ	(SI)(AX*8), DX \
+	MOVQ	(R8)(AX*8), BX \
+	PREFETCHT0	(DI)(R11*1) \
+	CMPQ	DX, R9 \
+	JHI	done
+
+// func applyWords(at *int, mem []byte, offs, operands []uint64, add bool)
+TEXT ·applyWords(SB), NOSPLIT, $0-81
+	MOVQ	at+0(FP), R10
+	MOVQ	(R10), AX
+	MOVQ	mem_base+8(FP), DI
+	MOVQ	mem_len+16(FP), R9
+	SUBQ	$8, R9
+	MOVQ	offs_base+32(FP), SI
+	MOVQ	offs_len+40(FP), CX
+	DECQ	CX
+	MOVQ	operands_base+56(FP), R8
+	CMPB	add+80(FP), $0
+	JNE	adds
+writes:
+	FETCH
+	MOVQ	BX, (DI)(DX*1)
+	INCQ	AX
+	CMPQ	AX, CX
+	JLE	writes
+	JMP	done
+adds:
+	FETCH
+	TESTQ	$7, DX
+	JNE	done
+	LOCK
+	ADDQ	BX, (DI)(DX*1)
+	INCQ	AX
+	MOVQ	AX, (R10) // The next may fault, and this must not be repeated.
+	CMPQ	AX, CX
+	JLE	adds
+done:
+	MOVQ	AX, (R10)
+	RET
+
+// func copyLines(dst, src, next *byte, n int)
+TEXT ·copyLines(SB), NOSPLIT, $0-32
+	MOVQ	dst+0(FP), DI
+	MOVQ	src+8(FP), SI
+	MOVQ	next+16(FP), DX
+	MOVQ	n+24(FP), CX
+	XORQ	AX, AX
+lines:
+	PREFETCHT0	(DX)(AX*1)
+	PREFETCHT0	64(DX)(AX*1)
+	VMOVDQU	(SI)(AX*1), Y0
+	VMOVDQU	32(SI)(AX*1), Y1
+	VMOVDQU	64(SI)(AX*1), Y2
+	VMOVDQU	96(SI)(AX*1), Y3
+	VMOVDQU	Y0, (DI)(AX*1)
+	VMOVDQU	Y1, 32(DI)(AX*1)
+	VMOVDQU	Y2, 64(DI)(AX*1)
+	VMOVDQU	Y3, 96(DI)(AX*1)
+	ADDQ	$128, AX
+	CMPQ	AX, CX
+	JLT	lines
+	VZEROUPPER
 	RET
 
 // func streamLines(dst, src *byte, n int)

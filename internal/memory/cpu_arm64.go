@@ -1,5 +1,7 @@
 package memory
 
+import "github.com/yonder-rdma/yonder/internal/wire"
+
 // Fence makes this goroutine's earlier stores visible before anything that it does later.
 func Fence()
 
@@ -10,6 +12,20 @@ func LoadFence()
 //
 //go:noescape
 func prefetch(mem []byte, offs []uint64)
+
+func applyWords(at *int, mem []byte, offs, operands []uint64, add bool) {
+	f := wire.Frame{Kind: wire.Write, Size: 8}
+	if add {
+		f.Kind = wire.Add
+	}
+	applyEach(at, mem, f, offs, wire.Bytes(operands), nil)
+}
+
+// moveAhead is move, with the start of next fetched first.
+func moveAhead(dst, src, next []byte) {
+	prefetch(next, []uint64{0, 64, 128, 192})
+	move(dst, src)
+}
 
 // stream is move: Arm server cores notice a long run of stores and bypass the cache by themselves.
 func stream(dst, src []byte) { move(dst, src) }

@@ -20,13 +20,16 @@ const (
 	registerThreads = 1 << 4
 )
 
-// unfenced says that Publish may be a plain store.
+// plainStores says that the CPU keeps stores in order by itself. On arm64 an atomic one is cheap.
+const plainStores = runtime.GOARCH == "amd64" && !raceEnabled
+
+// unfenced says that the kernel will fence this process's threads.
 var unfenced atomic.Bool
 
-// CheapenPublish has Publish do without a fence, where that pays and the kernel
-// allows. Registering takes some milliseconds, so it goes on in the background.
-var CheapenPublish = sync.OnceFunc(func() {
-	if runtime.GOARCH == "amd64" && !raceEnabled {
+// AllowPublish makes CanPublish true, if the kernel allows. Registering takes
+// some milliseconds, so it goes on in the background.
+var AllowPublish = sync.OnceFunc(func() {
+	if plainStores {
 		go func() { unfenced.Store(membarrier(registerThreads)) }()
 	}
 })
@@ -36,12 +39,15 @@ func membarrier(command uintptr) bool {
 	return errno == 0
 }
 
-// Publish stores n after the goroutine's earlier stores. A reader must load it atomically.
-func Publish(p *uint32, n uint32) {
-	if unfenced.Load() {
+// CanPublish reports whether Publish may be used from now on.
+func CanPublish() bool { return !plainStores || unfenced.Load() }
+
+// Publish stores n after the goroutine's earlier stores. Others must load it atomically.
+func Publish(p *uint64, n uint64) {
+	if plainStores {
 		*p = n
 	} else {
-		atomic.StoreUint32(p, n)
+		atomic.StoreUint64(p, n)
 	}
 }
 
@@ -50,8 +56,6 @@ func Publish(p *uint32, n uint32) {
 func AwaitPublishers() {
 	if unfenced.Load() && !membarrier(fenceThreads) {
 		// A filter of system calls has come since. A store stays hidden for far less than this.
-		time.Sleep(10 * time.Millisecond)
-		unfenced.Store(false)
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(time.Millisecond)
 	}
 }

@@ -87,7 +87,7 @@ func (q *Queue) sealBehindPoster() {
 		memory.AwaitPublishers()
 	}
 	for b := first; b != nil; b = b.next {
-		b.taken = int(atomic.LoadUint32(&b.count))
+		b.taken = atomic.LoadUint64(&b.n)
 	}
 }
 

@@ -86,15 +86,14 @@ const (
 
 // A batch gathers posts for a link.
 //
-// A post takes no lock. The poster fills the next slot, publishes it in count,
+// A post takes no lock. The poster fills the next slot, publishes it in n,
 // and then looks whether the batch has been sealed meanwhile. Only the poster
 // reuses a batch, so its stray write to a sealed one harms nobody.
 type batch struct {
 	shape
 	words   *Target // the target, if the batch takes what Word posts
-	count   uint32
-	sealed  uint32 // changed under the queue's lock
-	n, room int    // the poster's own
+	sealed  uint32  // changed under the queue's lock
+	n, room uint64  // the poster's own, but for an atomic load of n
 	offs    []uint64
 	ops     []Op
 	data    []byte
@@ -107,7 +106,7 @@ type batch struct {
 	transport.Batch
 	queue      *Queue
 	prev, next *batch
-	taken      int // the count when it was sealed
+	taken      uint64 // the count when it was sealed
 	listed     bool
 	first      Op   // no operation before this one is unreported
 	numbers    []Op // of the operations in Batch
@@ -126,23 +125,22 @@ var spareBatches = sync.Pool{New: func() any {
 // open begins the batch with one operation. The caller holds the queue's lock.
 func (b *batch) open(s shape, op Op, e entry) {
 	b.shape, b.words, b.n, b.sealed = s, nil, 0, 0
-	if s.size == 8 && !s.hasBufs() {
+	if s.size == 8 && !s.hasBufs() && memory.CanPublish() {
 		b.words = s.target
 	}
 	b.reserve(4)
 	b.put(op, e)
-	if b.n, b.count = 1, 1; b.mistake != nil {
+	if b.n = 1; b.mistake != nil {
 		b.room = 1
 	}
 }
 
 // reserve makes room for n operations, and uses any more that there is.
 func (b *batch) reserve(n int) {
-	most := b.most()
-	b.room = min(max(n, len(b.offs)), most)
-	b.offs, b.ops, b.data = grow(b.offs, b.room), grow(b.ops, b.room), grow(b.data, b.room*b.dataSize())
+	n = min(max(n, len(b.offs)), b.most())
+	b.room, b.offs, b.ops, b.data = uint64(n), grow(b.offs, n), grow(b.ops, n), grow(b.data, n*b.dataSize())
 	if b.hasBufs() {
-		b.bufs = grow(b.bufs, b.room)
+		b.bufs = grow(b.bufs, n)
 	}
 }
 
@@ -155,7 +153,7 @@ func grow[T uint64 | Op | byte | []byte](s []T, n int) []T {
 
 // put fills the next slot.
 func (b *batch) put(op Op, e entry) {
-	n := b.n
+	n := int(b.n)
 	b.offs[n], b.ops[n] = uint64(e.off), op
 	switch size := b.dataSize(); {
 	case b.kind == wire.Write && e.buf != nil:
@@ -170,12 +168,8 @@ func (b *batch) put(op Op, e entry) {
 	}
 }
 
-// publish adds the slot that was filled. If it reports false, that may have been too late.
-func (b *batch) publish() bool {
-	b.n++
-	memory.Publish(&b.count, uint32(b.n))
-	return atomic.LoadUint32(&b.sealed) == 0
-}
+// unsealed follows the publishing of a slot. If it reports false, that may have been too late.
+func (b *batch) unsealed() bool { return atomic.LoadUint32(&b.sealed) == 0 }
 
 // seal ends the gathering, and describes what there is to the link. Any
 // goroutine but the poster must have called sealBehindPoster first.
@@ -184,7 +178,7 @@ func (b *batch) seal() {
 		b.sealed, b.taken = 1, b.n
 		b.room = b.n
 	}
-	n := b.taken
+	n := int(b.taken)
 	b.Kind, b.Size, b.Region = b.kind, b.size, b.target.Region
 	b.Offs, b.numbers, b.Data, b.Bufs = b.offs[:n], b.ops[:n], b.data[:n*b.dataSize()], nil
 	if b.hasBufs() {

@@ -68,30 +68,49 @@ func (q *Queue) Init(patience time.Duration, walks *atomic.Bool) {
 	q.last, q.patience, q.habit.usual = none, patience, walks
 }
 
-// Word posts an atomic with one operand and no result, or a write of 8 bytes.
-// It does what post does, for the operations that come by the million.
-func (q *Queue) Word(t *Target, kind wire.Kind, off int64, value uint64) Op {
-	b, op := q.last, q.posts+1
-	if b.words != t || b.kind != kind {
-		if b = q.switchTo(shape{target: t, kind: kind, size: 8}); b == none {
-			return q.postWord(t, kind, off, value)
+// WriteOfSrc is a kind for Word alone.
+const WriteOfSrc wire.Kind = 0
+
+// Word posts an atomic with one operand and no result, or a write of value or of
+// src. For 8 bytes, which come by the million, it does what post does without a call.
+func (q *Queue) Word(t *Target, kind wire.Kind, off int64, value uint64, src []byte) Op {
+	if kind == WriteOfSrc {
+		if kind = wire.Write; len(src) != 8 {
+			return q.Transfer(t, kind, off, src)
 		}
+		value = *memory.Word(src, 0)
 	}
+	b, op := q.last, q.posts+1
 	n := b.n
-	if n+1 >= b.room || op == q.habit.due || !t.Holds(off, 8) || off%8 != 0 {
-		return q.postWord(t, kind, off, value)
+	if b.words != t || b.kind != kind || n+1 >= b.room || op == q.habit.due || off%8 != 0 || !t.Holds(off, 8) {
+		return q.otherWord(t, kind, off, value)
 	}
-	b.offs[n], b.ops[n] = uint64(off), op
-	*memory.Word(b.data, int64(8*n)) = value
-	if !b.publish() && !q.caught(b) {
-		return q.postWord(t, kind, off, value)
+	// All loads come before any store: many hosts keep a load from passing one.
+	offs, ops, data := &b.offs[n], &b.ops[n], memory.Word(b.data, int64(8*n))
+	*offs, *ops, *data, q.posts = uint64(off), op, value, op
+	if memory.Publish(&b.n, n+1); b.unsealed() {
+		return op
 	}
-	q.posts = op
-	return op
+	return q.lateWord()
 }
 
-func (q *Queue) postWord(t *Target, kind wire.Kind, off int64, value uint64) Op {
-	return q.post(shape{target: t, kind: kind, size: 8}, entry{off: off, a: value}, t.check(kind, off, 8))
+// otherWord is Word for all that does not simply go next in the last batch.
+func (q *Queue) otherWord(t *Target, kind wire.Kind, off int64, value uint64) Op {
+	s := shape{target: t, kind: kind, size: 8}
+	if q.last.shape != s && q.switchTo(s) != none {
+		return q.Word(t, kind, off, value, nil)
+	}
+	return q.post(s, entry{off: off, a: value}, t.check(kind, off, 8))
+}
+
+// lateWord posts the last word again if its batch was sealed without it.
+func (q *Queue) lateWord() Op {
+	b := q.last
+	if n := b.n - 1; !q.caught(b) {
+		q.posts--
+		return q.post(b.shape, entry{off: int64(b.offs[n]), a: wire.Words(b.data)[n]}, nil)
+	}
+	return q.posts
 }
 
 // Transfer posts a read, a write or a message. For a call or a reply, off is the call's id.
@@ -164,7 +183,8 @@ func (q *Queue) post(s shape, e entry, mistake error) Op {
 	added := false
 	if mistake == nil && b.n < b.room {
 		b.put(q.posts, e)
-		added = b.publish() || q.caught(b)
+		atomic.StoreUint64(&b.n, b.n+1)
+		added = b.unsealed() || q.caught(b)
 	}
 	if !added {
 		b = q.begin(s, e, mistake)
@@ -240,11 +260,11 @@ func (q *Queue) begin(s shape, e entry, mistake error) *batch {
 
 // filled gives a batch more room, or else starts it.
 func (q *Queue) filled(b *batch) {
-	if b != none && b.mistake == nil && b.room < b.most() {
+	if b != none && b.mistake == nil && int(b.room) < b.most() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		if b.sealed == 0 {
-			b.reserve(4 * b.room)
+			b.reserve(4 * int(b.room))
 		}
 		return
 	}
