@@ -77,7 +77,5 @@ func (r *Remote) atomic(ctx context.Context, kind wire.Kind, off int64, a, b uin
 }
 
 func (r *Remote) callAtomic(ctx context.Context, kind wire.Kind, off int64, a, b uint64) (uint64, error) {
-	c := queue.NewCall()
-	c.Atomic(&r.target, kind, off, a, b, &c.Old)
-	return c.Finish(ctx)
+	return queue.Do(ctx, &r.target, kind, off, nil, a, b)
 }

@@ -47,7 +47,7 @@ type Config struct {
 	// PeerTimeout is the longest that a dead, frozen or cut-off peer goes
 	// unnoticed. It is at least 10 ms; 0 means 10 s.
 	PeerTimeout time.Duration
-	// Spin is how long a wait polls before it sleeps. 0 means 50 µs, or none
+	// Spin is how long a wait polls before it sleeps. 0 means 150 µs, or none
 	// where polling would use up a CPU quota. A negative one means none.
 	Spin time.Duration
 	// Stripes is how many TCP connections large transfers to one peer may be spread
@@ -83,7 +83,7 @@ func (c *Config) complete(built []transport.Transport) (err error) {
 	// A caller and a worker may both spin. Past a quota, the kernel stops the
 	// whole process for the rest of a period.
 	if c.Spin == 0 && host.This.CPUQuota() >= float64(min(runtime.NumCPU(), 2)) {
-		c.Spin = 50 * time.Microsecond
+		c.Spin = 150 * time.Microsecond
 	}
 	c.Spin = max(c.Spin, 0)
 	c.Transports, err = allowedTransports(c.Transports, built)

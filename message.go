@@ -30,9 +30,7 @@ type incomingCall struct {
 func (p *Peer) Send(ctx context.Context, msg []byte) error { return p.send(ctx, wire.Send, 0, msg) }
 
 func (p *Peer) send(ctx context.Context, kind wire.Kind, id uint64, msg []byte) error {
-	c := queue.NewCall()
-	c.Transfer(&p.target, kind, int64(id), msg)
-	_, err := c.Finish(ctx)
+	_, err := queue.Do(ctx, &p.target, kind, int64(id), msg, 0, 0)
 	return err
 }
 

@@ -34,7 +34,7 @@ func newRemote(p *Peer, name string, found *control.Found) *Remote {
 	r := &Remote{path: found.Path, peer: p, gate: p.session.Gate()}
 	r.path.Region = name
 	t := &r.target
-	t.Name, t.Addr, t.Peer, t.Engine = name, p.Addr(), p.session, p.session
+	t.Name, t.Addr, t.Peer, t.Engine, t.Express = name, p.Addr(), p.session, p.session, p.session
 	t.Region, t.Size, t.Access, t.Durable = found.Region, found.Size, found.Access, found.Durable
 	if a := found.Attachment; a != nil {
 		t.Shortcut, t.Serves, r.detach = a.Link, a.Serves, a.Detach
@@ -125,9 +125,7 @@ func (r *Remote) Write(ctx context.Context, src []byte, off int64) error {
 }
 
 func (r *Remote) transfer(ctx context.Context, kind wire.Kind, buf []byte, off int64) error {
-	c := queue.NewCall()
-	c.Transfer(&r.target, kind, off, buf)
-	_, err := c.Finish(ctx)
+	_, err := queue.Do(ctx, &r.target, kind, off, buf, 0, 0)
 	return err
 }
 
@@ -135,9 +133,7 @@ func (r *Remote) transfer(ctx context.Context, kind wire.Kind, buf []byte, off i
 // would survive a power cut. It fails with [ErrNotDurable] on volatile memory.
 // After a failure to write a file back, it always fails with [ErrStorage].
 func (r *Remote) Persist(ctx context.Context, off, n int64) error {
-	c := queue.NewCall()
-	c.Persist(&r.target, off, n)
-	_, err := c.Finish(ctx)
+	_, err := queue.Do(ctx, &r.target, wire.Persist, off, nil, uint64(n), 0)
 	return err
 }
 

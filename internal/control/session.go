@@ -80,6 +80,17 @@ func (s *Session) Abandon(b *transport.Batch, n int) transport.Fate {
 	return s.path.Load().engine.Abandon(b, n)
 }
 
+// Try makes the link an express.
+func (s *Session) Try(ctx context.Context, op transport.Single) (transport.Attempt, uint64, error) {
+	if s.err.Load() != nil {
+		return transport.Declined, 0, nil
+	}
+	return s.path.Load().engine.Try(ctx, op)
+}
+
+// Adopt follows Try.
+func (s *Session) Adopt(b *transport.Batch) *progress.Task { return s.path.Load().engine.Adopt(b) }
+
 // Gate is shut while an uncertain operation could still be applied at the peer.
 func (s *Session) Gate() *progress.Gate { return &s.owner.gate }
 

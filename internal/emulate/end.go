@@ -23,12 +23,32 @@ type end struct {
 	woke    bool // a goroutine, in this step
 }
 
-// move calls one of the stream's methods on the vector, which it empties.
-func (e *end) move(op func([][]byte) (int, error)) (n int, fault bool) {
-	if e.stopped || len(e.vector) == 0 {
-		return 0, false
+// read, write and lend use the stream on the vector, which they empty.
+func (e *end) read(polls int) (n int, fault bool) {
+	var err error
+	for ; polls > 0 && n == 0 && err == nil && e.ready(); polls-- {
+		n, err = e.stream.Read(e.vector)
 	}
-	n, err := op(e.vector)
+	return e.account(n, err)
+}
+
+func (e *end) write() (n int, fault bool) {
+	if !e.ready() {
+		return e.account(0, nil)
+	}
+	return e.account(e.stream.Write(e.vector))
+}
+
+func (e *end) lend(l transport.Lender) (n int, fault bool) {
+	if !e.ready() {
+		return e.account(0, nil)
+	}
+	return e.account(l.Lend(e.vector))
+}
+
+func (e *end) ready() bool { return !e.stopped && len(e.vector) > 0 }
+
+func (e *end) account(n int, err error) (int, bool) {
 	clear(e.vector)
 	e.vector = e.vector[:0]
 	if err != nil && err != transport.ErrFault {

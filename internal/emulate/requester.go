@@ -34,6 +34,7 @@ type requester struct {
 	written int                   // how many of them the stream has taken
 	unsent  int                   // bytes
 	flying  int                   // bytes
+	express express
 }
 
 func (r *requester) post(b *transport.Batch) *progress.Task {
@@ -80,7 +81,7 @@ func (r *requester) absorb() {
 }
 
 // Step sends and receives once.
-func (r *requester) Step() progress.Status {
+func (r *requester) Step(int) progress.Status {
 	if !r.mu.TryLock() {
 		return progress.Waiting
 	}
@@ -139,7 +140,7 @@ func (r *requester) send() (faulted bool) {
 	for i, whole := 0, true; whole && i < len(pending); i++ {
 		r.vector, whole = pending[i].request.gather(r.vector, &room)
 	}
-	n, faulted := r.move(r.stream.Write)
+	n, faulted := r.write()
 	if faulted {
 		pending[0].sourceFaulted()
 	}
@@ -159,7 +160,7 @@ func (r *requester) receive() (faulted bool) {
 	for i, whole := 0, true; whole && i < len(pending); i++ {
 		r.vector, whole = pending[i].reply.gather(r.vector, &room)
 	}
-	n, faulted := r.move(r.stream.Read)
+	n, faulted := r.read(1)
 	if faulted {
 		pending[0].destinationFaulted()
 	}

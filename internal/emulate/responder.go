@@ -46,7 +46,7 @@ type responder struct {
 }
 
 // Step receives once, performs what is there, and sends the replies.
-func (r *responder) Step() progress.Status {
+func (r *responder) Step(polls int) progress.Status {
 	if !r.mu.TryLock() {
 		return progress.Waiting
 	}
@@ -61,7 +61,7 @@ func (r *responder) Step() progress.Status {
 	r.moved, r.worked, r.woke = 0, false, false
 	if r.hungry() {
 		r.vector = append(r.vector, r.room())
-		n, _ := r.move(r.stream.Read)
+		n, _ := r.read(polls)
 		r.in = r.in[:len(r.in)+n]
 	}
 	for r.moved < wire.MaxPayload && !r.stopped && r.work() {
@@ -135,7 +135,7 @@ func (r *responder) room() []byte {
 func (r *responder) flush() {
 	if len(r.out) > 0 {
 		r.vector = append(r.vector, r.out)
-		n, _ := r.move(r.stream.Write)
+		n, _ := r.write()
 		r.sent(n)
 	}
 }

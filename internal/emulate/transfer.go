@@ -148,12 +148,12 @@ func (r *responder) sendPayload(mem []byte) bool {
 	var n int
 	r.vector, whole = t.gather(r.vector, mem, zeros[:])
 	if lend {
-		n, faulted = r.move(lender.Lend)
+		n, faulted = r.lend(lender)
 	} else {
 		if whole {
 			r.vector = append(r.vector, t.trailer)
 		}
-		n, faulted = r.move(r.stream.Write)
+		n, faulted = r.write()
 	}
 	if faulted {
 		t.fail(t.at/t.Size, wire.Storage)
@@ -180,7 +180,7 @@ func (r *responder) receivePayload(mem []byte) bool {
 		if r.in = r.buf.in[:0]; whole {
 			r.vector = append(r.vector, r.in[:wire.MinRequest])
 		}
-		n, faulted = r.move(r.stream.Read)
+		n, faulted = r.read(1)
 		r.in = r.in[:max(t.at+n-t.total(), 0)]
 	}
 	if faulted {

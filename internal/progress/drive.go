@@ -7,6 +7,19 @@ type Driver struct {
 	courtesyAt time.Duration
 }
 
+// Finish ends a spin that has had its answer, and reports whether it is time for Courtesy.
+func (d *Driver) Finish(s *Spin) bool {
+	s.Moved(Moved)
+	if s.clock <= d.courtesyAt {
+		return false
+	}
+	d.courtesyAt = s.clock + courtesyEvery
+	return true
+}
+
+// Courtesy gives other work a chance, for a caller that polls the task again and again.
+func (t *Task) Courtesy() { t.pool.courtesy(1) }
+
 // Drive steps the tasks until over reports true, and then does too. It gives up
 // when polling no longer pays, and the caller should leave the tasks to the workers.
 // The caller has entered them all.
@@ -26,7 +39,7 @@ func (d *Driver) Drive(tasks []*Task, streaming bool, over func() bool) bool {
 		for !done && again && spin.clock <= d.courtesyAt {
 			all, idle := Waiting, true
 			for _, t := range tasks {
-				status := t.job.Step()
+				status := t.job.Step(1)
 				all, idle = all|status, idle && status == Idle
 			}
 			if all&Moved != 0 {

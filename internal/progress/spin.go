@@ -17,7 +17,7 @@ const (
 	slowYield  = 500 * time.Microsecond
 	yieldPause = 100 * time.Millisecond
 	// streamPatience stretches a spin while large transfers are under way.
-	streamPatience = 8
+	streamPatience = 3
 	// After freeMisses fruitless spins in a row, each doubles the waits that do not spin.
 	freeMisses = 3
 	maxMisses  = freeMisses + 7
@@ -65,6 +65,15 @@ func (s *Spin) Moved(status Status) {
 	if s.clock = clock; status&Streaming != 0 {
 		s.clock = Now()
 	}
+}
+
+// PollsPerStep says how often a step may look for its peer's bytes. Several
+// looks in a row find them sooner, unless there is other work for this CPU.
+func (s *Spin) PollsPerStep() int {
+	if s.polls == 0 || s.task.pace.shared.Load() {
+		return 1
+	}
+	return 4
 }
 
 // Again follows a step that did nothing, and reports whether another is worth

@@ -24,7 +24,8 @@ const (
 // A Job is a state machine. Its methods may be called from any goroutine.
 type Job interface {
 	// Step does a bounded amount of work, and never blocks.
-	Step() Status
+	// It may poll that many times for something to do.
+	Step(polls int) Status
 	// Sleep follows a step that was Waiting. It arranges for the task to be
 	// woken as soon as another step could do something.
 	Sleep()
@@ -78,11 +79,13 @@ func (t *Task) leave() {
 	}
 }
 
-// Nudge steps the job once, which sends what has been posted if there is room.
+// Nudge sends what has been posted, or leaves that to a worker if it cannot now.
 func (t *Task) Nudge() {
 	t.attend()
-	t.job.Step()
-	t.leave()
+	status := t.job.Step(1)
+	if t.leave(); status == Waiting {
+		t.Wake()
+	}
 }
 
 // Watch wakes the task once when fd can be read, or written.
@@ -92,13 +95,17 @@ func (t *Task) Watch(fd int, read, write bool) error { return t.pool.poller.watc
 func (t *Task) Unwatch(fd int) { t.pool.poller.unwatch(fd) }
 
 // turn steps the task for a worker, and returns Idle when the worker is to let go of it.
-func (t *Task) turn() Status {
+func (t *Task) turn(alone bool) Status {
 	if t.attendants.Load() > 0 {
 		if t.owed.Store(true); t.attendants.Load() > 0 {
 			return Idle
 		}
 	}
-	status := t.job.Step()
+	polls := 1
+	if alone {
+		polls = t.spin.PollsPerStep()
+	}
+	status := t.job.Step(polls)
 	switch status {
 	case Idle:
 		t.owed.Store(false)

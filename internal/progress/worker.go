@@ -100,7 +100,7 @@ func (w *worker) shed() {
 // turn steps a task, and returns Idle if the worker has let go of it.
 func (w *worker) turn(t *Task) Status {
 	wakes := t.wakes.Load()
-	if status := t.turn(); status != Idle {
+	if status := t.turn(len(w.hot) == 1); status != Idle {
 		return status
 	}
 	if t.wakes.CompareAndSwap(wakes, 0) {

@@ -5,24 +5,49 @@ import (
 	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A Call is a queue for one blocking call at a time, with a place for an atomic's result.
-type Call struct {
+// A call is a queue for one blocking call at a time, with a place for an atomic's result.
+type call struct {
 	Queue
-	Old uint64
+	old uint64
 }
 
-var spareCalls = sync.Pool{New: func() any { return &Call{Queue: Queue{last: none, blocking: true}} }}
+var spareCalls = sync.Pool{New: func() any { return &call{Queue: Queue{last: none, blocking: true}} }}
 
-// NewCall returns a queue on which to post one operation, and then Finish.
-func NewCall() *Call { return spareCalls.Get().(*Call) }
+// Do performs one operation and waits for it. An atomic has its operands in a
+// and b, a Persist its length in a, and all others their bytes in buf.
+func Do(ctx context.Context, t *Target, kind wire.Kind, off int64, buf []byte, a, b uint64) (old uint64, err error) {
+	if kind.IsAtomic() {
+		kind |= wire.Fetch
+	}
+	attempt, ended := transport.Declined, ctx.Err()
+	op := transport.Single{Kind: kind, Region: t.Region, Off: uint64(off), Buf: buf, A: a, B: b}
+	if ended == nil && t.expresses(kind, off, op.Size()) {
+		if attempt, old, err = t.Express.Try(ctx, op); err != nil {
+			return 0, failure{0, t, kind, off, err}.opError()
+		} else if attempt == transport.Done {
+			return old, nil
+		}
+	}
 
-// Finish waits for the operation, and gives the queue up.
-func (c *Call) Finish(ctx context.Context) (old uint64, err error) {
-	if err := ctx.Err(); err != nil {
-		c.cut, c.cutBy = c.posts, err
+	c := spareCalls.Get().(*call)
+	s, e, n := shape{target: t, kind: kind, size: op.Size()}, entry{off, a, b, buf}, int64(op.Size())
+	if kind == wire.Persist {
+		s.size, n = 8, int64(a)
+	} else if kind.IsAtomic() {
+		e.buf = wire.WordBytes(&c.old)
+	}
+	if attempt == transport.Declined {
+		c.post(s, e, t.check(kind, off, n))
+	} else {
+		c.post(s, e, nil)
+		c.adopt(attempt == transport.Overdue)
+	}
+	if ended != nil {
+		c.cut, c.cutBy = c.posts, ended
 	}
 	if err := c.Wait(ctx); err != nil {
 		if failed, ok := err.(*OpError); ok {
@@ -30,10 +55,22 @@ func (c *Call) Finish(ctx context.Context) (old uint64, err error) {
 		}
 		return 0, err // A link may still hold the batch, so the queue is not used again.
 	}
-	old = c.Old
+	old = c.old
 	c.forget()
 	spareCalls.Put(c)
 	return old, nil
+}
+
+// adopt starts a batch whose operation is on its way already.
+func (c *call) adopt(overdue bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b := c.unstarted
+	c.unstarted, c.overdue = nil, overdue
+	b.seal()
+	b.stage.Store(flying)
+	b.task = b.target.Express.Adopt(&b.Batch)
+	c.depend(b, 1)
 }
 
 // Interrupted returns the error of a direct write or atomic under which the mapping went away.

@@ -29,6 +29,7 @@ type Queue struct {
 	open     map[uint64]*batch // the others that may, by the key of their shape
 	fenced   bool
 	blocking bool // it serves one blocking call, which waits at once
+	overdue  bool // the next wait is not to poll
 	patience time.Duration
 	habit    habit
 	polled   []*progress.Task

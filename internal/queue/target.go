@@ -30,6 +30,7 @@ type Target struct {
 	Durable    bool
 
 	Engine   transport.Link
+	Express  transport.Express // the engine again, or nil
 	Shortcut transport.Link
 	Serves   finding.Access // the classes that take the shortcut
 	Barred   finding.Access // the classes that fail with BarredBy instead
@@ -96,6 +97,12 @@ func (t *Target) check(kind wire.Kind, off, n int64) error {
 		return t.BarredBy
 	}
 	return nil
+}
+
+// expresses reports whether an operation is free of mistakes, may start now, and is one for Express.
+func (t *Target) expresses(kind wire.Kind, off int64, n int) bool {
+	return kind != wire.Persist && kind.Needs()&t.Access&^(t.Serves|t.Barred) != 0 && t.Express != nil &&
+		n <= transport.MaxPacked && t.Holds(off, n) && (off%8 == 0 || !kind.IsAtomic()) && t.Peer.Gate().Open()
 }
 
 func (t *Target) link(kind wire.Kind) transport.Link {

@@ -65,7 +65,8 @@ func (q *Queue) await(ctx context.Context) {
 	}
 	q.setMode(unwatched)
 	q.mu.Unlock()
-	drive := len(q.polled) > 0 && !q.polled[0].Parallel(bulky)
+	drive := len(q.polled) > 0 && !q.polled[0].Parallel(bulky) && !q.overdue
+	q.overdue = false
 	for _, t := range q.polled {
 		drive = t.Enter() && drive
 	}

@@ -1,0 +1,102 @@
+package emulate
+
+import (
+	"context"
+	"encoding/binary"
+
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// maxExpressSteps bounds how long one operation keeps a lane to itself, whatever Config.Spin is.
+const maxExpressSteps = 128
+
+// An express is a requester's room for a lone small operation. On loopback the
+// bookkeeping of a batch is a tenth of the round trip, so it is left until the
+// operation turns out to need it.
+type express struct {
+	bytes     [wire.MinRequest + transport.MaxPacked]byte // the request, and then the reply
+	buf       [1][]byte
+	sent, got int
+	driver    progress.Driver
+}
+
+// Try performs op if the small lane is idle and the reply comes while it polls.
+func (e *Engine) Try(ctx context.Context, op transport.Single) (attempt transport.Attempt, old uint64, err error) {
+	r := (*e.lanes.Load())[transport.SmallLane].requester
+	if !e.polled || r.task.Entered() || !r.mu.TryLock() {
+		return transport.Declined, 0, nil
+	}
+	if r.stopped || r.posted.Load() || r.frames.len()+r.waiting.len() > 0 {
+		r.mu.Unlock()
+		return transport.Declined, 0, nil
+	}
+	x, size := &r.express, op.Size()
+	request := wire.Frame{Kind: op.Kind, Count: 1, Size: size, Region: op.Region}.Append(x.bytes[:0])
+	request = binary.LittleEndian.AppendUint64(request, op.Off)
+	if op.Kind == wire.Write {
+		request = append(request, op.Buf...)
+	} else {
+		request = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(request, op.A), op.B)[:wire.MinRequest+op.Kind.Sends(size)]
+	}
+	x.buf[0], x.got = request, 0
+	if x.sent, err = r.stream.Write(x.buf[:]); x.sent < len(request) {
+		return r.stall(err, transport.Begun), 0, nil
+	}
+
+	returns := op.Kind.Returns(size)
+	reply, spin := x.bytes[:returns+wire.TrailerSize(1)], r.task.Spin(false)
+	for polls := 1; x.got < len(reply); polls++ {
+		x.buf[0] = reply[x.got:]
+		n, err := r.stream.Read(x.buf[:])
+		switch x.got += n; {
+		case err != nil:
+			return r.stall(err, transport.Begun), 0, nil
+		case n > 0 || polls%spin.PollsPerStep() != 0:
+		case !spin.Again():
+			return transport.Overdue, 0, nil
+		case r.posted.Load() || ctx.Err() != nil || polls > maxExpressSteps*spin.PollsPerStep():
+			return transport.Begun, 0, nil
+		}
+	}
+	if t := wire.Trailer(reply[returns:]); !t.OK() {
+		err = t.Err()
+	} else if op.Kind == wire.Read {
+		copy(op.Buf, reply)
+	} else if returns > 0 {
+		old = binary.LittleEndian.Uint64(reply)
+	}
+	r.replies.Add(uint64(len(reply)))
+	rest := x.driver.Finish(&spin)
+	if r.mu.Unlock(); rest {
+		r.task.Courtesy()
+	}
+	return transport.Done, old, err
+}
+
+func (r *requester) stall(err error, attempt transport.Attempt) transport.Attempt {
+	if err != nil {
+		r.fail(err)
+	}
+	return attempt
+}
+
+// Adopt takes the operation that Try has begun as a batch, and ends Try's hold on the lane.
+func (e *Engine) Adopt(b *transport.Batch) *progress.Task {
+	r := (*e.lanes.Load())[transport.SmallLane].requester
+	defer r.mu.Unlock()
+	x := &r.express
+	b.Lane = transport.SmallLane
+	f, _ := newFrame(b)
+	r.frames.push(f)
+	r.flying += f.payload
+	r.unsent += len(f.head) - x.sent
+	if f.request.consume(x.sent); f.request.done() {
+		r.written++
+	}
+	f.reply.consume(copy(f.tail, x.bytes[:x.got]))
+	r.replies.Add(uint64(x.got))
+	r.awaiting.Store(true)
+	return r.task
+}

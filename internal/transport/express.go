@@ -1,0 +1,43 @@
+package transport
+
+import (
+	"context"
+
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// An Express is a Link that can perform a lone small operation without a batch.
+type Express interface {
+	// Try returns the operation's results if it is Done.
+	Try(ctx context.Context, op Single) (attempt Attempt, old uint64, err error)
+	// Adopt is Post for the batch of an operation that is Begun or Overdue. It must follow at once.
+	Adopt(b *Batch) *progress.Task
+}
+
+// A Single is a read or a write of up to MaxPacked bytes, or an atomic.
+type Single struct {
+	Kind        wire.Kind
+	Region, Off uint64
+	Buf         []byte
+	A, B        uint64
+}
+
+// Size returns the bytes that the operation works on.
+func (s *Single) Size() int {
+	if s.Kind.IsAtomic() {
+		return 8
+	}
+	return len(s.Buf)
+}
+
+// An Attempt says how far Try came.
+type Attempt uint8
+
+// The attempts.
+const (
+	Declined Attempt = iota // nothing was sent
+	Begun
+	Overdue // begun, and polling for the reply does not pay
+	Done
+)
