@@ -15,6 +15,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/sentry"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
@@ -25,6 +26,7 @@ type Node struct {
 	keyErr   error // why a node that does not listen cannot dial either
 	regions  region.Table
 	workers  *progress.Pool
+	sentry   *sentry.Sentry
 	endpoint *control.Endpoint
 	inbox    *inbox
 	self     self
@@ -67,10 +69,10 @@ func open(c Config, w world) (*Node, error) {
 	}
 	c.Key = nil
 	n := &Node{config: c, keyErr: err, workers: w.workers(c.Spin), inbox: newInbox()}
-	n.self.closed = n.inbox.closed
+	n.self.closed, n.sentry = n.inbox.closed, sentry.New(&n.regions, n.workers)
 	n.endpoint = control.NewEndpoint(control.Config{
 		Keys: key.Ring{k}, Transports: w.transports, Allowed: c.Transports, Encrypt: c.Encrypt,
-		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Stripes: c.Stripes, Regions: &n.regions, Workers: n.workers, Log: c.Logger, Dial: w.dial,
+		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Stripes: c.Stripes, Regions: &n.regions, Workers: n.workers, Sentry: n.sentry, Log: c.Logger, Dial: w.dial,
 		Welcome: func(s *control.Session) control.Receiver { return n.newPeer(s) },
 	})
 	if c.Listen != "" {
@@ -126,6 +128,7 @@ func (n *Node) Close() error {
 		n.inbox.close()
 		n.endpoint.Close()
 		n.regions.Close()
+		n.sentry.Close()
 		n.workers.Close()
 	})
 	return nil

@@ -14,11 +14,12 @@ import (
 	"github.com/yonder-rdma/yonder/internal/key"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/sentry"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// Config is what an endpoint needs from its node. Every field must be set.
+// Config is what an endpoint needs from its node.
 type Config struct {
 	Keys       key.Ring
 	Transports []transport.Transport // best first
@@ -29,6 +30,7 @@ type Config struct {
 	Stripes    int
 	Regions    *region.Table
 	Workers    *progress.Pool
+	Sentry     *sentry.Sentry // or nil
 	Log        *slog.Logger
 	Dial       func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Welcome is told of each session before its first message.

@@ -120,7 +120,7 @@ func (s *Session) try(t transport.Transport, refusals []finding.Refusal) (err er
 	m := &meeting{Session: s, name: "data"}
 	conn, err := t.Connect(ctx, m)
 	if err == nil {
-		engine := emulate.Start(conn, s.dialled, emulate.Host{Regions: e.Regions, Workers: e.Workers, Deliver: s.deliver, Broken: broke, Widen: s.wantStripes})
+		engine := emulate.Start(conn, s.dialled, emulate.Host{Regions: e.Regions, Workers: e.Workers, Sentry: e.Sentry, Deliver: s.deliver, Broken: broke, Widen: s.wantStripes})
 		p = &path{conn: conn, engine: engine, Path: finding.Path{
 			Peer: s.Addr, Transport: t.Name, Device: conn.Device, Software: conn.Software, Encrypted: t.Encrypts,
 			Read: finding.Emulated, Write: finding.Emulated, Atomic: finding.Emulated, Copies: engine.Copies, Stripes: 1, Refusals: refusals,

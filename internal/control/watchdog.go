@@ -1,6 +1,7 @@
 package control
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,8 @@ import (
 const (
 	ticksPerTimeout = 10
 	fatalTicks      = 8
+	// quietTicks is how far apart the heartbeats are that have no news.
+	quietTicks = 3
 )
 
 // A watchdog sends heartbeats, and ends a session whose peer or whose lanes have gone silent.
@@ -26,6 +29,8 @@ type watchdog struct {
 	interval time.Duration
 	limit    int // ticks
 	silent   int
+	told     []wire.Lane // in the last heartbeat
+	quiet    int         // ticks since
 	lanes    []laneWatch
 }
 
@@ -43,7 +48,14 @@ func (w *watchdog) start(s *Session) {
 	defer w.mu.Unlock()
 	w.interval = max(theirs/ticksPerTimeout, time.Millisecond)
 	w.limit = int(mine / ticksPerTimeout * fatalTicks / w.interval)
-	w.timer = time.AfterFunc(w.interval, func() { w.tick(s) })
+	w.timer = time.AfterFunc(w.untilTick(), func() { w.tick(s) })
+}
+
+// untilTick goes by the wall clock. The ticks of all sessions then fall together, as do the
+// heartbeats of hosts whose clocks agree, and waking costs far more than a heartbeat does.
+func (w *watchdog) untilTick() time.Duration {
+	now := time.Now()
+	return now.Add(w.interval).Round(w.interval).Sub(now.Round(0))
 }
 
 func (w *watchdog) stop() {
@@ -71,7 +83,7 @@ func (w *watchdog) tick(s *Session) {
 	if w.timer == nil {
 		return
 	}
-	w.timer.Reset(w.interval)
+	w.timer.Reset(w.untilTick())
 	lost := func(what string) {
 		s.end(finding.Errorf(finding.ErrPeerLost, "peer lost: %s within the PeerTimeout of %v", what, s.endpoint.Timeout))
 	}
@@ -83,6 +95,8 @@ func (w *watchdog) tick(s *Session) {
 	}
 	beat := &wire.Heartbeat{}
 	if p := s.path.Load(); p != nil {
+		s.endpoint.Workers.Resize()
+		p.engine.Rest()
 		beat.Lanes = p.engine.Served()
 		w.lanes = append(w.lanes, make([]laneWatch, max(len(beat.Lanes)-len(w.lanes), 0))...)
 		for i := range beat.Lanes {
@@ -91,7 +105,10 @@ func (w *watchdog) tick(s *Session) {
 			}
 		}
 	}
-	s.line.note(wire.Note{Heartbeat: beat})
+	if w.quiet++; w.quiet >= quietTicks || !slices.Equal(beat.Lanes, w.told) {
+		w.quiet, w.told = 0, beat.Lanes
+		s.line.note(wire.Note{Heartbeat: beat})
+	}
 }
 
 // observe returns for how many ticks the lane has been stalled. A lane is alive

@@ -13,14 +13,15 @@ type end struct {
 	task   *progress.Task
 	broken func(error)
 	// replies counts the bytes of replies that have been sent or received.
-	replies atomic.Uint64
+	replies uint64 // atomic
 
 	mu      sync.Mutex
 	stream  transport.Stream
 	stopped bool
 	vector  [][]byte
-	moved   int  // bytes, in this step
-	woke    bool // a goroutine, in this step
+	moved   int    // bytes, in this step
+	woke    bool   // a goroutine, in this step
+	rested  uint64 // replies, at the last rest
 }
 
 // read, write and lend use the stream on the vector, which they empty.
@@ -73,6 +74,19 @@ func (e *end) status(streaming bool) progress.Status {
 		status |= progress.Woke
 	}
 	return status
+}
+
+// rest lets the stream give back what it needs only while busy, if it has been idle since the last call.
+func (e *end) rest() {
+	if !e.mu.TryLock() {
+		return
+	}
+	defer e.mu.Unlock()
+	replies := atomic.LoadUint64(&e.replies)
+	if s, ok := e.stream.(transport.Rester); ok && replies == e.rested && !e.stopped {
+		s.Rest()
+	}
+	e.rested = replies
 }
 
 func (e *end) watch(read, write bool) {

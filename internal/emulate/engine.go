@@ -13,6 +13,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/sentry"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -31,6 +32,7 @@ var zeros, discard [wire.MaxPayload]byte
 type Host struct {
 	Regions *region.Table
 	Workers *progress.Pool
+	Sentry  *sentry.Sentry // or nil
 	// Deliver takes a message, and its data, without blocking.
 	Deliver func(kind wire.Kind, call uint64, data []byte) wire.Status
 	// Broken is told when a stream fails. It must not block.
@@ -127,9 +129,9 @@ func (e *Engine) Served() (served []wire.Lane) {
 	for _, l := range *e.lanes.Load() {
 		r := l.responder
 		if r.persisting.Load() {
-			r.steps.Add(1) // A slow disk is not a stalled lane.
+			atomic.AddUint64(&r.steps, 1) // A slow disk is not a stalled lane.
 		}
-		served = append(served, wire.Lane{Steps: r.steps.Load(), Replied: r.replies.Load()})
+		served = append(served, wire.Lane{Steps: atomic.LoadUint64(&r.steps), Replied: atomic.LoadUint64(&r.replies)})
 	}
 	return served
 }
@@ -137,7 +139,15 @@ func (e *Engine) Served() (served []wire.Lane) {
 // Awaited reports whether a lane waits for the peer, and how many bytes of replies it has had.
 func (e *Engine) Awaited(lane int) (bool, uint64) {
 	r := (*e.lanes.Load())[lane].requester
-	return r.awaiting.Load(), r.replies.Load()
+	return r.awaiting.Load(), atomic.LoadUint64(&r.replies)
+}
+
+// Rest gives back the memory of the lanes that have been idle since the last call.
+func (e *Engine) Rest() {
+	for _, l := range *e.lanes.Load() {
+		l.requester.rest()
+		l.responder.rest()
+	}
 }
 
 // Deafen stops serving the peer. When it returns, no request of the peer's is applied any more.

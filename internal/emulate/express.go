@@ -3,14 +3,12 @@ package emulate
 import (
 	"context"
 	"encoding/binary"
+	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
-
-// maxExpressSteps bounds how long one operation keeps a lane to itself, whatever Config.Spin is.
-const maxExpressSteps = 128
 
 // An express is a requester's room for a lone small operation. On loopback the
 // bookkeeping of a batch is a tenth of the round trip, so it is left until the
@@ -19,7 +17,6 @@ type express struct {
 	bytes     [wire.MinRequest + transport.MaxPacked]byte // the request, and then the reply
 	buf       [1][]byte
 	sent, got int
-	driver    progress.Driver
 }
 
 // Try performs op if the small lane is idle and the reply comes while it polls.
@@ -56,7 +53,7 @@ func (e *Engine) Try(ctx context.Context, op transport.Single) (attempt transpor
 		case n > 0 || polls%spin.PollsPerStep() != 0:
 		case !spin.Again():
 			return transport.Overdue, 0, nil
-		case r.posted.Load() || ctx.Err() != nil || polls > maxExpressSteps*spin.PollsPerStep():
+		case r.posted.Load() || ctx.Err() != nil || spin.Greedy():
 			return transport.Begun, 0, nil
 		}
 	}
@@ -67,11 +64,9 @@ func (e *Engine) Try(ctx context.Context, op transport.Single) (attempt transpor
 	} else if returns > 0 {
 		old = binary.LittleEndian.Uint64(reply)
 	}
-	r.replies.Add(uint64(len(reply)))
-	rest := x.driver.Finish(&spin)
-	if r.mu.Unlock(); rest {
-		r.task.Courtesy()
-	}
+	atomic.AddUint64(&r.replies, uint64(len(reply)))
+	spin.Moved(progress.Moved)
+	r.mu.Unlock()
 	return transport.Done, old, err
 }
 
@@ -96,7 +91,7 @@ func (e *Engine) Adopt(b *transport.Batch) *progress.Task {
 		r.written++
 	}
 	f.reply.consume(copy(f.tail, x.bytes[:x.got]))
-	r.replies.Add(uint64(x.got))
+	atomic.AddUint64(&r.replies, uint64(x.got))
 	r.awaiting.Store(true)
 	return r.task
 }

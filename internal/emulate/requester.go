@@ -35,6 +35,7 @@ type requester struct {
 	unsent  int                   // bytes
 	flying  int                   // bytes
 	express express
+	joint   []byte // for tiny frames
 }
 
 func (r *requester) post(b *transport.Batch) *progress.Task {
@@ -137,8 +138,12 @@ func (r *requester) encode() {
 
 func (r *requester) send() (faulted bool) {
 	pending, room := r.frames.all()[r.written:], wire.MaxPayload
-	for i, whole := 0, true; whole && i < len(pending); i++ {
-		r.vector, whole = pending[i].request.gather(r.vector, &room)
+	if joined := r.joinRequests(pending); joined != nil {
+		r.vector = append(r.vector, joined)
+	} else {
+		for i, whole := 0, true; whole && i < len(pending); i++ {
+			r.vector, whole = pending[i].request.gather(r.vector, &room)
+		}
 	}
 	n, faulted := r.write()
 	if faulted {
@@ -157,18 +162,26 @@ func (r *requester) receive() (faulted bool) {
 	// Only a request that has gone out whole may be answered, so that a peer
 	// cannot have a batch finished while the stream still needs its buffers.
 	pending, room := r.frames.all()[:r.written], wire.MaxPayload+wire.MaxTrailer
-	for i, whole := 0, true; whole && i < len(pending); i++ {
-		r.vector, whole = pending[i].reply.gather(r.vector, &room)
+	joined := r.joinReplies(pending)
+	if joined != nil {
+		r.vector = append(r.vector, joined)
+	} else {
+		for i, whole := 0, true; whole && i < len(pending); i++ {
+			r.vector, whole = pending[i].reply.gather(r.vector, &room)
+		}
 	}
 	n, faulted := r.read(1)
 	if faulted {
 		pending[0].destinationFaulted()
 	}
 	if n > 0 {
-		r.replies.Add(uint64(n))
+		atomic.AddUint64(&r.replies, uint64(n))
 	}
 	for n > 0 {
 		f := r.frames.all()[0]
+		if joined != nil {
+			joined = joined[copy(f.reply.bufs[0], joined[:n]):]
+		}
 		if n = f.reply.consume(n); f.reply.done() {
 			r.written--
 			f.settle()

@@ -7,6 +7,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/sentry"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -20,7 +21,7 @@ const (
 // buffers are a busy responder's. An idle one has none.
 type buffers struct {
 	in      [inSize]byte
-	out     [outLimit + transport.MaxPackedBytes + wire.MaxTrailer]byte
+	out     [max(outLimit+transport.MaxPackedBytes, sentry.BufferSize) + wire.MaxTrailer]byte
 	offs    [wire.MaxCount]uint64
 	trailer [wire.MaxTrailer]byte
 }
@@ -35,14 +36,15 @@ type responder struct {
 	// can go straight to its place.
 	exact      bool
 	persisting atomic.Bool
-	steps      atomic.Uint64 // that did something
+	steps      uint64 // that did something; atomic
 
 	buf     *buffers
 	in      []byte // received and not yet performed
 	out     []byte // replies not yet sent
 	last    *region.Region
 	current transfer
-	worked  bool // in this step
+	worked  bool         // in this step
+	post    *sentry.Post // while the sentry may serve the stream
 }
 
 // Step receives once, performs what is there, and sends the replies.
@@ -58,6 +60,13 @@ func (r *responder) Step(polls int) progress.Status {
 		r.buf = spareBuffers.Get().(*buffers)
 		r.in, r.out = r.buf.in[:0], r.buf.out[:0]
 	}
+	if r.post != nil {
+		unsent, ok := r.post.Recall()
+		if !ok {
+			return progress.Waiting
+		}
+		r.post, r.out = nil, append(r.out, unsent...)
+	}
 	r.moved, r.worked, r.woke = 0, false, false
 	if r.hungry() {
 		r.vector = append(r.vector, r.room())
@@ -71,7 +80,7 @@ func (r *responder) Step(polls int) progress.Status {
 	if r.moved == 0 && !r.worked {
 		return progress.Waiting
 	}
-	r.steps.Add(1)
+	atomic.AddUint64(&r.steps, 1)
 	return r.status(false)
 }
 
@@ -84,12 +93,18 @@ func (r *responder) Sleep() {
 		spareBuffers.Put(r.buf)
 		r.buf, r.in, r.out, r.last = nil, nil, nil, nil
 	}
+	if socket, ok := r.stream.(transport.Socket); ok && r.buf == nil && r.post == nil && !r.stopped {
+		r.post = r.host.Sentry.Offer(socket.Descriptor(), r.task, &r.steps, &r.replies)
+	}
 }
 
 func (r *responder) stop() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.stopped = true
+	if r.stopped = true; r.post != nil {
+		r.post.Seize()
+		r.post = nil
+	}
 }
 
 // packed reports whether f's payloads pass through the responder's buffers.
@@ -142,7 +157,7 @@ func (r *responder) flush() {
 
 // sent drops up to n bytes of replies, and returns how many of the n are left over.
 func (r *responder) sent(n int) int {
-	r.replies.Add(uint64(n))
+	atomic.AddUint64(&r.replies, uint64(n))
 	k := min(n, len(r.out))
 	r.out = r.out[:copy(r.out, r.out[k:])]
 	return n - k

@@ -34,7 +34,7 @@ func Alloc(size int64, id uint64, peersWrite bool) (*Memory, error) {
 		return nil, finding.Errorf(finding.ErrTooLarge, "only %d bytes are free within %s", max(free-headroom, 0), limiter)
 	}
 	n := sharedSize(int(size))
-	m := &Memory{Medium: Allocated}
+	m := &Memory{Medium: Allocated, Steady: true}
 	fd := -1
 	if m.file, m.unshared = NewShared(n); m.file != nil {
 		fd = int(m.file.Fd())

@@ -8,6 +8,8 @@ import (
 )
 
 // Fence makes this goroutine's earlier stores visible before anything that it does later.
+//
+//go:nosplit
 func Fence() {
 	var scratch uint32
 	atomic.AddUint32(&scratch, 0)

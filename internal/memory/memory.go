@@ -25,6 +25,7 @@ type Memory struct {
 	Medium   Medium
 	ReadOnly bool // for the owner too
 	Durable  bool
+	Steady   bool // no access to it can fault
 
 	mapping  []byte   // what Free unmaps
 	file     *os.File // the mapped file, or the memfd behind shared memory
@@ -36,7 +37,16 @@ type Memory struct {
 }
 
 // Borrow wraps the program's own memory.
-func Borrow(b []byte) *Memory { return &Memory{Bytes: b} }
+func Borrow(b []byte) *Memory {
+	// Outside Go's heap it may be a file, or read-only.
+	object, _, _ := findObject(uintptr(unsafe.Pointer(unsafe.SliceData(b))), 0, 0)
+	return &Memory{Bytes: b, Steady: object != 0}
+}
+
+// The runtime keeps this for such use: see go.dev/issue/67401.
+//
+//go:linkname findObject runtime.findObject
+func findObject(p, refBase, refOff uintptr) (base uintptr, span unsafe.Pointer, index uintptr)
 
 // Free releases the memory. Nothing in this process may use it any more.
 func (m *Memory) Free() {

@@ -1,29 +1,9 @@
 package progress
 
-import "time"
-
-// A Driver steps tasks in a goroutine that waits for them.
-type Driver struct {
-	courtesyAt time.Duration
-}
-
-// Finish ends a spin that has had its answer, and reports whether it is time for Courtesy.
-func (d *Driver) Finish(s *Spin) bool {
-	s.Moved(Moved)
-	if s.clock <= d.courtesyAt {
-		return false
-	}
-	d.courtesyAt = s.clock + courtesyEvery
-	return true
-}
-
-// Courtesy gives other work a chance, for a caller that polls the task again and again.
-func (t *Task) Courtesy() { t.pool.courtesy(1) }
-
 // Drive steps the tasks until over reports true, and then does too. It gives up
 // when polling no longer pays, and the caller should leave the tasks to the workers.
 // The caller has entered them all.
-func (d *Driver) Drive(tasks []*Task, streaming bool, over func() bool) bool {
+func Drive(tasks []*Task, streaming bool, over func() bool) bool {
 	pool, uncounted := tasks[0].pool, int32(1)
 	if streaming {
 		uncounted = 0
@@ -36,7 +16,7 @@ func (d *Driver) Drive(tasks []*Task, streaming bool, over func() bool) bool {
 			t.attend()
 		}
 		done, again := false, true
-		for !done && again && spin.clock <= d.courtesyAt {
+		for !done && again && !spin.Greedy() {
 			all, idle := Waiting, true
 			for _, t := range tasks {
 				status := t.job.Step(1)
@@ -52,9 +32,8 @@ func (d *Driver) Drive(tasks []*Task, streaming bool, over func() bool) bool {
 		for _, t := range tasks {
 			t.leave()
 		}
-		if spin.clock > d.courtesyAt {
-			pool.courtesy(uncounted)
-			d.courtesyAt = Now() + courtesyEvery
+		if spin.Greedy() && (streaming || !done) {
+			spin.pause(uncounted)
 		}
 		if done || !again {
 			return done

@@ -3,6 +3,7 @@ package progress
 import (
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -17,11 +18,21 @@ import (
 type poller struct {
 	mu      sync.Mutex
 	file    *os.File // nil until the first watch
-	epoll   int
+	pulse   Pulse
 	watched map[int32]*Task
 	events  [64]unix.EpollEvent
 	running sync.WaitGroup
 }
+
+// A Pulse lets another thread see whether sleeping tasks get their work. The counters are atomic.
+type Pulse struct {
+	Epoll    int    // is readable while one has work and has not been woken
+	Harvests uint64 // changes whenever they are looked after
+	Starved  uint32 // set by that thread when they have not been for long
+}
+
+// Pulse returns the pool's pulse, once a task has called Watch.
+func (p *Pool) Pulse() *Pulse { return &p.poller.pulse }
 
 func (p *poller) open() error {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
@@ -29,7 +40,7 @@ func (p *poller) open() error {
 		return os.NewSyscallError("epoll_create1", err)
 	}
 	_ = unix.SetNonblock(fd, true)
-	p.file, p.epoll, p.watched = os.NewFile(uintptr(fd), "epoll"), fd, map[int32]*Task{}
+	p.file, p.pulse.Epoll, p.watched = os.NewFile(uintptr(fd), "epoll"), fd, map[int32]*Task{}
 	raw, err := p.file.SyscallConn()
 	if err != nil {
 		return err
@@ -64,7 +75,7 @@ func (p *poller) watch(t *Task, fd int, read, write bool) error {
 	if p.watched[event.Fd] != nil {
 		op = unix.EPOLL_CTL_MOD
 	}
-	if err := unix.EpollCtl(p.epoll, op, fd, &event); err != nil {
+	if err := unix.EpollCtl(p.pulse.Epoll, op, fd, &event); err != nil {
 		return os.NewSyscallError("epoll_ctl", err)
 	}
 	p.watched[event.Fd] = t
@@ -81,7 +92,7 @@ func (p *poller) remove(fd int32) *Task {
 	t := p.watched[fd]
 	if t != nil {
 		delete(p.watched, fd)
-		_ = unix.EpollCtl(p.epoll, unix.EPOLL_CTL_DEL, int(fd), nil)
+		_ = unix.EpollCtl(p.pulse.Epoll, unix.EPOLL_CTL_DEL, int(fd), nil)
 	}
 	return t
 }
@@ -96,8 +107,9 @@ func (p *poller) tryHarvest() {
 
 // harvest wakes every task whose descriptor is ready. The caller holds the lock.
 func (p *poller) harvest() {
+	atomic.AddUint64(&p.pulse.Harvests, 1)
 	for more := len(p.watched) > 0; more; {
-		ready := sys.Ready(p.epoll, p.events[:])
+		ready := sys.Ready(p.pulse.Epoll, p.events[:])
 		for _, event := range ready {
 			if t := p.remove(event.Fd); t != nil {
 				t.Wake()

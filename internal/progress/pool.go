@@ -12,7 +12,7 @@ const (
 	// chance. Go's scheduler would leave that waiting for 10 ms.
 	courtesyEvery = 100 * time.Microsecond
 	// Making way for slowWay means that it was for a computation, which will not give the processor back.
-	slowWay  = 5 * time.Millisecond
+	slowWay  = 9 * time.Millisecond
 	wayPause = time.Second
 )
 
@@ -44,19 +44,26 @@ func NewPool(spin time.Duration) *Pool {
 // NewTask makes a task of job. The job is polled only if a step can find work
 // by itself, which it cannot if another goroutine has to run first.
 func (p *Pool) NewTask(job Job, polled bool) *Task {
+	p.Resize()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	procs := runtime.GOMAXPROCS(0)
-	p.procs.Store(int32(procs))
-	if len(*p.workers.Load()) < procs && !p.manual {
-		p.running.Go(p.newWorker().run)
-	}
 	t := &Task{job: job, number: p.made, pool: p}
 	p.made++
 	if polled {
 		t.pace.budget = p.spin
 	}
 	return t
+}
+
+// Resize follows GOMAXPROCS, which Go changes with a container's CPU limit. There is at most a worker for each task.
+func (p *Pool) Resize() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	procs := runtime.GOMAXPROCS(0)
+	p.procs.Store(int32(procs))
+	for len(*p.workers.Load()) < min(procs, p.made+1) && !p.manual {
+		p.running.Go(p.newWorker().run)
+	}
 }
 
 func (p *Pool) newWorker() *worker {
@@ -88,10 +95,15 @@ func (p *Pool) courtesy(uncounted int32) {
 }
 
 func (p *Pool) makeWay() {
-	if before := Now(); int64(before) >= p.wayAfter.Load() {
+	before := Now()
+	if starved := &p.poller.pulse.Starved; atomic.LoadUint32(starved) != 0 {
+		atomic.StoreUint32(starved, 0)
+		p.wayAfter.Store(int64(before + wayPause))
+	}
+	if int64(before) >= p.wayAfter.Load() {
 		runtime.Gosched()
 		if after := Now(); after-before > slowWay {
-			p.wayAfter.Store(int64(after + wayPause))
+			p.wayAfter.Store(int64(after + min(10*(after-before), wayPause)))
 		}
 	}
 }

@@ -34,11 +34,14 @@ type pace struct {
 	misses atomic.Int32
 	skip   atomic.Int32
 	shared atomic.Bool // the CPU, with the peer
+	// When the latest spin began, and when spins that follow each other closely are to pause.
+	spunAt, pauseAt atomic.Int64
 }
 
 // A Spin is one wait by polling. It begins anew whenever the job moves.
 type Spin struct {
 	task      *Task
+	streaming bool
 	patience  time.Duration
 	polls     int
 	clock     time.Duration // at its last reading
@@ -48,7 +51,7 @@ type Spin struct {
 
 // Spin begins a wait for the task, a longer one if large transfers are under way.
 func (t *Task) Spin(streaming bool) Spin {
-	s := Spin{task: t, patience: t.pace.budget}
+	s := Spin{task: t, streaming: streaming, patience: t.pace.budget}
 	if streaming {
 		s.patience *= streamPatience
 	}
@@ -65,6 +68,15 @@ func (s *Spin) Moved(status Status) {
 	if s.clock = clock; status&Streaming != 0 {
 		s.clock = Now()
 	}
+}
+
+// Greedy reports whether callers have polled the task for so long that other work should have a chance.
+func (s *Spin) Greedy() bool { return int64(s.clock) > s.task.pace.pauseAt.Load() }
+
+// pause gives it that chance.
+func (s *Spin) pause(uncounted int32) {
+	s.task.pool.courtesy(uncounted)
+	s.task.pace.pauseAt.Store(int64(Now() + courtesyEvery))
 }
 
 // PollsPerStep says how often a step may look for its peer's bytes. Several
@@ -85,6 +97,9 @@ func (s *Spin) Again() bool {
 	}
 	if s.clock = Now(); s.polls == 1 {
 		s.deadline, s.nextYield = s.clock+s.patience, s.clock+yieldEvery
+		if away := s.clock - time.Duration(p.spunAt.Swap(int64(s.clock))); away > courtesyEvery && !s.streaming {
+			p.pauseAt.Store(int64(s.clock + courtesyEvery))
+		}
 	}
 	if s.clock > s.deadline {
 		misses := min(p.misses.Load()+1, maxMisses)

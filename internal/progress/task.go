@@ -88,6 +88,14 @@ func (t *Task) Nudge() {
 	}
 }
 
+// Breathe gives other work a chance, for a caller that nudges large transfers on and on.
+func (t *Task) Breathe() {
+	spin := t.Spin(true)
+	if spin.clock = Now(); spin.Greedy() {
+		spin.pause(1)
+	}
+}
+
 // Watch wakes the task once when fd can be read, or written.
 func (t *Task) Watch(fd int, read, write bool) error { return t.pool.poller.watch(t, fd, read, write) }
 

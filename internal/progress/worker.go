@@ -3,7 +3,15 @@ package progress
 import (
 	"sync"
 	"sync/atomic"
+	_ "unsafe"
 )
+
+// goyield is runtime.Gosched, except that it goes behind this processor's goroutines
+// only, and not behind all that have been preempted. The runtime keeps it for
+// such use: see go.dev/issue/67401.
+//
+//go:linkname goyield runtime.goyield
+func goyield()
 
 // A worker steps its busy tasks in turn, so that none starves another.
 type worker struct {
@@ -61,10 +69,11 @@ func (w *worker) work() {
 		if w.news.Load() {
 			w.collect()
 		}
-		var all Status
+		all, crowd := Waiting, false
 		kept := w.hot[:0]
 		for _, t := range w.hot {
 			status := w.turn(t)
+			crowd = crowd || status&Woke != 0 && t.callers.Load() > 1
 			if all |= status; status != Idle {
 				kept = append(kept, t)
 			}
@@ -73,9 +82,11 @@ func (w *worker) work() {
 		if w.hot = kept; len(kept) == 0 {
 			continue
 		}
-		if all&Woke != 0 {
-			// They are queued behind this goroutine, and their next requests
-			// can go out together if they run before the next step.
+		// Those that were woken are queued behind this goroutine. The next
+		// requests of a crowd can go out together if it runs before the next step.
+		if crowd {
+			goyield()
+		} else if all&Woke != 0 {
 			w.pool.makeWay()
 		}
 		if (all&Streaming != 0 || round%8 == 0) && Now() > courtesyAt {

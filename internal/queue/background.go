@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/progress"
 )
 
 // lingering is how long posts gather before they start by themselves.
@@ -94,20 +95,25 @@ func (q *Queue) sealBehindPoster() {
 // push starts what can start, and sends what fits. Workers take over at once
 // where a watcher needs them, and with large transfers if asked.
 func (q *Queue) push(background bool) {
+	var streaming *progress.Task
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	q.advance()
 	for i := range q.tasks {
 		f := &q.tasks[i]
 		if f.fresh {
 			f.fresh = false
-			f.task.Nudge()
+			if f.task.Nudge(); f.bulky {
+				streaming = f.task
+			}
 		}
 		if background && f.bulky || len(q.watchers) > 0 {
 			f.task.Wake()
 		}
 	}
 	q.leave()
+	if q.mu.Unlock(); streaming != nil {
+		streaming.Breathe()
+	}
 }
 
 // leave ends a call by the poster.

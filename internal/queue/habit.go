@@ -7,8 +7,12 @@ import (
 	"github.com/yonder-rdma/yonder/internal/progress"
 )
 
-// shortBurst is the longest burst whose posts are started one by one.
-const shortBurst = 8
+// The posts of a short burst are started one by one, each for a system call.
+// The longer the poster was away, the more of those it can afford.
+const (
+	minShort, maxShort = 8, 256
+	awayForEach        = 100 * time.Microsecond
+)
 
 // A habit tells a poster that walks away from one that waits.
 //
@@ -20,7 +24,7 @@ type habit struct {
 	usual   *atomic.Bool // whether the node's posters walk away, for a new queue to go by
 	begunAt time.Duration
 	first   Op // of this burst, or 0 before any
-	short   bool
+	short   Op // how many of its posts are started one by one
 	waited  bool
 	due     Op // the post that starts the work
 }
@@ -30,14 +34,15 @@ func (h *habit) begin(op Op) {
 	now := progress.Now()
 	if h.first == 0 || h.waited || now-h.begunAt > lingering {
 		walks, length := !h.waited, op-h.first
+		short := Op(min(max((now-h.begunAt)/awayForEach, minShort), maxShort))
 		if h.first == 0 {
-			walks, length = h.usual.Load(), 1
+			walks, length, short = h.usual.Load(), 1, minShort
 		} else {
 			h.share(walks)
 		}
-		h.first, h.short, h.waited, h.due = op, length <= shortBurst, false, 0
-		if walks && h.short {
-			h.due = op
+		h.first, h.short, h.waited, h.due = op, 0, false, 0
+		if walks && length <= short {
+			h.short, h.due = short, op
 		} else if walks {
 			h.due = op + length - 1
 		}
@@ -47,7 +52,7 @@ func (h *habit) begin(op Op) {
 
 // started notes that the post which was due has started the work.
 func (h *habit) started() {
-	if h.short && h.due+1-h.first < shortBurst {
+	if h.due+1-h.first < h.short {
 		h.due++
 	}
 }

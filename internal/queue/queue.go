@@ -33,7 +33,6 @@ type Queue struct {
 	patience time.Duration
 	habit    habit
 	polled   []*progress.Task
-	driver   progress.Driver
 
 	// What other goroutines tell it.
 	landed atomic.Pointer[batch]

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/progress"
 )
 
 // Wait waits for everything.
@@ -70,7 +71,7 @@ func (q *Queue) await(ctx context.Context) {
 	for _, t := range q.polled {
 		drive = t.Enter() && drive
 	}
-	if !drive || !q.driver.Drive(q.polled, bulky > 0, func() bool { return q.alerted() || ctx.Err() != nil }) {
+	if !drive || !progress.Drive(q.polled, bulky > 0, func() bool { return q.alerted() || ctx.Err() != nil }) {
 		q.sleep(ctx)
 	}
 	for _, t := range q.polled {
@@ -97,8 +98,12 @@ func (q *Queue) sleep(ctx context.Context) {
 	for _, t := range q.polled {
 		t.Wake()
 	}
-	select {
-	case <-q.bell:
-	case <-ctx.Done():
+	if ended := ctx.Done(); ended == nil {
+		<-q.bell // A select costs several times as much.
+	} else {
+		select {
+		case <-q.bell:
+		case <-ended:
+		}
 	}
 }

@@ -146,6 +146,7 @@ func (r *Region) Close() {
 		for _, b := range borrowers {
 			b.Evict(r)
 		}
+		r.table.Index.awaitReader()
 		r.pins.Lock()
 		defer r.pins.Unlock()
 		if r.parent == nil {

@@ -26,6 +26,8 @@ const (
 
 // A Table holds the open regions of one node. The zero Table is empty.
 type Table struct {
+	Index Index
+
 	mu     sync.RWMutex
 	byID   map[uint64]*Region
 	byName map[string]*Region
@@ -65,6 +67,9 @@ func (t *Table) insert(r *Region) error {
 		t.byID, t.byName = map[uint64]*Region{}, map[string]*Region{}
 	}
 	t.byID[r.ID] = r
+	if r.Memory.Steady && r.Access != 0 && r.Size() > 0 {
+		t.Index.replace(r.ID, nil, r)
+	}
 	if p := r.parent; p != nil {
 		if p.grants == nil {
 			p.grants = map[*Region]struct{}{}
@@ -79,6 +84,7 @@ func (t *Table) remove(r *Region) []*Region {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.byID, r.ID)
+	t.Index.replace(r.ID, r, nil)
 	for _, name := range r.names {
 		delete(t.byName, name)
 	}

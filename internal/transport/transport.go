@@ -103,6 +103,15 @@ type Lender interface {
 	Lend(bufs [][]byte) (int, error)
 }
 
+// A Socket is a Stream that is no more than its socket.
+type Socket interface {
+	// Descriptor returns -1 while the stream itself holds bytes.
+	Descriptor() int
+}
+
+// A Rester is a Stream that holds memory which it needs only while it is busy.
+type Rester interface{ Rest() }
+
 // A Channel delivers messages whole and reliably, in any order.
 type Channel interface {
 	// MaxMessage is 8 KiB or more.

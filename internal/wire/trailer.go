@@ -33,13 +33,14 @@ var statusErrors = [...]error{
 // write was begun, an errno, and one bit for each operation that failed.
 type Trailer []byte
 
-const trailerHead = 4
+// TrailerHead is the size of a trailer without its bits.
+const TrailerHead = 4
 
 // MaxTrailer is the size of the longest trailer.
-const MaxTrailer = trailerHead + MaxCount/8
+const MaxTrailer = TrailerHead + MaxCount/8
 
 // TrailerSize returns the size of the trailer of count operations.
-func TrailerSize(count int) int { return trailerHead + (count+7)/8 }
+func TrailerSize(count int) int { return TrailerHead + (count+7)/8 }
 
 // OK reports whether every operation succeeded.
 func (t Trailer) OK() bool { return t[0] == byte(OK) }
@@ -49,7 +50,7 @@ func (t Trailer) Fail(i int, s Status) {
 	if t.OK() {
 		t[0] = byte(s)
 	}
-	t[trailerHead+i/8] |= 1 << (i % 8)
+	t[TrailerHead+i/8] |= 1 << (i % 8)
 }
 
 // FailAll records that all count operations failed.
@@ -60,7 +61,7 @@ func (t Trailer) FailAll(count int, s Status) {
 }
 
 // Failed reports whether operation i failed.
-func (t Trailer) Failed(i int) bool { return t[trailerHead+i/8]>>(i%8)&1 != 0 }
+func (t Trailer) Failed(i int) bool { return t[TrailerHead+i/8]>>(i%8)&1 != 0 }
 
 // SetBegun records that a failed write may be in place in part.
 func (t Trailer) SetBegun() { t[1] = 1 }

@@ -16,8 +16,8 @@ import (
 // The segment is a page of counters and then the rings' data. Ring 2i goes
 // from the dialler in stream i, and ring 2i+1 to it.
 const (
-	counterPage = 4096
-	counterSize = 128 // two cache lines, which are fetched in pairs
+	counterPage = 64 << 10 // the largest page that arm64 has
+	counterSize = 128      // two cache lines, which are fetched in pairs
 	ringSize    = 256 << 10
 	segmentSize = counterPage + 2*streams*ringSize
 
@@ -44,7 +44,8 @@ func openRing(segment []byte, i int) ring {
 // A stream is two rings, and a socket that wakes a side that sleeps and tells it when the other has died.
 type stream struct {
 	in, out ring
-	room    int // known to be free in out
+	rested  uint64 // out.at, when its pages were last given back
+	room    int    // known to be free in out
 	bell    int
 	vector  sys.Vector
 	chime   [][]byte
@@ -120,6 +121,14 @@ func (s *stream) Write(bufs [][]byte) (int, error) {
 	memory.Store(s.out.written, s.out.at)
 	s.ring(wantsData)
 	return n, nil
+}
+
+// Rest gives back the pages of the outgoing ring, if the other side has read it all.
+func (s *stream) Rest() {
+	if s.rested != s.out.at && atomic.LoadUint64(s.out.read) == s.out.at {
+		s.rested = s.out.at
+		_ = unix.Madvise(s.out.data, unix.MADV_REMOVE)
+	}
 }
 
 // What a sleeping side waits for.

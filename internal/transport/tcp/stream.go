@@ -114,6 +114,13 @@ func (s *stream) Watch(t *progress.Task, read, write bool) error {
 	return t.Watch(s.fd, read, write)
 }
 
+func (s *stream) Descriptor() int {
+	if s.piped > 0 {
+		return -1
+	}
+	return s.fd
+}
+
 func (s *stream) Close() {
 	if s.fd < 0 {
 		return

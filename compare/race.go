@@ -1,0 +1,160 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+
+	"github.com/yonder-rdma/yonder/internal/bench"
+)
+
+// A rival has its best setting for each workload in rivals/settings.
+type rival struct {
+	name, title string
+	over        []string // transports, and veth if its ends can be in two namespaces
+}
+
+var rivals = []rival{
+	{"ucx", "UCX", []string{"tcp", "shm", "veth"}},
+	{"ucx119", "UCX 1.19", []string{"shm"}},
+	{"libfabric", "libfabric", []string{"tcp", "shm"}},
+	{"openmpi", "Open MPI", []string{"tcp", "shm"}},
+	{"openmpi4", "Open MPI 4", []string{"tcp"}},
+	{"mpich", "MPICH", []string{"tcp", "shm"}},
+}
+
+func rivalNames() (names []string) {
+	for _, r := range rivals {
+		names = append(names, r.name)
+	}
+	return names
+}
+
+func workloadNames() (names []string) {
+	for _, w := range bench.Standard {
+		names = append(names, w.Name)
+	}
+	return names
+}
+
+// A goal is the least that Yonder's speed should be, over the best rival's and over the limit.
+type goal struct{ rival, limit float64 }
+
+// goals are in the order of bench.Standard.
+var goals = map[string][]goal{
+	"tcp": {{1, 0.9}, {1, 0.9}, {1, 0.9}, {6, 0.9}, {6, 0.9}, {4, 0.8}, {1, 1}, {1.15, 0.9}},
+	"shm": {{2, 0.6}, {2, 0.6}, {2, 0.6}, {2.5, 0.65}, {3, 0.8}, {1.05, 0.95}, {1.05, 0.95}, {1.05, 0.95}},
+}
+
+// A row is one workload on one transport, and every round's results by contender.
+type row struct {
+	bench.Workload
+	transport string
+	goal      goal
+	rivals    []rival
+	results   map[string][]result
+}
+
+func (p plan) rows() (rows []row) {
+	for _, transport := range []string{"tcp", "shm"} {
+		way := transport
+		if p.link == "veth" {
+			way = "veth"
+		}
+		running := slices.DeleteFunc(slices.Clone(rivals), func(r rival) bool { return !p.only.has(r.name) || !slices.Contains(r.over, way) })
+		for i, w := range bench.Standard {
+			if p.transports.has(transport) && p.workloads.has(w.Name) && (transport == "tcp" || p.link == "lo") {
+				rows = append(rows, row{w, transport, goals[transport][i], running, map[string][]result{}})
+			}
+		}
+	}
+	return rows
+}
+
+// race has the contenders take turns, each round beginning with another, since the machine's speed drifts.
+func (p plan) race(s script) ([]row, error) {
+	rows := p.rows()
+	if rows == nil {
+		return nil, errors.New("the flags leave nothing to measure")
+	}
+	for round := range p.rounds {
+		for _, r := range rows {
+			fmt.Fprintf(os.Stderr, "round %d of %d: %s %s:", round+1, p.rounds, r.transport, r.Name)
+			names := []string{"yonder", "limit"}
+			for _, rival := range r.rivals {
+				names = append(names, rival.name)
+			}
+			for i := range names {
+				name := names[(i+round)%len(names)]
+				res, err := r.measure(s, name)
+				if err != nil && (name == "yonder" || name == "limit") {
+					return nil, err
+				} else if err != nil {
+					fmt.Fprintf(os.Stderr, " %s failed: %v", name, err)
+					res.Median = math.NaN()
+				}
+				r.results[name] = append(r.results[name], res)
+				fmt.Fprintf(os.Stderr, " %s %s", name, summarise([]result{res}))
+			}
+			fmt.Fprintln(os.Stderr)
+		}
+	}
+	return rows, nil
+}
+
+func (r row) measure(s script, name string) (result, error) {
+	if name == "yonder" {
+		return s.play("initiator", r.transport, r.Name)
+	}
+	return s.measure(name, r.transport, r.Name)
+}
+
+// summarise returns the median of the rounds in which the cores were near, or of all if there was none.
+func summarise(rounds []result) result {
+	summary := result{Median: math.NaN(), Cores: "near"}
+	rounds = slices.DeleteFunc(slices.Clone(rounds), func(r result) bool { return math.IsNaN(r.Median) })
+	if near := slices.DeleteFunc(slices.Clone(rounds), func(r result) bool { return r.Cores != "near" }); len(near) > 0 {
+		rounds = near
+	} else {
+		summary.Cores = "far"
+	}
+	var values []float64
+	for _, r := range rounds {
+		values = append(values, r.Median)
+	}
+	if slices.Sort(values); values != nil {
+		summary.Median = (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+	}
+	return summary
+}
+
+// over returns Yonder's speed over a contender's, which is NaN if that has no
+// result. It is taken within each round, so that slow drift cancels out.
+func (r row) over(name string) float64 {
+	var ratios []result
+	for round, theirs := range r.results[name] {
+		mine := r.results["yonder"][round]
+		ratio := result{mine.Median / theirs.Median, "far"}
+		if r.Unit() == "ns" {
+			ratio.Median = 1 / ratio.Median
+		}
+		if mine.Cores == "near" && theirs.Cores == "near" {
+			ratio.Cores = "near"
+		}
+		ratios = append(ratios, ratio)
+	}
+	return summarise(ratios).Median
+}
+
+// best returns the fastest rival, or one with no name if none has a result.
+func (r row) best() (best rival) {
+	least := math.Inf(1)
+	for _, rival := range r.rivals {
+		if ratio := r.over(rival.name); ratio < least {
+			best, least = rival, ratio
+		}
+	}
+	return best
+}

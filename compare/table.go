@@ -1,0 +1,75 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+func digits(x float64) string {
+	if x >= 100 {
+		return strconv.FormatFloat(x, 'f', 0, 64)
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%#.3g", x), ".")
+}
+
+// String marks a figure that was not taken with the cores near.
+func (r result) String() string {
+	switch {
+	case math.IsNaN(r.Median):
+		return "-"
+	case r.Cores != "near":
+		return digits(r.Median) + "†"
+	}
+	return digits(r.Median)
+}
+
+func verdict(ratio, goal float64) string {
+	switch {
+	case math.IsNaN(ratio):
+		return "-"
+	case ratio < goal:
+		return fmt.Sprintf("%.2f (missed %g)", math.Floor(ratio*100)/100, goal)
+	}
+	return fmt.Sprintf("%.2f (%g)", math.Floor(ratio*100)/100, goal)
+}
+
+// printTables prints one table for each transport, as Markdown that also reads in a terminal.
+func printTables(out io.Writer, rows []row) {
+	for len(rows) > 0 {
+		header := []string{rows[0].transport, "Yonder", "limit"}
+		for _, rival := range rows[0].rivals {
+			header = append(header, rival.title)
+		}
+		table := [][]string{append(header, "over best (goal)", "over limit (goal)")}
+		for ; len(rows) > 0 && rows[0].transport == header[0]; rows = rows[1:] {
+			r := rows[0]
+			cells := []string{r.Name + ", " + r.Unit(), summarise(r.results["yonder"]).String(), summarise(r.results["limit"]).String()}
+			for _, rival := range r.rivals {
+				cells = append(cells, summarise(r.results[rival.name]).String())
+			}
+			table = append(table, append(cells, verdict(r.over(r.best().name), r.goal.rival), verdict(r.over("limit"), r.goal.limit)))
+		}
+		printTable(out, table)
+	}
+}
+
+func printTable(out io.Writer, table [][]string) {
+	widths, rule := make([]int, len(table[0])), make([]string, len(table[0]))
+	for i := range widths {
+		for _, cells := range table {
+			widths[i] = max(widths[i], len([]rune(cells[i])), 3)
+		}
+		rule[i] = strings.Repeat("-", widths[i])
+	}
+	fmt.Fprintln(out)
+	for _, cells := range slices.Insert(table, 1, rule) {
+		for i, cell := range cells {
+			fmt.Fprintf(out, "| %-*s ", widths[i], cell)
+		}
+		fmt.Fprintln(out, "|")
+	}
+}

@@ -1,0 +1,139 @@
+package sentry
+
+import (
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// This file and serve.go run without a processor. They may not grow the stack,
+// allocate, store a pointer, take a lock, defer or fault. So each function is
+// nosplit and calls only its like, also when nothing is inlined, which CI tries.
+
+// The runtime keeps these two for such use: see go.dev/issue/67401.
+//
+//go:linkname entersyscallblock runtime.entersyscallblock
+func entersyscallblock()
+
+//go:linkname exitsyscall runtime.exitsyscall
+func exitsyscall()
+
+const (
+	// grace is how long the engine has to hear of a request by itself.
+	grace = 250 * time.Microsecond
+	// rest keeps a sentry that is not needed from waking for every request.
+	rest = 2 * time.Millisecond
+	// After starvedAfter looks with no sign of the engine, the pool is told that the program computes.
+	starvedAfter = 8
+	forever      = -1
+)
+
+// watchUnscheduled returns a socket that did not take all of its replies, or -1 at Close.
+//
+//go:nosplit
+//go:noinline
+func (s *Sentry) watchUnscheduled() int {
+	entersyscallblock()
+	fd := s.watch()
+	exitsyscall()
+	return fd
+}
+
+//go:nosplit
+//go:noinline
+func (s *Sentry) watch() int {
+	for s.wait(forever) {
+		harvests := atomic.LoadUint64(&s.pulse.Harvests)
+		pause := grace
+		for looks := 1; s.wait(pause) && atomic.LoadUint64(&s.pulse.Harvests) == harvests; looks++ {
+			if looks%starvedAfter == 0 {
+				atomic.StoreUint32(&s.pulse.Starved, 1)
+			}
+			n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(s.pulse.Epoll), uintptr(unsafe.Pointer(&s.events)), uintptr(len(s.events)), 0, 0, 0)
+			pause = forever
+			for i := 0; errno == 0 && i < int(n); i++ {
+				fd := int(s.events[i].Fd)
+				if !s.visit(fd) {
+					pause = grace // It stays ready.
+				} else if s.from < s.to {
+					return fd
+				}
+			}
+		}
+		s.wait(rest)
+	}
+	return -1
+}
+
+// wait sleeps for d, or forever until a sleeping task has work. It reports false at Close.
+//
+//go:nosplit
+func (s *Sentry) wait(d time.Duration) bool {
+	s.waitFor[0].Fd, s.waitFor[0].Events, s.waitFor[0].Revents = int32(s.stop), unix.POLLIN, 0
+	s.waitFor[1].Fd, s.waitFor[1].Events = int32(s.pulse.Epoll), unix.POLLIN
+	count, timeout := uintptr(2), uintptr(0)
+	if s.timeout.Nsec = int64(d); d != forever {
+		count, timeout = 1, uintptr(unsafe.Pointer(&s.timeout))
+	}
+	_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&s.waitFor)), count, timeout, 0, 0, 0)
+	return s.waitFor[0].Revents == 0
+}
+
+//go:nosplit
+func (s *Sentry) post(fd int) *Post {
+	if fd >= maxChunks*chunkSize {
+		return nil
+	}
+	chunk := (*[chunkSize]Post)(atomic.LoadPointer(&s.chunks[fd/chunkSize]))
+	if chunk == nil {
+		return nil
+	}
+	return &chunk[fd%chunkSize]
+}
+
+// visit serves the whole requests at the front of a socket, and reports whether
+// there were any. It keeps the post if some of the replies are left over.
+//
+//go:nosplit
+func (s *Sentry) visit(fd int) bool {
+	p := s.post(fd)
+	if p == nil || !atomic.CompareAndSwapUint32(&p.state, offered, withSentry) {
+		return false
+	}
+	s.from, s.to = 0, 0
+	arrived, taken := transfer(unix.SYS_RECVFROM, fd, &s.in, BufferSize, unix.MSG_PEEK), 0
+	s.index.Enter()
+	for n := 1; n > 0; taken += n {
+		n = s.serve(bytesOf(&s.in)[taken:arrived])
+	}
+	s.index.Exit()
+	if taken > 0 {
+		transfer(unix.SYS_RECVFROM, fd, &s.in, taken, 0)
+		s.from = transfer(unix.SYS_SENDTO, fd, &s.out, s.to, unix.MSG_NOSIGNAL)
+		atomic.AddUint64(p.replied, uint64(s.from))
+		atomic.AddUint64(p.steps, 1)
+	}
+	if s.from == s.to {
+		atomic.StoreUint32(&p.state, offered)
+	}
+	return taken > 0
+}
+
+// transfer returns 0 for any failure, which the engine will meet in its turn.
+//
+//go:nosplit
+func transfer(call uintptr, fd int, buf *[BufferSize / 8]uint64, n int, flags uintptr) int {
+	moved, _, errno := syscall.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(buf)), uintptr(n), flags|unix.MSG_DONTWAIT, 0, 0)
+	if errno != 0 {
+		return 0
+	}
+	return int(moved)
+}
+
+//go:nosplit
+func bytesOf(words *[BufferSize / 8]uint64) *[BufferSize]byte {
+	return (*[BufferSize]byte)(unsafe.Pointer(words))
+}
