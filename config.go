@@ -52,7 +52,7 @@ type Config struct {
 	Spin time.Duration
 	// Stripes is how many TCP connections large transfers to one peer may be spread
 	// over, up to 16. They are opened when first needed, and the lower of the two
-	// ends' numbers counts. 0 means 4.
+	// ends' numbers counts. 0 means 4 between hosts, and 1 within one.
 	Stripes int
 	// MaxPeers limits the peers, dialled and accepted together. 0 means 16384.
 	MaxPeers int
@@ -68,12 +68,11 @@ const (
 // complete checks c, and fills in its defaults.
 func (c *Config) complete(built []transport.Transport) (err error) {
 	c.PeerTimeout, c.MaxPeers = cmp.Or(c.PeerTimeout, 10*time.Second), cmp.Or(c.MaxPeers, 16384)
-	c.Stripes = cmp.Or(c.Stripes, 4)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	switch {
 	case c.PeerTimeout < minPeerTimeout:
 		return fmt.Errorf("a PeerTimeout of %v is under the least, %v", c.PeerTimeout, minPeerTimeout)
-	case c.Stripes < 1 || c.Stripes > transport.MaxStripes:
+	case c.Stripes < 0 || c.Stripes > transport.MaxStripes:
 		return fmt.Errorf("the number of Stripes is from 1 to %d, not %d", transport.MaxStripes, c.Stripes)
 	case c.MaxPeers < 0:
 		return fmt.Errorf("MaxPeers is negative")

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control"
@@ -14,6 +13,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/key"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/queue"
 	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/sentry"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -28,11 +28,10 @@ type Node struct {
 	workers  *progress.Pool
 	sentry   *sentry.Sentry
 	endpoint *control.Endpoint
+	queues   queue.Node
 	inbox    *inbox
 	self     self
 	closing  sync.Once
-
-	postersWalk atomic.Bool // for new queues
 }
 
 // A world is what a node reaches its peers through. The simulation has its own.
@@ -70,6 +69,7 @@ func open(c Config, w world) (*Node, error) {
 	c.Key = nil
 	n := &Node{config: c, keyErr: err, workers: w.workers(c.Spin), inbox: newInbox()}
 	n.self.closed, n.sentry = n.inbox.closed, sentry.New(&n.regions, n.workers)
+	n.queues.Patience, n.queues.Workers = c.PeerTimeout, n.workers
 	n.endpoint = control.NewEndpoint(control.Config{
 		Keys: key.Ring{k}, Transports: w.transports, Allowed: c.Transports, Encrypt: c.Encrypt,
 		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Stripes: c.Stripes, Regions: &n.regions, Workers: n.workers, Sentry: n.sentry, Log: c.Logger, Dial: w.dial,

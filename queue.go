@@ -23,7 +23,7 @@ type Op = queue.Op
 // NewQueue returns an empty queue.
 func (n *Node) NewQueue() *Queue {
 	q := &Queue{}
-	q.inner.Init(n.config.PeerTimeout, &n.postersWalk)
+	q.inner.Init(&n.queues)
 	return q
 }
 

@@ -122,7 +122,7 @@ func (s *simulation) run(transports []transport.Transport) {
 	var sites [2]*site
 	for i := range sites {
 		pool := progress.NewManual()
-		config := Config{Listen: fmt.Sprint("node", i, ":1"), Key: []byte("0123456789abcdef"), Transports: transportNames, PeerTimeout: simTimeout, Spin: -1}
+		config := Config{Listen: fmt.Sprint("node", i, ":1"), Key: []byte("0123456789abcdef"), Transports: transportNames, PeerTimeout: simTimeout, Spin: -1, Stripes: 3}
 		node, err := open(config, world{transports, func(time.Duration) *progress.Pool { return pool.Pool }, s.network.Listen, s.network.Dial})
 		if err != nil {
 			s.t.Fatal(err)

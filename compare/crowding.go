@@ -25,7 +25,7 @@ type visit struct {
 
 // meet connects to an owner, and has it publish size bytes.
 func meet(transport, addr string, size int64) visit {
-	node, peer, err := dial(background, transport, addr)
+	node, peer, err := dial(background, over(transport), addr)
 	check(err)
 	ask(peer, chore{Publish: size})
 	return visit{node, peer, must(peer.Lookup(background, "r"))}
@@ -95,9 +95,9 @@ func idleMemory(transport string) float64 {
 func goroutines() float64 {
 	addr, cores := apart(), must(watchCores(lastCPU))
 	get8 := bench.Standard[0]
-	one := must(measureAt("tcp", addr, get8, cores.vet)).Median
+	one := must(measureAt(overTCP, addr, get8, cores.vet)).Median
 	get8.Goroutines = 64
-	return must(measureAt("tcp", addr, get8, cores.vet)).Median * one / 1e3
+	return must(measureAt(overTCP, addr, get8, cores.vet)).Median * one / 1e3
 }
 
 // pacedReads returns the p99 of reads that are due one a millisecond. In a
@@ -180,7 +180,7 @@ func posterComputes(spare bool, shortest, longest int) float64 {
 }
 
 func get8Time(addr string) float64 {
-	return must(measureAt("tcp", addr, bench.Standard[0], nil)).Median
+	return must(measureAt(overTCP, addr, bench.Standard[0], nil)).Median
 }
 
 func oneCPU() float64 {

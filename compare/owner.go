@@ -55,7 +55,7 @@ func serveAsOwner(args []string) error {
 			return err
 		}
 	}
-	node, err := yonder.Open(yonder.Config{Listen: args[1]})
+	node, err := yonder.Open(yonder.Config{Listen: args[1], Stripes: 4})
 	if err != nil {
 		return err
 	}
@@ -68,8 +68,12 @@ func serveAsOwner(args []string) error {
 	return nil
 }
 
-func dial(ctx context.Context, transport, addr string) (*yonder.Node, *yonder.Peer, error) {
-	node, err := yonder.Open(yonder.Config{Transports: []string{transport}})
+var overTCP = over("tcp")
+
+func over(transport string) yonder.Config { return yonder.Config{Transports: []string{transport}} }
+
+func dial(ctx context.Context, config yonder.Config, addr string) (*yonder.Node, *yonder.Peer, error) {
+	node, err := yonder.Open(config)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -81,13 +85,13 @@ func dial(ctx context.Context, transport, addr string) (*yonder.Node, *yonder.Pe
 func initiator(args []string) error {
 	w, _ := bench.Named(args[1])
 	addr, cores := apart(), must(watchCores(lastCPU))
-	r := must(measureAt(args[0], addr, w, cores.vet))
+	r := must(measureAt(over(args[0]), addr, w, cores.vet))
 	return json.NewEncoder(os.Stdout).Encode(result{r.Median, cores.String()})
 }
 
-func measureAt(transport, addr string, w bench.Workload, vet func(func())) (bench.Result, error) {
+func measureAt(config yonder.Config, addr string, w bench.Workload, vet func(func())) (bench.Result, error) {
 	ctx := context.Background()
-	node, peer, err := dial(ctx, transport, addr)
+	node, peer, err := dial(ctx, config, addr)
 	if err != nil {
 		return bench.Result{}, err
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math"
 	"net"
 	"slices"
 	"time"
@@ -59,7 +60,7 @@ func farAway() (most float64) {
 	trip := get8Time(addr)
 	for _, w := range bench.Standard {
 		if w.Unit() == "Mop/s" {
-			window := float64(w.Depth) / must(measureAt("tcp", addr, w, nil)).Median * 1e3
+			window := float64(w.Depth) / must(measureAt(overTCP, addr, w, nil)).Median * 1e3
 			most = max(most, window/trip)
 		}
 	}
@@ -69,9 +70,14 @@ func farAway() (most float64) {
 func capped() float64 {
 	const limit = 100e6
 	addr := shape(must(startOwner(anyCPU)), 0, limit)
-	put, _ := bench.Named("put1m")
-	get, _ := bench.Named("get1m")
-	return min(must(measureAt("tcp", addr, put, nil)).Median, must(measureAt("tcp", addr, get, nil)).Median) * 1e9 / limit
+	betweenHosts, least := overTCP, math.Inf(1)
+	betweenHosts.Stripes = 4
+	for _, w := range bench.Standard {
+		if w.Unit() == "GB/s" {
+			least = min(least, must(measureAt(betweenHosts, addr, w, nil)).Median*1e9/limit)
+		}
+	}
+	return least
 }
 
 // A load is windows of random adds to a region of some times the usual size, through each of some peers in turn.

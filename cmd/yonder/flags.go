@@ -32,7 +32,7 @@ type nodeFlags struct {
 func (f *nodeFlags) add(c *cobra.Command) {
 	c.Flags().StringSliceVarP(&f.named, "transport", "t", nil, "use only these transports: shm, tcp (default $YONDER_TRANSPORTS, or all)")
 	c.Flags().BoolVar(&f.config.Encrypt, "encrypt", false, "encrypt the data too, which rules out all paths but one over tcp")
-	c.Flags().IntVar(&f.config.Stripes, "stripes", 0, "spread large transfers over up to `N` TCP connections, at most 16 (default 4)")
+	c.Flags().IntVar(&f.config.Stripes, "stripes", 0, "spread large transfers over up to `N` TCP connections, at most 16 (default 4 between hosts)")
 	c.Flags().DurationVar(&f.config.PeerTimeout, "peer-timeout", 0, "how long a silent peer may go unnoticed (default 10s)")
 }
 

@@ -68,7 +68,7 @@ func (s *Session) swapHellos() error {
 	e := s.endpoint
 	mine := wire.Hello{
 		OldestVersion: wire.OldestVersion, Version: wire.Version, Features: features,
-		Node: e.ID, Encrypt: e.Encrypt, TimeoutMillis: e.Timeout.Milliseconds(), Stripes: e.Stripes,
+		Node: e.ID, Encrypt: e.Encrypt, TimeoutMillis: e.Timeout.Milliseconds(), Stripes: s.stripes(),
 	}
 	for _, t := range e.Transports {
 		mine.Paths = append(mine.Paths, t.ID)

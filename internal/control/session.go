@@ -91,6 +91,9 @@ func (s *Session) Try(ctx context.Context, op transport.Single) (transport.Attem
 // Adopt follows Try.
 func (s *Session) Adopt(b *transport.Batch) *progress.Task { return s.path.Load().engine.Adopt(b) }
 
+// Task is the task of small batches.
+func (s *Session) Task() *progress.Task { return s.path.Load().engine.Task() }
+
 // Gate is shut while an uncertain operation could still be applied at the peer.
 func (s *Session) Gate() *progress.Gate { return &s.owner.gate }
 

@@ -3,11 +3,26 @@ package control
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
+
+// stripes returns how many bulk lanes this end allows. Within a host nothing
+// caps a connection, and several only cost more.
+func (s *Session) stripes() int {
+	here, _ := netip.ParseAddrPort(s.line.conn.LocalAddr().String())
+	there, _ := netip.ParseAddrPort(s.line.conn.RemoteAddr().String())
+	switch {
+	case s.endpoint.Stripes != 0:
+		return s.endpoint.Stripes
+	case there.Addr().IsLoopback() || there.Addr() == here.Addr():
+		return 1
+	}
+	return 4
+}
 
 // wantStripes asks for more bulk lanes. Most peers never move enough to need
 // them, so they are opened on demand, once, when either end asks.
@@ -20,7 +35,7 @@ func (s *Session) wantStripes() {
 // addStripes runs at both ends at once, as a trial does.
 func (s *Session) addStripes() {
 	e, p := s.endpoint, *s.path.Load()
-	more := min(e.Stripes, s.hello.Stripes) - 1
+	more := min(s.stripes(), s.hello.Stripes) - 1
 	if more < 1 || p.conn.Widen == nil {
 		return
 	}

@@ -21,7 +21,10 @@ type express struct {
 
 // Try performs op if the small lane is idle and the reply comes while it polls.
 func (e *Engine) Try(ctx context.Context, op transport.Single) (attempt transport.Attempt, old uint64, err error) {
-	r := (*e.lanes.Load())[transport.SmallLane].requester
+	r := e.small()
+	if r.task.Full() {
+		return transport.Crowded, 0, nil
+	}
 	if !e.polled || r.task.Entered() || !r.mu.TryLock() {
 		return transport.Declined, 0, nil
 	}
@@ -31,12 +34,7 @@ func (e *Engine) Try(ctx context.Context, op transport.Single) (attempt transpor
 	}
 	x, size := &r.express, op.Size()
 	request := wire.Frame{Kind: op.Kind, Count: 1, Size: size, Region: op.Region}.Append(x.bytes[:0])
-	request = binary.LittleEndian.AppendUint64(request, op.Off)
-	if op.Kind == wire.Write {
-		request = append(request, op.Buf...)
-	} else {
-		request = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(request, op.A), op.B)[:wire.MinRequest+op.Kind.Sends(size)]
-	}
+	request = op.AppendPayload(binary.LittleEndian.AppendUint64(request, op.Off))
 	x.buf[0], x.got = request, 0
 	if x.sent, err = r.stream.Write(x.buf[:]); x.sent < len(request) {
 		return r.stall(err, transport.Begun), 0, nil
@@ -59,16 +57,19 @@ func (e *Engine) Try(ctx context.Context, op transport.Single) (attempt transpor
 	}
 	if t := wire.Trailer(reply[returns:]); !t.OK() {
 		err = t.Err()
-	} else if op.Kind == wire.Read {
-		copy(op.Buf, reply)
-	} else if returns > 0 {
-		old = binary.LittleEndian.Uint64(reply)
+	} else {
+		old = op.Deliver(reply)
 	}
 	atomic.AddUint64(&r.replies, uint64(len(reply)))
 	spin.Moved(progress.Moved)
 	r.mu.Unlock()
 	return transport.Done, old, err
 }
+
+// Task returns the small lane's task.
+func (e *Engine) Task() *progress.Task { return e.small().task }
+
+func (e *Engine) small() *requester { return (*e.lanes.Load())[transport.SmallLane].requester }
 
 func (r *requester) stall(err error, attempt transport.Attempt) transport.Attempt {
 	if err != nil {
@@ -79,7 +80,7 @@ func (r *requester) stall(err error, attempt transport.Attempt) transport.Attemp
 
 // Adopt takes the operation that Try has begun as a batch, and ends Try's hold on the lane.
 func (e *Engine) Adopt(b *transport.Batch) *progress.Task {
-	r := (*e.lanes.Load())[transport.SmallLane].requester
+	r := e.small()
 	defer r.mu.Unlock()
 	x := &r.express
 	b.Lane = transport.SmallLane

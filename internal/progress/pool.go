@@ -20,6 +20,7 @@ const (
 type Pool struct {
 	spin    time.Duration
 	poller  poller
+	alarm   alarm
 	workers atomic.Pointer[[]*worker]
 	procs   atomic.Int32
 	busy    atomic.Int32 // workers that are awake, and callers that drive large transfers
@@ -72,14 +73,16 @@ func (p *Pool) newWorker() *worker {
 	return w
 }
 
-// idlest returns the first of the workers that have the fewest tasks.
-func (p *Pool) idlest() *worker {
+// roomiest returns the first worker that has time for another task, or else the
+// one that has the fewest. So no more of them poll than there is work for.
+func (p *Pool) roomiest() *worker {
 	workers := *p.workers.Load()
-	workers = workers[:min(len(workers), int(p.procs.Load()))]
-	best, least := workers[0], workers[0].load.Load()
-	for i := 1; i < len(workers) && least > 0; i++ {
-		if load := workers[i].load.Load(); load < least {
-			best, least = workers[i], load
+	best := workers[0]
+	for _, w := range workers[:min(len(workers), int(p.procs.Load()))] {
+		if load := w.load.Load(); load == 0 || int64(Now()) >= w.fullUntil.Load() {
+			return w
+		} else if load < best.load.Load() {
+			best = w
 		}
 	}
 	return best
@@ -113,4 +116,5 @@ func (p *Pool) Close() {
 	close(p.stop)
 	p.running.Wait()
 	p.poller.close()
+	p.alarm.close()
 }

@@ -49,16 +49,19 @@ type Task struct {
 // Wake has a worker step the job until it is Idle.
 func (t *Task) Wake() {
 	if t.wakes.Add(1) == 1 {
-		t.pool.idlest().give(t)
+		t.pool.roomiest().give(t)
 	}
 }
 
 // Enter counts the caller as waiting for the job, until Exit. It reports
 // whether there is a core for each such caller to spin on. If not, they should
 // all sleep, and a worker then sends their requests together.
-func (t *Task) Enter() (uncrowded bool) {
-	return t.callers.Add(1) <= max(t.pool.procs.Load()/2, 1)
-}
+func (t *Task) Enter() (uncrowded bool) { return t.callers.Add(1) <= t.spinners() }
+
+// Full reports whether one more caller would make a crowd.
+func (t *Task) Full() bool { return t.callers.Load() >= t.spinners() }
+
+func (t *Task) spinners() int32 { return max(t.pool.procs.Load()/2, 1) }
 
 // Exit ends an Enter.
 func (t *Task) Exit() { t.callers.Add(-1) }

@@ -3,15 +3,22 @@ package progress
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 	_ "unsafe"
 )
 
-// goyield is runtime.Gosched, except that it goes behind this processor's goroutines
+// Yield is runtime.Gosched, except that it goes behind this processor's goroutines
 // only, and not behind all that have been preempted. The runtime keeps it for
 // such use: see go.dev/issue/67401.
 //
-//go:linkname goyield runtime.goyield
-func goyield()
+//go:linkname Yield runtime.goyield
+func Yield()
+
+// A worker that has found work in every round for fullAfter counts as full for fullFor.
+const (
+	fullAfter = 2 * time.Millisecond
+	fullFor   = 20 * time.Millisecond
+)
 
 // A worker steps its busy tasks in turn, so that none starves another.
 type worker struct {
@@ -19,6 +26,8 @@ type worker struct {
 	bell chan struct{}
 	load atomic.Int32 // tasks that it has, or is about to have
 	hot  []*Task
+
+	fullUntil atomic.Int64 // as Now gives it
 
 	mu    sync.Mutex
 	given []*Task
@@ -64,7 +73,8 @@ func (w *worker) run() {
 }
 
 func (w *worker) work() {
-	courtesyAt := Now() + courtesyEvery
+	slackAt, slack := Now(), false
+	courtesyAt := slackAt + courtesyEvery
 	for round := 1; len(w.hot) > 0 || w.news.Load(); round++ {
 		if w.news.Load() {
 			w.collect()
@@ -85,26 +95,36 @@ func (w *worker) work() {
 		// Those that were woken are queued behind this goroutine. The next
 		// requests of a crowd can go out together if it runs before the next step.
 		if crowd {
-			goyield()
+			Yield()
 		} else if all&Woke != 0 {
 			w.pool.makeWay()
 		}
-		if (all&Streaming != 0 || round%8 == 0) && Now() > courtesyAt {
-			w.shed()
+		if slack = slack || all&Moved == 0; all&Streaming == 0 && round%8 != 0 {
+			continue
+		}
+		now := Now()
+		if slack || now > slackAt+fullAfter {
+			if !slack {
+				w.shed()
+			}
+			slackAt, slack = now, false
+		}
+		if now > courtesyAt {
 			w.pool.courtesy(0)
 			courtesyAt = Now() + courtesyEvery
 		}
 	}
 }
 
-// shed gives a task to a worker that has none.
+// shed marks the worker as full, and gives a task to one that has time or has fewer.
 func (w *worker) shed() {
-	if last := len(w.hot) - 1; last > 0 {
-		if other := w.pool.idlest(); other.load.Load() == 0 {
-			other.give(w.hot[last])
-			w.hot[last], w.hot = nil, w.hot[:last]
-			w.load.Add(-1)
-		}
+	now := Now()
+	w.fullUntil.Store(int64(now + fullFor))
+	last, other := len(w.hot)-1, w.pool.roomiest()
+	if last > 0 && other != w && (int(other.load.Load()) < last || int64(now) >= other.fullUntil.Load()) {
+		other.give(w.hot[last])
+		w.hot[last], w.hot = nil, w.hot[:last]
+		w.load.Add(-1)
 	}
 }
 

@@ -55,10 +55,14 @@ func (q *Queue) arm() {
 	if q.armed {
 		return
 	}
+	delay := lingering
+	if q.habit.walks { // For others the timer is only a safeguard, and not worth a system call.
+		delay = q.node.Workers.Punctual(lingering / 2)
+	}
 	if q.armed = true; q.timer == nil {
-		q.timer = time.AfterFunc(lingering, q.tick)
+		q.timer = time.AfterFunc(delay, q.tick)
 	} else {
-		q.timer.Reset(lingering)
+		q.timer.Reset(delay)
 	}
 }
 

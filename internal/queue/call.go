@@ -26,9 +26,12 @@ func Do(ctx context.Context, t *Target, kind wire.Kind, off int64, buf []byte, a
 	attempt, ended := transport.Declined, ctx.Err()
 	op := transport.Single{Kind: kind, Region: t.Region, Off: uint64(off), Buf: buf, A: a, B: b}
 	if ended == nil && t.expresses(kind, off, op.Size()) {
-		if attempt, old, err = t.Express.Try(ctx, op); err != nil {
+		if attempt, old, err = t.Express.Try(ctx, op); attempt == transport.Crowded {
+			old, err = ride(ctx, t, &op)
+		}
+		if err != nil {
 			return 0, failure{0, t, kind, off, err}.opError()
-		} else if attempt == transport.Done {
+		} else if attempt == transport.Done || attempt == transport.Crowded {
 			return old, nil
 		}
 	}

@@ -26,7 +26,8 @@ type habit struct {
 	first   Op // of this burst, or 0 before any
 	short   Op // how many of its posts are started one by one
 	waited  bool
-	due     Op // the post that starts the work
+	due     Op   // the post that starts the work
+	walks   bool // changed under the queue's lock
 }
 
 // begin notes that op begins a batch.
@@ -40,7 +41,7 @@ func (h *habit) begin(op Op) {
 		} else {
 			h.share(walks)
 		}
-		h.first, h.short, h.waited, h.due = op, 0, false, 0
+		h.first, h.walks, h.short, h.waited, h.due = op, walks, 0, false, 0
 		if walks && length <= short {
 			h.short, h.due = short, op
 		} else if walks {

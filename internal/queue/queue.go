@@ -28,9 +28,9 @@ type Queue struct {
 	last     *batch            // the likeliest to take the next post
 	open     map[uint64]*batch // the others that may, by the key of their shape
 	fenced   bool
-	blocking bool // it serves one blocking call, which waits at once
-	overdue  bool // the next wait is not to poll
-	patience time.Duration
+	blocking bool  // it serves one blocking call, which waits at once
+	overdue  bool  // the next wait is not to poll
+	node     *Node // nil for a blocking call
 	habit    habit
 	polled   []*progress.Task
 
@@ -62,11 +62,16 @@ type Queue struct {
 // none is the last batch of a queue that has no open one.
 var none = &batch{}
 
-// Init prepares a queue whose posts wait for room for no longer than patience.
-// The queues of one node share walks.
-func (q *Queue) Init(patience time.Duration, walks *atomic.Bool) {
-	q.last, q.patience, q.habit.usual = none, patience, walks
+// A Node is what the queues of one node share.
+type Node struct {
+	// Patience is how long a post may wait for room.
+	Patience time.Duration
+	Workers  *progress.Pool
+	walks    atomic.Bool
 }
+
+// Init prepares a queue.
+func (q *Queue) Init(n *Node) { q.last, q.node, q.habit.usual = none, n, &n.walks }
 
 // WriteOfSrc is a kind for Word alone.
 const WriteOfSrc wire.Kind = 0

@@ -36,9 +36,10 @@ type Target struct {
 	Barred   finding.Access // the classes that fail with BarredBy instead
 	BarredBy error
 
-	number uint64
-	limit  atomic.Uint64
-	closed atomic.Bool
+	convoys convoys
+	number  uint64
+	limit   atomic.Uint64
+	closed  atomic.Bool
 }
 
 // Open makes the target usable, once its fields are set.

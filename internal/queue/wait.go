@@ -44,13 +44,13 @@ func (q *Queue) makeRoom() error {
 	if q.length < maxBatches {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), q.patience)
+	ctx, cancel := context.WithTimeout(context.Background(), q.node.Patience)
 	defer cancel()
 	q.attended = true
 	defer q.leave()
 	for q.advance(); q.length >= maxBatches; q.await(ctx) {
 		if ctx.Err() != nil {
-			return finding.Errorf(finding.ErrTooLarge, "the queue has been full for %v, the PeerTimeout", q.patience)
+			return finding.Errorf(finding.ErrTooLarge, "the queue has been full for %v, the PeerTimeout", q.node.Patience)
 		}
 	}
 	return nil
@@ -98,12 +98,20 @@ func (q *Queue) sleep(ctx context.Context) {
 	for _, t := range q.polled {
 		t.Wake()
 	}
-	if ended := ctx.Done(); ended == nil {
-		<-q.bell // A select costs several times as much.
-	} else {
-		select {
-		case <-q.bell:
-		case <-ended:
-		}
+	await(ctx, q.bell)
+}
+
+// await reports whether the bell rang before ctx ended.
+func await(ctx context.Context, bell chan struct{}) bool {
+	ended := ctx.Done()
+	if ended == nil {
+		<-bell // A select costs several times as much.
+		return true
+	}
+	select {
+	case <-bell:
+		return true
+	case <-ended:
+		return false
 	}
 }
