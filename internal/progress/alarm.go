@@ -34,10 +34,10 @@ func (p *Pool) Punctual(d time.Duration) time.Duration {
 	now := Now()
 	if a.rings <= now {
 		a.rings = now + d
-		const margin = 10 * time.Microsecond // for the caller to set its timer
+		const margin = 20 * time.Microsecond // for the caller to set its timer
 		_ = unix.TimerfdSettime(a.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d + margin))}, nil)
 	}
-	return a.rings - now
+	return a.rings - Now()
 }
 
 func (a *alarm) close() {
