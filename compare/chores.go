@@ -55,6 +55,9 @@ func (o *chorist) do(_ context.Context, s *scratch.Server, _ *yonder.Peer, job j
 	if c.Weigh {
 		answer = append(answer, resident())
 	}
+	if c.Await > 0 {
+		runtime.GOMAXPROCS(2) // The watching must not starve the engine.
+	}
 	for len(answer) < c.Await {
 		if posted := atomic.SwapUint64(memory.Word(o.published.Bytes(), 0), 0); posted != 0 {
 			answer = append(answer, hostClock()-int64(posted))
