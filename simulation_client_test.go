@@ -117,7 +117,7 @@ func (c *client) work() {
 		c.sim.pause(c.id)
 		c.connect()
 		var actions []*action
-		if c.random.IntN(4) == 0 {
+		if c.random.IntN(4) == 0 || len(c.model.actual) > 1<<20 && c.random.IntN(2) == 0 {
 			actions = c.plan(1, false)
 			c.call(actions[0])
 		} else {
@@ -141,6 +141,9 @@ func (c *client) plan(n int, after bool) (actions []*action) {
 		room := (len(c.model.actual) - 8) / n
 		a := &action{kind: []string{"read", "write", "write", "add"}[c.random.IntN(4)], after: after}
 		size := min(sizes[c.random.IntN(len(sizes))], room)
+		if room > 2<<20 && c.random.IntN(3) > 0 {
+			size = room - c.random.IntN(1<<20)
+		}
 		a.off, a.buf = 8+i*room+c.random.IntN(room-size+1), make([]byte, size)
 		_, _ = rand.NewChaCha8([32]byte{byte(c.random.Uint32()), byte(c.random.Uint32())}).Read(a.buf)
 		if i == 0 && (after || n == 1) && c.random.IntN(3) == 0 {
@@ -264,7 +267,9 @@ func (c *client) judge(actions []*action) {
 		if a.after && failedBefore && outcome != "skipped" {
 			c.failf("a %s that was ordered after a failure was %s", a.kind, outcome)
 		}
-		c.sim.count(outcome)
+		if c.sim.count(outcome); len(a.buf) > 1<<20 && c.remote.Path().Stripes > 1 {
+			c.sim.count("striped and " + outcome)
+		}
 		c.sim.record(outcome, c.id, a.off)
 		if a.kind == "send" {
 			c.sent[a.off] = a.err

@@ -43,8 +43,8 @@ func TestSimulation(t *testing.T) {
 		}
 	}
 	t.Logf("%d seeds: %v", seed-*firstSeed, seen)
-	for _, outcome := range []string{"ok", "cancelled", "lost", "revoked", "skipped", "uncertain and applied", "uncertain and not applied"} {
-		if seen[outcome] == 0 && seed-*firstSeed >= 30 {
+	for _, outcome := range []string{"ok", "cancelled", "lost", "revoked", "skipped", "uncertain and applied", "uncertain and not applied", "striped and ok", "striped and cancelled"} {
+		if seen[outcome] == 0 && seed-*firstSeed >= 150 {
 			t.Errorf("no operation was %s, so the simulation has gone soft", outcome)
 		}
 	}

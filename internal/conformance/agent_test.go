@@ -72,10 +72,11 @@ type Options struct {
 	Transports  []string
 	Encrypt     bool
 	PeerTimeout time.Duration
+	Stripes     int
 }
 
 func (o Options) config() yonder.Config {
-	return yonder.Config{Listen: o.Listen, Key: []byte(testKey), Transports: o.Transports, Encrypt: o.Encrypt, PeerTimeout: o.PeerTimeout}
+	return yonder.Config{Listen: o.Listen, Key: []byte(testKey), Transports: o.Transports, Encrypt: o.Encrypt, PeerTimeout: o.PeerTimeout, Stripes: o.Stripes}
 }
 
 func (a *Agent) Open(o Options, addr *string) (err error) {
@@ -208,6 +209,15 @@ func (a *Agent) Compute(None, *None) error {
 			for end := time.Now().Add(time.Minute); time.Now().Before(end); {
 			}
 		}()
+	}
+	return nil
+}
+
+// Hog sets the word in the region "hog" to 1, and computes with no call at all until it changes.
+func (a *Agent) Hog(None, *None) error {
+	word := (*uint64)(unsafe.Pointer(&a.region("hog").bytes[0]))
+	atomic.StoreUint64(word, 1)
+	for i := 0; i < 1e11 && atomic.LoadUint64(word) == 1; i++ {
 	}
 	return nil
 }

@@ -60,9 +60,7 @@ func TestCutOffPeerIsLost(t *testing.T) {
 	for cause, cut := range map[string]selection{"frozen or cut off": everyConnection, "a data connection": dataConnections} {
 		t.Run(cause, func(t *testing.T) {
 			p := suite{size: 4 * mib, peerTimeout: timeout}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
-			network := startProxy(t, "tcp", p.owner.addr)
-			p.peer = must(p.node.Dial(p.ctx, network.addr()))(t)
-			p.r = must(p.peer.Lookup(p.ctx, "r"))(t)
+			network := p.through()
 			p.lost(func() { network.hold(cut) })
 			says(t, p.peer.Err(), cause)
 		})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -30,6 +31,7 @@ type route struct {
 	transport, memory string
 	rung              yonder.Rung
 	encrypt, balanced bool
+	stripes           int
 }
 
 var routes = []route{
@@ -41,6 +43,8 @@ var routes = []route{
 	{transport: "tcp", memory: "register", rung: yonder.Emulated},
 	{transport: "tcp", memory: "file", rung: yonder.Emulated},
 	{transport: "tcp", memory: "grant", rung: yonder.Emulated},
+	striped,
+	{transport: "tcp", memory: "file", rung: yonder.Emulated, stripes: 3},
 	{transport: "tcp", memory: "file", rung: yonder.Emulated, encrypt: true},
 	{transport: "tcp", memory: "alloc", rung: yonder.Emulated, balanced: true},
 }
@@ -50,6 +54,9 @@ func (r route) String() string {
 	if r.encrypt {
 		name += "-encrypted"
 	}
+	if r.stripes > 0 {
+		name += "-striped"
+	}
 	if r.balanced {
 		name += "-balanced"
 	}
@@ -57,7 +64,7 @@ func (r route) String() string {
 }
 
 func (r route) options(peerTimeout time.Duration) Options {
-	return Options{Transports: []string{r.transport}, Encrypt: r.encrypt, PeerTimeout: peerTimeout}
+	return Options{Transports: []string{r.transport}, Encrypt: r.encrypt, PeerTimeout: peerTimeout, Stripes: r.stripes}
 }
 
 // front returns the address to dial for a node: its own, or that of a balancer between it and another.
@@ -96,9 +103,16 @@ func onePerPath(r route) bool { return r.memory == "alloc" || r.encrypt }
 
 func (s suite) run(t *testing.T, test func(*testing.T, *pair)) {
 	for _, route := range routes {
-		if s.only == nil || s.only(route) {
-			t.Run(route.String(), func(t *testing.T) { test(t, s.connect(t, route)) })
+		if s.only != nil && !s.only(route) || route.stripes > 0 && s.size < 2*mib {
+			continue
 		}
+		t.Run(route.String(), func(t *testing.T) {
+			p := s.connect(t, route)
+			if route.stripes > 0 {
+				p.widen()
+			}
+			test(t, p)
+		})
 	}
 }
 
@@ -132,6 +146,11 @@ func open(t *testing.T, c yonder.Config) *yonder.Node {
 	n := must(yonder.Open(c))(t)
 	t.Cleanup(func() { n.Close() })
 	return n
+}
+
+func racing() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 func limited(t *testing.T) context.Context { return within(t, hang) }

@@ -3,7 +3,6 @@ package conformance
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -122,11 +121,11 @@ func TestManyGoroutinesShareARemote(t *testing.T) {
 }
 
 func TestOperationsDoNotAllocate(t *testing.T) {
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if racing() {
 		t.Skip("under the race detector, sync.Pool drops things on purpose")
 	}
-	suite{size: mib, only: func(r route) bool { return !r.encrypt && !r.balanced }}.run(t, func(t *testing.T, p *pair) {
-		q, buf := p.queue(), make([]byte, mib)
+	suite{size: 2 * mib, only: func(r route) bool { return !r.encrypt && !r.balanced }}.run(t, func(t *testing.T, p *pair) {
+		q, buf := p.queue(), make([]byte, 2*mib)
 		everything := func() {
 			ok(t, p.r.Read(p.ctx, buf[:8], 0))
 			ok(t, p.r.Write(p.ctx, buf, 0))

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"bytes"
+	"maps"
 	"net"
 	"sync"
 	"testing"
@@ -16,7 +17,8 @@ type proxy struct {
 	mu      sync.Mutex
 	changed *sync.Cond
 	conns   []net.Conn
-	held    selection // these carry nothing, not even their end
+	held    selection   // these carry nothing, not even their end
+	bytes   map[int]int // that each connection has carried
 	watched []byte
 	seen    bool
 }
@@ -26,12 +28,20 @@ type selection int
 
 const (
 	controlConnection selection = 1 << iota
-	dataConnections
+	laneConnections             // the next four
+	stripeConnections
+	repliesOnly // what comes from the backend
+
+	dataConnections = laneConnections | stripeConnections
 	everyConnection = controlConnection | dataConnections
 )
 
+func (s selection) has(n int, reply bool) bool {
+	return s&(1<<min((n+3)/4, 2)) != 0 && (reply || s&repliesOnly == 0)
+}
+
 func newProxy(l net.Listener, network string, backends ...string) *proxy {
-	p := &proxy{listener: l}
+	p := &proxy{listener: l, bytes: map[int]int{}}
 	p.changed = sync.NewCond(&p.mu)
 	p.running.Go(func() {
 		for n := 0; ; n++ {
@@ -47,8 +57,8 @@ func newProxy(l net.Listener, network string, backends ...string) *proxy {
 			p.mu.Lock()
 			p.conns = append(p.conns, front, back)
 			p.mu.Unlock()
-			p.running.Go(func() { p.pump(n, front, back) })
-			p.running.Go(func() { p.pump(n, back, front) })
+			p.running.Go(func() { p.pump(n, false, front, back) })
+			p.running.Go(func() { p.pump(n, true, back, front) })
 		}
 	})
 	return p
@@ -84,20 +94,27 @@ func (p *proxy) watch(text []byte) {
 	p.watched = text
 }
 
+func (p *proxy) carried() map[int]int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return maps.Clone(p.bytes)
+}
+
 func (p *proxy) saw() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.seen
 }
 
-func (p *proxy) pump(n int, from, to net.Conn) {
+func (p *proxy) pump(n int, reply bool, from, to net.Conn) {
 	buf := make([]byte, 64<<10)
 	for {
 		k, err := from.Read(buf)
 		p.mu.Lock()
-		for p.held&(1<<min(n, 1)) != 0 {
+		for p.held.has(n, reply) {
 			p.changed.Wait()
 		}
+		p.bytes[n] += k
 		p.seen = p.seen || p.watched != nil && bytes.Contains(buf[:k], p.watched)
 		p.mu.Unlock()
 		if _, werr := to.Write(buf[:k]); err != nil || werr != nil {

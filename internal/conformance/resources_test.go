@@ -101,3 +101,15 @@ func TestAllocBeyondTheCgroupIsRefusedAndNotKilled(t *testing.T) {
 	order[None](owner, "Close", "r")
 	ok(t, alloc("again", 150*mib))
 }
+
+func TestIdleRingsGiveTheirPagesBack(t *testing.T) {
+	p := suite{size: 2 * mib, peerTimeout: timeout}.connect(t, routes[1])
+	shared := func() int {
+		status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", p.owner.cmd.Process.Pid)))(t)
+		return must(strconv.Atoi(regexp.MustCompile(`RssShmem:\s+(\d+)`).FindStringSubmatch(string(status))[1]))(t) << 10
+	}
+	for range 2 {
+		works(t, p.r)
+		eventually(t, "the owner holds only the counters", func() bool { return shared() <= 64<<10 })
+	}
+}

@@ -95,11 +95,11 @@ func (l *link) apply(b *transport.Batch) {
 // copyAll copies between the region and the callers' buffers.
 func (l *link) copyAll(b *transport.Batch) {
 	defer memory.Fence()
-	done, tried := 0, false
+	done, faulted := 0, false
 	if len(b.Bufs) > 1 {
-		var mem []byte
-		if mem, tried = l.mem.Pin(); tried {
+		if mem, ok := l.mem.Pin(); ok {
 			done = memory.CopyEach(mem, b.Offs, b.Bufs, b.Kind == wire.Write)
+			faulted = done < len(b.Offs) && b.Offs[done]+uint64(b.Size) <= uint64(len(mem))
 			if memory.Fence(); !l.mem.Unpin() {
 				b.FailAll(b.Interrupted(finding.ErrRevoked))
 				return
@@ -113,7 +113,7 @@ func (l *link) copyAll(b *transport.Batch) {
 			// Pinning piece by piece keeps a huge copy from delaying the region's Close.
 			piece := buf[at:min(at+memory.Piece, len(buf))]
 			begun, err := l.copyPiece(b.Kind, piece, int(b.Offs[i])+at)
-			if err != nil && (begun || at > 0 || tried && i == done && err == finding.ErrRevoked) {
+			if err != nil && (begun || at > 0 || faulted && i == done) {
 				err = b.Interrupted(err)
 			}
 			if err != nil {

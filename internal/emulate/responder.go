@@ -49,9 +49,7 @@ type responder struct {
 
 // Step receives once, performs what is there, and sends the replies.
 func (r *responder) Step(polls int) progress.Status {
-	if !r.mu.TryLock() {
-		return progress.Waiting
-	}
+	r.mu.Lock() // Only one worker steps it, and Sleep would not notice all that a skipped step leaves.
 	defer r.mu.Unlock()
 	if r.stopped {
 		return progress.Idle

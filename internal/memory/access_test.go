@@ -43,3 +43,39 @@ func TestMoveMatchesCopyWhateverTheOverlap(t *testing.T) {
 		}
 	}
 }
+
+func TestCopyEachMatchesCopyAndStopsAtTheFirstOutOfBounds(t *testing.T) {
+	const size = 10000
+	for _, n := range []int{1, 127, 128, 129, 1025, 4096} {
+		for _, write := range []bool{false, true} {
+			offs := []uint64{3, 0, uint64(size - n), 77, uint64(size - n + 1), 5}
+			got, want := noise(size+6*n+1, 1), noise(size+6*n+1, 1)
+			var bufs [][]byte
+			for i, off := range offs {
+				at := size + 1 + i*n
+				if i == 3 {
+					at = 78 // It overlaps its own place.
+				}
+				if bufs = append(bufs, got[at:][:n]); i < 4 && write {
+					copy(want[off:], want[at:][:n])
+				} else if i < 4 {
+					copy(want[at:][:n], want[off:])
+				}
+			}
+			if done := CopyEach(got[:size], offs, bufs, write); done != 4 || !bytes.Equal(got, want) {
+				t.Errorf("%d bytes, write %v: did %d of 4, same bytes %v", n, write, done, bytes.Equal(got, want))
+			}
+		}
+	}
+}
+
+func TestOnlyGosOwnMemoryIsTakenToBeSteady(t *testing.T) {
+	mapping, b, err := mapNew(-1, page, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unmap(mapping)
+	if heap, mapped := Borrow(noise(100, 1)[10:]).Steady, Borrow(b).Steady; !heap || mapped {
+		t.Errorf("the heap is steady: %v; a read-only mapping is: %v", heap, mapped)
+	}
+}

@@ -23,9 +23,9 @@ type convoy struct {
 	aboard  atomic.Int32 // riders that have not left, and the link
 
 	// Guarded by the lock of the target's convoys.
-	bells  []chan struct{}
-	holds  int // on the peer's gate, for those that left
-	landed bool
+	bells     []chan struct{}
+	deserters int
+	landed    bool
 }
 
 // convoys are those of one target that riders may still join.
@@ -97,16 +97,25 @@ func (c *convoy) depart() {
 	}
 }
 
-// desert reports whether the convoy is still under way, and then keeps later operations from overtaking it.
+// desert reports whether the convoy is still under way, and then keeps later
+// operations from overtaking it. One with no rider left is not sent at all, if
+// it has not been: callers with deadlines could pile them up on a slow link.
 func (c *convoy) desert() bool {
 	cs := &c.target.convoys
 	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	if !c.landed && c.Kind.Mutates() {
-		c.holds++
+	if c.landed {
+		cs.mu.Unlock()
+		return false
+	}
+	if c.deserters++; c.deserters == 1 && c.Kind.Mutates() {
 		c.target.Peer.Gate().Hold()
 	}
-	return !c.landed
+	empty := c.deserters == len(c.bells)
+	cs.mu.Unlock()
+	if empty && c.target.Engine.Abandon(&c.Batch, len(c.Offs)) == transport.Withdrawn {
+		c.land()
+	}
+	return true
 }
 
 func (c *convoy) land() {
@@ -117,7 +126,7 @@ func (c *convoy) land() {
 		bell <- struct{}{}
 	}
 	cs.mu.Unlock()
-	for range c.holds {
+	if c.deserters > 0 && c.Kind.Mutates() {
 		c.target.Peer.Gate().Release()
 	}
 	c.leave()
@@ -131,6 +140,6 @@ func (c *convoy) leave() {
 	c.Reset()
 	clear(c.bells)
 	c.Offs, c.Data, c.Bufs, c.bells = c.Offs[:0], c.Data[:0], c.Bufs[:0], c.bells[:0]
-	c.target, c.task, c.holds, c.landed = nil, nil, 0, false
+	c.target, c.task, c.deserters, c.landed = nil, nil, 0, false
 	spareConvoys.Put(c)
 }

@@ -43,6 +43,7 @@ type Sentry struct {
 	waitFor  [2]unix.PollFd
 	timeout  unix.Timespec
 	events   [64]unix.EpollEvent
+	request  request
 	in, out  [BufferSize / 8]uint64
 	from, to int // the part of out that a socket did not take
 }
@@ -122,14 +123,12 @@ func (s *Sentry) prepare(chunk *unsafe.Pointer) bool {
 	return true
 }
 
-func (s *Sentry) run() {
-	for fd := s.watchUnscheduled(); fd >= 0; fd = s.watchUnscheduled() {
-		p := s.post(fd)
-		task := p.task
-		p.unsent = bytes.Clone(bytesOf(&s.out)[s.from:s.to])
-		atomic.StoreUint32(&p.state, withEngine)
-		task.Wake()
-	}
+// handBack gives the engine a socket that did not take all of its replies.
+func (s *Sentry) handBack(p *Post) {
+	task := p.task
+	p.unsent = bytes.Clone(bytesOf(&s.out)[s.from:s.to])
+	atomic.StoreUint32(&p.state, withEngine)
+	task.Wake()
 }
 
 // Close ends the thread. It comes after the last Recall, and before the pool's Close.

@@ -9,50 +9,73 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
+// A request is the one that the sentry is at.
+type request struct {
+	kind           wire.Kind
+	count, size    int
+	sends, returns int // for each operation
+	length, reply  int
+	needs          finding.Access
+}
+
 // serve performs the request that in begins with, adds its reply to s.out, and
 // returns its length. It returns 0, having done nothing, unless all of the
 // request is there and every operation in it will succeed.
 //
 //go:nosplit
 func (s *Sentry) serve(in []byte) int {
-	if len(in) < wire.MinRequest || in[1] != 0 {
-		return 0
-	}
-	kind, count, size := wire.Kind(in[0]), int(uint16(*word(in, 0)>>16)), int(*word(in, 0)>>32)
-	needs, sends, returns := shapeOf(kind, size)
-	payload := wire.HeaderSize + 8*count
-	length, reply := payload+count*sends, count*returns+wire.TrailerHead+(count+7)/8
-	if count < 1 || count > wire.MaxCount || length > len(in) || s.to+reply > BufferSize {
+	q := &s.request
+	if !q.parse(in) || s.to+q.reply > BufferSize {
 		return 0
 	}
 	r := s.index.Find(*word(in, 8))
-	if r == nil || r.Access&needs == 0 || size > len(r.Bytes) {
+	if r == nil || r.Access&q.needs == 0 || !q.fits(in, r.Bytes) {
 		return 0
 	}
-	onWords := kind != wire.Read && kind != wire.Write
-	for i := range count {
+	perform(q, in, r.Bytes, bytesOf(&s.out)[s.to:])
+	s.to += q.reply
+	return q.length
+}
+
+//go:nosplit
+func (q *request) parse(in []byte) bool {
+	if len(in) < wire.MinRequest || in[1] != 0 {
+		return false
+	}
+	header := *word(in, 0)
+	q.kind, q.count, q.size = wire.Kind(header), int(uint16(header>>16)), int(header>>32)
+	q.needs, q.sends, q.returns = shapeOf(q.kind, q.size)
+	q.length, q.reply = wire.HeaderSize+q.count*(8+q.sends), q.count*q.returns+wire.TrailerHead+(q.count+7)/8
+	return q.count >= 1 && q.count <= wire.MaxCount && q.length <= len(in)
+}
+
+//go:nosplit
+func (q *request) fits(in, mem []byte) bool {
+	onWords := q.kind != wire.Read && q.kind != wire.Write
+	for i := range q.count {
 		off := *word(in, wire.HeaderSize+8*i)
-		if off > uint64(len(r.Bytes)-size) || onWords && (off|uint64(uintptr(unsafe.Pointer(&r.Bytes[0]))))%8 != 0 {
-			return 0
+		if q.size > len(mem) || off > uint64(len(mem)-q.size) || onWords && (off|uint64(uintptr(unsafe.Pointer(&mem[0]))))%8 != 0 {
+			return false
 		}
 	}
-	out := bytesOf(&s.out)[s.to:][:reply]
-	clear(out)
-	for i := range count {
-		target := r.Bytes[*word(in, wire.HeaderSize+8*i):][:size]
-		if onWords {
-			if old := update(kind&^wire.Fetch, word(target, 0), in[payload+i*sends:]); returns > 0 {
-				*word(out, 8*i) = old
-			}
-		} else if kind == wire.Read {
-			copy(out[i*size:], target)
-		} else {
-			copy(target, in[payload+i*size:])
+	return true
+}
+
+//go:nosplit
+func (q *request) perform(in, mem, out []byte) {
+	clear(out[:q.reply])
+	for i := range q.count {
+		target := mem[*word(in, wire.HeaderSize+8*i):][:q.size]
+		payload := in[wire.HeaderSize+8*q.count+i*q.sends:]
+		if q.kind == wire.Read {
+			copy(out[i*q.size:], target)
+		} else if q.kind == wire.Write {
+			copy(target, payload)
+		} else if old := update(q.kind&^wire.Fetch, word(target, 0), payload); q.returns > 0 {
+			*word(out, 8*i) = old
 		}
 	}
 	memory.Fence()
-	s.to += reply
-	return length
 }
 
 // shapeOf is wire's Needs, Sends and Returns, with no right that would do for what the sentry leaves alone.

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// This file and serve.go run without a processor. They may not grow the stack,
+// What watch calls, here and in serve.go, runs without a processor. It may not grow the stack,
 // allocate, store a pointer, take a lock, defer or fault. So each function is
 // nosplit and calls only its like, also when nothing is inlined, which CI tries.
 
@@ -20,6 +20,27 @@ func entersyscallblock()
 
 //go:linkname exitsyscall runtime.exitsyscall
 func exitsyscall()
+
+// The linker limits a chain of direct nosplit calls to 800 bytes of stack, which
+// a build for a debugger would pass. These calls end a chain, and run has the room.
+var (
+	visit   = (*Sentry).visit
+	serve   = (*Sentry).serve
+	perform = (*request).perform
+)
+
+// run takes just over 4 KiB, and so a stack of 8 KiB or more. Go never shrinks a
+// stack to less than twice what is in use, so over 3 KiB are always free below.
+func (s *Sentry) run() {
+	var ballast [4096]byte
+	for fd := s.watchUnscheduled(); fd >= 0; fd = s.watchUnscheduled() {
+		s.handBack(s.post(fd))
+	}
+	keep(&ballast)
+}
+
+//go:noinline
+func keep(*[4096]byte) {}
 
 const (
 	// grace is how long the engine has to hear of a request by itself.
@@ -56,7 +77,7 @@ func (s *Sentry) watch() int {
 			pause = forever
 			for i := 0; errno == 0 && i < int(n); i++ {
 				fd := int(s.events[i].Fd)
-				if !s.visit(fd) {
+				if !visit(s, fd) {
 					pause = grace // It stays ready.
 				} else if s.from < s.to {
 					return fd
@@ -107,7 +128,7 @@ func (s *Sentry) visit(fd int) bool {
 	arrived, taken := transfer(unix.SYS_RECVFROM, fd, &s.in, BufferSize, unix.MSG_PEEK), 0
 	s.index.Enter()
 	for n := 1; n > 0; taken += n {
-		n = s.serve(bytesOf(&s.in)[taken:arrived])
+		n = serve(s, bytesOf(&s.in)[taken:arrived])
 	}
 	s.index.Exit()
 	if taken > 0 {

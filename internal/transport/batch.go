@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"errors"
+
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
@@ -65,10 +67,12 @@ func (b *Batch) Frame() wire.Frame {
 	return wire.Frame{Kind: b.Kind, Count: len(b.Offs), Size: b.Size, Region: b.Region}
 }
 
-// Fail records that operation i failed. The batch keeps its first error.
+// Fail records that operation i failed. The batch keeps its first error, which is uncertain if any is.
 func (b *Batch) Fail(i int, err error) {
 	if b.Err == nil {
 		b.Err = err
+	} else if err != b.Err && errors.Is(err, finding.ErrUncertain) {
+		b.Err = finding.Uncertain(b.Err)
 	}
 	b.failed[i/64] |= 1 << (i % 64)
 }

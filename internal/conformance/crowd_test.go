@@ -1,0 +1,106 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+func crowd(n int, each func(g int)) {
+	var calling sync.WaitGroup
+	for g := range n {
+		calling.Go(func() { each(g) })
+	}
+	calling.Wait()
+}
+
+func TestEachOfACrowdGetsItsOwnBytes(t *testing.T) {
+	suite{size: mib}.run(t, func(t *testing.T, p *pair) {
+		crowd(200, func(g int) {
+			size, off := []int{0, 8, 9, 1024}[g%4], int64(g)*2048
+			for i := range 20 {
+				src, dst := pattern(byte(g+i), size), make([]byte, size)
+				err := errors.Join(p.r.Write(p.ctx, src, off), p.r.Read(p.ctx, dst, off))
+				old, swapErr := p.r.CompareAndSwap(p.ctx, off+1024, uint64(g*i), uint64(g*(i+1)))
+				if err = errors.Join(err, swapErr); err != nil || !bytes.Equal(src, dst) || old != uint64(g*i) {
+					t.Errorf("goroutine %d, round %d: error %v, old value %d, same bytes %v", g, i, err, old, bytes.Equal(src, dst))
+					return
+				}
+			}
+		})
+	})
+}
+
+func TestSomeOfACrowdAreCancelledAndTheRestGoOn(t *testing.T) {
+	suite{only: emulated}.run(t, func(t *testing.T, p *pair) {
+		errs := make([]error, 64)
+		var cancelled sync.WaitGroup
+		cancelled.Add(len(errs) / 2)
+		ctx, cancel := context.WithCancel(p.ctx)
+		p.owner.freeze()
+		time.AfterFunc(100*time.Millisecond, cancel)
+		go func() {
+			cancelled.Wait()
+			p.owner.thaw()
+		}()
+		crowd(len(errs), func(g int) {
+			if g%2 == 0 {
+				errs[g] = p.r.Store(p.ctx, 8*int64(g), 1)
+				return
+			}
+			defer cancelled.Done()
+			errs[g] = p.r.Store(ctx, 8*int64(g), 1)
+		})
+		ok(t, failure(p.r.Load(p.ctx, 0)))
+		for g, err := range errs {
+			applied := p.owner.peek(8*int64(g), 1)[0] == 1
+			if errors.Is(err, context.Canceled) != (g%2 == 1) || applied != (err == nil) && !errors.Is(err, yonder.ErrUncertain) {
+				t.Errorf("goroutine %d: applied %v, with the error %v", g, applied, err)
+			}
+		}
+	})
+}
+
+func TestDirectStoreWaitsForACancelledWriteOfACrowd(t *testing.T) {
+	p := suite{}.connect(t, routes[0])
+	order[yonder.Handle](p.owner, "Make", Spec{Name: "registered", Memory: "register", Size: 4096, Access: all})
+	engine := must(p.peer.Lookup(p.ctx, "registered"))(t)
+	p.owner.freeze()
+	reading, stop := context.WithCancel(p.ctx)
+	defer stop()
+	for range 512 {
+		go engine.Read(reading, make([]byte, 2000), 0) // Too large to travel together, so each counts.
+	}
+	time.Sleep(50 * time.Millisecond)
+	is(t, engine.Store(soon(t), 0, 1), context.DeadlineExceeded, yonder.ErrUncertain)
+	is(t, p.r.Store(soon(t), 0, 2), context.DeadlineExceeded)
+	p.owner.thaw()
+	equal(t, "the word", must(p.r.Swap(p.ctx, 0, 3))(t), 0)
+}
+
+func TestCallsThatACrowdHasGivenUpDoNotPileUp(t *testing.T) {
+	const goroutines, calls, size = 200, 500, 1024
+	p := suite{peerTimeout: hang}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
+	network := p.through()
+	network.hold(dataConnections)
+	crowd(goroutines, func(int) {
+		dst := make([]byte, size)
+		for range calls {
+			ctx, cancel := context.WithTimeout(p.ctx, time.Millisecond)
+			_ = p.r.Read(ctx, dst, 0)
+			cancel()
+		}
+	})
+	network.hold(0)
+	ok(t, failure(p.r.Load(p.ctx, 0)))
+	for _, carried := range network.carried() {
+		if carried > 40*mib {
+			t.Errorf("%d MiB were read for nobody, which is more than a lane may have in flight", carried/mib)
+		}
+	}
+}

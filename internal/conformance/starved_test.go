@@ -1,0 +1,89 @@
+package conformance
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// starve has the owner's program keep its only processor, with no preemption, until the returned function is called.
+func starve(t *testing.T, p *pair) (release func()) {
+	if racing() {
+		t.Skip("under the race detector nothing runs without a processor")
+	}
+	order[yonder.Handle](p.owner, "Make", Spec{Name: "hog", Memory: "alloc", Size: 8, Access: all})
+	flag := must(must(open(t, Options{}.config()).Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "hog"))(t)
+	equal(t, "the way to the flag", flag.Path().Rung(all), yonder.Direct)
+	time.Sleep(100 * time.Millisecond) // The engine has to be asleep.
+	done := later[None](p.owner, "Hog", None{})
+	eventually(t, "the owner computes", func() bool { return must(flag.Load(p.ctx, 0))(t) == 1 })
+	return func() {
+		equal(t, "it still computed", must(flag.Swap(p.ctx, 0, 2))(t), 1)
+		must(done())(t)
+	}
+}
+
+func unpreemptible(t *testing.T, memory string) *pair {
+	t.Setenv("GODEBUG", "asyncpreemptoff=1")
+	t.Setenv("GOMAXPROCS", "1")
+	t.Setenv("GOGC", "off")
+	p := &pair{route: route{transport: "tcp", memory: memory}, t: t, ctx: limited(t), owner: start(t, Options{PeerTimeout: hang})}
+	p.node = open(t, p.options(hang).config())
+	p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
+	p.r = p.make("r", mib, all)
+	return p
+}
+
+func TestOwnerWithNoFreeProcessorServesSmallOperations(t *testing.T) {
+	for _, memory := range []string{"alloc", "grant", "register"} {
+		t.Run(memory, func(t *testing.T) {
+			p := unpreemptible(t, memory)
+			release, ctx := starve(t, p), within(t, 5*time.Second)
+			q, src, dst := p.queue(), pattern(1, 20000), make([]byte, 20000)
+			ok(t, errors.Join(p.r.Write(ctx, src, 100), p.r.Read(ctx, dst, 100)))
+			sameBytes(t, "what was read", dst, src)
+			for range 1000 {
+				q.Add(p.r, 0, 1)
+			}
+			ok(t, q.Wait(ctx))
+			equal(t, "CompareAndSwap", must(p.r.CompareAndSwap(ctx, 0, 1000, 7))(t), 1000)
+			release()
+			equal(t, "the word, from the engine", must(p.r.Load(p.ctx, 0))(t), 7)
+		})
+	}
+}
+
+func TestOwnerWithNoFreeProcessorLeavesAClosedRegionAlone(t *testing.T) {
+	p := unpreemptible(t, "register")
+	order[None](p.owner, "Close", "r")
+	release, q := starve(t, p), p.queue()
+	q.Store(p.r, 0, 1)
+	q.Flush()
+	time.Sleep(100 * time.Millisecond)
+	release()
+	is(t, q.Wait(p.ctx), yonder.ErrRevoked)
+	equal(t, "the memory", p.owner.peek(0, 1)[0], 0)
+}
+
+func TestRepliesThatAStarvedOwnerCouldNotSendAreNotLost(t *testing.T) {
+	const size, reads = 20000, 1000
+	p := unpreemptible(t, "alloc")
+	src, dst := pattern(1, size+reads), make([]byte, size*reads)
+	p.owner.poke(0, src)
+	network, q := p.through(), p.queue()
+	release := starve(t, p)
+	network.hold(dataConnections | repliesOnly)
+	for i := range reads {
+		q.Read(p.r, dst[i*size:][:size], int64(i))
+		q.Flush()
+	}
+	time.Sleep(300 * time.Millisecond)
+	release()
+	network.hold(0)
+	ok(t, q.Wait(p.ctx))
+	for i := range reads {
+		sameBytes(t, "a read", dst[i*size:][:size], src[i:][:size])
+	}
+}

@@ -1,0 +1,101 @@
+package conformance
+
+import (
+	"testing"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+var striped = route{transport: "tcp", memory: "alloc", rung: yonder.Emulated, stripes: 4}
+
+// through dials the pair's owner again, by way of a proxy.
+func (p *pair) through() *proxy {
+	network := startProxy(p.t, "tcp", p.owner.addr)
+	p.peer = must(p.node.Dial(p.ctx, network.addr()))(p.t)
+	p.r = must(p.peer.Lookup(p.ctx, "r"))(p.t)
+	return network
+}
+
+// widen moves enough for a path to get its stripes.
+func (p *pair) widen() {
+	ok(p.t, p.r.Read(p.ctx, make([]byte, 2*mib), 0))
+	eventually(p.t, "the path has its stripes", func() bool { return p.r.Path().Stripes == p.stripes })
+}
+
+func TestLargeTransfersAreSpreadOverTheStripes(t *testing.T) {
+	const size = 16*mib + 12345
+	p := suite{size: size}.connect(t, striped)
+	network := p.through()
+	equal(t, "stripes before there is need", p.r.Path().Stripes, 1)
+	p.widen()
+	q, src, dst := p.queue(), pattern(1, size), make([]byte, size)
+	for name, move := range map[string]func(){
+		"one large write": func() { q.Write(p.r, src, 0) },
+		"one large read":  func() { q.Read(p.r, dst, 0) },
+		"many reads": func() {
+			p.owner.freeze() // Or the first lane might keep up.
+			defer p.owner.thaw()
+			for off := 0; off+mib <= size; off += mib {
+				q.Read(p.r, dst[off:][:mib], int64(off))
+			}
+		},
+	} {
+		before := network.carried()
+		move()
+		ok(t, q.Wait(p.ctx))
+		busy := 0
+		for i, bytes := range network.carried() {
+			if bytes-before[i] >= 3*mib {
+				busy++
+			}
+		}
+		equal(t, "connections that carried a share of "+name, busy, 4)
+	}
+	ok(t, p.r.Read(p.ctx, dst, 0))
+	sameBytes(t, "what was read", dst, src)
+}
+
+func TestEitherEndCanAskForStripesAndTheLowerNumberCounts(t *testing.T) {
+	owner, ctx := start(t, Options{Transports: []string{"tcp"}, Stripes: 3}), limited(t)
+	n := open(t, Options{Stripes: 16}.config())
+	order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 8, Access: all})
+	must(makeRegion(n, Spec{Name: "back", Memory: "alloc", Size: 16 * mib, Access: all}))(t)
+	peer := must(n.Dial(ctx, owner.addr))(t)
+	r, flooded := must(peer.Lookup(ctx, "r"))(t), later[None](owner, "Flood", 2)
+	ok(t, peer.Send(ctx, nil))
+	must(flooded())(t)
+	eventually(t, "the path has three stripes", func() bool { return r.Path().Stripes == 3 })
+}
+
+func TestStripesThatCannotBeOpenedAreARefusal(t *testing.T) {
+	p := suite{size: 2 * mib}.connect(t, striped)
+	p.through().listener.Close()
+	works(t, p.r)
+	eventually(t, "the path has a second refusal", func() bool { return len(p.r.Path().Refusals) == 2 })
+	equal(t, "what was refused", refusal(t, p.r.Path(), "data-connection-refused").Path, "striping")
+	equal(t, "stripes", p.r.Path().Stripes, 1)
+	works(t, p.r)
+}
+
+func TestAStripeThatIsCutOffLosesThePeer(t *testing.T) {
+	p := suite{size: 8 * mib, peerTimeout: timeout}.connect(t, striped)
+	network := p.through()
+	p.widen()
+	network.hold(stripeConnections)
+	is(t, p.r.Write(within(t, 2*timeout), make([]byte, 8*mib), 0), yonder.ErrPeerLost, yonder.ErrUncertain)
+}
+
+func TestAWholeWindowIsInFlightBeforeAnyReply(t *testing.T) {
+	p := suite{size: mib}.connect(t, striped)
+	network, q := p.through(), p.queue()
+	network.hold(dataConnections | repliesOnly)
+	for range 4096 {
+		q.Add(p.r, 0, 1<<8)
+	}
+	for i := range int64(255) {
+		q.Write(p.r, filled(1, 4096), 4096*(i+1))
+	}
+	eventually(t, "all of it is at the owner", func() bool { return p.owner.peek(2, 1)[0] == 4096>>8 && p.owner.peek(mib-1, 1)[0] == 1 })
+	network.hold(0)
+	ok(t, q.Wait(p.ctx))
+}

@@ -1,0 +1,70 @@
+package progress
+
+import (
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// A chore always has work until it is stopped, as a peer that floods does.
+type chore struct {
+	steps   atomic.Int64
+	stopped *atomic.Bool
+}
+
+func (c *chore) Sleep() {}
+
+func (c *chore) Step(int) Status {
+	if c.steps.Add(1); c.stopped.Load() {
+		return Idle
+	}
+	return Moved
+}
+
+func eventually(t *testing.T, what string, happened func() bool) {
+	t.Helper()
+	for end := time.Now().Add(20 * time.Second); !happened(); time.Sleep(time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func TestBusyTasksSpreadOverTheWorkersAndStarveNone(t *testing.T) {
+	const procs, busy = 4, 8
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(procs))
+	p, stopped := NewPool(0), new(atomic.Bool)
+	defer p.Close()
+	defer stopped.Store(true)
+	for range busy {
+		p.NewTask(&chore{stopped: stopped}, true).Wake()
+	}
+	eventually(t, "each worker has its share", func() bool {
+		for _, w := range *p.workers.Load() {
+			if w.load.Load() != busy/procs {
+				return false
+			}
+		}
+		return true
+	})
+	late := &chore{stopped: stopped}
+	p.NewTask(late, true).Wake()
+	eventually(t, "a latecomer has its turns", func() bool { return late.steps.Load() > 1000 })
+}
+
+func TestNoWakeIsLost(t *testing.T) {
+	p, stopped := NewPool(0), new(atomic.Bool)
+	defer p.Close()
+	stopped.Store(true)
+	c := &chore{stopped: stopped}
+	task := p.NewTask(c, true)
+	for end, i := time.Now().Add(20*time.Second), 0; i < 100000; i++ {
+		before := c.steps.Load()
+		for task.Wake(); c.steps.Load() == before; runtime.Gosched() {
+			if time.Now().After(end) {
+				t.Fatalf("wake %d was not followed by a step", i)
+			}
+		}
+	}
+}
