@@ -39,6 +39,15 @@ func Copy(dst, src []byte) bool {
 	return guard(func() { Move(dst, src) })
 }
 
+// Deal copies size bytes of src to each of bufs in turn, and reports false if any faulted.
+func Deal(bufs [][]byte, src []byte, size int) bool {
+	return guard(func() {
+		for i, dst := range bufs {
+			move(dst, src[i*size:][:size])
+		}
+	})
+}
+
 // streamFrom is the size from which a copy bypasses the cache. Beyond a core's
 // own cache, reading each line only to overwrite it halves the bandwidth.
 const streamFrom = 512 << 10
@@ -59,6 +68,9 @@ func Move(dst, src []byte) {
 	}
 }
 
+// followFrom is the size from which a copy fetches all of the next, and not the first lines of many.
+const followFrom = 256
+
 // CopyEach copies between each of bufs, all of one size, and its offset in mem.
 // It returns how many it did before one that is out of bounds or faults.
 func CopyEach(mem []byte, offs []uint64, bufs [][]byte, write bool) (done int) {
@@ -73,10 +85,13 @@ func CopyEach(mem []byte, offs []uint64, bufs [][]byte, write bool) (done int) {
 		// The CPU's own prefetching has to find each new place by missing it.
 		for here := place(0); len(here) > 0 && done < len(bufs); done++ {
 			dst, src, next := bufs[done], here, place(done+1)
+			if done%(ahead/2) == 0 && size < followFrom {
+				prefetch(mem, offs[done:min(done+ahead, len(offs))])
+			}
 			if write {
 				dst, src = src, dst
 			}
-			if overlap(dst, src) {
+			if size < followFrom || overlap(dst, src) {
 				move(dst, src)
 			} else {
 				moveAhead(dst, src, next)

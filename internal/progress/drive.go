@@ -16,7 +16,7 @@ func Drive(tasks []*Task, streaming bool, over func() bool) bool {
 			t.attend()
 		}
 		done, again := false, true
-		for !done && again && !spin.Greedy() {
+		for greedy := false; !done && again && !greedy; greedy = spin.Greedy() {
 			all, idle := Waiting, true
 			for _, t := range tasks {
 				status := t.job.Step(1)

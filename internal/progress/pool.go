@@ -24,6 +24,7 @@ type Pool struct {
 	workers atomic.Pointer[[]*worker]
 	procs   atomic.Int32
 	busy    atomic.Int32 // workers that are awake, and callers that drive large transfers
+	queued  atomic.Int32 // of those that poll, how many wait for a processor
 
 	// Times, as Now gives them.
 	yieldAfter, wayAfter atomic.Int64
@@ -90,20 +91,29 @@ func (p *Pool) roomiest() *worker {
 
 // courtesy wakes the sleeping tasks that have work, and lets other goroutines
 // run if polling has every processor. uncounted is 1 if the caller is not among the busy.
-func (p *Pool) courtesy(uncounted int32) {
+func (p *Pool) courtesy(uncounted int32, urgent bool) {
 	p.poller.tryHarvest()
-	if p.busy.Load()+uncounted >= p.procs.Load() {
-		p.makeWay()
+	if p.busy.Load()+uncounted >= p.procs.Load() || p.contended() {
+		p.makeWay(urgent)
 	}
 }
 
-func (p *Pool) makeWay() {
+// contended reports whether a fruitless poll is keeping another from its turn, as
+// when two nodes with one processor each wait for the other.
+func (p *Pool) contended() bool { return p.queued.Load() > 0 }
+
+// makeWay lets other goroutines run. If urgent, those that poll hand the processor back at once.
+func (p *Pool) makeWay(urgent bool) {
 	before := Now()
 	if starved := &p.poller.pulse.Starved; atomic.LoadUint32(starved) != 0 {
 		atomic.StoreUint32(starved, 0)
 		p.wayAfter.Store(int64(before + wayPause))
 	}
 	if int64(before) >= p.wayAfter.Load() {
+		if urgent {
+			p.queued.Add(1)
+			defer p.queued.Add(-1)
+		}
 		runtime.Gosched()
 		if after := Now(); after-before > slowWay {
 			p.wayAfter.Store(int64(after + min(10*(after-before), wayPause)))

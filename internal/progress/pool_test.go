@@ -68,3 +68,39 @@ func TestNoWakeIsLost(t *testing.T) {
 		}
 	}
 }
+
+// An echo answers a caller in the same process, as the other direction's responder lets a peer go on.
+type echo struct{ asked, answered atomic.Int64 }
+
+func (*echo) Sleep() {}
+
+func (e *echo) Step(int) Status {
+	e.answered.Store(e.asked.Load())
+	return Idle
+}
+
+// A waiter counts its fruitless polls.
+type waiter struct{ polls int }
+
+func (*waiter) Sleep() {}
+
+func (w *waiter) Step(int) Status {
+	w.polls++
+	return Waiting
+}
+
+func TestACallerThatPollsMakesWayForAWorkerAtOnce(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	const rounds = 1000
+	p, e, w := NewPool(time.Minute), &echo{}, &waiter{}
+	defer p.Close()
+	responder, requester := p.NewTask(e, true), p.NewTask(w, true)
+	for range rounds {
+		asked := e.asked.Add(1)
+		responder.Wake()
+		Drive([]*Task{requester}, false, func() bool { return e.answered.Load() == asked })
+	}
+	if w.polls > 20*rounds {
+		t.Errorf("it polled %d times for each answer", w.polls/rounds)
+	}
+}

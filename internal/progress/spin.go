@@ -70,19 +70,26 @@ func (s *Spin) Moved(status Status) {
 	}
 }
 
-// Greedy reports whether callers have polled the task for so long that other work should have a chance.
-func (s *Spin) Greedy() bool { return int64(s.clock) > s.task.pace.pauseAt.Load() }
+// Greedy reports whether a caller should let other work have a chance.
+func (s *Spin) Greedy() bool { return s.long() || s.polls > 0 && s.task.pool.contended() }
 
-// pause gives it that chance.
+// long reports whether callers have polled the task on and on.
+func (s *Spin) long() bool { return int64(s.clock) > s.task.pace.pauseAt.Load() }
+
+// pause gives other work that chance.
 func (s *Spin) pause(uncounted int32) {
-	s.task.pool.courtesy(uncounted)
+	if !s.long() {
+		s.task.pool.makeWay(!s.streaming)
+		return
+	}
+	s.task.pool.courtesy(uncounted, !s.streaming)
 	s.task.pace.pauseAt.Store(int64(Now() + courtesyEvery))
 }
 
 // PollsPerStep says how often a step may look for its peer's bytes. Several
 // looks in a row find them sooner, unless there is other work for this CPU.
 func (s *Spin) PollsPerStep() int {
-	if s.polls == 0 || s.task.pace.shared.Load() {
+	if s.polls == 0 || s.task.pace.shared.Load() || s.task.pool.contended() {
 		return 1
 	}
 	return 4

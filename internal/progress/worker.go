@@ -29,14 +29,18 @@ type worker struct {
 
 	fullUntil atomic.Int64 // as Now gives it
 
-	mu    sync.Mutex
-	given []*Task
-	news  atomic.Bool
+	mu     sync.Mutex
+	given  []*Task
+	called bool // and not yet running
+	news   atomic.Bool
 }
 
 func (w *worker) give(t *Task) {
-	w.load.Add(1)
 	w.mu.Lock()
+	if w.load.Add(1) == 1 && !w.called {
+		w.called = true
+		w.pool.queued.Add(1)
+	}
 	w.given = append(w.given, t)
 	w.news.Store(true)
 	w.mu.Unlock()
@@ -51,6 +55,10 @@ func (w *worker) collect() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.news.Store(false)
+	if w.called {
+		w.called = false
+		w.pool.queued.Add(-1)
+	}
 	for _, t := range w.given {
 		t.spin = t.Spin(false)
 	}
@@ -96,8 +104,8 @@ func (w *worker) work() {
 		// requests of a crowd can go out together if it runs before the next step.
 		if crowd {
 			Yield()
-		} else if all&Woke != 0 {
-			w.pool.makeWay()
+		} else if all&Woke != 0 || all&Moved == 0 && w.pool.contended() {
+			w.pool.makeWay(true)
 		}
 		if slack = slack || all&Moved == 0; all&Streaming == 0 && round%8 != 0 {
 			continue
@@ -110,7 +118,7 @@ func (w *worker) work() {
 			slackAt, slack = now, false
 		}
 		if now > courtesyAt {
-			w.pool.courtesy(0)
+			w.pool.courtesy(0, true)
 			courtesyAt = Now() + courtesyEvery
 		}
 	}

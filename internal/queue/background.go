@@ -104,8 +104,8 @@ func (q *Queue) push(background bool) {
 	q.advance()
 	for i := range q.tasks {
 		f := &q.tasks[i]
-		if f.fresh {
-			f.fresh = false
+		if f.fresh > 0 && (background || f.worthNudging()) {
+			f.fresh, f.freshBytes = 0, 0
 			if f.task.Nudge(); f.bulky {
 				streaming = f.task
 			}

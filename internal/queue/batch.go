@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// alone is the size from which an operation has a batch to itself, and so starts at once.
+	// alone is the size from which an operation has a batch to itself, and starts at once on an idle lane.
 	alone = 64 << 10
 	// maxUnpacked limits a batch of smaller ones, so that the first are on their way while the rest are posted.
 	maxUnpacked = 512 << 10

@@ -188,7 +188,11 @@ func (q *Queue) post(s shape, e entry, mistake error) Op {
 	added := false
 	if mistake == nil && b.n < b.room {
 		b.put(q.posts, e)
-		atomic.StoreUint64(&b.n, b.n+1)
+		if memory.CanPublish() {
+			memory.Publish(&b.n, b.n+1)
+		} else {
+			atomic.StoreUint64(&b.n, b.n+1)
+		}
 		added = b.unsealed() || q.caught(b)
 	}
 	if !added {

@@ -14,7 +14,13 @@ type inFlight struct {
 	task    *progress.Task
 	batches int
 	bulky   bool
-	fresh   bool // it has been given a batch since it was last nudged
+	// What it has been given since it was last nudged.
+	fresh, freshBytes int
+}
+
+// worthNudging keeps large operations that follow others from having a system call each.
+func (f *inFlight) worthNudging() bool {
+	return !f.bulky || f.batches <= f.fresh || f.freshBytes >= maxUnpacked
 }
 
 // advance takes in what has finished, and starts what now may.
@@ -101,7 +107,10 @@ func (q *Queue) depend(b *batch, delta int) {
 		i, q.tasks = len(q.tasks), append(q.tasks, inFlight{task: b.task})
 	}
 	f := &q.tasks[i]
-	f.bulky, f.fresh = f.bulky || b.size >= alone, f.fresh || delta > 0
+	f.bulky = f.bulky || b.size >= alone
+	if delta > 0 {
+		f.fresh, f.freshBytes = f.fresh+1, f.freshBytes+b.size*len(b.Offs)
+	}
 	if f.batches += delta; f.batches == 0 {
 		q.tasks = slices.Delete(q.tasks, i, i+1)
 	}

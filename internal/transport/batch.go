@@ -110,6 +110,9 @@ func (b *Batch) Settle(out []byte, t wire.Trailer) {
 	if len(out) == 0 {
 		return
 	}
+	if b.Err == nil && memory.Deal(b.Bufs, out, b.Size) {
+		return
+	}
 	for i, dst := range b.Bufs {
 		if !b.Failed(i) && !memory.Copy(dst, out[i*b.Size:][:b.Size]) {
 			b.Fail(i, finding.ErrStorage)
