@@ -118,7 +118,8 @@ func (q *Queue) Send(p *Peer, msg []byte) Op { return q.inner.Transfer(&p.target
 // of those failed, later posts fail with [ErrSkipped] until a wait has reported it.
 func (q *Queue) Fence() { q.inner.Fence() }
 
-// Flush starts the posted work now.
+// Flush starts the posted work now. It is worth calling before a long computation
+// on every processor, since Go may then run the queue's timer 20 ms late.
 func (q *Queue) Flush() { q.inner.Flush() }
 
 // Ready is Flush, and returns a channel that is closed once everything posted
