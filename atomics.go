@@ -13,12 +13,13 @@ import (
 // atomics, it works on a little-endian uint64 at a multiple of 8, and is atomic
 // against every peer and against the owner's use of sync/atomic.
 func (r *Remote) FetchAdd(ctx context.Context, off int64, delta uint64) (old uint64, err error) {
-	// The commonest atomic is worth a call less.
-	if !r.maps(Atomic, off, 8) || off%8 != 0 || !r.view.Live() {
+	// The commonest atomic is worth a call less, and its loads early: none can pass the add.
+	stamp, bytes := r.stamp, r.bytes
+	if r.mapped&Atomic == 0 || off%8 != 0 || !r.target.Holds(off, 8) || !r.gate.Open() || !stamp.Live() {
 		return r.callAtomic(ctx, wire.Add, off, delta, 0)
 	}
-	old = atomic.AddUint64(memory.Word(r.view.Bytes, off), delta) - delta
-	if !r.view.Live() {
+	old = atomic.AddUint64(memory.Word(bytes, off), delta) - delta
+	if !stamp.Live() {
 		return 0, queue.Interrupted(&r.target, wire.Add|wire.Fetch, off)
 	}
 	return old, nil
@@ -32,7 +33,7 @@ func (r *Remote) CompareAndSwap(ctx context.Context, off int64, want, next uint6
 // Load returns the word at off, never torn. It needs only the right to Read.
 func (r *Remote) Load(ctx context.Context, off int64) (uint64, error) {
 	if r.maps(Read, off, 8) && off%8 == 0 {
-		if v := atomic.LoadUint64(memory.Word(r.view.Bytes, off)); r.view.Live() {
+		if v := atomic.LoadUint64(memory.Word(r.bytes, off)); r.stamp.Live() {
 			return v, nil
 		}
 	}
@@ -66,11 +67,11 @@ func (r *Remote) FetchXor(ctx context.Context, off int64, mask uint64) (old uint
 }
 
 func (r *Remote) atomic(ctx context.Context, kind wire.Kind, off int64, a, b uint64) (uint64, error) {
-	if !r.maps(Atomic, off, 8) || off%8 != 0 || !r.view.Live() {
+	if !r.maps(Atomic, off, 8) || off%8 != 0 || !r.stamp.Live() {
 		return r.callAtomic(ctx, kind, off, a, b)
 	}
-	old := memory.Atomic(kind, memory.Word(r.view.Bytes, off), a, b)
-	if !r.view.Live() {
+	old := memory.Atomic(kind, memory.Word(r.bytes, off), a, b)
+	if !r.stamp.Live() {
 		return 0, queue.Interrupted(&r.target, kind|wire.Fetch, off)
 	}
 	return old, nil

@@ -20,9 +20,11 @@ import (
 // ([ErrRevoked], [ErrStorage], [ErrPeerLost]) or the context's error. It was
 // not applied, unless the error also matches [ErrUncertain].
 type Remote struct {
-	// mapped has the classes of operation that may use view.
+	// mapped has the classes of operation that may use bytes. The target keeps
+	// them mapped, and each access ends in a branch that needs it.
 	mapped Access
-	view   *memory.View
+	bytes  []byte
+	stamp  memory.Stamp
 	gate   *progress.Gate
 	target queue.Target
 	path   Path
@@ -38,8 +40,8 @@ func newRemote(p *Peer, name string, found *control.Found) *Remote {
 	t.Region, t.Size, t.Access, t.Durable = found.Region, found.Size, found.Access, found.Durable
 	if a := found.Attachment; a != nil {
 		t.Shortcut, t.Serves, r.detach = a.Link, a.Serves, a.Detach
-		if r.view = a.View; r.view != nil {
-			r.mapped = a.Serves & t.Access
+		if v := a.View; v != nil {
+			r.mapped, r.bytes, r.stamp = a.Serves&t.Access, v.Bytes, v.Stamp()
 		}
 	}
 	if t.Barred = p.node.config.RequireNative &^ t.Serves; t.Barred != 0 {
@@ -86,7 +88,7 @@ func (r *Remote) Close() error {
 }
 
 // maps reports whether an operation can be done by a plain load or store. It
-// counts only if the view is still live afterwards. All else, each mistake
+// counts only if the stamp is still live afterwards. All else, each mistake
 // too, takes the way through a queue.
 func (r *Remote) maps(a Access, off int64, n int) bool {
 	return r.mapped&a != 0 && r.target.Holds(off, n) && r.gate.Open()
@@ -96,11 +98,11 @@ func (r *Remote) maps(a Access, off int64, n int) bool {
 func (r *Remote) Read(ctx context.Context, dst []byte, off int64) error {
 	if r.maps(Read, off, len(dst)) {
 		if len(dst) == 8 {
-			*memory.Word(dst, 0) = *memory.Word(r.view.Bytes, off)
+			*memory.Word(dst, 0) = *memory.Word(r.bytes, off)
 		} else {
-			memory.Move(dst, r.view.Bytes[off:])
+			memory.Move(dst, r.bytes[off:])
 		}
-		if memory.LoadFence(); r.view.Live() {
+		if memory.LoadFence(); r.stamp.Live() {
 			return nil
 		}
 	}
@@ -109,16 +111,23 @@ func (r *Remote) Read(ctx context.Context, dst []byte, off int64) error {
 
 // Write copies src to the region at off.
 func (r *Remote) Write(ctx context.Context, src []byte, off int64) error {
-	if !r.maps(Write, off, len(src)) || !r.view.Live() {
+	stamp, bytes := r.stamp, r.bytes
+	if len(src) != 8 || r.mapped&Write == 0 || off%8 != 0 || !r.target.Holds(off, 8) || !r.gate.Open() || !stamp.Live() {
+		return r.write(ctx, src, off)
+	}
+	if memory.Store(memory.Word(bytes, off), *memory.Word(src, 0)); !stamp.Live() {
+		return queue.Interrupted(&r.target, wire.Write, off)
+	}
+	return nil
+}
+
+// write is Write for all but one word, which is faster with nothing else in its way.
+func (r *Remote) write(ctx context.Context, src []byte, off int64) error {
+	if !r.maps(Write, off, len(src)) || !r.stamp.Live() {
 		return r.transfer(ctx, wire.Write, src, off)
 	}
-	if len(src) == 8 && off%8 == 0 {
-		memory.Store(memory.Word(r.view.Bytes, off), *memory.Word(src, 0))
-	} else {
-		memory.Move(r.view.Bytes[off:], src)
-		memory.Fence()
-	}
-	if !r.view.Live() {
+	memory.Move(r.bytes[off:], src)
+	if memory.Fence(); !r.stamp.Live() {
 		return queue.Interrupted(&r.target, wire.Write, off)
 	}
 	return nil

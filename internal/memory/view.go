@@ -45,6 +45,15 @@ func (v *View) Live() bool {
 	return live
 }
 
+// A Stamp is Live with a load less. Its holder must keep the View reachable.
+type Stamp struct{ word *uint64 }
+
+// Stamp returns the view's stamp.
+func (v *View) Stamp() Stamp { return Stamp{v.stamp} }
+
+// Live is the View's.
+func (s Stamp) Live() bool { return atomic.LoadUint64(s.word) != 0 }
+
 // Drop lets go of the owner's pages by laying zeros over them. The stamp goes
 // first, so that no access can meet the zeros and still count.
 func (v *View) Drop() {
