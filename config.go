@@ -39,8 +39,12 @@ type Config struct {
 
 	// Transports are those that may be used, of "shm", "verbs", "fabric" and
 	// "tcp". If it is nil they are those in $YONDER_TRANSPORTS, or else all.
-	// This version has shm and tcp, and prefers them in that order.
+	// This version has shm, verbs and tcp, and prefers them in that order.
 	Transports []string
+	// Devices are the RDMA devices that may be used. If it is nil they are those
+	// in $YONDER_DEVICES, or else all. Each may fix what is otherwise found by
+	// trial, as in "mlx5_0", "mlx5_0:1" for a port, or "mlx5_0:1/gid=3/mtu=1024".
+	Devices []string
 	// RequireNative makes these operations fail with [ErrNotNative] rather than be emulated.
 	RequireNative Access
 
@@ -105,9 +109,21 @@ func allowedTransports(given []string, built []transport.Transport) ([]string, e
 		}
 	}
 	if !slices.ContainsFunc(built, func(t transport.Transport) bool { return slices.Contains(names, t.Name) }) {
-		return nil, fmt.Errorf("%s allows %q, and so none of the transports that this version has: shm and tcp", source, names)
+		return nil, fmt.Errorf("%s allows %q, and so none of the transports that this version has: shm, verbs and tcp", source, names)
 	}
 	return names, nil
+}
+
+func chosenDevices(given []string) ([]transport.Choice, error) {
+	source, list := "Config.Devices", strings.Join(given, ",")
+	if given == nil {
+		source, list = "$YONDER_DEVICES", os.Getenv("YONDER_DEVICES")
+	}
+	choices, err := transport.ParseChoices(list)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", source, err)
+	}
+	return choices, nil
 }
 
 // pasted returns one word of a user's text without what pasting may have added.

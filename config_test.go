@@ -65,12 +65,12 @@ func TestTransportsComeFromTheConfigOrElseTheEnvironment(t *testing.T) {
 		{given: []string{}, env: "tcp", wantErr: "none of the transports"},
 	} {
 		t.Setenv("YONDER_TRANSPORTS", c.env)
-		got, err := allowedTransports(c.given, transports)
+		got, err := allowedTransports(c.given, transports(nil))
 		if !slices.Equal(got, c.want) || (err == nil) != (c.wantErr == "") || err != nil && !strings.Contains(err.Error(), c.wantErr) {
 			t.Errorf("%q and %q: got %q, %v", c.given, c.env, got, err)
 		}
 	}
-	if got, err := allowedTransports([]string{"tcp"}, transports[:1]); err == nil {
+	if got, err := allowedTransports([]string{"tcp"}, transports(nil)[:1]); err == nil {
 		t.Errorf("a build without tcp allows %q", got)
 	}
 }
@@ -78,7 +78,7 @@ func TestTransportsComeFromTheConfigOrElseTheEnvironment(t *testing.T) {
 func TestAConfigGetsItsDefaults(t *testing.T) {
 	t.Setenv("YONDER_TRANSPORTS", "")
 	c := Config{Spin: -1}
-	if err := c.complete(transports); err != nil {
+	if err := c.complete(transports(nil)); err != nil {
 		t.Fatal(err)
 	}
 	if c.PeerTimeout != 10*time.Second || c.MaxPeers != 16384 || c.Spin != 0 || c.Logger == nil || !slices.Equal(c.Transports, transportNames) {
@@ -98,12 +98,12 @@ func TestABadConfigNamesItsField(t *testing.T) {
 		{Config{RequireNative: 8}, "RequireNative"},
 		{Config{Transports: []string{"udp"}}, "Config.Transports"},
 	} {
-		if err := c.config.complete(transports); err == nil || !strings.Contains(err.Error(), c.want) {
+		if err := c.config.complete(transports(nil)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}
 	least := Config{PeerTimeout: 10 * time.Millisecond, MaxPeers: 1, RequireNative: Read | Write | Atomic}
-	if err := least.complete(transports); err != nil {
+	if err := least.complete(transports(nil)); err != nil {
 		t.Errorf("the values at the limits were refused: %v", err)
 	}
 }

@@ -36,7 +36,7 @@ type Node struct {
 
 // A world is what a node reaches its peers through. The simulation has its own.
 type world struct {
-	transports []transport.Transport
+	transports func(*transport.Node) []transport.Transport
 	workers    func(spin time.Duration) *progress.Pool
 	listen     func(network, addr string) (net.Listener, error)
 	dial       func(ctx context.Context, network, addr string) (net.Conn, error)
@@ -59,7 +59,13 @@ func Open(c Config) (*Node, error) {
 }
 
 func open(c Config, w world) (*Node, error) {
-	if err := c.complete(w.transports); err != nil {
+	shared := new(transport.Node)
+	built := w.transports(shared)
+	if err := c.complete(built); err != nil {
+		return nil, err
+	}
+	devices, err := chosenDevices(c.Devices)
+	if err != nil {
 		return nil, err
 	}
 	k, err := key.Find(c.Key)
@@ -70,8 +76,9 @@ func open(c Config, w world) (*Node, error) {
 	n := &Node{config: c, keyErr: err, workers: w.workers(c.Spin), inbox: newInbox()}
 	n.self.closed, n.sentry = n.inbox.closed, sentry.New(&n.regions, n.workers)
 	n.queues.Patience, n.queues.Workers = c.PeerTimeout, n.workers
+	*shared = transport.Node{Regions: &n.regions, Workers: n.workers, Log: c.Logger, Timeout: c.PeerTimeout, RequireNative: c.RequireNative, Devices: devices}
 	n.endpoint = control.NewEndpoint(control.Config{
-		Keys: key.Ring{k}, Transports: w.transports, Allowed: c.Transports, Encrypt: c.Encrypt,
+		Keys: key.Ring{k}, Transports: built, Allowed: c.Transports, Encrypt: c.Encrypt, RequireNative: c.RequireNative,
 		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Stripes: c.Stripes, Regions: &n.regions, Workers: n.workers, Sentry: n.sentry, Log: c.Logger, Dial: w.dial,
 		Welcome: func(s *control.Session) control.Receiver { return n.newPeer(s) },
 	})
@@ -128,6 +135,11 @@ func (n *Node) Close() error {
 		n.inbox.close()
 		n.endpoint.Close()
 		n.regions.Close()
+		for _, t := range n.endpoint.Transports {
+			if t.Close != nil {
+				t.Close()
+			}
+		}
 		n.sentry.Close()
 		n.workers.Close()
 	})

@@ -3,6 +3,7 @@ package yonder
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/direct"
 	"github.com/yonder-rdma/yonder/internal/finding"
@@ -24,7 +25,9 @@ type RegionOption func(*regionOptions)
 type regionOptions struct{ nicAtomics bool }
 
 // NICAtomics lets a NIC whose atomics hold only among its own operations run
-// the region's, all of which then go through it. Over shm and tcp it changes nothing.
+// the region's. All of them then go through that NIC, from whichever transport,
+// and the owner must use [Region.Remote] for its own in place of sync/atomic.
+// It changes nothing on a host that has no such NIC.
 func NICAtomics() RegionOption { return func(o *regionOptions) { o.nicAtomics = true } }
 
 // Alloc makes a region of size bytes of zeros outside Go's heap. It is the
@@ -33,7 +36,7 @@ func NICAtomics() RegionOption { return func(o *regionOptions) { o.nicAtomics = 
 //
 // It fails with [ErrTooLarge] if the host or the cgroup has not that much memory free.
 func (n *Node) Alloc(size int64, a Access, opts ...RegionOption) (*Region, error) {
-	return n.add(fmt.Sprintf("alloc %d bytes", size), a, func(id uint64) (*memory.Memory, error) {
+	return n.add(fmt.Sprintf("alloc %d bytes", size), a, opts, func(id uint64) (*memory.Memory, error) {
 		if size <= 0 {
 			return nil, finding.Errorf(ErrBounds, "the size must be positive")
 		}
@@ -46,7 +49,7 @@ func (n *Node) Alloc(size int64, a Access, opts ...RegionOption) (*Region, error
 //
 // It fails with [ErrMisaligned] if a allows atomics and b does not begin on a multiple of 8.
 func (n *Node) Register(b []byte, a Access, opts ...RegionOption) (*Region, error) {
-	return n.add(fmt.Sprintf("register %d bytes", len(b)), a, func(uint64) (*memory.Memory, error) {
+	return n.add(fmt.Sprintf("register %d bytes", len(b)), a, opts, func(uint64) (*memory.Memory, error) {
 		if len(b) == 0 {
 			return nil, finding.Errorf(ErrBounds, "the slice is empty")
 		}
@@ -57,14 +60,14 @@ func (n *Node) Register(b []byte, a Access, opts ...RegionOption) (*Region, erro
 // MapFile makes a region of the whole of a file or a block device, at its size
 // now. Unless a allows writes or atomics, it is read-only for the owner too.
 func (n *Node) MapFile(path string, a Access, opts ...RegionOption) (*Region, error) {
-	return n.add(fmt.Sprintf("map %q", path), a, func(uint64) (*memory.Memory, error) {
+	return n.add(fmt.Sprintf("map %q", path), a, opts, func(uint64) (*memory.Memory, error) {
 		return memory.MapFile(path, a&^Read != 0)
 	})
 }
 
 var errUnknownAccess = finding.Errorf(ErrAccess, "the rights have bits other than Read, Write and Atomic")
 
-func (n *Node) add(what string, a Access, obtain func(id uint64) (*memory.Memory, error)) (*Region, error) {
+func (n *Node) add(what string, a Access, opts []RegionOption, obtain func(id uint64) (*memory.Memory, error)) (*Region, error) {
 	fail := func(err error) (*Region, error) { return nil, fmt.Errorf("yonder: %s: %w", what, err) }
 	if err := n.self.Err(); err != nil {
 		return fail(err)
@@ -80,6 +83,15 @@ func (n *Node) add(what string, a Access, obtain func(id uint64) (*memory.Memory
 	r, err := n.regions.Add(id, m, a)
 	if err != nil {
 		return fail(err)
+	}
+	var o regionOptions
+	for _, set := range opts {
+		set(&o)
+	}
+	for _, t := range n.endpoint.Transports {
+		if o.nicAtomics && a&Atomic != 0 && t.Arbitrate != nil && slices.Contains(n.config.Transports, t.Name) && !n.config.Encrypt {
+			t.Arbitrate(r)
+		}
 	}
 	return &Region{n, r}, nil
 }
@@ -131,9 +143,16 @@ func regionErr(err error) error {
 // Remote returns the region as a peer would have it, with a peer's rights, so
 // that code need not tell its own memory from another's.
 func (r *Region) Remote() *Remote {
-	remote := &Remote{path: Path{Peer: "this node", Transport: "local", Read: Direct, Write: Direct, Atomic: Direct, Copies: 1}}
+	const peer = "this node"
+	remote := &Remote{path: func() Path {
+		p := Path{Peer: peer, Transport: "local", Read: Direct, Write: Direct, Atomic: Direct, Copies: 1}
+		if r.inner.Arbitrated() {
+			p.Atomic = Native
+		}
+		return p
+	}}
 	t, link := &remote.target, direct.ToRegion(r.inner)
-	t.Addr, t.Peer, t.Engine, t.Shortcut, t.Serves = remote.path.Peer, &r.node.self, link, link, finding.All
+	t.Addr, t.Peer, t.Engine, t.Shortcut, t.Serves = peer, &r.node.self, link, link, finding.All
 	t.Size, t.Access, t.Durable = r.Size(), r.inner.Access, r.inner.Memory.Durable
 	t.Open()
 	return remote
@@ -141,8 +160,8 @@ func (r *Region) Remote() *Remote {
 
 // Close revokes the region and its grants, frees its names, and releases what
 // Alloc or MapFile took. When it returns, no peer changes memory or a file through
-// it that the owner can still see. It does not wait for any peer. Their later
-// operations fail with [ErrRevoked].
+// it that the owner can still see. It waits a quarter of a second at most for
+// peers that use a NIC, and not at all for others. Their later operations fail with [ErrRevoked].
 func (r *Region) Close() error {
 	r.inner.Close()
 	return nil

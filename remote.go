@@ -27,14 +27,12 @@ type Remote struct {
 	stamp  memory.Stamp
 	gate   *progress.Gate
 	target queue.Target
-	path   Path
-	peer   *Peer // nil for a node's own region
+	path   func() Path
 	detach func()
 }
 
 func newRemote(p *Peer, name string, found *control.Found) *Remote {
-	r := &Remote{path: found.Path, peer: p, gate: p.session.Gate()}
-	r.path.Region = name
+	r := &Remote{path: found.Path, gate: p.session.Gate()}
 	t := &r.target
 	t.Name, t.Addr, t.Peer, t.Engine, t.Express = name, p.Addr(), p.session, p.session, p.session
 	t.Region, t.Size, t.Access, t.Durable = found.Region, found.Size, found.Access, found.Durable
@@ -45,7 +43,7 @@ func newRemote(p *Peer, name string, found *control.Found) *Remote {
 		}
 	}
 	if t.Barred = p.node.config.RequireNative &^ t.Serves; t.Barred != 0 {
-		t.BarredBy = notNative(r.path)
+		t.BarredBy = notNative(r.Path())
 	}
 	t.Open()
 	return r
@@ -54,8 +52,11 @@ func newRemote(p *Peer, name string, found *control.Found) *Remote {
 // notNative gives the refusal that came nearest to a better rung.
 func notNative(p Path) error {
 	cause := Finding{ID: "no-native-path", Evidence: p.Transport + " can only emulate", Fix: "leave the operation out of RequireNative"}
-	if len(p.Refusals) > 0 {
-		cause = p.Refusals[0].Finding
+	// Shared memory is seldom the path that was hoped for between hosts.
+	for _, r := range slices.Backward(p.Refusals) {
+		if cause.ID == "no-native-path" || r.ID != "shm-other-host" && r.ID != "transport-disabled" {
+			cause = r.Finding
+		}
 	}
 	if i := slices.IndexFunc(p.Refusals, func(r Refusal) bool { return r.Path == string(Direct) || r.Path == string(Native) }); i >= 0 {
 		cause = p.Refusals[i].Finding
@@ -71,11 +72,8 @@ func (r *Remote) Access() Access { return r.target.Access }
 
 // Path says how operations reach the region, and what better path was refused.
 func (r *Remote) Path() Path {
-	p := r.path
-	p.Refusals = slices.Clone(p.Refusals)
-	if r.peer != nil {
-		r.peer.session.Update(&p)
-	}
+	p := r.path()
+	p.Region = r.target.Name
 	return p
 }
 

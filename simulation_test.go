@@ -123,7 +123,7 @@ func (s *simulation) run(transports []transport.Transport) {
 	for i := range sites {
 		pool := progress.NewManual()
 		config := Config{Listen: fmt.Sprint("node", i, ":1"), Key: []byte("0123456789abcdef"), Transports: transportNames, PeerTimeout: simTimeout, Spin: -1, Stripes: 3}
-		node, err := open(config, world{transports, func(time.Duration) *progress.Pool { return pool.Pool }, s.network.Listen, s.network.Dial})
+		node, err := open(config, world{func(*transport.Node) []transport.Transport { return transports }, func(time.Duration) *progress.Pool { return pool.Pool }, s.network.Listen, s.network.Dial})
 		if err != nil {
 			s.t.Fatal(err)
 		}

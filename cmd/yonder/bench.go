@@ -14,6 +14,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/bench"
+	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/scratch"
 )
 
@@ -25,7 +26,7 @@ type benchFlags struct {
 	workloads, sizes, depths, goroutines []string
 	method                               bench.Method
 	memory, profile                      string
-	both, pin, asJSON                    bool
+	both, pin, native, asJSON            bool
 }
 
 func benchCommand() *cobra.Command {
@@ -58,11 +59,12 @@ func benchCommand() *cobra.Command {
 	flags.StringSliceVarP(&f.depths, "depth", "d", nil, "operations posted before each wait; 1 makes blocking calls")
 	flags.StringSliceVarP(&f.goroutines, "goroutines", "g", nil, "goroutines that each run the workload")
 	flags.BoolVarP(&f.both, "both", "b", false, "have the server run the workload against this process at the same time")
-	flags.StringVar(&f.memory, "memory", "alloc", "the server's `KIND` of memory: alloc, register or file")
+	flags.StringVar(&f.memory, "memory", "alloc", "the server's `KIND` of memory: alloc, register, file or nic-atomics")
 	flags.BoolVar(&f.method.Verify, "verify", false, "check the data after each workload")
 	flags.IntVar(&f.method.Samples, "samples", bench.Usual.Samples, "samples to take the median of")
 	flags.DurationVar(&f.method.SampleTime, "sample-time", bench.Usual.SampleTime, "length of a sample")
 	flags.BoolVar(&f.pin, "pin", false, "run on the first CPU only, and the second process on the last")
+	flags.BoolVar(&f.native, "native", false, "fail rather than emulate, and pack no small writes")
 	flags.StringVar(&f.profile, "cpu-profile", "", "write a profile of this process to `FILE`")
 	flags.BoolVar(&f.asJSON, "json", false, "print each result as a line of JSON")
 	return c
@@ -77,8 +79,8 @@ func standardNames() (names []string) {
 
 // plan returns every combination that the flags ask for.
 func (f *benchFlags) plan() (plan []bench.Workload, err error) {
-	if !slices.Contains([]scratch.Kind{scratch.Alloc, scratch.Register, scratch.File}, scratch.Kind(f.memory)) {
-		return nil, fmt.Errorf("--memory %q is none of alloc, register, file", f.memory)
+	if !slices.Contains([]scratch.Kind{scratch.Alloc, scratch.Register, scratch.File, scratch.NICAtomics}, scratch.Kind(f.memory)) {
+		return nil, fmt.Errorf("--memory %q is none of alloc, register, file, nic-atomics", f.memory)
 	}
 	names := words(f.workloads...)
 	if names == nil {
@@ -192,14 +194,18 @@ func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []stri
 		return errors.Join(append(refusals, errors.New("no transport could be measured"))...)
 	}
 	for _, err := range refusals {
-		fmt.Fprintln(os.Stderr, "not measured:", strings.TrimPrefix(err.Error(), "yonder: "))
+		if finding.Of(err).ID != "no-rdma-device" { // Most hosts have none, and their users know.
+			fmt.Fprintln(os.Stderr, "not measured:", strings.TrimPrefix(err.Error(), "yonder: "))
+		}
 	}
 	return nil
 }
 
 func (f *benchFlags) runOver(ctx context.Context, table *table, addr, transport string, plan []bench.Workload) error {
 	config := f.config
-	config.Transports = []string{transport}
+	if config.Transports = []string{transport}; f.native {
+		config.RequireNative = finding.All
+	}
 	node, err := yonder.Open(config)
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -60,9 +61,10 @@ func runCheck(ctx context.Context, out io.Writer, config yonder.Config, args, al
 
 func printReport(out io.Writer, report check.Report) {
 	fmt.Fprintf(out, "By default: %v\n\n", report.Chosen)
-	const row = "%-16s %-9s %-9s %-7v %s\n"
+	const row = "%-16s %-11s %-24s %-7v %s\n"
 	fmt.Fprintf(out, row, "transport", "memory", "rung", "copies", "result")
 	var names, notes []string
+	var told []yonder.Refusal
 	for _, r := range report.Results {
 		name, verdict := r.Transport, "ok"
 		if r.Path.Encrypted {
@@ -71,7 +73,7 @@ func printReport(out io.Writer, report check.Report) {
 		if !r.OK {
 			verdict = "FAILED"
 		}
-		fmt.Fprintf(out, row, name, r.Memory, r.Path.Rung(yonder.Read|yonder.Write|yonder.Atomic), r.Path.Copies, verdict)
+		fmt.Fprintf(out, row, name, r.Memory, rungs(r.Path), r.Path.Copies, verdict)
 		names = names[:0]
 		for _, op := range r.Operations {
 			if names = append(names, op.Name); op.Error != "" {
@@ -79,11 +81,14 @@ func printReport(out io.Writer, report check.Report) {
 			}
 		}
 		for _, refusal := range r.Path.Refusals {
-			notes = append(notes, explain(fmt.Sprintf("%s memory over %s: %s refused", r.Memory, name, refusal.Path), refusal))
+			// A cause that holds for several kinds of memory is told once.
+			if !slices.Contains(told, refusal) {
+				told, notes = append(told, refusal), append(notes, explain(fmt.Sprintf("%s memory over %s: %s refused", r.Memory, name, refusal.Path), refusal.Finding))
+			}
 		}
 	}
 	for _, refusal := range report.Unusable {
-		notes = append(notes, explain(refusal.Path+" is unusable", refusal))
+		notes = append(notes, explain(refusal.Path+" is unusable", refusal.Finding))
 	}
 	if notes != nil {
 		fmt.Fprintf(out, "\n%s", strings.Join(notes, ""))
@@ -93,6 +98,15 @@ func printReport(out io.Writer, report check.Report) {
 	}
 }
 
-func explain(what string, r yonder.Refusal) string {
+// rungs is one word, unless the atomics take another rung than reads and writes.
+func rungs(p yonder.Path) string {
+	rung := p.Rung(yonder.Read | yonder.Write)
+	if rung == p.Atomic {
+		return rung.String()
+	}
+	return fmt.Sprintf("%v, atomics %v", rung, p.Atomic)
+}
+
+func explain(what string, r yonder.Finding) string {
 	return fmt.Sprintf("%s: %s\n  evidence: %s\n  fix: %s\n", what, r.ID, r.Evidence, r.Fix)
 }

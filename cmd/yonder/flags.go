@@ -18,7 +18,7 @@ import (
 )
 
 // transports are those that this version can use, best first.
-var transports = []string{"shm", "tcp"}
+var transports = []string{"shm", "verbs", "tcp"}
 
 // minPeerTimeout is the least that yonder.Open accepts.
 const minPeerTimeout = 10 * time.Millisecond
@@ -30,7 +30,8 @@ type nodeFlags struct {
 }
 
 func (f *nodeFlags) add(c *cobra.Command) {
-	c.Flags().StringSliceVarP(&f.named, "transport", "t", nil, "use only these transports: shm, tcp (default $YONDER_TRANSPORTS, or all)")
+	c.Flags().StringSliceVarP(&f.named, "transport", "t", nil, "use only these transports: shm, verbs, tcp (default $YONDER_TRANSPORTS, or all)")
+	addDeviceFlag(c, &f.config.Devices)
 	c.Flags().BoolVar(&f.config.Encrypt, "encrypt", false, "encrypt the data too, which rules out all paths but one over tcp")
 	c.Flags().IntVar(&f.config.Stripes, "stripes", 0, "spread large transfers over up to `N` TCP connections, at most 16 (default 4 between hosts)")
 	c.Flags().DurationVar(&f.config.PeerTimeout, "peer-timeout", 0, "how long a silent peer may go unnoticed (default 10s)")
@@ -43,6 +44,9 @@ func (f *nodeFlags) parse() ([]string, error) {
 	}
 	if n := f.config.Stripes; n < 0 || n > transport.MaxStripes {
 		return nil, fmt.Errorf("--stripes is from 1 to %d", transport.MaxStripes)
+	}
+	if _, err := parseDevices(f.config.Devices); err != nil {
+		return nil, err
 	}
 	allowed := words(f.named...)
 	for _, name := range allowed {

@@ -25,6 +25,9 @@ func server(args []string, config *yonder.Config, flags ...string) (addr string,
 	}
 	key := rand.Text()
 	config.Key = []byte(key)
+	for _, device := range config.Devices {
+		flags = append(flags, "--device="+device)
+	}
 	partner := exec.Command(self, append([]string{"serve", "--listen", "127.0.0.1:0", "--partner", "--transport", strings.Join(transports, ",")}, flags...)...)
 	partner.Env, partner.Stderr = append(os.Environ(), "YONDER_KEY="+key), os.Stderr
 	lifeline, inErr := partner.StdinPipe()

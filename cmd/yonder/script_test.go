@@ -27,13 +27,24 @@ import (
 // process is started from that file too, and so also runs main and not the tests.
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"yonder": main}) }
 
-func TestScripts(t *testing.T) {
+// The scripts keep off whatever RDMA devices the machine has.
+func TestScripts(t *testing.T) { runScripts(t, "testdata", "absent") }
+
+func TestScriptsOnVerbs(t *testing.T) {
+	if os.Getenv("YONDER_LAB") == "" {
+		t.Skip("it runs in the lab: see lab/test")
+	}
+	runScripts(t, "testdata/lab", "")
+}
+
+func runScripts(t *testing.T, dir, devices string) {
 	testscript.Run(t, testscript.Params{
-		Dir:                 "testdata",
+		Dir:                 dir,
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("XDG_CONFIG_HOME", filepath.Join(env.WorkDir, "config"))
 			env.Setenv("YONDER_KEY", rand.Text())
+			env.Setenv("YONDER_DEVICES", devices)
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			return nil
 		},
@@ -93,7 +104,7 @@ type daemon struct {
 func serve(ts *testscript.TestScript, args []string) {
 	d := &daemon{Cmd: exec.Command("yonder", append([]string{"serve", "--listen", "127.0.0.1:0"}, args...)...)}
 	d.Dir, d.Stderr = ts.MkAbs("."), &d.log
-	for _, name := range []string{"HOME", "XDG_CONFIG_HOME", "TMPDIR", "YONDER_KEY", "GORACE", "GOCOVERDIR"} {
+	for _, name := range []string{"HOME", "XDG_CONFIG_HOME", "TMPDIR", "YONDER_KEY", "YONDER_DEVICES", "GORACE", "GOCOVERDIR"} {
 		d.Env = append(d.Env, name+"="+ts.Getenv(name))
 	}
 	output, err := d.StdoutPipe()

@@ -20,6 +20,7 @@ type table struct {
 	asJSON   bool
 	terminal bool
 	begun    bool
+	foreign  bool // the path calls a C library
 }
 
 func newTable(out io.Writer, asJSON bool) *table {
@@ -34,7 +35,7 @@ func (t *table) progress(text string) {
 	}
 }
 
-const tableRow = "%-14s %5s %5v %4v %14s %8s %8s %8s %9s %9s\n"
+const tableRow = "%-14s %5s %5v %4v %14s %8s %8s %8s %9s %9s%s\n"
 
 func (t *table) begin(path yonder.Path) {
 	if t.asJSON {
@@ -43,10 +44,10 @@ func (t *table) begin(path yonder.Path) {
 	if t.begun {
 		fmt.Fprintln(t.out)
 	}
-	t.begun = true
+	t.begun, t.foreign = true, path.Transport == "verbs"
 	// The benchmark itself allows one transport at a time.
 	path.Refusals = slices.DeleteFunc(path.Refusals, func(r yonder.Refusal) bool { return r.ID == "transport-disabled" })
-	fmt.Fprintf(t.out, "%v\n"+tableRow, path, "workload", "size", "depth", "gor", "median", "p50", "p99", "p99.9", "cpu", "allocs/op")
+	fmt.Fprintf(t.out, "%v\n"+tableRow, path, "workload", "size", "depth", "gor", "median", "p50", "p99", "p99.9", "cpu", "allocs/op", t.calls("calls/op"))
 }
 
 func (t *table) add(r bench.Result) error {
@@ -60,8 +61,16 @@ func (t *table) add(r bench.Result) error {
 	}
 	_, err := fmt.Fprintf(t.out, tableRow, name, formatSize(r.Size), r.Depth, r.Goroutines,
 		fmt.Sprintf("%s %-5s", digits(r.Median), r.Unit), duration(r.P50), duration(r.P99), duration(r.P999),
-		fmt.Sprintf("%.1f+%.1f", r.InitiatorCPU, r.TargetCPU), fmt.Sprintf("%.2f", r.Allocations))
+		fmt.Sprintf("%.1f+%.1f", r.InitiatorCPU, r.TargetCPU), fmt.Sprintf("%.2f", r.Allocations), t.calls(fmt.Sprintf("%.3f", r.ForeignCalls)))
 	return err
+}
+
+// calls is the column of foreign calls, where there are any to count.
+func (t *table) calls(text string) string {
+	if !t.foreign {
+		return ""
+	}
+	return fmt.Sprintf(" %9s", text)
 }
 
 // digits gives three significant ones, or all of those before the point.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/scratch"
+	"github.com/yonder-rdma/yonder/internal/sys/dl"
 )
 
 // Limits on a method.
@@ -61,6 +62,7 @@ type Result struct {
 	InitiatorCPU float64     `json:"initiator_cpu"`
 	TargetCPU    float64     `json:"target_cpu"`
 	Allocations  float64     `json:"allocs_per_op"`
+	ForeignCalls float64     `json:"foreign_calls_per_op"` // into C libraries, by the initiator's process
 	Verified     bool        `json:"verified"`
 	Path         yonder.Path `json:"path"`
 }
@@ -143,12 +145,12 @@ func (r *run) measure(ctx context.Context, targetCPU func() (time.Duration, erro
 	theirs, err := targetCPU()
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	ops, start, mine := r.ops(), time.Now(), scratch.ProcessTime()
+	ops, calls, start, mine := r.ops(), dl.Calls(), time.Now(), scratch.ProcessTime()
 	for i := 0; i < r.Samples && err == nil; i++ {
 		r.Vet(take)
 		figures[i] = w.figure(rate)
 	}
-	elapsed, mine := time.Since(start).Seconds(), scratch.ProcessTime()-mine
+	elapsed, mine, calls := time.Since(start).Seconds(), scratch.ProcessTime()-mine, dl.Calls()-calls
 	runtime.ReadMemStats(&after)
 	theirsAfter, cpuErr := targetCPU()
 	theirsElapsed := time.Since(asked).Seconds()
@@ -160,7 +162,7 @@ func (r *run) measure(ctx context.Context, targetCPU func() (time.Duration, erro
 		Transport: first.remote.Path().Transport, Workload: w, Direction: "out", Path: first.remote.Path(),
 		Unit: w.Unit(), Median: (figures[(r.Samples-1)/2] + figures[r.Samples/2]) / 2, Min: figures[0], Max: figures[r.Samples-1],
 		InitiatorCPU: mine.Seconds() / elapsed, TargetCPU: (theirsAfter - theirs).Seconds() / theirsElapsed,
-		Allocations: float64(after.Mallocs-before.Mallocs) / float64(r.ops()-ops), Verified: r.Verify,
+		Allocations: float64(after.Mallocs-before.Mallocs) / float64(r.ops()-ops), ForeignCalls: float64(calls) / float64(r.ops()-ops), Verified: r.Verify,
 	}
 	if res.P50, res.P99, res.P999, err = r.percentiles(ctx); err == nil && r.Verify {
 		err = verify(ctx, r.drivers)

@@ -89,7 +89,8 @@ func connected(ctx context.Context, config yonder.Config, addr string, f func(*y
 }
 
 func (report *Report) try(ctx context.Context, n *yonder.Node, p *yonder.Peer) error {
-	for _, kind := range []scratch.Kind{scratch.Alloc, scratch.Register, scratch.File} {
+	for kinds := []scratch.Kind{scratch.Alloc, scratch.Register, scratch.File}; len(kinds) > 0; kinds = kinds[1:] {
+		kind := kinds[0]
 		loan, err := scratch.Borrow(ctx, p, kind, regionSize)
 		if err != nil {
 			return err
@@ -99,6 +100,9 @@ func (report *Report) try(ctx context.Context, n *yonder.Node, p *yonder.Peer) e
 		result.Path.Refusals = slices.DeleteFunc(result.Path.Refusals, func(r yonder.Refusal) bool {
 			return r.ID == "transport-disabled" || r.ID == "encrypt-required"
 		})
+		if kind == scratch.Alloc && slices.ContainsFunc(result.Path.Refusals, func(r yonder.Refusal) bool { return r.ID == "nic-atomics-not-global" }) {
+			kinds = append(kinds, scratch.NICAtomics)
+		}
 		t := trial{ctx, n, p, loan, kind}
 		for _, op := range operations {
 			outcome := Operation{Name: op.name}

@@ -27,6 +27,7 @@ const agentVariable = "CONFORMANCE_AGENT"
 func TestMain(m *testing.M) {
 	if os.Getenv(agentVariable) == "" {
 		os.Unsetenv("YONDER_TRANSPORTS")
+		os.Setenv("YONDER_DEVICES", orInLab("absent", "")) // The tests keep off a real network.
 		goleak.VerifyTestMain(m)
 	}
 	a := &Agent{regions: map[string]*owned{}}
@@ -73,10 +74,11 @@ type Options struct {
 	Encrypt     bool
 	PeerTimeout time.Duration
 	Stripes     int
+	Devices     []string
 }
 
 func (o Options) config() yonder.Config {
-	return yonder.Config{Listen: o.Listen, Key: []byte(testKey), Transports: o.Transports, Encrypt: o.Encrypt, PeerTimeout: o.PeerTimeout, Stripes: o.Stripes}
+	return yonder.Config{Listen: o.Listen, Key: []byte(testKey), Transports: o.Transports, Encrypt: o.Encrypt, PeerTimeout: o.PeerTimeout, Stripes: o.Stripes, Devices: o.Devices}
 }
 
 func (a *Agent) Open(o Options, addr *string) (err error) {
@@ -98,6 +100,8 @@ func makeRegion(n *yonder.Node, s Spec) (o *owned, err error) {
 	switch s.Memory {
 	case "alloc":
 		o.Region, err = n.Alloc(s.Size, s.Access)
+	case "nic":
+		o.Region, err = n.Alloc(s.Size, s.Access, yonder.NICAtomics())
 	case "register":
 		o.Region, err = n.Register(make([]byte, s.Size), s.Access)
 	case "grant":
@@ -240,6 +244,13 @@ func (a *Agent) Atomics(p Plan, history *[]Event) error {
 		}
 	})
 	return nil
+}
+
+// RemoteAtomics is Atomics through the region's Remote.
+func (a *Agent) RemoteAtomics(p Plan, history *[]Event) (err error) {
+	own := &pair{ctx: context.Background(), r: a.region("r").Remote()}
+	*history = p.run(func(e *Event) { err = errors.Join(err, own.blocking(e)) })
+	return err
 }
 
 // Count adds 1 to the first word of its region "r" n times, with sync/atomic.

@@ -54,7 +54,7 @@ type Plan struct {
 }
 
 func (p Plan) run(do func(*Event)) (history []Event) {
-	const bursts, gap = 40, 2 * time.Millisecond
+	bursts, gap := orInLab(40, 4), 2*time.Millisecond
 	random, last := rand.New(rand.NewPCG(p.Seed, 0)), uint64(0)
 	for burst := range int64(bursts) {
 		time.Sleep(time.Duration(p.Start + burst*int64(gap) - clock()))
@@ -112,7 +112,7 @@ func (p *pair) posted(q *yonder.Queue, e *Event) error {
 }
 
 // everyPath connects to one region of one owner over each transport.
-func everyPath(t *testing.T, memory string) (pairs []*pair) {
+func everyPath(t *testing.T, memory string, routes []route) (pairs []*pair) {
 	owner := start(t, Options{})
 	order[yonder.Handle](owner, "Make", Spec{"r", memory, t.TempDir() + "/r", 4096, all})
 	for _, route := range routes {
@@ -129,46 +129,51 @@ func everyPath(t *testing.T, memory string) (pairs []*pair) {
 func TestAtomicsAreLinearizableAcrossTransportsAndTheOwner(t *testing.T) {
 	for _, memory := range []string{"alloc", "register", "file"} {
 		t.Run(memory, func(t *testing.T) {
-			pairs, start := everyPath(t, memory), clock()+int64(20*time.Millisecond)
-			owners := later[[]Event](pairs[0].owner, "Atomics", Plan{0, start})
-			histories := make([][]Event, 2*len(pairs))
-			var running sync.WaitGroup
-			for i := range histories {
-				p, q := pairs[i/2], pairs[i/2].queue()
-				running.Go(func() {
-					histories[i] = Plan{uint64(i + 1), start}.run(func(e *Event) {
-						do := p.blocking
-						if i%2 == 1 {
-							do = func(e *Event) error { return p.posted(q, e) }
-						}
-						if err := do(e); err != nil {
-							t.Error(err)
-						}
-					})
-				})
-			}
-			running.Wait()
-			var history []porcupine.Operation
-			for client, events := range append(histories, must(owners())(t)) {
-				for _, e := range events {
-					history = append(history, porcupine.Operation{ClientId: client, Input: e, Call: e.Began, Return: e.End})
-				}
-			}
-			word := porcupine.Model{
-				Init: func() any { return uint64(0) },
-				Step: func(state, input, _ any) (bool, any) {
-					e := input.(Event)
-					return e.Old == state.(uint64), e.after(e.Old)
-				},
-			}
-			equal(t, "the history", porcupine.CheckOperationsTimeout(word, history, hang), porcupine.Ok)
+			linearizable(t, everyPath(t, memory, hostRoutes), "Atomics")
 		})
 	}
 }
 
+// linearizable has every pair, and the owner with one of its methods, work on one word.
+func linearizable(t *testing.T, pairs []*pair, method string) {
+	start := clock() + int64(20*time.Millisecond)
+	owners := later[[]Event](pairs[0].owner, method, Plan{0, start})
+	histories := make([][]Event, 2*len(pairs))
+	var running sync.WaitGroup
+	for i := range histories {
+		p, q := pairs[i/2], pairs[i/2].queue()
+		running.Go(func() {
+			histories[i] = Plan{uint64(i + 1), start}.run(func(e *Event) {
+				do := p.blocking
+				if i%2 == 1 {
+					do = func(e *Event) error { return p.posted(q, e) }
+				}
+				if err := do(e); err != nil {
+					t.Error(err)
+				}
+			})
+		})
+	}
+	running.Wait()
+	var history []porcupine.Operation
+	for client, events := range append(histories, must(owners())(t)) {
+		for _, e := range events {
+			history = append(history, porcupine.Operation{ClientId: client, Input: e, Call: e.Began, Return: e.End})
+		}
+	}
+	word := porcupine.Model{
+		Init: func() any { return uint64(0) },
+		Step: func(state, input, _ any) (bool, any) {
+			e := input.(Event)
+			return e.Old == state.(uint64), e.after(e.Old)
+		},
+	}
+	equal(t, "the history", porcupine.CheckOperationsTimeout(word, history, hang), porcupine.Ok)
+}
+
 func TestNoAddIsLostOrDoubledUnderContention(t *testing.T) {
 	const each, owners = 200000, 2000000
-	pairs := everyPath(t, "alloc")
+	pairs := everyPath(t, "alloc", hostRoutes)
 	counted := later[None](pairs[0].owner, "Count", owners)
 	var running sync.WaitGroup
 	for _, p := range pairs {

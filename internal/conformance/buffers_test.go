@@ -11,16 +11,16 @@ import (
 )
 
 // A frozen owner leaves a transfer that is larger than all buffers stuck in the middle.
-const stuck = 48 * mib
+var stuck = orInLab[int64](48*mib, 6*mib)
 
 func soon(t *testing.T) context.Context { return within(t, 50*time.Millisecond) }
 
 func TestCancelledWriteLetsGoOfItsSource(t *testing.T) {
 	suite{size: stuck, only: emulated}.run(t, func(t *testing.T, p *pair) {
-		src := filled(1, stuck)
+		src := filled(1, int(stuck))
 		p.owner.freeze()
 		is(t, p.r.Write(soon(t), src, 0), context.DeadlineExceeded, yonder.ErrUncertain)
-		copy(src, filled(0xEE, stuck))
+		copy(src, filled(0xEE, int(stuck)))
 		p.owner.thaw()
 		ok(t, p.r.Read(p.ctx, src, 0))
 		if bytes.IndexByte(src, 1) < 0 || bytes.IndexByte(src, 0) < 0 {

@@ -41,7 +41,7 @@ func TestQueueScattersAndGathers(t *testing.T) {
 	suite{size: 8 * mib}.run(t, func(t *testing.T, p *pair) {
 		q := p.queue()
 		for i, piece := range []int{8, 100, 4096, 40000, mib} {
-			n := min(8*mib/piece, 5000)
+			n := min(orInLab(8, 2)*mib/piece, 5000)
 			src, dst := pattern(byte(i), n*piece), make([]byte, n*piece)
 			for k := n - 1; k >= 0; k-- {
 				q.Write(p.r, src[k*piece:][:piece], int64(k*piece))
@@ -59,7 +59,7 @@ func TestQueueScattersAndGathers(t *testing.T) {
 
 func TestOneQueueServesManyPeersAndSizes(t *testing.T) {
 	var pairs []*pair
-	for _, route := range routes[:6] {
+	for _, route := range hostRoutes[:6] {
 		pairs = append(pairs, suite{size: 2 * mib}.connect(t, route))
 	}
 	q, src := pairs[0].queue(), pattern(1, 2*mib)
@@ -91,8 +91,9 @@ func TestRegionToRegion(t *testing.T) {
 func TestRemoteIsAReaderAtAndWriterAt(t *testing.T) {
 	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
 		content := pattern(1, 4096)
+		skipped := orInLab[int64](0, 3900) // The test reads byte by byte.
 		equal(t, "bytes written", must(io.Copy(io.NewOffsetWriter(p.r, 0), bytes.NewReader(content)))(t), 4096)
-		ok(t, iotest.TestReader(io.NewSectionReader(p.r, 0, p.r.Size()), content))
+		ok(t, iotest.TestReader(io.NewSectionReader(p.r, skipped, p.r.Size()-skipped), content[skipped:]))
 		for off, want := range map[int64]int{4090: 6, 4096: 0, 5000: 0} {
 			n, err := p.r.ReadAt(make([]byte, 10), off)
 			equal(t, "bytes at the end", n, want)

@@ -67,7 +67,7 @@ func TestSomeOfACrowdAreCancelledAndTheRestGoOn(t *testing.T) {
 }
 
 func TestDirectStoreWaitsForACancelledWriteOfACrowd(t *testing.T) {
-	p := suite{}.connect(t, routes[0])
+	p := suite{}.connect(t, hostRoutes[0])
 	order[yonder.Handle](p.owner, "Make", Spec{Name: "registered", Memory: "register", Size: 4096, Access: all})
 	engine := must(p.peer.Lookup(p.ctx, "registered"))(t)
 	p.owner.freeze()

@@ -150,11 +150,11 @@ func TestLocalFileTruncatedInMidTransferIsAnError(t *testing.T) {
 
 func TestFullDiskIsAnError(t *testing.T) {
 	for _, route := range routes {
-		if !onFile(route) {
+		if !onFile(route) || cramped { // That run has no right to mount.
 			continue
 		}
 		t.Run(route.String(), func(t *testing.T) {
-			ctx, dir, owner := limited(t), t.TempDir(), spawn(t, syscall.CLONE_NEWNS).open(route.options(0))
+			ctx, dir, owner := limited(t), t.TempDir(), spawn(t, syscall.CLONE_NEWNS).open(route.farOptions(0))
 			if _, err := later[None](owner, "SmallDisk", dir)(); err != nil {
 				unavailable(t, "mounts", err)
 			}

@@ -21,10 +21,11 @@ const (
 	mib     = 1 << 20
 	// hang is when a test gives up on something that should have happened long before.
 	hang = 60 * time.Second
-	// timeout is the PeerTimeout of the tests that wait for it. Each allows
-	// twice that, since a loaded machine is late with everything.
-	timeout = time.Second
 )
+
+// timeout is the PeerTimeout of the tests that wait for it. Each allows
+// twice that, since a loaded machine is late with everything.
+var timeout = orInLab(time.Second, 3*time.Second)
 
 // A route is a transport and a kind of memory, and the rung that they must come to.
 type route struct {
@@ -32,9 +33,12 @@ type route struct {
 	rung              yonder.Rung
 	encrypt, balanced bool
 	stripes           int
+	cable             cable // for verbs
 }
 
-var routes = []route{
+var routes = orInLab(hostRoutes, labRoutes())
+
+var hostRoutes = []route{
 	{transport: "shm", memory: "alloc", rung: yonder.Direct},
 	{transport: "shm", memory: "register", rung: yonder.Emulated},
 	{transport: "shm", memory: "file", rung: yonder.Emulated},
@@ -51,6 +55,9 @@ var routes = []route{
 
 func (r route) String() string {
 	name := r.transport + "-" + r.memory
+	if r.cable.name != "" {
+		name += "-" + r.cable.name
+	}
 	if r.encrypt {
 		name += "-encrypted"
 	}
@@ -64,7 +71,22 @@ func (r route) String() string {
 }
 
 func (r route) options(peerTimeout time.Duration) Options {
-	return Options{Transports: []string{r.transport}, Encrypt: r.encrypt, PeerTimeout: peerTimeout, Stripes: r.stripes}
+	return Options{Transports: []string{r.transport}, Encrypt: r.encrypt, PeerTimeout: peerTimeout, Stripes: r.stripes, Devices: r.cable.near}
+}
+
+// farOptions are those of the other process.
+func (r route) farOptions(peerTimeout time.Duration) Options {
+	o := r.options(peerTimeout)
+	o.Devices = r.cable.far
+	return o
+}
+
+// reaches reports whether a path has the route's rungs.
+func (r route) reaches(p yonder.Path) bool {
+	if r.rung == yonder.Native && r.memory != "nic" {
+		return p.Rung(yonder.Read|yonder.Write) == r.rung && p.Atomic == yonder.Emulated
+	}
+	return p.Rung(all) == r.rung || cramped // A small region may be pinned all the same.
 }
 
 // front returns the address to dial for a node: its own, or that of a balancer between it and another.
@@ -99,12 +121,17 @@ func emulated(r route) bool { return r.rung == yonder.Emulated }
 func onFile(r route) bool   { return r.memory == "file" }
 
 // onePerPath is for what does not depend on the kind of memory.
-func onePerPath(r route) bool { return r.memory == "alloc" || r.encrypt }
+func onePerPath(r route) bool {
+	return r.memory == "alloc" || r.encrypt || r.transport == "verbs" && !onFile(r)
+}
 
 func (s suite) run(t *testing.T, test func(*testing.T, *pair)) {
 	for _, route := range routes {
 		if s.only != nil && !s.only(route) || route.stripes > 0 && s.size < 2*mib {
 			continue
+		}
+		if s.only == nil && route.cable.name == "siw" && onFile(route) {
+			continue // The lab is slow, and the other route on siw has the engine's messages too.
 		}
 		t.Run(route.String(), func(t *testing.T) {
 			p := s.connect(t, route)
@@ -117,11 +144,11 @@ func (s suite) run(t *testing.T, test func(*testing.T, *pair)) {
 }
 
 func (s suite) connect(t *testing.T, route route) *pair {
-	p := &pair{route: route, t: t, ctx: limited(t), owner: start(t, route.options(s.peerTimeout))}
+	p := &pair{route: route, t: t, ctx: limited(t), owner: start(t, route.farOptions(s.peerTimeout))}
 	p.node = open(t, route.options(s.peerTimeout).config())
 	p.peer = must(p.node.Dial(p.ctx, route.front(t, p.owner.addr)))(t)
 	p.r = p.make("r", max(s.size, 4096), all)
-	if path := p.r.Path(); path.Transport != route.transport || path.Rung(all) != route.rung || path.Encrypted != (route.encrypt || route.balanced) {
+	if path := p.r.Path(); path.Transport != route.transport || !route.reaches(path) || path.Encrypted != (route.encrypt || route.balanced) {
 		t.Fatalf("the test is not on its route: %v", path)
 	}
 	return p
@@ -143,6 +170,7 @@ func (p *pair) queue() *yonder.Queue {
 
 func open(t *testing.T, c yonder.Config) *yonder.Node {
 	t.Helper()
+	skipUnlessVerbs(t)
 	n := must(yonder.Open(c))(t)
 	t.Cleanup(func() { n.Close() })
 	return n

@@ -62,7 +62,7 @@ func TestRightsAreEnforced(t *testing.T) {
 }
 
 func TestAWaitFindsEveryKindAmongManyFailures(t *testing.T) {
-	p := suite{}.connect(t, routes[0])
+	p := suite{}.connect(t, hostRoutes[0])
 	q := p.queue()
 	for range 5000 {
 		q.Add(p.r, -8, 1)
@@ -100,7 +100,7 @@ func TestNamesAndHandles(t *testing.T) {
 }
 
 func TestHandleOfAnEarlierRunIsStale(t *testing.T) {
-	p := suite{}.connect(t, routes[0])
+	p := suite{}.connect(t, hostRoutes[0])
 	p.owner.kill()
 	<-p.peer.Done()
 	again := spawn(t, 0)

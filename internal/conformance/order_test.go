@@ -10,7 +10,7 @@ import (
 func TestFenceOrdersASmallWriteAfterALargeOne(t *testing.T) {
 	suite{size: 8 * mib}.run(t, func(t *testing.T, p *pair) {
 		q, large := p.queue(), filled(0xAA, 8*mib)
-		for i := range byte(5) {
+		for i := range orInLab[byte](5, 1) {
 			q.Write(p.r, large, 0)
 			q.Fence()
 			q.Write(p.r, []byte{i}, 8*mib-1)
@@ -23,7 +23,7 @@ func TestFenceOrdersASmallWriteAfterALargeOne(t *testing.T) {
 func TestSendFollowsEarlierWrites(t *testing.T) {
 	suite{size: 8 * mib}.run(t, func(t *testing.T, p *pair) {
 		q := p.queue()
-		for i := range byte(5) {
+		for i := range orInLab[byte](5, 1) {
 			seen := later[[]byte](p.owner, "Receive", Range{Name: "r", Off: 8*mib - 8, N: 8})
 			q.Write(p.r, filled(i+1, 8*mib), 0)
 			q.Send(p.peer, []byte("done"))

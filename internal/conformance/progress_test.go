@@ -12,15 +12,16 @@ import (
 )
 
 func TestPostedWorkNeedsNoFurtherCall(t *testing.T) {
-	suite{size: 16 * mib}.run(t, func(t *testing.T, p *pair) {
+	size := orInLab(16*mib, 2*mib)
+	suite{size: int64(size)}.run(t, func(t *testing.T, p *pair) {
 		q := p.queue()
 		q.Add(p.r, 0, 1)
 		eventually(t, "a small post lands", func() bool { return p.owner.peek(0, 1)[0] == 1 })
-		q.Write(p.r, filled(2, 16*mib), 0)
+		q.Write(p.r, filled(2, size), 0)
 		q.Fence()
 		q.Add(p.r, 0, 1)
 		eventually(t, "a post behind a fence lands", func() bool { return p.owner.peek(0, 1)[0] == 3 })
-		dst := make([]byte, 16*mib)
+		dst := make([]byte, size)
 		q.Read(p.r, dst, 0)
 		select {
 		case <-q.Ready():
@@ -28,7 +29,7 @@ func TestPostedWorkNeedsNoFurtherCall(t *testing.T) {
 			t.Fatal("Ready was never closed")
 		}
 		ok(t, q.Wait(within(t, 0)))
-		equal(t, "the last byte read", dst[16*mib-1], 2)
+		equal(t, "the last byte read", dst[size-1], 2)
 	})
 }
 
@@ -44,16 +45,16 @@ func TestOwnerThatComputesStillServes(t *testing.T) {
 
 // flood keeps every lane to a peer full, of requests and of replies, and checks what it reads.
 func flood(ctx context.Context, n *yonder.Node, r *yonder.Remote, rounds int) error {
-	const half = 8 * mib
+	half, posts := orInLab(8*mib, 2*mib), orInLab(8000, 2000)
 	q, src, dst := n.NewQueue(), filled(7, half), make([]byte, 2*half)
 	defer q.Close()
-	q.Write(r, src, half)
+	q.Write(r, src, int64(half))
 	q.Fence()
 	for range rounds {
 		q.Write(r, src[8:], 8)
-		q.Read(r, dst[:half], half)
-		for i := range 8000 {
-			q.Read(r, dst[half+i*1000:][:1000], half)
+		q.Read(r, dst[:half], int64(half))
+		for i := range posts {
+			q.Read(r, dst[half+i*1000:][:1000], int64(half))
 			q.Add(r, 0, 1)
 		}
 		if err := q.Wait(ctx); err != nil {
@@ -61,7 +62,7 @@ func flood(ctx context.Context, n *yonder.Node, r *yonder.Remote, rounds int) er
 		}
 	}
 	sum, err := r.Load(ctx, 0)
-	if err == nil && (sum != uint64(rounds*8000) || slices.Contains(dst[:half+8000*1000], 0)) {
+	if err == nil && (sum != uint64(rounds*posts) || slices.Contains(dst[:half+posts*1000], 0)) {
 		return fmt.Errorf("the flood left a sum of %d, or a hole in what it read", sum)
 	}
 	return err
@@ -70,9 +71,9 @@ func flood(ctx context.Context, n *yonder.Node, r *yonder.Remote, rounds int) er
 func TestPeersThatFloodEachOtherGoOn(t *testing.T) {
 	suite{size: 16 * mib}.run(t, func(t *testing.T, p *pair) {
 		must(makeRegion(p.node, Spec{"back", p.memory, t.TempDir() + "/back", 16 * mib, all}))(t)
-		theirs := later[None](p.owner, "Flood", 4)
+		theirs := later[None](p.owner, "Flood", orInLab(4, 1))
 		ok(t, p.peer.Send(p.ctx, nil))
-		ok(t, flood(p.ctx, p.node, p.r, 4))
+		ok(t, flood(p.ctx, p.node, p.r, orInLab(4, 1)))
 		must(theirs())(t)
 	})
 }
@@ -124,13 +125,14 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 	if racing() {
 		t.Skip("under the race detector, sync.Pool drops things on purpose")
 	}
-	suite{size: 2 * mib, only: func(r route) bool { return !r.encrypt && !r.balanced }}.run(t, func(t *testing.T, p *pair) {
+	// Heartbeats do allocate, so they are far apart.
+	suite{size: 2 * mib, peerTimeout: 10 * hang, only: func(r route) bool { return !r.encrypt && !r.balanced && !cramped }}.run(t, func(t *testing.T, p *pair) {
 		q, buf := p.queue(), make([]byte, 2*mib)
 		everything := func() {
 			ok(t, p.r.Read(p.ctx, buf[:8], 0))
 			ok(t, p.r.Write(p.ctx, buf, 0))
 			ok(t, failure(p.r.FetchAdd(p.ctx, 0, 1)))
-			for i := range int64(2000) {
+			for i := range orInLab[int64](2000, 300) {
 				q.Add(p.r, 8*i, 1)
 				q.Write(p.r, buf[:8], 8*i)
 			}
@@ -139,9 +141,9 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 			}
 			ok(t, q.Wait(p.ctx))
 		}
-		for range 20 {
+		for range orInLab(20, 4) {
 			everything()
 		}
-		equal(t, "allocations in 4103 operations", testing.AllocsPerRun(50, everything), 0)
+		equal(t, "allocations in each round", testing.AllocsPerRun(orInLab(50, 20), everything), 0)
 	})
 }

@@ -19,7 +19,7 @@ func held(t *testing.T) [2]int {
 }
 
 func TestACrashLeavesNothingBehind(t *testing.T) {
-	for _, route := range routes[:5] {
+	for _, route := range hostRoutes[:5] {
 		t.Run(route.String(), func(t *testing.T) {
 			owner := start(t, route.options(0))
 			before := held(t)
@@ -45,7 +45,7 @@ func TestACrashLeavesNothingBehind(t *testing.T) {
 }
 
 func TestPeersLetGoOfClosedRegions(t *testing.T) {
-	p := suite{}.connect(t, routes[0])
+	p := suite{}.connect(t, hostRoutes[0])
 	before := held(t)
 	var remotes []*yonder.Remote
 	for range 300 {
@@ -103,7 +103,7 @@ func TestAllocBeyondTheCgroupIsRefusedAndNotKilled(t *testing.T) {
 }
 
 func TestIdleRingsGiveTheirPagesBack(t *testing.T) {
-	p := suite{size: 2 * mib, peerTimeout: timeout}.connect(t, routes[1])
+	p := suite{size: 2 * mib, peerTimeout: timeout}.connect(t, hostRoutes[1])
 	shared := func() int {
 		status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", p.owner.cmd.Process.Pid)))(t)
 		return must(strconv.Atoi(regexp.MustCompile(`RssShmem:\s+(\d+)`).FindStringSubmatch(string(status))[1]))(t) << 10

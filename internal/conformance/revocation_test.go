@@ -34,7 +34,7 @@ func fire(ctx context.Context, n *yonder.Node, r *yonder.Remote) error {
 // visible returns what the owner can see of a region after its Close, which of allocated memory is nothing.
 func visible(t *testing.T, r route, file string, peek func() []byte) []byte {
 	switch r.memory {
-	case "alloc":
+	case "alloc", "nic":
 		return nil
 	case "file":
 		return must(os.ReadFile(file))(t)
@@ -44,7 +44,7 @@ func visible(t *testing.T, r route, file string, peek func() []byte) []byte {
 
 func TestCloseUnderFire(t *testing.T) {
 	suite{size: 4 * mib}.run(t, func(t *testing.T, p *pair) {
-		for round := range 3 {
+		for round := range orInLab(3, 2) {
 			errs := make([]error, 3)
 			var firing sync.WaitGroup
 			for i := range errs {
@@ -76,7 +76,7 @@ func TestCloseDoesNotWaitForAFrozenPeer(t *testing.T) {
 	for _, route := range routes {
 		t.Run(route.String(), func(t *testing.T) {
 			o := route.options(hang)
-			writer, file := start(t, o), t.TempDir()+"/r"
+			writer, file := start(t, route.farOptions(hang)), t.TempDir()+"/r"
 			o.Listen = "127.0.0.1:0"
 			n := open(t, o.config())
 			region := must(makeRegion(n, Spec{"r", route.memory, file, 16 * mib, all}))(t)
@@ -100,7 +100,7 @@ func TestCloseDoesNotWaitForAFrozenPeer(t *testing.T) {
 func TestGrantIsAPartWithItsOwnRightsAndLife(t *testing.T) {
 	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
 		// The owner is this process, reached by the peer that it has dialled itself.
-		o := p.options(0)
+		o := p.farOptions(0)
 		o.Listen = "127.0.0.1:0"
 		n := open(t, o.config())
 		peer := must(p.node.Dial(p.ctx, p.front(t, n.Addr())))(t)

@@ -71,7 +71,7 @@ func TestStripesThatCannotBeOpenedAreARefusal(t *testing.T) {
 	p := suite{size: 2 * mib}.connect(t, striped)
 	p.through().listener.Close()
 	works(t, p.r)
-	eventually(t, "the path has a second refusal", func() bool { return len(p.r.Path().Refusals) == 2 })
+	eventually(t, "the path has a refusal after those of shm and verbs", func() bool { return len(p.r.Path().Refusals) == 3 })
 	equal(t, "what was refused", refusal(t, p.r.Path(), "data-connection-refused").Path, "striping")
 	equal(t, "stripes", p.r.Path().Stripes, 1)
 	works(t, p.r)

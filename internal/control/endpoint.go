@@ -21,18 +21,19 @@ import (
 
 // Config is what an endpoint needs from its node.
 type Config struct {
-	Keys       key.Ring
-	Transports []transport.Transport // best first
-	Allowed    []string              // their names
-	Encrypt    bool
-	Timeout    time.Duration
-	MaxPeers   int
-	Stripes    int
-	Regions    *region.Table
-	Workers    *progress.Pool
-	Sentry     *sentry.Sentry // or nil
-	Log        *slog.Logger
-	Dial       func(ctx context.Context, network, addr string) (net.Conn, error)
+	Keys          key.Ring
+	Transports    []transport.Transport // best first
+	Allowed       []string              // their names
+	Encrypt       bool
+	RequireNative finding.Access
+	Timeout       time.Duration
+	MaxPeers      int
+	Stripes       int
+	Regions       *region.Table
+	Workers       *progress.Pool
+	Sentry        *sentry.Sentry // or nil
+	Log           *slog.Logger
+	Dial          func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Welcome is told of each session before its first message.
 	Welcome func(*Session) Receiver
 }

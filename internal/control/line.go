@@ -1,11 +1,13 @@
 package control
 
 import (
+	"bytes"
 	"crypto/tls"
 	"errors"
 	"sync"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -28,6 +30,7 @@ type line struct {
 	backlog *[]byte
 	closed  bool
 	deliver func([]byte) // segments, while a tunnel is open
+	aside   *aside       // that is open, or nil
 }
 
 var spareBacklogs = sync.Pool{New: func() any { return new([]byte) }}
@@ -40,7 +43,7 @@ func newLine(conn *tls.Conn, fail func(error)) *line {
 
 func (l *line) note(n wire.Note) { l.send(wire.RecordNote, n.Marshal()) }
 
-func (l *line) send(t wire.Record, body []byte) {
+func (l *line) send(t wire.Record, parts ...[]byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
@@ -53,7 +56,7 @@ func (l *line) send(t wire.Record, body []byte) {
 		l.fail(errors.New("it does not read its control connection"))
 		return
 	}
-	*l.backlog = wire.AppendRecord(*l.backlog, t, body)
+	*l.backlog = wire.AppendRecord(*l.backlog, t, parts...)
 	select {
 	case l.bell <- struct{}{}:
 	default:
@@ -76,7 +79,7 @@ func (l *line) write() {
 	}
 }
 
-// next returns the next note. It calls heard for each record, and gives segments to the tunnel.
+// next returns the next note. It calls heard for each record, and passes on those that are no notes.
 func (l *line) next(heard func()) (wire.Note, error) {
 	var buf []byte
 	for {
@@ -96,6 +99,13 @@ func (l *line) next(heard func()) (wire.Note, error) {
 			if deliver != nil {
 				deliver(body)
 			}
+		case wire.RecordAside:
+			l.mu.Lock()
+			a := l.aside
+			l.mu.Unlock()
+			if a != nil && bytes.HasPrefix(body, a.prefix) {
+				a.deliver(body[len(a.prefix):])
+			}
 		}
 	}
 }
@@ -113,12 +123,43 @@ func (l *line) close() {
 // A tunnel is a channel of messages within the line.
 type tunnel struct{ *line }
 
-func (tunnel) MaxMessage() int   { return 64 << 10 }
-func (t tunnel) Send(msg []byte) { t.send(wire.RecordSegment, msg) }
-func (t tunnel) Close()          { t.Start(nil) }
+func (tunnel) MaxMessage() int { return transport.MaxMessage }
+func (t tunnel) Close()        { t.Start(nil) }
+
+func (t tunnel) Send(msg *transport.Message) {
+	t.send(wire.RecordSegment, msg.Bytes)
+	msg.Free()
+}
 
 func (t tunnel) Start(deliver func([]byte)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.deliver = deliver
+}
+
+// An aside is a transport's own messages within the line. The prefix keeps one
+// that has failed its trial from reaching the next.
+type aside struct {
+	line    *line
+	prefix  []byte
+	deliver func([]byte)
+}
+
+func (a *aside) Send(parts ...[]byte) {
+	a.line.send(wire.RecordAside, append([][]byte{a.prefix}, parts...)...)
+}
+func (a *aside) Fail(err error) { a.line.fail(err) }
+
+func (a *aside) Start(deliver func([]byte)) {
+	a.line.mu.Lock()
+	defer a.line.mu.Unlock()
+	a.deliver, a.line.aside = deliver, a
+}
+
+func (a *aside) Close() {
+	a.line.mu.Lock()
+	defer a.line.mu.Unlock()
+	if a.line.aside == a {
+		a.line.aside = nil
+	}
 }

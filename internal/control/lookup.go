@@ -17,8 +17,26 @@ const maxLookups = 64
 // Found is a peer's region, and the way to it.
 type Found struct {
 	wire.Answer
-	Path       finding.Path
 	Attachment *transport.Attachment // nil if all goes through the engine
+
+	session *Session
+	refusal *finding.Refusal // of the shortcut
+}
+
+// Path returns the region's path as it is now.
+func (f *Found) Path() finding.Path {
+	now := f.session.path.Load()
+	p := now.Path
+	if p.Refusals = slices.Clone(p.Refusals); now.conn.Describe != nil {
+		now.conn.Describe(&p)
+	}
+	if f.refusal != nil {
+		p.Refusals = append(p.Refusals, *f.refusal)
+	}
+	if f.Attachment != nil {
+		f.Attachment.Describe(&p)
+	}
+	return p
 }
 
 // Lookup asks the peer for a region. It returns nil if there is none.
@@ -61,28 +79,15 @@ func (s *Session) Lookup(ctx context.Context, l wire.Lookup) (*Found, error) {
 }
 
 func (s *Session) attach(a wire.Answer) *Found {
-	p := s.path.Load()
 	a.Size = max(a.Size, 0)
-	found := &Found{Answer: a, Path: p.Path}
-	refuse := func(path string, f finding.Finding) {
-		found.Path.Refusals = append(slices.Clip(p.Refusals), finding.Refusal{Path: path, Finding: f})
-	}
-	shortcut := p.conn.Shortcut
+	found := &Found{Answer: a, session: s}
 	if a.Refusal != nil {
-		refuse(finding.Text(a.Refusal.Path), a.Refusal.Printable())
+		found.refusal = &finding.Refusal{Path: finding.Text(a.Refusal.Path), Finding: a.Refusal.Printable()}
 	}
-	if a.Ticket == nil || shortcut == nil {
-		return found
-	}
-	attachment, err := shortcut.Attach(a)
-	if err != nil {
-		refuse(shortcut.Rung().String(), finding.Of(err))
-		return found
-	}
-	found.Attachment, found.Path.Copies = attachment, attachment.Copies
-	for i, rung := range []*finding.Rung{&found.Path.Read, &found.Path.Write, &found.Path.Atomic} {
-		if attachment.Serves&(finding.Read<<i) != 0 {
-			*rung = shortcut.Rung()
+	if shortcut := s.shortcut(); a.Ticket != nil && shortcut != nil {
+		var err error
+		if found.Attachment, err = shortcut.Attach(a, s); err != nil {
+			found.refusal = &finding.Refusal{Path: shortcut.Rung().String(), Finding: finding.Of(err)}
 		}
 	}
 	return found
@@ -97,7 +102,7 @@ func (s *Session) describe(l *wire.Lookup) *wire.Answer {
 	if r == nil {
 		return &wire.Answer{}
 	}
-	a := &wire.Answer{Region: r.ID, Size: r.Size(), Access: r.Access, Durable: r.Memory.Durable}
+	a := &wire.Answer{Region: r.ID, Size: r.Size(), Access: r.Access, Durable: r.Memory.Durable, NICAtomics: r.Arbitrated()}
 	if shortcut := s.shortcut(); shortcut != nil {
 		ticket, err := shortcut.Export(r)
 		if err != nil {

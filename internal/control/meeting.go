@@ -20,12 +20,17 @@ import (
 type meeting struct {
 	*Session
 	name    string     // keeps the secrets of its connections apart from other meetings'
+	id      string     // of the transport
 	verdict *wire.Step // the peer's on this stage, once it has come
 }
 
 func (m *meeting) Dialled() bool { return m.dialled }
 
 func (m *meeting) Tunnel() transport.Channel { return tunnel{m.line} }
+
+func (m *meeting) Aside() transport.Aside { return &aside{line: m.line, prefix: []byte(m.id + ":")} }
+
+func (m *meeting) Peer() string { return m.Addr }
 
 func (m *meeting) Secret(label string) []byte {
 	state := m.line.conn.ConnectionState()

@@ -15,8 +15,17 @@ import (
 // A path is the transport that a session uses, and the engine on it.
 type path struct {
 	finding.Path
-	conn   *transport.Conn
-	engine *emulate.Engine
+	conn    *transport.Conn
+	engine  *emulate.Engine
+	intact  context.Context // ends when the engine breaks
+	broke   context.CancelCauseFunc
+	untried []transport.Transport // that it may move to
+}
+
+func (p *path) close(cause error) {
+	p.broke(cause)
+	p.engine.Close(cause)
+	p.conn.Close()
 }
 
 func (s *Session) shortcut() transport.Shortcut {
@@ -27,7 +36,8 @@ func (s *Session) shortcut() transport.Shortcut {
 }
 
 // choosePath tries the transports in the dialler's order, in step with the
-// peer, and keeps the first on which both ends have made a round trip.
+// peer, and keeps the first on which both ends have made a round trip. One that
+// is in doubt must also be faster than the next.
 func (s *Session) choosePath() error {
 	e := s.endpoint
 	// A peer that sends heartbeats and nothing else must not hold a session for ever.
@@ -47,22 +57,37 @@ func (s *Session) choosePath() error {
 		})
 	}
 	var refusals []finding.Refusal
-	for _, t := range order {
-		err := s.permit(t)
-		if err == nil {
-			err = s.try(t, refusals)
-		}
-		if err == nil {
-			return nil
-		}
-		if _, refused := errors.AsType[finding.Finding](err); !refused && s.ctx.Err() != nil {
+	var best *path
+	for i, t := range order {
+		p, err := s.try(t)
+		if _, refused := errors.AsType[finding.Finding](err); err != nil && !refused && s.ctx.Err() != nil {
+			s.path.Store(best)
 			return context.Cause(s.ctx)
 		}
-		if r := (finding.Refusal{Path: t.Name, Finding: finding.Of(err)}); !slices.Contains(refusals, r) {
-			refusals = append(refusals, r)
+		if err != nil {
+			if r := (finding.Refusal{Path: t.Name, Finding: finding.Of(err)}); !slices.Contains(refusals, r) {
+				refusals = append(refusals, r)
+			}
+			continue
+		}
+		if p.Refusals, p.untried = slices.Clip(refusals), order[i+1:]; best != nil {
+			return s.keepFaster(best, p)
+		}
+		if best = p; p.conn.Doubt == nil {
+			break
 		}
 	}
-	return noPath(refusals, e.Allowed)
+	if best == nil {
+		return noPath(refusals, e.Allowed)
+	}
+	return s.keep(best)
+}
+
+// keep makes p the session's path, and returns once the peer has done the same.
+func (s *Session) keep(p *path) error {
+	s.path.Store(p)
+	context.AfterFunc(p.intact, func() { s.lose(context.Cause(p.intact)) })
+	return (&meeting{Session: s}).conclude(nil)
 }
 
 // noPath lists the refusals of the transports that this node allows, and wraps their findings.
@@ -100,37 +125,33 @@ func (s *Session) permit(t transport.Transport) error {
 }
 
 // try connects t and makes a round trip on each lane. After each of the two, the ends compare verdicts.
-func (s *Session) try(t transport.Transport, refusals []finding.Refusal) (err error) {
+func (s *Session) try(t transport.Transport) (p *path, err error) {
+	if err := s.permit(t); err != nil {
+		return nil, err
+	}
 	e := s.endpoint
 	intact, broke := context.WithCancelCause(s.ctx)
-	ctx, cancel := context.WithTimeoutCause(intact, e.Timeout/2, fmt.Errorf("no round trip within %v", e.Timeout/2))
+	ctx, cancel := s.trialContext(intact)
 	defer cancel()
-	var p *path
-	defer func() {
-		if err == nil {
-			context.AfterFunc(intact, func() { s.lose(context.Cause(intact)) })
-			return
-		}
-		if broke(err); p != nil {
-			p.engine.Close(err)
-			p.conn.Close()
-		}
-	}()
-
-	m := &meeting{Session: s, name: "data"}
+	m := &meeting{Session: s, name: "data", id: t.ID}
 	conn, err := t.Connect(ctx, m)
-	if err == nil {
-		engine := emulate.Start(conn, s.dialled, emulate.Host{Regions: e.Regions, Workers: e.Workers, Sentry: e.Sentry, Deliver: s.deliver, Broken: broke, Widen: s.wantStripes})
-		p = &path{conn: conn, engine: engine, Path: finding.Path{
-			Peer: s.Addr, Transport: t.Name, Device: conn.Device, Software: conn.Software, Encrypted: t.Encrypts,
-			Read: finding.Emulated, Write: finding.Emulated, Atomic: finding.Emulated, Copies: engine.Copies, Stripes: 1, Refusals: refusals,
-		}}
-		s.path.Store(p)
+	if err != nil {
+		broke(err)
+		return nil, m.conclude(err)
 	}
-	if err = m.conclude(err); err != nil {
-		return err
+	engine := emulate.Start(conn, s.dialled, emulate.Host{Regions: e.Regions, Workers: e.Workers, Sentry: e.Sentry, Deliver: s.deliver, Broken: broke, Widen: s.wantStripes})
+	p = &path{conn: conn, engine: engine, intact: intact, broke: broke, Path: finding.Path{
+		Peer: s.Addr, Transport: t.Name, Device: conn.Device, Software: conn.Software, Encrypted: t.Encrypts,
+		Read: finding.Emulated, Write: finding.Emulated, Atomic: finding.Emulated, Copies: engine.Copies, Stripes: 1,
+	}}
+	if err = m.conclude(nil); err == nil {
+		err = m.conclude(ping(ctx, engine))
 	}
-	return m.conclude(ping(ctx, p.engine))
+	if err != nil {
+		p.close(err)
+		return nil, err
+	}
+	return p, nil
 }
 
 func ping(ctx context.Context, engine *emulate.Engine) error {

@@ -142,6 +142,13 @@ func (s *Session) run(c net.Conn, proved func()) {
 		p := s.path.Load().Path
 		log.Info("peer connected", "transport", p.Transport, "encrypted", p.Encrypted, "refused", p.Refusals)
 		close(s.ready)
+		if failed := s.path.Load().conn.Failed; failed != nil {
+			select {
+			case cause := <-failed:
+				s.move(cause)
+			case <-s.ctx.Done():
+			}
+		}
 		select {
 		case <-s.widen:
 			s.addStripes()
@@ -167,7 +174,9 @@ func (s *Session) tearDown(cause error) {
 	s.watch.stop()
 	p := s.path.Load()
 	if p != nil {
-		p.engine.Deafen()
+		if p.engine.Deafen(); p.conn.Shortcut != nil {
+			p.conn.Shortcut.Deafen()
+		}
 	}
 	close(s.deaf)
 	if s.owner != nil {

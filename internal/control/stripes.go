@@ -1,8 +1,6 @@
 package control
 
 import (
-	"context"
-	"fmt"
 	"net/netip"
 	"slices"
 
@@ -36,11 +34,11 @@ func (s *Session) wantStripes() {
 func (s *Session) addStripes() {
 	e, p := s.endpoint, *s.path.Load()
 	more := min(s.stripes(), s.hello.Stripes) - 1
-	if more < 1 || p.conn.Widen == nil {
+	if more < 1 || p.conn.Widen == nil || s.ctx.Err() != nil {
 		return
 	}
 	s.line.note(wire.Note{Widen: true})
-	ctx, cancel := context.WithTimeoutCause(s.ctx, e.Timeout/2, fmt.Errorf("no round trip within %v", e.Timeout/2))
+	ctx, cancel := s.trialContext(s.ctx)
 	defer cancel()
 	m := &meeting{Session: s, name: "stripe"}
 	streams, err := p.conn.Widen(ctx, m, 2*more)
@@ -56,15 +54,4 @@ func (s *Session) addStripes() {
 		e.Log.Warn("large transfers stay on one connection", "peer", s.Addr, "cause", err)
 	}
 	s.path.Store(&p)
-}
-
-// Update brings a region's path up to date with what has become of the session's since its lookup.
-func (s *Session) Update(p *finding.Path) {
-	now := s.path.Load()
-	p.Stripes = now.Stripes
-	for _, r := range now.Refusals {
-		if !slices.Contains(p.Refusals, r) {
-			p.Refusals = append(p.Refusals, r)
-		}
-	}
 }

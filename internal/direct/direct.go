@@ -80,11 +80,11 @@ func (l *link) apply(b *transport.Batch) {
 	defer replies.Put(reply)
 	out, t := reply[:f.Returns()], wire.Trailer(reply[f.Returns():][:wire.TrailerSize(f.Count)])
 	clear(t)
-	size := int64(len(mem))
 	if l.local != nil {
-		size = l.local.Size()
+		l.local.Apply(mem, f, b.Offs, b.Data, out, t)
+	} else {
+		memory.Apply(mem, int64(len(mem)), f, b.Offs, b.Data, out, t)
 	}
-	memory.Apply(mem, size, f, b.Offs, b.Data, out, t)
 	if l.mem.Unpin() {
 		b.Settle(out, t)
 	} else {

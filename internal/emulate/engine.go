@@ -24,9 +24,8 @@ const bulkFrom = 32 << 10
 // maxVector limits the buffers in one system call.
 const maxVector = 512
 
-// zeros stands in for a source that is gone, and discard for a destination.
-// Nothing writes the one or reads the other.
-var zeros, discard [wire.MaxPayload]byte
+// zeros stands in for a source that is gone. Nothing writes it.
+var zeros [wire.MaxPayload]byte
 
 // A Host is what an engine serves to its peer.
 type Host struct {
@@ -51,6 +50,7 @@ type Engine struct {
 	polled  bool // the streams need no other goroutine to move
 	lanes   atomic.Pointer[[]lane]
 	splits  splits
+	mux     []*muxStream // if it began on a channel
 }
 
 // A lane is a stream for this end's requests, and one for the peer's.
@@ -61,11 +61,15 @@ type lane struct {
 
 // Start runs an engine on conn, which must stay open until Close has returned.
 func Start(conn *transport.Conn, dialled bool, host Host) *Engine {
-	e := &Engine{Copies: conn.Copies, host: host, dialled: dialled, polled: conn.Channel == nil}
+	_, polled := conn.Channel.(transport.Polled)
+	e := &Engine{Copies: conn.Copies, host: host, dialled: dialled, polled: polled || conn.Channel == nil}
 	e.lanes.Store(new([]lane))
 	streams := conn.Streams
 	if conn.Channel != nil {
-		streams = newMux(conn.Channel, 2*transport.Lanes, host.Broken)
+		e.mux = newMux(conn.Channel, 2*transport.Lanes, host.Broken)
+		for _, s := range e.mux {
+			streams = append(streams, s)
+		}
 		e.Copies += muxCopies
 	}
 	e.AddLanes(streams)

@@ -28,7 +28,7 @@ func (e *Engine) Try(ctx context.Context, op transport.Single) (attempt transpor
 	if !e.polled || r.task.Entered() || !r.mu.TryLock() {
 		return transport.Declined, 0, nil
 	}
-	if r.stopped || r.posted.Load() || r.frames.len()+r.waiting.len() > 0 {
+	if r.stopped || r.posted.Load() || r.frames.Len()+r.waiting.Len() > 0 {
 		r.mu.Unlock()
 		return transport.Declined, 0, nil
 	}
@@ -85,7 +85,7 @@ func (e *Engine) Adopt(b *transport.Batch) *progress.Task {
 	x := &r.express
 	b.Lane = transport.SmallLane
 	f, _ := newFrame(b)
-	r.frames.push(f)
+	r.frames.Push(f)
 	r.flying += f.payload
 	r.unsent += len(f.head) - x.sent
 	if f.request.consume(x.sent); f.request.done() {

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -114,25 +113,12 @@ func (f *frame) sourceFaulted() {
 func (f *frame) destinationFaulted() {
 	r := &f.reply
 	f.batch.Fail(r.at, finding.ErrStorage)
-	r.bufs[r.at] = discard[:len(r.bufs[r.at])]
+	r.bufs[r.at] = transport.Discard[:len(r.bufs[r.at])]
 }
 
 // detach lets go of the buffers of the first n operations.
 func (f *frame) detach(n int) {
 	sources, destinations := f.request.bufs[1:], f.reply.bufs[:len(f.reply.bufs)-1]
-	replaceSources(sources[:min(n, len(sources))])
-	replaceDestinations(destinations[:min(n, len(destinations))])
-}
-
-func replaceSources(bufs [][]byte) {
-	for i, b := range bufs {
-		bufs[i] = make([]byte, len(b))
-		memory.Copy(bufs[i], b)
-	}
-}
-
-func replaceDestinations(bufs [][]byte) {
-	for i, b := range bufs {
-		bufs[i] = discard[:min(len(b), len(discard))]
-	}
+	transport.ReplaceSources(sources[:min(n, len(sources))])
+	transport.ReplaceDestinations(destinations[:min(n, len(destinations))])
 }

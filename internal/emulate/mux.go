@@ -22,10 +22,11 @@ var spareWindows = sync.Pool{New: func() any { return new([muxWindow]byte) }}
 
 // newMux makes n streams out of a channel whose messages arrive in any order.
 // Each has its own window, so none can hold up another.
-func newMux(ch transport.Channel, n int, broken func(error)) []transport.Stream {
-	streams := make([]transport.Stream, n)
+func newMux(ch transport.Channel, n int, broken func(error)) []*muxStream {
+	streams := make([]*muxStream, n)
+	polled, _ := ch.(transport.Polled)
 	for i := range streams {
-		streams[i] = &muxStream{channel: ch, id: uint8(i)}
+		streams[i] = &muxStream{channel: ch, polled: polled, id: uint8(i)}
 	}
 	ch.Start(func(msg []byte) {
 		s, err := wire.ParseSegment(msg)
@@ -33,7 +34,7 @@ func newMux(ch transport.Channel, n int, broken func(error)) []transport.Stream 
 			err = errors.New("a segment of a stream that does not exist")
 		}
 		if err == nil {
-			err = streams[s.Stream].(*muxStream).arrive(s)
+			err = streams[s.Stream].arrive(s)
 		}
 		if err != nil {
 			broken(err)
@@ -44,12 +45,13 @@ func newMux(ch transport.Channel, n int, broken func(error)) []transport.Stream 
 
 type muxStream struct {
 	channel transport.Channel
+	polled  transport.Polled // the channel, or nil
 	id      uint8
-	segment []byte
 
 	mu sync.Mutex
 	// Offsets in the outgoing stream.
 	sent, receipted uint64
+	hushed          bool // it takes no more
 	// Offsets in the incoming one: announced <= consumed <= arrived.
 	announced, consumed, arrived uint64
 	early                        map[uint64]uint64 // the ends of segments beyond arrived, by their starts
@@ -96,7 +98,22 @@ func (s *muxStream) arrive(seg wire.Segment) error {
 	return nil
 }
 
+func (s *muxStream) unread() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return int(s.arrived - s.consumed)
+}
+
+func (s *muxStream) hush() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hushed = true
+}
+
 func (s *muxStream) Read(bufs [][]byte) (int, error) {
+	if s.polled != nil && s.unread() == 0 {
+		s.polled.Poll()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.window == nil {
@@ -112,8 +129,7 @@ func (s *muxStream) Read(bufs [][]byte) (int, error) {
 	}
 	if s.consumed-s.announced >= muxWindow/4 {
 		s.announced = s.consumed
-		s.segment = wire.Segment{Stream: s.id, Offset: s.consumed}.Append(s.segment[:0])
-		s.channel.Send(s.segment)
+		s.channel.Send(s.segment(s.consumed, 0))
 	}
 	return n, nil
 }
@@ -121,14 +137,14 @@ func (s *muxStream) Read(bufs [][]byte) (int, error) {
 func (s *muxStream) Write(bufs [][]byte) (total int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	scratch := spareWindows.Get().(*[muxWindow]byte)
-	defer spareWindows.Put(scratch)
-	size := min(s.channel.MaxMessage(), muxWindow)
-	for skip := 0; len(bufs) > 0 && s.room() > 0; {
-		header := wire.Segment{Stream: s.id, Offset: s.sent}.Append(scratch[:0])
-		data := scratch[len(header):min(size, len(header)+s.room())]
-		n, ok := 0, true
-		for ok && len(bufs) > 0 && n < len(data) {
+	left := 0
+	for _, b := range bufs {
+		left += len(b)
+	}
+	for skip, ok := 0, true; ok && total < left && s.room() > 0; {
+		msg := s.segment(s.sent, min(left-total, s.room(), s.channel.MaxMessage()-wire.SegmentHeader))
+		n, data := 0, msg.Bytes[wire.SegmentHeader:]
+		for ok && n < len(data) {
 			if ok = memory.Copy(data[n:], bufs[0][skip:]); ok {
 				k := min(len(data)-n, len(bufs[0])-skip)
 				if n, skip = n+k, skip+k; skip == len(bufs[0]) {
@@ -136,27 +152,37 @@ func (s *muxStream) Write(bufs [][]byte) (total int, err error) {
 				}
 			}
 		}
-		if n > 0 {
-			s.channel.Send(scratch[:len(header)+n])
-			s.sent += uint64(n)
-			total += n
-		}
-		if !ok && total == 0 {
+		if total += n; total == 0 {
 			return 0, transport.ErrFault
-		} else if !ok {
-			break
+		} else if n > 0 {
+			msg.Bytes, s.sent = msg.Bytes[:wire.SegmentHeader+n], s.sent+uint64(n)
+			s.channel.Send(msg)
 		}
 	}
 	return total, nil
 }
 
-func (s *muxStream) room() int { return muxWindow - int(s.sent-s.receipted) }
+// segment returns a message with a header, and with room for n bytes after it.
+func (s *muxStream) segment(offset uint64, n int) *transport.Message {
+	msg := transport.NewMessage(wire.SegmentHeader + n)
+	wire.Segment{Stream: s.id, Offset: offset}.Append(msg.Bytes[:0])
+	return msg
+}
+
+func (s *muxStream) room() int {
+	if s.hushed {
+		return 0
+	}
+	return muxWindow - int(s.sent-s.receipted)
+}
 
 func (s *muxStream) Watch(t *progress.Task, read, write bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sleeper, s.wantsRead, s.wantsWrite = t, read, write
-	s.wakeIfReady()
+	if s.wakeIfReady(); s.polled != nil {
+		s.polled.Sleep()
+	}
 	return nil
 }
 

@@ -17,10 +17,10 @@ type channel struct {
 	sent    chan []byte
 }
 
-func (c *channel) MaxMessage() int            { return 8 << 10 }
-func (c *channel) Send(msg []byte)            { c.sent <- bytes.Clone(msg) }
-func (c *channel) Start(deliver func([]byte)) { c.deliver = deliver }
-func (c *channel) Close()                     {}
+func (c *channel) MaxMessage() int             { return 8 << 10 }
+func (c *channel) Send(msg *transport.Message) { c.sent <- msg.Bytes }
+func (c *channel) Start(deliver func([]byte))  { c.deliver = deliver }
+func (c *channel) Close()                      {}
 
 func startOnChannel(t *testing.T) (*owner, *channel) {
 	c := &channel{sent: make(chan []byte, 16)}

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -29,11 +30,11 @@ type requester struct {
 	posted   atomic.Bool
 	cause    error
 
-	waiting fifo[transport.Batch] // with frames still to encode
-	frames  fifo[frame]           // encoded and not answered
-	written int                   // how many of them the stream has taken
-	unsent  int                   // bytes
-	flying  int                   // bytes
+	waiting fifo.Queue[transport.Batch] // with frames still to encode
+	frames  fifo.Queue[frame]           // encoded and not answered
+	written int                         // how many of them the stream has taken
+	unsent  int                         // bytes
+	flying  int                         // bytes
 	express express
 	joint   []byte // for tiny frames
 }
@@ -75,7 +76,7 @@ func (r *requester) absorb() {
 	r.posted.Store(false)
 	for _, b := range r.intake {
 		b.Queued = true
-		r.waiting.push(b)
+		r.waiting.Push(b)
 	}
 	clear(r.intake)
 	r.intake = r.intake[:0]
@@ -96,10 +97,10 @@ func (r *requester) step() progress.Status {
 	r.encode()
 	answerable := r.written > 0 // No reply can beat the request that this step sends.
 	faulted := r.send()
-	if answerable || r.written < r.frames.len() {
+	if answerable || r.written < r.frames.Len() {
 		faulted = r.receive() || faulted
 	}
-	awaiting := r.frames.len() > 0 && !r.stopped
+	awaiting := r.frames.Len() > 0 && !r.stopped
 	if r.awaiting.Load() != awaiting {
 		r.awaiting.Store(awaiting)
 	}
@@ -118,17 +119,17 @@ func (r *requester) Sleep() {
 	defer r.mu.Unlock()
 	r.absorb()
 	r.encode()
-	r.watch(r.written > 0, r.written < r.frames.len())
+	r.watch(r.written > 0, r.written < r.frames.Len())
 }
 
 func (r *requester) encode() {
-	for r.waiting.len() > 0 && r.unsent < maxUnsent && r.flying < maxFlying && r.frames.len() < maxFrames {
-		b := r.waiting.pop()
+	for r.waiting.Len() > 0 && r.unsent < maxUnsent && r.flying < maxFlying && r.frames.Len() < maxFrames {
+		b := r.waiting.Pop()
 		f, last := newFrame(b)
 		if b.Queued = !last; b.Queued {
-			r.waiting.push(b) // Large operations take turns, piece by piece.
+			r.waiting.Push(b) // Large operations take turns, piece by piece.
 		}
-		r.frames.push(f)
+		r.frames.Push(f)
 		r.flying += f.payload
 		for _, buf := range f.request.bufs {
 			r.unsent += len(buf)
@@ -137,7 +138,7 @@ func (r *requester) encode() {
 }
 
 func (r *requester) send() (faulted bool) {
-	pending, room := r.frames.all()[r.written:], wire.MaxPayload
+	pending, room := r.frames.All()[r.written:], wire.MaxPayload
 	if joined := r.joinRequests(pending); joined != nil {
 		r.vector = append(r.vector, joined)
 	} else {
@@ -161,7 +162,7 @@ func (r *requester) send() (faulted bool) {
 func (r *requester) receive() (faulted bool) {
 	// Only a request that has gone out whole may be answered, so that a peer
 	// cannot have a batch finished while the stream still needs its buffers.
-	pending, room := r.frames.all()[:r.written], wire.MaxPayload+wire.MaxTrailer
+	pending, room := r.frames.All()[:r.written], wire.MaxPayload+wire.MaxTrailer
 	joined := r.joinReplies(pending)
 	if joined != nil {
 		r.vector = append(r.vector, joined)
@@ -178,7 +179,7 @@ func (r *requester) receive() (faulted bool) {
 		atomic.AddUint64(&r.replies, uint64(n))
 	}
 	for n > 0 {
-		f := r.frames.all()[0]
+		f := r.frames.All()[0]
 		if joined != nil {
 			joined = joined[copy(f.reply.bufs[0], joined[:n]):]
 		}
@@ -193,7 +194,7 @@ func (r *requester) receive() (faulted bool) {
 
 // retire ends the oldest frame, and its batch if that was the last piece.
 func (r *requester) retire() {
-	f := r.frames.pop()
+	f := r.frames.Pop()
 	b := f.batch
 	r.flying -= f.payload
 	f.free()
@@ -210,7 +211,7 @@ func (r *requester) retire() {
 }
 
 func (r *requester) unqueue(b *transport.Batch) {
-	r.waiting.remove(b)
+	r.waiting.Remove(b)
 	b.Queued = false
 }
 
@@ -232,12 +233,10 @@ func (r *requester) abandon(b *transport.Batch, n int) transport.Fate {
 			return transport.Detached
 		}
 	}
-	if bufs := b.Bufs[:min(n, len(b.Bufs))]; b.Kind.Returns(1) > 0 {
-		replaceDestinations(bufs)
-	} else if b.Queued {
-		replaceSources(bufs)
+	if b.Queued || b.Kind.Returns(1) > 0 {
+		b.Release(n)
 	}
-	for _, f := range r.frames.all() {
+	for _, f := range r.frames.All() {
 		if f.batch == b {
 			f.detach(n)
 		}
@@ -255,13 +254,13 @@ func (r *requester) close(cause error) {
 	r.stopped, r.written = true, 0
 	r.awaiting.Store(false)
 	r.absorb()
-	for r.frames.len() > 0 {
-		b := r.frames.all()[0].batch
+	for r.frames.Len() > 0 {
+		b := r.frames.All()[0].batch
 		b.FailAll(b.Interrupted(cause))
 		r.retire()
 	}
-	for r.waiting.len() > 0 {
-		b := r.waiting.pop()
+	for r.waiting.Len() > 0 {
+		b := r.waiting.Pop()
 		if b.Queued = false; b.Issued > 0 {
 			b.FailAll(b.Interrupted(cause))
 		} else {

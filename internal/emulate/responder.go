@@ -4,7 +4,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/sentry"
@@ -217,7 +216,7 @@ func (r *responder) perform(f wire.Frame, offs []uint64, payload []byte) {
 	reg, status := r.find(f)
 	if status == wire.OK {
 		if mem, ok := reg.Pin(); ok {
-			memory.Apply(mem, reg.Size(), f, offs, payload, results, t)
+			reg.Apply(mem, f, offs, payload, results, t)
 			reg.Unpin()
 			return
 		}

@@ -168,7 +168,7 @@ func (r *responder) receivePayload(mem []byte) bool {
 	t := &r.current
 	var whole, faulted bool
 	var n int
-	r.vector, whole = t.gather(r.vector, mem, discard[:])
+	r.vector, whole = t.gather(r.vector, mem, transport.Discard[:])
 	if len(r.in) > 0 { // The small lane reads ahead.
 		if faulted = !memory.Copy(r.vector[0], r.in); !faulted {
 			n = min(len(r.vector[0]), len(r.in))

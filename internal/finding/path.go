@@ -2,6 +2,7 @@ package finding
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -69,7 +70,7 @@ type Path struct {
 	Atomic    Rung   `json:"atomic"`
 	// Copies counts how often a CPU copies a large payload in user space, at both ends together.
 	Copies int `json:"copies"`
-	// Stripes counts the connections that carry large transfers now.
+	// Stripes counts the connections or the rails that carry large transfers now.
 	Stripes  int       `json:"stripes"`
 	Refusals []Refusal `json:"refusals,omitempty"`
 }
@@ -119,4 +120,20 @@ func Subject(region, peer string) string {
 		return "a region at " + peer
 	}
 	return fmt.Sprintf("%q at %s", region, peer)
+}
+
+// Raise puts some classes of operation on a rung. Like Refuse it is no method, since Path's are public.
+func Raise(p *Path, a Access, to Rung) {
+	for i, rung := range []*Rung{&p.Read, &p.Write, &p.Atomic} {
+		if a&classes[i].access != 0 {
+			*rung = to
+		}
+	}
+}
+
+// Refuse adds a refusal to p, unless it has it.
+func Refuse(p *Path, path string, f Finding) {
+	if r := (Refusal{path, f}); !slices.Contains(p.Refusals, r) {
+		p.Refusals = append(p.Refusals, r)
+	}
 }

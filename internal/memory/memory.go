@@ -34,6 +34,9 @@ type Memory struct {
 
 	syncMu  sync.Mutex
 	syncErr error
+
+	locate sync.Once
+	node   int
 }
 
 // Borrow wraps the program's own memory.

@@ -21,11 +21,12 @@ type Region struct {
 	// Bytes may be touched only while the region is pinned or borrowed.
 	Bytes []byte
 
-	table  *Table
-	parent *Region
-	base   int64                // of Bytes within Memory
-	names  []string             // guarded by table.mu
-	grants map[*Region]struct{} // guarded by table.mu
+	table   *Table
+	parent  *Region
+	arbiter Arbiter              // or nil
+	base    int64                // of Bytes within Memory
+	names   []string             // guarded by table.mu
+	grants  map[*Region]struct{} // guarded by table.mu
 
 	closing sync.Once
 	closed  atomic.Bool
@@ -53,7 +54,7 @@ func (r *Region) Grant(off, n int64, a finding.Access) (*Region, error) {
 	if a&^r.Access != 0 {
 		return nil, finding.Errorf(finding.ErrAccess, "a region that allows %v cannot grant %v", r.Access, a)
 	}
-	g := &Region{ID: NewID(), Access: a, Memory: r.Memory, Bytes: r.Bytes[off : off+n : off+n], table: r.table, parent: r, base: r.base + off}
+	g := &Region{ID: NewID(), Access: a, Memory: r.Memory, Bytes: r.Bytes[off : off+n : off+n], table: r.table, parent: r, arbiter: r.arbiter, base: r.base + off}
 	if err := r.table.insert(g); err != nil {
 		return nil, err
 	}

@@ -28,10 +28,11 @@ const (
 type Table struct {
 	Index Index
 
-	mu     sync.RWMutex
-	byID   map[uint64]*Region
-	byName map[string]*Region
-	closed bool
+	mu        sync.RWMutex
+	byID      map[uint64]*Region
+	byName    map[string]*Region
+	byAddress []*Region // without the grants
+	closed    bool
 }
 
 // NewID returns an id for a region. Ids are random, so that a stale one never
@@ -67,7 +68,7 @@ func (t *Table) insert(r *Region) error {
 		t.byID, t.byName = map[uint64]*Region{}, map[string]*Region{}
 	}
 	t.byID[r.ID] = r
-	if r.Memory.Steady && r.Access != 0 && r.Size() > 0 {
+	if r.Memory.Steady && r.arbiter == nil && r.Access != 0 && r.Size() > 0 {
 		t.Index.replace(r.ID, nil, r)
 	}
 	if p := r.parent; p != nil {
@@ -75,6 +76,8 @@ func (t *Table) insert(r *Region) error {
 			p.grants = map[*Region]struct{}{}
 		}
 		p.grants[r] = struct{}{}
+	} else {
+		t.place(r)
 	}
 	return nil
 }
@@ -84,7 +87,9 @@ func (t *Table) remove(r *Region) []*Region {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.byID, r.ID)
-	t.Index.replace(r.ID, r, nil)
+	if t.Index.replace(r.ID, r, nil); r.parent == nil {
+		t.displace(r)
+	}
 	for _, name := range r.names {
 		delete(t.byName, name)
 	}

@@ -21,6 +21,8 @@ const (
 	Alloc    Kind = "alloc"
 	Register Kind = "register"
 	File     Kind = "file"
+	// NICAtomics is Alloc with that option.
+	NICAtomics Kind = "nic-atomics"
 )
 
 // A request is a Call to the server, with one of its parts set.

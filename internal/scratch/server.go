@@ -157,6 +157,8 @@ func Make(n *yonder.Node, kind Kind, size int64) (*yonder.Region, error) {
 	switch kind {
 	case Alloc:
 		return n.Alloc(size, all)
+	case NICAtomics:
+		return n.Alloc(size, all, yonder.NICAtomics())
 	case Register:
 		return n.Register(make([]byte, max(size, 8))[:size], all)
 	case File:

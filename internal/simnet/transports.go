@@ -58,14 +58,15 @@ type channel struct {
 func (*channel) MaxMessage() int { return 8 << 10 }
 
 // Send loses its messages in silence once the wire is broken.
-func (c *channel) Send(msg []byte) {
-	if len(msg) > c.MaxMessage() {
+func (c *channel) Send(msg *transport.Message) {
+	defer msg.Free()
+	if len(msg.Bytes) > c.MaxMessage() {
 		panic("a message is too long for its channel")
 	}
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
 	if !c.out.writerReset && !c.out.readerReset {
-		c.out.messages = append(c.out.messages, bytes.Clone(msg))
+		c.out.messages = append(c.out.messages, bytes.Clone(msg.Bytes))
 	}
 }
 

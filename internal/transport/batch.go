@@ -55,6 +55,9 @@ type Batch struct {
 	Err    error
 	failed [wire.MaxCount / 64]uint64
 
+	// Begun says that a link which has passed the batch on may have applied some of it.
+	Begun bool
+
 	// These are the link's own.
 	Lane   int
 	Queued bool
@@ -71,7 +74,8 @@ func (b *Batch) Frame() wire.Frame {
 func (b *Batch) Fail(i int, err error) {
 	if b.Err == nil {
 		b.Err = err
-	} else if err != b.Err && errors.Is(err, finding.ErrUncertain) {
+	}
+	if b.Begun && b.Kind.Mutates() || err != b.Err && errors.Is(err, finding.ErrUncertain) {
 		b.Err = finding.Uncertain(b.Err)
 	}
 	b.failed[i/64] |= 1 << (i % 64)
@@ -94,7 +98,34 @@ func (b *Batch) Reset() {
 		b.Err = nil
 		clear(b.failed[:])
 	}
-	b.Issued = 0
+	b.Issued, b.Begun = 0, false
+}
+
+// Release replaces the buffers of the first n operations, so that the batch can go on without them.
+func (b *Batch) Release(n int) {
+	if bufs := b.Bufs[:min(n, len(b.Bufs))]; b.Kind.Returns(1) > 0 {
+		ReplaceDestinations(bufs)
+	} else {
+		ReplaceSources(bufs)
+	}
+}
+
+// Discard stands in for a destination that is gone. Nothing reads it.
+var Discard [wire.MaxPayload]byte
+
+// ReplaceSources replaces each buffer with a copy.
+func ReplaceSources(bufs [][]byte) {
+	for i, b := range bufs {
+		bufs[i] = make([]byte, len(b))
+		memory.Copy(bufs[i], b)
+	}
+}
+
+// ReplaceDestinations replaces each buffer with Discard.
+func ReplaceDestinations(bufs [][]byte) {
+	for i, b := range bufs {
+		bufs[i] = Discard[:min(len(b), len(Discard))]
+	}
 }
 
 // Settle records an owner's reply: the failures in t, and the results that are packed in out.

@@ -8,7 +8,9 @@ package transport
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
+	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -26,6 +28,20 @@ type Transport struct {
 	Encrypts bool
 	// Connect runs at both ends at once. An error should hold a finding.
 	Connect func(context.Context, Meeting) (*Conn, error)
+	// Arbitrate, if set, gives a new region an arbiter where a device calls for one.
+	Arbitrate func(*region.Region)
+	// Close, if set, follows the end of the node's sessions and regions.
+	Close func()
+}
+
+// A Node is what a transport may use of the node that it serves. It is filled in before any call.
+type Node struct {
+	Regions       *region.Table
+	Workers       *progress.Pool
+	Log           *slog.Logger
+	Timeout       time.Duration
+	RequireNative finding.Access
+	Devices       []Choice // nil allows all
 }
 
 // A Meeting is what the control connection offers to one call of Connect.
@@ -42,6 +58,21 @@ type Meeting interface {
 	Connections(ctx context.Context, n int) ([]net.Conn, error)
 	// Tunnel returns a channel within the control connection itself.
 	Tunnel() Channel
+	// Aside returns a channel within the control connection for the transport's
+	// own use, which keeps its messages in order with each other and with Swap.
+	Aside() Aside
+	// Peer returns the peer's address.
+	Peer() string
+}
+
+// An Aside lasts as long as its session. Neither its methods nor deliver may block.
+type Aside interface {
+	// Send copies the parts into one message.
+	Send(parts ...[]byte)
+	Start(deliver func(msg []byte))
+	Close()
+	// Fail ends the session.
+	Fail(error)
 }
 
 // A peer's operations travel in two lanes, so that small ones never queue behind large ones.
@@ -66,6 +97,13 @@ type Conn struct {
 	Shortcut Shortcut // or nil
 	// Widen makes n more streams, if several carry more than one. It runs at both ends at once.
 	Widen func(ctx context.Context, m Meeting, n int) ([]Stream, error)
+
+	// Doubt says why the next transport may be faster. It is set at both ends or at neither.
+	Doubt *finding.Finding
+	// Failed gets a cause at both ends once the transport has no way left, and its Channel has gone aside for good.
+	Failed <-chan finding.Finding
+	// Describe, if set, brings a path up to date with the devices in use.
+	Describe func(*finding.Path)
 }
 
 // Close closes everything in c.
@@ -112,27 +150,19 @@ type Socket interface {
 // A Rester is a Stream that holds memory which it needs only while it is busy.
 type Rester interface{ Rest() }
 
-// A Channel delivers messages whole and reliably, in any order.
-type Channel interface {
-	// MaxMessage is 8 KiB or more.
-	MaxMessage() int
-	// Send copies msg and never blocks. The engine bounds what is in flight.
-	Send(msg []byte)
-	// Start has deliver called with each message, one at a time, and only for the call's duration.
-	Start(deliver func(msg []byte))
-	Close()
-}
-
 // A Shortcut reaches some of a peer's regions without the peer's engine.
 type Shortcut interface {
 	// Rung is the rung of the operations that take it.
 	Rung() finding.Rung
 	// Export returns what the peer needs to attach r, or a finding. It does not block.
 	Export(r *region.Region) (ticket []byte, err error)
-	// Attach uses the ticket in an answer. It is called once for each ticket.
-	Attach(a wire.Answer) (*Attachment, error)
+	// Attach uses the ticket in an answer. It is called once for each ticket, and
+	// may block until Close. What the shortcut cannot do after all, it gives to engine.
+	Attach(a wire.Answer, engine Link) (*Attachment, error)
 	// Revoke lets go of a region that its owner has closed.
 	Revoke(region uint64)
+	// Deafen returns once the peer's use of the shortcut is over, as far as this end can stop it.
+	Deafen()
 	// Close ends every attachment. It may be called twice.
 	Close()
 }
@@ -142,7 +172,8 @@ type Attachment struct {
 	Serves finding.Access
 	Link   Link
 	View   *memory.View // if the CPU can reach the region
-	Copies int
+	// Describe turns the engine's path into the region's, as it is now.
+	Describe func(*finding.Path)
 	// Detach is called once, when the attachment is no longer wanted.
 	Detach func()
 }

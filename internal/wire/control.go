@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 )
@@ -32,14 +33,21 @@ type Record uint8
 const (
 	RecordNote    Record = 1
 	RecordSegment Record = 2
+	RecordAside   Record = 3
 )
 
 // MaxRecord is the limit on a record's body.
 const MaxRecord = 256 << 10
 
-// AppendRecord appends a record to b.
-func AppendRecord(b []byte, t Record, body []byte) []byte {
-	return append(binary.LittleEndian.AppendUint32(b, uint32(t)|uint32(len(body))<<8), body...)
+// AppendRecord appends a record to b, whose body is the parts together.
+func AppendRecord(b []byte, t Record, parts ...[]byte) []byte {
+	start := len(b)
+	b = append(b, 0, 0, 0, 0)
+	for _, part := range parts {
+		b = append(b, part...)
+	}
+	binary.LittleEndian.PutUint32(b[start:], uint32(t)|uint32(len(b)-start-4)<<8)
+	return b
 }
 
 // ReadRecord reads one record, into buf if it has room.
@@ -95,6 +103,12 @@ type Step struct {
 	Refusal *finding.Finding `json:"refusal,omitempty"`
 }
 
+// A Ranking is one end's timing of a path that is in doubt, and of the next.
+type Ranking struct {
+	Nanos  [2]time.Duration `json:"ns"`
+	Native bool             `json:"native,omitempty"` // the end requires native operations, and so the first
+}
+
 // Lookup asks for a region by name, or else by id.
 type Lookup struct {
 	Name   string `json:"name,omitempty"`
@@ -116,6 +130,8 @@ type Answer struct {
 	Size    int64          `json:"size,omitempty"`
 	Access  finding.Access `json:"access,omitempty"`
 	Durable bool           `json:"durable,omitempty"`
+	// NICAtomics says that no CPU may run the region's atomics.
+	NICAtomics bool `json:"nic_atomics,omitempty"`
 	// Ticket is the transport's way past the engine; Refusal says why there is none.
 	Ticket  []byte           `json:"ticket,omitempty"`
 	Refusal *finding.Refusal `json:"refusal,omitempty"`

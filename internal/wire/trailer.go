@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"syscall"
 
@@ -21,12 +22,14 @@ const (
 	NotDurable
 	Storage
 	InboxFull
+	DeviceFailed
 )
 
 var statusErrors = [...]error{
 	Revoked: finding.ErrRevoked, Bounds: finding.ErrBounds, Denied: finding.ErrAccess,
 	Misaligned: finding.ErrMisaligned, NotDurable: finding.ErrNotDurable, Storage: finding.ErrStorage,
-	InboxFull: finding.Errorf(finding.ErrTooLarge, "the peer holds too many unread messages"),
+	InboxFull:    finding.Errorf(finding.ErrTooLarge, "the peer holds too many unread messages"),
+	DeviceFailed: errors.New("the adapter that runs the region's atomics failed"),
 }
 
 // A Trailer ends a reply: the status of the first failure, whether a failed

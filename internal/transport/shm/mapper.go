@@ -65,7 +65,7 @@ func (m *mapper) Export(r *region.Region) ([]byte, error) {
 	return ticket, send(m.socket, ticket, fd)
 }
 
-func (m *mapper) Attach(a wire.Answer) (*transport.Attachment, error) {
+func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	fds, err := m.claim(string(a.Ticket))
@@ -96,7 +96,23 @@ func (m *mapper) Attach(a wire.Answer) (*transport.Attachment, error) {
 			m.drop(a.Region)
 		}
 	}
-	return &transport.Attachment{Serves: finding.All, Link: direct.ToView(v.View), View: v.View, Copies: 1, Detach: detach}, nil
+	serves := finding.All
+	if a.NICAtomics {
+		serves &^= finding.Atomic
+	}
+	describe := func(p *finding.Path) {
+		if p.Copies = 1; a.NICAtomics {
+			finding.Refuse(p, finding.Direct.String(), errNICAtomics)
+		}
+		finding.Raise(p, serves, finding.Direct)
+	}
+	return &transport.Attachment{Serves: serves, Link: direct.ToView(v.View), View: v.View, Describe: describe, Detach: detach}, nil
+}
+
+var errNICAtomics = finding.Finding{
+	ID:       "nic-atomics",
+	Evidence: "the region has the option NICAtomics, so all of its atomics go through the owner's adapter",
+	Fix:      "leave the option out if most atomics come from this host",
 }
 
 // claim returns the descriptors of a ticket. They were sent before the answer that holds it.
@@ -128,6 +144,9 @@ func (m *mapper) Revoke(region uint64) {
 	defer m.mu.Unlock()
 	m.drop(region)
 }
+
+// Deafen has nothing to do: the peer itself knows whether a store of its own is done.
+func (*mapper) Deafen() {}
 
 func (m *mapper) Close() {
 	m.mu.Lock()

@@ -1,0 +1,127 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/verbs"
+)
+
+// An inventory is what info reports.
+type inventory struct {
+	Host       string         `json:"host"`
+	Transports []string       `json:"transports"`
+	Memlock    int64          `json:"memlock"` // bytes, or -1 for no limit
+	Devices    []verbs.Device `json:"devices"`
+	// Refusals say why there are no more devices than these.
+	Refusals []yonder.Finding `json:"refusals"`
+}
+
+func infoCommand() *cobra.Command {
+	var devices []string
+	var asJSON bool
+	c := &cobra.Command{
+		Use:   "info",
+		Short: "List the RDMA devices, and what each can do",
+		Long: "Info lists this host's RDMA devices with their ports and addresses. It tries each operation\n" +
+			"through each port and back, which sends nothing to another host.",
+		Args: cobra.NoArgs,
+		RunE: func(c *cobra.Command, _ []string) error {
+			choices, err := parseDevices(devices)
+			if err != nil {
+				return err
+			}
+			i := takeInventory(choices)
+			if asJSON {
+				return work(json.NewEncoder(c.OutOrStdout()).Encode(i))
+			}
+			i.print(c.OutOrStdout())
+			return nil
+		},
+	}
+	addDeviceFlag(c, &devices)
+	c.Flags().BoolVar(&asJSON, "json", false, "print the report as JSON")
+	return c
+}
+
+func addDeviceFlag(c *cobra.Command, devices *[]string) {
+	c.Flags().StringArrayVar(devices, "device", nil, "use only these RDMA devices, each as `NAME[:PORT][/gid=N][/mtu=N]` (default $YONDER_DEVICES, or all)")
+}
+
+func parseDevices(given []string) ([]transport.Choice, error) {
+	source, list := "--device", strings.Join(given, ",")
+	if given == nil {
+		source, list = "$YONDER_DEVICES", os.Getenv("YONDER_DEVICES")
+	}
+	choices, err := transport.ParseChoices(list)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", source, err)
+	}
+	return choices, nil
+}
+
+func takeInventory(choices []transport.Choice) inventory {
+	i := inventory{Host: host.This.Name(), Memlock: -1}
+	if limit, _, limited := host.This.Memlock(); limited {
+		i.Memlock = limit
+	}
+	devices, refusals := verbs.Survey(choices)
+	i.Devices, i.Refusals = append([]verbs.Device{}, devices...), append([]yonder.Finding{}, refusals...)
+	usable := false
+	for _, d := range devices {
+		for _, port := range d.Ports {
+			usable = usable || port.Refusal == nil
+		}
+	}
+	for _, name := range transports {
+		if name != "verbs" || usable {
+			i.Transports = append(i.Transports, name)
+		}
+	}
+	return i
+}
+
+func (i inventory) print(out io.Writer) {
+	fmt.Fprintf(out, "Transports on %s: %s\n", i.Host, strings.Join(i.Transports, ", "))
+	if i.Memlock >= 0 && len(i.Devices) > 0 {
+		fmt.Fprintf(out, "A process may pin %d KiB\n", i.Memlock>>10)
+	}
+	for _, d := range i.Devices {
+		printDevice(out, d)
+	}
+	for _, f := range i.Refusals {
+		fmt.Fprint(out, "\n", explain("verbs", f))
+	}
+}
+
+func printDevice(out io.Writer, d verbs.Device) {
+	either := func(yes bool, a, b string) string { return map[bool]string{true: a, false: b}[yes] }
+	fmt.Fprintf(out, "\n%s: %s, driver %s, %s\n", d.Name, either(d.Software, "a software device", "firmware "+d.Firmware),
+		cmp.Or(d.Driver, "unknown"), either(d.NUMA < 0, "no NUMA node", fmt.Sprint("NUMA node ", d.NUMA)))
+	atomics := map[string]string{"none": "no", "device": "only among themselves (see NICAtomics)", "global": "also against the CPU"}
+	fmt.Fprintf(out, "  atomics: %s\n  on-demand paging: %s\n  shared receive queue: %s\n",
+		atomics[d.Atomics], either(d.OnDemandPaging, "yes", "no"), either(d.SharedReceive, "yes", "no"))
+	for _, p := range d.Ports {
+		fmt.Fprintf(out, "  port %d: %s, %s, %g Gb/s, MTU %d%s\n", p.Number, p.State, p.Link, p.Gbps, p.MTU, either(p.LID == 0, "", fmt.Sprint(", LID ", p.LID)))
+		for _, a := range p.Addresses {
+			fmt.Fprintf(out, "    GID %d: %s %v%s\n", a.Index, a.Type, a.Address, either(a.Interface == "", "", " on "+a.Interface))
+		}
+		if len(p.Passed) > 0 {
+			fmt.Fprintf(out, "    passed a trial: %s\n", strings.Join(p.Passed, ", "))
+		}
+		if p.Refusal != nil {
+			for line := range strings.Lines(explain("refused", *p.Refusal)) {
+				fmt.Fprint(out, "    ", line)
+			}
+		}
+	}
+}

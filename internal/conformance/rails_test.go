@@ -1,0 +1,172 @@
+package conformance
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+func TestVerbsStripeLargeTransfersOverTheRails(t *testing.T) {
+	p := dial(t, twoRails, "alloc", asItIs)
+	equal(t, "the devices and the stripes", fmt.Sprint(p.r.Path().Device, ": ", p.r.Path().Stripes), "rxe0, rxe2: 2")
+	first, second := packets(t, "rxe1"), packets(t, "rxe3")
+	works(t, p.r)
+	if first, second = packets(t, "rxe1")-first, packets(t, "rxe3")-second; min(first, second) < 1000 {
+		t.Errorf("the rails carried %d and %d packets of over 4,096", first, second)
+	}
+}
+
+// underLoad keeps writes, reads, atomics and messages going while something happens, and checks all of them.
+func (p *pair) underLoad(happen func()) {
+	t := p.t
+	order[None](p.owner, "Echo", None{})
+	var stop atomic.Bool
+	var rounds [3]atomic.Int64
+	var added, uncertain uint64
+	var running sync.WaitGroup
+	q, dst := p.queue(), make([]byte, 2*mib)
+	for i, round := range []func(n byte) error{
+		func(n byte) error {
+			src := filled(n, 2*mib)
+			if err := errors.Join(p.r.Write(p.ctx, src, mib), p.r.Read(p.ctx, dst, mib)); err != nil || bytes.Equal(src, dst) {
+				return err
+			}
+			return errors.New("a read gave other bytes than were written")
+		},
+		func(byte) error {
+			for range 20 {
+				q.Add(p.r, 0, 1)
+			}
+			failed := failures(q.Wait(p.ctx))
+			added, uncertain = added+uint64(20-len(failed)), uncertain+uint64(len(failed))
+			for _, err := range failed {
+				if !errors.Is(err, yonder.ErrUncertain) || p.memory != "nic" {
+					return err
+				}
+			}
+			return nil
+		},
+		func(n byte) error {
+			msg := filled(n, 100000)
+			if reply, err := p.peer.Call(p.ctx, msg); err != nil || bytes.Equal(reply, msg) {
+				return err
+			}
+			return errors.New("a call had the wrong reply")
+		},
+	} {
+		running.Go(func() {
+			for ; !stop.Load(); rounds[i].Add(1) {
+				if err := round(byte(rounds[i].Load())); err != nil {
+					t.Error(err)
+					stop.Store(true)
+				}
+			}
+		})
+	}
+	eachHasGoneOn := func() {
+		for i := range rounds {
+			before := rounds[i].Load()
+			eventually(t, "the work goes on", func() bool { return rounds[i].Load() > before+1 || stop.Load() })
+		}
+	}
+	defer running.Wait()
+	defer stop.Store(true)
+	eachHasGoneOn()
+	happen()
+	eachHasGoneOn()
+	stop.Store(true)
+	running.Wait()
+	if sum := must(p.r.Load(p.ctx, 0))(t); sum < added || sum > added+uncertain {
+		t.Errorf("%d adds succeeded and %d were uncertain, and the word is %d", added, uncertain, sum)
+	}
+}
+
+func TestVerbsMoveToTheOtherRailWhenAPortGoesDownAndBack(t *testing.T) {
+	for memory, link := range map[string]string{"alloc": "lab0", "nic": "lab1"} {
+		t.Run(memory, func(t *testing.T) {
+			p := dial(t, twoRails, memory, asItIs)
+			p.underLoad(func() {
+				up := portDown(t, link)
+				eventually(t, "the path says so", func() bool { return refuses(p.r.Path(), "port-down") && p.r.Path().Device == "rxe2" })
+				equal(t, "what was refused", refusal(t, p.r.Path(), "port-down").Path, "rail rxe0:1")
+				// With the region's NIC out, CPUs take its atomics over.
+				ok(t, failure(p.r.FetchAdd(p.ctx, 8, 1)))
+				equal(t, "the rung of atomics", p.r.Path().Atomic, yonder.Emulated)
+				eventually(t, "reads and writes are native", func() bool { return p.r.Path().Rung(yonder.Read|yonder.Write) == yonder.Native })
+				up()
+				eventually(t, "both rails are in use", func() bool { return p.r.Path().Stripes == 2 })
+			})
+		})
+	}
+}
+
+func TestVerbsMoveToTCPWhenTheLastPortGoesDown(t *testing.T) {
+	for _, c := range []struct {
+		cable
+		memory, link string
+	}{{oneRail, "alloc", "lab0"}, {oneRail, "nic", "lab1"}, {iWARP, "alloc", "lab4"}} {
+		t.Run(c.name+"-"+c.memory, func(t *testing.T) {
+			p := dialWithTCPBehind(t, c.cable, c.memory)
+			p.underLoad(func() {
+				portDown(t, c.link)
+				eventually(t, "the path is TCP", func() bool { return p.r.Path().Transport == "tcp" })
+			})
+			for _, r := range []*yonder.Remote{p.r, must(p.peer.Lookup(p.ctx, "r"))(t)} {
+				path := r.Path()
+				equal(t, "what was refused", refusal(t, path, "port-down").Path, "verbs")
+				equal(t, "the rest of the path", fmt.Sprint(path.Rung(all), path.Copies, path.Software, path.Device), fmt.Sprint(yonder.Emulated, 0, false, ""))
+				works(t, r)
+			}
+		})
+	}
+}
+
+func TestVerbsAloneLoseThePeerWhenTheLastPortStaysDown(t *testing.T) {
+	p := dial(t, oneRail, "alloc", func(near *yonder.Config, _ *Options) { near.PeerTimeout = timeout })
+	p.lost(func() { portDown(t, "lab0") })
+	says(t, p.peer.Err(), "port-down")
+}
+
+func TestVerbsUnderRequireNativeFailRatherThanMove(t *testing.T) {
+	p := dial(t, oneRail, "nic", func(near *yonder.Config, far *Options) { allowTCP(near, far); requireNative(near, far) })
+	portDown(t, "lab0")
+	err := p.r.Read(p.ctx, make([]byte, 8), 0)
+	is(t, err, yonder.ErrNotNative)
+	says(t, err, "port-down")
+	ok(t, p.peer.Send(p.ctx, nil))
+}
+
+// The link keeps the packets of a write until long after it has gone another way.
+func TestVerbsNeverApplyAWriteThatWasOvertaken(t *testing.T) {
+	const delay = 3 * time.Second
+	for name, interrupt := range map[string]func(*testing.T, *pair, *proxy){
+		"on another rail": func(t *testing.T, p *pair, _ *proxy) { ok(t, p.r.Write(p.ctx, []byte("late"), 0)) },
+		"after a redial": func(t *testing.T, p *pair, network *proxy) {
+			q := p.queue()
+			q.Write(p.r, []byte("late"), 0)
+			q.Flush()
+			// The owner does not hear of the session's end, but for the next one's fence.
+			network.hold(controlConnection)
+			p.peer.Close()
+			is(t, q.Wait(p.ctx), yonder.ErrClosed, yonder.ErrUncertain)
+			p.r = must(must(p.node.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := dial(t, twoRails, "alloc", func(near *yonder.Config, far *Options) { near.PeerTimeout, far.PeerTimeout = timeout, hang })
+			network := p.through()
+			shape(t, "lab0", "netem delay "+delay.String())
+			arrived := time.After(delay + time.Second)
+			interrupt(t, p, network)
+			ok(t, p.r.Write(p.ctx, []byte("next"), 0))
+			<-arrived
+			equal(t, "the region", string(p.owner.peek(0, 4)), "next")
+		})
+	}
+}

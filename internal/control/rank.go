@@ -1,0 +1,87 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A path is timed by the best of so many pairs of a small and a large read.
+const (
+	timings   = 4
+	timedSize = 128 << 10
+)
+
+// keepFaster times a path that is in doubt beside the next, keeps one and closes the other.
+func (s *Session) keepFaster(doubtful, next *path) error {
+	kept, refused := doubtful, next
+	times, native, err := s.compare(doubtful, next)
+	if err == nil && !native && times[0] > times[1] {
+		why := *doubtful.conn.Doubt
+		why.Evidence += fmt.Sprintf("; reading 8 bytes and then %d KiB took %v, and %v over %s",
+			timedSize>>10, times[0].Round(time.Microsecond), times[1].Round(time.Microsecond), next.Transport)
+		next.Refusals = slices.Insert(next.Refusals, len(doubtful.Refusals), finding.Refusal{Path: doubtful.Transport, Finding: why})
+		kept, refused = next, doubtful
+	}
+	refused.close(errors.New("another path is faster"))
+	if err != nil {
+		kept.close(err)
+		return err
+	}
+	return s.keep(kept)
+}
+
+// compare returns the paths' times, the same at both ends, and whether either end requires native operations.
+func (s *Session) compare(doubtful, next *path) (times [2]time.Duration, native bool, err error) {
+	mine, theirs := wire.Ranking{Native: s.endpoint.RequireNative != 0}, wire.Ranking{}
+	m := &meeting{Session: s}
+	// The ends take turns, since they may share their processors.
+	for _, turn := range []bool{s.dialled, !s.dialled} {
+		if turn {
+			mine.Nanos = [2]time.Duration{s.time(doubtful), s.time(next)}
+		}
+		text, _ := json.Marshal(mine)
+		if text, err = m.Swap(s.ctx, text); err == nil {
+			err = json.Unmarshal(text, &theirs)
+		}
+		if err != nil {
+			return times, false, err
+		}
+	}
+	for i := range times {
+		times[i] = (mine.Nanos[i] + theirs.Nanos[i]) / 2
+	}
+	return times, mine.Native || theirs.Native, nil
+}
+
+// time reads from a region that does not exist, which the engine answers with as many zeros.
+func (s *Session) time(p *path) time.Duration {
+	best := s.endpoint.Timeout / 8
+	ctx, cancel := context.WithTimeout(s.ctx, best)
+	defer cancel()
+	buf := make([]byte, timedSize)
+	for range timings {
+		start := time.Now()
+		for _, size := range []int{8, timedSize} {
+			done := make(chan struct{})
+			b := &transport.Batch{Kind: wire.Read, Size: size, Offs: []uint64{0}, Bufs: [][]byte{buf[:size]}, Finished: func() { close(done) }}
+			if task := p.engine.Post(b); task != nil {
+				task.Wake()
+			}
+			select {
+			case <-done:
+			case <-ctx.Done():
+				return best
+			}
+		}
+		best = min(best, time.Since(start))
+	}
+	return best
+}

@@ -1,0 +1,111 @@
+package host
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+)
+
+const adapters = "sys/class/infiniband"
+
+// Name returns the host's name. A finding may be read at either end, so it cannot say "this host".
+func (m Machine) Name() string {
+	return cmp.Or(finding.Text(m.read("/proc/sys/kernel/hostname")), "the host")
+}
+
+func (m Machine) list(dir string) (names []string) {
+	entries, _ := fs.ReadDir(m.FS, dir)
+	for _, e := range entries {
+		names = append(names, e.Name())
+	}
+	return names
+}
+
+// WhyNoRDMA says why no library could open an RDMA device here, or returns nil if one might.
+func (m Machine) WhyNoRDMA() error {
+	devices := m.list(adapters)
+	if devices == nil {
+		for _, slot := range m.list("sys/bus/pci/devices") {
+			// The class of InfiniBand controllers, and Mellanox's Ethernet ones.
+			class, vendor := m.read("sys/bus/pci/devices/"+slot+"/class"), m.read("sys/bus/pci/devices/"+slot+"/vendor")
+			if strings.HasPrefix(class, "0x0207") || strings.HasPrefix(class, "0x0200") && vendor == "0x15b3" {
+				return finding.Finding{
+					ID:       "rdma-module-missing",
+					Evidence: fmt.Sprintf("%s has an RDMA adapter at PCI %s, but /%s is empty", m.Name(), slot, adapters),
+					Fix:      "load the adapter's RDMA module, as with modprobe mlx5_ib; rdma-core does that at boot",
+				}
+			}
+		}
+		return finding.Finding{ID: "no-rdma-device", Evidence: m.Name() + " has no device under /" + adapters, Fix: "none is needed; with an RDMA adapter the owner's CPU would stay idle"}
+	}
+	names := strings.Join(devices, ", ")
+	files, _ := fs.Glob(m.FS, "sys/class/infiniband_verbs/uverbs*")
+	if files == nil {
+		return finding.Finding{ID: "rdma-module-missing", Evidence: m.Name() + " has " + names + ", but nothing under /sys/class/infiniband_verbs", Fix: "modprobe ib_uverbs"}
+	}
+	for _, file := range files {
+		if _, err := fs.Stat(m.FS, "dev/infiniband/"+path.Base(file)); err == nil {
+			return nil
+		}
+	}
+	return NoDeviceFile(m.Name() + " has " + names + ", but no /dev/infiniband/uverbs*")
+}
+
+// NoDeviceFile is the finding of a device that the process may not open.
+func NoDeviceFile(evidence string) finding.Finding {
+	return finding.Finding{
+		ID: "container-no-rdma-device", Evidence: evidence,
+		Fix: "let the process open /dev/infiniband/*: docker run --device /dev/infiniband, or request the RDMA resource in the pod",
+	}
+}
+
+// An Adapter is what the kernel says of an RDMA device.
+type Adapter struct {
+	Driver  string // "" for one that has no hardware
+	NUMA    int    // or -1
+	Virtual bool
+}
+
+// Adapter describes an RDMA device.
+func (m Machine) Adapter(name string) Adapter {
+	dir := adapters + "/" + name
+	place, _ := fs.ReadLink(m.FS, dir)
+	a := Adapter{NUMA: -1, Virtual: strings.Contains(place, "/virtual/")}
+	if driver, err := fs.ReadLink(m.FS, dir+"/device/driver"); err == nil {
+		a.Driver = path.Base(driver)
+	}
+	if node, ok := m.number(dir + "/device/numa_node"); ok {
+		a.NUMA = int(node)
+	}
+	return a
+}
+
+// PortRate returns the rate of a device's port in Gb/s, or 0.
+func (m Machine) PortRate(name string, port int) float64 {
+	number, _, _ := strings.Cut(m.read(fmt.Sprintf("%s/%s/ports/%d/rate", adapters, name, port)), " ")
+	rate, _ := strconv.ParseFloat(number, 64)
+	return rate
+}
+
+// Memlock returns how many bytes the process may pin and how many it has, if there is a limit.
+func (m Machine) Memlock() (limit, pinned int64, limited bool) {
+	const ipcLock = 1 << 14
+	status := m.read("/proc/self/status")
+	_, rest, _ := strings.Cut(status, "CapEff:")
+	var capabilities uint64
+	_, _ = fmt.Sscanf(rest, "%x", &capabilities)
+	// A capability in a user namespace does not lift the limit.
+	users := strings.Join(strings.Fields(m.read("/proc/self/uid_map")), " ")
+	if capabilities&ipcLock != 0 && (users == "" || users == "0 0 4294967295") {
+		return 0, 0, false
+	}
+	_, rest, _ = strings.Cut(m.read("/proc/self/limits"), "Max locked memory")
+	_, err := fmt.Sscanf(rest, "%d", &limit)
+	kib, _ := field(status, "VmPin:")
+	return limit, kib << 10, err == nil
+}

@@ -1,0 +1,66 @@
+package host
+
+import (
+	"io/fs"
+	"testing"
+	"testing/fstest"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+)
+
+func files(nameAndText ...string) Machine {
+	tree := fstest.MapFS{}
+	for i := 0; i < len(nameAndText); i += 2 {
+		tree[nameAndText[i]] = &fstest.MapFile{Data: []byte(nameAndText[i+1])}
+	}
+	return Machine{tree}
+}
+
+func TestTheFirstMissingLayerIsNamed(t *testing.T) {
+	const pci, device, uverbs = "sys/bus/pci/devices/0000:3b:00.0/", "sys/class/infiniband/mlx5_0/fw_ver", "sys/class/infiniband_verbs/uverbs0/dev"
+	for want, m := range map[string][]Machine{
+		"no-rdma-device":           {files(), files(pci+"class", "0x020000\n", pci+"vendor", "0x8086\n")},
+		"rdma-module-missing":      {files(pci+"class", "0x020700\n"), files(pci+"class", "0x020000\n", pci+"vendor", "0x15b3\n"), files(device, "")},
+		"container-no-rdma-device": {files(device, "", uverbs, "")},
+		"":                         {files(device, "", uverbs, "", "dev/infiniband/uverbs0", "")},
+	} {
+		for _, m := range m {
+			if err := m.WhyNoRDMA(); (err == nil) != (want == "") || err != nil && finding.Of(err).ID != want {
+				t.Errorf("got %v, want %q", err, want)
+			}
+		}
+	}
+}
+
+func TestAnAdapterHasItsDriverNodeAndRate(t *testing.T) {
+	const place = "sys/devices/pci0000:3a/0000:3b:00.0"
+	m := files(place+"/numa_node", "1\n", place+"/infiniband/mlx5_0/ports/1/rate", "2.5 Gb/sec (1X SDR)\n")
+	for name, target := range map[string]string{
+		"sys/class/infiniband/mlx5_0":       "../../devices/pci0000:3a/0000:3b:00.0/infiniband/mlx5_0",
+		place + "/infiniband/mlx5_0/device": "../../../0000:3b:00.0",
+		place + "/driver":                   "../../../bus/pci/drivers/mlx5_core",
+	} {
+		m.FS.(fstest.MapFS)[name] = &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte(target)}
+	}
+	if got, rate := m.Adapter("mlx5_0"), m.PortRate("mlx5_0", 1); got != (Adapter{"mlx5_core", 1, false}) || rate != 2.5 {
+		t.Errorf("got %v at %v Gb/s", got, rate)
+	}
+}
+
+func TestOnlyARealCapabilityLiftsTheLimitOnPinning(t *testing.T) {
+	const limits = "Max open files 1024 1024 files\nMax locked memory         65536                131072               bytes\n"
+	for _, c := range []struct {
+		limits, capabilities, users string
+		want                        bool
+	}{
+		{limits, "00000000a80425fb", "0 0 4294967295", true}, // root in a container
+		{limits, "000001ffffffffff", "         0          0 4294967295\n", false},
+		{limits, "000001ffffffffff", "0 1000 1", true},
+		{"Max locked memory         unlimited            unlimited            bytes\n", "0", "", false},
+	} {
+		m := files("proc/self/limits", c.limits, "proc/self/status", "VmPin:\t 12 kB\nCapEff:\t"+c.capabilities+"\n", "proc/self/uid_map", c.users)
+		if limit, pinned, limited := m.Memlock(); limited != c.want || limited && (limit != 65536 || pinned != 12<<10) {
+			t.Errorf("%v: got %d, %d, %v", c, limit, pinned, limited)
+		}
+	}
+}

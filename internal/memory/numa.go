@@ -1,0 +1,28 @@
+package memory
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// NUMA returns the node that the middle of the memory was on when first asked, or -1.
+func (m *Memory) NUMA() int {
+	m.locate.Do(func() {
+		const nodeOfAddress = 1 | 2 // MPOL_F_NODE | MPOL_F_ADDR
+		node := int32(-1)
+		if len(m.Bytes) > 0 {
+			middle := unsafe.Add(unsafe.Pointer(unsafe.SliceData(m.Bytes)), len(m.Bytes)/2)
+			_, _, _ = unix.Syscall6(unix.SYS_GET_MEMPOLICY, uintptr(unsafe.Pointer(&node)), 0, 0, uintptr(middle), nodeOfAddress, 0)
+		}
+		m.node = int(node)
+	})
+	return m.node
+}
+
+// NUMAHere returns the node of the CPU that the caller runs on, or -1.
+func NUMAHere() int {
+	node := int32(-1)
+	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, 0, uintptr(unsafe.Pointer(&node)), 0)
+	return int(node)
+}

@@ -1,0 +1,38 @@
+package region
+
+import (
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// An Arbiter is a NIC whose atomics hold only among themselves, and through which all of a region's therefore go.
+type Arbiter interface {
+	// Active reports whether that is still so. Once it is not, the NIC runs none of them any more.
+	Active() bool
+	// Apply is memory.Apply for atomics on r. It reports false, with nothing done, if it is not Active.
+	Apply(r *Region, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) bool
+}
+
+// Arbitrate gives a new region an arbiter, which its grants will share.
+func (r *Region) Arbitrate(a Arbiter) {
+	r.table.mu.Lock()
+	defer r.table.mu.Unlock()
+	r.arbiter = a
+	r.table.Index.replace(r.ID, r, nil)
+}
+
+// Arbiter returns the region's arbiter, or nil.
+func (r *Region) Arbiter() Arbiter { return r.arbiter }
+
+// Arbitrated reports whether a CPU must keep its atomics off the region.
+func (r *Region) Arbitrated() bool { return r.arbiter != nil && r.arbiter.Active() }
+
+// Apply is memory.Apply on the bytes that Pin has returned.
+func (r *Region) Apply(mem []byte, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) {
+	if r.arbiter == nil || !f.Kind.IsAtomic() || !f.Kind.Mutates() || !r.arbiter.Apply(r, f, offs, in, out, t) {
+		memory.Apply(mem, r.Size(), f, offs, in, out, t)
+	}
+}
+
+// Offset returns where the region begins within its Memory.
+func (r *Region) Offset() int64 { return r.base }

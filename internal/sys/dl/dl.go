@@ -1,0 +1,60 @@
+// Package dl loads C libraries and calls them, without cgo.
+package dl
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+)
+
+// A Func is the address of a C function that takes up to five integers or pointers.
+type Func uintptr
+
+var (
+	calls         atomic.Uint64
+	errnoLocation Func
+	findErrno     = sync.OnceValue(func() error { return bind("libc.so.6", map[string]*Func{"__errno_location": &errnoLocation}) })
+)
+
+// Load loads a library for good, and sets each function to the symbol of its name.
+func Load(library string, functions map[string]*Func) error {
+	if err := findErrno(); err != nil {
+		return err
+	}
+	return bind(library, functions)
+}
+
+// Calls returns how many foreign calls the process has made.
+func Calls() uint64 { return calls.Load() }
+
+// Arguments that are passed as a slice escape, and would cost an allocation.
+var spareArguments = sync.Pool{New: func() any { return new([5]uintptr) }}
+
+// Call calls f. A pointer must be converted in the call's own expression.
+//
+//go:uintptrescapes
+func (f Func) Call(a, b, c, d, e uintptr) uintptr {
+	calls.Add(1)
+	args := spareArguments.Get().(*[5]uintptr)
+	*args = [...]uintptr{a, b, c, d, e}
+	result := call(f, args[:])
+	spareArguments.Put(args)
+	return result
+}
+
+// Try is Call for a function that may set errno, which belongs to the thread.
+//
+//go:uintptrescapes
+func (f Func) Try(a, b, c, d, e uintptr) (uintptr, syscall.Errno) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	errno := At[int32](errnoLocation.Call(0, 0, 0, 0, 0))
+	*errno = 0
+	result := f.Call(a, b, c, d, e)
+	return result, syscall.Errno(*errno)
+}
+
+// At returns what lies at an address in C's memory, which the collector neither moves nor frees.
+func At[T any](address uintptr) *T { return *(**T)(unsafe.Pointer(&address)) }

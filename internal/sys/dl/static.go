@@ -1,0 +1,11 @@
+//go:build static
+
+package dl
+
+import "errors"
+
+func bind(string, map[string]*Func) error {
+	return errors.New("the program was built with the tag static, and loads no library")
+}
+
+func call(Func, []uintptr) uintptr { panic("no library is loaded") }

@@ -1,0 +1,3 @@
+package ibv
+
+const mutexWords = 5 // in a pthread_mutex_t

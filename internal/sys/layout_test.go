@@ -1,0 +1,119 @@
+package sys
+
+import (
+	"fmt"
+	"go/ast"
+	"go/build"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"reflect"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+// A layout is one architecture's view of the bindings, as assertions in C.
+type layout struct {
+	t     *testing.T
+	arch  string
+	files *token.FileSet
+	c     strings.Builder
+}
+
+// Import checks the declarations in a binding's abi.go, and in its files for the architecture.
+func (l *layout) Import(name string) (*types.Package, error) {
+	dir := path.Base(name)
+	sources, _ := filepath.Glob(dir + "/*_" + l.arch + ".go")
+	if sources = append(sources, dir+"/abi.go"); name == "structs" {
+		sources = []string{filepath.Join(build.Default.GOROOT, "src/structs/hostlayout.go")}
+	}
+	var files []*ast.File
+	for _, source := range sources {
+		file, err := parser.ParseFile(l.files, source, nil, parser.ParseComments)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, file)
+	}
+	p, err := (&types.Config{Importer: l}).Check(name, l.files, files, nil)
+	if err != nil || name == "structs" {
+		return p, err
+	}
+	ast.Inspect(files[len(files)-1], func(n ast.Node) bool {
+		switch n := n.(type) {
+		case *ast.ValueSpec:
+			if n.Comment == nil {
+				l.t.Fatalf("%s names no twin", n.Names[0])
+			}
+			l.assert(strings.TrimSpace(n.Comment.Text()), p.Scope().Lookup(n.Names[0].Name).(*types.Const).Val().String())
+		case *ast.TypeSpec:
+			if s, ok := p.Scope().Lookup(n.Name.Name).Type().Underlying().(*types.Struct); ok {
+				l.assertStruct(s)
+			}
+		}
+		return true
+	})
+	return p, nil
+}
+
+func (l *layout) assert(c, want string) {
+	fmt.Fprintf(&l.c, "_Static_assert((%s) == (%s), \"%s is %s in Go\");\n", c, want, c, want)
+}
+
+func (l *layout) assertStruct(s *types.Struct) {
+	sizes := types.SizesFor("gc", l.arch)
+	twin := func(i int) string { return reflect.StructTag(s.Tag(i)).Get("c") }
+	name, part, _ := strings.Cut(twin(0), ",")
+	size, base := fmt.Sprint(sizes.Sizeof(s)), "0"
+	switch part {
+	case "head":
+		l.assert(fmt.Sprintf("sizeof(struct %s) >= %s", name, size), "1")
+	case "tail":
+		base = fmt.Sprintf("sizeof(struct %s) - %s", name, size)
+	default:
+		l.assert(fmt.Sprintf("sizeof(struct %s)", name), size)
+	}
+	var fields []*types.Var
+	for field := range s.Fields() {
+		fields = append(fields, field)
+	}
+	for i, offset := range sizes.Offsetsof(fields) {
+		if i > 0 && (twin(i) != "" || fields[i].Name() != "_") {
+			l.assert(fmt.Sprintf("offsetof(struct %s, %s)", name, twin(i)), fmt.Sprint(base, " + ", offset))
+			l.assert(fmt.Sprintf("sizeof(((struct %s *)0)->%s)", name, twin(i)), fmt.Sprint(sizes.Sizeof(fields[i].Type())))
+		}
+	}
+}
+
+// $CPATH can put another version's headers before the installed ones.
+func TestBindingsMatchTheHeaders(t *testing.T) {
+	for arch, compiler := range map[string]string{"amd64": "x86_64-linux-gnu-gcc", "arm64": "aarch64-linux-gnu-gcc"} {
+		t.Run(arch, func(t *testing.T) {
+			if arch == runtime.GOARCH {
+				compiler = "cc"
+			}
+			compile := func(c string) ([]byte, error) {
+				cmd := exec.Command(compiler, "-fsyntax-only", "-idirafter", "/usr/include", "-xc", "-")
+				cmd.Stdin = strings.NewReader("#include <stddef.h>\n#include <rdma/rdma_cma.h>\n" + c)
+				return cmd.CombinedOutput()
+			}
+			if out, err := compile(""); err != nil && os.Getenv("CI") == "" {
+				t.Skipf("it needs %s and the headers of librdmacm: %v\n%s", compiler, err, out)
+			}
+			l := &layout{t: t, arch: arch, files: token.NewFileSet()}
+			if _, err := l.Import("rdmacm"); err != nil {
+				t.Fatal(err)
+			}
+			l.assert("offsetof(struct ibv_send_wr, wr.rdma.rkey)", "offsetof(struct ibv_send_wr, wr.atomic.compare_add)")
+			l.assert("offsetof(struct ibv_send_wr, wr.rdma.remote_addr)", "offsetof(struct ibv_send_wr, wr.atomic.remote_addr)")
+			if out, err := compile(l.c.String()); err != nil {
+				t.Fatalf("%v\n%s", err, out)
+			}
+		})
+	}
+}

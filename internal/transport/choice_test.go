@@ -1,0 +1,40 @@
+package transport
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestChoicesReadTheSameHoweverTheyArePasted(t *testing.T) {
+	want := []Choice{{"mlx5_0", 1, 3, 1024}, {"rocep1s0f1", 0, -1, 0}}
+	for _, text := range []string{
+		"mlx5_0:1/gid=3/mtu=1024,rocep1s0f1",
+		"\ufeff“mlx5_0:1/MTU=1024/GID=3”,\u00a0'rocep1s0f1'\r\n",
+		"mlx5_0 : 1 / gid = 3 / mtu = 1024;\trocep1s0f1\u200b",
+	} {
+		if got, err := ParseChoices(text); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%q: got %v, %v", text, got, err)
+		}
+	}
+	if got, err := ParseChoices(" \n"); got != nil || err != nil {
+		t.Errorf("a blank list: got %v, %v", got, err)
+	}
+}
+
+func TestABadChoiceNamesItsFault(t *testing.T) {
+	for text, want := range map[string]string{
+		"mlx5_0:0":               "numbered from 1",
+		"mlx5_0:256":             "numbered from 1",
+		"mlx5_0/gid=256":         "GID index",
+		"mlx5_0/mtu=1500":        "an MTU is",
+		"mlx5_0/mtu=8192":        "an MTU is",
+		"mlx5_0/sl=1":            "takes the form",
+		"a\x1b[2J":               `"a\x1b[2J"`,
+		strings.Repeat("a ", 65): "64 devices",
+	} {
+		if _, err := ParseChoices(text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}

@@ -1,0 +1,207 @@
+package verbs
+
+import (
+	"context"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/sys/ibv"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// grace is how long a peer has to finish with a key that is withdrawn.
+const grace = 250 * time.Millisecond
+
+// An export is a region that is registered for peers.
+//
+// A stale key would kill the queue pair that used it, and once its number has
+// come round again it would reach another region. So a peer either says that it
+// has stopped using a key, or loses its inlets.
+type export struct {
+	region  *region.Region
+	holders map[*peer]struct{} // guarded by the node's lock
+
+	mu      sync.Mutex // held while it is registered or withdrawn, so that peers hear of both in order
+	closed  bool
+	keys    map[*device]wire.Key
+	entries []*ibv.MR
+}
+
+// Export only says that there may be keys. Registering takes too long to do here.
+func (*peer) Export(*region.Region) ([]byte, error) { return []byte{1}, nil }
+
+// export returns that of an open region, or nil.
+func (n *node) export(r *region.Region) *export {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if r != nil && n.exports[r] == nil && r.Borrow(n) {
+		n.exports[r] = &export{region: r, holders: map[*peer]struct{}{}, keys: map[*device]wire.Key{}}
+	}
+	return n.exports[r]
+}
+
+// open answers a peer's request for keys.
+func (p *peer) open(request uint64, o *wire.Open) {
+	n, keys := p.node, &wire.Keys{Region: o.Region, Closed: true, ByDevice: map[string]wire.Key{}}
+	e := n.export(n.Regions.Get(o.Region))
+	if e != nil {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		keys.Closed = e.closed
+	}
+	for _, d := range *p.devices.Load() {
+		if keys.Closed || !slices.Contains(o.Devices, d.name) {
+			continue
+		}
+		k := e.key(d)
+		if keys.ByDevice[d.name], keys.NUMA = k, e.region.Memory.NUMA(); k.Serves != 0 {
+			n.mu.Lock()
+			e.holders[p], p.holds[e] = struct{}{}, struct{}{}
+			n.mu.Unlock()
+		}
+	}
+	p.answer(request, wire.VerbsNote{Keys: keys})
+}
+
+// key registers the region with a device if it has not been. A failure is not kept, since a limit may be raised.
+func (e *export) key(d *device) wire.Key {
+	if k, ok := e.keys[d]; ok {
+		return k
+	}
+	// The classes that the region does not allow never come this far, and count as served.
+	r, k := e.region, wire.Key{Serves: finding.All}
+	if r.Access&finding.Atomic != 0 {
+		if k.Refusal = d.whyNoAtomics(r); k.Refusal != nil {
+			k.Serves &^= finding.Atomic
+		}
+	}
+	var access ibv.Access
+	for class, rights := range map[finding.Access]ibv.Access{
+		finding.Read: ibv.RemoteRead, finding.Write: ibv.RemoteWrite | ibv.LocalWrite, finding.Atomic: ibv.RemoteAtomic | ibv.LocalWrite,
+	} {
+		if r.Access&k.Serves&class != 0 {
+			access |= rights
+		}
+	}
+	if access != 0 && r.Size() > 0 {
+		mr, unpinned, refusal := d.expose(r, access)
+		if mr == nil {
+			return wire.Key{Refusal: refusal}
+		}
+		k.Address, k.Key, k.Unpinned, e.entries = mr.Address, mr.RemoteKey, unpinned, append(e.entries, mr)
+	}
+	e.keys[d] = k
+	return k
+}
+
+func (d *device) noAtomics() finding.Finding {
+	return found("nic-no-atomics", "%s has no atomics", d.label())
+}
+
+// whyNoAtomics says why the device may not run the region's atomics, or returns nil.
+func (d *device) whyNoAtomics(r *region.Region) *finding.Finding {
+	a, _ := r.Arbiter().(*arbiter)
+	switch {
+	case d.attr.Atomics == ibv.AtomicNone:
+		return new(d.noAtomics())
+	case a != nil && a.cause.Load() != nil:
+		return a.cause.Load()
+	case a == nil && d.attr.Atomics == ibv.AtomicGlobal || a != nil && a.device == d:
+		return nil
+	case a != nil:
+		return new(found("nic-atomics", "the region's atomics all go through %s", a.device.label()))
+	}
+	return new(found("nic-atomics-not-global", "the atomics of %s hold only among themselves, and not against a CPU's", d.label()))
+}
+
+// expose registers a region: pinned, or else paged on demand, and then says why
+// it is not pinned. If it can do neither it returns only a refusal.
+func (d *device) expose(r *region.Region, access ibv.Access) (mr *ibv.MR, unpinned, refusal *finding.Finding) {
+	pinned := r.Bytes
+	if r.Memory.Medium == memory.Mapped { // Only to learn what the kernel thinks of it.
+		pinned = pinned[:min(len(pinned), os.Getpagesize())]
+	}
+	switch mr, err := d.register(pinned, access); {
+	case err != nil:
+		refusal = new(d.explainPinning(len(pinned), err))
+	case r.Memory.Medium != memory.Mapped:
+		return mr, nil, nil
+	default:
+		mr.Close()
+		refusal = new(found("file-mapping-not-pinnable", "%s would go on using a pinned file's pages after they were truncated or written back", d.label()))
+	}
+	if d.pagesOnDemand(access) {
+		if mr, err := d.register(r.Bytes, access|ibv.OnDemand); err == nil {
+			return mr, refusal, nil
+		}
+	}
+	return nil, nil, refusal
+}
+
+func (d *device) pagesOnDemand(access ibv.Access) bool {
+	needs := uint32(ibv.ODPRead | ibv.ODPWrite)
+	if access&ibv.RemoteAtomic != 0 {
+		needs |= ibv.ODPAtomic
+	}
+	return d.attr.ODP&ibv.ODPSupported != 0 && d.attr.ODPOverRC&needs == needs
+}
+
+// Evict returns once no adapter can reach a region that is closing.
+func (n *node) Evict(r *region.Region) {
+	n.withdraw(n.export(r), true)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.exports, r)
+}
+
+// withdraw takes an export's keys back from all of their holders at once, and deregisters it.
+func (n *node) withdraw(e *export, closed bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.closed = e.closed || closed
+	n.mu.Lock()
+	holders := slices.Collect(maps.Keys(e.holders))
+	for _, p := range holders {
+		delete(p.holds, e)
+	}
+	clear(e.holders)
+	n.mu.Unlock()
+	var asking sync.WaitGroup
+	for _, p := range holders {
+		asking.Go(func() { p.withdraw(&wire.Withdraw{Region: e.region.ID, Closed: e.closed}) })
+	}
+	asking.Wait()
+	for _, mr := range e.entries {
+		mr.Close()
+	}
+	e.entries = nil
+	clear(e.keys)
+}
+
+func (p *peer) withdraw(w *wire.Withdraw) {
+	p.mu.Lock()
+	wait := grace * time.Duration(cost(len(p.inlets) > 0)) // A frozen peer is waited for only once.
+	p.mu.Unlock()
+	ctx, cancel := context.WithTimeout(p.ctx, wait)
+	defer cancel()
+	if _, err := p.ask(ctx, wire.VerbsNote{Withdraw: w}); err != nil {
+		cause := found("rdma-peer-slow", "a region closed, and its user had not stopped within %v", grace)
+		p.eachInlet(func(in *inlet) { in.drop(cause) })
+	}
+}
+
+// forget ends the node's knowledge of a peer that is closed.
+func (n *node) forget(p *peer) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for e := range p.holds {
+		delete(e.holders, p)
+	}
+	delete(n.peers, p)
+}

@@ -1,0 +1,230 @@
+package verbs
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+const (
+	// A job takes the bulk pipes from either of these.
+	bulkOps, bulkBytes = 16, 32 << 10
+	// maxTries limits how often a job that must be native begins anew.
+	maxTries = 3
+)
+
+// A job is a batch on its way through the adapter. It is guarded by its peer's lock.
+type job struct {
+	*transport.Batch
+	link *link
+	key  *key
+
+	total, issued, landed int // bytes, of the operations end to end
+	flying                int // pieces that could still reach the owner
+	held                  int // pieces with which the adapter holds the caller's memory
+	home                  *region.Region
+	atomics
+
+	queued, paused, cancelled bool
+	hit                       *finding.Finding // why a pipe failed under it
+	fault                     bool             // its source is not there
+	tries                     int
+}
+
+var spareJobs = sync.Pool{New: func() any { return new(job) }}
+
+func (j *job) lane() int { return cost(len(j.Offs) > bulkOps || j.total >= bulkBytes) }
+
+func (j *job) changesWords() bool { return j.Kind.IsAtomic() && j.Kind.Mutates() }
+
+// stopped reports whether nothing more of the job is to be posted as things stand.
+func (j *job) stopped() bool {
+	return j.paused || j.cancelled || j.fault || j.hit != nil || j.key.closed
+}
+
+// settle decides what becomes of a job that has changed.
+func (p *peer) settle(j *job) {
+	class := j.Kind.Needs()
+	required, served := p.required&class != 0, p.serves(j.key)&class != 0
+	switch closed := p.ctx.Err() != nil; {
+	case j.paused:
+	case j.flying > 0:
+		if !j.stopped() && served && !j.retries() && j.issued < j.total {
+			p.await(j)
+		}
+	case j.cancelled || j.landed == j.total && (j.total > 0 || !j.key.closed):
+		p.finish(j, nil)
+	case j.fault:
+		p.finish(j, finding.ErrStorage)
+	case j.key.closed || closed:
+		// The queue knows why a session has ended, and takes this for a sign to ask.
+		p.finish(j, finding.ErrRevoked)
+	case j.hit != nil && j.changesWords():
+		p.finish(j, *j.hit)
+	case j.hit != nil && required && j.tries < maxTries:
+		j.hit, j.issued, j.landed = nil, 0, 0
+		j.tries++
+		p.settle(j)
+	case j.hit == nil && (served || required && p.mended != nil):
+		p.await(j)
+	case required:
+		p.finish(j, finding.Errorf(finding.ErrNotNative, "it would now be emulated, which RequireNative forbids: %w", *cmp.Or(j.hit, new(p.whyNot(j.key)))))
+	case j.Begun && j.changesWords():
+		p.finish(j, p.whyNot(j.key)) // The engine would repeat those that are done.
+	default:
+		b, engine := j.Batch, j.link.engine
+		p.dismiss(j)
+		if task := engine.Post(b); task != nil {
+			task.Wake()
+		}
+	}
+}
+
+// whyNot gives the reason that the adapter does not serve a region.
+func (p *peer) whyNot(k *key) finding.Finding {
+	if p.gaveUp != nil {
+		return *p.gaveUp
+	}
+	for s := range p.live {
+		if refusal := k.byDevice[s.there.Device].Refusal; refusal != nil {
+			return *refusal
+		}
+	}
+	for _, what := range slices.Sorted(maps.Keys(p.troubles)) {
+		return p.troubles[what]
+	}
+	return finding.Of(errors.New("no queue pair reaches the region"))
+}
+
+func (p *peer) await(j *job) {
+	if !j.queued {
+		j.queued = true
+		p.waiting[j.lane()].Push(j)
+	}
+}
+
+// finish ends a job, and fails with err what has not been done.
+func (p *peer) finish(j *job, err error) {
+	b := j.Batch
+	if j.changesWords() {
+		b.Begun = j.hit != nil // Otherwise it is known which of them have been applied.
+	}
+	for i := 0; err != nil && i < len(b.Offs); i++ {
+		if !j.applied(i) {
+			b.Fail(i, err)
+		}
+	}
+	p.dismiss(j)
+	p.moved |= progress.Moved
+	b.Finished()
+}
+
+func (p *peer) dismiss(j *job) {
+	if j.queued {
+		p.waiting[j.lane()].Remove(j)
+	}
+	delete(p.jobs, j.Batch)
+	*j = job{}
+	spareJobs.Put(j)
+}
+
+// pump posts what can be posted now.
+func (p *peer) pump() {
+	if p.starved {
+		p.starved = false
+		for _, d := range *p.devices.Load() {
+			d.serve(p)
+		}
+	}
+	p.sendMessages()
+	for lane := range p.waiting {
+		p.issue(lane)
+	}
+	for _, s := range p.pipes {
+		s.post()
+	}
+}
+
+// issue adds pieces of the jobs that wait in a lane, until the pipes are full.
+func (p *peer) issue(lane int) {
+	waiting := &p.waiting[lane]
+	for passed := 0; passed < waiting.Len(); {
+		j := waiting.All()[0]
+		if j.stopped() || p.serves(j.key)&j.Kind.Needs() == 0 {
+			waiting.Pop().queued = false
+			before := waiting.Len()
+			if p.settle(j); waiting.Len() > before {
+				passed++ // It waits for the mending.
+			}
+			continue
+		}
+		if !p.issuePiece(j) {
+			return
+		}
+		if p.moved |= progress.Moved; j.Size >= bulkBytes {
+			p.moved |= progress.Streaming
+		}
+		if j.issued == j.total || j.retries() {
+			waiting.Pop().queued = false
+		} else if j.Size > wire.MaxPayload {
+			waiting.Push(waiting.Pop()) // Large operations take turns, piece by piece.
+		}
+	}
+}
+
+// issuePiece adds the next piece of a job to the best pipe that can take it.
+func (p *peer) issuePiece(j *job) bool {
+	j.findHome(p.node.Regions)
+	var full [transport.MaxStripes + 1]*pipe
+	for tried := full[:0]; !j.fault; {
+		s := p.pick(j, tried)
+		if s == nil {
+			return false
+		}
+		add := (*pipe).addTransfers
+		if j.changesWords() {
+			add = (*pipe).addAtomics
+		}
+		if pc, ok := add(s, j, j.key.byDevice[s.there.Device]); ok {
+			j.Begun = true
+			j.flying++
+			j.key.flying++
+			s.push(pc)
+			break
+		}
+		tried = append(tried, s)
+	}
+	return true
+}
+
+// pick returns the pipe for a job's next piece: the least loaded of its lane, or
+// of the other if none of its own serves it. A pipe that is far from the memory
+// at either end gets only what the near ones cannot keep up with.
+func (p *peer) pick(j *job, full []*pipe) (best *pipe) {
+	least, inLane := 0, false
+	for s := range p.live {
+		own := (s == p.small) == (j.lane() == transport.SmallLane)
+		if s.serves(j.key)&j.Kind.Needs() == 0 || inLane && !own {
+			continue
+		}
+		if own && !inLane {
+			best, inLane = nil, true
+		}
+		load := s.bytes
+		if len(p.bulk) > 1 {
+			load += 2 * maxPiece * (cost(far(s.there.NUMA, j.key.numa)) + cost(j.home != nil && far(s.here.NUMA, j.home.Memory.NUMA())))
+		}
+		if (best == nil || load < least) && !slices.Contains(full, s) {
+			best, least = s, load
+		}
+	}
+	return best
+}

@@ -1,0 +1,169 @@
+package verbs
+
+import (
+	"context"
+	"slices"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// From packFrom writes of up to packUpTo bytes, one message is faster than a packet for each.
+const packFrom, packUpTo = 32, 128
+
+// nativeLane is the lane of a batch that the engine has not been given.
+const nativeLane = -2
+
+// A link performs one attachment's batches with the adapter.
+type link struct {
+	peer   *peer
+	key    *key
+	engine transport.Link
+	serves finding.Access
+}
+
+// prefersEngine reports whether the engine is the better way for b, and is allowed.
+func (l *link) prefersEngine(b *transport.Batch) bool {
+	if l.peer.required&b.Kind.Needs() != 0 {
+		return false
+	}
+	if b.Kind.Base() == wire.Load { // The kernel's copy, which is all that a software device makes, may tear a word.
+		return l.key.software
+	}
+	return b.Kind == wire.Write && len(b.Offs) >= packFrom && b.Size <= packUpTo
+}
+
+// Post queues b. The next step posts it, together with whatever else has come.
+func (l *link) Post(b *transport.Batch) *progress.Task {
+	p := l.peer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if class := b.Kind.Needs(); !l.key.closed && (l.prefersEngine(b) || p.required&class == 0 && p.serves(l.key)&class == 0) {
+		return l.engine.Post(b)
+	}
+	j := spareJobs.Get().(*job)
+	j.Batch, j.link, j.key, j.total, b.Lane = b, l, l.key, b.Size*len(b.Offs), nativeLane
+	p.jobs[b] = j
+	p.settle(j)
+	return p.task
+}
+
+// Abandon waits until the adapter has finished with b's buffers, or its pipe has been torn down for stalling.
+func (l *link) Abandon(b *transport.Batch, n int) transport.Fate {
+	fate, passedOn := l.abandon(b, n)
+	if !passedOn {
+		return fate
+	}
+	if fate = l.engine.Abandon(b, n); fate == transport.Withdrawn && b.Begun {
+		b.Finished()
+		return transport.Detached
+	}
+	return fate
+}
+
+func (l *link) abandon(b *transport.Batch, n int) (fate transport.Fate, passedOn bool) {
+	p := l.peer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	j := p.jobs[b]
+	if j != nil && j.held > 0 {
+		j.paused = true
+		p.mu.Unlock()
+		await(context.Background(), p.pollAll, func() bool {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			return p.jobs[b] != j || j.held == 0
+		})
+		p.mu.Lock()
+		j = p.jobs[b]
+	}
+	switch {
+	case j == nil:
+		return transport.Finished, b.Lane != nativeLane
+	case j.landed == j.total:
+		fate = transport.Finished
+	case n == len(b.Offs) && !b.Begun:
+		p.dismiss(j)
+		return transport.Withdrawn, false
+	case n == len(b.Offs):
+		fate, j.cancelled = transport.Detached, true
+	default:
+		fate = transport.Detached
+		b.Release(n)
+	}
+	j.paused = false
+	p.settle(j)
+	p.pump()
+	return fate, false
+}
+
+func (p *peer) pollAll() {
+	for _, d := range *p.devices.Load() {
+		d.poll()
+	}
+}
+
+// Step posts what is waiting, or else takes completions.
+func (p *peer) Step(int) progress.Status {
+	p.mu.Lock()
+	p.pump()
+	var busy [transport.MaxStripes + 1]*device
+	devices, requests := busy[:0], 0
+	for s := range p.live {
+		if requests += s.requests; s.busy() && p.moved == 0 && !slices.Contains(devices, s.device) {
+			devices = append(devices, s.device)
+		}
+	}
+	// Many requests take their time, and each poll is a foreign call.
+	if requests >= deep {
+		if now := progress.Now(); now < p.nextPoll {
+			devices = nil
+		} else {
+			p.nextPoll = now + p.pollGap
+		}
+	}
+	if len(devices) > 0 {
+		p.mu.Unlock()
+		for _, d := range devices {
+			d.poll()
+		}
+		p.mu.Lock()
+	}
+	defer p.mu.Unlock()
+	status := p.moved
+	if p.moved = 0; status == progress.Waiting && len(p.jobs) == 0 {
+		return progress.Idle
+	}
+	return status
+}
+
+// describe turns the engine's path into the region's.
+func (l *link) describe(path *finding.Path) {
+	p := l.peer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	serves := l.serves & p.serves(l.key)
+	if l.key.closed {
+		serves = l.serves
+	}
+	if finding.Raise(path, serves, finding.Native); serves&(finding.Read|finding.Write) != 0 {
+		path.Copies = 0
+		if _, bouncing := p.troubles[localBuffers]; bouncing {
+			path.Copies = 1
+		}
+	}
+	for s := range p.live {
+		// A rail that lacks what another serves is no news.
+		k := l.key.byDevice[s.there.Device]
+		if k.Refusal != nil && (serves != finding.All || k.Serves == 0) {
+			finding.Refuse(path, finding.Native.String(), *k.Refusal)
+		} else if k.Serves&^serves&finding.Atomic != 0 && s.runs()&finding.Atomic == 0 {
+			finding.Refuse(path, finding.Native.String(), s.device.noAtomics())
+		}
+		if k.Unpinned != nil {
+			finding.Refuse(path, "pinning", *k.Unpinned)
+		}
+	}
+}

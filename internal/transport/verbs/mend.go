@@ -1,0 +1,144 @@
+package verbs
+
+import (
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A mender brings a peer's pipes to what they should be. It is guarded by the peer's lock.
+type mender struct {
+	mended chan struct{} // is closed when the mending ends; nil while there is none
+	again  bool
+	wide   bool // a region has been attached, so each rail is to have a bulk pipe
+}
+
+// mend has the pipes and keys looked after in the background. The caller holds the lock.
+func (p *peer) mend() {
+	if p.again = true; p.mended == nil && p.ctx.Err() == nil {
+		p.mended = make(chan struct{})
+		p.spawn(p.mendAll)
+	}
+}
+
+// begin ends the trial, during which nothing is mended.
+func (p *peer) begin() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.mended = nil; p.small == nil {
+		p.mend()
+	}
+}
+
+// retry follows a port's coming up, at this end if here.
+func (p *peer) retry(here bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.gaveUp != nil {
+		return
+	}
+	if here {
+		p.tell(wire.VerbsNote{Retry: true})
+	}
+	if len(p.troubles) > 0 {
+		p.mend()
+	}
+}
+
+func (p *peer) mendAll() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.again && p.gaveUp == nil && p.ctx.Err() == nil {
+		p.again = false
+		small, wide := p.small, p.wide
+		p.mu.Unlock()
+		if small == nil {
+			p.restoreSmall()
+		}
+		if wide {
+			p.dialBulk(p.ctx)
+		}
+		p.renewKeys()
+		p.mu.Lock()
+	}
+	close(p.mended)
+	p.mended = nil
+	p.pump()
+}
+
+// restoreSmall gives the path up unless a route works within the patience, as after a link's brief flap.
+func (p *peer) restoreSmall() {
+	for end := progress.Now() + p.patience; ; {
+		_, err := p.dialSmall(p.ctx)
+		if err == nil {
+			return
+		}
+		if p.isLoop || progress.Now() > end {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.giveUp(finding.Of(err))
+			return
+		}
+		select {
+		case <-p.ctx.Done():
+			return
+		case <-time.After(p.patience / 8):
+		}
+	}
+}
+
+// giveUp ends the use of the adapters at both ends, for good. The caller holds the lock.
+func (p *peer) giveUp(cause finding.Finding) {
+	if p.gaveUp != nil || p.ctx.Err() != nil {
+		return
+	}
+	p.gaveUp = &cause
+	for _, s := range p.pipes {
+		s.fail(cause)
+	}
+	p.pump() // The session counts on every message having gone aside.
+	p.tell(wire.VerbsNote{GiveUp: &cause})
+	p.failed <- cause
+}
+
+// stallTicks make up the patience.
+const stallTicks = 4
+
+// keepTime makes sure that a tick will come. The caller holds the lock.
+func (p *peer) keepTime() {
+	switch {
+	case p.ticking || p.ctx.Err() != nil:
+	case p.ticker == nil:
+		p.ticker = time.AfterFunc(p.patience/stallTicks, p.tick)
+	default:
+		p.ticker.Reset(p.patience / stallTicks)
+	}
+	p.ticking = true
+}
+
+// tick fails the pipes that have stalled, since iWARP would wait for many minutes, and sends what is owed.
+func (p *peer) tick() {
+	for _, d := range *p.devices.Load() {
+		d.drain()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ticking = false
+	for _, s := range p.pipes {
+		if !s.employed || s.cause != nil {
+			continue
+		}
+		if s.stalled++; !s.busy() || s.retired != s.retiredAtTick {
+			s.stalled, s.retiredAtTick = 0, s.retired
+		}
+		if s.stalled >= stallTicks {
+			s.fail(found("rdma-unreachable", "%v: nothing has completed for %v", s.route, p.patience))
+		} else if s.busy() || s.unacked.Len() > 0 {
+			s.sound()
+			p.keepTime()
+		}
+	}
+	p.ackAside()
+}

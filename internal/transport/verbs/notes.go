@@ -1,0 +1,121 @@
+package verbs
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// maxServing limits the requests of one peer that are being worked on. Lookups and inlets are far fewer.
+const maxServing = 512
+
+// notes are the requests between the two ends. They are guarded by the peer's lock.
+type notes struct {
+	asked   uint64
+	answers map[uint64]chan wire.VerbsNote
+	serving int
+}
+
+func (p *peer) tell(n wire.VerbsNote) {
+	text, _ := json.Marshal(n)
+	p.aside.Send([]byte{wire.AsideNote}, text)
+}
+
+func (p *peer) answer(request uint64, n wire.VerbsNote) {
+	n.ID, n.Answer = request, true
+	p.tell(n)
+}
+
+// ask sends a request and awaits its answer.
+func (p *peer) ask(ctx context.Context, n wire.VerbsNote) (wire.VerbsNote, error) {
+	answer := make(chan wire.VerbsNote, 1)
+	p.mu.Lock()
+	p.asked++
+	n.ID, p.answers[p.asked] = p.asked, answer
+	p.mu.Unlock()
+	p.tell(n)
+	select {
+	case a := <-answer:
+		if a.Refusal != nil {
+			return a, a.Refusal.Printable()
+		}
+		return a, nil
+	case <-ctx.Done():
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.answers, n.ID)
+		return wire.VerbsNote{}, context.Cause(ctx)
+	}
+}
+
+// hear takes what comes aside, in order. It never blocks.
+func (p *peer) hear(msg []byte) {
+	var n wire.VerbsNote
+	switch {
+	case len(msg) > 0 && msg[0] == wire.AsideSegment:
+		p.deliverSegment(msg[1:])
+		return
+	case len(msg) == 0 || msg[0] != wire.AsideNote:
+		return
+	case json.Unmarshal(msg[1:], &n) != nil:
+		p.aside.Fail(errors.New("it sent a malformed note about its queue pairs"))
+		return
+	case n.Retry:
+		p.retry(false)
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case n.Answer:
+		if n.Keys != nil { // Here, since a withdrawal may follow at once.
+			p.learnKeys(n.Keys)
+		}
+		if answer := p.answers[n.ID]; answer != nil {
+			delete(p.answers, n.ID)
+			answer <- n
+		}
+	case n.Connect != nil:
+		p.accept(n.ID, n.Connect)
+	case n.Drop != nil:
+		in := p.inlets[n.Drop.Pipe]
+		p.serve(func() {
+			if in != nil {
+				in.close()
+			}
+			p.answer(n.ID, wire.VerbsNote{})
+		})
+	case n.Dropped != nil:
+		for _, s := range p.pipes {
+			if s.id == n.Dropped.Pipe {
+				s.fail(n.Dropped.Cause.Printable())
+			}
+		}
+	case n.Open != nil:
+		p.serve(func() { p.open(n.ID, n.Open) })
+	case n.Withdraw != nil:
+		p.surrender(n.ID, n.Withdraw)
+	case n.Ack != nil:
+		p.acknowledge(*n.Ack)
+	case n.GiveUp != nil:
+		p.giveUp(n.GiveUp.Printable())
+	}
+	p.pump()
+}
+
+// serve works on a request in the background. The caller holds the lock.
+func (p *peer) serve(work func()) {
+	if p.serving >= maxServing {
+		p.aside.Fail(errors.New("it asks too much at once about its queue pairs"))
+		return
+	}
+	p.serving++
+	p.spawn(func() {
+		work()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.serving--
+	})
+}

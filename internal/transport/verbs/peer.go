@@ -1,0 +1,187 @@
+package verbs
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/fifo"
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A peer is one session's part of the transport: its channel, its shortcut, and the task that drives both.
+type peer struct {
+	node       *node
+	name       string
+	aside      transport.Aside
+	required   finding.Access // the classes that must not go to the engine
+	isLoop     bool
+	task       *progress.Task
+	failed     chan finding.Finding
+	ctx        context.Context
+	stop       context.CancelFunc
+	running    sync.WaitGroup
+	closing    sync.Once
+	deliver    atomic.Pointer[func([]byte)]
+	devices    atomic.Pointer[[]*device] // that it has used
+	messengers atomic.Pointer[[]*device] // those of them that carry messages
+	holds      map[*export]struct{}      // guarded by the node's lock
+
+	// Set before the first pipe or inlet.
+	here     []endpoint
+	there    []wire.Endpoint
+	patience time.Duration
+
+	mu       sync.Mutex
+	routes   []route
+	pipes    []*pipe // all that are not yet forgotten
+	small    *pipe   // nil while there is none
+	bulk     []*pipe
+	inlets   map[uint32]*inlet
+	troubles map[string]finding.Finding // by what they rule out
+	gaveUp   *finding.Finding
+	deaf     bool
+	mender
+	notes
+
+	outbox [transport.Lanes]fifo.Queue[transport.Message]
+	owed   *inlet // that segments last came through
+
+	keys     map[uint64]*key
+	jobs     map[*transport.Batch]*job
+	waiting  [transport.Lanes]fifo.Queue[job]
+	starved  bool
+	moved    progress.Status // since the last step
+	pollGap  time.Duration
+	nextPoll time.Duration
+	ticker   *time.Timer
+	ticking  bool
+}
+
+func (n *node) newPeer(name string, aside transport.Aside, here []endpoint, required finding.Access) (*peer, error) {
+	p := &peer{
+		node: n, name: name, aside: aside, here: here, required: required, failed: make(chan finding.Finding, 1),
+		holds: map[*export]struct{}{}, inlets: map[uint32]*inlet{}, troubles: map[string]finding.Finding{},
+		keys: map[uint64]*key{}, jobs: map[*transport.Batch]*job{},
+	}
+	p.answers, p.mended = map[uint64]chan wire.VerbsNote{}, make(chan struct{})
+	p.devices.Store(new([]*device))
+	p.messengers.Store(new([]*device))
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed {
+		return nil, finding.ErrClosed
+	}
+	n.peers[p] = struct{}{}
+	p.task = n.Workers.NewTask(p, true)
+	p.ctx, p.stop = context.WithCancel(context.Background())
+	aside.Start(p.hear)
+	return p, nil
+}
+
+// learn takes the peer's offer.
+func (p *peer) learn(offer wire.VerbsOffer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.there = offer.Endpoints[:min(len(offer.Endpoints), maxEndpoints)]
+	for i := range p.there {
+		e := &p.there[i]
+		e.Device, e.Type = finding.Text(e.Device), finding.Text(e.Type)
+	}
+	p.patience = max(min(p.node.patience(), offer.Patience), minPatience)
+	p.routes = routes(p.here, p.there, memory.NUMAHere())
+}
+
+// prepare makes one of this end's endpoints ready for a queue pair.
+func (p *peer) prepare(e endpoint) (site, error) {
+	at, err := e.locate()
+	if err == nil {
+		err = e.device.equip()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if devices := *p.devices.Load(); err == nil && !slices.Contains(devices, e.device) {
+		p.devices.Store(new(append(slices.Clip(devices), e.device)))
+	}
+	return at, err
+}
+
+// spawn runs f in a goroutine that Close waits for, unless Close has begun. The caller holds the lock.
+func (p *peer) spawn(f func()) {
+	if p.ctx.Err() == nil {
+		p.running.Go(f)
+	}
+}
+
+// trouble records why something is out of use, until it is deleted. The caller holds the lock.
+func (p *peer) trouble(what string, cause finding.Finding) {
+	if p.troubles[what].ID != cause.ID && p.ctx.Err() == nil {
+		p.node.Log.Warn("an RDMA path is impaired", "peer", p.name, "path", what, "cause", cause)
+	}
+	p.troubles[what] = cause
+}
+
+// live yields the pipes that take work. The caller holds the lock.
+func (p *peer) live(yield func(*pipe) bool) {
+	if p.small != nil && !yield(p.small) {
+		return
+	}
+	for _, s := range p.bulk {
+		if !yield(s) {
+			return
+		}
+	}
+}
+
+// describe says which devices the session uses now, and which it cannot.
+func (p *peer) describe(path *finding.Path) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var names []string
+	for s := range p.live {
+		names, path.Software = append(names, s.device.name), s.here.Software || s.there.Software
+	}
+	slices.Sort(names)
+	if path.Device, path.Stripes = strings.Join(slices.Compact(names), ", "), max(len(p.bulk), 1); names == nil {
+		path.Device = "the control connection"
+	}
+	for _, what := range slices.Sorted(maps.Keys(p.troubles)) {
+		finding.Refuse(path, what, p.troubles[what])
+	}
+}
+
+// Close destroys the queue pairs, and fails the work that is left.
+func (p *peer) Close() {
+	p.closing.Do(func() {
+		p.Deafen()
+		p.mu.Lock()
+		p.stop()
+		for _, s := range p.pipes {
+			s.fail(finding.Of(finding.ErrClosed))
+		}
+		if p.sendMessages(); p.ticker != nil { // The last replies still reach a peer that is left.
+			p.ticker.Stop()
+		}
+		p.mu.Unlock()
+		p.running.Wait()
+		p.aside.Close()
+		p.mu.Lock()
+		for _, j := range p.jobs {
+			j.paused = false
+			p.settle(j)
+		}
+		p.mu.Unlock()
+		for _, d := range *p.devices.Load() {
+			d.serve(p)
+		}
+		p.node.forget(p)
+	})
+}

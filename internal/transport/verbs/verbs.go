@@ -1,0 +1,148 @@
+// Package verbs reaches peers through InfiniBand, RoCE and iWARP adapters.
+//
+// Each end dials pipes of its own: queue pairs that carry only its work, whose
+// far ends are the peer's inlets. The small pipe has the engine's messages and
+// small operations, and each rail has a bulk pipe once a region is attached.
+// Pipes are made and mended through notes in the control connection, which also
+// carries the messages while there is no small pipe.
+//
+// Whatever the adapter cannot do, or fails to, goes to the engine. So an error
+// that a program sees is the owner's own word, and never a guess from a status.
+//
+// Locks are taken in this order: an export's, a device's polling, a peer's, a device's, the node's.
+package verbs
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// New returns the transport of one node. It touches no device until a peer or a region needs one.
+func New(shared *transport.Node) transport.Transport {
+	n := newNode(shared)
+	return transport.Transport{Name: "verbs", ID: "verbs", Connect: n.connect, Arbitrate: n.arbitrate, Close: n.close}
+}
+
+// A node is what all of its peers share.
+type node struct {
+	*transport.Node
+
+	looking sync.Mutex // also while a loop is made
+	loops   map[*device]*peer
+
+	lastPipe atomic.Uint32 // begins anywhere, so that the pipes of different nodes seldom share an id
+
+	mu      sync.Mutex
+	devices []*device
+	peers   map[*peer]struct{}
+	exports map[*region.Region]*export
+	closed  bool
+}
+
+func newNode(shared *transport.Node) *node {
+	n := &node{Node: shared, loops: map[*device]*peer{}, peers: map[*peer]struct{}{}, exports: map[*region.Region]*export{}}
+	n.lastPipe.Store(rand.Uint32())
+	return n
+}
+
+// minPatience keeps a short PeerTimeout from making a busy link look dead.
+const minPatience = 200 * time.Millisecond
+
+// patience is how long a pipe may go without progress. It leaves time to try others before the peer counts as lost.
+func (n *node) patience() time.Duration { return max(n.Timeout/4, minPatience) }
+
+// bounceCopies are into a slot that is registered. The one out of the receiver's is the engine's.
+const bounceCopies = 1
+
+func (n *node) connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
+	here, err := n.endpoints()
+	if err != nil {
+		return nil, err
+	}
+	p, err := n.newPeer(m.Peer(), m.Aside(), here, n.RequireNative)
+	if err != nil {
+		return nil, err
+	}
+	doubt, err := p.meet(ctx, m)
+	if err != nil {
+		p.Close()
+		return nil, err
+	}
+	return &transport.Conn{Channel: p, Shortcut: p, Copies: bounceCopies, Doubt: doubt, Failed: p.failed, Describe: p.describe}, nil
+}
+
+// meet swaps offers and dials the small pipe. It returns why another transport may be faster.
+func (p *peer) meet(ctx context.Context, m transport.Meeting) (*finding.Finding, error) {
+	mine := wire.VerbsOffer{Patience: p.node.patience()}
+	for _, e := range p.here {
+		mine.Endpoints = append(mine.Endpoints, e.Endpoint)
+	}
+	theirs, err := swap(ctx, m, mine)
+	if err != nil {
+		return nil, err
+	}
+	p.learn(theirs)
+	// The peer may dial only now, and this end stays to answer it whatever becomes of its own pipe.
+	if _, err := m.Swap(ctx, nil); err != nil {
+		return nil, err
+	}
+	var verdict wire.VerbsVerdict
+	if small, err := p.dialSmall(ctx); err != nil {
+		verdict.Refusal = new(finding.Of(err))
+	} else {
+		verdict.Doubt = small.doubt()
+	}
+	other, err := swap(ctx, m, verdict)
+	switch {
+	case verdict.Refusal != nil:
+		return nil, *verdict.Refusal
+	case err != nil:
+		return nil, err
+	case other.Refusal != nil:
+		return nil, other.Refusal.Printable()
+	case verdict.Doubt == nil && other.Doubt != nil:
+		verdict.Doubt = new(other.Doubt.Printable())
+	}
+	p.begin()
+	return verdict.Doubt, nil
+}
+
+func swap[T wire.VerbsOffer | wire.VerbsVerdict](ctx context.Context, m transport.Meeting, mine T) (theirs T, err error) {
+	text, _ := json.Marshal(mine)
+	if text, err = m.Swap(ctx, text); err == nil && json.Unmarshal(text, &theirs) != nil {
+		err = errors.New("the peer's part in the trial is malformed")
+	}
+	return theirs, err
+}
+
+func (n *node) everyPeer() []*peer {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Collect(maps.Keys(n.peers))
+}
+
+func (n *node) close() {
+	n.looking.Lock()
+	defer n.looking.Unlock()
+	n.mu.Lock()
+	n.closed = true
+	n.mu.Unlock()
+	for _, loop := range n.everyPeer() {
+		loop.Close()
+	}
+	for _, d := range n.devices {
+		d.close()
+	}
+}
