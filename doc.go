@@ -6,8 +6,9 @@
 // looks the region up, which gives a [Remote]. The methods of a Remote block;
 // a [Queue] does the same work asynchronously, and far faster in bulk.
 //
-// Peers on one host share memory, and others use TCP. Each path is tried before
-// it is used, and [Remote.Path] says which was taken, what was refused, and why.
+// Peers on one host share memory, and others use an RDMA adapter or TCP. Each
+// path is tried before it is used, and [Remote.Path] says which was taken, what
+// was refused, and why.
 //
 // # The contract
 //

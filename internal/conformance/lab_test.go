@@ -97,6 +97,12 @@ func shape(t *testing.T, link, discipline string) (undo func()) {
 	return meanwhile(t, "tc qdisc add dev "+link+" root "+discipline, "tc qdisc del dev "+link+" root")
 }
 
+// shapeLoopback is shape for one address. Software iWARP takes the loopback too, but with its own.
+func shapeLoopback(t *testing.T, address, discipline string) (undo func()) {
+	return meanwhile(t, "tc qdisc add dev lo root handle 1: prio; tc qdisc add dev lo parent 1:3 "+discipline+
+		"; tc filter add dev lo parent 1: protocol ip u32 match ip dst "+address+" flowid 1:3", "tc qdisc del dev lo root")
+}
+
 // packets returns how many a Soft-RoCE device has sent and received, by its own counters.
 func packets(t *testing.T, device string) (n int) {
 	for _, counter := range []string{"sent_pkts", "rcvd_pkts"} {

@@ -141,9 +141,11 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 			}
 			ok(t, q.Wait(p.ctx))
 		}
-		for range orInLab(20, 4) {
-			everything()
+		// The pools grow whenever timing puts more in flight than ever before.
+		allocations := 1.0
+		for try := 0; try < 8 && allocations > 0; try++ {
+			allocations = testing.AllocsPerRun(orInLab(50, 4), everything)
 		}
-		equal(t, "allocations in each round", testing.AllocsPerRun(orInLab(50, 20), everything), 0)
+		equal(t, "allocations in each round, once warm", allocations, 0)
 	})
 }

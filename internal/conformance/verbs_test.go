@@ -7,7 +7,9 @@ import (
 	"os"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/yonder-rdma/yonder"
 )
@@ -174,9 +176,7 @@ func TestVerbsAreRankedAgainstTCPOnASoftwareDevice(t *testing.T) {
 // dialWithTCPBehind returns a pair on verbs that allows TCP too, which was slower at the time.
 func dialWithTCPBehind(t *testing.T, c cable, memory string) *pair {
 	needLab(t)
-	// Software iWARP takes the loopback too, but with another address.
-	defer meanwhile(t, "tc qdisc add dev lo root handle 1: prio; tc qdisc add dev lo parent 1:3 netem rate 8mbit;"+
-		"tc filter add dev lo parent 1: protocol ip u32 match ip dst 127.0.0.1 flowid 1:3", "tc qdisc del dev lo root")()
+	defer shapeLoopback(t, "127.0.0.1", "netem rate 8mbit")()
 	p := dial(t, c, memory, allowTCP)
 	equal(t, "the transport", p.r.Path().Transport, "verbs")
 	return p
@@ -303,4 +303,61 @@ func TestVerbsLetGoOfABufferWhenCancelled(t *testing.T) {
 			equal(t, "the other's write", string(p.owner.peek(0, 4)), "kept")
 		})
 	}
+}
+
+// Together they send more than the receive queue holds, which on iWARP ends their connections.
+func TestVerbsServeManyPeersThatSendAtOnce(t *testing.T) {
+	for _, c := range []cable{oneRail, iWARP} {
+		t.Run(c.name, func(t *testing.T) {
+			const peers, size = 8, mib / 2
+			p := dial(t, c, "file", asItIs)
+			q, src := p.queue(), pattern(1, peers*size)
+			var remotes []*yonder.Remote
+			for range peers {
+				remotes = append(remotes, must(must(p.node.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t))
+			}
+			p.owner.freeze()
+			for i, r := range remotes {
+				q.Write(r, src[i*size:][:size], int64(i*size))
+				q.Write(r, src[i*size:][:size], int64(i*size))
+			}
+			q.Flush()
+			time.Sleep(500 * time.Millisecond)
+			p.owner.thaw()
+			ok(t, q.Wait(p.ctx))
+			sameBytes(t, "the region", p.owner.peek(0, peers*size), src)
+		})
+	}
+}
+
+// iWARP completes a write or a send as soon as its socket has taken it.
+func TestVerbsCompleteOnlyWhatHasArrivedOverASlowLink(t *testing.T) {
+	for _, memory := range []string{"alloc", "file"} {
+		t.Run(memory, func(t *testing.T) {
+			p := dial(t, iWARP, memory, asItIs)
+			works(t, p.r)
+			shapeLoopback(t, "198.51.100.1", "netem delay 100ms")
+			for i, size := range []int{8, 200000, 2 * mib} {
+				src := pattern(byte(i+2), size)
+				ok(t, p.r.Write(p.ctx, src, 0))
+				sameBytes(t, "the region", p.owner.peek(0, size), src)
+			}
+		})
+	}
+}
+
+func TestVerbsLeaveAFrozenUserNoWayToUseAStaleKey(t *testing.T) {
+	needLab(t)
+	route := over(oneRail, "register")
+	user, options := start(t, route.farOptions(hang)), route.options(hang)
+	options.Listen = "127.0.0.1:0"
+	n := open(t, options.config())
+	region := must(makeRegion(n, Spec{Name: "r", Memory: "register", Size: 4 * mib, Access: all}))(t)
+	revoked := later[bool](user, "Fire", n.Addr())
+	eventually(t, "writes arrive", func() bool { return must(region.Remote().Load(t.Context(), 3*mib))(t) != 0 })
+	user.freeze()
+	ok(t, region.Close())
+	equal(t, "queue pairs at the owner, which has one pipe of its own", strings.Count(shell(t, "rdma resource show qp link rxe0"), "type RC"), 1)
+	user.thaw()
+	equal(t, "the user got ErrRevoked", must(revoked())(t), true)
 }

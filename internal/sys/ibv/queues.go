@@ -70,7 +70,7 @@ func (s *SRQ) Post(first *RecvWR) error {
 // Close destroys the queue.
 func (s *SRQ) Close() { c.destroySRQ.Call(uintptr(unsafe.Pointer(s)), 0, 0, 0, 0) }
 
-// NewQP makes a queue pair, and raises the limits in a to those that it got.
+// NewQP makes a queue pair, and sets the limits in a to those that it got.
 func (pd *PD) NewQP(a *QPInitAttr) (*QP, error) {
 	address, errno := c.createQP.Try(uintptr(unsafe.Pointer(pd)), uintptr(unsafe.Pointer(a)), 0, 0, 0)
 	return made[QP]("ibv_create_qp", address, errno)

@@ -102,7 +102,7 @@ func (s *pipe) send(segment []byte) bool {
 	}
 	wire.Envelope{Pipe: s.id, Ack: s.peer.takeAck()}.Put(room)
 	copy(room[wire.EnvelopeSize:], segment)
-	s.add(ibv.Send, room[:n], s.device.bouncing.LocalKey, 0, 0).Flags = flags
+	s.add(ibv.Send, room[:n], s.device.bouncing.LocalKey, 0, 0).Flags |= flags
 	s.push(pc)
 	return true
 }

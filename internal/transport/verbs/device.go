@@ -79,11 +79,11 @@ type buffer struct {
 
 // open returns the node's device for an entry. The caller holds looking.
 func (n *node) open(entry *ibv.Device) (*device, error) {
-	if i := slices.IndexFunc(n.devices, func(d *device) bool { return d.name == entry.Name() }); i >= 0 {
-		return n.devices[i], nil
-	}
 	if n.closed {
 		return nil, finding.ErrClosed
+	}
+	if i := slices.IndexFunc(n.devices, func(d *device) bool { return d.name == entry.Name() }); i >= 0 {
+		return n.devices[i], nil
 	}
 	context, err := entry.Open()
 	if err != nil {

@@ -62,7 +62,9 @@ func (p *peer) open(request uint64, o *wire.Open) {
 		k := e.key(d)
 		if keys.ByDevice[d.name], keys.NUMA = k, e.region.Memory.NUMA(); k.Serves != 0 {
 			n.mu.Lock()
-			e.holders[p], p.holds[e] = struct{}{}, struct{}{}
+			if _, known := n.peers[p]; known {
+				e.holders[p], p.holds[e] = struct{}{}, struct{}{}
+			}
 			n.mu.Unlock()
 		}
 	}

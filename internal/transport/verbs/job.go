@@ -77,10 +77,11 @@ func (p *peer) settle(j *job) {
 		p.await(j)
 	case required:
 		p.finish(j, finding.Errorf(finding.ErrNotNative, "it would now be emulated, which RequireNative forbids: %w", *cmp.Or(j.hit, new(p.whyNot(j.key)))))
-	case j.Begun && j.changesWords():
+	case j.landed > 0 && j.changesWords():
 		p.finish(j, p.whyNot(j.key)) // The engine would repeat those that are done.
 	default:
 		b, engine := j.Batch, j.link.engine
+		b.Begun = b.Begun && !j.changesWords() // Wrong guesses have changed nothing.
 		p.dismiss(j)
 		if task := engine.Post(b); task != nil {
 			task.Wake()

@@ -259,18 +259,13 @@ func TestIWARPInletTakesOnlyTheCallWithItsSecret(t *testing.T) {
 
 func TestSlotOfAMessageThatWasCutShortComesBack(t *testing.T) {
 	b := newBench(t, "rxe0 rxe1", nil)
-	b.locked(func() {
-		b.routes = slices.DeleteFunc(b.routes, func(r route) bool { return r.here.Device != "rxe0" || r.there.Device != "rxe1" })
-		b.small.fail(errSpare)
-	})
-	b.until("the pipe takes the cable", func() bool { return b.small != nil })
-	tc := func(args string) { check(t, exec.Command("sh", "-c", "tc qdisc "+args).Run()) }
-	tc("add dev lab0 root netem rate 100kbit")
+	b.overCable()
+	b.shape("add dev lab0 root netem rate 100kbit")
 	b.send(30000)
 	time.Sleep(250 * time.Millisecond)
 	b.locked(func() { b.small.fail(errSpare) })
 	b.until("the inlet is gone", func() bool { return len(b.heard) > 0 && len(b.pipes) <= 1 })
-	tc("del dev lab0 root")
+	b.shape("del dev lab0 root")
 
 	d := b.here[len(b.here)-1].device
 	firstIsBack := func() bool {
@@ -286,4 +281,62 @@ func TestSlotOfAMessageThatWasCutShortComesBack(t *testing.T) {
 			t.Fatal("the slot is lost")
 		}
 	}
+}
+
+// overCable moves the loop's pipe to the link from rxe0 to rxe1.
+func (b *bench) overCable() {
+	b.locked(func() {
+		b.routes = slices.DeleteFunc(b.routes, func(r route) bool { return r.here.Device != "rxe0" || r.there.Device != "rxe1" })
+		b.small.fail(errSpare)
+	})
+	b.until("the pipe takes the cable", func() bool { return b.small != nil })
+}
+
+func (b *bench) shape(args string) { check(b.t, exec.Command("sh", "-c", "tc qdisc "+args).Run()) }
+
+// The other end of this loop's pipe is its own inlet, so the test stands in for a peer that waits for its window.
+func TestAcknowledgementThatWasLostWithItsPipeIsSentAgain(t *testing.T) {
+	b := newBench(t, "rxe0", nil)
+	b.echoes(100)
+	b.until("the message is counted", func() bool { return b.owed != nil })
+	spy := &overheard{Aside: b.aside}
+	b.locked(func() {
+		b.takeAck()
+		b.aside = spy
+		b.small.fail(errSpare)
+		if !spy.acked.Load() {
+			t.Error("the pipe failed, and no acknowledgement went aside")
+		}
+	})
+}
+
+type overheard struct {
+	transport.Aside
+	acked atomic.Bool
+}
+
+func (o *overheard) Send(parts ...[]byte) {
+	if bytes.Contains(bytes.Join(parts, nil), []byte(`"count":1}`)) {
+		o.acked.Store(true)
+	}
+	o.Aside.Send(parts...)
+}
+
+func TestPipeThatStallsLeavesBuffersForTheOthers(t *testing.T) {
+	b := newBench(t, "rxe0 rxe1", nil)
+	b.overCable()
+	l, _ := b.link(memory.Borrow(make([]byte, 1<<17)))
+	b.shape("add dev lab0 root netem loss 100%")
+	defer b.shape("del dev lab0 root")
+	d := b.here[0].device
+	b.locked(func() { d.slots, d.free = d.slots[:8], 8*unitsInSlot })
+	for range 20 {
+		l.Post(&transport.Batch{Kind: wire.Read, Size: 1 << 17, Offs: []uint64{0}, Bufs: [][]byte{make([]byte, 1<<17)}, Finished: func() {}})
+	}
+	b.Step(1)
+	b.locked(func() {
+		if d.free != 3*unitsInSlot {
+			t.Errorf("of 8 slots, %d are left", d.free/unitsInSlot)
+		}
+	})
 }

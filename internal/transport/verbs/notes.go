@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -81,7 +82,7 @@ func (p *peer) hear(msg []byte) {
 		p.accept(n.ID, n.Connect)
 	case n.Drop != nil:
 		in := p.inlets[n.Drop.Pipe]
-		p.serve(func() {
+		p.serve(&p.running, func() {
 			if in != nil {
 				in.close()
 			}
@@ -94,7 +95,7 @@ func (p *peer) hear(msg []byte) {
 			}
 		}
 	case n.Open != nil:
-		p.serve(func() { p.open(n.ID, n.Open) })
+		p.serve(&p.node.registering, func() { p.open(n.ID, n.Open) })
 	case n.Withdraw != nil:
 		p.surrender(n.ID, n.Withdraw)
 	case n.Ack != nil:
@@ -106,13 +107,16 @@ func (p *peer) hear(msg []byte) {
 }
 
 // serve works on a request in the background. The caller holds the lock.
-func (p *peer) serve(work func()) {
+func (p *peer) serve(group *sync.WaitGroup, work func()) {
+	if p.ctx.Err() != nil {
+		return
+	}
 	if p.serving >= maxServing {
 		p.aside.Fail(errors.New("it asks too much at once about its queue pairs"))
 		return
 	}
 	p.serving++
-	p.spawn(func() {
+	group.Go(func() {
 		work()
 		p.mu.Lock()
 		defer p.mu.Unlock()

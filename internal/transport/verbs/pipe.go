@@ -37,6 +37,7 @@ type pipe struct {
 	pieces          []piece
 	pushed, retired uint32
 	requests, bytes int // in flight
+	borrowed        int // units of the stock
 	chain           *chain
 
 	unacked fifo.Queue[transport.Message]
@@ -78,6 +79,11 @@ func (s *pipe) busy() bool { return s.pushed != s.retired }
 
 func (s *pipe) piece(i uint32) *piece { return &s.pieces[i%uint32(len(s.pieces))] }
 
+// noPiece is added to the number of a piece in a request whose success means nothing yet.
+const noPiece = 1 << 31
+
+func (s *pipe) requestID(piece uint32) uint64 { return uint64(s.id)<<32 | uint64(piece) }
+
 // spare returns how many requests may be added now. A post must follow before the lock is let go.
 func (s *pipe) spare() int {
 	if s.bytes >= hardwareFlight || s.bytes >= softwareFlight && (s.here.Software || s.there.Software) || s.cause != nil {
@@ -99,7 +105,12 @@ func (s *pipe) add(op ibv.Opcode, local []byte, key uint32, remote, operand uint
 	c := s.chain
 	r := &c.requests[c.n]
 	c.memory[c.n] = ibv.SGE{Address: ibv.Address(local), Length: uint32(len(local)), Key: key}
-	r.ID, r.Next, r.SGE, r.SGEs, r.Opcode, r.Flags = uint64(s.id)<<32|uint64(s.pushed), nil, &c.memory[c.n], 1, op, 0
+	r.ID, r.Next, r.SGE, r.SGEs, r.Opcode, r.Flags = s.requestID(s.pushed+noPiece), nil, &c.memory[c.n], 1, op, 0
+	// Software iWARP lends the pages of an unsignalled request to its socket, which
+	// may read them after a later completion, and after the queue pair has gone.
+	if op != ibv.Read && len(local) >= wire.PadSize && s.device.attr.Vendor == softIWARP {
+		r.Flags = ibv.Signalled
+	}
 	if r.Address, r.Operand = remote, operand; c.n > 0 {
 		c.requests[c.n-1].Next = r
 	}
@@ -109,8 +120,8 @@ func (s *pipe) add(op ibv.Opcode, local []byte, key uint32, remote, operand uint
 }
 
 // addPad adds a request between the two ends' pads.
-func (s *pipe) addPad(op ibv.Opcode, n int) *ibv.SendWR {
-	return s.add(op, s.device.pad.bytes[:n], s.device.pad.LocalKey, s.far.Pad, uint64(s.far.PadKey))
+func (s *pipe) addPad(op ibv.Opcode, n int) {
+	s.add(op, s.device.pad.bytes[:n], s.device.pad.LocalKey, s.far.Pad, uint64(s.far.PadKey))
 }
 
 // push makes a piece of the requests that were added since the last.
@@ -137,13 +148,14 @@ func (s *pipe) seal() {
 	}
 	last := s.piece(s.pushed - 1)
 	if c.unread {
-		s.addPad(ibv.Read, 1).ID = uint64(s.id)<<32 | uint64(s.pushed-1)
+		s.addPad(ibv.Read, 1)
 		last.requests++
 		s.requests++
 	}
 	if last.sealed = true; c.n-c.sealed >= deep {
 		last.deep = progress.Now()
 	}
+	c.requests[c.n-1].ID = s.requestID(s.pushed - 1)
 	c.requests[c.n-1].Flags |= ibv.Signalled
 	c.pushed, c.sealed, c.open = c.n, c.n, 0
 }
@@ -156,7 +168,7 @@ func (s *pipe) post() {
 	}
 	s.seal()
 	s.chain = nil
-	s.device.giveBack(c.leased-c.n, extent{})
+	s.device.unlease(c.leased - c.n)
 	if c.n > 0 {
 		if err := s.qp.Post(&c.requests[0]); err != nil {
 			s.fail(found("rdma-transfer-failed", "%v: %v", s.route, err))
@@ -200,7 +212,7 @@ func (s *pipe) release(pc *piece) {
 	if pc.once != nil || pc.local != nil {
 		pc.job.held--
 	}
-	s.device.giveBack(pc.requests, pc.bounce)
+	s.giveBack(pc.requests, pc.bounce)
 	s.requests -= pc.requests
 	s.bytes -= pc.to - pc.from
 }
@@ -234,6 +246,7 @@ func (s *pipe) fail(cause finding.Finding) {
 	}
 	if p.bulk = slices.DeleteFunc(slices.Clone(p.bulk), func(other *pipe) bool { return other == s }); p.small == s {
 		p.small = nil
+		p.tell(wire.VerbsNote{Ack: new(p.takeAck())}) // The last may have been lost with it.
 	}
 	if s.employed {
 		p.trouble(railName(s.route), cause)

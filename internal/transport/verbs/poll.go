@@ -39,7 +39,7 @@ type poller struct {
 }
 
 func (d *device) startPolling() {
-	d.task = d.node.Workers.NewTask(d, false)
+	d.task, d.due = d.node.Workers.NewTask(d, false), true
 	d.task.Wake()
 }
 
@@ -97,7 +97,8 @@ func await(ctx context.Context, poll func(), over func() bool) bool {
 	return true
 }
 
-// Step takes the completions that woke the task.
+// Step takes the completions that woke the task, and asks for an interrupt at the
+// next. While others poll, that would only cost them time.
 func (d *device) Step(int) progress.Status {
 	d.polling.Lock()
 	defer d.polling.Unlock()
@@ -111,40 +112,30 @@ func (d *device) Step(int) progress.Status {
 		d.armed.Store(false)
 		d.taken++
 	}
-	d.due = d.takeCompletions()
+	if !d.armed.Load() && !d.attended.Swap(false) {
+		if err := d.cq.Arm(); err != nil {
+			d.fail(err.Error())
+		}
+		d.armed.Store(true)
+	}
+	d.due = d.takeCompletions() // What came before the arming gives no event.
 	return progress.Moved | progress.Woke
 }
 
-// Sleep asks for an interrupt at the next completion. While others poll, that would only cost them time.
+// Sleep waits for the interrupt, or for the time to ask for one.
 func (d *device) Sleep() {
 	d.polling.Lock()
 	defer d.polling.Unlock()
-	d.due = true
-	switch {
-	case d.stopped:
-		return
+	switch d.due = true; {
+	case d.stopped || d.broken.Load() != nil:
 	case d.armed.Load():
-	case d.attended.Swap(false):
-		if delay := d.node.Workers.Punctual(unarmedFor); d.timer == nil {
-			d.timer = time.AfterFunc(delay, d.task.Wake)
-		} else {
-			d.timer.Reset(delay)
-		}
-		return
-	default:
-		if err := d.cq.Arm(); err != nil {
-			d.fail(err.Error())
-			return
-		}
-		// What came before this gives no event.
-		if d.armed.Store(true); d.takeCompletions() {
-			d.task.Wake()
-		}
-	}
-	if d.broken.Load() == nil {
 		if err := d.task.Watch(int(d.channel.FD), true, false); err != nil {
 			d.fail(err.Error())
 		}
+	case d.timer == nil:
+		d.timer = time.AfterFunc(d.node.Workers.Punctual(unarmedFor), d.task.Wake)
+	default:
+		d.timer.Reset(d.node.Workers.Punctual(unarmedFor))
 	}
 }
 

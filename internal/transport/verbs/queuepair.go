@@ -28,16 +28,14 @@ func (at site) newQueuePair(depth int, serves ibv.Access, srq *ibv.SRQ) (*queueP
 	d := at.device
 	q := &queuePair{device: d, port: at.Port}
 	var err error
-	// A device does not say how much it can inline, but refuses too much.
-	for _, q.inline = range []int{maxInline, 64, 32, 0} {
-		if serves != 0 {
-			q.inline = 0
-		}
-		q.qp, err = d.pd.NewQP(&ibv.QPInitAttr{
+	// A device does not say beforehand how much it can inline. Some refuse too much, and some give less.
+	for _, inline := range []int{maxInline, 64, 32, 0} {
+		a := &ibv.QPInitAttr{
 			SendCQ: d.cq, RecvCQ: d.cq, SRQ: srq, Type: ibv.RC,
-			MaxSend: uint32(depth), MaxRecv: 1, MaxSendSGE: 1, MaxRecvSGE: 1, MaxInline: uint32(q.inline),
-		})
-		if !errors.Is(err, syscall.EINVAL) {
+			MaxSend: uint32(depth), MaxRecv: 1, MaxSendSGE: 1, MaxRecvSGE: 1, MaxInline: uint32(inline * cost(serves == 0)),
+		}
+		q.qp, err = d.pd.NewQP(a)
+		if q.inline = min(inline, int(a.MaxInline)); !errors.Is(err, syscall.EINVAL) {
 			break
 		}
 	}

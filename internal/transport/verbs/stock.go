@@ -8,16 +8,16 @@ import "math/bits"
 // A pipe that is busy is tried again at its next completion. One that is not
 // has to be woken, and until it has had its turn the busy ones get nothing.
 type stock struct {
-	room    int
-	slots   []uint64 // a bit for each unit of a slot that is taken
-	unit    int
-	starved map[*peer]struct{}
+	room       int
+	slots      []uint64 // a bit for each unit of a slot that is taken
+	unit, free int      // its bytes, and how many are not taken
+	starved    map[*peer]struct{}
 }
 
 const unitsInSlot = 64
 
 func newStock(room, slots, slotSize int) stock {
-	return stock{room, make([]uint64, slots), slotSize / unitsInSlot, map[*peer]struct{}{}}
+	return stock{room, make([]uint64, slots), slotSize / unitsInSlot, slots * unitsInSlot, map[*peer]struct{}{}}
 }
 
 // An extent is part of a slot. The zero extent is none.
@@ -34,6 +34,7 @@ func (s *stock) take(n int) (extent, bool) {
 		for at := bits.TrailingZeros64(^taken); at+need <= unitsInSlot; at = bits.Len64(taken & (run << at)) {
 			if taken&(run<<at) == 0 {
 				s.slots[i] |= run << at
+				s.free -= need
 				return extent{i, run << at}, true
 			}
 		}
@@ -63,10 +64,11 @@ func (s *pipe) borrow(n int) (e extent, ok bool) {
 	d := s.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !s.yields() {
+	// A pipe leaves as much as it has, so that one which stalls does not stall the rest.
+	if !s.yields() && s.borrowed <= d.free {
 		e, ok = d.take(n)
 	}
-	if !ok {
+	if s.borrowed += bits.OnesCount64(e.units); !ok {
 		s.starve()
 	}
 	return e, ok
@@ -88,13 +90,31 @@ func (s *pipe) lease(n int) int {
 	return n
 }
 
-func (d *device) giveBack(room int, e extent) {
+// unlease returns room that was not used.
+func (d *device) unlease(room int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.room < leastLease {
+		d.wakeStarved()
+	}
+	d.room += room
+}
+
+// giveBack returns what a piece has used.
+func (s *pipe) giveBack(room int, e extent) {
+	d := s.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.room += room
 	d.slots[e.slot] &^= e.units
-	if len(d.starved) > 0 {
-		for p := range d.starved {
+	d.free += bits.OnesCount64(e.units)
+	s.borrowed -= bits.OnesCount64(e.units)
+	d.wakeStarved()
+}
+
+func (s *stock) wakeStarved() {
+	if len(s.starved) > 0 {
+		for p := range s.starved {
 			p.task.Wake()
 		}
 	}

@@ -67,7 +67,7 @@ func (s *pipe) addTransfers(j *job, k wire.Key) (pc piece, ok bool) {
 			pc.to = at
 			break
 		}
-		s.add(op, local, key, k.Address+j.Offs[at/j.Size]+uint64(at%j.Size), uint64(k.Key)).Flags = flags
+		s.add(op, local, key, k.Address+j.Offs[at/j.Size]+uint64(at%j.Size), uint64(k.Key)).Flags |= flags
 		at += n
 	}
 	j.issued = pc.to
@@ -109,7 +109,7 @@ func (s *pipe) bounce(pc *piece) (bounce []byte) {
 	for at := pc.from; j.Kind == wire.Write && at < pc.to; {
 		src := j.buffer(at, pc.to)
 		if j.fault = !memory.Copy(bounce[at-pc.from:], src); j.fault {
-			s.device.giveBack(0, pc.bounce)
+			s.giveBack(0, pc.bounce)
 			return nil
 		}
 		at += len(src)

@@ -42,7 +42,8 @@ type node struct {
 	looking sync.Mutex // also while a loop is made
 	loops   map[*device]*peer
 
-	lastPipe atomic.Uint32 // begins anywhere, so that the pipes of different nodes seldom share an id
+	registering sync.WaitGroup // It may take longer than a session has to end.
+	lastPipe    atomic.Uint32  // begins anywhere, so that the pipes of different nodes seldom share an id
 
 	mu      sync.Mutex
 	devices []*device
@@ -142,6 +143,7 @@ func (n *node) close() {
 	for _, loop := range n.everyPeer() {
 		loop.Close()
 	}
+	n.registering.Wait()
 	for _, d := range n.devices {
 		d.close()
 	}
