@@ -25,7 +25,7 @@ const (
 
 // timeout is the PeerTimeout of the tests that wait for it. Each allows
 // twice that, since a loaded machine is late with everything.
-var timeout = orInLab(time.Second, 3*time.Second)
+var timeout = orInLab(time.Second, 4*time.Second)
 
 // A route is a transport and a kind of memory, and the rung that they must come to.
 type route struct {

@@ -336,8 +336,8 @@ func TestVerbsCompleteOnlyWhatHasArrivedOverASlowLink(t *testing.T) {
 		t.Run(memory, func(t *testing.T) {
 			p := dial(t, iWARP, memory, asItIs)
 			works(t, p.r)
-			shapeLoopback(t, "198.51.100.1", "netem delay 100ms")
-			for i, size := range []int{8, 200000, 2 * mib} {
+			shapeLoopback(t, "198.51.100.1", "netem delay 50ms rate 40mbit")
+			for i, size := range []int{8, 200000, 4 * mib} {
 				src := pattern(byte(i+2), size)
 				ok(t, p.r.Write(p.ctx, src, 0))
 				sameBytes(t, "the region", p.owner.peek(0, size), src)
