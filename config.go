@@ -114,18 +114,6 @@ func allowedTransports(given []string, built []transport.Transport) ([]string, e
 	return names, nil
 }
 
-func chosenDevices(given []string) ([]transport.Choice, error) {
-	source, list := "Config.Devices", strings.Join(given, ",")
-	if given == nil {
-		source, list = "$YONDER_DEVICES", os.Getenv("YONDER_DEVICES")
-	}
-	choices, err := transport.ParseChoices(list)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", source, err)
-	}
-	return choices, nil
-}
-
 // pasted returns one word of a user's text without what pasting may have added.
 func pasted(s string) string {
 	if word, ok := wire.Pasted([]byte(s)); ok {

@@ -64,7 +64,7 @@ func open(c Config, w world) (*Node, error) {
 	if err := c.complete(built); err != nil {
 		return nil, err
 	}
-	devices, err := chosenDevices(c.Devices)
+	devices, err := transport.Chosen("Config.Devices", c.Devices)
 	if err != nil {
 		return nil, err
 	}

@@ -45,7 +45,7 @@ func (f *nodeFlags) parse() ([]string, error) {
 	if n := f.config.Stripes; n < 0 || n > transport.MaxStripes {
 		return nil, fmt.Errorf("--stripes is from 1 to %d", transport.MaxStripes)
 	}
-	if _, err := parseDevices(f.config.Devices); err != nil {
+	if _, err := transport.Chosen("--device", f.config.Devices); err != nil {
 		return nil, err
 	}
 	allowed := words(f.named...)

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -36,7 +35,7 @@ func infoCommand() *cobra.Command {
 			"through each port and back, which sends nothing to another host.",
 		Args: cobra.NoArgs,
 		RunE: func(c *cobra.Command, _ []string) error {
-			choices, err := parseDevices(devices)
+			choices, err := transport.Chosen("--device", devices)
 			if err != nil {
 				return err
 			}
@@ -55,18 +54,6 @@ func infoCommand() *cobra.Command {
 
 func addDeviceFlag(c *cobra.Command, devices *[]string) {
 	c.Flags().StringArrayVar(devices, "device", nil, "use only these RDMA devices, each as `NAME[:PORT][/gid=N][/mtu=N]` (default $YONDER_DEVICES, or all)")
-}
-
-func parseDevices(given []string) ([]transport.Choice, error) {
-	source, list := "--device", strings.Join(given, ",")
-	if given == nil {
-		source, list = "$YONDER_DEVICES", os.Getenv("YONDER_DEVICES")
-	}
-	choices, err := transport.ParseChoices(list)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", source, err)
-	}
-	return choices, nil
 }
 
 func takeInventory(choices []transport.Choice) inventory {

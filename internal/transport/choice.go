@@ -2,6 +2,7 @@ package transport
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -22,8 +23,20 @@ var (
 	spacedSigns   = regexp.MustCompile(` *([:/=]) *`)
 )
 
-// ParseChoices reads a list such as "mlx5_0:1/gid=3/mtu=1024, mlx5_1", however it is separated or quoted.
-func ParseChoices(list string) (choices []Choice, err error) {
+// Chosen returns the devices that were given in source, or if that is nil those in $YONDER_DEVICES.
+func Chosen(source string, given []string) ([]Choice, error) {
+	if given == nil {
+		source, given = "$YONDER_DEVICES", []string{os.Getenv("YONDER_DEVICES")}
+	}
+	choices, err := parseChoices(strings.Join(given, ","))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", source, err)
+	}
+	return choices, nil
+}
+
+// parseChoices reads a list such as "mlx5_0:1/gid=3/mtu=1024, mlx5_1", however it is separated or quoted.
+func parseChoices(list string) (choices []Choice, err error) {
 	list = strings.Map(func(r rune) rune {
 		switch {
 		case unicode.Is(unicode.Cf, r):

@@ -13,11 +13,11 @@ func TestChoicesReadTheSameHoweverTheyArePasted(t *testing.T) {
 		"\ufeff“mlx5_0:1/MTU=1024/GID=3”,\u00a0'rocep1s0f1'\r\n",
 		"mlx5_0 : 1 / gid = 3 / mtu = 1024;\trocep1s0f1\u200b",
 	} {
-		if got, err := ParseChoices(text); err != nil || !slices.Equal(got, want) {
+		if got, err := parseChoices(text); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%q: got %v, %v", text, got, err)
 		}
 	}
-	if got, err := ParseChoices(" \n"); got != nil || err != nil {
+	if got, err := parseChoices(" \n"); got != nil || err != nil {
 		t.Errorf("a blank list: got %v, %v", got, err)
 	}
 }
@@ -33,7 +33,7 @@ func TestABadChoiceNamesItsFault(t *testing.T) {
 		"a\x1b[2J":               `"a\x1b[2J"`,
 		strings.Repeat("a ", 65): "64 devices",
 	} {
-		if _, err := ParseChoices(text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := parseChoices(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
 	}

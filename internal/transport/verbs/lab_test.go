@@ -38,7 +38,7 @@ func newBench(t *testing.T, devices string, change func(*device)) *bench {
 	if os.Getenv("YONDER_LAB") == "" {
 		t.Skip("it runs in the lab: see lab/test")
 	}
-	choices, _ := transport.ParseChoices(devices)
+	choices, _ := transport.Chosen("", []string{devices})
 	n := newNode(&transport.Node{Regions: new(region.Table), Workers: progress.NewPool(0), Log: slog.New(slog.DiscardHandler), Timeout: 2 * time.Second, Devices: choices})
 	t.Cleanup(func() {
 		n.Regions.Close()

@@ -40,15 +40,16 @@ type peer struct {
 	there    []wire.Endpoint
 	patience time.Duration
 
-	mu       sync.Mutex
-	routes   []route
-	pipes    []*pipe // all that are not yet forgotten
-	small    *pipe   // nil while there is none
-	bulk     []*pipe
-	inlets   map[uint32]*inlet
-	troubles map[string]finding.Finding // by what they rule out
-	gaveUp   *finding.Finding
-	deaf     bool
+	mu         sync.Mutex
+	routes     []route
+	pipes      []*pipe // all that are not yet forgotten
+	small      *pipe   // nil while there is none
+	bulk       []*pipe
+	inlets     map[uint32]*inlet
+	troubles   map[string]finding.Finding // by what they rule out
+	quietUntil map[string]time.Duration
+	gaveUp     *finding.Finding
+	deaf       bool
 	mender
 	notes
 
@@ -70,7 +71,7 @@ func (n *node) newPeer(name string, aside transport.Aside, here []endpoint, requ
 	p := &peer{
 		node: n, name: name, aside: aside, here: here, required: required, failed: make(chan finding.Finding, 1),
 		holds: map[*export]struct{}{}, inlets: map[uint32]*inlet{}, troubles: map[string]finding.Finding{},
-		keys: map[uint64]*key{}, jobs: map[*transport.Batch]*job{},
+		quietUntil: map[string]time.Duration{}, keys: map[uint64]*key{}, jobs: map[*transport.Batch]*job{},
 	}
 	p.answers, p.mended = map[uint64]chan wire.VerbsNote{}, make(chan struct{})
 	p.devices.Store(new([]*device))
@@ -123,7 +124,8 @@ func (p *peer) spawn(f func()) {
 
 // trouble records why something is out of use, until it is deleted. The caller holds the lock.
 func (p *peer) trouble(what string, cause finding.Finding) {
-	if p.troubles[what].ID != cause.ID && p.ctx.Err() == nil {
+	if now := progress.Now(); p.troubles[what].ID != cause.ID && p.ctx.Err() == nil && now >= p.quietUntil[what] {
+		p.quietUntil[what] = now + 10*time.Second // It may come and go with each transfer.
 		p.node.Log.Warn("an RDMA path is impaired", "peer", p.name, "path", what, "cause", cause)
 	}
 	p.troubles[what] = cause
