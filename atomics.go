@@ -15,7 +15,7 @@ import (
 func (r *Remote) FetchAdd(ctx context.Context, off int64, delta uint64) (old uint64, err error) {
 	// The commonest atomic is worth a call less, and its loads early: none can pass the add.
 	stamp, bytes := r.stamp, r.bytes
-	if r.mapped&Atomic == 0 || off%8 != 0 || !r.target.Holds(off, 8) || !r.gate.Open() || !stamp.Live() {
+	if !r.target.HoldsWord(off) || r.mapped&Atomic == 0 || !r.gate.Open() || !stamp.Live() {
 		return r.callAtomic(ctx, wire.Add, off, delta, 0)
 	}
 	old = atomic.AddUint64(memory.Word(bytes, off), delta) - delta

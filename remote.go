@@ -94,12 +94,20 @@ func (r *Remote) maps(a Access, off int64, n int) bool {
 
 // Read fills dst from the region at off.
 func (r *Remote) Read(ctx context.Context, dst []byte, off int64) error {
+	if !r.target.HoldsWord(off) || len(dst) != 8 || r.mapped&Read == 0 || !r.gate.Open() {
+		return r.read(ctx, dst, off)
+	}
+	*memory.Word(dst, 0) = *memory.Word(r.bytes, off)
+	if memory.LoadFence(); !r.stamp.Live() {
+		return r.transfer(ctx, wire.Read, dst, off)
+	}
+	return nil
+}
+
+// read is Read for all but one word.
+func (r *Remote) read(ctx context.Context, dst []byte, off int64) error {
 	if r.maps(Read, off, len(dst)) {
-		if len(dst) == 8 {
-			*memory.Word(dst, 0) = *memory.Word(r.bytes, off)
-		} else {
-			memory.Move(dst, r.bytes[off:])
-		}
+		memory.Move(dst, r.bytes[off:])
 		if memory.LoadFence(); r.stamp.Live() {
 			return nil
 		}
@@ -110,7 +118,7 @@ func (r *Remote) Read(ctx context.Context, dst []byte, off int64) error {
 // Write copies src to the region at off.
 func (r *Remote) Write(ctx context.Context, src []byte, off int64) error {
 	stamp, bytes := r.stamp, r.bytes
-	if len(src) != 8 || r.mapped&Write == 0 || off%8 != 0 || !r.target.Holds(off, 8) || !r.gate.Open() || !stamp.Live() {
+	if !r.target.HoldsWord(off) || len(src) != 8 || r.mapped&Write == 0 || !r.gate.Open() || !stamp.Live() {
 		return r.write(ctx, src, off)
 	}
 	if memory.Store(memory.Word(bytes, off), *memory.Word(src, 0)); !stamp.Live() {

@@ -87,7 +87,7 @@ func (q *Queue) Word(t *Target, kind wire.Kind, off int64, value uint64, src []b
 	}
 	b, op := q.last, q.posts+1
 	n := b.n
-	if b.words != t || b.kind != kind || n+1 >= b.room || op == q.habit.due || off%8 != 0 || !t.Holds(off, 8) {
+	if !t.HoldsWord(off) || b.words != t || b.kind != kind || n+1 >= b.room || op == q.habit.due {
 		return q.otherWord(t, kind, off, value)
 	}
 	// All loads come before any store: many hosts keep a load from passing one.

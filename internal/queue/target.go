@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"math/bits"
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
@@ -62,6 +63,10 @@ func (t *Target) Holds(off int64, n int) bool {
 	limit := t.limit.Load()
 	return uint64(off) < limit && uint64(n) <= limit-uint64(off)
 }
+
+// HoldsWord is Holds for 8 bytes at a multiple of 8. An offset that is not one rotates out of bounds.
+// It goes first in a condition, where the compiler branches on it and does not compute a flag.
+func (t *Target) HoldsWord(off int64) bool { return bits.RotateLeft64(uint64(off), -3) < t.limit.Load()/8 }
 
 // Gone says why nothing can be done with the target any more, or is nil.
 func (t *Target) Gone() error {
