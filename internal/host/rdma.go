@@ -15,7 +15,7 @@ const adapters = "sys/class/infiniband"
 
 // Name returns the host's name. A finding may be read at either end, so it cannot say "this host".
 func (m Machine) Name() string {
-	return cmp.Or(finding.Text(m.read("/proc/sys/kernel/hostname")), "the host")
+	return cmp.Or(finding.Text(strings.TrimPrefix(m.read("/proc/sys/kernel/hostname"), "(none)")), "an unnamed host")
 }
 
 func (m Machine) list(dir string) (names []string) {

@@ -66,7 +66,9 @@ func (t *Target) Holds(off int64, n int) bool {
 
 // HoldsWord is Holds for 8 bytes at a multiple of 8. An offset that is not one rotates out of bounds.
 // It goes first in a condition, where the compiler branches on it and does not compute a flag.
-func (t *Target) HoldsWord(off int64) bool { return bits.RotateLeft64(uint64(off), -3) < t.limit.Load()/8 }
+func (t *Target) HoldsWord(off int64) bool {
+	return bits.RotateLeft64(uint64(off), -3) < t.limit.Load()/8
+}
 
 // Gone says why nothing can be done with the target any more, or is nil.
 func (t *Target) Gone() error {

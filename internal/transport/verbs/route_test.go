@@ -3,6 +3,7 @@ package verbs
 import (
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -91,6 +92,17 @@ func TestAFarRailGetsOnlyWhatTheNearOneCannotKeepUpWith(t *testing.T) {
 		if want := []int{1, 1, 0, 1, 0}; !slices.Equal(got, want) {
 			t.Errorf("with the first rail far from %s memory, pieces took %v and not %v", end, got, want)
 		}
+	}
+}
+
+func TestIWARPFindsItsInterfaceWhereTheKernelNamesNone(t *testing.T) {
+	links := []net.Interface{{Index: 1 << 30, Name: "other"}, {Index: 1<<30 + 1, Name: "mine", HardwareAddr: []byte{2, 0, 0, 0, 0, 7}}}
+	entry := ibv.GIDEntry{GID: [16]byte{2, 0, 0, 0, 0, 7}}
+	if got := (&device{iwarp: true}).link(entry, links); got != &links[1] {
+		t.Errorf("on iWARP: got %v", got)
+	}
+	if got := new(device).link(entry, links); got != nil {
+		t.Errorf("on InfiniBand: got %v", got)
 	}
 }
 

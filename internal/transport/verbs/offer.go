@@ -1,0 +1,154 @@
+package verbs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/sys/ibv"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// Limits on an offer.
+const (
+	maxEndpoints = 128
+	maxOfOnePort = 6
+)
+
+// An endpoint is one of this end's.
+type endpoint struct {
+	wire.Endpoint
+	device *device
+	index  int
+}
+
+func portName(e wire.Endpoint) string { return fmt.Sprint(e.Device, ":", e.Port) }
+
+// look opens the devices that are allowed and not yet open. It returns all that
+// are, and why others could not be. The caller holds looking.
+func (n *node) look() (devices []*device, refusals []finding.Finding) {
+	if err := host.This.WhyNoRDMA(); err != nil {
+		return nil, []finding.Finding{finding.Of(err)}
+	}
+	name := host.This.Name()
+	if err := ibv.Load(); err != nil {
+		return nil, []finding.Finding{found("verbs-library-missing", "%s has an RDMA device, but: %v", name, err)}
+	}
+	var listed []string
+	err := ibv.EachDevice(func(entry *ibv.Device) {
+		listed = append(listed, entry.Name())
+		if n.Devices != nil && !slices.ContainsFunc(n.Devices, func(c transport.Choice) bool { return c.Device == entry.Name() }) {
+			return
+		}
+		switch d, err := n.open(entry); {
+		case errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist):
+			refusals = append(refusals, host.NoDeviceFile(fmt.Sprintf("%s on %s: %v", entry.Name(), name, err)))
+		case err != nil:
+			refusals = append(refusals, finding.Of(fmt.Errorf("%s on %s: %w", entry.Name(), name, err)))
+		default:
+			devices = append(devices, d)
+		}
+	})
+	switch {
+	case err != nil:
+		refusals = append(refusals, finding.Of(fmt.Errorf("%s: %w", name, err)))
+	case listed == nil:
+		refusals = append(refusals, found("verbs-provider-missing", "the kernel of %s has an RDMA device, but libibverbs lists none", name))
+	}
+	for _, c := range n.Devices {
+		if listed != nil && !slices.Contains(listed, c.Device) {
+			refusals = append(refusals, found("no-rdma-device", "%s has no device %s, but %s", name, c.Device, strings.Join(listed, ", ")))
+		}
+	}
+	slices.SortFunc(devices, func(a, b *device) int { return cmp.Compare(a.name, b.name) })
+	return devices, refusals
+}
+
+// endpoints returns those that can be offered now, or why there is none.
+func (n *node) endpoints() (all []endpoint, err error) {
+	n.looking.Lock()
+	defer n.looking.Unlock()
+	devices, refusals := n.look()
+	for _, d := range devices {
+		before := len(all) + len(refusals)
+		for _, port := range d.ports() {
+			if c, allowed := n.choice(d, port.Number); allowed {
+				usable, err := d.endpoints(port, c)
+				if all = append(all, usable...); err != nil {
+					refusals = append(refusals, finding.Of(err))
+				}
+			}
+		}
+		if len(all)+len(refusals) == before {
+			refusals = append(refusals, found("no-rdma-device", "%s has no such port, but %d", d.label(), d.attr.Ports))
+		}
+	}
+	if all == nil {
+		// A port that is down beside another is seldom the one that was meant.
+		return nil, refusals[max(slices.IndexFunc(refusals, func(f finding.Finding) bool { return f.ID != "port-down" }), 0)]
+	}
+	return all[:min(len(all), maxEndpoints)], nil
+}
+
+func (n *node) choice(d *device, port int) (transport.Choice, bool) {
+	for _, c := range n.Devices {
+		if c.Device == d.name && (c.Port == 0 || c.Port == port) {
+			return c, true
+		}
+	}
+	return transport.Choice{GID: -1}, n.Devices == nil
+}
+
+// endpoints returns those of a port that the choice leaves, or why there is none.
+func (d *device) endpoints(port Port, c transport.Choice) (all []endpoint, err error) {
+	switch {
+	case port.Refusal != nil:
+		return nil, *port.Refusal
+	case c.MTU > port.MTU:
+		return nil, found("roce-mtu-mismatch", "an MTU of %d is asked for, and port %d of %s has %d", c.MTU, port.Number, d.label(), port.MTU)
+	}
+	for _, a := range port.Addresses {
+		if len(all) < maxOfOnePort && (c.GID < 0 || c.GID == a.Index) {
+			all = append(all, endpoint{wire.Endpoint{
+				Device: d.name, Port: port.Number, Type: a.Type, Address: a.Address, LID: port.LID,
+				MTU: cmp.Or(c.MTU, port.MTU), Gbps: port.Gbps, NUMA: d.NUMA, Software: d.software,
+			}, d, a.Index})
+		}
+	}
+	if best := port.Addresses[0]; all == nil {
+		return nil, found("roce-gid-index", "GID %d of port %d of %s is empty; its best is %d, %s at %v", c.GID, port.Number, d.label(), best.Index, best.Type, best.Address.Addr())
+	}
+	return all, nil
+}
+
+// A site is an endpoint as a queue pair needs it, at the time when that is made.
+type site struct {
+	endpoint
+	global bool // each packet needs its GIDs
+}
+
+// locate finds the endpoint again, since a GID's index changes when its address comes and goes.
+func (e endpoint) locate() (site, error) {
+	d := e.device
+	attr, err := d.usable(e.Port)
+	if err != nil || d.iwarp {
+		return site{endpoint: e}, err
+	}
+	entries, err := d.gids()
+	entries = slices.DeleteFunc(entries, func(g ibv.GIDEntry) bool {
+		return int(g.Port) != e.Port || gidType(g) != e.Type || g.GID != e.Address.Addr().As16()
+	})
+	if len(entries) == 0 {
+		return site{}, cmp.Or[error](err, found("rdma-netdev-no-ip", "port %d of %s no longer has the address %v", e.Port, d.label(), e.Address.Addr()))
+	}
+	if !slices.ContainsFunc(entries, func(g ibv.GIDEntry) bool { return int(g.Index) == e.index }) {
+		e.index = int(entries[0].Index)
+	}
+	return site{e, e.Type != infiniBand || attr.Flags&ibv.NeedsGRH != 0}, nil
+}
