@@ -41,7 +41,7 @@ func (m Machine) WhyNoRDMA() error {
 				}
 			}
 		}
-		return finding.Finding{ID: "no-rdma-device", Evidence: m.Name() + " has no device under /" + adapters, Fix: "none is needed; with an RDMA adapter the owner's CPU would stay idle"}
+		return finding.Finding{ID: "no-rdma-device", Evidence: m.Name() + " has no device under /" + adapters, Fix: "use TCP, which needs none, or a host with an RDMA adapter"}
 	}
 	names := strings.Join(devices, ", ")
 	files, _ := fs.Glob(m.FS, "sys/class/infiniband_verbs/uverbs*")
