@@ -130,6 +130,9 @@ func (s suite) run(t *testing.T, test func(*testing.T, *pair)) {
 		if s.only != nil && !s.only(route) || route.stripes > 0 && s.size < 2*mib {
 			continue
 		}
+		if testing.Short() && slices.Contains([]string{"shm-grant", "shm-file", "tcp-register", "tcp-grant", "tcp-file-striped"}, route.String()) {
+			continue // The others have each path and each kind of memory, but for grants.
+		}
 		if s.only == nil && route.cable.name == "siw" && onFile(route) {
 			continue // The lab is slow, and the other route on siw has the engine's messages too.
 		}

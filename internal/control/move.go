@@ -29,7 +29,11 @@ func (s *Session) move(cause finding.Finding) {
 		}
 		p.Refusals = append(p.Refusals, finding.Refusal{Path: t.Name, Finding: finding.Of(err)})
 	}
-	s.end(finding.Errorf(finding.ErrPeerLost, "peer lost: %s has failed, and no other transport reaches it: %w", p.Transport, cause))
+	// Both ends know the cause before either hangs up, which would otherwise pass for it.
+	err := finding.Errorf(finding.ErrPeerLost, "peer lost: %s has failed, and no other transport reaches it: %w", p.Transport, cause)
+	s.stranded.Store(&err)
+	_ = (&meeting{Session: s}).conclude(nil)
+	s.end(err)
 }
 
 func (s *Session) moveTo(t transport.Transport, p *path) error {

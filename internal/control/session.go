@@ -30,6 +30,7 @@ type Session struct {
 	done     chan struct{} // Err is set, and no operation succeeds any more
 	released chan struct{} // everything is closed
 	err      atomic.Pointer[error]
+	stranded atomic.Pointer[error] // why it is about to end, with no path left
 
 	// Set before the peer's notes are read.
 	line     *line
@@ -122,6 +123,9 @@ func (d departure) Unwrap() error { return d.error }
 
 // lose ends the session for a fault of the peer's or of the network's.
 func (s *Session) lose(err error) {
+	if cause := s.stranded.Load(); cause != nil {
+		s.end(*cause)
+	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("it closed the connection, or died")
 	}
