@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -145,7 +146,12 @@ func (p *peer) dialEach(ctx context.Context, routes []route, small bool) ([]*pip
 
 // dial makes a pipe and proves it, with packets of one byte and then with full ones.
 func (p *peer) dial(ctx context.Context, r route, small bool) (*pipe, error) {
+	began := progress.Now()
 	s, err := p.lay(ctx, r, small)
+	// rdma_cm picks its ports without asking TCP, which may hold one. Then it fails at once.
+	for try := 1; err != nil && r.here.device.iwarp && try < 4 && ctx.Err() == nil && progress.Now()-began < p.patience/4; try++ {
+		s, err = p.lay(ctx, r, small)
+	}
 	if err == nil {
 		err = s.prove(ctx, 1)
 	}
