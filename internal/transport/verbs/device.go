@@ -157,7 +157,8 @@ func (d *device) equipWith(size int) (err error) {
 	if d.channel, err = d.context.NewChannel(); err != nil {
 		return err
 	}
-	if d.cq, err = d.context.NewCQ(completions, d.channel); err != nil {
+	// Software iWARP's library takes a queue that is mapped at 576 KiB for a failure. This one is first, and covers that place.
+	if d.cq, err = d.context.NewCQ(max(completions, 32<<10*cost(d.attr.Vendor == softIWARP)), d.channel); err != nil {
 		return err
 	}
 	if d.memory, err = unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {

@@ -340,3 +340,13 @@ func TestPipeThatStallsLeavesBuffersForTheOthers(t *testing.T) {
 		}
 	})
 }
+
+// Queues of a page or two, one after another, begin at every place that is not taken.
+func TestSoftwareIWARPMakesQueuePairsWhereverTheyAreMapped(t *testing.T) {
+	b := newBench(t, "siw0", nil)
+	for range 200 {
+		q, err := site{endpoint: b.here[0]}.newQueuePair(1, ibv.RemoteRead, b.here[0].device.srq)
+		check(t, err)
+		defer q.destroy()
+	}
+}

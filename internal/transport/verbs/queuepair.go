@@ -34,10 +34,7 @@ func (at site) newQueuePair(depth int, serves ibv.Access, srq *ibv.SRQ) (*queueP
 			SendCQ: d.cq, RecvCQ: d.cq, SRQ: srq, Type: ibv.RC,
 			MaxSend: uint32(depth), MaxRecv: 1, MaxSendSGE: 1, MaxRecvSGE: 1, MaxInline: uint32(inline * cost(serves == 0)),
 		}
-		// Software iWARP now and then fails with no reason given.
-		for try := 0; try == 0 || try < 4 && errors.Is(err, syscall.Errno(0)); try++ {
-			q.qp, err = d.pd.NewQP(a)
-		}
+		q.qp, err = d.pd.NewQP(a)
 		if q.inline = min(inline, int(a.MaxInline)); !errors.Is(err, syscall.EINVAL) {
 			break
 		}
