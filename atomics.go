@@ -15,8 +15,8 @@ import (
 func (r *Remote) FetchAdd(ctx context.Context, off int64, delta uint64) (old uint64, err error) {
 	// The commonest atomic is worth a call less, and its loads early: none can pass the add.
 	stamp, bytes := r.stamp, r.bytes
-	if !r.target.HoldsWord(off) || r.mapped&Atomic == 0 || !r.gate.Open() || !stamp.Live() {
-		return r.callAtomic(ctx, wire.Add, off, delta, 0)
+	if !r.target.HoldsWord(off) || r.words&Atomic == 0 || !r.gate.Clear() || !stamp.Live() {
+		return r.atomic(ctx, wire.Add, off, delta, 0)
 	}
 	old = atomic.AddUint64(memory.Word(bytes, off), delta) - delta
 	if !stamp.Live() {
@@ -34,6 +34,7 @@ func (r *Remote) CompareAndSwap(ctx context.Context, off int64, want, next uint6
 func (r *Remote) Load(ctx context.Context, off int64) (uint64, error) {
 	if r.maps(Read, off, 8) && off%8 == 0 {
 		if v := atomic.LoadUint64(memory.Word(r.bytes, off)); r.stamp.Live() {
+			r.count(wire.Load, 8)
 			return v, nil
 		}
 	}
@@ -74,6 +75,7 @@ func (r *Remote) atomic(ctx context.Context, kind wire.Kind, off int64, a, b uin
 	if !r.stamp.Live() {
 		return 0, queue.Interrupted(&r.target, kind|wire.Fetch, off)
 	}
+	r.count(kind, 8)
 	return old, nil
 }
 

@@ -31,7 +31,8 @@ type Config struct {
 	// Key is the secret that peers share: 16 to 4096 random bytes, never a
 	// passphrase. If it is nil the key is $YONDER_KEY, or else in the file
 	// $YONDER_KEY_FILE, or else in yonder/key under [os.UserConfigDir], which
-	// is made on first use. Blanks and quotes around a key that is text do not count.
+	// is made on first use. Either may be a folder with a file for each of
+	// several keys. Blanks and quotes around a key that is text do not count.
 	Key []byte
 	// Encrypt rules out every path that cannot encrypt, for both ends.
 	// Without it only the handshake and the control traffic are encrypted.
@@ -66,7 +67,11 @@ type Config struct {
 	Stripes int
 	// MaxPeers limits the peers, dialled and accepted together. 0 means 16384.
 	MaxPeers int
-	// Logger hears of peers that come, go and are turned away. If it is nil nothing is logged.
+	// CountWords has [Node.Stats] count blocking calls on one word on the direct rung too.
+	// They are a single load or store, which counting makes several times as slow.
+	CountWords bool
+	// Logger hears of peers that come, go and are turned away, of fallbacks and of
+	// new keys, never of single operations. If it is nil nothing is logged.
 	Logger *slog.Logger
 }
 

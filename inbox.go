@@ -3,6 +3,7 @@ package yonder
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -15,6 +16,8 @@ const maxUnread = 256 << 20
 type inbox struct {
 	bell   chan struct{}
 	closed chan struct{}
+	// outlives keeps the messages that are unread at the end for Receive.
+	outlives atomic.Bool
 
 	mu       sync.Mutex
 	messages []Message
@@ -48,6 +51,9 @@ func (in *inbox) take(ctx context.Context) (Message, error) {
 	for {
 		select {
 		case <-in.closed:
+			if m, ok := in.pop(); ok && in.outlives.Load() {
+				return m, nil
+			}
 			return Message{}, errNodeClosed
 		default:
 		}
@@ -75,6 +81,12 @@ func (in *inbox) pop() (m Message, ok bool) {
 		in.ring() // Another receiver may be waiting.
 	}
 	return m, true
+}
+
+func (in *inbox) size() int64 {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.unread
 }
 
 func (in *inbox) close() { close(in.closed) }

@@ -39,6 +39,8 @@ func (p *Peer) send(ctx context.Context, kind wire.Kind, id uint64, msg []byte) 
 func (p *Peer) Call(ctx context.Context, msg []byte) (reply []byte, err error) {
 	id, replies := p.calls.begin()
 	defer p.calls.end(id)
+	_ = p.target.Door.Enter(true) // It is under way until the reply. If the door is shut, the send fails.
+	defer p.target.Door.Leave()
 	if err = p.send(ctx, wire.Call, id, msg); err == nil {
 		select {
 		case reply = <-replies:

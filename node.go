@@ -13,6 +13,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/inside"
 	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/queue"
@@ -25,7 +26,9 @@ import (
 type Node struct {
 	config   Config
 	addr     string
-	keyErr   error // why a node that does not listen cannot dial either
+	keyErr   error // why a node that does not listen has begun with no key
+	keyGiven bool
+	ledger   ledger.Ledger
 	regions  region.Table
 	workers  *progress.Pool
 	sentry   *sentry.Sentry
@@ -69,25 +72,25 @@ func open(c Config, w world) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	k, err := key.Find(c.Key)
+	keys, err := key.Find(c.Key)
 	if err != nil && (c.Listen != "" || !errors.Is(err, key.ErrNoDefault)) {
 		return nil, err
 	}
-	c.Key = nil
-	n := &Node{config: c, keyErr: err, workers: w.workers(c.Spin), inbox: newInbox()}
-	n.self.closed, n.sentry = n.inbox.closed, sentry.New(&n.regions, n.workers)
+	n := &Node{config: c, keyErr: err, keyGiven: c.Key != nil, workers: w.workers(c.Spin), inbox: newInbox()}
+	n.config.Key = nil
+	n.self.closed, n.self.sheet, n.sentry = n.inbox.closed, n.ledger.Sheet(local), sentry.New(&n.regions, n.workers)
 	n.queues.Patience, n.queues.Workers, n.queues.Self = c.PeerTimeout, n.workers, &n.self
 	built := w.transports(&transport.Node{
-		Regions: &n.regions, Workers: n.workers, Log: c.Logger, Timeout: c.PeerTimeout, RequireNative: c.RequireNative,
+		Regions: &n.regions, Workers: n.workers, Log: c.Logger, Ledger: &n.ledger, Timeout: c.PeerTimeout, RequireNative: c.RequireNative,
 		Devices: devices, Provider: c.Provider, Listed: c.Transports,
 	})
 	if c.Transports == nil {
 		c.Transports = transportNames
 	}
 	n.endpoint = control.NewEndpoint(control.Config{
-		Keys: key.Ring{k}, Transports: built, Allowed: c.Transports, Encrypt: c.Encrypt, RequireNative: c.RequireNative,
-		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Stripes: c.Stripes, Regions: &n.regions, Workers: n.workers, Sentry: n.sentry, Log: c.Logger, Dial: w.dial,
-		Welcome: func(s *control.Session) control.Receiver { return n.newPeer(s) },
+		Keys: keys, Transports: built, Allowed: c.Transports, Encrypt: c.Encrypt, RequireNative: c.RequireNative,
+		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Stripes: c.Stripes, Regions: &n.regions, Workers: n.workers, Sentry: n.sentry, Log: c.Logger, Ledger: &n.ledger,
+		Dial: w.dial, Welcome: func(s *control.Session) control.Receiver { return n.newPeer(s) },
 	})
 	if c.Listen != "" {
 		if err := n.listen(w); err != nil {
@@ -124,7 +127,10 @@ func (n *Node) Addr() string { return n.addr }
 // It fails with [ErrUnauthorized] if the keys differ, and with [ErrPeerLost] if no node answers.
 func (n *Node) Dial(ctx context.Context, addr string) (*Peer, error) {
 	addr, err := hostPort(addr, defaultPort)
-	if err = errors.Join(err, n.keyErr); err != nil {
+	if err == nil && n.endpoint.Ring() == nil {
+		err = n.keyErr
+	}
+	if err != nil {
 		return nil, fmt.Errorf("yonder: dial: %w", err)
 	}
 	s, err := n.endpoint.Connect(ctx, addr)
@@ -132,6 +138,44 @@ func (n *Node) Dial(ctx context.Context, addr string) (*Peer, error) {
 		return nil, fmt.Errorf("yonder: dial %s: %w", addr, err)
 	}
 	return s.Receiver().(peerInbox).Peer, nil
+}
+
+// SetKeys replaces the keys that the node accepts and offers, with up to 8 in the
+// form of [Config.Key]. Two nodes meet if they share any. Peers that have met stay
+// connected. So to rotate a key, set the old and the new one everywhere, and then the new one alone.
+//
+// With no keys it reads them again from the environment or the file that Open took them from.
+// After an error the keys are as they were.
+func (n *Node) SetKeys(keys ...[]byte) error {
+	ring, err := key.Given(keys)
+	if len(keys) == 0 && !n.keyGiven {
+		ring, err = key.Reread()
+	}
+	if err != nil {
+		return fmt.Errorf("yonder: set keys: %w", err)
+	}
+	n.endpoint.SetKeys(ring)
+	n.config.Logger.Info("keys set", "keys", ring.IDs())
+	return nil
+}
+
+// Shutdown closes the node once the work under way has finished, its own and its
+// peers'. If ctx ends first it closes the node then, and returns the context's error.
+//
+// It stops listening at once. Peers finish what they have posted and wait for the replies
+// to their calls; their new work fails with [ErrPeerLost], and is not applied. Then this
+// node does the same, and its new work fails with [ErrClosed]. Replies always pass, and
+// Receive goes on giving the messages that were unread at the end.
+func (n *Node) Shutdown(ctx context.Context) error {
+	n.config.Logger.Info("shutting down")
+	n.inbox.outlives.Store(true)
+	n.endpoint.Drain(ctx)
+	n.self.door.Drain(ctx, control.ErrLeaving)
+	err := ctx.Err()
+	if n.Close(); err != nil {
+		return fmt.Errorf("yonder: shutdown: work may have been cut short: %w", err)
+	}
+	return nil
 }
 
 var errNodeClosed = finding.Errorf(ErrClosed, "the node is closed")
@@ -153,9 +197,14 @@ func (n *Node) Close() error {
 	return nil
 }
 
+// local is the transport to a node's own regions.
+const local = "local"
+
 // self is the peer behind a node's own regions, which never has to be waited for.
 type self struct {
 	gate   progress.Gate
+	door   progress.Door
+	sheet  *ledger.Sheet
 	closed <-chan struct{}
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/direct"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/inside"
+	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -172,7 +173,7 @@ func regionErr(err error) error {
 func (r *Region) Remote() *Remote {
 	const peer = "this node"
 	remote := &Remote{path: func() Path {
-		p := Path{Peer: peer, Transport: "local", Read: Direct, Write: Direct, Atomic: Direct, Copies: 1}
+		p := Path{Peer: peer, Transport: local, Read: Direct, Write: Direct, Atomic: Direct, Copies: 1}
 		if r.inner.Arbitrated() {
 			p.Atomic = Native
 		}
@@ -181,7 +182,7 @@ func (r *Region) Remote() *Remote {
 	}}
 	t, link := &remote.target, direct.ToRegion(r.inner)
 	t.Addr, t.Peer, t.Engine, t.Shortcut, t.Serves = peer, &r.node.self, link, link, finding.All
-	t.Near = r.inner
+	t.Near, t.Rung, t.Door, t.Sheet = r.inner, ledger.Direct, &r.node.self.door, r.node.self.sheet
 	t.Size, t.Access, t.Storage = r.Size(), r.inner.Access, r.inner.Memory.Storage
 	t.Open()
 	return remote

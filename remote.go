@@ -9,6 +9,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/queue"
@@ -27,6 +28,7 @@ type Remote struct {
 	// mapped has the classes of operation that may use bytes. The target keeps
 	// them mapped, and each access ends in a branch that needs it.
 	mapped Access
+	words  Access // those of them that need not count a call on one word
 	bytes  []byte
 	stamp  memory.Stamp
 	gate   *progress.Gate
@@ -39,13 +41,19 @@ func newRemote(p *Peer, name string, found *control.Found) *Remote {
 	r := &Remote{path: found.Path, gate: p.session.Gate()}
 	t := &r.target
 	t.Name, t.Addr, t.Peer, t.Engine, t.Express = name, p.Addr(), p.session, p.session, p.session
+	t.Door, t.Sheet = p.session.Door(), p.session.Sheet()
 	t.Region, t.Size, t.Access, t.Storage = found.Region, found.Size, found.Access, found.Storage
 	if a := found.Attachment; a != nil {
 		t.Shortcut, t.Serves, t.Assists, t.Persists, r.detach = a.Link, a.Serves, a.Assists, a.Persists, a.Detach
-		t.Near, t.Reaches = a.Near, a.Reaches
+		if t.Near, t.Reaches, t.Rung = a.Near, a.Reaches, ledger.Native; found.Rung == Direct {
+			t.Rung = ledger.Direct
+		}
 		if v := a.View; v != nil {
 			r.mapped, r.bytes, r.stamp = a.Serves&t.Access, v.Bytes, v.Stamp()
 		}
+	}
+	if !p.node.config.CountWords {
+		r.words = r.mapped
 	}
 	t.Required = p.node.config.RequireNative
 	if t.Barred = t.Required &^ t.Serves; t.Barred != 0 {
@@ -107,7 +115,7 @@ func (r *Remote) PathWith(local *Region) Path {
 		time.Sleep(time.Millisecond)
 	}
 	if p.LocalGPU = cmp.Or(way, p.LocalGPU); refusal != nil {
-		finding.Refuse(&p, "a native local GPU", *refusal)
+		finding.Refuse(&p, finding.NativeLocalGPU, *refusal)
 	}
 	return p
 }
@@ -120,16 +128,26 @@ func (r *Remote) Close() error {
 	return nil
 }
 
+// maxMapped is the most that a call copies where a Shutdown would not wait for it.
+const maxMapped = 256 << 10
+
 // maps reports whether an operation can be done by a plain load or store. It
 // counts only if the stamp is still live afterwards. All else, each mistake
 // too, takes the way through a queue.
 func (r *Remote) maps(a Access, off int64, n int) bool {
-	return r.mapped&a != 0 && r.target.Holds(off, n) && r.gate.Open()
+	return r.mapped&a != 0 && r.target.Holds(off, n) && n <= maxMapped && r.gate.Clear()
+}
+
+// count follows an operation that maps has allowed.
+func (r *Remote) count(kind wire.Kind, n int) {
+	if n != 8 || r.words == 0 {
+		r.target.Sheet.Add(ledger.Direct, kind, n, 1, 0)
+	}
 }
 
 // Read fills dst from the region at off.
 func (r *Remote) Read(ctx context.Context, dst []byte, off int64) error {
-	if !r.target.HoldsWord(off) || len(dst) != 8 || r.mapped&Read == 0 || !r.gate.Open() {
+	if !r.target.HoldsWord(off) || len(dst) != 8 || r.words&Read == 0 || !r.gate.Clear() {
 		return r.read(ctx, dst, off)
 	}
 	*memory.Word(dst, 0) = *memory.Word(r.bytes, off)
@@ -144,6 +162,7 @@ func (r *Remote) read(ctx context.Context, dst []byte, off int64) error {
 	if r.maps(Read, off, len(dst)) {
 		memory.Move(dst, r.bytes[off:])
 		if memory.LoadFence(); r.stamp.Live() {
+			r.count(wire.Read, len(dst))
 			return nil
 		}
 	}
@@ -153,7 +172,7 @@ func (r *Remote) read(ctx context.Context, dst []byte, off int64) error {
 // Write copies src to the region at off.
 func (r *Remote) Write(ctx context.Context, src []byte, off int64) error {
 	stamp, bytes := r.stamp, r.bytes
-	if !r.target.HoldsWord(off) || len(src) != 8 || r.mapped&Write == 0 || !r.gate.Open() || !stamp.Live() {
+	if !r.target.HoldsWord(off) || len(src) != 8 || r.words&Write == 0 || !r.gate.Clear() || !stamp.Live() {
 		return r.write(ctx, src, off)
 	}
 	if memory.Store(memory.Word(bytes, off), *memory.Word(src, 0)); !stamp.Live() {
@@ -171,6 +190,7 @@ func (r *Remote) write(ctx context.Context, src []byte, off int64) error {
 	if memory.Fence(); !r.stamp.Live() {
 		return queue.Interrupted(&r.target, wire.Write, off)
 	}
+	r.count(wire.Write, len(src))
 	return nil
 }
 

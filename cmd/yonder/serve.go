@@ -6,20 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"log/slog"
 	"os"
-	"slices"
-	"strconv"
+	"os/signal"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/gpu"
 	"github.com/yonder-rdma/yonder/internal/bench"
 	"github.com/yonder-rdma/yonder/internal/files"
-	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/scratch"
 )
 
@@ -32,17 +30,11 @@ type serveFlags struct {
 	dir, scratchDir   string
 	write, nicDurable bool
 	scratch           string
-	verbose           bool
+	metrics           string
+	drain             time.Duration
+	verbose, json     bool
 	partner           bool
 	cpu               int
-}
-
-// An offer is a region to publish: memory of a size, a file, or a file that is made at a size if it is missing.
-type offer struct {
-	name, path string
-	size       int64
-	onGPU      bool
-	device     int
 }
 
 func serveCommand() *cobra.Command {
@@ -51,12 +43,21 @@ func serveCommand() *cobra.Command {
 		Use:   "serve",
 		Short: "Publish memory and files",
 		Long: "Serve publishes memory and files to holders of the key, until it is interrupted.\n" +
-			"It lets `yonder cp` at a folder, and lends scratch memory to `yonder check` and `yonder bench`.",
+			"It lets `yonder cp` at a folder, and lends scratch memory to `yonder check` and `yonder bench`.\n" +
+			"SIGTERM and SIGINT let the work under way finish first, and SIGHUP reads the keys again.",
 		Example: "  yonder serve --listen :7471 --mem table=1G --file weights=model.bin\n  yonder serve --write --dir /data --file wal=/mnt/pmem/wal --create wal=1G",
 		Args:    cobra.NoArgs,
 		RunE: func(c *cobra.Command, _ []string) error {
 			if _, err := f.parse(); err != nil {
 				return err
+			}
+			switch {
+			case strings.TrimSpace(f.config.Listen) == "":
+				return errors.New("--listen is empty")
+			case f.config.MaxPeers < 1:
+				return errors.New("--max-peers is 1 or more")
+			case f.drain <= 0:
+				return errors.New("--drain-timeout must be positive")
 			}
 			offers, err := f.offers()
 			if err != nil {
@@ -81,71 +82,15 @@ func serveCommand() *cobra.Command {
 	flags.BoolVar(&f.nicDurable, "nic-durable", false, "declare that a NIC's writes to persistent memory are durable: DDIO is off, or there is eADR")
 	flags.StringVar(&f.scratchDir, "scratch-dir", "", "make the files of check and bench in `PATH` (default $TMPDIR)")
 	flags.StringVar(&f.scratch, "scratch", "1G", "lend at most `SIZE` to check and bench; 0 lends none")
+	flags.IntVar(&f.config.MaxPeers, "max-peers", 16384, "turn peers away beyond `N`")
+	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics for Prometheus, and /healthz, over HTTP at `HOST:PORT`")
+	flags.DurationVar(&f.drain, "drain-timeout", 25*time.Second, "how long work under way may take after a signal")
+	flags.BoolVar(&f.json, "json", false, "log a line of JSON for each event")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "log every peer that comes and goes")
 	flags.BoolVar(&f.partner, "partner", false, "end when standard input does")
 	flags.IntVar(&f.cpu, "cpu", -1, "run on this CPU only")
 	flags.Lookup("partner").Hidden, flags.Lookup("cpu").Hidden = true, true
 	return c
-}
-
-func (f *serveFlags) offers() (offers []offer, err error) {
-	if strings.TrimSpace(f.config.Listen) == "" {
-		return nil, fmt.Errorf("--listen is empty")
-	}
-	taken := map[string]bool{}
-	for i, text := range slices.Concat(f.mem, f.gpus, f.files) {
-		flag, form := "--file", "NAME=PATH"
-		if i < len(f.mem) {
-			flag, form = "--mem", "NAME=SIZE"
-		} else if i < len(f.mem)+len(f.gpus) {
-			flag, form = "--gpu", "NAME=SIZE[@INDEX]"
-		}
-		name, value, _ := strings.Cut(text, "=")
-		o := offer{name: strings.TrimSpace(name)}
-		switch err = region.CheckName(o.name); {
-		case value == "":
-			err = fmt.Errorf("it takes the form %s", form)
-		case err != nil:
-		case taken[o.name]:
-			err = fmt.Errorf("the name is given twice")
-		case flag == "--file":
-			o.path = value
-		case flag == "--gpu":
-			size, index, _ := strings.Cut(value, "@")
-			device, bad := strconv.ParseUint(cmp.Or(strings.TrimFunc(index, padding), "0"), 10, 16)
-			if o.size, err = parsePositiveSize(size); bad != nil {
-				err = fmt.Errorf("the index of a GPU is a number from 0")
-			}
-			o.onGPU, o.device = true, int(device)
-		default:
-			o.size, err = parsePositiveSize(value)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s %q: %w", flag, text, err)
-		}
-		taken[o.name], offers = true, append(offers, o)
-	}
-	for _, text := range f.created {
-		name, value, _ := strings.Cut(text, "=")
-		i := slices.IndexFunc(offers, func(o offer) bool { return o.name == strings.TrimSpace(name) && o.path != "" })
-		if value == "" || i < 0 {
-			err = fmt.Errorf("it takes the form NAME=SIZE, with the name of a --file")
-		} else {
-			offers[i].size, err = parsePositiveSize(value)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("--create %q: %w", text, err)
-		}
-	}
-	return offers, nil
-}
-
-func parsePositiveSize(text string) (int64, error) {
-	size, err := parseSize(text)
-	if err == nil && size == 0 {
-		err = errors.New("the size must be positive")
-	}
-	return size, err
 }
 
 func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, limit int64) error {
@@ -154,13 +99,7 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 			return err
 		}
 	}
-	level := slog.LevelWarn
-	if f.verbose {
-		level = slog.LevelDebug
-	}
-	if !f.partner {
-		f.config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
-	}
+	f.config.Logger = f.logger()
 	node, err := yonder.Open(f.config)
 	if err != nil {
 		return err
@@ -185,40 +124,66 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 			copies.Mapped = append(copies.Mapped, file)
 		}
 	}
-	fmt.Fprintln(out, listening+node.Addr())
-	ctx, leave := context.WithCancel(ctx)
-	defer leave()
-	if f.partner {
-		go func() {
-			_, _ = io.Copy(io.Discard, os.Stdin)
-			leave()
-		}()
+	watch := &monitor{node: node, published: copies.Published, maxPeers: f.config.MaxPeers}
+	banner := listening + node.Addr()
+	if f.metrics != "" {
+		addr, stop, err := watch.listen(strings.TrimFunc(f.metrics, padding), f.config.Logger)
+		if err != nil {
+			return fmt.Errorf("--metrics: %w", err)
+		}
+		defer stop()
+		banner += "\nmetrics on " + addr
 	}
-	(&scratch.Server{Node: node, Limit: limit, Dir: f.scratchDir, Runner: bench.Mirror, Other: copies.Take}).Serve(ctx)
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	fmt.Fprintln(out, banner)
+
+	answering, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	go (&scratch.Server{Node: node, Limit: limit, Dir: f.scratchDir, Runner: bench.Mirror, Other: copies.Take}).Serve(answering)
+	if f.partner {
+		awaitEndOfInput(ctx)
+		return nil
+	}
+	for ctx.Err() == nil {
+		select {
+		case <-hangups:
+			if err := node.SetKeys(); err != nil {
+				f.config.Logger.Error("the keys stay as they were", "cause", err)
+			}
+		case <-ctx.Done():
+		}
+	}
+
+	watch.draining.Store(true)
+	ctx, cancel := context.WithTimeoutCause(answering, f.drain, fmt.Errorf("the --drain-timeout of %v has passed, and work under way was cut short", f.drain))
+	defer cancel()
+	copies.Drain(ctx)
+	if node.Shutdown(ctx) != nil {
+		return context.Cause(ctx)
+	}
 	return nil
 }
 
-func (f *serveFlags) region(node *yonder.Node, o offer) (*yonder.Region, error) {
-	access := yonder.Read
-	if f.write {
-		access |= yonder.Write | yonder.Atomic
+func (f *serveFlags) logger() *slog.Logger {
+	options := &slog.HandlerOptions{Level: slog.LevelWarn}
+	if f.verbose {
+		options.Level = slog.LevelDebug
 	}
-	if o.onGPU {
-		return gpu.Alloc(node, o.device, o.size, access&^yonder.Atomic)
-	} else if o.path == "" {
-		return node.Alloc(o.size, access)
-	}
-	var opts []yonder.RegionOption
-	if f.nicDurable {
-		opts = append(opts, yonder.NICDurable())
-	}
-	r, err := node.MapFile(o.path, access, opts...)
 	switch {
-	case o.size == 0:
-	case errors.Is(err, fs.ErrNotExist):
-		return node.CreateFile(o.path, o.size, access, opts...)
-	case err == nil && r.Size() != o.size:
-		return nil, fmt.Errorf("%q is there already, with %d bytes and not the %d of --create", o.path, r.Size(), o.size)
+	case f.partner:
+		return slog.New(slog.DiscardHandler)
+	case f.json:
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
 	}
-	return r, err
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}
+
+func awaitEndOfInput(ctx context.Context) {
+	ctx, leave := context.WithCancel(ctx)
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		leave()
+	}()
+	<-ctx.Done()
 }

@@ -82,6 +82,7 @@ type Options struct {
 	Encrypt     bool
 	PeerTimeout time.Duration
 	Stripes     int
+	MaxPeers    int
 	Devices     []string
 	Provider    string
 	EFA         efaProfile // of a stand-in, if it has devices
@@ -94,7 +95,7 @@ func (o Options) config() yonder.Config {
 	}
 	return yonder.Config{
 		Listen: o.Listen, Key: []byte(testKey), Transports: o.Transports, Encrypt: o.Encrypt, PeerTimeout: o.PeerTimeout,
-		Stripes: o.Stripes, Devices: o.Devices, Provider: o.Provider,
+		Stripes: o.Stripes, MaxPeers: o.MaxPeers, Devices: o.Devices, Provider: o.Provider,
 	}
 }
 

@@ -68,7 +68,8 @@ func TestAllocBeyondTheHostIsRefused(t *testing.T) {
 }
 
 // confine puts a process in a new cgroup, below this one's, with a limit on its memory.
-func confine(t *testing.T, limit int) *process {
+func confine(t *testing.T, limit int, o Options) *process {
+	skipUnlessChosen(t)
 	groups := string(must(os.ReadFile("/proc/self/cgroup"))(t))
 	root, file, own := "/sys/fs/cgroup/memory", "memory.limit_in_bytes", regexp.MustCompile(`(?m):memory:(.*)$`).FindStringSubmatch(groups)
 	if own == nil {
@@ -85,13 +86,13 @@ func confine(t *testing.T, limit int) *process {
 	if err != nil {
 		t.Skipf("this process may not limit a cgroup: %v", err)
 	}
-	p := start(t, Options{})
+	p := start(t, o)
 	ok(t, os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(p.cmd.Process.Pid)), 0))
 	return p
 }
 
 func TestAllocBeyondTheCgroupIsRefusedAndNotKilled(t *testing.T) {
-	owner := confine(t, 256*mib)
+	owner := confine(t, 256*mib, Options{})
 	alloc := func(name string, size int64) error {
 		return failure(later[yonder.Handle](owner, "Make", Spec{Name: name, Memory: "alloc", Size: size, Access: all})())
 	}

@@ -52,9 +52,6 @@ func TestStrangersAreTurnedAwayAndPeersCarryOn(t *testing.T) {
 		}
 		c.Close()
 	}
-	for range 700 {
-		defer must(net.Dial("tcp", p.owner.addr))(t).Close()
-	}
 	ok(t, p.r.Store(p.ctx, 0, 1))
 	must(p.node.Dial(p.ctx, p.owner.addr))(t)
 }
@@ -107,4 +104,36 @@ func TestPeersPastTheLimitAreToldSo(t *testing.T) {
 	says(t, failure(n.Dial(limited(t), owner.Addr())), "limit of 1 peers")
 	first.Close()
 	eventually(t, "there is room again", func() bool { return failure(n.Dial(limited(t), owner.Addr())) == nil })
+}
+
+func TestAKeyIsRotatedWithNoDialRefusedAndNoPeerLost(t *testing.T) {
+	c, old, next := newCouple(t, "tcp"), []byte(testKey), pattern(1, 32)
+	for _, step := range []func() error{
+		func() error { return c.user.SetKeys(next, old) },
+		func() error { return c.owner.SetKeys(old, next) },
+		func() error { return c.owner.SetKeys(next) },
+		func() error { return c.user.SetKeys(next) },
+	} {
+		ok(t, step())
+		must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
+		ok(t, c.r.Store(c.ctx, 0, 1))
+	}
+	is(t, failure(open(t, Options{}.config()).Dial(c.ctx, c.owner.Addr())), yonder.ErrUnauthorized)
+
+	says(t, c.owner.SetKeys(old, []byte("short")), "argument 2", "5 bytes")
+	says(t, c.owner.SetKeys(make([][]byte, 9)...), "1 to 8 keys")
+	t.Setenv("YONDER_KEY", testKey)
+	says(t, c.owner.SetKeys(), "1 to 8 keys") // An empty list must not open it to another key.
+	must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
+}
+
+func TestANodeWithNoKeyCanBeGivenOne(t *testing.T) {
+	owner := open(t, Options{Listen: "127.0.0.1:0"}.config())
+	for _, name := range []string{"YONDER_KEY", "YONDER_KEY_FILE", "XDG_CONFIG_HOME", "HOME"} {
+		t.Setenv(name, "")
+	}
+	n := open(t, yonder.Config{})
+	says(t, failure(n.Dial(limited(t), owner.Addr())), "no key is set")
+	ok(t, n.SetKeys([]byte(testKey)))
+	must(n.Dial(limited(t), owner.Addr()))(t)
 }

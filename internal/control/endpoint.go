@@ -3,6 +3,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/sentry"
@@ -33,6 +35,7 @@ type Config struct {
 	Workers       *progress.Pool
 	Sentry        *sentry.Sentry // or nil
 	Log           *slog.Logger
+	Ledger        *ledger.Ledger
 	Dial          func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Welcome is told of each session before its first message.
 	Welcome func(*Session) Receiver
@@ -49,21 +52,39 @@ type Endpoint struct {
 	Config
 	ID wire.NodeID
 
-	ctx     context.Context
-	stop    context.CancelCauseFunc
-	running sync.WaitGroup
-	port    port
+	ctx           context.Context
+	stop          context.CancelCauseFunc
+	admitting     context.Context // ends when it drains
+	stopAdmitting context.CancelFunc
+	running       sync.WaitGroup
+	port          port
 
 	mu       sync.Mutex
 	owners   map[wire.NodeID]*owner
-	sessions int
+	sessions int // with those that are still trying paths
 	serial   uint64
+	census   Census
+}
+
+// SetKeys replaces the keys for handshakes that have yet to begin.
+func (e *Endpoint) SetKeys(keys key.Ring) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.Keys = keys
+}
+
+// Ring returns the keys as they are now.
+func (e *Endpoint) Ring() key.Ring {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.Keys
 }
 
 // NewEndpoint returns an endpoint that can dial.
 func NewEndpoint(c Config) *Endpoint {
 	e := &Endpoint{Config: c, owners: map[wire.NodeID]*owner{}}
 	e.ctx, e.stop = context.WithCancelCause(context.Background())
+	e.admitting, e.stopAdmitting = context.WithCancel(e.ctx)
 	rand.Read(e.ID[:])
 	return e
 }
@@ -72,6 +93,9 @@ func NewEndpoint(c Config) *Endpoint {
 func (e *Endpoint) Connect(ctx context.Context, addr string) (*Session, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
+	}
+	if e.admitting.Err() != nil {
+		return nil, cmp.Or(context.Cause(e.ctx), ErrLeaving)
 	}
 	s := e.newSession(addr, true)
 	if !e.spawn(func() { s.run(nil, func() {}) }) {

@@ -38,6 +38,7 @@ func (s *Session) shakeHands(c net.Conn) error {
 	if err := e.join(s); err != nil {
 		return err
 	}
+	s.sheet = e.Ledger.Sheet("")
 	s.receiver = e.Welcome(s)
 	return nil
 }
@@ -52,7 +53,7 @@ func (s *Session) secure(ctx context.Context, c net.Conn) (err error) {
 		}
 	}
 	_ = c.SetDeadline(time.Time{})
-	conn, err := s.endpoint.Keys.Handshake(ctx, c, s.dialled)
+	conn, err := s.endpoint.Ring().Handshake(ctx, c, s.dialled)
 	if err != nil {
 		c.Close()
 		if errors.Is(err, finding.ErrUnauthorized) {

@@ -16,6 +16,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
@@ -42,7 +43,7 @@ func newEndpoint(t *testing.T, keys key.Ring) *control.Endpoint {
 	e := control.NewEndpoint(control.Config{
 		Keys: keys, Transports: []transport.Transport{tcp.Tunnel}, Allowed: []string{"tcp"},
 		Timeout: 20 * time.Second, MaxPeers: 1, Regions: &region.Table{}, Workers: progress.NewPool(0),
-		Log: slog.New(slog.DiscardHandler), Dial: new(net.Dialer).DialContext,
+		Log: slog.New(slog.DiscardHandler), Ledger: new(ledger.Ledger), Dial: new(net.Dialer).DialContext,
 		Welcome: func(*control.Session) control.Receiver { return nil },
 	})
 	t.Cleanup(e.Workers.Close)
@@ -90,9 +91,9 @@ func (d dialect) relay(to io.WriteCloser, from io.Reader) {
 func connect(t *testing.T, dialler, listener dialect) (*control.Session, error) {
 	var relaying sync.WaitGroup
 	t.Cleanup(relaying.Wait)
-	k, err := key.Find([]byte("8f3a1c5e7b9d02468ace13579bdf0f1e"))
+	keys, err := key.Find([]byte("8f3a1c5e7b9d02468ace13579bdf0f1e"))
 	check(t, err)
-	keys, front, back := key.Ring{k}, listen(t), listen(t)
+	front, back := listen(t), listen(t)
 	owner := newEndpoint(t, keys)
 	r, err := owner.Regions.Add(7, memory.Borrow(make([]byte, 64)), finding.Read)
 	check(t, err)

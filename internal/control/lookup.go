@@ -3,7 +3,6 @@ package control
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/region"
@@ -19,6 +18,7 @@ const maxLookups = 64
 type Found struct {
 	wire.Answer
 	Attachment *transport.Attachment // nil if all goes through the engine
+	Rung       finding.Rung          // of the attachment
 
 	session *Session
 	refusal *finding.Refusal // of the shortcut
@@ -26,11 +26,7 @@ type Found struct {
 
 // Path returns the region's path as it is now.
 func (f *Found) Path() finding.Path {
-	now := f.session.path.Load()
-	p := now.Path
-	if p.Refusals = slices.Clone(p.Refusals); now.conn.Describe != nil {
-		now.conn.Describe(&p)
-	}
+	p := f.session.describePath()
 	if f.refusal != nil {
 		p.Refusals = append(p.Refusals, *f.refusal)
 	}
@@ -59,6 +55,7 @@ func (s *Session) Lookup(ctx context.Context, l wire.Lookup) (*Found, error) {
 			<-s.done
 		} else if a.Region != 0 {
 			found = s.attach(a)
+			s.countFallbacks(found)
 		}
 		select {
 		case result <- found:
@@ -87,6 +84,7 @@ func (s *Session) attach(a wire.Answer) *Found {
 	}
 	if shortcut := s.shortcut(); a.Ticket != nil && shortcut != nil {
 		var err error
+		found.Rung = shortcut.Rung()
 		if found.Attachment, err = shortcut.Attach(a, &stage.Mover{Far: s}); err != nil {
 			found.refusal = &finding.Refusal{Path: shortcut.Rung().String(), Finding: finding.Of(err)}
 		}

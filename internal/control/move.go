@@ -17,6 +17,7 @@ import (
 func (s *Session) move(cause finding.Finding) {
 	p := *s.path.Load()
 	p.Refusals = append(slices.Clip(p.Refusals), finding.Refusal{Path: p.Transport, Finding: cause})
+	s.endpoint.Ledger.Fallback(p.Refusals[len(p.Refusals)-1])
 	for _, t := range p.untried {
 		if s.permit(t) != nil {
 			continue
@@ -24,6 +25,7 @@ func (s *Session) move(cause finding.Finding) {
 		err := s.moveTo(t, &p)
 		if err == nil {
 			s.endpoint.Log.Warn("traffic has moved to another path", "peer", s.Addr, "transport", t.Name, "cause", cause)
+			s.sheet.Use(t.Name)
 			s.path.Store(&p)
 			return
 		}

@@ -85,6 +85,7 @@ func (s *Session) choosePath() error {
 
 // keep makes p the session's path, and returns once the peer has done the same.
 func (s *Session) keep(p *path) error {
+	s.sheet.Use(p.Transport)
 	s.path.Store(p)
 	context.AfterFunc(p.intact, func() { s.lose(context.Cause(p.intact)) })
 	return (&meeting{Session: s}).conclude(nil)

@@ -36,10 +36,10 @@ type port struct {
 	claims  map[token]*claim
 }
 
-// Listen accepts peers and their data connections on l, until Close.
+// Listen accepts peers and their data connections on l, until Drain or Close.
 func (e *Endpoint) Listen(l net.Listener) {
 	e.spawn(func() {
-		<-e.ctx.Done()
+		<-e.admitting.Done()
 		l.Close()
 	})
 	e.spawn(func() {

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -39,9 +39,14 @@ type Session struct {
 	features wire.Features
 	owner    *owner
 	serial   uint64
+	sheet    *ledger.Sheet
 	receiver Receiver
+	unheard  chan struct{} // no more of them are
 
-	theirSerial   uint64 // guarded by endpoint.mu
+	door          progress.Door
+	drains        int         // notes that the reader has had
+	farewell      atomic.Bool // the peer has said goodbye
+	theirSerial   uint64      // guarded by endpoint.mu
 	steps         chan wire.Step
 	path          atomic.Pointer[path]
 	widen         chan struct{} // closed when stripes are wanted
@@ -99,6 +104,12 @@ func (s *Session) Task() *progress.Task { return s.path.Load().engine.Task() }
 // Gate is shut while an uncertain operation could still be applied at the peer.
 func (s *Session) Gate() *progress.Gate { return &s.owner.gate }
 
+// Door is shut once either end shuts down.
+func (s *Session) Door() *progress.Door { return &s.door }
+
+// Sheet counts this end's operations.
+func (s *Session) Sheet() *ledger.Sheet { return s.sheet }
+
 // Done is closed when the session has ended.
 func (s *Session) Done() <-chan struct{} { return s.done }
 
@@ -136,47 +147,56 @@ func (s *Session) lose(err error) {
 // run is the whole life of a session. It dials if c is nil.
 func (s *Session) run(c net.Conn, proved func()) {
 	log := s.endpoint.Log.With("peer", s.Addr)
-	var reading sync.WaitGroup
 	err := s.shakeHands(c)
 	if proved(); err == nil {
-		reading.Go(s.read)
+		s.unheard = make(chan struct{})
+		go s.read()
 		s.watch.start(s)
 		err = s.choosePath()
 	}
-	if err == nil {
-		p := s.path.Load().Path
-		log.Info("peer connected", "transport", p.Transport, "encrypted", p.Encrypted, "refused", p.Refusals)
-		close(s.ready)
-		if failed := s.path.Load().conn.Failed; failed != nil {
-			select {
-			case cause := <-failed:
-				s.move(cause)
-			case <-s.ctx.Done():
-			}
-		}
-		select {
-		case <-s.widen:
-			s.addStripes()
-		case <-s.ctx.Done():
-		}
-		<-s.ctx.Done()
-		err = context.Cause(s.ctx)
-		log.Info("peer gone", "cause", err)
+	// A brief visit may be over before this end has heard the last verdict.
+	met := err == nil || s.path.Load() != nil
+	if met {
+		s.arrive(log)
 	} else {
-		s.end(err)
-		level := slog.LevelWarn
-		if s.path.Load() != nil { // A brief visit may be over before this end has heard the last verdict.
-			level = slog.LevelInfo
-		}
-		log.Log(context.Background(), level, "no session with a peer", "cause", err)
+		s.endpoint.count(func(c *Census) { c.Refused++ })
+		log.Warn("no session with a peer", "cause", err)
 	}
+	if err == nil {
+		close(s.ready)
+		err = s.tend()
+	}
+	s.end(err)
 	s.tearDown(err)
-	reading.Wait()
+	if s.unheard != nil {
+		<-s.unheard
+	}
+	if met {
+		s.depart(log, err)
+	}
 	s.forgetExports()
 	close(s.released)
 	if s.owner != nil {
 		s.endpoint.fenceOff(s.owner)
 	}
+}
+
+// tend moves or widens the path when that is called for, and returns why the session has ended.
+func (s *Session) tend() error {
+	if failed := s.path.Load().conn.Failed; failed != nil {
+		select {
+		case cause := <-failed:
+			s.move(cause)
+		case <-s.ctx.Done():
+		}
+	}
+	select {
+	case <-s.widen:
+		s.addStripes()
+	case <-s.ctx.Done():
+	}
+	<-s.ctx.Done()
+	return context.Cause(s.ctx)
 }
 
 func (s *Session) tearDown(cause error) {
@@ -193,7 +213,8 @@ func (s *Session) tearDown(cause error) {
 		s.owner.gate.Hold()
 		s.endpoint.leave(s)
 	}
-	if _, departed := cause.(departure); departed && p != nil {
+	_, departed := cause.(departure)
+	if departed && p != nil {
 		p.engine.Drain(min(s.endpoint.Timeout/10, 250*time.Millisecond))
 	}
 	s.err.Store(&cause)
@@ -201,6 +222,10 @@ func (s *Session) tearDown(cause error) {
 		p.conn.Shortcut.Close()
 	}
 	close(s.done)
+	if s.sheet != nil {
+		s.report()
+		s.sheet.Close()
+	}
 	if s.line != nil {
 		reason := "it closed the connection"
 		if !errors.Is(cause, finding.ErrClosed) {
@@ -214,6 +239,12 @@ func (s *Session) tearDown(cause error) {
 	if s.owner != nil {
 		s.owner.gate.Ring()
 	}
+	if departed && s.unheard != nil { // Its last report and its goodbye may be on their way.
+		select {
+		case <-s.unheard:
+		case <-time.After(farewell):
+		}
+	}
 	if s.line != nil {
 		s.line.close()
 	}
@@ -224,6 +255,7 @@ func (s *Session) tearDown(cause error) {
 
 // read acts on the peer's notes. It never blocks but for the next.
 func (s *Session) read() {
+	defer close(s.unheard)
 	for {
 		n, err := s.line.next(s.watch.hear)
 		switch {
@@ -231,7 +263,13 @@ func (s *Session) read() {
 			s.lose(err)
 			return
 		case n.Goodbye != nil:
+			s.farewell.Store(true)
 			s.lose(errors.New(finding.Text(*n.Goodbye)))
+			return
+		case n.Report != nil:
+			s.sheet.Hear(n.Report)
+		case n.Drain:
+			s.obeyDrain(n.ID)
 		case n.Step != nil:
 			select {
 			case s.steps <- *n.Step:

@@ -51,6 +51,7 @@ func (s *Session) addStripes() {
 			stream.Close()
 		}
 		p.Refusals = append(slices.Clip(p.Refusals), finding.Refusal{Path: "striping", Finding: finding.Of(err)})
+		e.Ledger.Fallback(p.Refusals[len(p.Refusals)-1])
 		e.Log.Warn("large transfers stay on one connection", "peer", s.Addr, "cause", err)
 	}
 	s.path.Store(&p)

@@ -97,6 +97,7 @@ func (w *watchdog) tick(s *Session) {
 	if p := s.path.Load(); p != nil {
 		s.endpoint.Workers.Resize()
 		p.engine.Rest()
+		s.report()
 		beat.Lanes = p.engine.Served()
 		w.lanes = append(w.lanes, make([]laneWatch, max(len(beat.Lanes)-len(w.lanes), 0))...)
 		for i := range beat.Lanes {

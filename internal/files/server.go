@@ -51,7 +51,11 @@ func (s *Server) Take(ctx context.Context, m yonder.Message) bool {
 	if !ours || !m.IsCall() {
 		return false
 	}
-	s.once.Do(func() { s.turns, s.copies = make(chan struct{}, maxCopies*slots), map[*yonder.Peer]*served{} })
+	s.once.Do(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.turns, s.copies = make(chan struct{}, maxCopies*slots), map[*yonder.Peer]*served{}
+	})
 	s.turns <- struct{}{}
 	go func() {
 		defer func() { <-s.turns }()
@@ -225,13 +229,27 @@ func (s *Server) end(p *yonder.Peer, c *served) {
 	}
 }
 
+// Drain refuses new copies, and gives those under way until ctx ends. It then drops the rest.
+func (s *Server) Drain(ctx context.Context) {
+	defer s.Stop()
+	for _, c := range s.refuseMore() {
+		select {
+		case <-c.ended:
+		case <-ctx.Done():
+		}
+	}
+}
+
 // Stop drops the copies that are under way, so that the node can be closed.
 func (s *Server) Stop() {
-	s.mu.Lock()
-	s.stopped = true
-	copies := maps.Clone(s.copies)
-	s.mu.Unlock()
-	for p, c := range copies {
+	for p, c := range s.refuseMore() {
 		s.end(p, c)
 	}
+}
+
+func (s *Server) refuseMore() (underWay map[*yonder.Peer]*served) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = true
+	return maps.Clone(s.copies)
 }

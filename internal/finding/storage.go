@@ -23,6 +23,9 @@ const (
 	Staged     = "staged"
 )
 
+// NativeLocalGPU is the path that is refused where an adapter cannot use a local region on a GPU.
+const NativeLocalGPU = "a native local GPU"
+
 // The ways to a disk, best first.
 const (
 	CuFile   = "cufile"

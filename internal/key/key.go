@@ -10,6 +10,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+	"syscall"
 
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -20,40 +22,99 @@ const (
 	MaxSize = 4096
 )
 
+// maxKeys limits those of one node.
+const maxKeys = 8
+
 // ErrNoDefault says that no key was given and none could be made.
 var ErrNoDefault = errors.New("no key is set, and the default one is unavailable")
 
-// Find returns the given key, or else the first of $YONDER_KEY, the file
+// Find returns the given key, or else the first of $YONDER_KEY, the path
 // $YONDER_KEY_FILE and the user's key file, which it makes if need be.
-func Find(given []byte) (Key, error) {
+func Find(given []byte) (Ring, error) {
 	if given != nil {
-		return derive(given, "Config.Key", false)
+		return one(given, "Config.Key", false)
 	}
+	return find(true)
+}
+
+// Reread is Find for a node that has its keys from there. It makes none.
+func Reread() (Ring, error) { return find(false) }
+
+// Given returns the ring of a program's keys.
+func Given(secrets [][]byte) (ring Ring, err error) {
+	if len(secrets) == 0 || len(secrets) > maxKeys {
+		return nil, fmt.Errorf("a node has 1 to %d keys, not %d", maxKeys, len(secrets))
+	}
+	ring = make(Ring, len(secrets))
+	for i, secret := range secrets {
+		if ring[i], err = derive(secret, fmt.Sprintf("argument %d of SetKeys", i+1), false); err != nil {
+			return nil, err
+		}
+	}
+	return ring, nil
+}
+
+func one(secret []byte, source string, automatic bool) (Ring, error) {
+	k, err := derive(secret, source, automatic)
+	if err != nil {
+		return nil, err
+	}
+	return Ring{k}, nil
+}
+
+func find(mayCreate bool) (Ring, error) {
 	if text := os.Getenv("YONDER_KEY"); text != "" {
-		return derive([]byte(text), "$YONDER_KEY", false)
+		return one([]byte(text), "$YONDER_KEY", false)
 	}
 	if path := os.Getenv("YONDER_KEY_FILE"); path != "" {
-		secret, err := read(path)
-		if err != nil {
-			return Key{}, fmt.Errorf("$YONDER_KEY_FILE %q: %w", path, err)
-		}
-		return derive(secret, fmt.Sprintf("$YONDER_KEY_FILE %q", path), false)
+		return load(path, "$YONDER_KEY_FILE ", false)
 	}
 	dir, err := os.UserConfigDir()
 	if err != nil {
-		return Key{}, fmt.Errorf("%w: %w; set $YONDER_KEY", ErrNoDefault, err)
+		return nil, fmt.Errorf("%w: %w; set $YONDER_KEY", ErrNoDefault, err)
 	}
 	path := filepath.Join(dir, "yonder", "key")
-	secret, err := read(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = create(path); err == nil {
-			secret, err = read(path)
+	if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) && mayCreate {
+		// Of many processes that start at once in a shared home directory, the first wins.
+		if err := Create(path); err != nil && !errors.Is(err, fs.ErrExist) {
+			return nil, fmt.Errorf("%w: %q: %w; set $YONDER_KEY", ErrNoDefault, path, err)
 		}
 	}
-	if err != nil {
-		return Key{}, fmt.Errorf("%w: %q: %w; set $YONDER_KEY", ErrNoDefault, path, err)
+	ring, err := load(path, "", true)
+	if _, unreadable := errors.AsType[syscall.Errno](err); unreadable {
+		return nil, fmt.Errorf("%w: %w; set $YONDER_KEY", ErrNoDefault, err)
 	}
-	return derive(secret, fmt.Sprintf("%q", path), true)
+	return ring, err
+}
+
+// load reads a key file, or a folder of them. Hidden files do not count, as Kubernetes keeps
+// its own beside a secret's, and nor do an editor's backups, which would keep an old key alive.
+func load(path, origin string, automatic bool) (ring Ring, err error) {
+	paths := []string{path}
+	if entries, err := os.ReadDir(path); err == nil {
+		paths, automatic = nil, false
+		for _, entry := range entries {
+			if name := entry.Name(); name[0] != '.' && !strings.HasSuffix(name, "~") {
+				paths = append(paths, filepath.Join(path, name))
+			}
+		}
+	}
+	if len(paths) == 0 || len(paths) > maxKeys {
+		return nil, fmt.Errorf("%s%q is a folder with %d files, and a node has 1 to %d keys", origin, path, len(paths), maxKeys)
+	}
+	for _, path := range paths {
+		source := fmt.Sprintf("%s%q", origin, path)
+		secret, err := read(path)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", source, err)
+		}
+		k, err := derive(secret, source, automatic)
+		if err != nil {
+			return nil, err
+		}
+		ring = append(ring, k)
+	}
+	return ring, nil
 }
 
 func read(path string) ([]byte, error) {
@@ -66,9 +127,15 @@ func read(path string) ([]byte, error) {
 	return secret, errors.Unwrap(err)
 }
 
-// create makes the file appear whole or not at all. Of many processes that
-// start at once in a shared home directory, the first wins.
-func create(path string) error {
+// New returns a new key, as text.
+func New() string {
+	secret := make([]byte, 32)
+	rand.Read(secret)
+	return hex.EncodeToString(secret)
+}
+
+// Create makes a file with a new key, which appears whole or not at all, and replaces none.
+func Create(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
@@ -77,16 +144,11 @@ func create(path string) error {
 		return err
 	}
 	defer os.Remove(f.Name())
-	secret := make([]byte, 32)
-	rand.Read(secret)
-	_, err = fmt.Fprintln(f, hex.EncodeToString(secret))
+	_, err = fmt.Fprintln(f, New())
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
-	if err := os.Link(f.Name(), path); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
+	return errors.Unwrap(os.Link(f.Name(), path))
 }
 
 // canonical makes a key that is text the same however it was saved or pasted.
@@ -98,7 +160,7 @@ func canonical(secret []byte, source string) ([]byte, error) {
 		secret = []byte(text)
 	}
 	if len(secret) < MinSize {
-		return nil, fmt.Errorf("the key in %s has %d bytes, and needs %d or more random ones, as from: openssl rand -hex 32", source, len(secret), MinSize)
+		return nil, fmt.Errorf("the key in %s has %d bytes, and needs %d or more random ones, as from: yonder key", source, len(secret), MinSize)
 	}
 	return secret, nil
 }

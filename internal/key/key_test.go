@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -23,13 +24,13 @@ func isolate(t *testing.T) string {
 	return filepath.Join(dir, "yonder", "key")
 }
 
-func find(t *testing.T, given []byte) Key {
+func first(t *testing.T, given []byte) Key {
 	t.Helper()
 	k, err := Find(given)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return k
+	return k[0]
 }
 
 func useKeyFile(t *testing.T, content string) {
@@ -48,7 +49,7 @@ func TestASecretKeepsItsGoldenPublicKey(t *testing.T) {
 		// Blanks count in a key that is not text.
 		" \x00\x01\x02\x03\x04\x05\x06\x07\x08\x80\x81\x82\x83\xff\n": "81cf0ecbacdf9aa185eb962bb6ffbf4cbe13b06df0c76a98dbdfa0400275527f",
 	} {
-		if got := hex.EncodeToString(find(t, []byte(secret)).public); got != want {
+		if got := hex.EncodeToString(first(t, []byte(secret)).public); got != want {
 			t.Errorf("%q: got %s, want %s", secret, got, want)
 		}
 	}
@@ -57,21 +58,21 @@ func TestASecretKeepsItsGoldenPublicKey(t *testing.T) {
 func TestEachSourceOverridesTheOneBelowIt(t *testing.T) {
 	path := isolate(t)
 	expect := func(source string, got Key, secret string) {
-		if !got.public.Equal(find(t, []byte(secret)).public) {
+		if !got.public.Equal(first(t, []byte(secret)).public) {
 			t.Errorf("the key is from %s, not from %s", got.source, source)
 		}
 	}
-	made := find(t, nil)
+	made := first(t, nil)
 	stored, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
 	expect("the default file", made, string(stored))
 	useKeyFile(t, secret+"1")
-	expect("$YONDER_KEY_FILE", find(t, nil), secret+"1")
+	expect("$YONDER_KEY_FILE", first(t, nil), secret+"1")
 	t.Setenv("YONDER_KEY", secret+"2")
-	expect("$YONDER_KEY", find(t, nil), secret+"2")
-	if find(t, []byte(secret)).public.Equal(find(t, nil).public) {
+	expect("$YONDER_KEY", first(t, nil), secret+"2")
+	if first(t, []byte(secret)).public.Equal(first(t, nil).public) {
 		t.Error("$YONDER_KEY overrode Config.Key")
 	}
 }
@@ -80,7 +81,7 @@ func TestABadSourceIsAnErrorAndNotSkipped(t *testing.T) {
 	for _, c := range []struct{ variable, value, want string }{
 		{"YONDER_KEY", "short", "$YONDER_KEY has 5 bytes"},
 		{"YONDER_KEY_FILE", filepath.Join(t.TempDir(), "absent"), "no such file"},
-		{"YONDER_KEY_FILE", t.TempDir(), "is a directory"},
+		{"YONDER_KEY_FILE", t.TempDir(), "a folder with 0 files"},
 		{"YONDER_KEY_FILE", "/dev/zero", "over the limit"},
 	} {
 		isolate(t)
@@ -104,19 +105,21 @@ func TestWithNoConfigFolderThereIsNoDefault(t *testing.T) {
 
 func TestRacingCreatorsEndWithOnePrivateKeyFile(t *testing.T) {
 	path := isolate(t)
-	keys, errs := make([]Key, 16), make([]error, 16)
+	keys, errs := make([]Ring, 16), make([]error, 16)
 	var racers sync.WaitGroup
 	for i := range keys {
 		racers.Go(func() { keys[i], errs[i] = Find(nil) })
 	}
 	racers.Wait()
-	// One that saw no file, and was then overtaken.
-	if err := errors.Join(append(errs, create(path))...); err != nil {
+	if err := errors.Join(errs...); err != nil {
 		t.Fatal(err)
 	}
-	stored := find(t, nil)
+	if err := Create(path); !errors.Is(err, fs.ErrExist) {
+		t.Fatalf("one that saw no file, and was then overtaken, got %v", err)
+	}
+	stored := first(t, nil)
 	for i, k := range keys {
-		if !k.public.Equal(stored.public) {
+		if !k[0].public.Equal(stored.public) {
 			t.Errorf("creator %d has a key of its own", i)
 		}
 	}
@@ -129,6 +132,41 @@ func TestRacingCreatorsEndWithOnePrivateKeyFile(t *testing.T) {
 	}
 	if left, err := os.ReadDir(filepath.Dir(path)); len(left) != 1 {
 		t.Errorf("the folder holds %v, %v", left, err)
+	}
+}
+
+func TestAFolderHasAKeyInEachFileThatIsNotHiddenOrABackup(t *testing.T) {
+	isolate(t)
+	dir := t.TempDir()
+	t.Setenv("YONDER_KEY_FILE", dir)
+	write := func(name, content string) {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, name := range []string{"b", "a", "a~", ".data"} {
+		write(name, secret+name+"\r\n")
+	}
+	want, _ := Given([][]byte{[]byte(secret + "a"), []byte(secret + "b")})
+	if got, err := Reread(); err != nil || !slices.Equal(got.IDs(), want.IDs()) {
+		t.Errorf("got %v, %v, want %v", got.IDs(), err, want.IDs())
+	}
+	write("c", "short")
+	if _, err := Reread(); err == nil || !strings.Contains(err.Error(), `/c" has 5 bytes`) {
+		t.Errorf("with a bad key among them: %v", err)
+	}
+	for name := range strings.SplitSeq("cdefghi", "") {
+		write(name, secret+name)
+	}
+	if _, err := Reread(); err == nil || !strings.Contains(err.Error(), "a folder with 9 files") {
+		t.Errorf("with too many: %v", err)
+	}
+}
+
+func TestRereadingMakesNoKey(t *testing.T) {
+	isolate(t)
+	if _, err := Reread(); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"math/big"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
@@ -58,6 +59,14 @@ func derive(secret []byte, source string, automatic bool) (Key, error) {
 
 // A Ring is the keys that a node accepts, the preferred one first.
 type Ring []Key
+
+// IDs names the keys, by bytes that any handshake shows.
+func (r Ring) IDs() (ids []string) {
+	for _, k := range r {
+		ids = append(ids, strings.TrimPrefix(k.hint, protocol+"/"))
+	}
+	return ids
+}
 
 // Handshake makes c a TLS 1.3 connection to another holder of one of the keys.
 func (r Ring) Handshake(ctx context.Context, c net.Conn, dialled bool) (*tls.Conn, error) {

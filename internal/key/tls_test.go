@@ -42,7 +42,7 @@ func shake(t *testing.T, dialler, listener Ring) (dialErr, listenErr error) {
 
 func TestAKeyIsTheSameHoweverItWasSaved(t *testing.T) {
 	isolate(t)
-	clean := find(t, []byte(secret))
+	clean := first(t, []byte(secret))
 	wide := strings.Join(strings.Split(secret+"\r\n", ""), "\x00")
 	for name, content := range map[string]string{
 		"CRLF":     secret + "\r\n",
@@ -53,7 +53,7 @@ func TestAKeyIsTheSameHoweverItWasSaved(t *testing.T) {
 		"wrapped":  secret[:20] + "\n" + secret[20:] + "\n",
 	} {
 		useKeyFile(t, content)
-		if err := errors.Join(shake(t, Ring{find(t, nil)}, Ring{clean})); err != nil {
+		if err := errors.Join(shake(t, Ring{first(t, nil)}, Ring{clean})); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -62,7 +62,7 @@ func TestAKeyIsTheSameHoweverItWasSaved(t *testing.T) {
 func TestRingsMeetIfTheyShareAnyKey(t *testing.T) {
 	ring := func(names string) (r Ring) {
 		for _, name := range names {
-			r = append(r, find(t, []byte(secret+string(name))))
+			r = append(r, first(t, []byte(secret+string(name))))
 		}
 		return r
 	}
@@ -76,9 +76,9 @@ func TestRingsMeetIfTheyShareAnyKey(t *testing.T) {
 
 func TestTheWrongKeyErrorSaysWhichWasMadeAutomatically(t *testing.T) {
 	isolate(t)
-	theirs := find(t, nil)
+	theirs := first(t, nil)
 	path := isolate(t)
-	mine, given := find(t, nil), find(t, []byte(secret))
+	mine, given := first(t, nil), first(t, []byte(secret))
 	for _, c := range []struct {
 		dialler, listener Key
 		want              string
@@ -86,7 +86,7 @@ func TestTheWrongKeyErrorSaysWhichWasMadeAutomatically(t *testing.T) {
 		{mine, theirs, `was made automatically in "` + path + `", and the peer's was made automatically`},
 		{mine, given, `was made automatically in "` + path + `", and the peer's is another`},
 		{given, theirs, "is from Config.Key, and the peer's was made automatically"},
-		{given, find(t, []byte(secret+"2")), "is from Config.Key, and the peer's is another"},
+		{given, first(t, []byte(secret+"2")), "is from Config.Key, and the peer's is another"},
 	} {
 		if err, _ := shake(t, Ring{c.dialler}, Ring{c.listener}); !errors.Is(err, finding.ErrUnauthorized) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)

@@ -199,9 +199,10 @@ func (d *Disk) TransferGPU(g GPU, write bool, b []byte, off int64) error {
 	return d.cuFile.Transfer(g, write, b, off)
 }
 
-// GiveUpCuFile is for when the host has moved what cuFile could not.
-func (d *Disk) GiveUpCuFile(cause error) {
+// GiveUpCuFile is for when the host has moved what cuFile could not. It returns the refusal.
+func (d *Disk) GiveUpCuFile(cause error) *finding.Finding {
 	d.noCuFile.CompareAndSwap(nil, &finding.Finding{
 		ID: "gds-io-error", Evidence: cause.Error() + ", where O_DIRECT works", Fix: "give cufile.log and the output of `gdscheck -p` to `yonder doctor`",
 	})
+	return d.noCuFile.Load()
 }

@@ -16,15 +16,24 @@ type Gate struct {
 	wakers []Waker
 }
 
+// diverted is a bit in holds, so that one load tells both.
+const diverted = 1 << 30
+
 // Open reports whether the gate is open.
-func (g *Gate) Open() bool { return g.holds.Load() == 0 }
+func (g *Gate) Open() bool { return g.holds.Load()&^diverted == 0 }
+
+// Clear reports whether a load or a store may pass with no further look.
+func (g *Gate) Clear() bool { return g.holds.Load() == 0 }
+
+// Divert makes Clear false for good.
+func (g *Gate) Divert() { g.holds.Or(diverted) }
 
 // Hold shuts the gate until Release.
 func (g *Gate) Hold() { g.holds.Add(1) }
 
 // Release ends a Hold.
 func (g *Gate) Release() {
-	if g.holds.Add(-1) == 0 {
+	if g.holds.Add(-1)&^diverted == 0 {
 		g.Ring()
 	}
 }

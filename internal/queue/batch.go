@@ -101,6 +101,7 @@ type batch struct {
 
 	stage      atomic.Int32
 	nextLanded *batch
+	door       *progress.Door // while it counts as under way
 
 	// The rest is guarded by the queue's lock.
 	transport.Batch
@@ -111,6 +112,7 @@ type batch struct {
 	first      Op   // no operation before this one is unreported
 	numbers    []Op // of the operations in Batch
 	reported   int  // how many of those have been failed already
+	failures   int
 	barrier    bool
 	byEngine   bool           // though a shortcut serves it
 	link       transport.Link // once it is flying
@@ -213,6 +215,7 @@ func (b *batch) land() {
 	if b.stage.Swap(landed) == holding {
 		peer.Gate().Release()
 	}
+	b.exit()
 	for {
 		b.nextLanded = q.landed.Load()
 		if q.landed.CompareAndSwap(b.nextLanded, b) {

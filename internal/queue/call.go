@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -25,13 +26,19 @@ func Do(ctx context.Context, t *Target, kind wire.Kind, off int64, buf []byte, a
 	}
 	attempt, ended := transport.Declined, ctx.Err()
 	op := transport.Single{Kind: kind, Region: t.Region, Off: uint64(off), Buf: buf, A: a, B: b}
+	if shut := t.Door.Enter(kind == wire.Reply); shut != nil {
+		t.countOne(kind, 0, shut)
+		return 0, failure{0, t, kind, off, cmp.Or(t.Gone(), shut)}.opError()
+	}
+	defer t.Door.Leave()
 	if ended == nil && t.expresses(kind, off, op.Size()) {
 		if attempt, old, err = t.Express.Try(ctx, op); attempt == transport.Crowded {
 			old, err = ride(ctx, t, &op)
 		}
-		if err != nil {
-			return 0, failure{0, t, kind, off, err}.opError()
-		} else if attempt == transport.Done || attempt == transport.Crowded {
+		if attempt == transport.Done || attempt == transport.Crowded {
+			if t.countOne(kind, op.Size(), err); err != nil {
+				return 0, failure{0, t, kind, off, err}.opError()
+			}
 			return old, nil
 		}
 	}
@@ -82,5 +89,6 @@ func Interrupted(t *Target, kind wire.Kind, off int64) error {
 	if cause == nil {
 		cause = finding.ErrRevoked
 	}
+	t.countOne(kind, 0, cause)
 	return failure{0, t, kind, off, finding.Uncertain(cause)}.opError()
 }

@@ -246,6 +246,7 @@ func (q *Queue) begin(s shape, e entry, mistake error) *batch {
 	}
 	if err := q.makeRoom(); err != nil {
 		q.failures.add(failure{q.posts, s.target, s.kind, e.off, err})
+		s.target.countOne(s.kind, s.size, err)
 		return none
 	}
 	if s.kind == wire.Persist {
@@ -258,6 +259,9 @@ func (q *Queue) begin(s shape, e entry, mistake error) *batch {
 		b = spareBatches.Get().(*batch)
 	}
 	b.queue, b.first, b.barrier, b.mistake = q, q.posts, q.fenced, mistake
+	if b.shape = s; mistake == nil && !q.blocking { // A blocking call has passed the door itself.
+		b.mistake = b.admitted()
+	}
 	b.open(s, q.posts, e)
 	q.last, q.fenced = b, false
 	q.append(b)

@@ -165,6 +165,7 @@ func (b *batch) explain() error {
 }
 
 func (q *Queue) fail(b *batch, i int, err error) {
+	b.failures++
 	q.failures.add(failure{b.numbers[i], b.target, b.kind, int64(b.Offs[i]), err})
 }
 
@@ -178,6 +179,7 @@ func (q *Queue) report(b *batch, n int, err error) {
 // drop fails a batch that no link has.
 func (q *Queue) drop(b *batch, err error) {
 	q.report(b, len(b.numbers), err)
+	b.exit()
 	q.remove(b)
 	q.recycle(b)
 }
@@ -210,6 +212,7 @@ func (q *Queue) remove(b *batch) {
 	}
 	b.prev, b.next, b.listed = nil, nil, false
 	q.length--
+	b.count()
 	if b.task != nil {
 		q.depend(b, -1)
 		b.task = nil
@@ -222,7 +225,7 @@ func (q *Queue) remove(b *batch) {
 func (q *Queue) recycle(b *batch) {
 	clear(b.Bufs)
 	b.Reset()
-	b.reported, b.nextLanded, b.byEngine, b.link = 0, nil, false, nil
+	b.reported, b.failures, b.nextLanded, b.byEngine, b.link = 0, 0, nil, false, nil
 	b.stage.Store(waiting)
 	q.free = append(q.free, b)
 }

@@ -2,9 +2,11 @@ package queue
 
 import (
 	"math/bits"
+	"sync"
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/stage"
@@ -27,6 +29,8 @@ type Peer interface {
 type Target struct {
 	Name, Addr string
 	Peer       Peer
+	Door       *progress.Door
+	Sheet      *ledger.Sheet
 	Region     uint64
 	Size       int64
 	Access     finding.Access
@@ -35,7 +39,8 @@ type Target struct {
 	Engine   transport.Link
 	Express  transport.Express // the engine again, or nil
 	Shortcut transport.Link
-	Serves   finding.Access // the classes that take the shortcut
+	Rung     ledger.Rung    // of the shortcut
+	Serves   finding.Access // the classes that take it
 	Assists  finding.Access // and those that do when they are large
 	Persists bool           // so does Persist
 	Required finding.Access // the classes that may not be emulated
@@ -46,17 +51,20 @@ type Target struct {
 	Near    *region.Region
 	Reaches func(local *region.Region) (way string, refusal *finding.Finding)
 
-	movers  [2]stage.Mover // before the engine, and before the shortcut
-	convoys convoys
-	number  uint64
-	limit   atomic.Uint64
-	closed  atomic.Bool
+	movers    [2]stage.Mover // before the engine, and before the shortcut
+	convoys   convoys
+	fallbacks sync.Map // that have been counted
+	number    uint64
+	limit     atomic.Uint64
+	closed    atomic.Bool
 }
 
 // Open makes the target usable, once its fields are set.
 func (t *Target) Open() {
 	t.number = targets.Add(1)
-	t.movers[0].Far, t.movers[0].Near, t.movers[1].Far, t.movers[1].Near = t.Engine, t.Near, t.Shortcut, t.Near
+	for i, far := range []transport.Link{t.Engine, t.Shortcut} {
+		t.movers[i].Far, t.movers[i].Near, t.movers[i].FellBack = far, t.Near, t.fellBack
+	}
 	t.limit.Store(uint64(t.Size))
 }
 
@@ -141,8 +149,10 @@ func (b *batch) way() transport.Link {
 		return link
 	}
 	if b.local != nil && b.local.Memory.GPU != nil && link == t.Shortcut && t.Reaches != nil {
-		if way, _ := t.Reaches(b.local); way != "" {
+		if way, refusal := t.Reaches(b.local); way != "" {
 			return link
+		} else if refusal != nil {
+			t.fellBack(finding.NativeLocalGPU, refusal)
 		}
 	}
 	return mover

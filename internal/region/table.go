@@ -103,6 +103,13 @@ func (t *Table) Get(id uint64) *Region {
 	return t.byID[id]
 }
 
+// Len counts the open regions.
+func (t *Table) Len() int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.byID)
+}
+
 // Find returns the open region with the name, or nil.
 func (t *Table) Find(name string) *Region {
 	t.mu.RLock()

@@ -43,7 +43,7 @@ func (c *chunk) move() {
 	rest = c.pass(src, false, stage, rest)
 	c.read()
 	if rest = c.pass(dst, true, stage, rest); len(rest) > 0 && c.doubted != nil {
-		cmp.Or(src.disk(), dst.disk()).GiveUpCuFile(c.doubted)
+		c.mover.allows(finding.CuFile, cmp.Or(src.disk(), dst.disk()).GiveUpCuFile(c.doubted))
 	}
 }
 
@@ -66,7 +66,7 @@ func (c *chunk) moveStraight(src, dst end, spans []span) (rest []span) {
 		if err != nil {
 			c.failAll(spans, gpuFailed(err), true)
 		}
-	case disk != nil && other.gpu() != nil && disk.WhyNotCuFile(other.gpu(), write) == nil:
+	case disk != nil && other.gpu() != nil && c.mover.allows(finding.CuFile, disk.WhyNotCuFile(other.gpu(), write)):
 		for _, s := range spans {
 			if off := file.offset(s); off%memory.Block != 0 || s.n%memory.Block != 0 || c.doubted != nil {
 				rest = append(rest, s)
@@ -98,7 +98,7 @@ func (c *chunk) moveStraight(src, dst end, spans []span) (rest []span) {
 // request is for a span of an end that is a file. What the page cache has is read from there.
 func (e end) request(s span, write bool, b []byte) memory.Request {
 	d, off := e.disk(), e.offset(s)
-	direct := d.WhyNotDirect(write) == nil && s.n > 0 && (off|int64(s.n))%memory.Block == 0 && (write || !d.Cached(off, s.n))
+	direct := e.job.mover.allows(finding.DirectIO, d.WhyNotDirect(write)) && s.n > 0 && (off|int64(s.n))%memory.Block == 0 && (write || !d.Cached(off, s.n))
 	return memory.Request{Bytes: b, Off: off, Direct: direct}
 }
 

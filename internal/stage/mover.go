@@ -7,6 +7,7 @@ package stage
 import (
 	"sync"
 
+	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
@@ -21,6 +22,8 @@ type Mover struct {
 	Far transport.Link
 	// Near is the region, if it is in this process.
 	Near *region.Region
+	// FellBack, if set, is told of each better way to a disk that was refused.
+	FellBack func(path string, cause *finding.Finding)
 
 	mu    sync.Mutex
 	turns chan struct{}
@@ -33,6 +36,14 @@ func Needs(local, near *region.Region) bool {
 		return true
 	}
 	return local != nil && (local.Memory.GPU != nil || local.Memory.Disk != nil)
+}
+
+// allows reports whether a way has no refusal.
+func (m *Mover) allows(path string, refusal *finding.Finding) bool {
+	if refusal != nil && m.FellBack != nil {
+		m.FellBack(path, refusal)
+	}
+	return refusal == nil
 }
 
 // Post starts b.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
@@ -40,6 +41,7 @@ type Node struct {
 	Regions       *region.Table
 	Workers       *progress.Pool
 	Log           *slog.Logger
+	Ledger        *ledger.Ledger // or nil
 	Timeout       time.Duration
 	RequireNative finding.Access
 	Devices       []Choice // nil allows all
@@ -47,6 +49,12 @@ type Node struct {
 	Provider string
 	// Listed are the transports, if the user has named them.
 	Listed []string
+}
+
+// Impaired logs and counts a fallback that no trial and no lookup has shown.
+func (n *Node) Impaired(peer, path string, cause finding.Finding) {
+	n.Log.Warn("a path is impaired", "peer", peer, "path", path, "cause", cause)
+	n.Ledger.Fallback(finding.Refusal{Path: path, Finding: cause})
 }
 
 // MinPatience keeps a short PeerTimeout from making a busy link look dead.

@@ -68,7 +68,7 @@ func ReadRecord(r io.Reader, buf []byte) (Record, []byte, error) {
 // A Note is one control message: beside ID, exactly one of its fields is set. It is
 // JSON, so that a later version can add to it and an earlier one ignore that.
 type Note struct {
-	// ID pairs a Lookup or a Fence with its Answer.
+	// ID pairs a Lookup, a Fence or a Drain with its Answer.
 	ID        uint64     `json:"id,omitempty"`
 	Hello     *Hello     `json:"hello,omitempty"`
 	Step      *Step      `json:"step,omitempty"`
@@ -79,6 +79,8 @@ type Note struct {
 	Credit    *int64     `json:"credit,omitempty"`  // message bytes that the program has received
 	Revoked   *uint64    `json:"revoked,omitempty"` // a mapped region that is closed
 	Widen     bool       `json:"widen,omitempty"`   // the sender has begun to add stripes
+	Report    *Report    `json:"report,omitempty"`
+	Drain     bool       `json:"drain,omitempty"` // the sender shuts down, and wants an answer once no work is under way
 	Goodbye   *string    `json:"goodbye,omitempty"`
 }
 
@@ -124,7 +126,7 @@ type Fence struct {
 	Live    []uint64 `json:"live"`
 }
 
-// Answer answers a Fence, or a Lookup. Region is 0 if there is none.
+// Answer answers a Fence, a Drain or a Lookup. Region is 0 if there is none.
 type Answer struct {
 	Region  uint64          `json:"region,omitempty"`
 	Size    int64           `json:"size,omitempty"`

@@ -179,7 +179,7 @@ func (p *peer) progressed(t *transfer) {
 func (p *peer) trouble(what string, cause finding.Finding) {
 	if now := progress.Now(); p.troubles[what].ID != cause.ID && !p.closed && now >= p.quietUntil {
 		p.quietUntil = now + 10*time.Second // It may come and go with each transfer.
-		p.hub.node.Log.Warn("a libfabric path is impaired", "peer", p.name, "path", what, "cause", cause)
+		p.hub.node.Impaired(p.name, what, cause)
 	}
 	p.troubles[what] = cause
 }

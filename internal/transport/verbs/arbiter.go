@@ -86,7 +86,7 @@ func (a *arbiter) resign(cause finding.Finding) {
 			n.withdraw(e, false)
 		}
 		a.resigned.Store(true)
-		n.Log.Warn("a region's atomics are run by CPUs in place of an adapter", "cause", cause)
+		n.Impaired("any", "native atomics", cause)
 	})
 }
 

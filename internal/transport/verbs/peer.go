@@ -136,7 +136,7 @@ func (p *peer) spawn(f func()) {
 func (p *peer) trouble(what string, cause finding.Finding) {
 	if now := progress.Now(); p.troubles[what].ID != cause.ID && p.ctx.Err() == nil && now >= p.quietUntil[what] {
 		p.quietUntil[what] = now + 10*time.Second // It may come and go with each transfer.
-		p.node.Log.Warn("an RDMA path is impaired", "peer", p.name, "path", what, "cause", cause)
+		p.node.Impaired(p.name, what, cause)
 	}
 	p.troubles[what] = cause
 }

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+// writeMetrics writes s in Prometheus's text format.
+func writeMetrics(w io.Writer, s yonder.Stats) {
+	var name string
+	family := func(called, help string) {
+		kind := "gauge"
+		if name = "yonder_" + called; strings.HasSuffix(name, "_total") {
+			kind = "counter"
+		}
+		fmt.Fprintf(w, "# HELP %s %s\n# TYPE %[1]s %[3]s\n", name, help, kind)
+	}
+	single := func(called, help string, value uint64) {
+		family(called, help)
+		fmt.Fprintln(w, name, value)
+	}
+	traffic := func(called, help string, value func(yonder.Traffic) uint64) {
+		family(called, help)
+		for i, side := range [][]yonder.Traffic{s.Issued, s.Served} {
+			for _, t := range side {
+				fmt.Fprintf(w, "%s{side=%q,transport=%q,rung=%q,class=%q} %d\n", name, []string{"issued", "served"}[i], t.Transport, t.Rung, t.Class, value(t))
+			}
+		}
+	}
+	single("peers", "Peers that are connected.", uint64(s.Peers))
+	single("regions", "Regions and grants that are open.", uint64(s.Regions))
+	single("unread_bytes", "What the unread messages count against their limit.", uint64(s.UnreadBytes))
+	single("peers_connected_total", "Peers that have come.", s.Connected)
+	single("peers_lost_total", "Peers that have gone with no goodbye.", s.Lost)
+	single("peers_refused_total", "Connections that have come to nothing.", s.Refused)
+	traffic("operations_total", "Operations that have finished.", func(t yonder.Traffic) uint64 { return t.Operations })
+	traffic("bytes_total", "Bytes of the operations that have succeeded.", func(t yonder.Traffic) uint64 { return t.Bytes })
+	traffic("errors_total", "Operations that have failed.", func(t yonder.Traffic) uint64 { return t.Errors })
+	family("fallbacks_total", "Times that a better path was refused.")
+	for _, f := range s.Fallbacks {
+		fmt.Fprintf(w, "%s{path=\"%s\",id=\"%s\"} %d\n", name, labelEscapes.Replace(f.Path), labelEscapes.Replace(f.ID), f.Count)
+	}
+}

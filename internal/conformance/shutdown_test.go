@@ -1,0 +1,146 @@
+package conformance
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+func (a *Agent) Shutdown(None, *None) error { return a.node.Shutdown(context.Background()) }
+
+func TestAnOwnersShutdownLeavesNothingUncertain(t *testing.T) {
+	suite{size: 2 * mib, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
+		var rounds atomic.Int64
+		q, big := p.queue(), make([]byte, mib)
+		work := []func() error{
+			func() error { return failure(p.r.FetchAdd(p.ctx, 0, 1)) },
+			func() error { return p.r.Write(p.ctx, big, mib) },
+			func() error {
+				q.Write(p.r, big[:mib/2], 4096)
+				q.Fence()
+				q.Add(p.r, 0, 1)
+				return q.Wait(p.ctx)
+			},
+		}
+		var working sync.WaitGroup
+		errs := make([]error, len(work))
+		for i, once := range work {
+			working.Go(func() {
+				for ; errs[i] == nil; time.Sleep(20 * time.Microsecond) {
+					errs[i] = once()
+					rounds.Add(1)
+				}
+			})
+		}
+		eventually(t, "work is under way", func() bool { return rounds.Load() > 6 })
+		order[None](p.owner, "Shutdown", None{})
+		working.Wait()
+		for _, err := range errs {
+			is(t, err, yonder.ErrPeerLost)
+		}
+		eventually(t, "the peer has gone", func() bool { return p.node.Stats().Peers == 0 })
+		equal(t, "peers that were lost", p.node.Stats().Lost, 0)
+	})
+}
+
+// A couple is two nodes in this process.
+type couple struct {
+	ctx         context.Context
+	owner, user *yonder.Node
+	peer        *yonder.Peer
+	r           *yonder.Remote
+	bytes       []byte
+}
+
+func newCouple(t *testing.T, transport string) couple {
+	c := couple{ctx: limited(t), owner: open(t, Options{Listen: "127.0.0.1:0"}.config()), bytes: make([]byte, mib)}
+	c.user = open(t, Options{Transports: []string{transport}}.config())
+	ok(t, must(c.owner.Register(c.bytes, all))(t).Publish("r"))
+	c.peer = must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
+	c.r = must(c.peer.Lookup(c.ctx, "r"))(t)
+	return c
+}
+
+func inBackground(f func() error) <-chan error {
+	outcome := make(chan error, 1)
+	go func() { outcome <- f() }()
+	return outcome
+}
+
+func TestShutdownFinishesWhatIsPostedAtEitherEnd(t *testing.T) {
+	for _, transport := range []string{"tcp", "shm"} {
+		for _, leaver := range []string{"owner", "user"} {
+			c := newCouple(t, transport)
+			q := c.user.NewQueue()
+			for range 500 {
+				q.Add(c.r, 0, 1)
+				q.Fence()
+			}
+			q.Send(c.peer, []byte("done"))
+			ok(t, map[string]*yonder.Node{"owner": c.owner, "user": c.user}[leaver].Shutdown(c.ctx))
+			ok(t, q.Wait(c.ctx))
+			equal(t, "the message", string(must(c.owner.Receive(c.ctx))(t).Data), "done")
+			equal(t, "the sum", binary.LittleEndian.Uint64(c.bytes), 500)
+			if leaver == "owner" {
+				is(t, failure(c.owner.Receive(c.ctx)), yonder.ErrClosed)
+			}
+		}
+	}
+}
+
+func TestShutdownWaitsForRepliesAndTakesNoNewWork(t *testing.T) {
+	c := newCouple(t, "tcp")
+	called := inBackground(func() error { return failure(c.peer.Call(c.ctx, nil)) })
+	m := must(c.owner.Receive(c.ctx))(t)
+	left := inBackground(func() error { return c.owner.Shutdown(c.ctx) })
+	eventually(t, "the user has heard", func() bool { return c.r.Store(c.ctx, 0, 1) != nil })
+
+	err := c.r.Store(c.ctx, 0, 2)
+	is(t, err, yonder.ErrPeerLost)
+	says(t, err, "shutting down")
+	q := c.user.NewQueue()
+	q.Store(c.r, 0, 2)
+	is(t, q.Wait(c.ctx), yonder.ErrPeerLost)
+	is(t, failure(c.user.Dial(c.ctx, c.owner.Addr())), yonder.ErrPeerLost)
+	is(t, failure(c.owner.Dial(c.ctx, c.owner.Addr())), yonder.ErrClosed)
+	ok(t, m.From.Send(c.ctx, nil)) // An answer may take work of the owner's.
+
+	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
+	equal(t, "a refused store was applied", c.bytes[0] == 2, false)
+	ok(t, c.owner.Shutdown(c.ctx))
+}
+
+func TestShutdownEndsWithItsContext(t *testing.T) {
+	c := newCouple(t, "tcp")
+	called := inBackground(func() error { return failure(c.peer.Call(c.ctx, nil)) })
+	must(c.owner.Receive(c.ctx))(t)
+	is(t, c.owner.Shutdown(soon(t)), context.DeadlineExceeded)
+	is(t, <-called, yonder.ErrPeerLost, yonder.ErrUncertain)
+}
+
+func TestDirectCallsAreRefusedBeforeTheirMemoryGoes(t *testing.T) {
+	c := newCouple(t, "shm")
+	ok(t, must(c.owner.Alloc(4096, all))(t).Publish("direct"))
+	r := must(c.peer.Lookup(c.ctx, "direct"))(t)
+	called := inBackground(func() error { return failure(c.peer.Call(c.ctx, nil)) })
+	m := must(c.owner.Receive(c.ctx))(t)
+	left := inBackground(func() error { return c.owner.Shutdown(c.ctx) })
+	eventually(t, "the user has heard", func() bool { return c.r.Store(c.ctx, 0, 1) != nil })
+	for _, err := range []error{failure(r.FetchAdd(c.ctx, 0, 1)), r.Write(c.ctx, make([]byte, 8), 0), r.Read(c.ctx, make([]byte, 9), 0)} {
+		is(t, err, yonder.ErrPeerLost)
+	}
+	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
+}
+
+func TestShutdownDoesNotWaitForAFrozenPeerBeyondTheTimeout(t *testing.T) {
+	p := suite{peerTimeout: timeout}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
+	p.owner.freeze()
+	ok(t, p.node.Shutdown(within(t, 2*timeout)))
+	equal(t, "peers that were lost", p.node.Stats().Lost, 1)
+}

@@ -1,0 +1,133 @@
+package conformance
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+func (a *Agent) Stats(_ None, s *yonder.Stats) error {
+	*s = a.node.Stats()
+	return nil
+}
+
+func counted(traffic []yonder.Traffic, want yonder.Traffic) (got yonder.Traffic) {
+	for _, t := range traffic {
+		if t.Transport == want.Transport && t.Rung == want.Rung && t.Class == want.Class {
+			got = t
+		}
+	}
+	return got
+}
+
+func fallbacks(s yonder.Stats, id string) (count uint64) {
+	for _, f := range s.Fallbacks {
+		if f.ID == id && f.Evidence != "" && f.Fix != "" {
+			count += f.Count
+		}
+	}
+	return count
+}
+
+func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
+	suite{size: mib, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
+		path, buf, q := p.r.Path(), make([]byte, 300<<10), p.queue()
+		ok(t, errors.Join(p.r.Read(p.ctx, buf[:100], 0), p.r.Read(p.ctx, buf, 0), p.r.Write(p.ctx, buf[:5000], 0), p.peer.Send(p.ctx, buf[:7])))
+		for range 3 {
+			q.Write(p.r, buf[:2000], 0)
+			q.Add(p.r, 8192, 1)
+		}
+		q.Write(p.r, buf, mib)
+		is(t, q.Wait(p.ctx), yonder.ErrBounds)
+		for range 100 { // An adapter leaves these to the engine.
+			q.Write(p.r, buf[:16], 0)
+		}
+		ok(t, q.Wait(p.ctx))
+		p.peer.Close()
+
+		issued := p.node.Stats().Issued
+		writes := counted(issued, yonder.Traffic{Transport: p.transport, Rung: path.Write, Class: "write"})
+		packed := 105 - writes.Operations
+		if path.Write == yonder.Native && packed == 0 {
+			t.Fatalf("packed writes count as native: %+v", issued)
+		}
+		want := []yonder.Traffic{
+			{Rung: path.Read, Class: "read", Operations: 2, Bytes: 100 + 300<<10},
+			{Rung: path.Write, Class: "write", Operations: 105 - packed, Bytes: 5000 + 3*2000 + 16*(100-packed), Errors: 1},
+			{Rung: path.Atomic, Class: "atomic", Operations: 3, Bytes: 24},
+			{Rung: yonder.Emulated, Class: "message", Operations: 1, Bytes: 7},
+		}
+		if path.Write == yonder.Native {
+			want = append(want, yonder.Traffic{Rung: yonder.Emulated, Class: "write", Operations: packed, Bytes: 16 * packed})
+		} else {
+			equal(t, "writes that are missing", packed, 0)
+		}
+		for _, w := range want {
+			w.Transport = p.transport
+			equal(t, "issued", counted(issued, w), w)
+		}
+		equal(t, "kinds of traffic", len(issued), len(want))
+		var owner yonder.Stats
+		eventually(t, "the owner has seen the peer go", func() bool {
+			owner = order[yonder.Stats](p.owner, "Stats", None{})
+			return owner.Connected == 1 && owner.Peers == 0
+		})
+		if !slices.Equal(owner.Served, issued) || owner.Lost != 0 {
+			t.Errorf("the owner has %+v\nand its peer %+v", owner, issued)
+		}
+	})
+}
+
+func TestDirectCallsOnAWordCountOnlyOnRequest(t *testing.T) {
+	owner := open(t, Options{Listen: "127.0.0.1:0"}.config())
+	ok(t, must(owner.Alloc(4096, all))(t).Publish("r"))
+	for count, want := range map[bool]uint64{false: 0, true: 8000} {
+		config := Options{}.config()
+		config.CountWords = count
+		ctx, n := limited(t), open(t, config)
+		r := must(must(n.Dial(ctx, owner.Addr()))(t).Lookup(ctx, "r"))(t)
+		var calling sync.WaitGroup
+		for i := range int64(8) {
+			calling.Go(func() {
+				for range 500 {
+					word := make([]byte, 8)
+					if err := errors.Join(r.Read(ctx, word, 8*i), failure(r.Load(ctx, 8*i)), r.Write(ctx, word, 8*i), r.Write(ctx, word, 8*i),
+						failure(r.FetchAdd(ctx, 8*i, 1)), r.Store(ctx, 8*i, 1)); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		calling.Wait()
+		for _, class := range []string{"read", "write", "atomic"} {
+			equal(t, class, counted(n.Stats().Issued, yonder.Traffic{Transport: "shm", Rung: yonder.Direct, Class: class}).Operations, want)
+		}
+	}
+}
+
+func TestStatsShowFallbacksAndWhatBecomesOfPeers(t *testing.T) {
+	p := suite{peerTimeout: timeout}.connect(t, route{transport: "shm", memory: "register", rung: yonder.Emulated})
+	must(p.peer.Lookup(p.ctx, "r"))(t)
+	ok(t, p.r.Store(p.ctx, 0, 1))
+	equal(t, "the user's fallbacks", fallbacks(p.node.Stats(), "shm-needs-alloc"), 2)
+	eventually(t, "the owner hears of them, and of the store", func() bool {
+		s := order[yonder.Stats](p.owner, "Stats", None{})
+		return fallbacks(s, "shm-needs-alloc") == 2 && len(s.Served) == 1 && s.Peers == 1 && s.Regions == 1
+	})
+
+	encrypted := open(t, Options{Encrypt: true}.config())
+	must(encrypted.Dial(p.ctx, open(t, Options{Listen: "127.0.0.1:0"}.config()).Addr()))(t)
+	equal(t, "a session's fallbacks", fallbacks(encrypted.Stats(), "encrypt-required") > 0, true)
+	ok(t, encrypted.SetKeys(pattern(1, 32)))
+	is(t, failure(encrypted.Dial(p.ctx, p.owner.addr)), yonder.ErrUnauthorized)
+	equal(t, "connections that were refused", encrypted.Stats().Refused, 1)
+
+	p.owner.kill()
+	eventually(t, "the peer counts as lost", func() bool { return p.node.Stats().Lost == 1 })
+	is(t, p.r.Store(p.ctx, 0, 1), yonder.ErrPeerLost)
+	want := yonder.Traffic{Transport: "shm", Rung: yonder.Emulated, Class: "atomic", Operations: 2, Bytes: 8, Errors: 1}
+	equal(t, "with a failure after the end", counted(p.node.Stats().Issued, want), want)
+}

@@ -1,0 +1,57 @@
+package queue
+
+import (
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/ledger"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// rung returns the one that Path gives for a kind of operation.
+func (t *Target) rung(kind wire.Kind) ledger.Rung {
+	if kind == wire.Persist && t.Persists || kind != wire.Persist && t.Serves&kind.Needs() != 0 {
+		return t.Rung
+	}
+	return ledger.Emulated
+}
+
+// countOne counts an operation that has had no batch.
+func (t *Target) countOne(kind wire.Kind, size int, err error) {
+	failed := 0
+	if err != nil {
+		failed = 1
+	}
+	t.Sheet.Add(t.rung(kind), kind, size, 1, failed)
+}
+
+// count counts a batch on the rung that it has really taken: an adapter's link may pass it on.
+func (b *batch) count() {
+	t := b.target
+	rung := t.rung(b.kind)
+	if b.byEngine || rung == ledger.Native && b.link == t.Shortcut && b.stage.Load() == landed && b.Lane != transport.ShortcutLane {
+		rung = ledger.Emulated
+	}
+	t.Sheet.Add(rung, b.kind, b.size, int(b.taken), b.failures)
+}
+
+// fellBack counts a refusal that a transfer has met, once for each target.
+func (t *Target) fellBack(path string, f *finding.Finding) {
+	if _, known := t.fallbacks.LoadOrStore([2]string{path, f.ID}, nil); !known {
+		t.Sheet.Fallback(finding.Refusal{Path: path, Finding: *f})
+	}
+}
+
+// admitted takes a batch through its target's door, or returns why it may not go.
+func (b *batch) admitted() error {
+	err := b.target.Door.Enter(b.kind == wire.Reply)
+	if err == nil {
+		b.door = b.target.Door
+	}
+	return err
+}
+
+// exit is for when no link has the batch any more. That may be long before its queue looks.
+func (b *batch) exit() {
+	b.door.Leave()
+	b.door = nil
+}
