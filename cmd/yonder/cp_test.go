@@ -1,13 +1,11 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -69,15 +67,10 @@ func TestALargeFileIsCopiedInLittleMemoryWithItsProgress(t *testing.T) {
 	t.Setenv("YONDER_KEY", "5d1e0c7a92b84f36a0d3")
 	t.Setenv("YONDER_TRANSPORTS", "tcp")
 	t.Setenv("TERM", "xterm")
-	server := exec.Command("yonder", "serve", "--listen", "127.0.0.1:0", "--write", "--dir", served)
-	output, err := server.StdoutPipe()
-	ok(t, err)
-	ok(t, server.Start())
-	defer server.Process.Kill()
-	line, _ := bufio.NewReader(output).ReadString('\n')
+	server := startServer(t, "--write", "--dir", served)
 
 	screen, terminal := openTerminal(t)
-	client := exec.Command("yonder", "cp", local, strings.TrimSpace(strings.TrimPrefix(line, listening))+"/copy")
+	client := exec.Command("yonder", "cp", local, server.addr+"/copy")
 	client.Stderr = terminal
 	ok(t, client.Start())
 	terminal.Close()
@@ -87,7 +80,7 @@ func TestALargeFileIsCopiedInLittleMemoryWithItsProgress(t *testing.T) {
 	}
 	ok(t, server.Process.Signal(os.Interrupt))
 	ok(t, server.Wait())
-	for _, c := range []*exec.Cmd{client, server} {
+	for _, c := range []*exec.Cmd{client, server.Cmd} {
 		if used := c.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10; used > memory {
 			t.Errorf("%s used %d MiB", c.Args[1], used>>20)
 		}

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -15,6 +16,9 @@ import (
 // maxPending limits connections that have proved nothing yet. Past it the
 // oldest is dropped, so that silent strangers cannot keep a real peer out.
 const maxPending = 512
+
+// minPending leaves room for one peer's data connections.
+const minPending = 8
 
 // tlsHandshake is the first byte of any TLS connection.
 const tlsHandshake = 0x16
@@ -33,6 +37,7 @@ type claim struct {
 type port struct {
 	mu      sync.Mutex
 	pending list.List
+	room    int // for them, from when descriptors run out until none is pending; otherwise 0
 	claims  map[token]*claim
 }
 
@@ -43,29 +48,36 @@ func (e *Endpoint) Listen(l net.Listener) {
 		l.Close()
 	})
 	e.spawn(func() {
-		for {
+		for failing := false; ; {
 			c, err := l.Accept()
 			switch {
 			case errors.Is(err, net.ErrClosed):
 				return
 			case err != nil: // Most often, descriptors have run out for now.
-				e.Log.Warn("cannot accept a connection", "error", err)
-				e.port.dropOldest(0)
-				time.Sleep(20 * time.Millisecond)
+				if !failing {
+					e.Log.Warn("cannot accept a connection", "cause", err)
+				}
+				if !e.port.shrink() {
+					time.Sleep(20 * time.Millisecond)
+				}
 			default:
 				if proved := e.port.hold(c); !e.spawn(func() { e.greet(c, proved) }) {
 					c.Close()
 				}
 			}
+			failing = err != nil
 		}
 	})
 }
 
 // hold counts c as pending until the returned function is called.
 func (p *port) hold(c net.Conn) (proved func()) {
-	p.dropOldest(maxPending - 1)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.pending.Len() == 0 {
+		p.room = 0
+	}
+	p.dropOldest(cmp.Or(p.room, maxPending) - 1)
 	entry := p.pending.PushBack(c)
 	return func() {
 		p.mu.Lock()
@@ -74,11 +86,19 @@ func (p *port) hold(c net.Conn) (proved func()) {
 	}
 }
 
-// dropOldest closes the oldest pending connection if there are more than keep.
-func (p *port) dropOldest(keep int) {
+// shrink takes half of their descriptors from the pending connections, and reports whether that has freed any.
+func (p *port) shrink() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.pending.Len() > keep {
+	n := p.pending.Len()
+	p.room = max(n/2, minPending)
+	p.dropOldest(n / 2)
+	return n > 0
+}
+
+// dropOldest closes all but the newest pending connections. The caller holds the lock.
+func (p *port) dropOldest(keep int) {
+	for p.pending.Len() > keep {
 		p.pending.Remove(p.pending.Front()).(net.Conn).Close()
 	}
 }
