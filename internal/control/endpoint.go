@@ -5,7 +5,6 @@ package control
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"log/slog"
 	"net"
 	"sync"
@@ -50,7 +49,8 @@ type Receiver interface {
 // An Endpoint is a node's end of all its sessions.
 type Endpoint struct {
 	Config
-	ID wire.NodeID
+	ID       wire.NodeID
+	identity key.Identity
 
 	ctx           context.Context
 	stop          context.CancelCauseFunc
@@ -85,7 +85,8 @@ func NewEndpoint(c Config) *Endpoint {
 	e := &Endpoint{Config: c, owners: map[wire.NodeID]*owner{}}
 	e.ctx, e.stop = context.WithCancelCause(context.Background())
 	e.admitting, e.stopAdmitting = context.WithCancel(e.ctx)
-	rand.Read(e.ID[:])
+	e.identity = key.NewIdentity()
+	e.ID = e.identity.ID()
 	return e
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/key"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -69,7 +70,7 @@ func (s *Session) swapHellos() error {
 	e := s.endpoint
 	mine := wire.Hello{
 		OldestVersion: wire.OldestVersion, Version: wire.Version, Features: features,
-		Node: e.ID, Encrypt: e.Encrypt, TimeoutMillis: e.Timeout.Milliseconds(), Stripes: s.stripes(),
+		Node: e.ID, Proof: e.identity.Prove(s.line.conn, s.dialled), Encrypt: e.Encrypt, TimeoutMillis: e.Timeout.Milliseconds(), Stripes: s.stripes(),
 	}
 	for _, t := range e.Transports {
 		mine.Paths = append(mine.Paths, t.ID)
@@ -87,6 +88,8 @@ func (s *Session) swapHellos() error {
 	case n.Hello.OldestVersion > wire.Version || n.Hello.Version < wire.OldestVersion:
 		return fmt.Errorf("the peer speaks protocol versions %d to %d and this node %d to %d; upgrade the older one",
 			n.Hello.OldestVersion, n.Hello.Version, wire.OldestVersion, wire.Version)
+	case !key.Proves(n.Hello.Proof, n.Hello.Node, s.line.conn, !s.dialled):
+		return errors.New("the peer gives a node's id that is not its own")
 	}
 	s.hello, s.features = *n.Hello, n.Hello.Features&features
 	return nil

@@ -3,6 +3,7 @@ package control_test
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"log/slog"
@@ -72,7 +73,8 @@ func afterEach(more []byte) dialect {
 	return func(n wire.Note) []byte { return slices.Concat(plain(n), more) }
 }
 
-func (d dialect) relay(to io.WriteCloser, from io.Reader) {
+// relay has an id of its own, since a proof holds for one connection.
+func (d dialect) relay(to *tls.Conn, from io.Reader, dialled bool) {
 	defer to.Close()
 	for {
 		kind, body, err := wire.ReadRecord(from, nil)
@@ -81,6 +83,9 @@ func (d dialect) relay(to io.WriteCloser, from io.Reader) {
 		}
 		out := wire.AppendRecord(nil, kind, body)
 		if n, err := wire.ParseNote(body); kind == wire.RecordNote && err == nil {
+			if identity := key.NewIdentity(); n.Hello != nil {
+				n.Hello.Node, n.Hello.Proof = identity.ID(), identity.Prove(to, dialled)
+			}
 			out = d(n)
 		}
 		_, _ = to.Write(out) // The other relay sees the failure, once it has passed on the last words.
@@ -114,8 +119,8 @@ func connect(t *testing.T, dialler, listener dialect) (*control.Session, error) 
 			c.Close()
 			return
 		}
-		relaying.Go(func() { dialler.relay(far, near) })
-		listener.relay(near, far)
+		relaying.Go(func() { dialler.relay(far, near, true) })
+		listener.relay(near, far, false)
 	})
 	return newEndpoint(t, keys).Connect(t.Context(), front.Addr().String())
 }

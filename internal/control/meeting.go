@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/key"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -34,14 +35,7 @@ func (m *meeting) Peer() string { return m.Addr }
 
 func (m *meeting) Local() net.Addr { return m.line.conn.LocalAddr() }
 
-func (m *meeting) Secret(label string) []byte {
-	state := m.line.conn.ConnectionState()
-	secret, err := state.ExportKeyingMaterial("EXPORTER-yonder", []byte(label), 32)
-	if err != nil {
-		panic(err) // TLS 1.3 always has an exporter.
-	}
-	return secret
-}
+func (m *meeting) Secret(label string) []byte { return key.Secret(m.line.conn, label) }
 
 func (m *meeting) Swap(ctx context.Context, mine []byte) ([]byte, error) {
 	m.line.note(wire.Note{Step: &wire.Step{Data: mine}})

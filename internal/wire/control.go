@@ -90,6 +90,7 @@ type Hello struct {
 	Version       int      `json:"version"`
 	Features      Features `json:"features"`
 	Node          NodeID   `json:"node"`
+	Proof         []byte   `json:"proof,omitempty"`    // that the id is the sender's
 	Paths         []string `json:"paths"`              // all that it knows, best first
 	Disabled      []string `json:"disabled,omitempty"` // those that it may not use
 	Encrypt       bool     `json:"encrypt"`

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// A NodeID is drawn at random when a node opens.
+// A NodeID comes from a key that is drawn at random when a node opens.
 type NodeID [16]byte
 
 // MarshalText encodes the id in hexadecimal.
