@@ -3,6 +3,7 @@ package control
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/progress"
@@ -78,6 +79,8 @@ func (s *Session) fence() bool {
 	for _, other := range live {
 		f.Live = append(f.Live, other.serial)
 	}
+	// Sessions that have ended wait for this, and nothing else limits how many.
+	defer time.AfterFunc(2*s.endpoint.Timeout, func() { s.lose(errors.New("it does not answer a fence")) }).Stop()
 	_, ok := s.ask(wire.Note{Fence: f})
 	return ok
 }

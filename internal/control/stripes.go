@@ -33,7 +33,7 @@ func (s *Session) wantStripes() {
 // addStripes runs at both ends at once, as a trial does.
 func (s *Session) addStripes() {
 	e, p := s.endpoint, *s.path.Load()
-	more := min(s.stripes(), s.hello.Stripes) - 1
+	more := min(s.stripes(), max(s.hello.Stripes, 1)) - 1
 	if more < 1 || p.conn.Widen == nil || s.ctx.Err() != nil {
 		return
 	}

@@ -43,7 +43,7 @@ type laneWatch struct {
 
 func (w *watchdog) start(s *Session) {
 	mine := s.endpoint.Timeout
-	theirs := time.Duration(min(s.hello.TimeoutMillis, mine.Milliseconds())) * time.Millisecond
+	theirs := time.Duration(min(max(s.hello.TimeoutMillis, 0), mine.Milliseconds())) * time.Millisecond
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.interval = max(theirs/ticksPerTimeout, time.Millisecond)
