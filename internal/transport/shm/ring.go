@@ -145,7 +145,8 @@ func (s *stream) ring(what uint64) {
 }
 
 func (s *stream) Watch(t *progress.Task, read, write bool) error {
-	if n, errno := s.vector.Recv(s.bell, s.chime); errno == 0 && n == 0 || errno == unix.ECONNRESET {
+	// The peer may have sent something else for a bell, which would be ready for ever.
+	if n, errno := s.vector.Recv(s.bell, s.chime); errno == 0 && n == 0 || errno != 0 && errno != unix.EAGAIN && errno != unix.EINTR {
 		s.ended = true
 	}
 	var wants uint64

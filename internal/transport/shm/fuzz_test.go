@@ -1,0 +1,137 @@
+package shm
+
+import (
+	"bytes"
+	"encoding/json"
+	"math/rand/v2"
+	"os"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/nonsense"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// The peer stores what it likes in the counters, between this end's reads and writes.
+func FuzzRings(f *testing.F) {
+	f.Add([]byte{0, 0, 0, 50, 1, 0, 20, 1, 0, 99, 2, 2, 0, 0, 1, 0, 4, 0, 9, 2, 0, 1})
+	f.Add([]byte{0, 0, 2, 1, 0, 4, 1, 0, 1})
+	f.Add([]byte{2, 1, 0, 0xff, 0, 4, 3, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f, 2, 0, 1})
+	segment, noise, room := make([]byte, segmentSize), make([]byte, ringSize), make([]byte, 2*stride+1)
+	rand.NewChaCha8([32]byte{}).Read(noise)
+	twice := append(bytes.Clone(noise), noise...)
+	f.Fuzz(func(t *testing.T, b []byte) {
+		clear(segment[:counterPage])
+		s := &stream{in: openRing(segment, 2), out: openRing(segment, 3), bell: -1, chime: [][]byte{{0}}}
+		copy(s.in.data, noise)
+		var read, written uint64
+		for script := nonsense.Script(b[:min(len(b), 300)]); len(script) > 0; {
+			switch script.Below(3) {
+			case 0:
+				*[]*uint64{s.in.written, s.in.read, s.in.asleep, s.out.written, s.out.read, s.out.asleep}[script.Below(6)] = script.Number()
+			case 1:
+				clear(room)
+				ready, size := *s.in.written-read, script.Number()%(2*stride)+1
+				n, err := s.Read([][]byte{room[:size]})
+				if (err != nil) != (ready > ringSize) || err == nil && uint64(n) != min(ready, size, stride) {
+					t.Fatalf("of %d bytes it read %d into %d: %v", ready, n, size, err)
+				}
+				if !bytes.Equal(room[:n], twice[read%ringSize:][:n]) || bytes.Count(room[n:], []byte{0}) != len(room[n:]) {
+					t.Fatalf("the %d bytes at %d are wrong, or those behind them", n, read)
+				}
+				read += uint64(n)
+			case 2:
+				source := twice[written%ringSize:][:script.Number()%(2*stride)+1]
+				looks, used := s.room < stride, written-*s.out.read
+				n, err := s.Write([][]byte{source})
+				if (err != nil) != (looks && used > ringSize) || n > len(source) || looks && err == nil && used+uint64(n) > ringSize {
+					t.Fatalf("it wrote %d bytes of %d to a ring that holds %d: %v", n, len(source), used, err)
+				}
+				if at := written % ringSize; n > 0 && (s.out.data[at] != noise[at] || *s.out.written != written+uint64(n)) {
+					t.Fatalf("it wrote elsewhere than at %d", written)
+				}
+				written += uint64(n)
+			}
+		}
+		for _, i := range []int{1, 4} {
+			if other := openRing(segment, i); *other.written|*other.read|*other.asleep != 0 || bytes.Count(other.data, []byte{0}) != ringSize {
+				t.Errorf("ring %d has changed", i)
+			}
+		}
+	})
+}
+
+// oddDescriptors returns the memfd of region 1, of 100 bytes, and then others that might be sent for it.
+func oddDescriptors(f *testing.F) []int {
+	sure := func(fd int, err error) int {
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Cleanup(func() { unix.Close(fd) })
+		return fd
+	}
+	var fds []int
+	for _, writable := range []bool{true, false} {
+		m, err := memory.Alloc(100, 1, writable)
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Cleanup(m.Free)
+		fd, _ := m.Descriptor()
+		fds = append(fds, fd)
+	}
+	unsealed := sure(unix.MemfdCreate("unsealed", unix.MFD_CLOEXEC))
+	_ = unix.Ftruncate(unsealed, 1<<20)
+	return append(fds, unsealed, sure(newSocket()), sure(unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)))
+}
+
+// Each line of the text is an answer. Before each, the peer sends descriptors as the script says.
+func FuzzTickets(f *testing.F) {
+	odd := oddDescriptors(f)
+	good := `{"region":1,"size":100,"access":7,"ticket":"MQ=="}` + "\n"
+	for i := range odd {
+		f.Add([]byte(good+good), []byte{1, 1, byte(i), 1, 1, 0})
+	}
+	f.Add([]byte(`{"region":1,"size":100,"access":1,"ticket":"Mg=="}`+"\n"+good), []byte{2, 1, 1, 1, 1, 1})
+	f.Add([]byte(`{"region":1,"size":9999,"access":3,"ticket":"MSB4","storage":{"medium":"gpu"}}`), []byte{1, 2, 0, 3})
+	open := func() int {
+		entries, _ := os.ReadDir("/proc/self/fd")
+		return len(entries)
+	}
+	f.Fuzz(func(t *testing.T, text, b []byte) {
+		before := open()
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		m, script := newMapper(pair[0]), nonsense.Script(b)
+		for line := range bytes.Lines(text) {
+			ticket, fds := []byte{'0' + byte(script.Below(4))}, make([]int, script.Below(8))
+			for i := range fds {
+				fds[i] = odd[script.Below(len(odd))]
+			}
+			var a wire.Answer
+			if send(pair[1], ticket, fds...) != nil || json.Unmarshal(line, &a) != nil {
+				continue
+			}
+			attached, err := m.Attach(a, nil)
+			if nonsense.Refused(t, err) {
+				continue
+			}
+			mem := attached.View.Bytes
+			if int64(len(mem)) != a.Size || a.Size > int64(os.Getpagesize()) {
+				t.Fatalf("%s has a view of %d bytes", line, len(mem))
+			}
+			if copied := bytes.Clone(mem); a.Access&^finding.Read != 0 && !memory.Copy(mem, copied) {
+				t.Fatalf("%s has a view that faults", line)
+			}
+		}
+		m.Close()
+		if unix.Close(pair[1]); open() > before {
+			t.Errorf("%d descriptors are left open", open()-before)
+		}
+	})
+}
