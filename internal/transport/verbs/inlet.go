@@ -38,7 +38,7 @@ type inlet struct {
 // accept begins to make an inlet. The caller holds the lock.
 func (p *peer) accept(request uint64, c *wire.Connect) {
 	if p.deaf || len(p.inlets) >= maxInlets || p.inlets[c.Pipe] != nil || c.From < 0 || c.From >= len(p.there) || c.To < 0 || c.To >= len(p.here) ||
-		c.MTU < 256 || c.MTU > p.here[c.To].MTU || c.MTU&(c.MTU-1) != 0 || len(c.Secret) != secretSize {
+		!isMTU(c.MTU) || c.MTU > p.here[c.To].MTU || len(c.Secret) != secretSize {
 		p.answer(request, wire.VerbsNote{Refusal: new(finding.Of(errors.New("the peer does not take that queue pair")))})
 		return
 	}

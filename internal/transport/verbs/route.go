@@ -49,12 +49,14 @@ func merit(kind string, a netip.Prefix) []int {
 // far reports whether a device is known to be on another NUMA node than some memory.
 func far(device, memory int) bool { return device >= 0 && memory >= 0 && device != memory }
 
+func isMTU(n int) bool { return n >= 256 && n&(n-1) == 0 }
+
 // routes pairs the endpoints that could work, best first. numa is the node of this end's program.
 func routes(here []endpoint, there []wire.Endpoint, numa int) (all []route) {
 	for from, a := range here {
 		for to, b := range there {
 			x, y := a.Address.Addr(), b.Address.Addr()
-			if a.Type == b.Type && y.IsValid() && x.Is4() == y.Is4() && (a.Type == infiniBand || x.IsLinkLocalUnicast() == y.IsLinkLocalUnicast()) {
+			if a.Type == b.Type && isMTU(b.MTU) && y.IsValid() && x.Is4() == y.Is4() && (a.Type == infiniBand || x.IsLinkLocalUnicast() == y.IsLinkLocalUnicast()) {
 				all = append(all, route{a, b, from, to, min(a.MTU, b.MTU)})
 			}
 		}
