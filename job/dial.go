@@ -15,7 +15,7 @@ import (
 const headStart = 300 * time.Millisecond
 
 // dial races a rank's addresses, and greets on only one, since that tells the rank to rely on the connection.
-func (m *mesh) dial(c card) (*yonder.Peer, error) {
+func (m *mesh) dial(rank int, c card) (*yonder.Peer, error) {
 	type attempt struct {
 		peer *yonder.Peer
 		err  error
@@ -47,7 +47,7 @@ func (m *mesh) dial(c card) (*yonder.Peer, error) {
 		case <-time.After(headStart):
 		case a := <-attempts:
 			if flying--; a.err == nil {
-				if a.err = tell(ctx, a.peer, letter{From: m.rank, Hello: c.ID}); a.err == nil {
+				if a.err = m.greet(ctx, a.peer, rank, c.ID); a.err == nil {
 					if len(given) > 1 {
 						m.lucky.Store(int32(max(slices.Index(given, a.peer.Addr()), 0)))
 					}
@@ -64,4 +64,18 @@ func (m *mesh) dial(c card) (*yonder.Peer, error) {
 		}
 	}
 	return nil, failures
+}
+
+// greet takes p for the rank's meanwhile, since the rank's first letter may come before the greeting's reply.
+func (m *mesh) greet(ctx context.Context, p *yonder.Peer, rank int, id string) error {
+	m.mu.Lock()
+	m.ranks[p] = rank
+	m.mu.Unlock()
+	err := tell(ctx, p, letter{From: m.rank, Hello: id})
+	if err != nil {
+		m.mu.Lock()
+		delete(m.ranks, p)
+		m.mu.Unlock()
+	}
+	return err
 }

@@ -21,6 +21,7 @@ type letter struct {
 	More   bool    `json:"more,omitempty"`
 
 	body []byte
+	cost int // of keeping it
 }
 
 type notice struct {
@@ -52,7 +53,8 @@ func (m *mesh) take(from inside.Peer, b []byte) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := from.(*yonder.Peer)
-	switch _, greeted := m.ranks[p]; {
+	l.cost = len(b) + len(l.In) + overhead
+	switch rank, greeted := m.ranks[p]; {
 	case m.closed:
 	case l.Hello != "":
 		if l.Hello != m.own.ID || greeted {
@@ -62,12 +64,17 @@ func (m *mesh) take(from inside.Peer, b []byte) bool {
 			m.links[l.From] = &link{ready: make(chan struct{}), peer: p}
 			close(m.links[l.From].ready)
 		}
+	case !greeted || rank != l.From: // The node may have other peers, and they have no say in the job.
+		return false
 	case l.Failed != nil:
+		if l.Failed.Rank < 0 || l.Failed.Rank >= m.size {
+			return false
+		}
 		m.spread(l.Failed.error())
-	case m.unread+len(b)+overhead > maxUnread:
+	case m.unread+l.cost > maxUnread:
 		return false
 	default:
-		m.mail[l.From], m.unread = append(m.mail[l.From], l), m.unread+len(body)+overhead
+		m.mail[l.From], m.unread = append(m.mail[l.From], l), m.unread+l.cost
 		m.ring()
 	}
 	return true
@@ -123,7 +130,7 @@ func (m *mesh) next(ctx context.Context, rank int) (l letter, err error) {
 		letters, lost := m.mail[rank], m.lost[rank]
 		if len(letters) > 0 {
 			l, letters[0] = letters[0], letter{}
-			m.mail[rank], m.unread = letters[1:], m.unread-len(l.body)-overhead
+			m.mail[rank], m.unread = letters[1:], m.unread-l.cost
 		}
 		switch m.mu.Unlock(); {
 		case len(letters) > 0:

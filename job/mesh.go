@@ -91,7 +91,7 @@ func (m *mesh) peer(ctx context.Context, rank int) (*yonder.Peer, error) {
 		l = &link{ready: make(chan struct{})}
 		m.links[rank] = l
 		m.running.Go(func() {
-			l.peer, l.err = m.dial(c)
+			l.peer, l.err = m.dial(rank, c)
 			m.mu.Lock()
 			m.watch(rank, l.peer)
 			m.mu.Unlock()
