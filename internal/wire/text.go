@@ -25,10 +25,11 @@ func Pasted(b []byte) (string, bool) {
 	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && !blank(r) }) {
 		return "", false
 	}
-	var word string
+	var joined strings.Builder
 	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		word += strings.TrimFunc(line, blank)
+		joined.WriteString(strings.TrimFunc(line, blank))
 	}
+	word := joined.String()
 	for _, quotes := range [][2]string{{`"`, `"`}, {"'", "'"}, {"`", "`"}, {"“", "”"}, {"‘", "’"}} {
 		if inner, ok := strings.CutPrefix(word, quotes[0]); ok && strings.HasSuffix(inner, quotes[1]) {
 			return strings.TrimSuffix(inner, quotes[1]), true

@@ -1,0 +1,186 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/nonsense"
+)
+
+func FuzzFrame(f *testing.F) {
+	for kind := range Await + 1 {
+		f.Add(uint8(kind), uint8(0), uint16(1), uint32(8))
+		f.Add(uint8(kind|Fetch), uint8(0), uint16(MaxCount), uint32(MaxPayload/MaxCount))
+	}
+	f.Fuzz(func(t *testing.T, kind, spare uint8, count uint16, size uint32) {
+		given := Frame{Kind(kind), int(count), int(size), 7}
+		header := given.Append(nil)
+		header[1] = spare
+		got, err := ParseFrame(header)
+		if nonsense.Refused(t, err) {
+			return
+		}
+		if got != given || !bytes.Equal(got.Append(nil), header) || got.Kind == Await || got.Kind.String() == "" {
+			t.Errorf("%x came back as %+v", header, got)
+		}
+		if got.Count < 1 || got.Count > MaxCount || got.Sends() > MaxPayload || got.Returns() > MaxPayload {
+			t.Errorf("%+v is over the limits", got)
+		}
+	})
+}
+
+func FuzzTrailer(f *testing.F) {
+	for status := range GPUFailed + 2 {
+		f.Add(uint8(status), uint8(status%2), uint16(status%3))
+	}
+	f.Fuzz(func(t *testing.T, status, begun uint8, errno uint16) {
+		trailer := Trailer{status, begun, byte(errno), byte(errno >> 8), 1}
+		if trailer.OK() {
+			return
+		}
+		if err := trailer.Err(); !nonsense.Refused(t, err) || errors.Is(err, finding.ErrUncertain) != (begun != 0) {
+			t.Errorf("the failure %x gives %v", trailer, err)
+		}
+	})
+}
+
+func FuzzRecords(f *testing.F) {
+	f.Add(AppendRecord(AppendRecord(nil, RecordNote, []byte("{}")), RecordSegment))
+	f.Add([]byte{byte(RecordAside), 0xff, 0xff, 0xff, 0})
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		var again, body []byte
+		for r := bytes.NewReader(stream); ; {
+			var kind Record
+			var err error
+			if kind, body, err = ReadRecord(r, body); cap(body) > 2*MaxRecord {
+				t.Fatalf("it has made room for %d bytes", cap(body))
+			}
+			if nonsense.Refused(t, err) {
+				return
+			}
+			if again = AppendRecord(again, kind, body); !bytes.Equal(again, stream[:len(stream)-r.Len()]) {
+				t.Fatalf("the records came back as %x", again)
+			}
+		}
+	})
+}
+
+func FuzzNote(f *testing.F) {
+	for _, n := range []Note{
+		{Hello: &Hello{Version: 1, Node: NodeID{1}, Paths: []string{"tls"}}},
+		{Step: &Step{Data: []byte{1}, Refusal: &finding.Finding{ID: "a"}}},
+		{ID: 1, Lookup: &Lookup{Name: "r"}},
+		{ID: 2, Fence: &Fence{1, 2, []uint64{1}}},
+		{Answer: &Answer{Region: 1, Size: 8, Storage: finding.Storage{Medium: "file", Refusal: &finding.Refusal{Path: "p"}}}},
+		{Heartbeat: &Heartbeat{[]Lane{{1, 2}}}, Credit: new(int64(-1)), Goodbye: new("\x1b[2J")},
+	} {
+		f.Add(n.Marshal())
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		n, err := ParseNote(text)
+		if nonsense.Refused(t, err) {
+			return
+		}
+		if again, err := ParseNote(n.Marshal()); err != nil || !bytes.Equal(again.Marshal(), n.Marshal()) {
+			t.Errorf("%s came back as %s, %v", n.Marshal(), again.Marshal(), err)
+		}
+		if n.Answer != nil {
+			var p finding.Path
+			n.Answer.Storage.Describe(&p)
+			nonsense.Printable(t, p.Medium+p.Domain+p.Persist)
+			nonsense.Refused(t, n.Answer.Storage.NotDurable())
+		}
+	})
+}
+
+// Any bytes that are enough for a message of a fixed shape are one, and no others.
+func FuzzMessages(f *testing.F) {
+	for _, n := range []int{0, SegmentHeader, ChunkHeader, BellSize, 2*ErrandSize + 1} {
+		f.Add(bytes.Repeat([]byte{1, 2, 3, 0xff, 0}, n)[:n])
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		same := func(what string, again, want []byte, err error, least int) {
+			if nonsense.Refused(t, err) != (len(b) < least) || err == nil && !bytes.Equal(again, want) {
+				t.Errorf("as %s it came back as %x, %v", what, again, err)
+			}
+		}
+		segment, err := ParseSegment(b)
+		same("a segment", segment.Append(nil), b, err, SegmentHeader)
+		chunk, err := ParseChunk(b)
+		same("a chunk", chunk.Append(nil), b, err, ChunkHeader)
+		bell, err := ParseBell(b)
+		same("a bell", bell.Append(nil)[:BellSize-1], b[:min(len(b), BellSize-1)], err, BellSize)
+		var errands []byte
+		for e := range Errands(b) {
+			errands = e.Append(errands)
+		}
+		same("errands", errands, b[:len(b)-len(b)%ErrandSize], nil, 0)
+		if envelope := make([]byte, EnvelopeSize); len(b) >= EnvelopeSize {
+			ParseEnvelope(b).Put(envelope)
+			same("an envelope", envelope, b[:EnvelopeSize], nil, 0)
+		}
+	})
+}
+
+func FuzzHandle(f *testing.F) {
+	h := Handle{NodeID{1, 2, 3}, 4}
+	f.Add(h.Binary())
+	for _, text := range pastedForms(h.Text()) {
+		f.Add([]byte(text))
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		if h, err := ParseHandle(b); !nonsense.Refused(t, err) && !bytes.Equal(h.Binary(), b) {
+			t.Errorf("it came back as %x", h.Binary())
+		}
+		word, _ := Pasted(b)
+		if h, err := ParseHandleText(b); !nonsense.Refused(t, err) && h.Text() != strings.ToLower(strings.ToUpper(strings.Join(strings.Fields(word), ""))) {
+			t.Errorf("it came back as %s", h.Text())
+		}
+		// A fuzzer cannot find a checksum, so this one is made for it.
+		b = slices.Concat(b, make([]byte, handleSize))
+		h := Handle{NodeID(b), Words(b)[2]}
+		if again, err := ParseHandleText([]byte(h.Text())); again != h || err != nil {
+			t.Errorf("%v came back as %v, %v", h, again, err)
+		}
+	})
+}
+
+func FuzzPasted(f *testing.F) {
+	for _, text := range pastedForms("0123456789abcdef") {
+		f.Add([]byte(text))
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		word, isText := Pasted(b)
+		if !isText {
+			return
+		}
+		if len(word) > 2*len(b) || !utf8.ValidString(word) || strings.ContainsFunc(word, func(r rune) bool {
+			return r == '\n' || r == '\r' || unicode.IsControl(r) && !unicode.IsSpace(r)
+		}) {
+			t.Fatalf("got %q", word)
+		}
+		// A key must stay the same key when its file is saved by another editor.
+		if !utf8.Valid(b) {
+			return
+		}
+		for _, saved := range []string{"\ufeff" + string(b) + "\r\n", strings.ReplaceAll(string(b), "\n", "\r\n")} {
+			if again, _ := Pasted([]byte(saved)); again != word {
+				t.Errorf("%q gives %q, and not %q", saved, again, word)
+			}
+		}
+	})
+}
+
+// A handle in a peer's message is pasted text of up to a mebibyte.
+func TestManyPastedLinesCostNoMoreThanTheirLength(t *testing.T) {
+	lines := bytes.Repeat([]byte("a\n"), 1<<15)
+	if n := nonsense.Allocated(func() { Pasted(lines) }); n > 16*len(lines) {
+		t.Errorf("%d bytes took %d", len(lines), n)
+	}
+}
