@@ -66,7 +66,7 @@ func (s *Server) Take(ctx context.Context, m yonder.Message) bool {
 			rep, err = s.answer(m.From, req)
 		}
 		if err != nil {
-			rep = reply{Error: err.Error()}
+			rep = reply{Error: finding.Text(err.Error())} // It may quote more than a reply holds.
 		}
 		text, _ := json.Marshal(rep)
 		_ = m.Reply(ctx, text)

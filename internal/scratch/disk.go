@@ -2,6 +2,7 @@ package scratch
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"os"
@@ -33,9 +34,12 @@ func makeFile(n *yonder.Node, dir string, size int64, a yonder.Access) (*yonder.
 
 // timeSyncs returns the mean time of a write of size bytes and an fdatasync, over about that long.
 // It is the best that a local program does: the blocks have been written before, in pages of their own.
-func timeSyncs(dir string, size int64, over time.Duration) (time.Duration, error) {
+func timeSyncs(ctx context.Context, dir string, size int64, over time.Duration) (time.Duration, error) {
 	if size < 1 || size > MaxSyncSize || over > MaxSyncTime {
 		return 0, fmt.Errorf("it times writes of 1 to %d bytes, for up to %v", MaxSyncSize, MaxSyncTime)
+	}
+	if err := ctx.Err(); err != nil {
+		return 0, err
 	}
 	f, err := os.OpenFile(temporaryPath(dir), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -54,7 +58,7 @@ func timeSyncs(dir string, size int64, over time.Duration) (time.Duration, error
 	n, start := int64(0), time.Now()
 	for ; err == nil && (n == 0 || time.Since(start) < over); n++ {
 		if _, err = f.WriteAt(b, n%places*size); err == nil {
-			err = syscall.Fdatasync(int(f.Fd()))
+			err = cmp.Or(syscall.Fdatasync(int(f.Fd())), ctx.Err())
 		}
 	}
 	return time.Since(start) / time.Duration(max(n, 1)), err

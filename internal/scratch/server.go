@@ -12,6 +12,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/gpu"
+	"github.com/yonder-rdma/yonder/internal/finding"
 )
 
 // maxCalls limits the requests that a server works on at once.
@@ -28,6 +29,8 @@ type Server struct {
 	Other func(context.Context, yonder.Message) bool
 	// Runner does a job against the peer that asks for it.
 	Runner func(ctx context.Context, s *Server, p *yonder.Peer, job json.RawMessage) (json.RawMessage, error)
+
+	timing sync.Mutex // the disk, which takes memory beside the loans
 
 	mu      sync.Mutex
 	lent    int64
@@ -64,7 +67,7 @@ func (s *Server) Serve(ctx context.Context) {
 			defer func() { <-turns }()
 			rep, err := s.answer(c, m)
 			if rep.CPU = ProcessTime(); err != nil {
-				rep.Error = err.Error()
+				rep.Error = finding.Text(err.Error()) // It may quote more than a reply holds.
 			}
 			text, _ := json.Marshal(rep)
 			_ = m.Reply(ctx, text)
@@ -115,7 +118,9 @@ func (s *Server) answer(c *client, m yonder.Message) (rep reply, err error) {
 		if req.Size > s.Limit {
 			return rep, fmt.Errorf("its --scratch limit is %d", s.Limit)
 		}
-		rep.Sync, err = timeSyncs(s.Dir, req.Size, req.Sync)
+		s.timing.Lock()
+		defer s.timing.Unlock()
+		rep.Sync, err = timeSyncs(c.ctx, s.Dir, req.Size, req.Sync)
 		return rep, err
 	}
 	if req.Kind != "" {
