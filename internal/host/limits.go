@@ -12,7 +12,7 @@ import (
 // killed for it, and what sets that limit.
 func (m Machine) FreeMemory() (free int64, limiter string) {
 	free = math.MaxInt64
-	if kib, ok := field(m.read("/proc/meminfo"), "MemAvailable:"); ok {
+	if kib, ok := field(m.read("/proc/meminfo"), "MemAvailable:"); ok && kib >= 0 && kib <= math.MaxInt64>>10 {
 		free, limiter = kib<<10, "the host's memory"
 	}
 	for _, dir := range m.cgroups("memory") {
@@ -46,10 +46,10 @@ func (m Machine) CPUQuota() float64 {
 			quota, period = m.read(dir+"/cpu.cfs_quota_us"), m.read(dir+"/cpu.cfs_period_us")
 		}
 		// "max" and -1 mean that there is none.
-		q, _ := strconv.ParseFloat(quota, 64)
-		p, _ := strconv.ParseFloat(period, 64)
+		q, _ := strconv.ParseInt(quota, 10, 64)
+		p, _ := strconv.ParseInt(period, 10, 64)
 		if q > 0 && p > 0 {
-			least = min(least, q/p)
+			least = min(least, float64(q)/float64(p))
 		}
 	}
 	return least

@@ -18,8 +18,9 @@ var unescape = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\13
 
 func (m Machine) mounts() (all []Mount) {
 	for line := range strings.Lines(m.read("/proc/self/mountinfo")) {
-		before, after, _ := strings.Cut(line, " - ")
-		if mount, system := strings.Fields(before), strings.Fields(after); len(mount) >= 5 && len(system) >= 3 {
+		// A name may be empty, or hold any blank but those that are escaped.
+		before, after, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " - ")
+		if mount, system := strings.Split(before, " "), strings.Split(after, " "); len(mount) >= 5 && len(system) >= 3 {
 			all = append(all, Mount{mount[2], unescape(mount[3]), unescape(mount[4]), system[0], unescape(system[1]), strings.Split(system[2], ",")})
 		}
 	}

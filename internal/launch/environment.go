@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/finding"
 )
 
 // rooted is a Launcher that has only variables: the ranks meet at an address of rank 0's.
@@ -58,7 +59,7 @@ func rootAddress() (string, error) {
 		from, addr = "$MASTER_ADDR with $MASTER_PORT", net.JoinHostPort(variable("MASTER_ADDR"), strconv.Itoa(cmp.Or(port, 29500)+1000))
 	}
 	host, port, err := net.SplitHostPort(addr)
-	if n, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil || n == 0 || host == "" {
+	if n, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil || n == 0 || host == "" || finding.Text(addr) != addr {
 		return "", fmt.Errorf("%s gives %.300q, which is not of the form HOST:PORT", from, addr)
 	}
 	return addr, nil

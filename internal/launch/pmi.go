@@ -64,7 +64,7 @@ func (p *pmi) begin(place *Place, dialled bool) (err error) {
 			var fields map[string]string
 			fields, err = p.read("set")
 			for name, n := range map[string]*int{"rank": &place.Rank, "size": &place.Size} {
-				if text, has := fields[name]; has {
+				if text, has := fields[name]; has && err == nil {
 					*n, err = strconv.Atoi(text)
 				}
 			}

@@ -1,0 +1,98 @@
+package host
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/yonder-rdma/yonder/internal/nonsense"
+)
+
+func machineWith(files map[string]string) Machine {
+	tree := fstest.MapFS{}
+	for name, text := range files {
+		tree[name] = &fstest.MapFile{Data: []byte(text)}
+	}
+	return Machine{tree}
+}
+
+// Whatever a mount is called, it is read as the kernel has written it.
+func FuzzMounts(f *testing.F) {
+	f.Add("", "mnt/a - b", "/dev/sda1")
+	f.Add(`a\040b`, "c\td\n", "server:/e f")
+	f.Add("", "a\u00a0b\r", "blanks\u3000that\vthe kernel leaves alone")
+	f.Add("", "no source", "")
+	escape := strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace
+	f.Fuzz(func(t *testing.T, root, point, source string) {
+		want := Mount{"8:1", "/" + root, "/" + point, "ext4", source, []string{"rw", "dax"}}
+		line := fmt.Sprintf("24 1 8:1 %s %s rw shared:1 - ext4 %s rw,dax\n", escape(want.Root), escape(want.Point), escape(source))
+		m := machineWith(map[string]string{"proc/self/mountinfo": line + v2})
+		if got := m.MountOn(8<<8 | 1); !reflect.DeepEqual(got, want) {
+			t.Errorf("got %q\nwant %q", got, want)
+		}
+	})
+}
+
+// Sandboxes make these files up, and not always well.
+func FuzzLimits(f *testing.F) {
+	f.Add(v2, "0::/job", "MemAvailable: 8192 kB", "1000", "400", "active_file 10\ninactive_file 20", "150000 100000")
+	f.Add(v2, "0::/job/../..", "", "max", "", "", "max 100000")
+	f.Add(v2, "0::/job", "MemAvailable: 9007199254740992 kB", "max", "0", "", "inf inf")
+	f.Fuzz(func(t *testing.T, mounts, groups, meminfo, limit, used, stat, quota string) {
+		m := machineWith(map[string]string{
+			"proc/self/mountinfo": mounts, "proc/self/cgroup": groups, "proc/meminfo": meminfo,
+			"cg/job/memory.max": limit, "cg/job/memory.current": used, "cg/job/memory.stat": stat, "cg/job/cpu.max": quota,
+		})
+		if free, limiter := m.FreeMemory(); free < 0 || limiter == "" && free != math.MaxInt64 {
+			t.Errorf("%d bytes are free within %q", free, limiter)
+		}
+		if cpus := m.CPUQuota(); !(cpus > 0) {
+			t.Errorf("the quota is %v", cpus)
+		}
+	})
+}
+
+// Only a switch itself counts, and nothing in a comment or a string.
+func FuzzCuFile(f *testing.F) {
+	f.Add(`"force_compat_mode": true`, `"use_pci_p2pdma": true // \`, false, false)
+	f.Add(`" /*`, `*/ http://a/* "`, true, true)
+	name := filepath.Join(f.TempDir(), "cufile.json")
+	f.Setenv("CUFILE_ENV_PATH_JSON", name)
+	f.Setenv("CUFILE_FORCE_COMPAT_MODE", "")
+	f.Setenv("CUFILE_USE_PCIP2PDMA", "")
+	f.Fuzz(func(t *testing.T, comment, value string, compat, p2pdma bool) {
+		quoted, _ := json.Marshal(value)
+		text := fmt.Sprintf("{ // %s\n\"dir\": %s, \"force_compat_mode\" /* %s */ : %t,\n\"log\": %[2]s, \"use_pci_p2pdma\":%[5]t }",
+			strings.ReplaceAll(comment, "\n", " "), quoted, strings.ReplaceAll(comment, "*/", "* /"), compat, p2pdma)
+		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if c := ReadCuFile(); (c.ForceCompat != "") != compat || (c.P2PDMA != "") != p2pdma {
+			t.Errorf("got %+v for:\n%s", c, text)
+		}
+	})
+}
+
+// The chains of capabilities may loop, or lead anywhere.
+func FuzzPCIConfiguration(f *testing.F) {
+	const redirecting = "\x00\x34\x00\x40\x00\x40\x00\x10\x00\x42\x00\x60\x01\x00\x00\x0d\x01\x06\x00\x04"
+	f.Add([]byte(redirecting))
+	f.Add([]byte(redirecting + "\x00\x41\x00\x40\x01\x00\x00\x01\x01\x03\x00\x10"))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		config := make([]byte, 4096)
+		for script := nonsense.Script(b); len(script) > 0; {
+			patch := script.Take(4)
+			config[int(patch[0])%16<<8|int(patch[1])] = patch[3]
+		}
+		m := machineWith(map[string]string{"d/class": "0x060400", "d/config": string(config)})
+		if m.Redirects("d") && (config[0x34] == 0 || !strings.Contains(string(config[0x100:]), "\x0d\x00")) {
+			t.Error("it redirects with no capability to")
+		}
+	})
+}
