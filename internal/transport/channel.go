@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"errors"
 	"math/bits"
 	"sync"
 )
@@ -15,6 +16,13 @@ type Channel interface {
 	Start(deliver func(msg []byte))
 	Close()
 }
+
+// MaxHeld is more bytes than the engine's windows let a Channel hold, unless
+// the peer gives receipts for what it does not take. That is ErrHeld.
+const MaxHeld = 16 << 20
+
+// ErrHeld ends such a peer's session.
+var ErrHeld = errors.New("it does not take its messages")
 
 // A Polled is a Channel whose messages can be fetched by whoever waits for them.
 type Polled interface {

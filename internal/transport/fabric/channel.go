@@ -22,6 +22,7 @@ type channel struct {
 	address           *address
 	slot              int // the smaller of the two ends'
 	outbox            [2]fifo.Queue[transport.Message]
+	held              int                // bytes, there
 	errands           *transport.Message // that is being filled, or nil
 	sending           [2]int
 	refusedAt         time.Duration // since when the port has had no room for it, or 0
@@ -68,6 +69,9 @@ func (p *peer) send(msg *transport.Message) {
 	}
 	if outbox := &p.outbox[sizeClass(wire.TokenSize+len(msg.Bytes))]; outbox.Len() > 0 || !p.transmit(msg) {
 		outbox.Push(msg)
+		if p.held += len(msg.Bytes); p.held > transport.MaxHeld {
+			p.aside.Fail(transport.ErrHeld)
+		}
 	}
 	p.countSent()
 }
@@ -107,8 +111,12 @@ func (p *peer) knock() <-chan error {
 
 func (p *peer) flush() {
 	for i := range p.outbox {
-		for outbox := &p.outbox[i]; outbox.Len() > 0 && p.transmit(outbox.All()[0]); {
-			outbox.Pop()
+		for outbox := &p.outbox[i]; outbox.Len() > 0; outbox.Pop() {
+			n := len(outbox.All()[0].Bytes)
+			if !p.transmit(outbox.All()[0]) {
+				break
+			}
+			p.held -= n
 		}
 	}
 }

@@ -132,3 +132,28 @@ func FuzzErrands(f *testing.F) {
 		}
 	})
 }
+
+// An injector is an endpoint that has room at last.
+type injector struct{ ofi.Endpoint }
+
+func (injector) Inject([]byte, uint64) error { return nil }
+
+func TestAPeerThatTakesNoMessagesIsLost(t *testing.T) {
+	aside := new(tape)
+	p := withoutProvider(aside)
+	p.address, p.slot = new(address), maxSlot
+	hold := func(n int) {
+		for p.hub.port.inject = nil; n > 0; n -= minSlot {
+			p.send(transport.NewMessage(minSlot))
+		}
+	}
+	hold(transport.MaxHeld)
+	p.hub.port.endpoint, p.hub.port.inject = &endpoint{Endpoint: injector{}}, make([]byte, maxSlot)
+	p.flush()
+	if hold(transport.MaxHeld); aside.failure != nil {
+		t.Fatalf("what has been sent still counts: %v", aside.failure)
+	}
+	if hold(1); aside.failure != transport.ErrHeld {
+		t.Errorf("got %v", aside.failure)
+	}
+}

@@ -34,8 +34,16 @@ func (p *peer) deliverSegment(segment []byte) {
 func (p *peer) Send(msg *transport.Message) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.held += len(msg.Bytes); p.held > transport.MaxHeld {
+		p.aside.Fail(transport.ErrHeld)
+	}
 	p.enqueue(msg)
 	p.pump()
+}
+
+func (p *peer) free(msg *transport.Message) {
+	p.held -= len(msg.Bytes)
+	msg.Free()
 }
 
 // Poll takes the completions of the devices that messages come and go through.
@@ -68,7 +76,7 @@ func (p *peer) sendMessages() {
 			case s == nil || s.far.Window == 0 || len(box.All()[0].Bytes) > s.maxMessage():
 				msg := box.Pop()
 				p.aside.Send([]byte{wire.AsideSegment}, msg.Bytes)
-				msg.Free()
+				p.free(msg)
 				sent = true
 			case s.unacked.Len() < s.far.Window && s.send(box.All()[0].Bytes):
 				s.unacked.Push(box.Pop())
@@ -144,7 +152,7 @@ func (p *peer) acknowledge(ack wire.Ack) {
 		return
 	}
 	for ; s.acked != ack.Count; s.acked++ {
-		s.unacked.Pop().Free()
+		p.free(s.unacked.Pop())
 	}
 }
 

@@ -118,3 +118,26 @@ func FuzzNotes(f *testing.F) {
 		}
 	})
 }
+
+func TestAPeerThatAcknowledgesNothingIsLost(t *testing.T) {
+	aside := new(tape)
+	p := inTrial(t, aside, nil)
+	defer p.Close()
+	const size = 4096
+	send := func(n int) {
+		for ; n > 0; n -= size {
+			p.Send(transport.NewMessage(size))
+		}
+	}
+	send(transport.MaxHeld) // These go aside.
+	full := &pipe{queuePair: &queuePair{device: &device{equipment: equipment{slot: 2 * size}}}, far: wire.Accept{Window: 1, Slot: 2 * size}}
+	full.unacked.Push(transport.NewMessage(0))
+	p.small = full
+	if send(transport.MaxHeld); aside.failure != nil {
+		t.Fatalf("what has been sent still counts: %v", aside.failure)
+	}
+	if send(1); aside.failure != transport.ErrHeld {
+		t.Errorf("got %v", aside.failure)
+	}
+	p.small = nil
+}

@@ -55,6 +55,7 @@ type peer struct {
 	serving int // the peer's requests
 
 	outbox [transport.Lanes]fifo.Queue[transport.Message]
+	held   int    // bytes of messages, there and unacknowledged
 	owed   *inlet // that segments last came through
 
 	keys     map[uint64]*key
