@@ -123,6 +123,11 @@ func (r *rogue) anyNote() wire.Note {
 		wire.Note{Credit: new(int64(r.number()))},
 		wire.Note{Revoked: new(pick(r, 1, r.number()))},
 		wire.Note{Widen: true},
+		wire.Note{Drain: true},
+		wire.Note{Report: &wire.Report{
+			Tallies:   []wire.Tally{{Rung: pick(r, finding.Direct, rude), Class: pick(r, "read", rude), Counts: wire.Counts{Ops: r.number()}}},
+			Fallbacks: []wire.Fallback{{Refusal: finding.Refusal{Path: rude, Finding: finding.Finding{ID: string(r.noise(9))}}, Count: r.number()}},
+		}},
 		wire.Note{Goodbye: pick(r, nil, nil, new(rude))},
 	)
 	n.ID = r.number()
