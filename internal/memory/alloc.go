@@ -128,11 +128,14 @@ func NewShared(n int) (*os.File, error) {
 }
 
 // MapShared maps n bytes of a memfd from a peer, once it is sure that the peer
-// cannot take them away again, which would be a SIGBUS here.
+// cannot take them away again, which would be a SIGBUS here. Seals do not keep
+// those of hugetlbfs, whose pool may have no page for a hole that is punched.
 func MapShared(fd, n int, writable bool) (*Memory, error) {
 	var st unix.Stat_t
+	var fs unix.Statfs_t
 	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
-	if err != nil || seals&unix.F_SEAL_SHRINK == 0 || unix.Fstat(fd, &st) != nil || n <= 0 || st.Size < int64(n) {
+	pooled := unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.HUGETLBFS_MAGIC
+	if err != nil || pooled || seals&unix.F_SEAL_SHRINK == 0 || unix.Fstat(fd, &st) != nil || n <= 0 || st.Size < int64(n) {
 		return nil, fmt.Errorf("the peer's memory is not a sealed memfd of %d bytes", n)
 	}
 	mapping, b, err := mapNew(fd, n, writable)

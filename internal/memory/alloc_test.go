@@ -3,6 +3,7 @@ package memory
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -89,5 +90,22 @@ func TestMapSharedRefusesMemoryThatCouldVanish(t *testing.T) {
 		if (err == nil) != c.ok {
 			t.Errorf("%s: got %v", c.name, err)
 		}
+	}
+}
+
+func TestMapSharedRefusesPagesFromThePool(t *testing.T) {
+	fd, err := unix.MemfdCreate("pooled", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING|unix.MFD_HUGETLB)
+	if err != nil && os.Getenv("CI") == "" {
+		t.Skipf("this kernel has no hugetlbfs: %v", err)
+	}
+	defer unix.Close(fd)
+	if err = unix.Ftruncate(fd, 1<<30); err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK)
+	}
+	if err == nil {
+		_, err = MapShared(fd, page, true)
+	}
+	if err == nil || !strings.Contains(err.Error(), "not a sealed memfd") {
+		t.Errorf("got %v", err)
 	}
 }
