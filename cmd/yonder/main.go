@@ -7,6 +7,7 @@
 //	yonder info           list the RDMA devices, GPUs and disks, and what each can do
 //	yonder doctor [FILE]  name the cause and the fix, here or from pasted output
 //	yonder key [FILE]     make a key
+//	yonder version        print the version
 //
 // It exits with 0 if all is well, 1 on a failure or a fault, and 2 on wrong usage.
 package main
@@ -46,6 +47,7 @@ func main() {
 	// An unknown flag is repeated unquoted, and a line break in it would pass for a second error.
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return errors.New(finding.Text(err.Error())) })
 	root.AddCommand(checkCommand(), serveCommand(), cpCommand(), benchCommand(), infoCommand(), doctorCommand(), keyCommand())
+	root.AddCommand(versionCommand(root), manualCommand())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	command, err := root.ExecuteContextC(ctx)
