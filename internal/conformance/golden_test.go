@@ -1,0 +1,185 @@
+package conformance
+
+import (
+	"crypto/ed25519"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"math/big"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// A veteran is a peer of protocol version 1. It follows docs/protocol.md, and shares no code with a node.
+type veteran struct {
+	t       *testing.T
+	addr    string
+	control *tls.Conn
+}
+
+func (v *veteran) dial() net.Conn {
+	c := must(net.Dial("tcp", v.addr))(v.t)
+	v.t.Cleanup(func() { c.Close() })
+	ok(v.t, c.SetDeadline(time.Now().Add(time.Minute)))
+	return c
+}
+
+func (v *veteran) shakeHands(key []byte) {
+	private := ed25519.NewKeyFromSeed(must(hkdf.Key(sha256.New, key, nil, "yonder identity 1", 32))(v.t))
+	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
+	der := must(x509.CreateCertificate(nil, template, template, private.Public(), private))(v.t)
+	v.control = tls.Client(v.dial(), &tls.Config{
+		InsecureSkipVerify: true, NextProtos: []string{"yonder"}, Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}},
+	})
+	ok(v.t, v.control.Handshake())
+}
+
+func (v *veteran) secret(name string) []byte {
+	state := v.control.ConnectionState()
+	return must(state.ExportKeyingMaterial("EXPORTER-yonder", []byte(name), 32))(v.t)
+}
+
+func (v *veteran) read(c net.Conn, n int) []byte {
+	v.t.Helper()
+	b := make([]byte, n)
+	must(io.ReadFull(c, b))(v.t)
+	return b
+}
+
+func (v *veteran) say(note string) {
+	must(v.control.Write(append(binary.LittleEndian.AppendUint32(nil, 1|uint32(len(note))<<8), note...)))(v.t)
+}
+
+// hear passes over notes until one has the pattern, and returns its groups.
+func (v *veteran) hear(pattern string) []string {
+	v.t.Helper()
+	for {
+		note := v.read(v.control, int(binary.LittleEndian.Uint32(v.read(v.control, 4))>>8))
+		if groups := regexp.MustCompile(pattern).FindStringSubmatch(string(note)); groups != nil {
+			return groups[1:]
+		}
+		v.t.Logf("while it waited for %s, it heard %s", pattern, note)
+	}
+}
+
+func (v *veteran) step(step string) {
+	v.say(`{"step":` + step + `}`)
+	v.hear(regexp.QuoteMeta(`{"step":` + step + `}`))
+}
+
+// send and expect take bytes in hexadecimal, with any blanks.
+func (v *veteran) send(c net.Conn, bytes string) {
+	must(c.Write(must(hex.DecodeString(strings.ReplaceAll(bytes, " ", "")))(v.t)))(v.t)
+}
+
+func (v *veteran) expect(c net.Conn, bytes string) {
+	v.t.Helper()
+	want := strings.ReplaceAll(bytes, " ", "")
+	if got := hex.EncodeToString(v.read(c, len(want)/2)); got != want {
+		v.t.Fatalf("got %s, want %s", got, bytes)
+	}
+}
+
+const goldenSuccess = " 00 00 0000 00"
+
+// meet takes the path tcp, and returns its own small lane and the node's.
+func (v *veteran) meet() (mine, theirs net.Conn) {
+	own := ed25519.NewKeyFromSeed(make([]byte, 32))
+	public := own.Public().(ed25519.PublicKey)
+	proof := base64.StdEncoding.EncodeToString(slices.Concat(public, ed25519.Sign(own, v.secret("dialler"))))
+	v.say(fmt.Sprintf(`{"hello":{"oldest_version":1,"version":1,"features":0,"node":"%.16x","proof":%q,"paths":["tcp"],"encrypt":false,"timeout_ms":60000}}`,
+		sha256.Sum256(public), proof))
+	answer := v.hear(`^{"hello":{"oldest_version":1,.*"proof":"(.{128})","paths":\["shm",.*"tcp","tls"`)[0]
+	if b := must(base64.StdEncoding.DecodeString(answer))(v.t); !ed25519.Verify(b[:32], v.secret("listener"), b[32:]) {
+		v.t.Error("the node's proof is wrong")
+	}
+	v.say(`{"id":` + v.hear(`^{"id":(\d+),"fence":{`)[0] + `,"answer":{}}`)
+	v.step(`{}`)
+	var streams [4]net.Conn
+	for i := range streams {
+		secret := v.secret(fmt.Sprint("data ", i))
+		streams[i] = v.dial()
+		v.send(streams[i], fmt.Sprintf("%x %x", "YNDR", secret[:16]))
+		v.expect(streams[i], hex.EncodeToString(secret[16:]))
+	}
+	v.step(`{}`)
+	v.step(`{"verdict":true}`)
+	const ping = "0e 00 0100 00000000 0000000000000000 0000000000000000"
+	for lane := range 2 {
+		v.send(streams[lane], ping)
+		v.expect(streams[lane], goldenSuccess)
+		v.expect(streams[2+lane], ping)
+		v.send(streams[2+lane], goldenSuccess)
+	}
+	v.step(`{"verdict":true}`)
+	v.step(`{"verdict":true}`)
+	return streams[0], streams[2]
+}
+
+func TestAPeerOfTheFirstVersionIsServed(t *testing.T) {
+	skipUnlessChosen(t)
+	key := []byte("8f3a1c5e7b9d02468ace13579bdf0f1e")
+	node := must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: key, Transports: []string{"tcp"}, PeerTimeout: time.Minute}))(t)
+	defer node.Close()
+	ok(t, must(node.Alloc(16, yonder.Read|yonder.Write|yonder.Atomic))(t).Publish("r"))
+
+	v := &veteran{t: t, addr: node.Addr()}
+	v.shakeHands(key)
+	mine, theirs := v.meet()
+	v.say(`{"id":7,"lookup":{"name":"r"}}`)
+	id := must(strconv.ParseUint(v.hear(`^{"id":7,"answer":{"region":(\d+),"size":16,"access":7\b`)[0], 10, 64))(t)
+	words := strings.NewReplacer(
+		"REGION", hex.EncodeToString(binary.LittleEndian.AppendUint64(nil, id)), "NONE", "0000000000000000", "OK", goldenSuccess,
+		"@0", "0000000000000000", "@4", "0400000000000000", "@8", "0800000000000000", "@16", "1000000000000000",
+	)
+	for _, c := range []struct{ name, request, reply string }{
+		{"write", "02 00 0200 02000000 REGION @0 @4 aabb ccdd", "OK"},
+		{"read", "01 00 0200 03000000 REGION @4 @0", "ccdd00 aabb00 OK"},
+		{"store", "05 00 0100 08000000 REGION @8 ff00000000000000", "OK"},
+		{"add", "04 00 0100 08000000 REGION @8 0100000000000000", "OK"},
+		{"or", "07 00 0100 08000000 REGION @8 0f01000000000000", "OK"},
+		{"and", "06 00 0100 08000000 REGION @8 03ff000000000000", "OK"},
+		{"xor", "08 00 0100 08000000 REGION @8 1100000000000000", "OK"},
+		{"load", "83 00 0100 08000000 REGION @8", "1201000000000000 OK"},
+		{"fetch-add", "84 00 0100 08000000 REGION @8 0200000000000000", "1201000000000000 OK"},
+		{"fetch-and", "86 00 0100 08000000 REGION @8 ff00000000000000", "1401000000000000 OK"},
+		{"fetch-or", "87 00 0100 08000000 REGION @8 0500000000000000", "1400000000000000 OK"},
+		{"fetch-xor", "88 00 0100 08000000 REGION @8 0300000000000000", "1500000000000000 OK"},
+		{"compare-and-swap", "89 00 0100 08000000 REGION @8 1600000000000000 0102030405060708", "1600000000000000 OK"},
+		{"swap", "85 00 0100 08000000 REGION @8 0000000000000000", "0102030405060708 OK"},
+		{"out of bounds", "01 00 0200 01000000 REGION @0 @16", "aa 00 02 00 0000 02"},
+		{"misaligned", "04 00 0100 08000000 REGION @4 0100000000000000", "04 00 0000 01"},
+		{"revoked", "02 00 0100 01000000 NONE @0 ff", "01 00 0000 01"},
+		{"persist", "0a 00 0100 10000000 REGION @0 0800000000000000 0100000000000000", "05 00 0000 01"},
+		{"persisted", "0f 00 0100 08000000 NONE @8 0000000000000000", "OK"},
+		{"send", "0b 00 0100 02000000 NONE @0 6869", "OK"},
+		{"call", "0c 00 0100 01000000 NONE @16 3f", "OK"},
+	} {
+		t.Log(c.name)
+		v.send(mine, words.Replace(c.request))
+		v.expect(mine, words.Replace(c.reply))
+	}
+
+	sent, call := must(node.Receive(t.Context()))(t), must(node.Receive(t.Context()))(t)
+	if string(sent.Data) != "hi" || sent.IsCall() || string(call.Data) != "?" {
+		t.Errorf("the messages are %q and %q", sent.Data, call.Data)
+	}
+	replied := make(chan error, 1)
+	go func() { replied <- call.Reply(t.Context(), []byte("!")) }()
+	v.expect(theirs, words.Replace("0d 00 0100 01000000 NONE @16 21"))
+	v.send(theirs, goldenSuccess)
+	ok(t, <-replied)
+}
