@@ -68,7 +68,7 @@ func (f *doctorFlags) run(ctx context.Context, out io.Writer, files []string) er
 		}
 	}
 	if len(files) == 0 {
-		self, err := os.Executable()
+		self, err := executable()
 		if err != nil {
 			return err
 		}

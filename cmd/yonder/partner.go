@@ -19,7 +19,7 @@ func server(args []string, config *yonder.Config, flags ...string) (addr string,
 	if len(args) > 0 {
 		return args[0], func() {}, nil
 	}
-	self, err := os.Executable()
+	self, err := executable()
 	if err != nil {
 		return "", nil, err
 	}
@@ -50,4 +50,15 @@ func server(args []string, config *yonder.Config, flags ...string) (addr string,
 		return "", nil, fmt.Errorf("the second process did not start: %v", partner.ProcessState)
 	}
 	return addr, stop, nil
+}
+
+// executable returns this program's file. With no /proc, it goes by the name that it was started with.
+func executable() (string, error) {
+	path, err := os.Executable()
+	if err != nil {
+		if path, err = exec.LookPath(os.Args[0]); err != nil {
+			err = fmt.Errorf("a second process cannot be started; mount /proc, or run this one by its path: %w", err)
+		}
+	}
+	return path, err
 }

@@ -20,16 +20,23 @@ const (
 )
 
 func temporaryPath(dir string) string {
-	return filepath.Join(cmp.Or(dir, os.TempDir()), "yonder-scratch-"+rand.Text())
+	if dir = cmp.Or(dir, os.Getenv("TMPDIR")); dir == "" {
+		dir = os.TempDir()
+		if _, err := os.Stat(dir); err != nil { // as in a container that holds nothing but the program
+			dir = "."
+		}
+	}
+	return filepath.Join(dir, "yonder-scratch-"+rand.Text())
 }
 
 func makeFile(n *yonder.Node, dir string, size int64, a yonder.Access) (*yonder.Region, error) {
 	path := temporaryPath(dir)
 	r, err := n.CreateFile(path, size, a)
-	if err == nil {
-		os.Remove(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w; $TMPDIR or --scratch-dir chooses the folder", err)
 	}
-	return r, err
+	os.Remove(path)
+	return r, nil
 }
 
 // timeSyncs returns the mean time of a write of size bytes and an fdatasync, over about that long.
