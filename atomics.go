@@ -41,7 +41,7 @@ func (r *Remote) Load(ctx context.Context, off int64) (uint64, error) {
 	return r.callAtomic(ctx, wire.Load, off, 0, 0)
 }
 
-// Store sets the word at off.
+// Store sets the word at off. It is a Swap, and so needs the right to Atomic, not to Write.
 func (r *Remote) Store(ctx context.Context, off int64, value uint64) error {
 	_, err := r.Swap(ctx, off, value)
 	return err

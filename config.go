@@ -67,9 +67,9 @@ type Config struct {
 	Stripes int
 	// MaxPeers limits the peers, dialled and accepted together. 0 means 16384.
 	MaxPeers int
-	// CountWords has [Node.Stats] count blocking calls on one word on the direct rung too.
+	// CountDirect has [Node.Stats] count blocking calls on one word on the direct rung too.
 	// They are a single load or store, which counting makes several times as slow.
-	CountWords bool
+	CountDirect bool
 	// Logger hears of peers that come, go and are turned away, of fallbacks and of
 	// new keys, never of single operations. If it is nil nothing is logged.
 	Logger *slog.Logger

@@ -3,7 +3,6 @@ package yonder
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -14,18 +13,29 @@ const maxUnread = 256 << 20
 
 // An inbox holds the messages of all of a node's peers.
 type inbox struct {
-	bell   chan struct{}
-	closed chan struct{}
-	// outlives keeps the messages that are unread at the end for Receive.
-	outlives atomic.Bool
+	bell chan struct{}
+	last chan struct{} // closed once no more will come
+	end  func()        // closes it
 
 	mu       sync.Mutex
 	messages []Message
 	unread   int64
+	closed   bool
 }
 
 func newInbox() *inbox {
-	return &inbox{bell: make(chan struct{}, 1), closed: make(chan struct{})}
+	in := &inbox{bell: make(chan struct{}, 1), last: make(chan struct{})}
+	in.end = sync.OnceFunc(func() { close(in.last) })
+	return in
+}
+
+func (in *inbox) ended() bool {
+	select {
+	case <-in.last:
+		return true
+	default:
+		return false
+	}
 }
 
 func (in *inbox) put(m Message) bool {
@@ -49,20 +59,15 @@ func (in *inbox) ring() {
 
 func (in *inbox) take(ctx context.Context) (Message, error) {
 	for {
-		select {
-		case <-in.closed:
-			if m, ok := in.pop(); ok && in.outlives.Load() {
-				return m, nil
-			}
-			return Message{}, errNodeClosed
-		default:
-		}
+		ended := in.ended()
 		if m, ok := in.pop(); ok {
 			return m, nil
+		} else if ended {
+			return Message{}, errNodeClosed
 		}
 		select {
 		case <-in.bell:
-		case <-in.closed:
+		case <-in.last:
 		case <-ctx.Done():
 			return Message{}, ctx.Err()
 		}
@@ -72,7 +77,7 @@ func (in *inbox) take(ctx context.Context) (Message, error) {
 func (in *inbox) pop() (m Message, ok bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if len(in.messages) == 0 {
+	if len(in.messages) == 0 || in.closed {
 		return Message{}, false
 	}
 	m, in.messages[0], in.messages = in.messages[0], Message{}, in.messages[1:]
@@ -89,4 +94,10 @@ func (in *inbox) size() int64 {
 	return in.unread
 }
 
-func (in *inbox) close() { close(in.closed) }
+// close ends the inbox, and gives out none of what it still has.
+func (in *inbox) close() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.closed = true
+	in.end()
+}

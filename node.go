@@ -78,7 +78,7 @@ func open(c Config, w world) (*Node, error) {
 	}
 	n := &Node{config: c, keyErr: err, keyGiven: c.Key != nil, workers: w.workers(c.Spin), inbox: newInbox()}
 	n.config.Key = nil
-	n.self.closed, n.self.sheet, n.sentry = n.inbox.closed, n.ledger.Sheet(local), sentry.New(&n.regions, n.workers)
+	n.self.sheet, n.sentry = n.ledger.Sheet(local), sentry.New(&n.regions, n.workers)
 	n.queues.Patience, n.queues.Workers, n.queues.Self = c.PeerTimeout, n.workers, &n.self
 	built := w.transports(&transport.Node{
 		Regions: &n.regions, Workers: n.workers, Log: c.Logger, Ledger: &n.ledger, Timeout: c.PeerTimeout, RequireNative: c.RequireNative,
@@ -97,6 +97,7 @@ func open(c Config, w world) (*Node, error) {
 			n.Close()
 			return nil, err
 		}
+		c.Logger.Info("listening", "addr", n.addr, "keys", keys.IDs())
 	}
 	return n, nil
 }
@@ -143,36 +144,42 @@ func (n *Node) Dial(ctx context.Context, addr string) (*Peer, error) {
 // SetKeys replaces the keys that the node accepts and offers, with up to 8 in the
 // form of [Config.Key]. Two nodes meet if they share any. Peers that have met stay
 // connected. So to rotate a key, set the old and the new one everywhere, and then the new one alone.
-//
-// With no keys it reads them again from the environment or the file that Open took them from.
 // After an error the keys are as they were.
-func (n *Node) SetKeys(keys ...[]byte) error {
-	ring, err := key.Given(keys)
-	if len(keys) == 0 && !n.keyGiven {
-		ring, err = key.Reread()
+func (n *Node) SetKeys(keys ...[]byte) error { return n.useKeys(key.Given(keys)) }
+
+// ReloadKeys is SetKeys with those that the environment, the key file or the folder
+// of keys has now. It fails on a node that was opened with a [Config.Key].
+func (n *Node) ReloadKeys() error {
+	if n.keyGiven {
+		return errors.New("yonder: set keys: the node's key is from Config.Key, so there is nothing to read again")
 	}
+	return n.useKeys(key.Reread())
+}
+
+func (n *Node) useKeys(ring key.Ring, err error) error {
 	if err != nil {
 		return fmt.Errorf("yonder: set keys: %w", err)
 	}
 	n.endpoint.SetKeys(ring)
-	n.config.Logger.Info("keys set", "keys", ring.IDs())
+	n.config.Logger.Warn("the keys have been replaced", "keys", ring.IDs())
 	return nil
 }
 
-// Shutdown closes the node once the work under way has finished, its own and its
-// peers'. If ctx ends first it closes the node then, and returns the context's error.
+// Shutdown parts from all peers once the work under way has finished, the node's and
+// theirs. If ctx ends first it parts from them then, and returns the context's error.
 //
 // It stops listening at once. Peers finish what they have posted and wait for the replies
 // to their calls; their new work fails with [ErrPeerLost], and is not applied. Then this
-// node does the same, and its new work fails with [ErrClosed]. Replies always pass, and
-// Receive goes on giving the messages that were unread at the end.
+// node does the same, and its new work fails with [ErrClosed]. Replies always pass.
+//
+// Receive then gives the messages that are still unread, and after them [ErrClosed].
+// The regions stay open for the program to deal with those, so Close must follow.
 func (n *Node) Shutdown(ctx context.Context) error {
 	n.config.Logger.Info("shutting down")
-	n.inbox.outlives.Store(true)
 	n.endpoint.Drain(ctx)
-	n.self.door.Drain(ctx, control.ErrLeaving)
 	err := ctx.Err()
-	if n.Close(); err != nil {
+	n.endpoint.Close()
+	if n.inbox.end(); err != nil {
 		return fmt.Errorf("yonder: shutdown: work may have been cut short: %w", err)
 	}
 	return nil
@@ -180,9 +187,10 @@ func (n *Node) Shutdown(ctx context.Context) error {
 
 var errNodeClosed = finding.Errorf(ErrClosed, "the node is closed")
 
-// Close closes the node's peers and regions. Work in flight fails with [ErrClosed].
+// Close closes the node's peers and regions, and drops its unread messages. Work in flight fails with [ErrClosed].
 func (n *Node) Close() error {
 	n.closing.Do(func() {
+		n.self.closed.Store(true)
 		n.inbox.close()
 		n.endpoint.Close()
 		n.regions.Close()
@@ -203,9 +211,8 @@ const local = "local"
 // self is the peer behind a node's own regions, which never has to be waited for.
 type self struct {
 	gate   progress.Gate
-	door   progress.Door
 	sheet  *ledger.Sheet
-	closed <-chan struct{}
+	closed atomic.Bool
 }
 
 func (s *self) Gate() *progress.Gate { return &s.gate }
@@ -213,10 +220,8 @@ func (*self) Spend(int64) bool       { return true }
 func (*self) Refund(int64)           {}
 
 func (s *self) Err() error {
-	select {
-	case <-s.closed:
+	if s.closed.Load() {
 		return errNodeClosed
-	default:
-		return nil
 	}
+	return nil
 }

@@ -22,15 +22,24 @@ const (
 	Emulated Rung = finding.Emulated // the owner's engine performs it
 )
 
-// A Path is a snapshot of how operations reach one remote region. Transport
-// names the transport, Rung(Access) gives the rung, Copies counts the copies of
-// a large payload in user space, Medium, Domain and Persist say what holds the
-// region and how it is made durable, and Refusals lists the better paths that
-// were not taken. String explains all that, and the struct encodes as JSON.
+// A Path is a snapshot of how operations reach one remote region. String explains
+// it, Rung(Access) gives the lowest rung of some classes, and it encodes as JSON. Its fields are:
+//
+//	Region, Peer        string     the region's name, if it was found by one, and the address
+//	Transport, Device   string
+//	Software, Encrypted bool       the device is the kernel's emulation; the data is within TLS
+//	Read, Write, Atomic Rung
+//	Copies              int        of a large payload, in user space at both ends
+//	Stripes             int        the connections or rails that carry large transfers
+//	Medium, Domain      string     what holds the region, and its persistence domain
+//	Persist             string     the method, or "none"
+//	GPU, LocalGPU       string     the way to a GPU at each end
+//	Storage             string     the way to a local file, from PathWith
+//	Refusals            []Refusal  the better paths that were not taken
 type Path = finding.Path
 
-// A Refusal is a Finding, and in Path the transport or rung that it rules out.
+// A Refusal has an embedded [Finding], and in the string Path the transport, the rung or the method that it rules out.
 type Refusal = finding.Refusal
 
-// A Finding is a cause: a stable ID, the Evidence for it, and a Fix.
+// A Finding is a cause, in three strings: a stable ID, the Evidence for it, and a Fix. It is also an error.
 type Finding = finding.Finding

@@ -110,6 +110,7 @@ func (q *Queue) Load(r *Remote, off int64, value *uint64) Op {
 }
 
 // Persist posts a Fence and a [Remote.Persist]. It travels with the writes before it, in one round trip.
+// The fence is for all of the queue's work, so give each replica a queue of its own.
 func (q *Queue) Persist(r *Remote, off, n int64) Op { return q.inner.Persist(&r.target, off, n) }
 
 // Send posts a Fence and a [Peer.Send], so the message arrives only once all earlier work has succeeded.

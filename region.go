@@ -68,6 +68,7 @@ func (n *Node) Register(b []byte, a Access, opts ...RegionOption) (*Region, erro
 
 // MapFile makes a region of the whole of a file, a block device or a DAX device, at
 // its size now. Unless a allows writes or atomics, it is read-only for the owner too.
+// To write to a file that peers may only read, map it with [Write] and publish a [Region.Grant].
 func (n *Node) MapFile(path string, a Access, opts ...RegionOption) (*Region, error) {
 	return n.add(fmt.Sprintf("map %q", path), a, opts, func(uint64) (*memory.Memory, error) {
 		return memory.MapFile(path, a&^Read != 0)
@@ -75,7 +76,7 @@ func (n *Node) MapFile(path string, a Access, opts ...RegionOption) (*Region, er
 }
 
 // CreateFile is MapFile for a new file of size bytes of zeros. Its blocks are
-// allocated and its name is durable, or else there is no file.
+// allocated and its name is durable, or else there is no file. The owner can always write to it.
 //
 // It fails with [io/fs.ErrExist] if the name is taken, and with [ErrStorage] if the disk is full or read-only.
 func (n *Node) CreateFile(path string, size int64, a Access, opts ...RegionOption) (*Region, error) {
@@ -83,7 +84,7 @@ func (n *Node) CreateFile(path string, size int64, a Access, opts ...RegionOptio
 		if size < 0 {
 			return nil, finding.Errorf(ErrBounds, "the size is negative")
 		}
-		return memory.CreateFile(path, size, a&^Read != 0)
+		return memory.CreateFile(path, size)
 	})
 }
 
@@ -98,8 +99,8 @@ func (n *Node) add(what string, a Access, opts []RegionOption, obtain func(id ui
 		what, obtain = o.What, func(uint64) (*memory.Memory, error) { return o.Obtain() }
 	}
 	fail := func(err error) (*Region, error) { return nil, fmt.Errorf("yonder: %s: %w", what, err) }
-	if err := n.self.Err(); err != nil {
-		return fail(err)
+	if n.inbox.ended() {
+		return fail(errNodeClosed)
 	}
 	if a&^finding.All != 0 {
 		return fail(errUnknownAccess)
@@ -182,7 +183,7 @@ func (r *Region) Remote() *Remote {
 	}}
 	t, link := &remote.target, direct.ToRegion(r.inner)
 	t.Addr, t.Peer, t.Engine, t.Shortcut, t.Serves = peer, &r.node.self, link, link, finding.All
-	t.Near, t.Rung, t.Door, t.Sheet = r.inner, ledger.Direct, &r.node.self.door, r.node.self.sheet
+	t.Near, t.Rung, t.Sheet = r.inner, ledger.Direct, r.node.self.sheet
 	t.Size, t.Access, t.Storage = r.Size(), r.inner.Access, r.inner.Memory.Storage
 	t.Open()
 	return remote

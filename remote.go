@@ -52,7 +52,7 @@ func newRemote(p *Peer, name string, found *control.Found) *Remote {
 			r.mapped, r.bytes, r.stamp = a.Serves&t.Access, v.Bytes, v.Stamp()
 		}
 	}
-	if !p.node.config.CountWords {
+	if !p.node.config.CountDirect {
 		r.words = r.mapped
 	}
 	t.Required = p.node.config.RequireNative
@@ -203,6 +203,7 @@ func (r *Remote) transfer(ctx context.Context, kind wire.Kind, buf []byte, off i
 // would survive a power cut. It fails with [ErrNotDurable] on volatile memory.
 // After a failure to write a file back, it always fails with [ErrStorage].
 // Calls that wait together, from any peers, share a flush. [Path] names the method.
+// It needs the right to Write or to Atomic.
 func (r *Remote) Persist(ctx context.Context, off, n int64) error {
 	_, err := queue.Do(ctx, &r.target, wire.Persist, off, nil, uint64(n), 0)
 	return err

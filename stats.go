@@ -7,10 +7,10 @@ type Stats struct {
 	Regions     int   `json:"regions"`
 	UnreadBytes int64 `json:"unread_bytes"`
 	// Connected counts the peers that have come. Lost are those of them that went with no goodbye,
-	// and Refused the connections that came to nothing: dialled or accepted, for a key, a limit or any other cause.
+	// and Rejected the connections that came to nothing: dialled or accepted, for a key, a limit or any other cause.
 	Connected uint64 `json:"connected"`
 	Lost      uint64 `json:"lost"`
-	Refused   uint64 `json:"refused"`
+	Rejected  uint64 `json:"rejected"`
 
 	// Issued has this node's operations, once they have finished.
 	Issued []Traffic `json:"issued"`
@@ -21,7 +21,7 @@ type Stats struct {
 }
 
 // Traffic counts the operations of one class that took one path. A blocking call on
-// one word that succeeds on the direct rung counts only with [Config.CountWords].
+// one word that succeeds on the direct rung counts only with [Config.CountDirect].
 type Traffic struct {
 	Transport string `json:"transport"` // "local" for the node's own regions
 	Rung      Rung   `json:"rung"`
@@ -44,7 +44,8 @@ func (n *Node) Stats() Stats {
 	peers := n.endpoint.Census()
 	s := Stats{
 		Peers: peers.Present, Regions: n.regions.Len(), UnreadBytes: n.inbox.size(),
-		Connected: peers.Connected, Lost: peers.Lost, Refused: peers.Refused,
+		Connected: peers.Connected, Lost: peers.Lost, Rejected: peers.Rejected,
+		Issued: []Traffic{}, Served: []Traffic{}, Fallbacks: []Fallback{},
 	}
 	traffic, fallbacks := n.ledger.Totals()
 	for _, t := range traffic {

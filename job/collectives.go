@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"unsafe"
 )
 
 // All of them send only to the ranks 1, 2, 4, ... places on, and so share their connections.
@@ -120,7 +121,7 @@ var errDamaged = errors.New("it has sent something that is no part of the collec
 
 // A Number is what [AllReduce] combines.
 type Number interface {
-	~int32 | ~uint32 | ~int64 | ~uint64 | ~float32 | ~float64
+	~int | ~uint | ~int32 | ~uint32 | ~int64 | ~uint64 | ~float32 | ~float64
 }
 
 // Sum is a function for [AllReduce].
@@ -131,7 +132,7 @@ func Sum[T Number](a, b T) T { return a + b }
 func AllReduce[T Number](ctx context.Context, j *Job, combine func(a, b T) T, values ...T) ([]T, error) {
 	values = slices.Clone(values)
 	err := j.collective("AllReduce", func() (err error) {
-		if binary.Size(values) > maxData {
+		if len(bytesOf(values)) > maxData {
 			return errTooLarge
 		}
 		in, last := fmt.Sprintf("AllReduce of %d %T", len(values), *new(T)), j.Size()-1
@@ -152,7 +153,7 @@ func AllReduce[T Number](ctx context.Context, j *Job, combine func(a, b T) T, va
 				values[i] = combine(lower[i], values[i])
 			}
 		}
-		b, _ := binary.Append(nil, binary.LittleEndian, values)
+		b := slices.Clone(bytesOf(values))
 		if away > 0 && err == nil {
 			err = j.mesh.send(ctx, distance, in, b)
 		}
@@ -170,8 +171,13 @@ func AllReduce[T Number](ctx context.Context, j *Job, combine func(a, b T) T, va
 	return values, nil
 }
 
+// bytesOf is safe since a Number has no pointers, and is the encoding since amd64 and arm64 lay one out alike.
+func bytesOf[T Number](values []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(*new(T))))
+}
+
 func decode[T Number](b []byte, values []T) error {
-	if n, err := binary.Decode(b, binary.LittleEndian, values); err != nil || n != len(b) {
+	if copy(bytesOf(values), b); len(b) != len(bytesOf(values)) {
 		return errDamaged
 	}
 	return nil

@@ -62,6 +62,7 @@ func collect(ctx context.Context, j *Job) {
 	expect(sure(AllReduce(ctx, j, join, uint64(j.Rank()+1)))[0] == digits, "the ranks are combined in order")
 	n := float32(j.Size())
 	expect(slices.Equal(sure(AllReduce(ctx, j, Sum, 0.5, float32(j.Rank()))), []float32{n / 2, n * (n - 1) / 2}), "each value is summed")
+	expect(sure(AllReduce(ctx, j, Sum, -1))[0] == -j.Size(), "an int is summed")
 	expect(len(sure(AllReduce[int32](ctx, j, Sum))) == 0, "no values give none")
 }
 

@@ -89,7 +89,7 @@ func (s *Space) attach(rank int) *yonder.Remote {
 		inside.Name(r, fmt.Sprint("rank ", rank))
 		return r.(*yonder.Remote)
 	}
-	const nowhere = "no address that answers"
+	const nowhere = "no address"
 	if err := s.job.checkRank(rank); err != nil {
 		return named(inside.Unreachable(nowhere, s.local.Size(), err))
 	}

@@ -63,6 +63,8 @@ func cpCommand() *cobra.Command {
 				return errors.New("one of the two must be local; put ./ before a path that looks like HOST:PORT/NAME")
 			case src.name == "":
 				return errors.New("the source names no file")
+			case src == place{name: "-"} || dst == place{name: "-"}:
+				return errors.New("it copies no standard input or output; a file of that name is ./-")
 			case dst == place{}:
 				return errors.New("the destination is empty")
 			default:

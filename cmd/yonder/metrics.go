@@ -37,7 +37,7 @@ func writeMetrics(w io.Writer, s yonder.Stats) {
 	single("unread_bytes", "What the unread messages count against their limit.", uint64(s.UnreadBytes))
 	single("peers_connected_total", "Peers that have come.", s.Connected)
 	single("peers_lost_total", "Peers that have gone with no goodbye.", s.Lost)
-	single("peers_refused_total", "Connections that have come to nothing.", s.Refused)
+	single("peers_rejected_total", "Connections that have come to nothing.", s.Rejected)
 	traffic("operations_total", "Operations that have finished.", func(t yonder.Traffic) uint64 { return t.Operations })
 	traffic("bytes_total", "Bytes of the operations that have succeeded.", func(t yonder.Traffic) uint64 { return t.Bytes })
 	traffic("errors_total", "Operations that have failed.", func(t yonder.Traffic) uint64 { return t.Errors })

@@ -148,7 +148,7 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 	for ctx.Err() == nil {
 		select {
 		case <-hangups:
-			if err := node.SetKeys(); err != nil {
+			if err := node.ReloadKeys(); err != nil {
 				f.config.Logger.Error("the keys stay as they were", "cause", err)
 			}
 		case <-ctx.Done():

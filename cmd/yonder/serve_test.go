@@ -109,7 +109,7 @@ func TestMetricsAndHealthFollowWhatPeersDo(t *testing.T) {
 	ok(t, err)
 	s.shows(t, "/healthz", "503", "limit of 2 peers")
 	peer.Close()
-	s.shows(t, "/metrics", "# TYPE yonder_peers gauge\nyonder_peers 1\n", "yonder_peers_refused_total 1\n", "yonder_peers_lost_total 0\n",
+	s.shows(t, "/metrics", "# TYPE yonder_peers gauge\nyonder_peers 1\n", "yonder_peers_rejected_total 1\n", "yonder_peers_lost_total 0\n",
 		"# TYPE yonder_bytes_total counter\n",
 		`yonder_bytes_total{side="served",transport="shm",rung="direct",class="read"} 100`+"\n",
 		`yonder_operations_total{side="served",transport="shm",rung="emulated",class="read"} 1`+"\n",
@@ -156,7 +156,7 @@ func TestAHangupRotatesKeysFromAFolder(t *testing.T) {
 		return string(text)
 	}
 	old := newKey("old")
-	s := startServer(t, "--json", "--verbose", "--mem", "m=4K")
+	s := startServer(t, "--json", "--mem", "m=4K")
 	accepts := func(key string, want bool) {
 		t.Helper()
 		if _, err := s.dial(t, key); (err == nil) != want {
@@ -173,7 +173,8 @@ func TestAHangupRotatesKeysFromAFolder(t *testing.T) {
 
 	next := newKey("next")
 	accepts(next, false)
-	reload("keys set")
+	await(t, s.logged, "the keys differ")
+	reload("replaced")
 	accepts(next, true)
 	accepts(old, true)
 
@@ -181,7 +182,7 @@ func TestAHangupRotatesKeysFromAFolder(t *testing.T) {
 	reload("the keys stay as they were")
 	accepts(old, true)
 	ok(t, os.Remove(dir+"/old"))
-	reload("keys set")
+	reload("replaced")
 	accepts(old, false)
 	accepts(next, true)
 	_, err = early.Lookup(t.Context(), "m")

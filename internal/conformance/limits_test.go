@@ -59,7 +59,9 @@ func TestAThousandSilentConnectionsKeepNoPeerOut(t *testing.T) {
 	before := descriptors(t, owner)
 	loiter(t, owner.addr, 1500)
 	serves(t, owner)
-	eventually(t, "it holds no more than its limit", func() bool { return descriptors(t, owner) <= before+512+8 })
+	if more := descriptors(t, owner) - before; more > 512+16 {
+		t.Errorf("it holds %d more descriptors", more)
+	}
 }
 
 func TestPeersUpToTheLimitFitInLittleMemory(t *testing.T) {
@@ -153,7 +155,7 @@ func TestWorkInFlightIsLimitedAtBothEnds(t *testing.T) {
 	tcp := Options{Transports: []string{"tcp"}}
 	owner, user := capped(t, 48*mib, tcp), capped(t, 192*mib, tcp)
 	hoarded := later[None](user, "Hoard", owner.addr)
-	eventually(t, "the user has connected", func() bool { return order[yonder.Stats](user, "Stats", None{}).Issued != nil })
+	eventually(t, "the user has connected", func() bool { return order[yonder.Stats](user, "Stats", None{}).Peers > 0 })
 	// Each in turn runs ahead of the other as far as it may.
 	for _, p := range []*process{owner, user} {
 		p.freeze()

@@ -46,6 +46,7 @@ func TestAnOwnersShutdownLeavesNothingUncertain(t *testing.T) {
 		}
 		eventually(t, "the peer has gone", func() bool { return p.node.Stats().Peers == 0 })
 		equal(t, "peers that were lost", p.node.Stats().Lost, 0)
+		says(t, p.peer.Err(), "it has shut down")
 	})
 }
 
@@ -91,6 +92,35 @@ func TestShutdownFinishesWhatIsPostedAtEitherEnd(t *testing.T) {
 				is(t, failure(c.owner.Receive(c.ctx)), yonder.ErrClosed)
 			}
 		}
+	}
+}
+
+func TestRegionsOutlastAShutdownForTheMessagesThatAreLeft(t *testing.T) {
+	c := newCouple(t, "tcp")
+	log := must(c.owner.CreateFile(t.TempDir()+"/log", 4096, yonder.Read))(t)
+	ok(t, errors.Join(c.peer.Send(c.ctx, []byte("put")), c.peer.Send(c.ctx, nil), c.owner.Shutdown(c.ctx)))
+	copy(log.Bytes(), must(c.owner.Receive(c.ctx))(t).Data)
+	equal(t, "the word", must(log.Remote().Load(c.ctx, 0))(t), 't'<<16|'u'<<8|'p')
+	is(t, failure(c.owner.Alloc(8, all)), yonder.ErrClosed)
+	c.owner.Close()
+	is(t, failure(c.owner.Receive(c.ctx)), yonder.ErrClosed)
+}
+
+func TestAPeerThatLeavesAtItsFirstRefusalIsCounted(t *testing.T) {
+	for range 40 {
+		c := newCouple(t, "tcp")
+		ok(t, c.r.Store(c.ctx, 0, 1))
+		stored := uint64(1)
+		left := inBackground(func() error {
+			for c.r.Store(c.ctx, 0, 1) == nil {
+				stored++
+			}
+			return c.user.Close()
+		})
+		ok(t, errors.Join(c.owner.Shutdown(c.ctx), <-left))
+		served := counted(c.owner.Stats().Served, yonder.Traffic{Transport: "tcp", Rung: yonder.Emulated, Class: "atomic"})
+		equal(t, "the bytes that were served", served.Bytes, 8*stored)
+		c.owner.Close()
 	}
 }
 

@@ -86,7 +86,7 @@ func TestDirectCallsOnAWordCountOnlyOnRequest(t *testing.T) {
 	ok(t, must(owner.Alloc(4096, all))(t).Publish("r"))
 	for count, want := range map[bool]uint64{false: 0, true: 8000} {
 		config := Options{}.config()
-		config.CountWords = count
+		config.CountDirect = count
 		ctx, n := limited(t), open(t, config)
 		r := must(must(n.Dial(ctx, owner.Addr()))(t).Lookup(ctx, "r"))(t)
 		var calling sync.WaitGroup
@@ -123,7 +123,7 @@ func TestStatsShowFallbacksAndWhatBecomesOfPeers(t *testing.T) {
 	equal(t, "a session's fallbacks", fallbacks(encrypted.Stats(), "encrypt-required") > 0, true)
 	ok(t, encrypted.SetKeys(pattern(1, 32)))
 	is(t, failure(encrypted.Dial(p.ctx, p.owner.addr)), yonder.ErrUnauthorized)
-	equal(t, "connections that were refused", encrypted.Stats().Refused, 1)
+	equal(t, "connections that were refused", encrypted.Stats().Rejected, 1)
 
 	p.owner.kill()
 	eventually(t, "the peer counts as lost", func() bool { return p.node.Stats().Lost == 1 })

@@ -123,7 +123,8 @@ func TestAKeyIsRotatedWithNoDialRefusedAndNoPeerLost(t *testing.T) {
 	says(t, c.owner.SetKeys(old, []byte("short")), "argument 2", "5 bytes")
 	says(t, c.owner.SetKeys(make([][]byte, 9)...), "1 to 8 keys")
 	t.Setenv("YONDER_KEY", testKey)
-	says(t, c.owner.SetKeys(), "1 to 8 keys") // An empty list must not open it to another key.
+	says(t, c.owner.SetKeys(), "1 to 8 keys")
+	says(t, c.owner.ReloadKeys(), "Config.Key")
 	must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
 }
 

@@ -11,8 +11,8 @@ import (
 
 // A Census counts an endpoint's peers.
 type Census struct {
-	Present                  int
-	Connected, Lost, Refused uint64
+	Present                   int
+	Connected, Lost, Rejected uint64
 }
 
 // Census returns the counts as they are now.
@@ -76,6 +76,8 @@ func (s *Session) countFallbacks(f *Found) {
 
 // report tells the peer what has been counted since the last time.
 func (s *Session) report() {
+	s.reporting.Lock()
+	defer s.reporting.Unlock()
 	if r := s.sheet.Report(); r != nil {
 		s.line.note(wire.Note{Report: r})
 	}

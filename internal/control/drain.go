@@ -10,8 +10,7 @@ import (
 )
 
 var (
-	// ErrLeaving is what a node that shuts down answers to new work of its own.
-	ErrLeaving     = finding.Errorf(finding.ErrClosed, "the node is shutting down")
+	errLeaving     = finding.Errorf(finding.ErrClosed, "the node is shutting down")
 	errPeerLeaving = finding.Errorf(finding.ErrPeerLost, "the peer is shutting down")
 )
 
@@ -50,7 +49,7 @@ func (e *Endpoint) Drain(ctx context.Context) {
 		}
 	})
 	everywhere(func(ctx context.Context, s *Session) {
-		s.drain(ctx, ErrLeaving)
+		s.drain(ctx, errLeaving)
 		s.askToDrain(ctx)
 	})
 }
@@ -71,6 +70,7 @@ func (s *Session) obeyDrain(id uint64) {
 		s.lose(errors.New("it shuts down again and again"))
 		return
 	}
+	s.leaving.Store(true)
 	s.endpoint.spawn(func() {
 		s.drain(s.ctx, errPeerLeaving)
 		s.report()

@@ -96,7 +96,7 @@ func (e *Endpoint) Connect(ctx context.Context, addr string) (*Session, error) {
 		return nil, err
 	}
 	if e.admitting.Err() != nil {
-		return nil, cmp.Or(context.Cause(e.ctx), ErrLeaving)
+		return nil, cmp.Or(context.Cause(e.ctx), errLeaving)
 	}
 	s := e.newSession(addr, true)
 	if !e.spawn(func() { s.run(nil, func() {}) }) {

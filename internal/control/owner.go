@@ -26,9 +26,9 @@ func (e *Endpoint) join(s *Session) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.admitting.Err() != nil && s.dialled {
-		return ErrLeaving
+		return errLeaving
 	} else if e.admitting.Err() != nil {
-		return errors.New(ErrLeaving.Error()) // It is for the peer, which hears no more of ErrClosed than that.
+		return errors.New(errLeaving.Error()) // It is for the peer, which hears no more of ErrClosed than that.
 	}
 	if e.sessions >= e.MaxPeers {
 		return finding.Errorf(finding.ErrTooLarge, "the node has reached its limit of %d peers (Config.MaxPeers)", e.MaxPeers)

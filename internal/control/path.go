@@ -91,9 +91,11 @@ func (s *Session) keep(p *path) error {
 	return (&meeting{Session: s}).conclude(nil)
 }
 
+var errNoPath = errors.New("no transport reaches the peer")
+
 // noPath lists the refusals of the transports that this node allows, and wraps their findings.
 func noPath(refusals []finding.Refusal, allowed []string) error {
-	err, separator := errors.New("no transport reaches the peer"), ":"
+	err, separator := errNoPath, ":"
 	for _, r := range refusals {
 		if slices.Contains(allowed, r.Path) {
 			err, separator = fmt.Errorf("%w%s %s refused: %w", err, separator, r.Path, r.Finding), ";"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -45,6 +46,8 @@ type Session struct {
 
 	door          progress.Door
 	drains        int         // notes that the reader has had
+	leaving       atomic.Bool // the peer shuts down
+	reporting     sync.Mutex  // keeps the goodbye behind a report
 	farewell      atomic.Bool // the peer has said goodbye
 	theirSerial   uint64      // guarded by endpoint.mu
 	steps         chan wire.Step
@@ -138,7 +141,9 @@ func (s *Session) lose(err error) {
 	if cause := s.stranded.Load(); cause != nil {
 		s.end(*cause)
 	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	if s.leaving.Load() {
+		err = errors.New("it has shut down")
+	} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("it closed the connection, or died")
 	}
 	s.end(departure{finding.Errorf(finding.ErrPeerLost, "peer lost: %w", err)})
@@ -159,8 +164,12 @@ func (s *Session) run(c net.Conn, proved func()) {
 	if met {
 		s.arrive(log)
 	} else {
-		s.endpoint.count(func(c *Census) { c.Refused++ })
-		log.Warn("no session with a peer", "cause", err)
+		s.endpoint.count(func(c *Census) { c.Rejected++ })
+		level := slog.LevelWarn
+		if errors.Is(err, errNoPath) && !s.dialled { // The dialler has the whole story, and may only have been probing.
+			level = slog.LevelInfo
+		}
+		log.Log(context.Background(), level, "no session with a peer", "cause", err)
 	}
 	if err == nil {
 		close(s.ready)

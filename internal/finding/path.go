@@ -57,6 +57,9 @@ type Refusal struct {
 	Finding
 }
 
+// Error keeps the path, which the Finding's own would leave out of a log.
+func (r Refusal) Error() string { return r.Path + " refused: " + r.Finding.Error() }
+
 // A Path is a snapshot of how operations reach one remote region.
 type Path struct {
 	Region    string `json:"region"` // its name, if it was found by one

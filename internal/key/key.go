@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"unicode"
 
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -64,6 +65,9 @@ func one(secret []byte, source string, automatic bool) (Ring, error) {
 
 func find(mayCreate bool) (Ring, error) {
 	if text := os.Getenv("YONDER_KEY"); text != "" {
+		if _, err := os.Stat(text); err == nil {
+			return nil, errors.New("$YONDER_KEY is the path of a file or a folder, and not a key; that goes in $YONDER_KEY_FILE")
+		}
 		return one([]byte(text), "$YONDER_KEY", false)
 	}
 	if path := os.Getenv("YONDER_KEY_FILE"); path != "" {
@@ -102,11 +106,15 @@ func load(path, origin string, automatic bool) (ring Ring, err error) {
 	if len(paths) == 0 || len(paths) > maxKeys {
 		return nil, fmt.Errorf("%s%q is a folder with %d files, and a node has 1 to %d keys", origin, path, len(paths), maxKeys)
 	}
-	for _, path := range paths {
-		source := fmt.Sprintf("%s%q", origin, path)
-		secret, err := read(path)
+	for _, file := range paths {
+		source := fmt.Sprintf("%s%q", origin, file)
+		secret, err := read(file)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", source, err)
+		}
+		// A note among the keys would let in whoever can guess its words.
+		if text, ok := wire.Pasted(secret); ok && file != path && strings.ContainsFunc(text, unicode.IsSpace) {
+			return nil, fmt.Errorf("%s has several words, and is not a key", source)
 		}
 		k, err := derive(secret, source, automatic)
 		if err != nil {

@@ -155,6 +155,10 @@ func TestAFolderHasAKeyInEachFileThatIsNotHiddenOrABackup(t *testing.T) {
 	if _, err := Reread(); err == nil || !strings.Contains(err.Error(), `/c" has 5 bytes`) {
 		t.Errorf("with a bad key among them: %v", err)
 	}
+	write("c", "Put one key in each file here.")
+	if _, err := Reread(); err == nil || !strings.Contains(err.Error(), "several words") {
+		t.Errorf("with a note among them: %v", err)
+	}
 	for name := range strings.SplitSeq("cdefghi", "") {
 		write(name, secret+name)
 	}

@@ -98,6 +98,8 @@ func (r Ring) Handshake(ctx context.Context, c net.Conn, dialled bool) (*tls.Con
 	err := conn.HandshakeContext(ctx)
 	if _, foreign := errors.AsType[tls.RecordHeaderError](err); foreign {
 		err = errForeign
+	} else if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Error() == "remote error: tls: bad certificate" {
+		err = finding.Errorf(finding.ErrUnauthorized, "the keys differ: the peer has none of %s", strings.Join(r.IDs(), ", "))
 	}
 	return conn, err
 }

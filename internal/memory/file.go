@@ -39,7 +39,7 @@ func MapFile(path string, writable bool) (*Memory, error) {
 var errUnmappable = errors.New("it is not a regular file, a block device or a DAX device")
 
 // CreateFile is MapFile for a new file of size bytes of zeros.
-func CreateFile(path string, size int64, writable bool) (*Memory, error) {
+func CreateFile(path string, size int64) (*Memory, error) {
 	if _, err := os.Lstat(path); err == nil {
 		return nil, unix.EEXIST // Before any blocks are spent on it.
 	}
@@ -63,7 +63,7 @@ func CreateFile(path string, size int64, writable bool) (*Memory, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := mapOpen(os.NewFile(uintptr(fd), path), writable)
+	m, err := mapOpen(os.NewFile(uintptr(fd), path), true)
 	if err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ type heldDisk struct {
 }
 
 func holdDisk(t *testing.T) *heldDisk {
-	m, err := CreateFile(filepath.Join(t.TempDir(), "file"), 1<<20, true)
+	m, err := CreateFile(filepath.Join(t.TempDir(), "file"), 1<<20)
 	if err != nil {
 		t.Fatal(err)
 	}

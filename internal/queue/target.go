@@ -116,8 +116,10 @@ func (t *Target) check(kind wire.Kind, off, n int64) error {
 	switch needs := kind.Needs(); {
 	case kind == wire.Persist && t.Storage.Method == "":
 		return t.Storage.NotDurable()
+	case t.Access == 0:
+		return finding.Errorf(finding.ErrAccess, "the region gives no rights")
 	case t.Access&needs == 0:
-		return finding.Errorf(finding.ErrAccess, "the region allows only %v", t.Access)
+		return finding.Errorf(finding.ErrAccess, "the region allows only %v, and this needs %v", t.Access, needs)
 	case kind.IsAtomic() && off%8 != 0:
 		return finding.Errorf(finding.ErrMisaligned, "the offset %d is not a multiple of 8", off)
 	case kind != wire.Persist && t.Barred&needs != 0:

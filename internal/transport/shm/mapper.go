@@ -49,10 +49,14 @@ func (m *mapper) Export(r *region.Region) ([]byte, error) {
 	// to memory that the owner gives up on Close.
 	if !r.Disposable() {
 		what := map[memory.Medium]string{memory.Borrowed: "registered memory", memory.Mapped: "a mapped file", memory.Device: "a DAX device", memory.Allocated: "a grant"}
+		fix := "make a whole region with Alloc"
+		if m := r.Memory.Medium; m == memory.Mapped || m == memory.Device {
+			fix = "if the bytes need not be in a file, " + fix
+		}
 		return nil, finding.Finding{
 			ID:       "shm-needs-alloc",
 			Evidence: "the region is " + what[r.Memory.Medium] + ", which could not be taken back from a peer that had mapped it",
-			Fix:      "make a whole region with Alloc",
+			Fix:      fix,
 		}
 	}
 	if _, ok := r.Pin(); !ok {
