@@ -35,6 +35,9 @@ func (q *Queue) abandon(b *batch, n int, cause error) bool {
 		if b.cost() > 0 {
 			peer.Refund(b.cost())
 		}
+		if b.stage.Load() == holding { // An earlier cancellation took its first operations, and it will never land.
+			peer.Gate().Release()
+		}
 		q.drop(b, cause)
 		return false
 	}

@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -101,5 +103,34 @@ func TestPostsStartAtOnceOnlyForAPosterThatWalksAway(t *testing.T) {
 		burst("a new queue of the node", 3, 0, 3, 3)
 		burst("after the poster has taken to waiting", 3, 0, 0, 0)
 		q.Close()
+	})
+}
+
+// A backlog is a link that has not come to its batches, as the engine is on a busy lane.
+type backlog struct{}
+
+func (backlog) Post(*transport.Batch) *progress.Task { return nil }
+
+func (backlog) Abandon(b *transport.Batch, n int) transport.Fate {
+	if n < len(b.Offs) {
+		return transport.Detached
+	}
+	return transport.Withdrawn
+}
+
+func TestTheGateOpensWhenTheRestOfACancelledBatchIsWithdrawn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, target, c := newQueue(newNode())
+		defer q.Close()
+		target.Engine = backlog{}
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		first, second := q.Word(target, wire.Add, 0, 1, nil), q.Word(target, wire.Add, 0, 1, nil)
+		if err := q.WaitFor(ended, first); !errors.Is(err, finding.ErrUncertain) || c.gate.Open() {
+			t.Fatalf("the first gave %v, and that the gate is open is %v", err, c.gate.Open())
+		}
+		if err := q.WaitFor(ended, second); !errors.Is(err, context.Canceled) || !c.gate.Open() {
+			t.Fatalf("the second gave %v, and that the gate is open is %v", err, c.gate.Open())
+		}
 	})
 }
