@@ -11,6 +11,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/yonder-rdma/yonder/internal/region"
 )
 
 // A Network is all the wires of a simulation.
@@ -21,11 +23,13 @@ type Network struct {
 	wires     []*wire
 	ready     []*wire
 	halves    map[string]*channel // whose other end has not come yet
+	channels  []*channel          // one end of each that has not failed
+	exported  map[uint64]*region.Region
 }
 
-// New returns a network that draws on random, in the goroutine that calls Move and Fault.
+// New returns a network that draws on random, in the goroutine that calls Move, Stall, Break and Fail.
 func New(random *rand.Rand) *Network {
-	return &Network{random: random, listeners: map[string]*listener{}, halves: map[string]*channel{}}
+	return &Network{random: random, listeners: map[string]*listener{}, halves: map[string]*channel{}, exported: map[uint64]*region.Region{}}
 }
 
 // A wire carries bytes or messages one way.
@@ -36,10 +40,13 @@ type wire struct {
 	flying    []byte   // written and not yet arrived
 	arrived   []byte   // and not yet read
 	messages  [][]byte // flying, on a channel
+	lost      [][]byte // on a broken one
 	deliver   func([]byte)
-	ended     bool // the writer has closed it
-	endSeen   bool // and that has arrived
-	abandoned bool // the reader has closed it
+	errands   []errand // flying, from an adapter
+	deaf      bool     // the reader takes no more of those
+	ended     bool     // the writer has closed it
+	endSeen   bool     // and that has arrived
+	abandoned bool     // the reader has closed it
 	// A reset is seen by one end only. What that end had sent still arrives, at any time.
 	writerReset, readerReset bool
 	wakeReader, wakeWriter   func()
@@ -65,17 +72,24 @@ func (n *Network) Movable() int {
 	now := time.Now()
 	n.wires, n.ready = slices.DeleteFunc(n.wires, func(w *wire) bool { return w.abandoned && w.ended }), n.ready[:0]
 	for _, w := range n.wires {
-		if (len(w.flying) > 0 || len(w.messages) > 0 && w.deliver != nil || w.ended && !w.endSeen) && !now.Before(w.stalled) {
+		if (len(w.flying) > 0 || len(w.messages) > 0 && w.deliver != nil || w.hasErrand() || w.ended && !w.endSeen) && !now.Before(w.stalled) {
 			n.ready = append(n.ready, w)
 		}
 	}
 	return len(n.ready)
 }
 
-// Move delivers any one message, or some of the bytes, of one of those wires, and returns how many bytes.
+// Move delivers any one errand or message, or some of the bytes, of one of those wires, and returns how many bytes.
 func (n *Network) Move(i int) int {
 	n.mu.Lock()
 	w := n.ready[i]
+	if w.hasErrand() {
+		e := w.takeErrand(n.random.IntN(len(w.errands)))
+		n.mu.Unlock()
+		size := e.batch.Size
+		e.link.Post(e.batch)
+		return size
+	}
 	if len(w.messages) > 0 && w.deliver != nil {
 		k := n.random.IntN(len(w.messages))
 		msg, deliver := w.messages[k], w.deliver

@@ -1,0 +1,35 @@
+package simnet
+
+import (
+	"context"
+	"slices"
+
+	"github.com/yonder-rdma/yonder/internal/transport"
+)
+
+// Streams returns a transport whose lanes are connections of their own, as TCP's are.
+func (n *Network) Streams() transport.Transport {
+	return transport.Transport{Name: "tcp", ID: "streams", Connect: func(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
+		streams, err := n.openStreams(ctx, m, 2*transport.Lanes)
+		if err != nil {
+			return nil, err
+		}
+		return &transport.Conn{Streams: streams, Widen: n.openStreams}, nil
+	}}
+}
+
+func (n *Network) openStreams(ctx context.Context, m transport.Meeting, count int) (streams []transport.Stream, err error) {
+	conns, err := m.Connections(ctx, count)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for i, c := range conns {
+		c := c.(*conn)
+		streams = append(streams, stream{c})
+		if c.out.capacity = 300 << 10; count == 2*transport.Lanes && i%transport.Lanes == transport.SmallLane {
+			c.out.capacity = 3000
+		}
+		// They were dialled at once. From here on their order must be the same in every run.
+		n.wires = append(slices.DeleteFunc(n.wires, func(w *wire) bool { return w == c.out }), c.out)
+	}
+	return streams, err
+}
