@@ -2,10 +2,13 @@ package yonder
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // A model is what the contract lets one client's memory hold: a counter in its first word, and then bytes.
@@ -13,7 +16,7 @@ type model struct {
 	actual      []byte // the owner's
 	certain     []byte
 	least, most uint64  // the counter
-	doubts      []doubt // uncertain writes that may still be applied
+	doubts      []doubt // uncertain changes that may still be applied
 }
 
 type doubt struct {
@@ -21,12 +24,24 @@ type doubt struct {
 	data []byte
 }
 
-func newModel(actual []byte) *model { return &model{actual: actual, certain: bytes.Clone(actual)} }
+func newModel(actual []byte) *model {
+	counter := binary.LittleEndian.Uint64(actual)
+	return &model{actual: actual, certain: bytes.Clone(actual), least: counter, most: counter}
+}
+
+func (m *model) inDoubt(off, n int) bool {
+	return slices.ContainsFunc(m.doubts, func(d doubt) bool { return d.off < off+n && off < d.off+len(d.data) })
+}
 
 // allows reports whether the bytes at off may be these.
 func (m *model) allows(off int, data []byte) error {
 	if bytes.Equal(data, m.certain[off:][:len(data)]) {
 		return nil
+	}
+	for _, d := range m.doubts { // Most often one has all of a long run.
+		if from, to := max(off, d.off), min(off+len(data), d.off+len(d.data)); from < to && bytes.Equal(data[from-off:to-off], d.data[from-d.off:to-d.off]) {
+			return cmp.Or(m.allows(off, data[:from-off]), m.allows(to, data[to-off:]))
+		}
 	}
 	for i, b := range data {
 		at := off + i
@@ -39,30 +54,38 @@ func (m *model) allows(off int, data []byte) error {
 	return nil
 }
 
+// overlay copies to dst the part of src that it shares in the memory.
+func overlay(dst []byte, dstOff int, src []byte, srcOff int) {
+	if from, to := max(dstOff, srcOff), min(dstOff+len(dst), srcOff+len(src)); from < to {
+		copy(dst[from-dstOff:to-dstOff], src[from-srcOff:])
+	}
+}
+
 // apply takes in one round of actions, which were all begun after the last round had returned.
 func (m *model) apply(actions []*action, count func(outcome string)) error {
 	oldDoubts, oldSlack := len(m.doubts), m.most-m.least
 	first, olds := m.least, []uint64(nil)
-	for _, a := range actions {
-		uncertain := errors.Is(a.err, ErrUncertain)
-		switch {
-		case a.kind == "read" && a.err == nil:
-			if err := m.allows(a.off, a.buf); err != nil {
-				return fmt.Errorf("in a read, %w", err)
-			}
-		case a.kind == "write" && a.err == nil:
-			copy(m.certain[a.off:], a.data)
-			for _, d := range m.doubts {
-				if from, to := max(a.off, d.off), min(a.off+len(a.data), d.off+len(d.data)); from < to {
-					copy(d.data[from-d.off:to-d.off], a.data[from-a.off:])
-				}
-			}
-		case a.kind == "write" && uncertain:
-			m.doubts = append(m.doubts, doubt{a.off, a.data})
-		case a.kind == "add" && a.err == nil:
-			m.least, m.most, olds = m.least+1, m.most+1, append(olds, a.old)
-		case a.kind == "add" && uncertain:
+	for i, a := range actions {
+		var err error
+		switch uncertain := errors.Is(a.err, ErrUncertain); {
+		case a.mistakes != nil || a.kind.IsMessage() || a.err != nil && !(uncertain && a.kind.Mutates()):
+		case a.kind == wire.Read:
+			err = m.allows(a.off, a.buf)
+		case a.kind == wire.Persist:
+			err = m.persisted(a, actions[i+1:])
+		case a.kind == wire.Write:
+			m.store(a.off, a.data, uncertain)
+		case a.off > 0:
+			err = m.atomic(a, uncertain)
+		case uncertain:
 			m.most++
+		default:
+			if m.least, m.most = m.least+1, m.most+1; a.kind&wire.Fetch != 0 {
+				olds = append(olds, a.old)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("in a %v of %d bytes at %d, %w", a.kind, a.n, a.off, err)
 		}
 	}
 	counter := binary.LittleEndian.Uint64(m.actual)
@@ -87,5 +110,52 @@ func (m *model) apply(actions []*action, count func(outcome string)) error {
 	}
 	m.doubts = m.doubts[oldDoubts:]
 	m.least, m.most = counter, min(m.most, counter+(m.most-m.least-oldSlack))
+	return nil
+}
+
+func (m *model) store(off int, data []byte, uncertain bool) {
+	if uncertain {
+		m.doubts = append(m.doubts, doubt{off, data})
+		return
+	}
+	copy(m.certain[off:], data)
+	for _, d := range m.doubts {
+		overlay(d.data, d.off, data, off)
+	}
+}
+
+// atomic takes in one on a word that is not in doubt.
+func (m *model) atomic(a *action, uncertain bool) error {
+	old := binary.LittleEndian.Uint64(m.certain[a.off:])
+	if !uncertain && a.kind&wire.Fetch != 0 && a.old != old {
+		return fmt.Errorf("the result is %#x, and should be %#x", a.old, old)
+	}
+	next, changes := map[wire.Kind]uint64{wire.Add: old + a.x, wire.And: old & a.x, wire.Or: old | a.x, wire.Xor: old ^ a.x, wire.Swap: a.x}[a.kind.Base()]
+	if a.kind.Base() == wire.CompareAndSwap && old == a.x {
+		next, changes = a.y, true
+	}
+	if changes {
+		m.store(a.off, binary.LittleEndian.AppendUint64(nil, next), uncertain)
+	}
+	return nil
+}
+
+// persisted checks what a power cut would have left when a Persist returned. That may have any of what was posted after it.
+func (m *model) persisted(a *action, later []*action) error {
+	off, kept := a.off, a.buf
+	if off == 0 {
+		if counter := binary.LittleEndian.Uint64(kept); counter < m.least {
+			return fmt.Errorf("a power cut would take the counter from %d to %d", m.least, counter)
+		}
+		off, kept = 8, kept[8:]
+	}
+	for _, l := range later {
+		if l.kind.Mutates() && l.mistakes == nil {
+			overlay(kept, off, m.certain[l.off:][:l.n], l.off)
+		}
+	}
+	if err := m.allows(off, kept); err != nil {
+		return fmt.Errorf("after a power cut %w", err)
+	}
 	return nil
 }

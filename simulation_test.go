@@ -16,7 +16,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/simnet"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/tcp"
@@ -38,16 +37,32 @@ func TestSimulation(t *testing.T) {
 	}
 	seed := *firstSeed
 	for ; seed-*firstSeed < *seeds && *simTime == 0 || time.Now().Before(end); seed++ {
-		if simulate(t, seed, seen); t.Failed() {
-			t.Fatal(replay(seed))
+		if seed%500 == 0 {
+			t.Log("at seed", seed) // A crash in one of the nodes' goroutines cannot name its seed.
+		}
+		simulate(t, seed, seen)
+	}
+	t.Logf("%d seeds", seed-*firstSeed)
+	for _, outcome := range outcomes {
+		if t.Logf("%9d %s", seen[outcome], outcome); seen[outcome] == 0 && seed-*firstSeed >= 150 {
+			t.Errorf("there was no %q, so the simulation has gone soft", outcome)
 		}
 	}
-	t.Logf("%d seeds: %v", seed-*firstSeed, seen)
-	for _, outcome := range []string{"ok", "cancelled", "lost", "revoked", "skipped", "uncertain and applied", "uncertain and not applied", "striped and ok", "striped and cancelled"} {
-		if seen[outcome] == 0 && seed-*firstSeed >= 150 {
-			t.Errorf("no operation was %s, so the simulation has gone soft", outcome)
-		}
-	}
+}
+
+// outcomes are those that any 150 seeds must reach.
+var outcomes = []string{
+	"ok", "cancelled", "lost", "revoked", "skipped", "uncertain and applied", "uncertain and not applied", "striped ok", "striped cancelled",
+	"add ok", "and ok", "or ok", "xor ok", "store ok", "load ok", "swap ok", "compare-and-swap ok",
+	"fetch-add ok", "fetch-and ok", "fetch-or ok", "fetch-xor ok", "send ok", "call ok", "call cancelled",
+	"persist ok", "blocking persist ok", "persist cancelled", "persist skipped", "persist lost", "persist failed by the disk",
+	"flush shared by two clients", "flush slower than the timeout",
+	"local region ok", "local region closed", "local GPU ok", "local GPU closed", "local GPU cancelled", "local GPU failed by a GPU",
+	"owner's GPU ok", "owner's GPU revoked", "owner's GPU cancelled", "owner's GPU failed by a GPU",
+	"out of bounds", "misaligned", "denied", "not durable", "unchecked out of bounds", "unchecked denied",
+	"attached by handle", "handle of a closed region", "handle from an earlier run", "ended by a restart", "after a restart ok",
+	"moving to streams ok", "moving to the tunnel ok", "native ok", "native cancelled", "native revoked",
+	"shutdown ok", "shutdown cut short", "under way at a restart ok", "dial in a rotation", "old key refused", "served as issued",
 }
 
 func TestSimulationReplaysFromItsSeed(t *testing.T) {
@@ -56,10 +71,12 @@ func TestSimulationReplaysFromItsSeed(t *testing.T) {
 	}
 	traces := map[uint64]bool{}
 	for seed := range uint64(12) {
-		// The runtime preempts a goroutine that the host has kept waiting for 10 ms, which can spoil one run.
-		runs := []uint64{simulate(t, seed, tally{}), simulate(t, seed, tally{})}
-		if runs[0] != runs[1] && !slices.Contains(runs, simulate(t, seed, tally{})) {
-			t.Errorf("three runs of seed %d took three courses", seed)
+		// The runtime preempts a goroutine that the host has kept waiting for 10 ms, which can spoil a run.
+		var runs []uint64
+		for run := simulate(t, seed, tally{}); !slices.Contains(runs, run); run = simulate(t, seed, tally{}) {
+			if runs = append(runs, run); len(runs) == 4 {
+				t.Fatalf("four runs of seed %d took four courses", seed)
+			}
 		}
 		traces[runs[0]] = true
 	}
@@ -77,30 +94,45 @@ type tally map[string]int
 
 const (
 	simClients = 6
+	operator   = simClients + 2 // pauses after the clients and the two receivers
 	simTimeout = 200 * time.Millisecond
 	maxSteps   = 3_000_000
 )
 
 type simulation struct {
-	t       *testing.T
-	seed    uint64
-	random  *rand.Rand
-	network *simnet.Network
-	pools   []*progress.Manual
-	faulty  bool // peers may be lost
-	calm    bool // no more faults are made
-	clients []*client
-	paused  [simClients + 2]atomic.Pointer[chan struct{}] // clients and receivers that wait to be chosen
+	t          *testing.T
+	seed       uint64
+	random     *rand.Rand
+	network    *simnet.Network
+	transports []transport.Transport
+	stages     stages
+	sites      []*site
+	clients    []*client
+	paused     [operator + 1]atomic.Pointer[chan struct{}] // goroutines that wait to be chosen
 
-	mu      sync.Mutex
-	trace   hash.Hash64
-	seen    tally
-	running int      // clients
-	found   []string // breaches of the contract
+	faulty    bool // the network may lose peers
+	calm      bool // no more faults are made
+	operating atomic.Bool
+	whim      *rand.Rand // the operator's
+	epoch     int        // odd during a restart
+	restarts  [maxRestarts]restart
+	key       []byte
+
+	mu       sync.Mutex
+	trace    hash.Hash64
+	seen     tally
+	accounts map[*Node]*accounts
+	running  int      // clients
+	found    []string // breaches of the contract
 }
 
 // simulate runs one seed, and returns a digest of its course.
 func simulate(t *testing.T, seed uint64, seen tally) (trace uint64) {
+	defer func() {
+		if t.Failed() {
+			t.Log(replay(seed))
+		}
+	}()
 	// One processor, and no collector to interrupt it.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
@@ -108,9 +140,14 @@ func simulate(t *testing.T, seed uint64, seen tally) (trace uint64) {
 	runtime.GC() // The second empties the pools, whose queues belong to the last bubble.
 	cryptotest.SetGlobalRandom(t, seed)
 	synctest.Test(t, func(t *testing.T) {
-		s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), faulty: seed%4 != 0, trace: fnv.New64a(), seen: seen}
-		s.network = simnet.New(s.random)
-		s.run([][]transport.Transport{{s.network.Streams(), tcp.Tunnel}, {s.network.Datagrams()}, {tcp.Tunnel}}[seed%3])
+		s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), faulty: seed%4 != 0, trace: fnv.New64a(), seen: seen, accounts: map[*Node]*accounts{}}
+		s.network, s.key = simnet.New(s.random), noise(s.random, 32)
+		streams, datagrams, adapter := s.network.Streams(), s.network.Datagrams(), s.network.Adapter()
+		s.transports = [][]transport.Transport{
+			{streams, tcp.Tunnel}, {streams, tcp.Tunnel}, {tcp.Tunnel}, {datagrams},
+			{datagrams, streams, tcp.Tunnel}, {datagrams, tcp.Tunnel}, {adapter, streams, tcp.Tunnel},
+		}[seed%7]
+		s.run()
 		trace = s.trace.Sum64()
 	})
 	runtime.GC()
@@ -118,30 +155,28 @@ func simulate(t *testing.T, seed uint64, seen tally) (trace uint64) {
 	return trace
 }
 
-func (s *simulation) run(transports []transport.Transport) {
-	var sites [2]*site
-	for i := range sites {
-		pool := progress.NewManual()
-		config := Config{Listen: fmt.Sprint("node", i, ":1"), Key: []byte("0123456789abcdef"), Transports: transportNames, PeerTimeout: simTimeout, Spin: -1, Stripes: 3}
-		node, err := open(config, world{func(*transport.Node) []transport.Transport { return transports }, func(time.Duration) *progress.Pool { return pool.Pool }, s.network.Listen, s.network.Dial})
-		if err != nil {
-			s.t.Fatal(err)
-		}
-		defer node.Close()
-		sites[i], s.pools = &site{node: node}, append(s.pools, pool)
+func (s *simulation) run() {
+	for i := range 2 {
+		site := newSite(s, fmt.Sprint("node", i, ":1"))
+		defer func() {
+			site.node.Close()
+			close(site.opened)
+		}()
+		s.sites = append(s.sites, site)
+		go s.receive(simClients+i, site, s.fork())
 	}
+	s.running = simClients
 	for i := range simClients {
-		s.clients = append(s.clients, newClient(s, i, sites[i%2], sites[1-i%2]))
-	}
-	s.running = len(s.clients)
-	for _, c := range s.clients {
+		c := newClient(s, i, s.sites[i%2], s.sites[1-i%2])
+		s.clients = append(s.clients, c)
 		go c.work()
 	}
-	for i, site := range sites {
-		go s.receive(len(s.clients)+i, site.node)
-	}
-	for steps := 0; s.step() || s.active(); steps++ {
-		if steps > maxSteps || s.t.Failed() {
+	for steps, began := 0, time.Now(); s.step() || s.active(); steps++ {
+		if steps > maxSteps || time.Since(began) > time.Minute {
+			s.fail("something hangs")
+			debug.SetTraceback("all")
+		}
+		if s.t.Failed() {
 			// Returning would end in a report of the blocked goroutines, and of nothing else.
 			panic(fmt.Sprintf("stopped after %d steps: %q\n%s", steps, s.found, replay(s.seed)))
 		}
@@ -153,12 +188,21 @@ func (s *simulation) run(transports []transport.Transport) {
 	for _, c := range s.clients {
 		c.finish()
 	}
+	s.checkShutdowns()
+	s.checkStats()
 }
 
 func (s *simulation) active() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.running > 0
+	return s.running > 0 || s.operating.Load()
+}
+
+// fork returns a source for another goroutine.
+func (s *simulation) fork() *rand.Rand { return rand.New(rand.NewPCG(s.random.Uint64(), 0)) }
+
+func upTo(random *rand.Rand, d time.Duration) time.Duration {
+	return time.Duration(random.Int64N(int64(d)))
 }
 
 func (s *simulation) record(what string, a, b int) {
@@ -191,7 +235,7 @@ func (s *simulation) pause(id int) {
 func (s *simulation) step() bool {
 	time.Sleep(time.Duration(1 + s.random.IntN(4000)))
 	synctest.Wait()
-	if !s.calm && s.random.IntN(300) == 0 {
+	if !s.calm && s.random.IntN(200) == 0 {
 		s.fault()
 		return true
 	}
@@ -199,18 +243,21 @@ func (s *simulation) step() bool {
 	for i := range s.network.Movable() {
 		choices = append(choices, func() { s.record("move", i, s.network.Move(i)) })
 	}
-	for _, pool := range s.pools {
-		for i := range pool.Runnable() {
-			choices = append(choices, func() { pool.Turn(i) })
+	for _, site := range s.sites {
+		for i := range site.pool.Runnable() {
+			choices = append(choices, func() { site.pool.Turn(i) })
 		}
 	}
-	for id := range len(s.clients) + len(s.pools) {
+	for _, stage := range s.stages.busy() {
+		choices = append(choices, func() { stage.perform(1) })
+	}
+	for id := range s.paused {
 		if s.paused[id].Load() != nil {
 			choices = append(choices, func() { close(*s.paused[id].Swap(nil)) })
 		}
 	}
 	if len(choices) == 0 {
-		time.Sleep(time.Duration(s.random.Int64N(int64(2 * time.Millisecond))))
+		time.Sleep(upTo(s.random, 2*time.Millisecond))
 		return false
 	}
 	choice := s.random.IntN(len(choices))
@@ -219,14 +266,26 @@ func (s *simulation) step() bool {
 	return true
 }
 
+// fault makes one thing go wrong.
 func (s *simulation) fault() {
-	switch n := s.random.IntN(20); {
-	case n < 3:
-		s.clients[s.random.IntN(len(s.clients))].revoke()
-	case n < 16 || !s.faulty:
-		s.network.Stall(time.Duration(s.random.Int64N(int64(simTimeout / 20))))
-	case n < 18:
-		s.network.Stall(time.Duration(s.random.Int64N(int64(2 * simTimeout))))
+	c := s.clients[s.random.IntN(len(s.clients))]
+	switch n := s.random.IntN(100); {
+	case n < 10:
+		c.plot.revoke()
+	case n < 35:
+		c.closeLocal()
+	case n < 40:
+		s.stages.ailing = true
+	case n < 41:
+		s.operate(s.rotate)
+	case n < 44 && s.epoch < 2*maxRestarts:
+		s.operate(func() { s.restart(c.there) })
+	case n < 52 && (s.faulty || len(s.transports) > 1):
+		s.network.Fail(simTimeout / 50)
+	case n < 85 || !s.faulty:
+		s.network.Stall(upTo(s.random, simTimeout/20))
+	case n < 93:
+		s.network.Stall(upTo(s.random, 2*simTimeout))
 	default:
 		s.network.Break(simTimeout / 2)
 	}

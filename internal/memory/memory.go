@@ -55,6 +55,11 @@ type Memory struct {
 // Borrow wraps the program's own memory.
 func Borrow(b []byte) *Memory { return &Memory{Bytes: b, Steady: OnHeap(b)} }
 
+// OnMedium wraps memory that drain makes durable. The simulation has its disks so.
+func OnMedium(b []byte, s finding.Storage, drain func(from, to int64) error) *Memory {
+	return &Memory{Bytes: b, Medium: Mapped, Storage: s, drain: drain}
+}
+
 // OnHeap reports whether b is in Go's heap. Elsewhere it may be a file, or read-only.
 func OnHeap(b []byte) bool {
 	object, _, _ := findObject(uintptr(unsafe.Pointer(unsafe.SliceData(b))), 0, 0)

@@ -1,0 +1,168 @@
+package yonder
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// An action is one operation, and its outcome.
+type action struct {
+	*way
+	kind      wire.Kind
+	off, n    int
+	x, y, old uint64 // an atomic's operands and result
+	buf       []byte // given to Yonder, or what the disk had when a Persist returned
+	data      []byte // what a write or a message holds
+	local     *Region
+	localOff  int
+	after     bool // the fence
+	begunIn   int  // an epoch
+	op        Op
+	err       error
+	mistakes  []error
+}
+
+var (
+	transfers = []wire.Kind{wire.Read, wire.Write, wire.Write}
+	atomics   = []wire.Kind{wire.Add, wire.Add, wire.Add, wire.And, wire.Or, wire.Xor, wire.Swap, wire.CompareAndSwap, wire.Load}
+)
+
+// plan returns n actions that overlap only in the counter. A message or a Persist comes only where it is the fence.
+func (c *client) plan(n int, after, blocking bool) (actions []*action) {
+	random, size := c.random, len(c.plot.cells)
+	sizes := []int{8, 1 + random.IntN(1100), 1 + random.IntN(9000), 1 + random.IntN(size)}
+	kinds := transfers
+	if random.IntN(4) == 0 { // Then they share batches.
+		sizes, kinds = sizes[random.IntN(len(sizes)):][:1], kinds[random.IntN(len(kinds)):][:1]
+	}
+	for i := range n {
+		room := (size - 8) / n &^ 7
+		a := &action{way: c.ways[random.IntN(len(c.ways))], kind: kinds[random.IntN(len(kinds))], after: after}
+		if a.n = min(sizes[random.IntN(len(sizes))], room); room > 2<<20 && random.IntN(3) > 0 {
+			a.n = room - random.IntN(1<<20)
+		}
+		a.off = 8 + i*room + random.IntN(room-a.n+1)
+		switch fence := i == 0 && (after || blocking); {
+		case fence && (c.plot.disk != nil && random.IntN(3) > 0 || random.IntN(30) == 0):
+			if a.kind, a.off, a.n = wire.Persist, 0, size; random.IntN(2) == 0 {
+				a.off = 8 + random.IntN(size-8)
+				a.n = random.IntN(min(size-a.off, 100<<10) + 1)
+			}
+		case fence && random.IntN(3) == 0:
+			if a.kind, a.way, a.n = wire.Send, c.ways[0], 8+min(a.n, 1<<20-8); blocking && random.IntN(2) == 0 {
+				a.kind = wire.Call
+			}
+		case random.IntN(3) == 0 && (c.plot.gpu == nil || random.IntN(10) == 0):
+			c.planAtomic(a, blocking)
+		}
+		if a.kind == wire.Read || a.kind == wire.Write || a.kind.IsMessage() {
+			a.buf = noise(random, a.n)
+			a.data = bytes.Clone(a.buf)
+		}
+		if !a.kind.IsMessage() {
+			c.planMistakes(a)
+		}
+		actions = append(actions, a)
+	}
+	return actions
+}
+
+// planAtomic aims at the counter, or at a word whose value the model is sure of.
+func (c *client) planAtomic(a *action, blocking bool) {
+	a.kind, a.off, a.n, a.x, a.y = atomics[c.random.IntN(len(atomics))], a.off&^7, 8, c.random.Uint64(), c.random.Uint64()
+	if c.model.inDoubt(a.off, 8) || a.kind == wire.Add && c.random.IntN(4) > 0 {
+		a.kind, a.off, a.x = wire.Add, 0, 1
+	}
+	if a.kind == wire.CompareAndSwap && c.random.IntN(2) == 0 {
+		a.x = binary.LittleEndian.Uint64(c.model.certain[a.off:])
+	}
+	if blocking || c.random.IntN(2) == 0 {
+		a.kind |= wire.Fetch
+	}
+}
+
+// planMistakes makes a few, and notes all that the action has.
+func (c *client) planMistakes(a *action) {
+	switch n, size := c.random.IntN(150), len(c.plot.cells); {
+	case n == 0:
+		a.off, a.mistakes = -8, []error{ErrBounds}
+	case n < 3 && a.n > 0:
+		if a.off, a.mistakes = size, []error{ErrBounds}; !a.kind.IsAtomic() {
+			a.off -= c.random.IntN(min(a.n, 8))
+		}
+	case n < 6 && a.kind.IsAtomic() && a.off+16 <= size:
+		a.off, a.mistakes = a.off+1+c.random.IntN(7), []error{ErrMisaligned}
+	}
+	needs := Atomic
+	switch a.kind.Base() {
+	case wire.Read, wire.Load:
+		needs = Read
+	case wire.Write:
+		needs = Write
+	case wire.Persist:
+		if needs = Write | Atomic; c.plot.disk == nil {
+			a.mistakes = append(a.mistakes, ErrNotDurable)
+		}
+	}
+	if c.plot.rights&needs == 0 {
+		a.mistakes = append(a.mistakes, ErrAccess)
+	}
+}
+
+// call performs the action by a blocking call.
+func (a *action) call(ctx context.Context) {
+	r, off := a.remote, int64(a.off)
+	switch a.kind.Base() {
+	case wire.Read:
+		a.err = r.Read(ctx, a.buf, off)
+	case wire.Write:
+		a.err = r.Write(ctx, a.buf, off)
+	case wire.Persist:
+		a.err = r.Persist(ctx, off, int64(a.n))
+	case wire.Load:
+		a.old, a.err = r.Load(ctx, off)
+	case wire.CompareAndSwap:
+		a.old, a.err = r.CompareAndSwap(ctx, off, a.x, a.y)
+	default:
+		a.old, a.err = map[wire.Kind]func(context.Context, int64, uint64) (uint64, error){
+			wire.Add: r.FetchAdd, wire.And: r.FetchAnd, wire.Or: r.FetchOr, wire.Xor: r.FetchXor, wire.Swap: r.Swap,
+		}[a.kind.Base()](ctx, off, a.x)
+	}
+}
+
+// post puts the action on a queue.
+func (a *action) post(q *Queue) Op {
+	r, off, old := a.remote, int64(a.off), &a.old
+	if a.kind&wire.Fetch == 0 {
+		old = nil
+	}
+	switch kind := a.kind.Base(); {
+	case kind == wire.Read && a.local != nil:
+		return q.ReadRegion(r, off, a.local, int64(a.localOff), int64(a.n))
+	case kind == wire.Write && a.local != nil:
+		return q.WriteRegion(r, off, a.local, int64(a.localOff), int64(a.n))
+	case kind == wire.Read:
+		return q.Read(r, a.buf, off)
+	case kind == wire.Write:
+		return q.Write(r, a.buf, off)
+	case kind == wire.Send:
+		return q.Send(a.peer, a.buf)
+	case kind == wire.Persist:
+		return q.Persist(r, off, int64(a.n))
+	case kind == wire.Load:
+		return q.Load(r, off, old)
+	case kind == wire.CompareAndSwap:
+		return q.CompareAndSwap(r, off, a.x, a.y, old)
+	case old == nil:
+		return map[wire.Kind]func(*Remote, int64, uint64) Op{
+			wire.Add: q.Add, wire.And: q.And, wire.Or: q.Or, wire.Xor: q.Xor, wire.Swap: q.Store,
+		}[kind](r, off, a.x)
+	default:
+		return map[wire.Kind]func(*Remote, int64, uint64, *uint64) Op{
+			wire.Add: q.FetchAdd, wire.And: q.FetchAnd, wire.Or: q.FetchOr, wire.Xor: q.FetchXor, wire.Swap: q.Swap,
+		}[kind](r, off, a.x, old)
+	}
+}

@@ -1,0 +1,193 @@
+package yonder
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/memory"
+)
+
+// A disk keeps the least that it may: what a range held when a flush of it began, once that has ended.
+type disk struct {
+	sim    *simulation
+	random *rand.Rand
+	cache  []byte
+	starts []int64 // of the plots on it
+
+	mu       sync.Mutex
+	kept     []byte // by a power cut
+	flushing bool
+	failed   bool
+}
+
+// mapping is what MapFile would give.
+func (d *disk) mapping() *memory.Memory {
+	d.failed = false
+	return memory.OnMedium(d.cache, finding.Storage{Medium: "file", Method: finding.DeepFlush, ID: 1}, d.flush)
+}
+
+// flush does as Linux does: it reports a failure once, and then says that all is well.
+func (d *disk) flush(from, to int64) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.flushing {
+		d.sim.fail("a mapping has two flushes under way")
+	}
+	if slices.ContainsFunc(d.starts, func(start int64) bool { return from < start && start < to }) {
+		d.sim.count("flush shared by two clients")
+	}
+	pages, takes := make([]byte, to-from), upTo(d.random, 3*time.Millisecond)
+	memory.Copy(pages, d.cache[from:to]) // It races with stores, as a kernel does, and this the detector does not see.
+	if d.random.IntN(30) == 0 {
+		takes += simTimeout
+		d.sim.count("flush slower than the timeout")
+	}
+	d.flushing = true
+	d.mu.Unlock()
+	time.Sleep(takes)
+	d.mu.Lock()
+	switch d.flushing = false; {
+	case d.failed:
+	case d.random.IntN(30) == 0:
+		d.failed = true
+		return unix.EIO
+	default:
+		copy(d.kept[from:], pages)
+	}
+	return nil
+}
+
+func (d *disk) afterPowerCut(off, n int) []byte {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return bytes.Clone(d.kept[off:][:n])
+}
+
+func (d *disk) hasFailed() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.failed
+}
+
+// gpuSpace has the addresses of every GPU. A CPU that touches them faults.
+var gpuSpace, _ = unix.Mmap(-1, 0, 8<<20, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+
+// A gpu has one allocation. It makes a copy when the simulation chooses, or else when that is waited for.
+type gpu struct {
+	memory.GPU // for what only adapters and disks ask
+	*stages
+	cells  []byte
+	delay  time.Duration // of a stage, which an owner's engine cannot wait for in simulated time
+	failed bool
+}
+
+// stages are those of all GPUs.
+type stages struct {
+	mu         sync.Mutex
+	lent, idle []*gpuStage
+	count      int
+	ailing     bool // the next wait for a copy fails
+}
+
+type gpuStage struct {
+	*gpu
+	bytes  []byte
+	copies [][2][]byte
+	lazy   bool // it copies only in a wait
+}
+
+func (g *gpu) allocation() *memory.Memory { return memory.OnGPU(g, gpuSpace[:len(g.cells)], nil) }
+
+func (g *gpu) Stage() (memory.Stage, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.count++
+	count := g.count
+	if g.delay > 0 {
+		g.mu.Unlock()
+		time.Sleep(g.delay + time.Duration(count*count%1009)) // Timers of one instant would fire in a random order.
+		g.mu.Lock()
+	}
+	if len(g.idle) == 0 {
+		g.idle = append(g.idle, &gpuStage{bytes: make([]byte, memory.StageSize)})
+	}
+	s := g.idle[len(g.idle)-1]
+	s.gpu, s.lazy, g.idle, g.lent = g, count%3 > 0, g.idle[:len(g.idle)-1], append(g.lent, s)
+	return s, nil
+}
+
+func (g *gpu) Quiesce() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, s := range g.lent {
+		if s.gpu == g {
+			s.perform(len(s.copies))
+		}
+	}
+}
+
+// hasFailed reports whether it has since the last call.
+func (g *gpu) hasFailed() (failed bool) {
+	if g != nil {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		failed, g.failed = g.failed, false
+	}
+	return failed
+}
+
+// busy returns the stages that could make a copy now.
+func (all *stages) busy() []*gpuStage {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(all.lent), func(s *gpuStage) bool { return s.lazy || len(s.copies) == 0 })
+}
+
+func (g *gpu) reach(b []byte) []byte {
+	if off := uintptr(unsafe.Pointer(unsafe.SliceData(b))) - uintptr(unsafe.Pointer(&gpuSpace[0])); off < uintptr(len(gpuSpace)) {
+		return g.cells[off:][:len(b)]
+	}
+	return b
+}
+
+func (s *gpuStage) perform(n int) {
+	for _, c := range s.copies[:n] {
+		copy(s.reach(c[0]), s.reach(c[1]))
+	}
+	s.copies = s.copies[n:]
+}
+
+func (s *gpuStage) Bytes() []byte { return s.bytes }
+
+func (s *gpuStage) Copy(dst, src []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.copies = append(s.copies, [2][]byte{dst, src})
+}
+
+func (s *gpuStage) Wait() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.ailing || len(s.copies) == 0 {
+		s.perform(len(s.copies))
+		return nil
+	}
+	s.perform(len(s.copies) / 2)
+	s.copies, s.ailing, s.failed = nil, false, true
+	return errors.New("a copy has failed")
+}
+
+func (s *gpuStage) Release() {
+	_ = s.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lent, s.idle = slices.DeleteFunc(s.lent, func(other *gpuStage) bool { return other == s }), append(s.idle, s)
+}
