@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"net"
@@ -34,12 +35,15 @@ func (r *rogue) number() uint64 {
 	return pick(r, 0, 1, 8, regionSize-8, regionSize-1, regionSize, math.MaxInt32, math.MaxInt64, 1<<63, math.MaxUint64, math.MaxUint64-7, r.Uint64N(regionSize), r.Uint64())
 }
 
+// So many milliseconds are, in nanoseconds, centuries to come.
+const wraps = math.MinInt64/int64(time.Millisecond) - 1e9
+
 // rude would clear a terminal.
 const rude = "\x1b[2J\n\u202e"
 
 var (
 	leaf    = regexp.MustCompile(`:(?:-?\d+|"(?:[^"\\]|\\.)*"|true|false|null)`)
-	numbers = []string{"0", "1", "-1", "2147483648", "9223372036854775807", "-9223372036854775808", "-9223372036855", "4611686018427387904"}
+	numbers = []int64{0, 1, -1, 1 << 31, 1 << 62, math.MaxInt64, math.MinInt64, wraps}
 	others  = []string{`null`, `""`, `"\u001b[2J\n"`, `"` + strings.Repeat("A", 40000) + `"`, `true`, `[]`, `{}`, `1e99`, `18446744073709551615`}
 )
 
@@ -51,7 +55,7 @@ func (r *rogue) spoil(text []byte) []byte {
 	}
 	at, with := pick(r, leaves...), pick(r, others...)
 	if first := text[at[0]+1]; first != '"' && first <= '9' && r.IntN(8) != 0 {
-		with = pick(r, numbers...)
+		with = fmt.Sprint(pick(r, numbers...))
 	}
 	return slices.Concat(text[:at[0]+1], []byte(with), text[at[1]:])
 }
@@ -80,6 +84,14 @@ func (r *rogue) oddDescriptor(kind int) int {
 
 const oddDescriptors = 6
 
+// exaggerate has the rogue's hello be well formed, and extreme.
+func (r *rogue) exaggerate() {
+	r.silent.Store(true) // It may ask for a thousand heartbeats a second.
+	r.hello = func(h *wire.Hello) {
+		h.TimeoutMillis, h.Stripes, h.Features = pick(r, numbers...), int(pick(r, numbers...)), wire.Features(r.number())
+	}
+}
+
 // stumble has the rogue go wrong at one place on its way to a path.
 func (r *rogue) stumble() {
 	if r.path == "shm" && r.IntN(3) == 0 {
@@ -89,13 +101,13 @@ func (r *rogue) stumble() {
 		}
 		return
 	}
-	turn := max(r.IntN(10)-3, 0) // The hello has the most to spoil.
+	turn := r.IntN(7)
 	r.note = func(text []byte) []byte {
 		if turn--; turn != -1 {
 			return text
 		}
 		if bytes.Contains(text, []byte("hello")) {
-			r.silent.Store(true) // It may have asked for a thousand heartbeats a second.
+			r.silent.Store(true) // as in exaggerate
 		} else if r.IntN(2) == 0 {
 			text = r.anyNote().Marshal()
 		}

@@ -89,12 +89,13 @@ func (s *scene) endure(first, end uint64, kept *atomic.Uint64) {
 
 // act dials the node or is dialled by it, and returns 1 if it has come as far as a path.
 func (r *rogue) act(users *sync.WaitGroup) uint64 {
-	if r.IntN(5) < 2 {
-		r.stumble()
-	}
+	pick(r, r.stumble, r.exaggerate, func() {})()
 	owns := r.IntN(2) == 0
 	if owns && !r.await(func(addr string) { users.Go(func() { r.use(addr) }) }) || !owns && !r.dial() {
 		return 0
+	}
+	if r.IntN(2) == 0 {
+		r.tell(wire.Note{Widen: true})
 	}
 	if owns {
 		r.answerBadly()
@@ -173,7 +174,7 @@ func TestAnyNumberOfStripesIsSurvived(t *testing.T) {
 func TestNoTimeoutKeepsASilentPeerAlive(t *testing.T) {
 	t.Parallel()
 	r := newScene(t).newRogue(0, "tls")
-	r.hello = func(h *wire.Hello) { h.TimeoutMillis = math.MinInt64/int64(time.Millisecond) - 1e9 } // In nanoseconds it wraps round to centuries.
+	r.hello = func(h *wire.Hello) { h.TimeoutMillis = wraps }
 	if r.admit(r).silent.Store(true); !r.hungUpWithin(hang) {
 		t.Error("the node keeps it")
 	}

@@ -14,7 +14,7 @@ import (
 func FuzzServe(f *testing.F) {
 	const size = 256
 	for kind := range wire.Await {
-		f.Add(append(wire.Frame{Kind: kind, Count: 2, Size: 8, Region: 1}.Append(nil), wire.Bytes([]uint64{0, size - 8, 1, 2, 3, 4})...))
+		f.Add(append(wire.Frame{Kind: kind, Count: 2, Size: 8, Region: 1}.Append(nil), wire.Bytes([]uint64{0, size - 8, 0x0f0f, 0xffff, 3, 4})...))
 	}
 	var regions region.Table
 	s, mem := &Sentry{index: &regions.Index}, make([]byte, 3*size)

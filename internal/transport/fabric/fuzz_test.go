@@ -107,6 +107,8 @@ func FuzzErrands(f *testing.F) {
 	read := wire.Errand{Word: wire.AskRead, Pipe: 1, Region: readable, Size: size}
 	f.Add(read.Append(ask.Append(nil)), wire.Chunk{Errand: 5, Off: 4, Data: []byte("data")}.Append(nil))
 	f.Add(ask.Append(ask.Append(nil)), wire.Chunk{Errand: 5, Off: 5, Data: []byte("data")}.Append(nil))
+	read.Word = wire.AskWrite
+	f.Add(read.Append(nil), wire.Chunk{Data: []byte("data")}.Append(nil))
 	f.Fuzz(func(t *testing.T, errands, chunk []byte) {
 		p, mem := withoutProvider(new(tape)), make([]byte, 4*size)
 		p.address, p.slot, p.methods = new(address), minSlot, methods{finding.Read: byChunks, finding.Write: byChunks}
