@@ -100,7 +100,7 @@ func (r *rogue) act(users *sync.WaitGroup) uint64 {
 	if owns {
 		r.answerBadly()
 	}
-	for n := r.IntN(40); n > 0 && !r.hungUpWithin(200*time.Microsecond); n-- {
+	for n := pick(r, 0, r.IntN(8), r.IntN(60), r.IntN(60)); n > 0 && !r.hungUpWithin(200*time.Microsecond); n-- {
 		r.misbehave()
 	}
 	return 1
