@@ -1,0 +1,66 @@
+package soak
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Census is what a process holds.
+type Census struct {
+	Goroutines, Descriptors int
+	Mappings                int // that are shared
+	PinnedKiB               int
+	HeapKiB                 int
+	// PrivateKiB is mapped outside Go's heap and the threads' stacks. The kernel merges such mappings, so their number says little.
+	PrivateKiB int
+	Details    string
+}
+
+// These may have grown since the baseline, for what a node or a C library makes at its first need and then keeps.
+var (
+	atRest     = Census{Goroutines: 3, Descriptors: 2, HeapKiB: 4 << 10, PrivateKiB: 2 << 10}
+	whenClosed = Census{HeapKiB: 4 << 10, PrivateKiB: 2 << 10}
+)
+
+func (c Census) within(base, slack Census) bool {
+	return c.Goroutines <= base.Goroutines+slack.Goroutines && c.Descriptors <= base.Descriptors+slack.Descriptors &&
+		c.Mappings <= base.Mappings+slack.Mappings && c.PinnedKiB <= base.PinnedKiB+slack.PinnedKiB &&
+		c.HeapKiB <= base.HeapKiB+slack.HeapKiB && c.PrivateKiB <= base.PrivateKiB+slack.PrivateKiB
+}
+
+func (c Census) String() string {
+	return fmt.Sprintf("[%d goroutines, %d descriptors, %d shared mappings; KiB: %d pinned, %d of heap, %d private]",
+		c.Goroutines, c.Descriptors, c.Mappings, c.PinnedKiB, c.HeapKiB, c.PrivateKiB)
+}
+
+func takeCensus() Census {
+	runtime.GC() // Twice, to empty the pools.
+	runtime.GC()
+	var heap runtime.MemStats
+	runtime.ReadMemStats(&heap)
+	status, maps := must(os.ReadFile("/proc/self/status")), string(must(os.ReadFile("/proc/self/maps")))
+	field := func(name string) int {
+		return must(strconv.Atoi(string(regexp.MustCompile(name + `:\s+(\d+)`).FindSubmatch(status)[1])))
+	}
+	var stack unix.Rlimit // The C library gives each thread that much.
+	check(unix.Getrlimit(unix.RLIMIT_STACK, &stack))
+	c := Census{
+		Goroutines: runtime.NumGoroutine(), Mappings: strings.Count(maps, "-s ") + strings.Count(maps, "xs "), PinnedKiB: field("VmPin") + field("VmLck"),
+		HeapKiB: int(heap.HeapAlloc >> 10), PrivateKiB: field("VmData") - int(heap.Sys>>10) - field("Threads")*int(stack.Cur>>10),
+		Details: maps + string(must(os.ReadFile("/proc/self/net/tcp"))),
+	}
+	for _, fd := range must(os.ReadDir("/proc/self/fd")) {
+		if target, err := os.Readlink("/proc/self/fd/" + fd.Name()); err == nil {
+			c.Descriptors++
+			flags, _ := unix.FcntlInt(uintptr(must(strconv.Atoi(fd.Name()))), unix.F_GETFD, 0) // Go's are closed on exec.
+			c.Details += fmt.Sprintln(fd.Name(), target, flags)
+		}
+	}
+	return c
+}
