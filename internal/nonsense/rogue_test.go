@@ -221,7 +221,8 @@ func (r *rogue) try() bool {
 	for lane := range streams / 2 {
 		r.write(r.replies(lane), make([]byte, wire.TrailerSize(1))) // to its pings
 	}
-	return r.agree() && r.agree()
+	pinged := r.agree()
+	return pinged && r.agree()
 }
 
 // requests and replies return the stream of a lane that carries the rogue's.

@@ -173,16 +173,18 @@ func asleep() bool {
 }
 
 // A level is what the process holds.
-type level struct{ goroutines, descriptors, heap int }
+type level struct{ goroutines, descriptors, mappings, heap int }
 
 func levelNow() level {
 	var m runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&m)
-	return level{runtime.NumGoroutine(), len(must(os.ReadDir("/proc/self/fd"))), int(m.HeapAlloc)}
+	shared := bytes.Count(must(os.ReadFile("/proc/self/maps")), []byte("memfd:"))
+	return level{runtime.NumGoroutine(), len(must(os.ReadDir("/proc/self/fd"))), shared, int(m.HeapAlloc)}
 }
 
 // within allows for what a node makes on first use and then keeps: a worker for each processor, a sentry, and their buffers.
 func (l level) within(before level) bool {
-	return l.goroutines <= before.goroutines+runtime.GOMAXPROCS(0) && l.descriptors <= before.descriptors+2 && l.heap <= before.heap+4<<20
+	return l.goroutines <= before.goroutines+runtime.GOMAXPROCS(0) && l.descriptors <= before.descriptors+2 &&
+		l.mappings <= before.mappings && l.heap <= before.heap+4<<20
 }
