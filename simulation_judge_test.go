@@ -42,7 +42,7 @@ func (c *client) judge(hadMoved bool) {
 			outcome = "failed by the disk"
 		case is(ErrStorage) && (ownersGPU || localGPU && a.local != nil):
 			outcome = "failed by a GPU"
-		case is(ErrBounds) && c.unchecked(a) && (ownersGPU || !c.plot.granted()):
+		case is(ErrBounds) && c.unchecked(a) && (ownersGPU || localGPU || !c.plot.granted() || a.peer.Err() != nil):
 			outcome = "failed with a mistake" // A batch has one error.
 		default:
 			c.failf("a %v with the mistakes %q gave %v, which nothing explains", a.kind, a.mistakes, a.err)

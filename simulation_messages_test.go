@@ -47,11 +47,13 @@ func (c *client) send(ctx context.Context, a *action) {
 
 // receive takes a site's messages and answers its calls, when the simulation lets it.
 func (s *simulation) receive(id int, site *site, random *rand.Rand) {
+	slowness := []time.Duration{time.Microsecond, simTimeout / 5}[random.IntN(2)]
 	for node := range site.opened {
 		for m, err := node.Receive(context.Background()); err == nil; m, err = node.Receive(context.Background()) {
-			if random.IntN(4) == 0 {
-				time.Sleep(upTo(random, 5*time.Millisecond))
+			if node.inbox.ended() {
+				s.count("message received after a shutdown")
 			}
+			time.Sleep(upTo(random, slowness))
 			s.pause(id)
 			word := binary.LittleEndian.Uint64(m.Data)
 			c := s.clients[word>>32]

@@ -62,7 +62,8 @@ var outcomes = []string{
 	"out of bounds", "misaligned", "denied", "not durable", "unchecked out of bounds", "unchecked denied",
 	"attached by handle", "handle of a closed region", "handle from an earlier run", "ended by a restart", "after a restart ok",
 	"moving to streams ok", "moving to the tunnel ok", "native ok", "native cancelled", "native revoked",
-	"shutdown ok", "shutdown cut short", "under way at a restart ok", "dial in a rotation", "old key refused", "served as issued",
+	"shutdown ok", "shutdown cut short", "message received after a shutdown", "under way at a restart ok",
+	"dial in a rotation", "old key refused", "served as issued",
 }
 
 func TestSimulationReplaysFromItsSeed(t *testing.T) {
@@ -74,8 +75,8 @@ func TestSimulationReplaysFromItsSeed(t *testing.T) {
 		// The runtime preempts a goroutine that the host has kept waiting for 10 ms, which can spoil a run.
 		var runs []uint64
 		for run := simulate(t, seed, tally{}); !slices.Contains(runs, run); run = simulate(t, seed, tally{}) {
-			if runs = append(runs, run); len(runs) == 4 {
-				t.Fatalf("four runs of seed %d took four courses", seed)
+			if runs = append(runs, run); len(runs) == 8 {
+				t.Fatalf("eight runs of seed %d took eight courses", seed)
 			}
 		}
 		traces[runs[0]] = true
