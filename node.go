@@ -167,6 +167,7 @@ func (n *Node) useKeys(ring key.Ring, err error) error {
 
 // Shutdown parts from all peers once the work under way has finished, the node's and
 // theirs. If ctx ends first it parts from them then, and returns the context's error.
+// If Close or another call's context cuts it short, it returns [ErrClosed].
 //
 // It stops listening at once. Peers finish what they have posted and wait for the replies
 // to their calls; their new work fails with [ErrPeerLost], and is not applied. Then this
@@ -176,9 +177,7 @@ func (n *Node) useKeys(ring key.Ring, err error) error {
 // The regions stay open for the program to deal with those, so Close must follow.
 func (n *Node) Shutdown(ctx context.Context) error {
 	n.config.Logger.Info("shutting down")
-	n.endpoint.Drain(ctx)
-	err := ctx.Err()
-	n.endpoint.Close()
+	err := n.endpoint.Shutdown(ctx)
 	if n.inbox.end(); err != nil {
 		return fmt.Errorf("yonder: shutdown: work may have been cut short: %w", err)
 	}

@@ -125,12 +125,7 @@ func TestAPeerThatLeavesAtItsFirstRefusalIsCounted(t *testing.T) {
 }
 
 func TestShutdownWaitsForRepliesAndTakesNoNewWork(t *testing.T) {
-	c := newCouple(t, "tcp")
-	called := inBackground(func() error { return failure(c.peer.Call(c.ctx, nil)) })
-	m := must(c.owner.Receive(c.ctx))(t)
-	left := inBackground(func() error { return c.owner.Shutdown(c.ctx) })
-	eventually(t, "the user has heard", func() bool { return c.r.Store(c.ctx, 0, 1) != nil })
-
+	c, m, called, left := heldUp(t)
 	err := c.r.Store(c.ctx, 0, 2)
 	is(t, err, yonder.ErrPeerLost)
 	says(t, err, "shutting down")
@@ -144,6 +139,35 @@ func TestShutdownWaitsForRepliesAndTakesNoNewWork(t *testing.T) {
 	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
 	equal(t, "a refused store was applied", c.bytes[0] == 2, false)
 	ok(t, c.owner.Shutdown(c.ctx))
+}
+
+// heldUp returns a couple whose owner is in a Shutdown that waits for the reply to m.
+func heldUp(t *testing.T) (c couple, m yonder.Message, called, left <-chan error) {
+	c = newCouple(t, "tcp")
+	called = inBackground(func() error { return failure(c.peer.Call(c.ctx, nil)) })
+	m = must(c.owner.Receive(c.ctx))(t)
+	left = inBackground(func() error { return c.owner.Shutdown(c.ctx) })
+	eventually(t, "the user has heard", func() bool { return c.r.Store(c.ctx, 0, 1) != nil })
+	return c, m, called, left
+}
+
+func TestShutdownsAtOnceWaitForTheSameWork(t *testing.T) {
+	c, m, called, left := heldUp(t)
+	again := func() error { return c.owner.Shutdown(c.ctx) }
+	second, third := inBackground(again), inBackground(again)
+	time.Sleep(50 * time.Millisecond)
+	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left, <-second, <-third))
+}
+
+func TestAShutdownThatIsCutShortFromOutsideSaysSo(t *testing.T) {
+	for _, cut := range []func(*yonder.Node) error{(*yonder.Node).Close, func(n *yonder.Node) error { return n.Shutdown(soon(t)) }} {
+		c, _, called, left := heldUp(t)
+		_ = cut(c.owner)
+		is(t, <-left, yonder.ErrClosed)
+		is(t, <-called, yonder.ErrPeerLost, yonder.ErrUncertain)
+	}
+	closed := open(t, Options{}.config())
+	ok(t, errors.Join(closed.Close(), closed.Shutdown(limited(t))))
 }
 
 func TestShutdownEndsWithItsContext(t *testing.T) {

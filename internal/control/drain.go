@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -17,11 +18,23 @@ var (
 // drainNotes is how many a session has from a node that shuts down.
 const drainNotes = 2
 
-// Drain stops listening and dialling, and returns once no session has work under way, or ctx has ended.
+// Shutdown is Close once no session has work under way. It fails if ctx or a Close has cut that short.
+// Calls share one drain, since a peer takes the notes of only one.
+func (e *Endpoint) Shutdown(ctx context.Context) error {
+	defer e.Close()
+	defer context.AfterFunc(ctx, e.Close)()
+	err := e.drainOnce()
+	return cmp.Or(ctx.Err(), err)
+}
+
+// drain stops listening and dialling, and returns once no session has work under way.
 //
 // The peers finish first, since this node may need any session to answer their calls.
 // They are asked again at the end, since they may be replying to its own.
-func (e *Endpoint) Drain(ctx context.Context) {
+func (e *Endpoint) drain() error {
+	if e.ctx.Err() != nil {
+		return nil // It was closed before, and has no work to wait for.
+	}
 	e.mu.Lock()
 	e.stopAdmitting()
 	var sessions []*Session
@@ -29,40 +42,36 @@ func (e *Endpoint) Drain(ctx context.Context) {
 		sessions = append(sessions, o.sessions...)
 	}
 	e.mu.Unlock()
-	everywhere := func(f func(context.Context, *Session)) {
+	everywhere := func(f func(*Session)) {
 		var running sync.WaitGroup
 		for _, s := range sessions {
-			running.Go(func() {
-				ctx, cancel := context.WithCancel(ctx)
-				defer cancel()
-				defer context.AfterFunc(s.ctx, cancel)()
-				f(ctx, s)
-			})
+			running.Go(func() { f(s) })
 		}
 		running.Wait()
 	}
-	everywhere(func(ctx context.Context, s *Session) {
-		select {
-		case <-s.ready:
-			s.askToDrain(ctx)
-		case <-ctx.Done():
-		}
+	everywhere((*Session).askToDrain)
+	everywhere(func(s *Session) {
+		s.drain(errLeaving)
+		s.askToDrain()
 	})
-	everywhere(func(ctx context.Context, s *Session) {
-		s.drain(ctx, errLeaving)
-		s.askToDrain(ctx)
-	})
+	return context.Cause(e.ctx)
 }
 
-func (s *Session) askToDrain(ctx context.Context) {
-	if ctx.Err() == nil {
-		_, _ = s.requests.Ask(ctx, func(id uint64) { s.line.note(wire.Note{ID: id, Drain: true}) })
+// askToDrain returns once the peer has no work under way on the session, or that has ended.
+func (s *Session) askToDrain() {
+	select {
+	case <-s.ready:
+	case <-s.ctx.Done():
+	}
+	if s.ctx.Err() == nil {
+		s.ask(wire.Note{Drain: true})
 	}
 }
 
-func (s *Session) drain(ctx context.Context, cause error) {
+// drain is the same for this end, whose new work then fails with cause.
+func (s *Session) drain(cause error) {
 	s.Gate().Divert() // Direct calls would not pass the door.
-	s.door.Drain(ctx, cause)
+	s.door.Drain(s.ctx, cause)
 }
 
 func (s *Session) obeyDrain(id uint64) {
@@ -72,7 +81,7 @@ func (s *Session) obeyDrain(id uint64) {
 	}
 	s.leaving.Store(true)
 	s.endpoint.spawn(func() {
-		s.drain(s.ctx, errPeerLeaving)
+		s.drain(errPeerLeaving)
 		s.report()
 		s.line.note(wire.Note{ID: id, Answer: &wire.Answer{}})
 	})

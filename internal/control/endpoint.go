@@ -56,6 +56,7 @@ type Endpoint struct {
 	stop          context.CancelCauseFunc
 	admitting     context.Context // ends when it drains
 	stopAdmitting context.CancelFunc
+	drainOnce     func() error
 	running       sync.WaitGroup
 	port          port
 
@@ -85,6 +86,7 @@ func NewEndpoint(c Config) *Endpoint {
 	e := &Endpoint{Config: c, owners: map[wire.NodeID]*owner{}}
 	e.ctx, e.stop = context.WithCancelCause(context.Background())
 	e.admitting, e.stopAdmitting = context.WithCancel(e.ctx)
+	e.drainOnce = sync.OnceValue(e.drain)
 	e.identity = key.NewIdentity()
 	e.ID = e.identity.ID()
 	return e

@@ -41,7 +41,7 @@ type port struct {
 	claims  map[token]*claim
 }
 
-// Listen accepts peers and their data connections on l, until Drain or Close.
+// Listen accepts peers and their data connections on l, until Shutdown or Close.
 func (e *Endpoint) Listen(l net.Listener) {
 	e.spawn(func() {
 		<-e.admitting.Done()
