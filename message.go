@@ -39,8 +39,10 @@ func (p *Peer) send(ctx context.Context, kind wire.Kind, id uint64, msg []byte) 
 func (p *Peer) Call(ctx context.Context, msg []byte) (reply []byte, err error) {
 	id, replies := p.calls.begin()
 	defer p.calls.end(id)
-	_ = p.target.Door.Enter(true) // It is under way until the reply. If the door is shut, the send fails.
-	defer p.target.Door.Leave()
+	// It is under way until the reply. If the door is shut, the send says so.
+	if door := p.target.Door; door.Enter(false) == nil {
+		defer door.Leave()
+	}
 	if err = p.send(ctx, wire.Call, id, msg); err == nil {
 		select {
 		case reply = <-replies:

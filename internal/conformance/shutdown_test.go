@@ -170,6 +170,26 @@ func TestAShutdownThatIsCutShortFromOutsideSaysSo(t *testing.T) {
 	ok(t, errors.Join(closed.Close(), closed.Shutdown(limited(t))))
 }
 
+// A stalling context keeps whoever asks for its error, as a scheduler may.
+type stalling struct {
+	context.Context
+	arrived chan<- struct{}
+}
+
+func (s stalling) Err() error {
+	s.arrived <- struct{}{}
+	<-s.Done()
+	return s.Context.Err()
+}
+
+func TestARefusedCallDoesNotHoldUpAShutdown(t *testing.T) {
+	c, m, called, left := heldUp(t)
+	arrived := make(chan struct{}, 8)
+	go c.peer.Call(stalling{t.Context(), arrived}, nil)
+	<-arrived
+	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
+}
+
 func TestShutdownEndsWithItsContext(t *testing.T) {
 	c := newCouple(t, "tcp")
 	called := inBackground(func() error { return failure(c.peer.Call(c.ctx, nil)) })

@@ -19,6 +19,10 @@ func (d *Door) Enter(urgent bool) error {
 	if d == nil {
 		return nil
 	}
+	// Callers that try again and again would otherwise keep the count from ever being 0.
+	if cause := d.shut.Load(); cause != nil && !urgent {
+		return *cause
+	}
 	d.inside.Add(1)
 	if cause := d.shut.Load(); cause != nil && !urgent {
 		d.Leave()
