@@ -131,3 +131,16 @@ func TestStatsShowFallbacksAndWhatBecomesOfPeers(t *testing.T) {
 	want := yonder.Traffic{Transport: "shm", Rung: yonder.Emulated, Class: "atomic", Operations: 2, Bytes: 8, Errors: 1}
 	equal(t, "with a failure after the end", counted(p.node.Stats().Issued, want), want)
 }
+
+func TestWorkOnANodesOwnRegionsCountsAsDirect(t *testing.T) {
+	n := open(t, Options{}.config())
+	r, q := must(n.CreateFile(t.TempDir()+"/log", 4096, all))(t).Remote(), n.NewQueue()
+	q.Write(r, make([]byte, 100), 0)
+	q.Persist(r, 0, 100)
+	_ = q.Wait(limited(t)) // The folder may be in memory.
+	issued := n.Stats().Issued
+	equal(t, "kinds of traffic", len(issued), 2)
+	for _, traffic := range issued {
+		equal(t, "the rung of a "+traffic.Class, traffic.Rung, yonder.Direct)
+	}
+}

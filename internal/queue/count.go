@@ -28,7 +28,9 @@ func (t *Target) countOne(kind wire.Kind, size int, err error) {
 func (b *batch) count() {
 	t := b.target
 	rung := t.rung(b.kind)
-	if b.byEngine || rung == ledger.Native && b.link == t.Shortcut && b.stage.Load() == landed && b.Lane != transport.ShortcutLane {
+	if t.Engine == t.Shortcut { // A node's own region has no other way.
+		rung = t.Rung
+	} else if b.byEngine || rung == ledger.Native && b.link == t.Shortcut && b.stage.Load() == landed && b.Lane != transport.ShortcutLane {
 		rung = ledger.Emulated
 	}
 	t.Sheet.Add(rung, b.kind, b.size, int(b.taken), b.failures)
