@@ -41,6 +41,9 @@ func (in *inbox) ended() bool {
 func (in *inbox) put(m Message) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	if in.closed { // It is dropped like one that came a moment earlier.
+		return true
+	}
 	cost := wire.MessageCost(len(m.Data))
 	if in.unread+cost > maxUnread {
 		return false
@@ -77,7 +80,7 @@ func (in *inbox) take(ctx context.Context) (Message, error) {
 func (in *inbox) pop() (m Message, ok bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if len(in.messages) == 0 || in.closed {
+	if len(in.messages) == 0 {
 		return Message{}, false
 	}
 	m, in.messages[0], in.messages = in.messages[0], Message{}, in.messages[1:]
@@ -94,10 +97,10 @@ func (in *inbox) size() int64 {
 	return in.unread
 }
 
-// close ends the inbox, and gives out none of what it still has.
+// close ends the inbox, and drops what it still has.
 func (in *inbox) close() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.closed = true
+	in.messages, in.unread, in.closed = nil, 0, true
 	in.end()
 }

@@ -144,3 +144,11 @@ func TestWorkOnANodesOwnRegionsCountsAsDirect(t *testing.T) {
 		equal(t, "the rung of a "+traffic.Class, traffic.Rung, yonder.Direct)
 	}
 }
+
+func TestAClosedNodeKeepsNoMessages(t *testing.T) {
+	c := newCouple(t, "tcp")
+	ok(t, c.peer.Send(c.ctx, make([]byte, 1000)))
+	equal(t, "unread bytes", c.owner.Stats().UnreadBytes, 1000+256)
+	c.owner.Close()
+	equal(t, "unread bytes after Close", c.owner.Stats().UnreadBytes, 0)
+}
