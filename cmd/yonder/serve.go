@@ -94,6 +94,8 @@ func serveCommand() *cobra.Command {
 }
 
 func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, limit int64) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP) // First, since large regions take a while to make.
 	if f.cpu >= 0 {
 		if err := bench.Pin(f.cpu); err != nil {
 			return err
@@ -134,8 +136,6 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 		defer stop()
 		banner += "\nmetrics on " + addr
 	}
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
 	fmt.Fprintln(out, banner)
 
 	answering, stop := context.WithCancel(context.WithoutCancel(ctx))

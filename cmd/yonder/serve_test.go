@@ -198,6 +198,24 @@ func TestAHangupRotatesKeysFromAFolder(t *testing.T) {
 	}
 }
 
+func TestAHangupDoesNotEndAServerThatIsStarting(t *testing.T) {
+	pipe := t.TempDir() + "/key"
+	ok(t, syscall.Mkfifo(pipe, 0o600))
+	t.Setenv("YONDER_KEY", "")
+	t.Setenv("YONDER_KEY_FILE", pipe)
+	s := exec.CommandContext(t.Context(), "yonder", "serve", "--listen", "127.0.0.1:0")
+	output, err := s.StdoutPipe()
+	ok(t, errors.Join(err, s.Start()))
+	t.Cleanup(func() { _ = s.Wait() })
+	key, err := os.OpenFile(pipe, os.O_WRONLY, 0) // It returns once the server waits for its key.
+	ok(t, errors.Join(err, os.Remove(pipe), s.Process.Signal(syscall.SIGHUP)))
+	_, err = key.WriteString(aKey)
+	ok(t, errors.Join(err, key.Close()))
+	if line, err := bufio.NewReader(output).ReadString('\n'); !strings.HasPrefix(line, listening) {
+		t.Fatalf("it printed %q: %v", line, err)
+	}
+}
+
 // stalledCopy returns a cp that is under way and frozen, and where its file is to appear.
 func stalledCopy(t *testing.T, flags ...string) (s *monitored, cp *exec.Cmd, copied string) {
 	t.Setenv("YONDER_KEY", aKey)
