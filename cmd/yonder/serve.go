@@ -54,6 +54,8 @@ func serveCommand() *cobra.Command {
 			switch {
 			case strings.TrimSpace(f.config.Listen) == "":
 				return errors.New("--listen is empty")
+			case f.metrics != "" && strings.TrimFunc(f.metrics, padding) == "":
+				return errors.New("--metrics is blank")
 			case f.config.MaxPeers < 1:
 				return errors.New("--max-peers is 1 or more")
 			case f.drain <= 0:
