@@ -67,7 +67,7 @@ type Config struct {
 	Stripes int
 	// MaxPeers limits the peers, dialled and accepted together. 0 means 16384.
 	MaxPeers int
-	// CountDirect has [Node.Stats] count blocking calls on one word on the direct rung too.
+	// CountDirect has [Node.Stats] count blocking calls on one word of a peer's on the direct rung too.
 	// They are a single load or store, which counting makes several times as slow.
 	CountDirect bool
 	// Logger hears of peers that come, go and are turned away, of fallbacks and of

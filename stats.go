@@ -7,7 +7,7 @@ type Stats struct {
 	Regions     int   `json:"regions"`
 	UnreadBytes int64 `json:"unread_bytes"`
 	// Connected counts the peers that have come. Lost are those of them that went with no goodbye,
-	// and Rejected the connections that came to nothing: dialled or accepted, for a key, a limit or any other cause.
+	// and Rejected the handshakes that came to nothing: dialled or accepted, for a key, a limit or any other cause.
 	Connected uint64 `json:"connected"`
 	Lost      uint64 `json:"lost"`
 	Rejected  uint64 `json:"rejected"`
@@ -21,7 +21,7 @@ type Stats struct {
 }
 
 // Traffic counts the operations of one class that took one path. A blocking call on
-// one word that succeeds on the direct rung counts only with [Config.CountDirect].
+// one word of a peer's that succeeds on the direct rung counts only with [Config.CountDirect].
 type Traffic struct {
 	Transport string `json:"transport"` // "local" for the node's own regions
 	Rung      Rung   `json:"rung"`
