@@ -33,6 +33,11 @@ func Alloc(size int64, id uint64, peersWrite bool) (*Memory, error) {
 	if free, limiter := host.This.FreeMemory(); size > free-headroom-size/256 {
 		return nil, finding.Errorf(finding.ErrTooLarge, "only %d bytes are free within %s", max(free-headroom, 0), limiter)
 	}
+	return alloc(size, id, peersWrite)
+}
+
+// alloc never waits for another allocation.
+func alloc(size int64, id uint64, peersWrite bool) (*Memory, error) {
 	n := sharedSize(int(size))
 	m := &Memory{Medium: Allocated, Steady: true}
 	fd := -1

@@ -1,13 +1,34 @@
 package memory
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
+
+func TestLendingAGPUsMemoryWaitsForNoAllocation(t *testing.T) {
+	allocating.Lock()
+	defer allocating.Unlock()
+	m, lent := OnGPU(nil, nil, func() {}), make(chan error, 1)
+	go func() {
+		_, lease, err := m.Lend(1)
+		lent <- errors.Join(err, lease.Close())
+		m.sharing.free()
+	}()
+	select {
+	case err := <-lent:
+		if err != nil {
+			t.Error(err)
+		}
+	case <-time.After(30 * time.Second):
+		t.Error("it waits")
+	}
+}
 
 func allocate(t *testing.T, peersWrite bool) (*Memory, int) {
 	t.Helper()

@@ -24,7 +24,7 @@ const DiskDepth = 32
 
 // A Disk reaches a mapped file by reads and writes, which keep many requests in flight where faults have one.
 type Disk struct {
-	Turns   chan struct{} // for those
+	Turns   chan struct{} // has a token for each of those calls
 	memory  *Memory
 	opening sync.Once
 	// A file's own reference count lets a read that is stuck outlive the region.

@@ -1,11 +1,8 @@
 package wire
 
 import (
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
-	"io"
-	"slices"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
@@ -25,45 +22,6 @@ const FeatureRevoked Features = 1 << 0
 
 // DataMagic opens a data connection. A control connection opens with TLS instead.
 const DataMagic = "YNDR"
-
-// A Record is the type of a record on the control connection.
-type Record uint8
-
-// The records. Their values are part of the protocol.
-const (
-	RecordNote    Record = 1
-	RecordSegment Record = 2
-	RecordAside   Record = 3
-)
-
-// MaxRecord is the limit on a record's body.
-const MaxRecord = 256 << 10
-
-// AppendRecord appends a record to b, whose body is the parts together.
-func AppendRecord(b []byte, t Record, parts ...[]byte) []byte {
-	start := len(b)
-	b = append(b, 0, 0, 0, 0)
-	for _, part := range parts {
-		b = append(b, part...)
-	}
-	binary.LittleEndian.PutUint32(b[start:], uint32(t)|uint32(len(b)-start-4)<<8)
-	return b
-}
-
-// ReadRecord reads one record, into buf if it has room.
-func ReadRecord(r io.Reader, buf []byte) (Record, []byte, error) {
-	buf = slices.Grow(buf[:0], 4)[:4]
-	if _, err := io.ReadFull(r, buf); err != nil {
-		return 0, nil, err
-	}
-	t, n := Record(buf[0]), int(binary.LittleEndian.Uint32(buf)>>8)
-	if n > MaxRecord {
-		return 0, nil, fmt.Errorf("a control record of %d bytes is over the limit of %d", n, MaxRecord)
-	}
-	buf = slices.Grow(buf[:0], n)[:n]
-	_, err := io.ReadFull(r, buf)
-	return t, buf, err
-}
 
 // A Note is one control message: beside ID, exactly one of its fields is set. It is
 // JSON, so that a later version can add to it and an earlier one ignore that.

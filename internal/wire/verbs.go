@@ -113,14 +113,13 @@ type Keys struct {
 }
 
 // A Key leads to a region through one device. Refusal says why Serves lacks a
-// class, and Unpinned why the region is paged on demand.
+// class, and Unpinned why the region is paged on demand, or on a GPU why the key is not a dma-buf's.
 type Key struct {
 	Address  uint64           `json:"address,omitempty"`
 	Key      uint32           `json:"key,omitempty"`
 	Serves   finding.Access   `json:"serves"`
 	Refusal  *finding.Finding `json:"refusal,omitempty"`
 	Unpinned *finding.Finding `json:"unpinned,omitempty"`
-	// On a GPU, Unpinned says why the key is not a dma-buf's.
 	// Durable says that a write is, once a read has followed it. For persistent memory, Cached says why not.
 	Durable bool             `json:"durable,omitempty"`
 	Cached  *finding.Finding `json:"cached,omitempty"`

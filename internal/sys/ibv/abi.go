@@ -121,12 +121,6 @@ const (
 // An MTU is 128 bytes shifted left by its value.
 type MTU int32
 
-// The least and the largest MTU.
-const (
-	MTU256  MTU = 1 // IBV_MTU_256
-	MTU4096 MTU = 5 // IBV_MTU_4096
-)
-
 // A GIDEntry is one of a port's addresses.
 type GIDEntry struct {
 	_         structs.HostLayout `c:"ibv_gid_entry"`

@@ -137,7 +137,7 @@ func (p *peer) transmit(msg *transport.Message) bool {
 	switch {
 	case err == nil && p.refusedAt != 0:
 		p.refusedAt = 0
-		delete(p.troubles, messages)
+		p.troubles.Clear(messages)
 	case err == ofi.ErrAgain:
 		if !p.divert(msg) {
 			return false
@@ -183,7 +183,7 @@ func (p *peer) divert(msg *transport.Message) bool {
 		p.touch()
 		return false
 	}
-	if _, known := p.troubles[messages]; !known {
+	if _, known := p.troubles.Cause(messages); !known {
 		p.trouble(messages, found("fabric-no-room", "%s takes no messages for this peer, which go through the control connection", p.hub.label()))
 	}
 	p.aside.Send([]byte{wire.AsideSegment}, msg.Bytes)

@@ -14,7 +14,7 @@ const (
 	efaDirect = "efa-direct" // a fabric of efa's, which users name as if it were a provider
 	// maxRails is how many devices the largest instances have.
 	maxRails = 32
-	// maxSources limits the local addresses whose choices are remembered.
+	// maxSources limits the local addresses that have an endpoint, and whose choices are remembered.
 	maxSources = 256
 )
 

@@ -3,7 +3,6 @@ package fabric
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -11,9 +10,6 @@ import (
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
-
-// grace is how long a peer has to finish with a region that is closing.
-const grace = 250 * time.Millisecond
 
 // A hold is a region that is open to an inlet. The peer either says that it has stopped using it, or loses the inlet.
 type hold struct {
@@ -159,7 +155,7 @@ func (h *hub) Evict(r *region.Region) {
 }
 
 func (p *peer) withdraw(s *pipe, region uint64) {
-	ctx, cancel := context.WithTimeout(p.ctx, grace)
+	ctx, cancel := context.WithTimeout(p.ctx, transport.Grace)
 	defer cancel()
 	_, err := p.ask(ctx, wire.FabricNote{Withdraw: region})
 	p.hub.lock()
@@ -168,7 +164,7 @@ func (p *peer) withdraw(s *pipe, region uint64) {
 		return
 	}
 	if h := s.holds[region]; err != nil || s.runsFor(h) {
-		p.dropInlet(found("rdma-peer-slow", "a region closed, and its user had not stopped within %v", grace))
+		p.dropInlet(transport.PeerSlow)
 	} else {
 		h.release()
 		delete(s.holds, region)

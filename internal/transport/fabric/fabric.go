@@ -128,6 +128,9 @@ func (n *node) hub(c *choice) (h *hub, err error) {
 		return nil, finding.ErrClosed
 	}
 	if n.hubs[key] == nil {
+		if len(n.hubs) >= maxSources {
+			return nil, found("fabric-endpoint-limit", "the node has endpoints on %d local addresses, which is its limit", maxSources)
+		}
 		if h, err = n.openHub(c); err != nil {
 			return nil, err
 		}

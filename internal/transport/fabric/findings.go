@@ -1,7 +1,6 @@
 package fabric
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -33,7 +32,7 @@ var fixes = map[string]string{
 }
 
 func found(id, format string, args ...any) finding.Finding {
-	return finding.Finding{ID: id, Evidence: fmt.Sprintf(format, args...), Fix: cmp.Or(fixes[id], transport.Fixes[id], finding.CauseOf(id).Fix)}
+	return transport.Found(fixes, id, fmt.Sprintf(format, args...))
 }
 
 // label names the provider and its first device to a reader at either end.

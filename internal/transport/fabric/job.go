@@ -12,9 +12,6 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// maxTries limits how often a job that must be native begins anew.
-const maxTries = 3
-
 // A job is a batch on its way through the outlet.
 type job struct {
 	*transport.Batch
@@ -66,7 +63,7 @@ func (p *peer) settle(j *job) {
 		if task := engine.Post(b); task != nil {
 			task.Wake()
 		}
-	case j.hit != nil && j.tries < maxTries:
+	case j.hit != nil && j.tries < transport.MaxTries:
 		j.hit, j.issued, j.landed = nil, 0, 0
 		j.tries++
 		p.settle(j)

@@ -122,7 +122,7 @@ func (p *peer) Revoke(region uint64) {
 
 // whyNot gives the reason that the outlet does not serve a region.
 func (p *peer) whyNot(k *key) finding.Finding {
-	if cause, ok := p.troubles[pipes]; ok {
+	if cause, ok := p.troubles.Cause(pipes); ok {
 		return cause
 	} else if k.refusal != nil {
 		return *k.refusal

@@ -125,7 +125,7 @@ func (l *link) describe(path *finding.Path) {
 		path.Stripes++
 	}
 	path.Stripes = max(path.Stripes, 1)
-	if _, bouncing := p.troubles[localBuffers]; serves&l.allows != l.allows || bouncing && serves&^p.methods.using(byDevice) != 0 {
+	if _, bouncing := p.troubles.Cause(localBuffers); serves&l.allows != l.allows || bouncing && serves&^p.methods.using(byDevice) != 0 {
 		return // Some go through the engine.
 	} else if path.Copies = 0; bouncing || serves&p.methods.using(byChunks) != 0 {
 		path.Copies = 1

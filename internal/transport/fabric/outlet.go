@@ -92,10 +92,10 @@ func (p *peer) dial() error {
 	if !slices.Contains(passed, true) {
 		return p.hub.unreachable(s.ends[0].broken)
 	}
-	delete(p.troubles, pipes)
+	p.troubles.Clear(pipes)
 	for _, e := range s.ends {
 		if device := deviceOf(e.rail.info.Domain); passed[e.index] {
-			delete(p.troubles, device)
+			p.troubles.Clear(device)
 		} else {
 			p.trouble(device, p.hub.unreachableBy(e.rail.info, e.broken))
 		}

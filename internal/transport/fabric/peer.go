@@ -4,12 +4,10 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/finding"
@@ -45,8 +43,7 @@ type peer struct {
 	channel
 	outlet, inlet *pipe // nil while there is none
 	mender
-	troubles     map[string]finding.Finding // by what they rule out
-	quietUntil   time.Duration
+	troubles     transport.Troubles
 	deaf, closed bool
 	serving      int // of the peer's requests
 
@@ -62,7 +59,7 @@ type peer struct {
 func (h *hub) newPeer(m transport.Meeting) (*peer, error) {
 	p := &peer{
 		hub: h, name: m.Peer(), aside: m.Aside(),
-		troubles: map[string]finding.Finding{}, keys: map[uint64]*key{}, jobs: map[*transport.Batch]*job{},
+		keys: map[uint64]*key{}, jobs: map[*transport.Batch]*job{},
 	}
 	secret := m.Secret("fabric")
 	if p.token, p.theirToken = binary.LittleEndian.Uint64(secret), binary.LittleEndian.Uint64(secret[wire.TokenSize:]); !m.Dialled() {
@@ -175,13 +172,11 @@ func (p *peer) progressed(t *transfer) {
 	}
 }
 
-// trouble records why something is out of use, until it is deleted.
+// trouble records why something is out of use, until it is cleared.
 func (p *peer) trouble(what string, cause finding.Finding) {
-	if now := progress.Now(); p.troubles[what].ID != cause.ID && !p.closed && now >= p.quietUntil {
-		p.quietUntil = now + 10*time.Second // It may come and go with each transfer.
+	if p.troubles.Note(what, cause) && !p.closed {
 		p.hub.node.Impaired(p.name, what, cause)
 	}
-	p.troubles[what] = cause
 }
 
 // describe says which devices the session uses now, and what they cannot do.
@@ -205,8 +200,8 @@ func (p *peer) describe(path *finding.Path) {
 	for _, f := range h.lost {
 		finding.Refuse(path, "a device", f)
 	}
-	for _, what := range slices.Sorted(maps.Keys(p.troubles)) {
-		finding.Refuse(path, what, p.troubles[what])
+	for what, cause := range p.troubles.All {
+		finding.Refuse(path, what, cause)
 	}
 }
 
@@ -218,7 +213,7 @@ func (p *peer) Deafen() {
 	p.closeInlet()
 }
 
-// Close closes the pipes, and leaves what they had not done for the engine to fail.
+// Close closes the pipes, and fails the jobs that are left.
 func (p *peer) Close() {
 	h := p.hub
 	p.Deafen()

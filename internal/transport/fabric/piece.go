@@ -90,7 +90,7 @@ func (j *job) lend(t *transfer) (*pin, *finding.Finding) {
 	// An owner never gets a lasting key to write with.
 	if j.home != nil && steady && s.pinsLocally() && rights&remoteRights != ofi.RemoteWrite {
 		if t.shared = s.pinRegion(j.home, rights); t.shared != nil && !t.shared.pending && t.shared.refusal == nil {
-			delete(p.troubles, localBuffers)
+			p.troubles.Clear(localBuffers)
 			return t.shared, nil
 		}
 	}
@@ -100,7 +100,7 @@ func (j *job) lend(t *transfer) (*pin, *finding.Finding) {
 	if now := progress.Now(); now >= s.quietUntil {
 		var err error
 		if t.once, err = s.pinOnce(t.bytes, rights); err == nil {
-			delete(p.troubles, localBuffers)
+			p.troubles.Clear(localBuffers)
 			return &t.once, nil
 		}
 		s.refusal, s.quietUntil = new(p.hub.explainPinning(s.rail.info, len(t.bytes), err)), now+setback

@@ -26,7 +26,7 @@ type mapper struct {
 	early    map[string][]int // by ticket
 	views    map[uint64]*sharedView
 	gpus     map[uint64]*importedGPU
-	closing  sync.WaitGroup // of those
+	closing  sync.WaitGroup // those that are dropped, and wait for their copies
 }
 
 // A sharedView is one mapping for all attachments of a region, since a process may have only so many.

@@ -45,6 +45,7 @@ func (n *node) arbitrate(r *region.Region) {
 		loop.mu.Lock()
 		err = loop.whyNot(a.link.key)
 		loop.mu.Unlock()
+		loop.Revoke(r.ID) // It holds no key, and so would never be told to let go.
 	}
 	if err != nil {
 		a.resign(finding.Of(err))

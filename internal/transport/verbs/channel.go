@@ -167,13 +167,3 @@ func (p *peer) noteMessengers() {
 	}
 	p.messengers.Store(&devices)
 }
-
-// sound tells a link that is cut from a peer that is slow to acknowledge, by a read that only the first stalls.
-func (s *pipe) sound() {
-	if !s.busy() && s.acked == s.ackedAtTick && s.spare() > 0 {
-		s.addPad(ibv.Read, 1)
-		s.push(piece{})
-	}
-	s.ackedAtTick = s.acked
-	s.post()
-}

@@ -126,7 +126,7 @@ func (p *peer) bulkRoutes() (routes []route) {
 // employ follows the choice of a pipe. The caller holds the lock.
 func (p *peer) employ(s *pipe) {
 	s.employed = true
-	delete(p.troubles, railName(s.route))
+	p.troubles.Clear(railName(s.route))
 	if cramped := cmp.Or(s.device.cramped, s.far.Cramped); cramped != nil {
 		p.trouble("full-size buffers", cramped.Printable())
 	}

@@ -3,20 +3,15 @@ package verbs
 import (
 	"context"
 	"maps"
-	"os"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
+	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
-
-// grace is how long a peer has to finish with a key that is withdrawn.
-const grace = 250 * time.Millisecond
 
 // An export is a region that is registered for peers.
 //
@@ -131,41 +126,6 @@ func (d *device) whyNoAtomics(r *region.Region) *finding.Finding {
 	return new(found("nic-atomics-not-global", "the atomics of %s hold only among themselves, and not against a CPU's", d.label()))
 }
 
-// expose registers a region: pinned, or else paged on demand, and then says why
-// it is not pinned. If it can do neither it returns only a refusal.
-func (d *device) expose(r *region.Region, access ibv.Access) (mr *ibv.MR, unpinned, refusal *finding.Finding) {
-	if r.Memory.GPU != nil {
-		return d.exposeGPU(r, access)
-	}
-	pinned := r.Bytes
-	if r.Memory.Medium == memory.Mapped { // Only to learn what the kernel thinks of it.
-		pinned = pinned[:min(len(pinned), os.Getpagesize())]
-	}
-	switch mr, err := d.register(pinned, access); {
-	case err != nil:
-		refusal = new(d.explainPinning(len(pinned), err))
-	case r.Memory.Medium != memory.Mapped:
-		return mr, nil, nil
-	default:
-		mr.Close()
-		refusal = new(found("file-mapping-not-pinnable", "%s would go on using a pinned file's pages after they were truncated or written back", d.label()))
-	}
-	if d.pagesOnDemand(access) {
-		if mr, err := d.register(r.Bytes, access|ibv.OnDemand); err == nil {
-			return mr, refusal, nil
-		}
-	}
-	return nil, nil, refusal
-}
-
-func (d *device) pagesOnDemand(access ibv.Access) bool {
-	needs := uint32(ibv.ODPRead | ibv.ODPWrite)
-	if access&ibv.RemoteAtomic != 0 {
-		needs |= ibv.ODPAtomic
-	}
-	return d.attr.ODP&ibv.ODPSupported != 0 && d.attr.ODPOverRC&needs == needs
-}
-
 // Evict returns once no adapter can reach a region that is closing.
 func (n *node) Evict(r *region.Region) {
 	n.withdraw(n.export(r), true)
@@ -199,7 +159,7 @@ func (n *node) withdraw(e *export, closed bool) {
 }
 
 func (p *peer) withdraw(w *wire.Withdraw) {
-	wait := grace
+	wait := transport.Grace
 	p.mu.Lock()
 	if len(p.inlets) == 0 { // A frozen peer is waited for only once.
 		wait = 0
@@ -208,7 +168,7 @@ func (p *peer) withdraw(w *wire.Withdraw) {
 	ctx, cancel := context.WithTimeout(p.ctx, wait)
 	defer cancel()
 	if _, err := p.ask(ctx, wire.VerbsNote{Withdraw: w}); err != nil {
-		cause := found("rdma-peer-slow", "a region closed, and its user had not stopped within %v", grace)
+		cause := transport.PeerSlow
 		p.eachInlet(func(in *inlet) { in.drop(cause) })
 	}
 }

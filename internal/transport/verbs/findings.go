@@ -1,7 +1,6 @@
 package verbs
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"syscall"
@@ -24,7 +23,7 @@ var fixes = map[string]string{
 }
 
 func found(id, format string, args ...any) finding.Finding {
-	return finding.Finding{ID: id, Evidence: fmt.Sprintf(format, args...), Fix: cmp.Or(fixes[id], transport.Fixes[id], finding.CauseOf(id).Fix)}
+	return transport.Found(fixes, id, fmt.Sprintf(format, args...))
 }
 
 // label names the device to a reader at either end.

@@ -3,8 +3,6 @@ package verbs
 import (
 	"cmp"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
@@ -14,12 +12,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-const (
-	// A job takes the bulk pipes from either of these.
-	bulkOps, bulkBytes = 16, 32 << 10
-	// maxTries limits how often a job that must be native begins anew.
-	maxTries = 3
-)
+// A job takes the bulk pipes from either of these.
+const bulkOps, bulkBytes = 16, 32 << 10
 
 // A job is a batch on its way through the adapter. It is guarded by its peer's lock.
 type job struct {
@@ -69,7 +63,7 @@ func (p *peer) settle(j *job) {
 		p.finish(j, finding.ErrRevoked)
 	case j.hit != nil && j.changesWords():
 		p.finish(j, *j.hit)
-	case j.hit != nil && required && j.tries < maxTries:
+	case j.hit != nil && required && j.tries < transport.MaxTries:
 		j.hit, j.issued, j.landed = nil, 0, 0
 		j.tries++
 		j.skipCut()
@@ -100,8 +94,8 @@ func (p *peer) whyNot(k *key) finding.Finding {
 			return *refusal
 		}
 	}
-	for _, what := range slices.Sorted(maps.Keys(p.troubles)) {
-		return p.troubles[what]
+	for _, cause := range p.troubles.All {
+		return cause
 	}
 	return finding.Of(errors.New("no queue pair reaches the region"))
 }
@@ -139,97 +133,4 @@ func (p *peer) dismiss(j *job) {
 	delete(p.jobs, j.Batch)
 	*j = job{}
 	spareJobs.Put(j)
-}
-
-// pump posts what can be posted now.
-func (p *peer) pump() {
-	if p.starved {
-		p.starved = false
-		for _, d := range *p.devices.Load() {
-			d.serve(p)
-		}
-	}
-	p.sendMessages()
-	for lane := range p.waiting {
-		p.issue(lane)
-	}
-	for _, s := range p.pipes {
-		s.post()
-	}
-}
-
-// issue adds pieces of the jobs that wait in a lane, until the pipes are full.
-func (p *peer) issue(lane int) {
-	waiting := &p.waiting[lane]
-	for passed := 0; passed < waiting.Len(); {
-		j := waiting.All()[0]
-		if j.stopped() || p.serves(j.key)&j.Kind.Needs() == 0 {
-			waiting.Pop().queued = false
-			before := waiting.Len()
-			if p.settle(j); waiting.Len() > before {
-				passed++ // It waits for the mending.
-			}
-			continue
-		}
-		if !p.issuePiece(j) {
-			return
-		}
-		if p.moved |= progress.Moved; j.Size >= bulkBytes {
-			p.moved |= progress.Streaming
-		}
-		if j.issued == j.total || j.retries() {
-			waiting.Pop().queued = false
-		} else if j.Size > wire.MaxPayload {
-			waiting.Push(waiting.Pop()) // Large operations take turns, piece by piece.
-		}
-	}
-}
-
-// issuePiece adds the next piece of a job to the best pipe that can take it.
-func (p *peer) issuePiece(j *job) bool {
-	j.findHome(p.node.Regions)
-	var full [transport.MaxStripes + 1]*pipe
-	for tried := full[:0]; !j.fault; {
-		s := p.pick(j, tried)
-		if s == nil {
-			return false
-		}
-		add := (*pipe).addTransfers
-		if j.changesWords() {
-			add = (*pipe).addAtomics
-		}
-		if pc, ok := add(s, j, j.key.byDevice[s.there.Device]); ok {
-			j.Begun = true
-			j.flying++
-			j.key.flying++
-			s.push(pc)
-			break
-		}
-		tried = append(tried, s)
-	}
-	return true
-}
-
-// pick returns the pipe for a job's next piece: the least loaded of its lane, or
-// of the other if none of its own serves it. A pipe that is far from the memory
-// at either end gets only what the near ones cannot keep up with.
-func (p *peer) pick(j *job, full []*pipe) (best *pipe) {
-	least, inLane := 0, false
-	for s := range p.live {
-		own := (s == p.small) == (j.lane() == transport.SmallLane)
-		if s.serves(j.key)&j.Kind.Needs() == 0 || inLane && !own {
-			continue
-		}
-		if own && !inLane {
-			best, inLane = nil, true
-		}
-		load := s.bytes
-		if len(p.bulk) > 1 {
-			load += 2 * maxPiece * (cost(far(s.there.NUMA, j.key.numa)) + cost(j.home != nil && far(s.here.NUMA, j.home.Memory.NUMA())))
-		}
-		if (best == nil || load < least) && !slices.Contains(full, s) {
-			best, least = s, load
-		}
-	}
-	return best
 }

@@ -2,7 +2,6 @@ package verbs
 
 import (
 	"context"
-	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/progress"
@@ -107,46 +106,6 @@ func (l *link) abandon(b *transport.Batch, n int) (fate transport.Fate, passedOn
 	return fate, false
 }
 
-func (p *peer) pollAll() {
-	for _, d := range *p.devices.Load() {
-		d.poll()
-	}
-}
-
-// Step posts what is waiting, or else takes completions.
-func (p *peer) Step(int) progress.Status {
-	p.mu.Lock()
-	p.pump()
-	var busy [transport.MaxStripes + 1]*device
-	devices, requests := busy[:0], 0
-	for s := range p.live {
-		if requests += s.requests; s.busy() && p.moved == 0 && !slices.Contains(devices, s.device) {
-			devices = append(devices, s.device)
-		}
-	}
-	// Many requests take their time, and each poll is a foreign call.
-	if requests >= deep {
-		if now := progress.Now(); now < p.nextPoll {
-			devices = nil
-		} else {
-			p.nextPoll = now + p.pollGap
-		}
-	}
-	if len(devices) > 0 {
-		p.mu.Unlock()
-		for _, d := range devices {
-			d.poll()
-		}
-		p.mu.Lock()
-	}
-	defer p.mu.Unlock()
-	status := p.moved
-	if p.moved = 0; status == progress.Waiting && len(p.jobs) == 0 {
-		return progress.Idle
-	}
-	return status
-}
-
 // describe turns the engine's path into the region's.
 func (l *link) describe(path *finding.Path) {
 	p := l.peer
@@ -158,7 +117,7 @@ func (l *link) describe(path *finding.Path) {
 	}
 	if finding.Raise(path, serves, finding.Native); serves&(finding.Read|finding.Write) != 0 {
 		path.Copies = 0
-		if _, bouncing := p.troubles[localBuffers]; bouncing {
+		if _, bouncing := p.troubles.Cause(localBuffers); bouncing {
 			path.Copies = 1
 		}
 	}

@@ -2,7 +2,6 @@ package verbs
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -41,16 +40,15 @@ type peer struct {
 	there    []wire.Endpoint
 	patience time.Duration
 
-	mu         sync.Mutex
-	routes     []route
-	pipes      []*pipe // all that are not yet forgotten
-	small      *pipe   // nil while there is none
-	bulk       []*pipe
-	inlets     map[uint32]*inlet
-	troubles   map[string]finding.Finding // by what they rule out
-	quietUntil map[string]time.Duration
-	gaveUp     *finding.Finding
-	deaf       bool
+	mu       sync.Mutex
+	routes   []route
+	pipes    []*pipe // all that are not yet forgotten
+	small    *pipe   // nil while there is none
+	bulk     []*pipe
+	inlets   map[uint32]*inlet
+	troubles transport.Troubles
+	gaveUp   *finding.Finding
+	deaf     bool
 	mender
 	serving int // the peer's requests
 
@@ -72,8 +70,8 @@ type peer struct {
 func (n *node) newPeer(name string, aside transport.Aside, here []endpoint, required finding.Access) (*peer, error) {
 	p := &peer{
 		node: n, name: name, aside: aside, here: here, required: required, failed: make(chan finding.Finding, 1),
-		holds: map[*export]struct{}{}, inlets: map[uint32]*inlet{}, troubles: map[string]finding.Finding{},
-		quietUntil: map[string]time.Duration{}, keys: map[uint64]*key{}, jobs: map[*transport.Batch]*job{},
+		holds: map[*export]struct{}{}, inlets: map[uint32]*inlet{},
+		keys: map[uint64]*key{}, jobs: map[*transport.Batch]*job{},
 	}
 	p.mended = make(chan struct{})
 	p.devices.Store(new([]*device))
@@ -133,13 +131,11 @@ func (p *peer) spawn(f func()) {
 	}
 }
 
-// trouble records why something is out of use, until it is deleted. The caller holds the lock.
+// trouble records why something is out of use, until it is cleared. The caller holds the lock.
 func (p *peer) trouble(what string, cause finding.Finding) {
-	if now := progress.Now(); p.troubles[what].ID != cause.ID && p.ctx.Err() == nil && now >= p.quietUntil[what] {
-		p.quietUntil[what] = now + 10*time.Second // It may come and go with each transfer.
+	if p.troubles.Note(what, cause) && p.ctx.Err() == nil {
 		p.node.Impaired(p.name, what, cause)
 	}
-	p.troubles[what] = cause
 }
 
 // live yields the pipes that take work. The caller holds the lock.
@@ -166,8 +162,8 @@ func (p *peer) describe(path *finding.Path) {
 	if path.Device, path.Stripes = strings.Join(slices.Compact(names), ", "), max(len(p.bulk), 1); names == nil {
 		path.Device = "the control connection"
 	}
-	for _, what := range slices.Sorted(maps.Keys(p.troubles)) {
-		finding.Refuse(path, what, p.troubles[what])
+	for what, cause := range p.troubles.All {
+		finding.Refuse(path, what, cause)
 	}
 }
 

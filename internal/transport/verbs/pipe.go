@@ -57,7 +57,7 @@ type piece struct {
 	requests int
 
 	sealed bool          // it ends a group
-	deep   time.Duration // when it did, if the group is
+	deep   time.Duration // when it was sealed, if its group has that many requests
 	done   bool
 }
 

@@ -91,7 +91,7 @@ func (s *pipe) hold(pc *piece) (key uint32, ok bool) {
 	}
 	if j.Size >= registerFrom {
 		if pc.once, refusal = d.registerOnce(j.Buffer(pc.from, pc.to), j.Kind == wire.Read); pc.once != nil {
-			delete(s.peer.troubles, localBuffers)
+			s.peer.troubles.Clear(localBuffers)
 			return pc.once.LocalKey, true
 		}
 	}

@@ -1,0 +1,18 @@
+package transport
+
+import (
+	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+)
+
+func TestEachTroubleIsNewsOnceThoughTheyComeTogether(t *testing.T) {
+	var troubles Troubles
+	down := finding.Finding{ID: "port-down"}
+	if !troubles.Note("rail 0", down) || !troubles.Note("rail 1", down) {
+		t.Error("a trouble has hidden another")
+	}
+	if troubles.Clear("rail 0"); troubles.Note("rail 0", down) || troubles.Note("rail 1", down) {
+		t.Error("one that comes and goes is reported each time")
+	}
+}
