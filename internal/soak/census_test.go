@@ -22,11 +22,23 @@ type Census struct {
 	Details    string
 }
 
-// These may have grown since the baseline, for what a node or a C library makes at its first need and then keeps.
-var (
-	atRest     = Census{Goroutines: 3, Descriptors: 2, HeapKiB: 4 << 10, PrivateKiB: 2 << 10}
-	whenClosed = Census{HeapKiB: 4 << 10, PrivateKiB: 2 << 10}
-)
+// slack is how far a census may exceed its baseline, with the node at rest or closed.
+func (g *group) slack(open bool) Census {
+	c := Census{HeapKiB: 4 << 10, PrivateKiB: 2 << 10}
+	if open { // A node makes some things at their first need. One is a worker's buffer, pinned on each of two rails.
+		c.Goroutines, c.Descriptors, c.PinnedKiB = 3, 2, 2**slotKiB
+	}
+	if routes[g.route].Provider != "" {
+		// libfabric now and then loses a socket, and ofi_rxm may not let its domain close.
+		c.Descriptors += 3 + int(g.struck/50)
+		c.PrivateKiB += 32 << 10
+		c.HeapKiB += 8 << 10 // The buffers of messages grow with need, and stay.
+	}
+	if g.route == "verbs-siw" {
+		c.Descriptors += 2 // librdmacm keeps the device open for good.
+	}
+	return c
+}
 
 func (c Census) within(base, slack Census) bool {
 	return c.Goroutines <= base.Goroutines+slack.Goroutines && c.Descriptors <= base.Descriptors+slack.Descriptors &&

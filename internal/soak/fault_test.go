@@ -58,6 +58,9 @@ func (g *group) draw() (f fault, victim int) {
 		g.deck = g.rand.Perm(len(allFaults))
 	}
 	f, g.deck = allFaults[g.deck[0]], g.deck[1:]
+	if *only != "" {
+		f = allFaults[slices.IndexFunc(allFaults, func(f fault) bool { return f.name == *only })]
+	}
 	if f.name == "kill" {
 		return f, 1 + g.rand.IntN(members-1)
 	}

@@ -60,12 +60,12 @@ func (g *group) run(t *testing.T) {
 		}
 		g.orderAll("Rest")
 		for i := range members {
-			g.awaitNoLeak(i, baseline[i], atRest)
+			g.awaitNoLeak(i, baseline[i], g.slack(true))
 		}
 	}
 	for i := range members {
 		order[None](g, i, "Close", None{})
-		g.awaitNoLeak(i, g.members[i].unopened, whenClosed)
+		g.awaitNoLeak(i, g.members[i].unopened, g.slack(false))
 	}
 }
 
@@ -145,12 +145,6 @@ func (g *group) awaitRecovery() {
 }
 
 func (g *group) awaitNoLeak(i int, baseline, slack Census) {
-	if routes[g.route].Provider != "" {
-		// libfabric now and then loses a socket that it had just accepted, and ofi_rxm may not let its domain close.
-		slack.Descriptors += 3 + int(g.struck/50)
-		slack.PrivateKiB += 32 << 10
-		slack.HeapKiB += 8 << 10 // The buffers of messages grow with need, and stay.
-	}
 	var now Census
 	g.await(func() string {
 		if now = order[Census](g, i, "Count", None{}); !now.within(baseline, slack) {

@@ -25,6 +25,7 @@ var (
 	operations  = flag.Int64("operations", 2000, "that must succeed on each route")
 	faults      = flag.Int64("faults", 8, "that each route must survive")
 	chosen      = flag.String("routes", "tcp,shm,fabric-rxm", "some of "+strings.Join(slices.Sorted(maps.Keys(routes)), ","))
+	only        = flag.String("only", "", "the one kind of fault to have, such as kill or loss")
 	groups      = flag.Int("groups", 1, "of processes, that share a route's operations and faults")
 	slotKiB     = flag.Int("slot", 256, "KiB that each worker has of a region; stripes need 2,048")
 	pause       = flag.Duration("pause", 30*time.Millisecond, "the longest between a worker's steps")
@@ -57,6 +58,9 @@ func TestMain(m *testing.M) {
 func TestSoak(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it waits for many timeouts")
+	}
+	if *only != "" && !slices.ContainsFunc(allFaults, func(f fault) bool { return f.name == *only }) {
+		t.Fatalf("there is no fault %q", *only)
 	}
 	if os.Getenv(roleVariable) == "" && !inLab {
 		isolate(t)
