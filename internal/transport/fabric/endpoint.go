@@ -3,6 +3,7 @@ package fabric
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 )
@@ -140,6 +141,16 @@ func (e *endpoint) complete(context uintptr, n int, err error) bool {
 	op.poster.completed(op, 0, err)
 	op.free()
 	return true
+}
+
+// finishAccepting comes before the close of an endpoint that a peer may be connecting to. A provider accepts a socket in one
+// poll and reads its request in a later one, which for ofi_rxm is 10 ms later. Closed between the two, it never closes the socket.
+func (e *endpoint) finishAccepting() {
+	var room [16]ofi.Completion
+	for range 25 {
+		_, _ = e.Poll(room[:])
+		time.Sleep(time.Millisecond)
+	}
 }
 
 // close returns once the provider has let go of all memory.

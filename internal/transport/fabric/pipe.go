@@ -159,6 +159,9 @@ func (s *pipe) pump() {
 
 // shut closes an end, and shows each of its transfers to cut.
 func (e *end) shut(cut func(*transfer)) {
+	if e.pipe.trying && e.pipe.peer.hub.sockets {
+		e.finishAccepting()
+	}
 	e.close()
 	for _, t := range e.transfers {
 		if cut != nil {
