@@ -19,8 +19,8 @@ import (
 
 // Limits on a key's bytes.
 const (
-	MinSize = 16
-	MaxSize = 4096
+	minSize = 16
+	maxSize = 4096
 )
 
 // maxKeys limits those of one node.
@@ -131,7 +131,7 @@ func read(path string) ([]byte, error) {
 		return nil, errors.Unwrap(err)
 	}
 	defer f.Close()
-	secret, err := io.ReadAll(io.LimitReader(f, MaxSize+1))
+	secret, err := io.ReadAll(io.LimitReader(f, maxSize+1))
 	return secret, errors.Unwrap(err)
 }
 
@@ -161,14 +161,14 @@ func Create(path string) error {
 
 // canonical makes a key that is text the same however it was saved or pasted.
 func canonical(secret []byte, source string) ([]byte, error) {
-	if len(secret) > MaxSize {
-		return nil, fmt.Errorf("the key in %s is over the limit of %d bytes", source, MaxSize)
+	if len(secret) > maxSize {
+		return nil, fmt.Errorf("the key in %s is over the limit of %d bytes", source, maxSize)
 	}
 	if text, ok := wire.Pasted(secret); ok {
 		secret = []byte(text)
 	}
-	if len(secret) < MinSize {
-		return nil, fmt.Errorf("the key in %s has %d bytes, and needs %d or more random ones, as from: yonder key", source, len(secret), MinSize)
+	if len(secret) < minSize {
+		return nil, fmt.Errorf("the key in %s has %d bytes, and needs %d or more random ones, as from: yonder key", source, len(secret), minSize)
 	}
 	return secret, nil
 }

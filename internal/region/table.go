@@ -19,9 +19,9 @@ import (
 
 // Limits on a table.
 const (
-	MaxRegions = 1 << 20
-	MaxNames   = 1 << 20
-	MaxName    = 255
+	maxRegions = 1 << 20
+	maxNames   = 1 << 20
+	maxName    = 255
 )
 
 // A Table holds the open regions of one node. The zero Table is empty.
@@ -61,8 +61,8 @@ func (t *Table) insert(r *Region) error {
 		return finding.ErrClosed
 	case r.Access&finding.Atomic != 0 && !memory.Aligned(r.Bytes):
 		return finding.Errorf(finding.ErrMisaligned, "memory that allows atomics must begin on a multiple of 8 bytes")
-	case len(t.byID) >= MaxRegions:
-		return finding.Errorf(finding.ErrTooLarge, "the node has reached its limit of %d regions", MaxRegions)
+	case len(t.byID) >= maxRegions:
+		return finding.Errorf(finding.ErrTooLarge, "the node has reached its limit of %d regions", maxRegions)
 	}
 	if t.byID == nil {
 		t.byID, t.byName = map[uint64]*Region{}, map[string]*Region{}
@@ -120,8 +120,8 @@ func (t *Table) Find(name string) *Region {
 // CheckName says why a region could not have the name.
 func CheckName(name string) error {
 	switch {
-	case len(name) > MaxName:
-		return finding.Errorf(finding.ErrTooLarge, "a name may have %d bytes, and this has %d", MaxName, len(name))
+	case len(name) > maxName:
+		return finding.Errorf(finding.ErrTooLarge, "a name may have %d bytes, and this has %d", maxName, len(name))
 	case name == "":
 		return fmt.Errorf("the name is empty")
 	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
@@ -143,8 +143,8 @@ func (r *Region) Publish(name string) error {
 		return finding.ErrClosed
 	case t.byName[name] != nil:
 		return finding.Errorf(fs.ErrExist, "the name is already taken; it is free again once its region is closed")
-	case len(t.byName) >= MaxNames:
-		return finding.Errorf(finding.ErrTooLarge, "the node has reached its limit of %d names", MaxNames)
+	case len(t.byName) >= maxNames:
+		return finding.Errorf(finding.ErrTooLarge, "the node has reached its limit of %d names", maxNames)
 	}
 	t.byName[name] = r
 	r.names = append(r.names, name)
