@@ -4,15 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
+	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -75,18 +74,13 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-const (
-	defaultPort    = "7471"
-	minPeerTimeout = 10 * time.Millisecond
-)
-
 // complete checks c, and fills in its defaults.
 func (c *Config) complete() (err error) {
 	c.PeerTimeout, c.MaxPeers = cmp.Or(c.PeerTimeout, 10*time.Second), cmp.Or(c.MaxPeers, 16384)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	switch {
-	case c.PeerTimeout < minPeerTimeout:
-		return fmt.Errorf("a PeerTimeout of %v is under the least, %v", c.PeerTimeout, minPeerTimeout)
+	case c.PeerTimeout < control.MinTimeout:
+		return fmt.Errorf("a PeerTimeout of %v is under the least, %v", c.PeerTimeout, control.MinTimeout)
 	case c.Stripes < 0 || c.Stripes > transport.MaxStripes:
 		return fmt.Errorf("the number of Stripes is from 1 to %d, not %d", transport.MaxStripes, c.Stripes)
 	case c.MaxPeers < 0:
@@ -135,30 +129,4 @@ func pasted(s string) string {
 		return word
 	}
 	return s
-}
-
-// hostPort checks an address, and gives it a port if it has none.
-func hostPort(addr, port string) (string, error) {
-	addr = pasted(addr)
-	name, given, err := net.SplitHostPort(addr)
-	if err == nil {
-		port = given
-	} else if name = addr; strings.HasPrefix(addr, "[") && strings.HasSuffix(addr, "]") {
-		name = addr[1 : len(addr)-1]
-	}
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil || addr != ":"+port && !isHost(name) {
-		return "", fmt.Errorf(`"%s" is not an address: it takes the form HOST:PORT or [IPV6]:PORT`, finding.Text(addr))
-	}
-	return net.JoinHostPort(name, port), nil
-}
-
-// isHost reports whether name could be a host's name or IP address.
-func isHost(name string) bool {
-	odd := func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune(" /[]\ufffd", r) }
-	// Digits alone are a port without its colon, which C's resolver would take for an IP address.
-	if strings.Trim(name, "0123456789") == "" || len(name) > 255 || strings.ContainsFunc(name, odd) {
-		return false
-	}
-	ip, _, _ := strings.Cut(name, "%")
-	return !strings.Contains(name, ":") || net.ParseIP(ip) != nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -29,6 +30,7 @@ func newInbox() *inbox {
 	return in
 }
 
+// ended reports whether the node has shut down or closed.
 func (in *inbox) ended() bool {
 	select {
 	case <-in.last:
@@ -66,7 +68,7 @@ func (in *inbox) take(ctx context.Context) (Message, error) {
 		if m, ok := in.pop(); ok {
 			return m, nil
 		} else if ended {
-			return Message{}, errNodeClosed
+			return Message{}, finding.ErrNodeClosed
 		}
 		select {
 		case <-in.bell:

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/inside"
 	"github.com/yonder-rdma/yonder/internal/key"
 	"github.com/yonder-rdma/yonder/internal/ledger"
@@ -27,7 +26,7 @@ type Node struct {
 	config   Config
 	addr     string
 	keyErr   error // why a node that does not listen has begun with no key
-	keyGiven bool
+	keyGiven bool  // in Config.Key, which config does not keep
 	ledger   ledger.Ledger
 	regions  region.Table
 	workers  *progress.Pool
@@ -35,7 +34,7 @@ type Node struct {
 	endpoint *control.Endpoint
 	queues   queue.Node
 	inbox    *inbox
-	overhear atomic.Pointer[func(inside.Peer, []byte) bool]
+	overhear atomic.Pointer[func(inside.Peer, []byte) bool] // see inside.Overhear
 	self     self
 	closing  sync.Once
 }
@@ -141,30 +140,6 @@ func (n *Node) Dial(ctx context.Context, addr string) (*Peer, error) {
 	return s.Receiver().(peerInbox).Peer, nil
 }
 
-// SetKeys replaces the keys that the node accepts and offers, with up to 8 in the
-// form of [Config.Key]. Two nodes meet if they share any. Peers that have met stay
-// connected. So to rotate a key, set the old and the new one everywhere, and then the new one alone.
-// After an error the keys are as they were.
-func (n *Node) SetKeys(keys ...[]byte) error { return n.useKeys(key.Given(keys)) }
-
-// ReloadKeys is SetKeys with those that the environment, the key file or the folder
-// of keys has now. It fails on a node that was opened with a [Config.Key].
-func (n *Node) ReloadKeys() error {
-	if n.keyGiven {
-		return errors.New("yonder: set keys: the node's key is from Config.Key, so there is nothing to read again")
-	}
-	return n.useKeys(key.Reread())
-}
-
-func (n *Node) useKeys(ring key.Ring, err error) error {
-	if err != nil {
-		return fmt.Errorf("yonder: set keys: %w", err)
-	}
-	n.endpoint.SetKeys(ring)
-	n.config.Logger.Warn("the keys have been replaced", "keys", ring.IDs())
-	return nil
-}
-
 // Shutdown parts from all peers once the work under way has finished, the node's and
 // theirs. If ctx ends first it parts from them then, and returns the context's error.
 // If Close or another call's context cuts it short, it returns [ErrClosed].
@@ -184,8 +159,6 @@ func (n *Node) Shutdown(ctx context.Context) error {
 	return nil
 }
 
-var errNodeClosed = finding.Errorf(ErrClosed, "the node is closed")
-
 // Close closes the node's peers and regions, and drops its unread messages. Work in flight fails with [ErrClosed].
 func (n *Node) Close() error {
 	n.closing.Do(func() {
@@ -201,26 +174,5 @@ func (n *Node) Close() error {
 		n.sentry.Close()
 		n.workers.Close()
 	})
-	return nil
-}
-
-// local is the transport to a node's own regions.
-const local = "local"
-
-// self is the peer behind a node's own regions, which never has to be waited for.
-type self struct {
-	gate   progress.Gate
-	sheet  *ledger.Sheet
-	closed atomic.Bool
-}
-
-func (s *self) Gate() *progress.Gate { return &s.gate }
-func (*self) Spend(int64) bool       { return true }
-func (*self) Refund(int64)           {}
-
-func (s *self) Err() error {
-	if s.closed.Load() {
-		return errNodeClosed
-	}
 	return nil
 }

@@ -100,7 +100,7 @@ func (n *Node) add(what string, a Access, opts []RegionOption, obtain func(id ui
 	}
 	fail := func(err error) (*Region, error) { return nil, fmt.Errorf("yonder: %s: %w", what, err) }
 	if n.inbox.ended() {
-		return fail(errNodeClosed)
+		return fail(finding.ErrNodeClosed)
 	}
 	if a&^finding.All != 0 {
 		return fail(errUnknownAccess)

@@ -8,21 +8,18 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
 // transports are all that there are.
 var transports = []string{"shm", "verbs", "fabric", "tcp"}
-
-// minPeerTimeout is the least that yonder.Open accepts.
-const minPeerTimeout = 10 * time.Millisecond
 
 // nodeFlags are those of every command that opens a node.
 type nodeFlags struct {
@@ -41,8 +38,8 @@ func (f *nodeFlags) add(c *cobra.Command) {
 
 // parse fills in the configuration, and returns the transports that it allows. Fabric is among them only if something calls for it.
 func (f *nodeFlags) parse() ([]string, error) {
-	if t := f.config.PeerTimeout; t != 0 && t < minPeerTimeout {
-		return nil, fmt.Errorf("--peer-timeout %v is under the least, %v", t, minPeerTimeout)
+	if t := f.config.PeerTimeout; t != 0 && t < control.MinTimeout {
+		return nil, fmt.Errorf("--peer-timeout %v is under the least, %v", t, control.MinTimeout)
 	}
 	if n := f.config.Stripes; n < 0 || n > transport.MaxStripes {
 		return nil, fmt.Errorf("--stripes is from 1 to %d", transport.MaxStripes)

@@ -3,10 +3,8 @@ package control
 import (
 	"errors"
 	"log/slog"
-	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // A Census counts an endpoint's peers.
@@ -50,35 +48,5 @@ func (s *Session) depart(log *slog.Logger, cause error) {
 		log.Warn("peer lost", "cause", cause)
 	} else {
 		log.Info("peer gone", "cause", cause)
-	}
-}
-
-// describePath returns the session's own path as it is now.
-func (s *Session) describePath() finding.Path {
-	now := s.path.Load()
-	p := now.Path
-	if p.Refusals = slices.Clone(p.Refusals); now.conn.Describe != nil {
-		now.conn.Describe(&p)
-	}
-	return p
-}
-
-// countFallbacks counts the refusals that a region has beyond its session's.
-func (s *Session) countFallbacks(f *Found) {
-	common := s.describePath().Refusals
-	for _, r := range f.Path().Refusals {
-		if !slices.Contains(common, r) {
-			s.sheet.Fallback(r)
-			s.endpoint.Log.Info("a region takes a lesser path", "peer", s.Addr, "path", r.Path, "cause", r.Finding)
-		}
-	}
-}
-
-// report tells the peer what has been counted since the last time.
-func (s *Session) report() {
-	s.reporting.Lock()
-	defer s.reporting.Unlock()
-	if r := s.sheet.Report(); r != nil {
-		s.line.note(wire.Note{Report: r})
 	}
 }

@@ -102,7 +102,7 @@ func (e *Endpoint) Connect(ctx context.Context, addr string) (*Session, error) {
 	}
 	s := e.newSession(addr, true)
 	if !e.spawn(func() { s.run(nil, func() {}) }) {
-		return nil, errNodeClosed
+		return nil, finding.ErrNodeClosed
 	}
 	select {
 	case <-s.ready:
@@ -126,15 +126,12 @@ func (e *Endpoint) spawn(f func()) bool {
 	return true
 }
 
-var (
-	errNodeClosed = finding.Errorf(finding.ErrClosed, "the node is closed")
-	errPeerClosed = finding.Errorf(finding.ErrClosed, "the Peer is closed")
-)
+var errPeerClosed = finding.Errorf(finding.ErrClosed, "the Peer is closed")
 
 // Close stops listening, and ends every session.
 func (e *Endpoint) Close() {
 	e.mu.Lock()
-	e.stop(errNodeClosed)
+	e.stop(finding.ErrNodeClosed)
 	e.mu.Unlock()
 	e.running.Wait()
 }

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/region"
@@ -90,6 +91,17 @@ func (s *Session) attach(a wire.Answer) *Found {
 		}
 	}
 	return found
+}
+
+// countFallbacks counts the refusals that a region has beyond its session's.
+func (s *Session) countFallbacks(f *Found) {
+	common := s.describePath().Refusals
+	for _, r := range f.Path().Refusals {
+		if !slices.Contains(common, r) {
+			s.sheet.Fallback(r)
+			s.endpoint.Log.Info("a region takes a lesser path", "peer", s.Addr, "path", r.Path, "cause", r.Finding)
+		}
+	}
 }
 
 // describe answers the peer's lookup.

@@ -28,6 +28,16 @@ func (p *path) close(cause error) {
 	p.conn.Close()
 }
 
+// describePath returns the session's own path as it is now.
+func (s *Session) describePath() finding.Path {
+	now := s.path.Load()
+	p := now.Path
+	if p.Refusals = slices.Clone(p.Refusals); now.conn.Describe != nil {
+		now.conn.Describe(&p)
+	}
+	return p
+}
+
 func (s *Session) shortcut() transport.Shortcut {
 	if p := s.path.Load(); p != nil {
 		return p.conn.Shortcut

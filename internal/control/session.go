@@ -262,6 +262,15 @@ func (s *Session) tearDown(cause error) {
 	}
 }
 
+// report tells the peer what has been counted since the last time.
+func (s *Session) report() {
+	s.reporting.Lock()
+	defer s.reporting.Unlock()
+	if r := s.sheet.Report(); r != nil {
+		s.line.note(wire.Note{Report: r})
+	}
+}
+
 // read acts on the peer's notes. It never blocks but for the next.
 func (s *Session) read() {
 	defer close(s.unheard)

@@ -20,6 +20,9 @@ const (
 	quietTicks = 3
 )
 
+// MinTimeout gives ticks of a millisecond, which are the shortest.
+const MinTimeout = ticksPerTimeout * time.Millisecond
+
 // A watchdog sends heartbeats, and ends a session whose peer or whose lanes have gone silent.
 type watchdog struct {
 	heard atomic.Bool

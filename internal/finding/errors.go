@@ -26,6 +26,9 @@ var (
 	ErrStorage      = errors.New("the memory cannot be reached: its file was truncated, its disk is full or failing, or it is read-only")
 )
 
+// ErrNodeClosed is the ErrClosed of a whole node.
+var ErrNodeClosed = Errorf(ErrClosed, "the node is closed")
+
 // explained matches kind but prints only its own, more exact text.
 type explained struct {
 	error

@@ -2,8 +2,6 @@
 package key
 
 import (
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -133,30 +131,6 @@ func read(path string) ([]byte, error) {
 	defer f.Close()
 	secret, err := io.ReadAll(io.LimitReader(f, maxSize+1))
 	return secret, errors.Unwrap(err)
-}
-
-// New returns a new key, as text.
-func New() string {
-	secret := make([]byte, 32)
-	rand.Read(secret)
-	return hex.EncodeToString(secret)
-}
-
-// Create makes a file with a new key, which appears whole or not at all, and replaces none.
-func Create(path string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(filepath.Dir(path), ".key-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = fmt.Fprintln(f, New())
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return errors.Unwrap(os.Link(f.Name(), path))
 }
 
 // canonical makes a key that is text the same however it was saved or pasted.

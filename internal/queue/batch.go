@@ -206,6 +206,21 @@ func (b *batch) trim(n int) {
 	}
 }
 
+// enter takes a batch through its target's door, or returns why it may not go.
+func (b *batch) enter() error {
+	err := b.target.Door.Enter(b.kind == wire.Reply)
+	if err == nil {
+		b.door = b.target.Door
+	}
+	return err
+}
+
+// exit ends an enter, once no link has the batch any more. That may be long before its queue looks.
+func (b *batch) exit() {
+	b.door.Leave()
+	b.door = nil
+}
+
 // land is called by the link, from any goroutine, when it has finished with the batch.
 func (b *batch) land() {
 	q, peer := b.queue, b.target.Peer

@@ -42,18 +42,3 @@ func (t *Target) fellBack(path string, f *finding.Finding) {
 		t.Sheet.Fallback(finding.Refusal{Path: path, Finding: *f})
 	}
 }
-
-// admitted takes a batch through its target's door, or returns why it may not go.
-func (b *batch) admitted() error {
-	err := b.target.Door.Enter(b.kind == wire.Reply)
-	if err == nil {
-		b.door = b.target.Door
-	}
-	return err
-}
-
-// exit is for when no link has the batch any more. That may be long before its queue looks.
-func (b *batch) exit() {
-	b.door.Leave()
-	b.door = nil
-}

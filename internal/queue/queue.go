@@ -260,7 +260,7 @@ func (q *Queue) begin(s shape, e entry, mistake error) *batch {
 	}
 	b.queue, b.first, b.barrier, b.mistake = q, q.posts, q.fenced, mistake
 	if b.shape = s; mistake == nil && !q.blocking { // A blocking call has passed the door itself.
-		b.mistake = b.admitted()
+		b.mistake = b.enter()
 	}
 	b.open(s, q.posts, e)
 	q.last, q.fenced = b, false

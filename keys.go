@@ -1,0 +1,32 @@
+package yonder
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/yonder-rdma/yonder/internal/key"
+)
+
+// SetKeys replaces the keys that the node accepts and offers, with up to 8 in the
+// form of [Config.Key]. Two nodes meet if they share any. Peers that have met stay
+// connected. So to rotate a key, set the old and the new one everywhere, and then the new one alone.
+// After an error the keys are as they were.
+func (n *Node) SetKeys(keys ...[]byte) error { return n.useKeys(key.Given(keys)) }
+
+// ReloadKeys is SetKeys with those that the environment, the key file or the folder
+// of keys has now. It fails on a node that was opened with a [Config.Key].
+func (n *Node) ReloadKeys() error {
+	if n.keyGiven {
+		return errors.New("yonder: set keys: the node's key is from Config.Key, so there is nothing to read again")
+	}
+	return n.useKeys(key.Reread())
+}
+
+func (n *Node) useKeys(ring key.Ring, err error) error {
+	if err != nil {
+		return fmt.Errorf("yonder: set keys: %w", err)
+	}
+	n.endpoint.SetKeys(ring)
+	n.config.Logger.Warn("the keys have been replaced", "keys", ring.IDs())
+	return nil
+}

@@ -1,0 +1,30 @@
+package yonder
+
+import (
+	"sync/atomic"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/ledger"
+	"github.com/yonder-rdma/yonder/internal/progress"
+)
+
+// local is the transport to a node's own regions.
+const local = "local"
+
+// self is the peer behind a node's own regions, which never has to be waited for.
+type self struct {
+	gate   progress.Gate
+	sheet  *ledger.Sheet
+	closed atomic.Bool
+}
+
+func (s *self) Gate() *progress.Gate { return &s.gate }
+func (*self) Spend(int64) bool       { return true }
+func (*self) Refund(int64)           {}
+
+func (s *self) Err() error {
+	if s.closed.Load() {
+		return finding.ErrNodeClosed
+	}
+	return nil
+}
