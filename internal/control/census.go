@@ -36,9 +36,9 @@ func (s *Session) arrive(log *slog.Logger) {
 	s.endpoint.count(func(c *Census) { c.Present, c.Connected = c.Present+1, c.Connected+1 })
 }
 
-// depart follows the peer's last note, which says whether it went in good order.
+// depart logs and counts a session that has ended. It must follow the peer's last note, which may be a goodbye.
 func (s *Session) depart(log *slog.Logger, cause error) {
-	lost := !s.farewell.Load() && !errors.Is(cause, finding.ErrClosed)
+	lost := !s.heardGoodbye.Load() && !errors.Is(cause, finding.ErrClosed)
 	s.endpoint.count(func(c *Census) {
 		if c.Present--; lost {
 			c.Lost++

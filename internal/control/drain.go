@@ -15,7 +15,7 @@ var (
 	errPeerLeaving = finding.Errorf(finding.ErrPeerLost, "the peer is shutting down")
 )
 
-// drainNotes is how many a session has from a node that shuts down.
+// drainNotes is how often a node that shuts down asks each peer to drain.
 const drainNotes = 2
 
 // Shutdown is Close once no session has work under way. It fails if ctx or a Close has cut that short.
@@ -74,6 +74,7 @@ func (s *Session) drain(cause error) {
 	s.door.Drain(s.ctx, cause)
 }
 
+// obeyDrain answers the peer's askToDrain.
 func (s *Session) obeyDrain(id uint64) {
 	if s.drains++; s.drains > drainNotes {
 		s.lose(errors.New("it shuts down again and again"))

@@ -25,10 +25,12 @@ type owner struct {
 func (e *Endpoint) join(s *Session) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.admitting.Err() != nil && s.dialled {
-		return errLeaving
-	} else if e.admitting.Err() != nil {
-		return errors.New(errLeaving.Error()) // It is for the peer, which hears no more of ErrClosed than that.
+	if e.admitting.Err() != nil {
+		if s.dialled {
+			return errLeaving
+		}
+		// The goodbye spells out only a cause that is no ErrClosed, and the dialler should hear this one.
+		return errors.New(errLeaving.Error())
 	}
 	if e.sessions >= e.MaxPeers {
 		return finding.Errorf(finding.ErrTooLarge, "the node has reached its limit of %d peers (Config.MaxPeers)", e.MaxPeers)

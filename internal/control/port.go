@@ -17,7 +17,7 @@ import (
 // oldest is dropped, so that silent strangers cannot keep a real peer out.
 const maxPending = 512
 
-// minPending leaves room for one peer's data connections.
+// minPending is the least that a lack of descriptors lowers that to. It has room for one peer's data connections.
 const minPending = 8
 
 // tlsHandshake is the first byte of any TLS connection.
@@ -37,7 +37,7 @@ type claim struct {
 type port struct {
 	mu      sync.Mutex
 	pending list.List
-	room    int // for them, from when descriptors run out until none is pending; otherwise 0
+	room    int // replaces maxPending from when descriptors run out until none is pending; otherwise 0
 	claims  map[token]*claim
 }
 
@@ -86,7 +86,7 @@ func (p *port) hold(c net.Conn) (proved func()) {
 	}
 }
 
-// shrink takes half of their descriptors from the pending connections, and reports whether that has freed any.
+// shrink drops the older half of the pending connections, and reports whether that has freed a descriptor.
 func (p *port) shrink() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -35,21 +35,21 @@ type Session struct {
 	stranded atomic.Pointer[error] // why it is about to end, with no path left
 
 	// Set before the peer's notes are read.
-	line     *line
-	hello    wire.Hello
-	features wire.Features
-	owner    *owner
-	serial   uint64
-	sheet    *ledger.Sheet
-	receiver Receiver
-	unheard  chan struct{} // no more of them are
+	line       *line
+	hello      wire.Hello
+	features   wire.Features
+	owner      *owner
+	serial     uint64
+	sheet      *ledger.Sheet
+	receiver   Receiver
+	readerDone chan struct{} // closed once read has returned
 
 	door          progress.Door
-	drains        int         // notes that the reader has had
+	drains        int         // how many drain notes have come; only read uses it
 	leaving       atomic.Bool // the peer shuts down
 	reporting     sync.Mutex  // keeps the goodbye behind a report
-	farewell      atomic.Bool // the peer has said goodbye
-	theirSerial   uint64      // guarded by endpoint.mu
+	heardGoodbye  atomic.Bool
+	theirSerial   uint64 // guarded by endpoint.mu
 	steps         chan wire.Step
 	path          atomic.Pointer[path]
 	widen         chan struct{} // closed when stripes are wanted
@@ -79,18 +79,18 @@ func (e *Endpoint) newSession(addr string, dialled bool) *Session {
 // Node returns the peer's id.
 func (s *Session) Node() wire.NodeID { return s.hello.Node }
 
-// Receiver returns what Welcome did.
+// Receiver returns the one that Config.Welcome gave for the session.
 func (s *Session) Receiver() Receiver { return s.receiver }
 
-// Post makes the session a link to the peer's engine, once it has a path.
+// Post and Abandon make the session a transport.Link to the peer's engine, once it has a path.
 func (s *Session) Post(b *transport.Batch) *progress.Task { return s.path.Load().engine.Post(b) }
 
-// Abandon is the other half of that link.
+// Abandon takes back what Post was given.
 func (s *Session) Abandon(b *transport.Batch, n int) transport.Fate {
 	return s.path.Load().engine.Abandon(b, n)
 }
 
-// Try makes the link an express.
+// Try, Adopt and Task make the session a transport.Express.
 func (s *Session) Try(ctx context.Context, op transport.Single) (transport.Attempt, uint64, error) {
 	if s.err.Load() != nil {
 		return transport.Declined, 0, nil
@@ -98,10 +98,10 @@ func (s *Session) Try(ctx context.Context, op transport.Single) (transport.Attem
 	return s.path.Load().engine.Try(ctx, op)
 }
 
-// Adopt follows Try.
+// Adopt gives a batch to an operation that Try has left on its way.
 func (s *Session) Adopt(b *transport.Batch) *progress.Task { return s.path.Load().engine.Adopt(b) }
 
-// Task is the task of small batches.
+// Task returns the one that carries small batches.
 func (s *Session) Task() *progress.Task { return s.path.Load().engine.Task() }
 
 // Gate is shut while an uncertain operation could still be applied at the peer.
@@ -154,7 +154,7 @@ func (s *Session) run(c net.Conn, proved func()) {
 	log := s.endpoint.Log.With("peer", s.Addr)
 	err := s.shakeHands(c)
 	if proved(); err == nil {
-		s.unheard = make(chan struct{})
+		s.readerDone = make(chan struct{})
 		go s.read()
 		s.watch.start(s)
 		err = s.choosePath()
@@ -177,8 +177,8 @@ func (s *Session) run(c net.Conn, proved func()) {
 	}
 	s.end(err)
 	s.tearDown(err)
-	if s.unheard != nil {
-		<-s.unheard
+	if s.readerDone != nil {
+		<-s.readerDone
 	}
 	if met {
 		s.depart(log, err)
@@ -248,9 +248,9 @@ func (s *Session) tearDown(cause error) {
 	if s.owner != nil {
 		s.owner.gate.Ring()
 	}
-	if departed && s.unheard != nil { // Its last report and its goodbye may be on their way.
+	if departed && s.readerDone != nil { // Its last report and its goodbye may be on their way.
 		select {
-		case <-s.unheard:
+		case <-s.readerDone:
 		case <-time.After(farewell):
 		}
 	}
@@ -271,9 +271,9 @@ func (s *Session) report() {
 	}
 }
 
-// read acts on the peer's notes. It never blocks but for the next.
+// read acts on the peer's notes. It waits for nothing but the next one.
 func (s *Session) read() {
-	defer close(s.unheard)
+	defer close(s.readerDone)
 	for {
 		n, err := s.line.next(s.watch.hear)
 		switch {
@@ -281,7 +281,7 @@ func (s *Session) read() {
 			s.lose(err)
 			return
 		case n.Goodbye != nil:
-			s.farewell.Store(true)
+			s.heardGoodbye.Store(true)
 			s.lose(errors.New(finding.Text(*n.Goodbye)))
 			return
 		case n.Report != nil:

@@ -1,4 +1,5 @@
-// Package inside lets the other public packages reach what the root package keeps to itself, which sets these.
+// Package inside lets the other public packages reach what the root package keeps to itself.
+// The root sets the functions when it is initialised.
 package inside
 
 import (

@@ -1,12 +1,11 @@
 // Package ledger counts what a node has done, and where it has fallen back.
 //
 // Direct and native operations pass no code of their owner's. So each end counts
-// its own operations on a sheet, and tells the other in its heartbeats.
+// its own operations on a sheet, and tells the other at each tick of its watchdog.
 package ledger
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"sync"
 
@@ -55,8 +54,8 @@ func (l *Ledger) Totals() (traffic []Traffic, fallbacks []wire.Fallback) {
 	for s := range l.open {
 		s.settle()
 	}
-	for way := range maps.Keys(l.traffic) {
-		traffic = append(traffic, Traffic{way, l.traffic[way]})
+	for way, counts := range l.traffic {
+		traffic = append(traffic, Traffic{way, counts})
 	}
 	side := map[bool]int{true: 1}
 	slices.SortFunc(traffic, func(a, b Traffic) int {

@@ -29,6 +29,7 @@ var (
 )
 
 const (
+	// columnBits gives a sheet 8 columns.
 	columnBits = 3
 	// maxReported keeps a report's fallbacks within a record.
 	maxReported = 8
@@ -66,7 +67,7 @@ func (s *Sheet) Add(rung Rung, kind wire.Kind, size, n, failed int) {
 	if s == nil {
 		return
 	}
-	// A goroutine has no id, but it has a stack of its own.
+	// A goroutine has no id, so a hash of its stack's address picks the column. No pointer is made of it.
 	stack := uint64(uintptr(unsafe.Pointer(&n))) >> 13
 	c := &s.columns[stack*0x9e3779b97f4a7c15>>(64-columnBits)][rung][classOf[kind.Base()]]
 	if c.ops.Add(uint64(n)); kind != wire.Persist {
@@ -75,7 +76,7 @@ func (s *Sheet) Add(rung Rung, kind wire.Kind, size, n, failed int) {
 	if failed > 0 {
 		c.errors.Add(uint64(failed))
 	}
-	if s.closed.Load() { // A Remote outlives its session, and fails from then on.
+	if s.closed.Load() { // A Remote outlives its session, and Totals no longer collects its failures.
 		s.Close()
 	}
 }
