@@ -22,7 +22,7 @@ func (j *Job) collective(name string, run func() error) error {
 		}
 		err = j.mesh.fail(err)
 	}
-	return fmt.Errorf("yonder: %s at rank %d: %w", name, j.Rank(), err)
+	return fmt.Errorf("yonder: %s at rank %d: %w", name, j.Rank(), retold(err, j.Rank()))
 }
 
 // step sends to the rank so many places on, and receives from the one as far back.

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/finding"
 )
 
 // Each rank is connected to its successors from the start. So some rank sees any other die, and tells all that it can, who do too.
@@ -108,4 +110,15 @@ func (m *mesh) close() {
 	m.mu.Unlock()
 	m.node.Close()
 	m.running.Wait()
+}
+
+var libraryName = regexp.MustCompile(`(^|[:;] )yonder: `)
+
+// retold words err as the cause of an error that already names the library and a rank. It matches all that err does.
+func retold(err error, rank int) error {
+	told := err
+	if failure, ok := err.(*RankError); ok && failure.Rank == rank {
+		told = failure.Err
+	}
+	return finding.Errorf(err, "%s", libraryName.ReplaceAllString(told.Error(), "$1"))
 }

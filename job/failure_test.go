@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -43,6 +44,7 @@ func suffer(s syscall.Signal) error {
 }
 
 func init() {
+	programs["errs"] = misdeeds["errs"].do
 	// The others are in a collective, in Leave, or use the culprit's memory, or wait for the job to end.
 	programs["victims"] = func(ctx context.Context, j *Job) error {
 		s := sure(j.Alloc(ctx, 8, rights))
@@ -126,4 +128,18 @@ func TestRanksThatDisagreeAboutACollectiveAllFail(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAFailureIsOneLineThatSaysNothingTwice(t *testing.T) {
+	says := func(p *process, want string) {
+		t.Helper()
+		if said, fine := p.end(); fine || !strings.HasPrefix(said, want) || strings.Count(said, "\n") != 1 || strings.Count(said, "yonder: ") != 1 {
+			t.Errorf("got %q\nwant one line that begins %q, and names the library once", said, want)
+		}
+	}
+	c := newCluster(t, "nothing", 3)
+	says(c.start(1, "JOB_DEADLINE=1s"), "yonder: join a job as rank 1 of 3: rank 0 at 127.0.0.1:")
+	c.start(0)
+	says(c.start(1, "YONDER_KEY=0000000000111111111122222"), "yonder: join a job as rank 1 of 3: rank 0: dial 127.0.0.1:")
+	says(newCluster(t, "errs", 1).start(0), "yonder: Broadcast at rank 0: "+yonder.ErrNotFound.Error())
 }

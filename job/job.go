@@ -68,7 +68,7 @@ func Join(ctx context.Context, c yonder.Config) (*Job, error) {
 			err = j.mesh.fail(err)
 			j.mesh.close()
 		}
-		return nil, fmt.Errorf("yonder: join a job as rank %d of %d: %w", j.Rank(), j.Size(), err)
+		return nil, fmt.Errorf("yonder: join a job as rank %d of %d: %w", j.Rank(), j.Size(), retold(err, j.Rank()))
 	}
 	return j, nil
 }
@@ -140,7 +140,7 @@ func (j *Job) Peer(ctx context.Context, rank int) (p *yonder.Peer, err error) {
 		p, err = j.mesh.peer(ctx, rank)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("yonder: connect to rank %d: %w", rank, err)
+		return nil, fmt.Errorf("yonder: connect to rank %d: %w", rank, retold(err, rank))
 	}
 	return p, nil
 }

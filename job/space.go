@@ -105,7 +105,7 @@ func (s *Space) attach(rank int) *yonder.Remote {
 			r, err = peer.Attach(context.Background(), p.Handle)
 		}
 		if err != nil {
-			r = inside.Unreachable(nowhere, p.Size, s.job.mesh.blame(rank, err))
+			r = inside.Unreachable(nowhere, p.Size, retold(s.job.mesh.blame(rank, err), rank))
 		}
 		p.remote.Store(named(r))
 	})

@@ -53,7 +53,7 @@ func (l *rooted) Introduce(ctx context.Context, card []byte, others []int) ([][]
 // visit tries again and again, since rank 0 may start later, or start anew.
 func (l *rooted) visit(ctx context.Context, node *yonder.Node, mine arrival) ([][]byte, error) {
 	request, _ := json.Marshal(mine)
-	var last error
+	last := errors.New("it has not answered")
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		peer, err := node.Dial(ctx, l.root)
 		var reply []byte
@@ -68,7 +68,7 @@ func (l *rooted) visit(ctx context.Context, node *yonder.Node, mine arrival) ([]
 		case err == nil:
 			return nil, fmt.Errorf("rank 0 at %s says: %s", l.root, finding.Text(w.Error))
 		case ctx.Err() != nil:
-			return nil, fmt.Errorf("rank 0 at %s: %w", l.root, errors.Join(ctx.Err(), last))
+			return nil, fmt.Errorf("rank 0 at %s: %w; %w", l.root, ctx.Err(), last)
 		case !errors.Is(err, yonder.ErrPeerLost):
 			return nil, fmt.Errorf("rank 0: %w", err)
 		}
