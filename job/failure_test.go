@@ -141,5 +141,5 @@ func TestAFailureIsOneLineThatSaysNothingTwice(t *testing.T) {
 	says(c.start(1, "JOB_DEADLINE=1s"), "yonder: join a job as rank 1 of 3: rank 0 at 127.0.0.1:")
 	c.start(0)
 	says(c.start(1, "YONDER_KEY=0000000000111111111122222"), "yonder: join a job as rank 1 of 3: rank 0: dial 127.0.0.1:")
-	says(newCluster(t, "errs", 1).start(0), "yonder: Broadcast at rank 0: "+yonder.ErrNotFound.Error())
+	says(newCluster(t, "errs", 1).start(0), "yonder: Broadcast at rank 0: the ranks are from 0 to 0, and none is 99")
 }

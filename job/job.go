@@ -20,8 +20,10 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/launch"
 )
+
 
 // A Job is one rank's view of all. It is safe for many goroutines.
 type Job struct {
@@ -147,7 +149,7 @@ func (j *Job) Peer(ctx context.Context, rank int) (p *yonder.Peer, err error) {
 
 func (j *Job) checkRank(rank int) error {
 	if rank < 0 || rank >= j.Size() {
-		return fmt.Errorf("%w: the ranks are from 0 to %d, and none is %d", yonder.ErrNotFound, j.Size()-1, rank)
+		return finding.Errorf(yonder.ErrNotFound, "the ranks are from 0 to %d, and none is %d", j.Size()-1, rank)
 	}
 	return nil
 }
