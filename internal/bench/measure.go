@@ -17,8 +17,8 @@ import (
 
 // Limits on a method.
 const (
-	MaxSamples    = 1000
-	MaxSampleTime = time.Minute
+	maxSamples    = 1000
+	maxSampleTime = time.Minute
 )
 
 // A Method says how a workload is measured.
@@ -36,10 +36,10 @@ var Usual = Method{Samples: 9, SampleTime: 60 * time.Millisecond}
 // Check says why the method cannot be used.
 func (m Method) Check() error {
 	switch {
-	case m.Samples < 1 || m.Samples > MaxSamples:
-		return fmt.Errorf("--samples %d: there are from 1 to %d samples", m.Samples, MaxSamples)
-	case m.SampleTime < time.Millisecond || m.SampleTime > MaxSampleTime:
-		return fmt.Errorf("--sample-time %v: a sample lasts from 1ms to %v", m.SampleTime, MaxSampleTime)
+	case m.Samples < 1 || m.Samples > maxSamples:
+		return fmt.Errorf("--samples %d: there are from 1 to %d samples", m.Samples, maxSamples)
+	case m.SampleTime < time.Millisecond || m.SampleTime > maxSampleTime:
+		return fmt.Errorf("--sample-time %v: a sample lasts from 1ms to %v", m.SampleTime, maxSampleTime)
 	}
 	return nil
 }

@@ -12,8 +12,8 @@ const RegionSize = 64 << 20
 
 // Limits on a workload.
 const (
-	MaxDepth      = 1 << 16
-	MaxGoroutines = 1024
+	maxDepth      = 1 << 16
+	maxGoroutines = 1024
 )
 
 // An Operation is what a workload does.
@@ -84,10 +84,10 @@ func (w Workload) Check() error {
 		return fmt.Errorf("there is no operation %q", w.Operation)
 	case w.Size < 1 || w.Size > RegionSize || w.Atomic() && w.Size != 8:
 		return fmt.Errorf("a size is from 1 to %d bytes, and 8 for atomics", RegionSize)
-	case w.Depth < 1 || w.Depth > MaxDepth:
-		return fmt.Errorf("a depth is from 1 to %d", MaxDepth)
-	case w.Goroutines < 1 || w.Goroutines > MaxGoroutines:
-		return fmt.Errorf("there are from 1 to %d goroutines", MaxGoroutines)
+	case w.Depth < 1 || w.Depth > maxDepth:
+		return fmt.Errorf("a depth is from 1 to %d", maxDepth)
+	case w.Goroutines < 1 || w.Goroutines > maxGoroutines:
+		return fmt.Errorf("there are from 1 to %d goroutines", maxGoroutines)
 	}
 	return nil
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// MaxSize limits the ranks of a job.
-const MaxSize = 1 << 20
+// maxSize limits the ranks of a job.
+const maxSize = 1 << 20
 
 // A Place is a process's in its job.
 type Place struct {
@@ -49,8 +49,8 @@ func Find(ctx context.Context, c yonder.Config) (l Launcher, err error) {
 		return nil, err
 	}
 	switch p := l.Place(); {
-	case p.Size < 1 || p.Size > MaxSize:
-		return nil, fmt.Errorf("a job has from 1 to %d ranks, and this one %d", MaxSize, p.Size)
+	case p.Size < 1 || p.Size > maxSize:
+		return nil, fmt.Errorf("a job has from 1 to %d ranks, and this one %d", maxSize, p.Size)
 	case p.Rank < 0 || p.Rank >= p.Size:
 		return nil, fmt.Errorf("the ranks are from 0 to %d, and this one is %d", p.Size-1, p.Rank)
 	}

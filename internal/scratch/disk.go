@@ -13,10 +13,10 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-// MaxSyncSize and MaxSyncTime limit a server's measurement of its disk.
+// maxSyncSize and maxSyncTime limit a server's measurement of its disk.
 const (
-	MaxSyncSize = 64 << 20
-	MaxSyncTime = time.Minute
+	maxSyncSize = 64 << 20
+	maxSyncTime = time.Minute
 )
 
 func temporaryPath(dir string) string {
@@ -42,8 +42,8 @@ func makeFile(n *yonder.Node, dir string, size int64, a yonder.Access) (*yonder.
 // timeSyncs returns the mean time of a write of size bytes and an fdatasync, over about that long.
 // It is the best that a local program does: the blocks have been written before, in pages of their own.
 func timeSyncs(ctx context.Context, dir string, size int64, over time.Duration) (time.Duration, error) {
-	if size < 1 || size > MaxSyncSize || over > MaxSyncTime {
-		return 0, fmt.Errorf("it times writes of 1 to %d bytes, for up to %v", MaxSyncSize, MaxSyncTime)
+	if size < 1 || size > maxSyncSize || over > maxSyncTime {
+		return 0, fmt.Errorf("it times writes of 1 to %d bytes, for up to %v", maxSyncSize, maxSyncTime)
 	}
 	if err := ctx.Err(); err != nil {
 		return 0, err

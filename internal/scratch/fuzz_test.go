@@ -62,7 +62,7 @@ func FuzzServer(f *testing.F) {
 		var loans []yonder.Handle
 		for line := range bytes.Lines(lines[:min(len(lines), 1<<16)]) {
 			var req request
-			if _ = json.Unmarshal(line, &req); req.Sync > time.Millisecond && req.Sync <= MaxSyncTime {
+			if _ = json.Unmarshal(line, &req); req.Sync > time.Millisecond && req.Sync <= maxSyncTime {
 				continue
 			}
 			var rep reply
@@ -104,7 +104,7 @@ func TestTimingsOfTheDiskEndWithTheirClient(t *testing.T) {
 	})
 	gone := dial(t)
 	for range maxCalls {
-		go LocalSync(t.Context(), gone, 4096, MaxSyncTime)
+		go LocalSync(t.Context(), gone, 4096, maxSyncTime)
 	}
 	heard.Wait()
 	gone.Close()
