@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/host"
@@ -32,9 +31,8 @@ func newCard(addr string) card {
 	if ip, err := netip.ParseAddr(name); err != nil || !ip.IsUnspecified() {
 		return c
 	}
-	namespace, _ := os.Readlink("/proc/self/ns/net")
-	if kernel := host.This.Kernel(); kernel != "" && namespace != "" {
-		c.Network = fmt.Sprintf("%.8x", sha256.Sum256([]byte(kernel+namespace)))
+	if here := host.This.Identity(); here.Boot != "" && here.Network != "" {
+		c.Network = fmt.Sprintf("%.8x", sha256.Sum256([]byte(here.Boot+here.Network)))
 	}
 	c.Hosts = nil
 	for _, own := range ownNetworks() {

@@ -24,7 +24,6 @@ import (
 	"github.com/yonder-rdma/yonder/internal/launch"
 )
 
-
 // A Job is one rank's view of all. It is safe for many goroutines.
 type Job struct {
 	place      launch.Place

@@ -32,17 +32,17 @@ type Disk struct {
 	Size   int64    `json:"size"`
 	Layers []string `json:"layers,omitempty"`
 	Disks  []string `json:"disks"`
-	NVMe   []string `json:"nvme,omitempty"` // the transports of those that are
+	NVMe   []string `json:"nvme,omitempty"` // the transports of those Disks that are NVMe
 }
 
-// Disks lists those that are not empty, hidden, in memory or files.
+// Disks lists the block devices, but for those that are empty, hidden, in memory, or loops over files.
 func (m Machine) Disks() []Disk {
 	all := []Disk{}
 	for _, name := range m.list("sys/block") {
 		target, _ := fs.ReadLink(m.FS, "sys/block/"+name)
 		dir := path.Join("sys/block", target)
 		sectors, _ := m.number("/" + dir + "/size")
-		if sectors == 0 || m.read(dir+"/hidden") == "1" || ramDisk.MatchString(name) || strings.HasPrefix(name, "loop") {
+		if sectors == 0 || m.Text(dir+"/hidden") == "1" || ramDisk.MatchString(name) || strings.HasPrefix(name, "loop") {
 			continue
 		}
 		var b Backing
@@ -59,11 +59,11 @@ func (m Machine) Disks() []Disk {
 }
 
 func (m Machine) descend(b *Backing, dir string, depth int) {
-	if m.read(dir+"/partition") != "" {
+	if m.Text(dir+"/partition") != "" {
 		dir = path.Dir(dir)
 	}
 	if slaves := m.list(dir + "/slaves"); slaves != nil && depth < 8 {
-		layer := m.read(dir + "/md/level")
+		layer := m.Text(dir + "/md/level")
 		if layer == "" {
 			layer = "dm"
 		}
@@ -79,7 +79,7 @@ func (m Machine) descend(b *Backing, dir string, depth int) {
 	files, _ := fs.Glob(m.FS, path.Dir(dir)+"/nvme*/transport")
 	before := len(b.Transports)
 	for _, file := range append(files, path.Dir(dir)+"/transport") {
-		if transport := m.read(file); transport != "" && strings.HasPrefix(path.Base(dir), "nvme") {
+		if transport := m.Text(file); transport != "" && strings.HasPrefix(path.Base(dir), "nvme") {
 			b.Transports = append(b.Transports, transport)
 		}
 	}

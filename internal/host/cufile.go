@@ -7,9 +7,10 @@ import (
 	"strings"
 )
 
-// CuFile is the part of cuFile's configuration that decides its path. Each says where it is turned on, or is "".
+// CuFile is the part of cuFile's configuration that decides its path.
 type CuFile struct {
-	Exists              bool
+	Exists bool // there is a file
+	// Each of these names the file or the variable that turns it on, or is "".
 	ForceCompat, P2PDMA string
 }
 
@@ -33,7 +34,10 @@ func ReadCuFile() (c CuFile) {
 		}
 	}
 	bare := commentOrString.ReplaceAllStringFunc(string(text), func(token string) string {
-		return map[bool]string{true: token}[token[0] == '"']
+		if token[0] == '"' {
+			return token
+		}
+		return ""
 	})
 	where := map[string]*string{"force_compat_mode": &c.ForceCompat, "use_pci_p2pdma": &c.P2PDMA}
 	for _, m := range cuFileSwitch.FindAllStringSubmatch(bare, -1) {

@@ -17,6 +17,3 @@ func (m Machine) FabricProviders() (providers []string) {
 	}
 	return providers
 }
-
-// Kernel tells this kernel from all others, and from itself after a restart.
-func (m Machine) Kernel() string { return m.read("/proc/sys/kernel/random/boot_id") }

@@ -2,7 +2,6 @@ package host
 
 import (
 	"fmt"
-	"io/fs"
 	"math"
 	"strconv"
 	"strings"
@@ -12,7 +11,7 @@ import (
 // killed for it, and what sets that limit.
 func (m Machine) FreeMemory() (free int64, limiter string) {
 	free = math.MaxInt64
-	if kib, ok := field(m.read("/proc/meminfo"), "MemAvailable:"); ok && kib >= 0 && kib <= math.MaxInt64>>10 {
+	if kib, ok := field(m.Text("/proc/meminfo"), "MemAvailable:"); ok && kib >= 0 && kib <= math.MaxInt64>>10 {
 		free, limiter = kib<<10, "the host's memory"
 	}
 	for _, dir := range m.cgroups("memory") {
@@ -26,7 +25,7 @@ func (m Machine) FreeMemory() (free int64, limiter string) {
 			}
 			used, _ := m.number(dir + "/" + v.usage)
 			// The kernel drops cached files before it kills.
-			stat := m.read(dir + "/memory.stat")
+			stat := m.Text(dir + "/memory.stat")
 			active, _ := field(stat, v.prefix+"active_file")
 			inactive, _ := field(stat, v.prefix+"inactive_file")
 			if room := limit - max(used-active-inactive, 0); room < free {
@@ -41,9 +40,9 @@ func (m Machine) FreeMemory() (free int64, limiter string) {
 func (m Machine) CPUQuota() float64 {
 	least := math.Inf(1)
 	for _, dir := range m.cgroups("cpu") {
-		quota, period, ok := strings.Cut(m.read(dir+"/cpu.max"), " ")
+		quota, period, ok := strings.Cut(m.Text(dir+"/cpu.max"), " ")
 		if !ok {
-			quota, period = m.read(dir+"/cpu.cfs_quota_us"), m.read(dir+"/cpu.cfs_period_us")
+			quota, period = m.Text(dir+"/cpu.cfs_quota_us"), m.Text(dir+"/cpu.cfs_period_us")
 		}
 		// "max" and -1 mean that there is none.
 		q, _ := strconv.ParseInt(quota, 10, 64)
@@ -55,15 +54,23 @@ func (m Machine) CPUQuota() float64 {
 	return least
 }
 
-// An Identity tells running kernels apart, and network namespaces within one.
-// A part that the process cannot see is empty.
-type Identity struct {
-	Boot    string `json:"boot"`
-	Network string `json:"network"`
-}
+// Memlock returns how many bytes the process may pin and how many it has, if there is a limit.
+func (m Machine) Memlock() (limit, pinned int64, limited bool) { return m.MemlockOf("proc/self") }
 
-// Identity returns the identity of this process's surroundings.
-func (m Machine) Identity() Identity {
-	network, _ := fs.ReadLink(m.FS, "proc/self/ns/net")
-	return Identity{m.read("/proc/sys/kernel/random/boot_id"), network}
+// MemlockOf is Memlock for the process with a folder in /proc.
+func (m Machine) MemlockOf(process string) (limit, pinned int64, limited bool) {
+	const ipcLock = 1 << 14
+	status := m.Text(process + "/status")
+	_, rest, _ := strings.Cut(status, "CapEff:")
+	var capabilities uint64
+	_, _ = fmt.Sscanf(rest, "%x", &capabilities)
+	// A capability in a user namespace does not lift the limit.
+	users := strings.Join(strings.Fields(m.Text(process+"/uid_map")), " ")
+	if capabilities&ipcLock != 0 && (users == "" || users == "0 0 4294967295") {
+		return 0, 0, false
+	}
+	_, rest, _ = strings.Cut(m.Text(process+"/limits"), "Max locked memory")
+	_, err := fmt.Sscanf(rest, "%d", &limit)
+	kib, _ := field(status, "VmPin:")
+	return limit, kib << 10, err == nil
 }

@@ -17,7 +17,7 @@ type Mount struct {
 var unescape = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
 
 func (m Machine) mounts() (all []Mount) {
-	for line := range strings.Lines(m.read("/proc/self/mountinfo")) {
+	for line := range strings.Lines(m.Text("/proc/self/mountinfo")) {
 		// A name may be empty, or hold any blank but those that are escaped.
 		before, after, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " - ")
 		if mount, system := strings.Split(before, " "), strings.Split(after, " "); len(mount) >= 5 && len(system) >= 3 {

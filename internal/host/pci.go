@@ -6,7 +6,7 @@ import (
 	"path"
 )
 
-// Driver returns the name of the one that has a device's folder in sysfs, or "".
+// Driver returns the name of the driver that is bound to the device with a folder in sysfs, or "".
 func (m Machine) Driver(dir string) string {
 	if driver, err := fs.ReadLink(m.FS, dir+"/driver"); err == nil {
 		return path.Base(driver)
@@ -18,7 +18,7 @@ func (m Machine) Driver(dir string) string {
 // requests up to the root complex. Only root may read that far into its configuration.
 func (m Machine) Redirects(dir string) bool {
 	const acs, redirect, express, downstream = 0x000d, 1 << 2, 0x10, 6
-	if m.read(dir+"/class") != "0x060400" {
+	if m.Text(dir+"/class") != "0x060400" {
 		return false
 	}
 	config, _ := fs.ReadFile(m.FS, dir+"/config")

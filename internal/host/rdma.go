@@ -1,7 +1,6 @@
 package host
 
 import (
-	"cmp"
 	"fmt"
 	"io/fs"
 	"path"
@@ -13,19 +12,6 @@ import (
 
 const adapters = "sys/class/infiniband"
 
-// Name returns the host's name. A finding may be read at either end, so it cannot say "this host".
-func (m Machine) Name() string {
-	return cmp.Or(finding.Text(strings.TrimPrefix(m.read("/proc/sys/kernel/hostname"), "(none)")), "an unnamed host")
-}
-
-func (m Machine) list(dir string) (names []string) {
-	entries, _ := fs.ReadDir(m.FS, dir)
-	for _, e := range entries {
-		names = append(names, e.Name())
-	}
-	return names
-}
-
 // WhyNoRDMA says why no library could open an RDMA device here, or returns nil if one might.
 func (m Machine) WhyNoRDMA() error {
 	devices := m.list(adapters)
@@ -33,8 +19,8 @@ func (m Machine) WhyNoRDMA() error {
 		for _, slot := range m.list("sys/bus/pci/devices") {
 			// The class of InfiniBand controllers, and Mellanox's Ethernet ones.
 			dir := "sys/bus/pci/devices/" + slot
-			class := m.read(dir + "/class")
-			if strings.HasPrefix(class, "0x0207") || strings.HasPrefix(class, "0x0200") && m.read(dir+"/vendor") == "0x15b3" {
+			class := m.Text(dir + "/class")
+			if strings.HasPrefix(class, "0x0207") || strings.HasPrefix(class, "0x0200") && m.Text(dir+"/vendor") == "0x15b3" {
 				return moduleMissing("mlx5_ib", "%s has an RDMA adapter at PCI %s, but /%s is empty", m.Name(), slot, adapters)
 			}
 		}
@@ -77,28 +63,7 @@ func (m Machine) Adapter(name string) Adapter {
 
 // PortRate returns the rate of a device's port in Gb/s, or 0.
 func (m Machine) PortRate(name string, port int) float64 {
-	number, _, _ := strings.Cut(m.read(fmt.Sprintf("%s/%s/ports/%d/rate", adapters, name, port)), " ")
+	number, _, _ := strings.Cut(m.Text(fmt.Sprintf("%s/%s/ports/%d/rate", adapters, name, port)), " ")
 	rate, _ := strconv.ParseFloat(number, 64)
 	return rate
-}
-
-// Memlock returns how many bytes the process may pin and how many it has, if there is a limit.
-func (m Machine) Memlock() (limit, pinned int64, limited bool) { return m.MemlockOf("proc/self") }
-
-// MemlockOf is Memlock for the process with a folder in /proc.
-func (m Machine) MemlockOf(process string) (limit, pinned int64, limited bool) {
-	const ipcLock = 1 << 14
-	status := m.read(process + "/status")
-	_, rest, _ := strings.Cut(status, "CapEff:")
-	var capabilities uint64
-	_, _ = fmt.Sscanf(rest, "%x", &capabilities)
-	// A capability in a user namespace does not lift the limit.
-	users := strings.Join(strings.Fields(m.read(process+"/uid_map")), " ")
-	if capabilities&ipcLock != 0 && (users == "" || users == "0 0 4294967295") {
-		return 0, 0, false
-	}
-	_, rest, _ = strings.Cut(m.read(process+"/limits"), "Max locked memory")
-	_, err := fmt.Sscanf(rest, "%d", &limit)
-	kib, _ := field(status, "VmPin:")
-	return limit, kib << 10, err == nil
 }

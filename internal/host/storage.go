@@ -70,12 +70,12 @@ func (m Machine) deviceDir(kind string, number uint64) string {
 // findRegion adds what is known of the region of NVDIMMs above a device, and reports whether there is one.
 func (m Machine) findRegion(d *Device, dir string) bool {
 	for dir = "/" + dir; dir != "/"; dir = path.Dir(dir) {
-		kind := m.read(dir + "/devtype")
+		kind := m.Text(dir + "/devtype")
 		if kind != "nd_pmem" && kind != "nd_volatile" {
 			continue
 		}
 		d.Volatile = kind == "nd_volatile"
-		if domain := m.read(dir + "/persistence_domain"); domain == MemoryController || domain == CPUCache {
+		if domain := m.Text(dir + "/persistence_domain"); domain == MemoryController || domain == CPUCache {
 			d.Domain = domain
 		}
 		if needed, ok := m.number(dir + "/deep_flush"); ok {

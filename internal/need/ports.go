@@ -23,7 +23,7 @@ func (q inquiry) portFindings() (found []finding.Finding) {
 	ports, _ := fs.Glob(q.machine, "sys/class/infiniband/*/ports/*")
 	for _, port := range ports {
 		device := path.Base(path.Dir(path.Dir(port)))
-		if !q.wants(device) || q.machine.Adapter(device).Driver == "efa" || !strings.Contains(q.read(port+"/state"), "ACTIVE") {
+		if !q.wants(device) || q.machine.Adapter(device).Driver == "efa" || !strings.Contains(q.machine.Text(port+"/state"), "ACTIVE") {
 			continue
 		}
 		links := q.linksOf(port)
@@ -59,18 +59,13 @@ func (q inquiry) connected() (devices []string) {
 	return devices
 }
 
-func (q inquiry) read(name string) string {
-	b, _ := fs.ReadFile(q.machine, name)
-	return strings.TrimSpace(string(b))
-}
-
 // linksOf returns the names of a port's network interfaces, with its VLANs and partitions.
 func (q inquiry) linksOf(port string) (links []string) {
 	device := path.Dir(path.Dir(port))
 	// RoCE names them beside its GIDs, and a software device has one as its parent.
 	files, _ := fs.Glob(q.machine, port+"/gid_attrs/ndevs/*")
 	for _, file := range append(files, device+"/parent") {
-		if link := q.read(file); link != "" {
+		if link := q.machine.Text(file); link != "" {
 			links = append(links, link)
 		}
 	}
@@ -78,7 +73,7 @@ func (q inquiry) linksOf(port string) (links []string) {
 	number, _ := strconv.Atoi(path.Base(port))
 	files, _ = fs.Glob(q.machine, device+"/device/net/*/dev_port")
 	for _, file := range files {
-		if q.read(file) == strconv.Itoa(number-1) {
+		if q.machine.Text(file) == strconv.Itoa(number-1) {
 			links = append(links, path.Base(path.Dir(file)))
 		}
 	}

@@ -20,7 +20,7 @@ func (s *snapshot) describePCI() {
 	}
 	s.command("lspci # only adapters and GPUs")
 	for _, dir := range functions {
-		class, vendor, device := s.read(dir+"/class"), s.read(dir+"/vendor"), s.read(dir+"/device")
+		class, vendor, device := s.Text(dir+"/class"), s.Text(dir+"/vendor"), s.Text(dir+"/device")
 		driver := s.Driver(dir)
 		switch network := strings.HasPrefix(class, "0x02"); {
 		case network && vendor == "0x15b3":

@@ -64,11 +64,6 @@ func (s *snapshot) line(format string, args ...any) {
 	s.WriteString(finding.Text(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " ")) + "\n")
 }
 
-func (s *snapshot) read(name string) string {
-	b, _ := fs.ReadFile(s.FS, strings.TrimPrefix(name, "/"))
-	return strings.TrimSpace(string(b))
-}
-
 func (s *snapshot) glob(pattern string) []string {
 	names, _ := fs.Glob(s.FS, pattern)
 	return names
@@ -78,7 +73,7 @@ func (s *snapshot) glob(pattern string) []string {
 func (s *snapshot) grep(keep func(line string) bool, patterns ...string) {
 	for _, pattern := range patterns {
 		for _, name := range s.glob(pattern) {
-			for line := range strings.Lines(s.read(name)) {
+			for line := range strings.Lines(s.Text(name)) {
 				if keep == nil || keep(line) {
 					s.line("/%s:%s", name, line)
 				}
@@ -100,10 +95,10 @@ func (s *snapshot) ls(shown, dir string, keep func(string) bool) {
 func (s *snapshot) describeHost() {
 	s.line("yonder doctor: a snapshot of one host, with its addresses masked")
 	s.command("uname -r")
-	s.line("%s", s.read("proc/sys/kernel/osrelease"))
-	if strings.HasPrefix(s.read("sys/class/dmi/id/sys_vendor"), "Amazon") {
+	s.line("%s", s.Text("proc/sys/kernel/osrelease"))
+	if strings.HasPrefix(s.Text("sys/class/dmi/id/sys_vendor"), "Amazon") {
 		s.command("cat /sys/class/dmi/id/product_name")
-		s.line("%s", s.read("sys/class/dmi/id/product_name"))
+		s.line("%s", s.Text("sys/class/dmi/id/product_name"))
 	}
 	// Another user's root is closed to this process, and then its own has to do.
 	root := s.process + "/root/"
@@ -148,8 +143,8 @@ func (s *snapshot) describeDevice(dir string) {
 		}
 		// An entry has attributes only if it is in use, and on RoCE.
 		for _, entry := range s.glob(port + "/gid_attrs/ndevs/*") {
-			if index := path.Base(entry); s.read(entry) != "" {
-				s.line("/%s/gids/%s:%s", port, index, s.gid(s.read(port+"/gids/"+index)))
+			if index := path.Base(entry); s.Text(entry) != "" {
+				s.line("/%s/gids/%s:%s", port, index, s.gid(s.Text(port+"/gids/"+index)))
 				s.grep(nil, port+"/gid_attrs/types/"+index, entry)
 			}
 		}
@@ -179,8 +174,8 @@ func (s *snapshot) describeCuFile() {
 		s.line(`"force_compat_mode": %v`, c.ForceCompat != "")
 		s.line(`"use_pci_p2pdma": %v`, c.P2PDMA != "")
 	}
-	if s.read("proc/driver/nvidia-fs/version") != "" {
+	if s.Text("proc/driver/nvidia-fs/version") != "" {
 		s.command("grep -c nvme /proc/driver/nvidia-fs/modules")
-		s.line("%d", strings.Count(s.read("proc/driver/nvidia-fs/modules"), "nvme"))
+		s.line("%d", strings.Count(s.Text("proc/driver/nvidia-fs/modules"), "nvme"))
 	}
 }

@@ -1,0 +1,30 @@
+package host
+
+import (
+	"cmp"
+	"io/fs"
+	"strings"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+)
+
+// Name returns the host's name. A finding may be read at either end, so it cannot say "this host".
+func (m Machine) Name() string {
+	return cmp.Or(finding.Text(strings.TrimPrefix(m.Text("/proc/sys/kernel/hostname"), "(none)")), "an unnamed host")
+}
+
+// Kernel tells this kernel from all others, and from itself after a restart.
+func (m Machine) Kernel() string { return m.Text("/proc/sys/kernel/random/boot_id") }
+
+// An Identity tells running kernels apart, and network namespaces within one.
+// A part that the process cannot see is empty.
+type Identity struct {
+	Boot    string `json:"boot"`
+	Network string `json:"network"`
+}
+
+// Identity returns the identity of this process's surroundings.
+func (m Machine) Identity() Identity {
+	network, _ := fs.ReadLink(m.FS, "proc/self/ns/net")
+	return Identity{m.Kernel(), network}
+}
