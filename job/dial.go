@@ -66,7 +66,7 @@ func (m *mesh) dial(rank int, c card) (*yonder.Peer, error) {
 	return nil, failures
 }
 
-// greet takes p for the rank's meanwhile, since the rank's first letter may come before the greeting's reply.
+// greet counts p as the rank's connection from the start, since the rank's first letter may come before the greeting's reply.
 func (m *mesh) greet(ctx context.Context, p *yonder.Peer, rank int, id string) error {
 	m.mu.Lock()
 	m.ranks[p] = rank

@@ -15,13 +15,15 @@ import (
 	"github.com/yonder-rdma/yonder/internal/finding"
 )
 
-// Each rank is connected to its successors from the start. So some rank sees any other die, and tells all that it can, who do too.
+// Each rank is connected to its successors from the start. So some rank sees any other die, and tells
+// its neighbours, who tell theirs.
 
+// lose records that a rank cannot be reached, which fails the job unless it is being left.
 func (m *mesh) lose(rank int, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.lost[rank] = err; !m.leaving.Load() {
-		m.spread(m.blame(rank, err))
+		m.announce(m.blame(rank, err))
 	}
 	m.ring()
 }
@@ -41,7 +43,7 @@ func (m *mesh) fail(err error) error {
 		failure = &RankError{m.rank, err}
 	}
 	m.mu.Lock()
-	m.spread(failure)
+	m.announce(failure)
 	m.mu.Unlock()
 	<-m.ended
 	return m.cause
@@ -51,8 +53,8 @@ func (m *mesh) fail(err error) error {
 // The program may exit at once, and they would then blame this rank.
 const noticeTime = time.Second
 
-// spread is called with the lock held.
-func (m *mesh) spread(failure *RankError) {
+// announce ends the job with its first failure, and tells the neighbours. It is called with the lock held.
+func (m *mesh) announce(failure *RankError) {
 	if m.cause != nil {
 		return
 	}

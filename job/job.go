@@ -24,7 +24,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/launch"
 )
 
-// A Job is one rank's view of all. It is safe for many goroutines.
+// A Job is one rank's view of the whole job. It is safe for many goroutines.
 type Job struct {
 	place      launch.Place
 	node       *yonder.Node
@@ -120,7 +120,7 @@ func (j *Job) join(ctx context.Context, l launch.Launcher, c yonder.Config) erro
 	return l.Close(ctx)
 }
 
-// Rank returns this process's, from 0.
+// Rank returns this process's rank, from 0.
 func (j *Job) Rank() int { return j.place.Rank }
 
 // Size returns the number of ranks.
@@ -129,7 +129,7 @@ func (j *Job) Size() int { return j.place.Size }
 // Launcher says how the ranks have met: "pmix", "pmi", "environment", or "none".
 func (j *Job) Launcher() string { return j.place.Launcher }
 
-// Node returns this rank's, for queues and for [yonder.Node.Receive]. Leave closes it.
+// Node returns this rank's node, for queues and for [yonder.Node.Receive]. Leave closes it.
 func (j *Job) Node() *yonder.Node { return j.node }
 
 // Peer returns the connection to another rank, for messages and lookups. It dials on first use. Closing it fails the job.

@@ -24,6 +24,7 @@ type letter struct {
 	cost int // of keeping it
 }
 
+// A notice says which rank has failed the job. Lost says that it has died or is cut off.
 type notice struct {
 	Rank  int    `json:"rank"`
 	Lost  bool   `json:"lost,omitempty"`
@@ -31,11 +32,11 @@ type notice struct {
 }
 
 const (
-	maxBody = 1<<20 - 4096
+	maxBody = 1<<20 - 4096 // leaves room in a message for the line of JSON
 	// maxData limits what one collective moves to a rank. Another rank can be only one collective ahead.
 	maxData   = 256 << 20
 	maxUnread = 3 * maxData
-	overhead  = 256
+	overhead  = 256 // is counted with each unread letter
 )
 
 func tell(ctx context.Context, p *yonder.Peer, l letter) error {
@@ -43,7 +44,7 @@ func tell(ctx context.Context, p *yonder.Peer, l letter) error {
 	return inside.Tell(ctx, p, append(append(head, '\n'), l.body...))
 }
 
-// take is given every letter, and must not block.
+// take is given every letter, and reports whether it accepts it. It must not block.
 func (m *mesh) take(from inside.Peer, b []byte) bool {
 	var l letter
 	head, body, _ := bytes.Cut(b, []byte("\n"))
@@ -70,7 +71,7 @@ func (m *mesh) take(from inside.Peer, b []byte) bool {
 		if l.Failed.Rank < 0 || l.Failed.Rank >= m.size {
 			return false
 		}
-		m.spread(l.Failed.error())
+		m.announce(l.Failed.error())
 	case m.unread+l.cost > maxUnread:
 		return false
 	default:
@@ -124,6 +125,7 @@ func (m *mesh) receive(ctx context.Context, distance int, in string) (b []byte, 
 
 var errTooLarge = finding.Errorf(yonder.ErrTooLarge, "a collective moves at most %d bytes to a rank", maxData)
 
+// next waits for a rank's next letter.
 func (m *mesh) next(ctx context.Context, rank int) (l letter, err error) {
 	for {
 		m.mu.Lock()

@@ -80,7 +80,7 @@ func (m *mesh) learn(ranks []int, cards [][]byte) error {
 	return nil
 }
 
-// peer fails the job if it cannot reach the rank.
+// peer returns the connection to a rank, which it dials on first use. It fails the job if it cannot.
 func (m *mesh) peer(ctx context.Context, rank int) (*yonder.Peer, error) {
 	m.mu.Lock()
 	l, c := m.links[rank], m.cards[rank]
@@ -109,7 +109,7 @@ func (m *mesh) peer(ctx context.Context, rank int) (*yonder.Peer, error) {
 	}
 }
 
-// watch is called with the lock held.
+// watch has the rank count as lost when p ends. It is called with the lock held.
 func (m *mesh) watch(rank int, p *yonder.Peer) {
 	if p == nil || m.closed {
 		return

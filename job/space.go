@@ -73,8 +73,8 @@ func (j *Job) Alloc(ctx context.Context, size int64, a yonder.Access, opts ...yo
 // Local returns this rank's part.
 func (s *Space) Local() *yonder.Region { return s.local }
 
-// At returns a rank's part, this rank's too. Its first call for a rank dials that, which a rank that
-// does not answer holds up for about the PeerTimeout. If that fails, or there is no such rank, so does every operation on the result.
+// At returns a rank's part, this rank's too. The first call for a rank dials it, and takes about the PeerTimeout
+// if it does not answer. If the dial fails, or there is no such rank, every operation on the result fails.
 func (s *Space) At(rank int) *yonder.Remote {
 	if uint(rank) < uint(len(s.parts)) {
 		if r := s.parts[rank].remote.Load(); r != nil {

@@ -24,9 +24,15 @@ func fromEnvironment(c yonder.Config) (Launcher, error) {
 	size, sizeFrom, sizeErr := number("YONDER_SIZE", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
 	rank, rankFrom, rankErr := number("YONDER_RANK", "RANK", "JOB_COMPLETION_INDEX", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 	root, rootErr := rootAddress()
-	l := &rooted{Place{"environment", rank, size}, root, variable(map[string]string{"RANK": "TORCHELASTIC_RUN_ID", "SLURM_PROCID": "SLURM_JOB_ID"}[rankFrom]), yonder.Config{
+	l := &rooted{place: Place{"environment", rank, size}, root: root, config: yonder.Config{
 		Key: c.Key, Transports: []string{"tcp"}, Encrypt: true, PeerTimeout: c.PeerTimeout, MaxPeers: 2 * size, Logger: c.Logger,
 	}}
+	switch rankFrom {
+	case "RANK":
+		l.job = variable("TORCHELASTIC_RUN_ID")
+	case "SLURM_PROCID":
+		l.job = variable("SLURM_JOB_ID")
+	}
 	switch err := cmp.Or(sizeErr, rankErr, rootErr); {
 	case sizeFrom == "" && (rankFrom == "" || rankFrom == "SLURM_PROCID"):
 		l.place = Place{"none", 0, 1}

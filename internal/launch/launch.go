@@ -14,7 +14,7 @@ import (
 // maxSize limits the ranks of a job.
 const maxSize = 1 << 20
 
-// A Place is a process's in its job.
+// A Place is where a process stands in its job.
 type Place struct {
 	Launcher   string // "pmix", "pmi", "environment" or "none"
 	Rank, Size int
@@ -23,7 +23,7 @@ type Place struct {
 // A Launcher is used once, by all ranks alike.
 type Launcher interface {
 	Place() Place
-	// Key returns a fresh one for the job, or nil if it has no private way to, or rank 0 does not want one.
+	// Key returns a fresh key for the job. It is nil if the launcher cannot pass one on in private, or rank 0 does not want one.
 	Key(ctx context.Context, wanted bool) ([]byte, error)
 	// Introduce publishes this rank's card, waits for all ranks to, and returns those of some others.
 	Introduce(ctx context.Context, card []byte, others []int) ([][]byte, error)
@@ -57,6 +57,7 @@ func Find(ctx context.Context, c yonder.Config) (l Launcher, err error) {
 	return l, nil
 }
 
+// variable returns the value of an environment variable, without what pasting may have put around it.
 func variable(name string) string {
 	word, ok := wire.Pasted([]byte(os.Getenv(name)))
 	if !ok {

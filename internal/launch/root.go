@@ -80,6 +80,7 @@ func (l *rooted) visit(ctx context.Context, node *yonder.Node, mine arrival) ([]
 	}
 }
 
+// host is rank 0's side. It answers once all have arrived, or ctx has ended.
 func (l *rooted) host(ctx context.Context, node *yonder.Node, mine arrival) ([][]byte, error) {
 	arrived := map[int]arrival{0: mine}
 	var err error
@@ -112,7 +113,7 @@ func (l *rooted) host(ctx context.Context, node *yonder.Node, mine arrival) ([][
 	return welcomeFor(mine).Cards, err
 }
 
-// read lets a rank that has been restarted take its own place.
+// read decodes the call, and says why it is refused. A rank that has been restarted may take its own place.
 func (a *arrival) read(arrived map[int]arrival, size int) error {
 	if json.Unmarshal(a.call.Data, a) != nil || !a.call.IsCall() || len(a.Others) > 64 || len(a.Card) > maxLine {
 		return errors.New("this port is where the ranks of a job meet")
