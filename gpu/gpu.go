@@ -94,6 +94,7 @@ func Register(n *yonder.Node, pointer uintptr, size int64, a yonder.Access) (*yo
 	})
 }
 
+// add makes a region of the memory that obtain returns. Errors call the operation what.
 func add(n *yonder.Node, what string, size int64, a yonder.Access, obtain func() (*memory.Memory, error)) (*yonder.Region, error) {
 	return n.Alloc(size, a, func(o *inside.Options) {
 		o.What, o.Obtain = what, func() (*memory.Memory, error) {

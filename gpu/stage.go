@@ -10,9 +10,10 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
 )
 
-// keptStages are so many that a device keeps while they are idle. Pinning one takes a millisecond.
+// keptStages is how many idle stages a device keeps, since pinning a new one takes a millisecond.
 const keptStages = 64
 
+// stages are a device's pinned buffers in host memory.
 type stages struct {
 	mu   sync.Mutex
 	idle []*stage
@@ -26,7 +27,7 @@ type stage struct {
 	device  *device
 	stream  cuda.Stream
 	pinned  uintptr
-	bytes   []byte // within that, on a block
+	bytes   []byte // within the pinned memory, from the start of a block
 	started bool
 	err     error
 }

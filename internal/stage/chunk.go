@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"sync"
-	"unsafe"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -30,7 +29,7 @@ func (c *chunk) move() {
 	if len(rest) == 0 {
 		return
 	}
-	stage := memory.Stage(nil)
+	var stage memory.Stage
 	if g := cmp.Or(src.gpu(), dst.gpu()); g == nil {
 		stage = hostStages.Get().(*hostStage)
 	} else if lent, err := g.Stage(); err == nil {
@@ -95,25 +94,12 @@ func (c *chunk) moveStraight(src, dst end, spans []span) (rest []span) {
 	return rest
 }
 
-// request is for a span of an end that is a file. What the page cache has is read from there.
-func (e end) request(s span, write bool, b []byte) memory.Request {
-	d, off := e.disk(), e.offset(s)
-	direct := e.job.mover.allows(finding.DirectIO, d.WhyNotDirect(write)) && s.n > 0 && (off|int64(s.n))%memory.Block == 0 && (write || !d.Cached(off, s.n))
-	return memory.Request{Bytes: b, Off: off, Direct: direct}
-}
-
 func (c *chunk) transfer(d *memory.Disk, write bool, requests []memory.Request, spans []span, touches bool) {
 	d.Transfer(write, requests)
 	for i, r := range requests {
 		if r.Err != nil {
 			c.fail(spans[i], r.Err, touches)
 		}
-	}
-}
-
-func (e end) stored(s span) {
-	if e.region != nil && e.region.Memory.WriteThrough != nil {
-		e.region.Memory.WriteThrough(e.bytes(s))
 	}
 }
 
@@ -195,16 +181,3 @@ func (c *chunk) exchange(stage []byte, spans []span) {
 	}
 	flying.Wait()
 }
-
-// A hostStage is for when neither end is a GPU's.
-type hostStage struct{ bytes []byte }
-
-var hostStages = sync.Pool{New: func() any {
-	b := make([]byte, memory.StageSize+memory.Block)
-	return &hostStage{b[-uintptr(unsafe.Pointer(&b[0]))%memory.Block:][:memory.StageSize]}
-}}
-
-func (s *hostStage) Bytes() []byte      { return s.bytes }
-func (*hostStage) Copy(dst, src []byte) { copy(dst, src) }
-func (*hostStage) Wait() error          { return nil }
-func (s *hostStage) Release()           { hostStages.Put(s) }

@@ -56,62 +56,16 @@ func (e end) offset(s span) int64 {
 	return int64(uintptr(unsafe.Pointer(unsafe.SliceData(e.bytes(s)))) - uintptr(unsafe.Pointer(unsafe.SliceData(e.region.Memory.Bytes))))
 }
 
-// hold keeps the ends from being taken away while f works on the spans that are still wanted and still there.
-// It returns those, less any that f has failed.
-func (j *job) hold(spans []span, touches bool, f func([]span), ends ...end) []span {
-	j.touching.RLock()
-	defer j.touching.RUnlock()
-	kept := spans[:0]
-	for _, s := range spans {
-		if s.op >= j.cut && !j.failed(s) {
-			kept = append(kept, s)
-		}
-	}
-	for _, e := range ends {
-		if e.region == nil || len(kept) == 0 {
-			continue
-		}
-		// The queue keeps a local region open, by abandoning the batch before it closes.
-		present := int64(0)
-		if e.local {
-			present = e.region.Memory.Present()
-		} else if mem, ok := e.region.Pin(); ok {
-			present = e.region.Offset() + int64(len(mem))
-			defer func(spans []span) { j.unpin(e.region, spans, touches) }(kept)
-		} else {
-			j.failAll(kept, finding.ErrRevoked, false)
-			return nil
-		}
-		for _, s := range kept {
-			if s.n > 0 && e.offset(s)+int64(s.n) > present {
-				j.fail(s, memory.ErrTruncated, false)
-			}
-		}
-		kept = j.unfailed(kept)
-	}
-	if len(kept) > 0 {
-		f(kept)
-	}
-	return j.unfailed(kept)
+// request is for a span of an end that is a file. What the page cache has is read from there.
+func (e end) request(s span, write bool, b []byte) memory.Request {
+	d, off := e.disk(), e.offset(s)
+	direct := e.job.mover.allows(finding.DirectIO, d.WhyNotDirect(write)) && s.n > 0 && (off|int64(s.n))%memory.Block == 0 && (write || !d.Cached(off, s.n))
+	return memory.Request{Bytes: b, Off: off, Direct: direct}
 }
 
-func (j *job) unpin(r *region.Region, spans []span, touched bool) {
-	if !r.Unpin() {
-		j.failAll(spans, finding.ErrRevoked, touched)
+// stored follows a store to a span, for memory that has to write it through.
+func (e end) stored(s span) {
+	if e.region != nil && e.region.Memory.WriteThrough != nil {
+		e.region.Memory.WriteThrough(e.bytes(s))
 	}
-}
-
-func (j *job) failAll(spans []span, err error, touched bool) {
-	for _, s := range spans {
-		j.fail(s, err, touched)
-	}
-}
-
-func (j *job) unfailed(spans []span) (kept []span) {
-	for _, s := range spans {
-		if !j.failed(s) {
-			kept = append(kept, s)
-		}
-	}
-	return kept
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -145,21 +144,3 @@ func (j *job) ends() [2]end {
 	}
 	return [2]end{target, local}
 }
-
-// fail fails a span's operation. Touched says that the destination may have some of the span.
-func (j *job) fail(s span, err error, touched bool) {
-	if touched || s.n < j.Size {
-		err = j.Interrupted(err)
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.Fail(s.op, err)
-}
-
-func (j *job) failed(s span) bool {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.Failed(s.op)
-}
-
-func gpuFailed(err error) error { return finding.Errorf(finding.ErrStorage, "the GPU failed: %w", err) }

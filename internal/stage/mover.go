@@ -38,7 +38,7 @@ func Needs(local, near *region.Region) bool {
 	return local != nil && (local.Memory.GPU != nil || local.Memory.Disk != nil)
 }
 
-// allows reports whether a way has no refusal.
+// allows reports whether a way has no refusal, and tells FellBack of one.
 func (m *Mover) allows(path string, refusal *finding.Finding) bool {
 	if refusal != nil && m.FellBack != nil {
 		m.FellBack(path, refusal)

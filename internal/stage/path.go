@@ -16,7 +16,7 @@ func Describe(p *finding.Path, local, near *region.Region) {
 		nearGPU = near.Memory.GPU
 	}
 	g := cmp.Or(local.Memory.GPU, nearGPU)
-	staged := near == nil || local.Memory.GPU == nil != (nearGPU == nil)
+	staged := near == nil || (local.Memory.GPU == nil) != (nearGPU == nil)
 	if near != nil {
 		p.Copies = 0
 	}
@@ -41,6 +41,9 @@ func Describe(p *finding.Path, local, near *region.Region) {
 		p.Copies = 1
 	}
 	if local.Memory.GPU != nil {
-		p.LocalGPU = map[bool]string{true: finding.Staged, false: finding.Straight}[staged]
+		p.LocalGPU = finding.Straight
+		if staged {
+			p.LocalGPU = finding.Staged
+		}
 	}
 }
