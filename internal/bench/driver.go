@@ -20,7 +20,7 @@ type driver struct {
 	remote *yonder.Remote
 	queue  *yonder.Queue
 	buffer []byte
-	local  *yonder.Region // in its place, or nil
+	local  *yonder.Region // takes the buffer's place, unless it is nil
 	olds   []uint64
 	index  int
 
@@ -64,6 +64,7 @@ func (d *driver) run(ctx context.Context, n int) (err error) {
 	return err
 }
 
+// block makes n blocking calls.
 func (d *driver) block(ctx context.Context, n int) (err error) {
 	_, local := d.place(0, 0)
 	r, buf := d.remote, d.buffer[local:][:d.Size]
@@ -90,7 +91,7 @@ func (d *driver) post() {
 	mask := uint64(RegionSize - stride)
 	switch {
 	case d.Operation == Persist:
-		d.append()
+		d.postDurable()
 	case d.local != nil:
 		d.postRegions()
 	case d.sequential():

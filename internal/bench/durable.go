@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/yonder-rdma/yonder"
@@ -38,16 +37,8 @@ func (f *floors) take(ctx context.Context, r *yonder.Remote, localSync func() (t
 
 func (f *floors) result() Floor { return Floor{median(f.syncs), median(f.trips), median(f.ratios)} }
 
-// median sorts the figures.
-func median(figures []float64) float64 {
-	if slices.Sort(figures); len(figures) == 0 {
-		return 0
-	}
-	return (figures[(len(figures)-1)/2] + figures[len(figures)/2]) / 2
-}
-
-// append posts a window of writes that follow each other, as a log's do, and a Persist of them.
-func (d *driver) append() {
+// postDurable posts a window of writes that follow each other, as a log's do, and a Persist of them.
+func (d *driver) postDurable() {
 	var from, to int64
 	for i := range d.Depth {
 		remote, local := d.place(d.ops+i, 0)

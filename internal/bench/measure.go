@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -195,4 +196,12 @@ func (r *run) percentiles(ctx context.Context) (p50, p99, p999 int64, err error)
 		all.Merge(h)
 	}
 	return all.ValueAtQuantile(50), all.ValueAtQuantile(99), all.ValueAtQuantile(99.9), err
+}
+
+// median leaves the figures sorted.
+func median(figures []float64) float64 {
+	if slices.Sort(figures); len(figures) == 0 {
+		return 0
+	}
+	return (figures[(len(figures)-1)/2] + figures[len(figures)/2]) / 2
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -100,7 +101,7 @@ func verify(ctx context.Context, drivers []*driver) error {
 	}
 	// The model took its writes from the buffer, so a write that went the wrong way would agree with it.
 	if w.writes() && !holds(buffer, bufferPattern) {
-		return fmt.Errorf("the writes changed the buffer that they came from")
+		return errors.New("the writes changed the buffer that they came from")
 	}
 	piece := make([]byte, 1<<20)
 	for off := 0; off < RegionSize; off += len(piece) {
@@ -108,7 +109,7 @@ func verify(ctx context.Context, drivers []*driver) error {
 			return err
 		}
 		if !bytes.Equal(piece, model[off:][:len(piece)]) {
-			return fmt.Errorf("the region does not hold what the operations should have left")
+			return errors.New("the region does not hold what the operations should have left")
 		}
 	}
 	return nil

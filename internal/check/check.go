@@ -32,7 +32,7 @@ type Result struct {
 	Local      []Local      `json:"local,omitempty"`
 }
 
-// A Local is the path from a local "gpu" or "file".
+// A Local is the path from a GPU or a file of the checking process's.
 type Local struct {
 	Memory scratch.Kind `json:"memory"`
 	Path   yonder.Path  `json:"path"`
@@ -64,12 +64,12 @@ func Run(ctx context.Context, config yonder.Config, addr string, transports []st
 	if err != nil {
 		return report, err
 	}
-	// A side that insists on encryption leaves only the path that has it.
 	var configs []yonder.Config
 	for _, name := range transports {
 		config.Transports = []string{name}
 		configs = append(configs, config)
 	}
+	// If a side insists on encryption, the check of tcp is already the encrypted one.
 	if slices.Contains(transports, "tcp") && !report.Chosen.Encrypted {
 		config.Transports, config.Encrypt = []string{"tcp"}, true
 		configs = append(configs, config)
@@ -88,8 +88,8 @@ func Run(ctx context.Context, config yonder.Config, addr string, transports []st
 	return report, nil
 }
 
-// news leaves out the refusals that come of the check's own choices.
-func news(p yonder.Path) yonder.Path {
+// withoutChoices leaves out the refusals that come of the check's own choices.
+func withoutChoices(p yonder.Path) yonder.Path {
 	p.Refusals = slices.DeleteFunc(p.Refusals, func(r yonder.Refusal) bool { return r.ID == "transport-disabled" || r.ID == "encrypt-required" })
 	return p
 }
@@ -122,7 +122,7 @@ func (report *Report) try(ctx context.Context, n *yonder.Node, p *yonder.Peer, e
 		if err != nil {
 			return err
 		}
-		result := Result{Transport: loan.Path().Transport, Memory: kind, OK: true, Path: news(loan.Path())}
+		result := Result{Transport: loan.Path().Transport, Memory: kind, OK: true, Path: withoutChoices(loan.Path())}
 		if kind == scratch.Alloc && slices.ContainsFunc(result.Path.Refusals, func(r yonder.Refusal) bool { return r.ID == "nic-atomics-not-global" }) {
 			kinds = append(kinds, scratch.NICAtomics)
 		}

@@ -45,7 +45,7 @@ func (t trial) regions() (err error) {
 			err = errors.Join(err, fmt.Errorf("with a local %s: %w", l.kind, failed))
 		}
 		if l.kind != scratch.Alloc {
-			t.result.Local = append(t.result.Local, Local{l.kind, news(t.PathWith(l.Region))})
+			t.result.Local = append(t.result.Local, Local{l.kind, withoutChoices(t.PathWith(l.Region))})
 		}
 	}
 	return err

@@ -15,7 +15,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/finding"
 )
 
-// maxCopies limits those that a server has under way.
+// maxCopies limits the copies that a server has under way.
 const maxCopies = 32
 
 // A Server answers the calls of this package.
@@ -34,15 +34,6 @@ type Server struct {
 	stopped bool
 	mu      sync.Mutex
 	copies  map[*yonder.Peer]*served
-}
-
-// served is the server's half of a copy.
-type served struct {
-	ended   chan struct{}
-	mu      sync.RWMutex // held for reading by each step
-	staging *yonder.Region
-	source  *source
-	sink    *sink
 }
 
 // Take reports whether m is for this package, and then answers it in the background.
@@ -167,54 +158,6 @@ func (s *Server) open(c *served, req request) (rep reply, err error) {
 		return rep, err
 	}
 	return reply{Name: req.Name, Size: c.source.size, Mode: c.source.mode}, nil
-}
-
-func (c *served) pass(req request) error {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	if c.staging == nil {
-		return errNoCopy
-	}
-	var size int64
-	var move func([]byte, int64) error
-	if c.source != nil {
-		size, move = c.source.size, c.source.pass
-	} else {
-		size, move = c.sink.size, c.sink.pass
-	}
-	slot := c.staging.Bytes()
-	if err := errors.Join(finding.Outside(req.At, req.N, int64(len(slot))), finding.Outside(req.Off, req.N, size)); err != nil {
-		return err
-	}
-	return move(slot[req.At:][:req.N], req.Off)
-}
-
-func (c *served) finish(theirs uint32) (rep reply, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case c.staging == nil:
-		err = errNoCopy
-	case c.source != nil:
-		rep.Sum, err = c.source.seal()
-	default:
-		rep.Durable, err = c.sink.durable, c.sink.commit(theirs)
-	}
-	c.release()
-	return rep, err
-}
-
-func (c *served) release() {
-	if c.staging != nil {
-		c.staging.Close()
-	}
-	if c.source != nil {
-		c.source.close()
-	}
-	if c.sink != nil {
-		c.sink.close()
-	}
-	c.staging, c.source, c.sink = nil, nil, nil
 }
 
 func (s *Server) end(p *yonder.Peer, c *served) {

@@ -42,6 +42,7 @@ func fileSink(f *os.File, name string, size int64, durable bool) *sink {
 }
 
 // openSink begins the file name, or base within it if it is a folder. A file that it replaces keeps its mode.
+// It refuses to replace one of the spared files.
 func openSink(open opener, name, base string, size int64, mode fs.FileMode, spared ...fs.FileInfo) (*sink, error) {
 	const folderFlags = os.O_RDONLY | unix.O_DIRECTORY
 	dir, err := open(cmp.Or(name, "."), folderFlags, 0)

@@ -66,6 +66,7 @@ func regular(info fs.FileInfo) error {
 	return nil
 }
 
+// about puts the action and the name before an error, if there is one.
 func about(action, name string, err error) error {
 	if err == nil {
 		return nil

@@ -6,11 +6,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
-	"path/filepath"
 	"syscall"
 	"time"
-
-	"github.com/yonder-rdma/yonder"
 )
 
 // maxSyncSize and maxSyncTime limit a server's measurement of its disk.
@@ -18,26 +15,6 @@ const (
 	maxSyncSize = 64 << 20
 	maxSyncTime = time.Minute
 )
-
-func temporaryPath(dir string) string {
-	if dir = cmp.Or(dir, os.Getenv("TMPDIR")); dir == "" {
-		dir = os.TempDir()
-		if _, err := os.Stat(dir); err != nil { // as in a container that holds nothing but the program
-			dir = "."
-		}
-	}
-	return filepath.Join(dir, "yonder-scratch-"+rand.Text())
-}
-
-func makeFile(n *yonder.Node, dir string, size int64, a yonder.Access) (*yonder.Region, error) {
-	path := temporaryPath(dir)
-	r, err := n.CreateFile(path, size, a)
-	if err != nil {
-		return nil, fmt.Errorf("%w; $TMPDIR or --scratch-dir chooses the folder", err)
-	}
-	os.Remove(path)
-	return r, nil
-}
 
 // timeSyncs returns the mean time of a write of size bytes and an fdatasync, over about that long.
 // It is the best that a local program does: the blocks have been written before, in pages of their own.

@@ -23,7 +23,7 @@ const (
 	File     Kind = "file"
 	// NICAtomics is Alloc with that option.
 	NICAtomics Kind = "nic-atomics"
-	// GPU is on the first one, and has no atomics.
+	// GPU is memory of the first GPU, and has no atomics.
 	GPU Kind = "gpu"
 )
 

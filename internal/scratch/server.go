@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/gpu"
 	"github.com/yonder-rdma/yonder/internal/finding"
 )
 
@@ -30,7 +29,7 @@ type Server struct {
 	// Runner does a job against the peer that asks for it.
 	Runner func(ctx context.Context, s *Server, p *yonder.Peer, job json.RawMessage) (json.RawMessage, error)
 
-	timing sync.Mutex // the disk, which takes memory beside the loans
+	timing sync.Mutex // lets one measurement of the disk run at a time, since its buffer is not counted as a loan
 
 	mu      sync.Mutex
 	lent    int64
@@ -168,24 +167,6 @@ func (s *Server) Return(p *yonder.Peer, h yonder.Handle) {
 	if c := s.clients[p]; c != nil {
 		s.release(c, h)
 	}
-}
-
-// Make returns a region of zeros with all rights. A file is made in dir, or in the usual place.
-func Make(n *yonder.Node, kind Kind, dir string, size int64) (*yonder.Region, error) {
-	const all = yonder.Read | yonder.Write | yonder.Atomic
-	switch kind {
-	case Alloc:
-		return n.Alloc(size, all)
-	case NICAtomics:
-		return n.Alloc(size, all, yonder.NICAtomics())
-	case Register:
-		return n.Register(make([]byte, max(size, 8))[:size], all)
-	case GPU:
-		return gpu.Alloc(n, 0, size, all&^yonder.Atomic)
-	case File:
-		return makeFile(n, dir, size, all)
-	}
-	return nil, fmt.Errorf("it knows no memory of the kind %q", kind)
 }
 
 // ProcessTime returns the processor time that this process has used.

@@ -1,0 +1,66 @@
+package files
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/finding"
+)
+
+// served is the server's half of a copy.
+type served struct {
+	ended   chan struct{}
+	mu      sync.RWMutex // held for reading by each step
+	staging *yonder.Region
+	source  *source
+	sink    *sink
+}
+
+func (c *served) pass(req request) error {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.staging == nil {
+		return errNoCopy
+	}
+	var size int64
+	var move func([]byte, int64) error
+	if c.source != nil {
+		size, move = c.source.size, c.source.pass
+	} else {
+		size, move = c.sink.size, c.sink.pass
+	}
+	slot := c.staging.Bytes()
+	if err := errors.Join(finding.Outside(req.At, req.N, int64(len(slot))), finding.Outside(req.Off, req.N, size)); err != nil {
+		return err
+	}
+	return move(slot[req.At:][:req.N], req.Off)
+}
+
+func (c *served) finish(theirs uint32) (rep reply, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.staging == nil:
+		err = errNoCopy
+	case c.source != nil:
+		rep.Sum, err = c.source.seal()
+	default:
+		rep.Durable, err = c.sink.durable, c.sink.commit(theirs)
+	}
+	c.release()
+	return rep, err
+}
+
+func (c *served) release() {
+	if c.staging != nil {
+		c.staging.Close()
+	}
+	if c.source != nil {
+		c.source.close()
+	}
+	if c.sink != nil {
+		c.sink.close()
+	}
+	c.staging, c.source, c.sink = nil, nil, nil
+}
