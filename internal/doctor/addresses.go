@@ -153,7 +153,10 @@ func wrongGID(c *patient) verdict {
 			if i := slices.IndexFunc(p.GIDs, func(g facts.GID) bool { return g.Index == u.Index }); i >= 0 {
 				entry = when(!routable(p.GIDs[i].Address) || p.GIDs[i].Version == 1, p.GIDs[i].Quote)
 			}
-			w := map[bool]weight{true: likely, false: proven}[u.Quote == symptom && len(c.GIDUses) == 0]
+			w := proven
+			if u.Quote == symptom && len(c.GIDUses) == 0 { // The index is only assumed.
+				w = likely
+			}
 			right = right || entry == ""
 			v = strongest(v, given(w, when(u.Index >= 0, u.Quote), entry, p.GIDs[good].Quote, symptom))
 		}

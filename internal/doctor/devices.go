@@ -40,7 +40,10 @@ func moduleMissing(c *patient) verdict {
 		}
 	}
 	// Other makers' cards serve as plain Ethernet as often as not.
-	idle := map[bool]weight{true: present, false: noted}[module == "" || module == "efa" || module == "hfi1" || strings.HasPrefix(module, "mlx")]
+	idle := noted
+	if module == "" || module == "efa" || module == "hfi1" || strings.HasPrefix(module, "mlx") {
+		idle = present
+	}
 	verdicts := []verdict{
 		missing(proven, c.Settings[facts.Missing].Is, when(!works, c.sign(facts.ModuleRefused))),
 		missing(present, "ib_uverbs", h.Has(facts.KernelRDMA, ""), c.lacks(facts.KernelVerbs, "uverbs")).explaining(symptom),
@@ -55,8 +58,11 @@ func moduleMissing(c *patient) verdict {
 		verdicts = append(verdicts, missing(idle, module, hardware, c.lacks(facts.KernelRDMA, "")).explaining(when(!c.saw(facts.Snapshot), symptom)))
 	}
 	if !works && !(c.saw(facts.Snapshot) && hasDevice(h) == "") && !c.saw(facts.Succeeded) {
-		verdicts = append(verdicts, missing(map[bool]weight{true: proven, false: likely}[hardware != "" || hasDevice(h) != ""], "ib_uverbs",
-			cmp.Or(c.failed(facts.ListDevices, syscall.ENOSYS), c.sign(facts.NoUverbsABI))))
+		w := likely
+		if hardware != "" || hasDevice(h) != "" {
+			w = proven
+		}
+		verdicts = append(verdicts, missing(w, "ib_uverbs", cmp.Or(c.failed(facts.ListDevices, syscall.ENOSYS), c.sign(facts.NoUverbsABI))))
 	}
 	// EFA has no use for rdma_cm.
 	if cm := c.failed(facts.OpenCM); c.onEFA() == "" && h.Has(facts.KernelMisc, "rdma_cm") == "" && c.loaded("rdma_ucm") == "" {

@@ -14,7 +14,7 @@ import (
 // smallLimit is the highest of the limits that distributions and containers set by default.
 const smallLimit = 64 << 20
 
-// limit returns the one that counts: a process's own before a shell's, and then the lowest.
+// limit returns the limit on locked memory that counts: a process's own before a shell's, and then the lowest.
 func (c *patient) limit() (l facts.Limit) {
 	for _, other := range c.Limits {
 		if l.Quote == "" || other.OfProcess && !l.OfProcess || other.OfProcess == l.OfProcess && other.Bytes < l.Bytes {
@@ -24,6 +24,7 @@ func (c *patient) limit() (l facts.Limit) {
 	return l
 }
 
+// tight shows a limit that is a default, or less than was asked for.
 func (c *patient) tight() facts.Quote {
 	l := c.limit()
 	return when(l.Bytes <= smallLimit || l.Bytes < c.Largest.Is, l.Quote)
@@ -65,11 +66,12 @@ func (c *patient) mountOf() (m facts.Mount) {
 
 // mounted returns the file's mount if it is of a kind, or with no file known, any that is.
 func (c *patient) mounted(is func(facts.Mount) bool) facts.Mount {
+	mounts := c.host.Mounts
 	if m := c.mountOf(); m.Quote != "" {
-		return map[bool]facts.Mount{true: m}[is(m)]
+		mounts = []facts.Mount{m}
 	}
-	if i := slices.IndexFunc(c.host.Mounts, is); i >= 0 {
-		return c.host.Mounts[i]
+	if i := slices.IndexFunc(mounts, is); i >= 0 {
+		return mounts[i]
 	}
 	return facts.Mount{}
 }

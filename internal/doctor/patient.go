@@ -29,8 +29,8 @@ func (c *patient) saw(signs ...facts.Sign) bool { return c.sign(signs...) != "" 
 // unsaid is the errno of a failure that came with none.
 const unsaid = syscall.Errno(0)
 
-// failure returns one of a call, with the earliest of the errnos or with any. One
-// that has no errno counts only if no other of the call has one, since it may follow from that.
+// failure returns a failure of the call: with the first of the errnos that was seen, or with any if none are given.
+// One that has no errno counts only if no other of the call has one, since it may follow from that.
 func (c *patient) failure(call facts.Call, errnos ...syscall.Errno) facts.Failure {
 	of := slices.DeleteFunc(slices.Clone(c.Failures), func(f facts.Failure) bool { return f.Call != call })
 	if slices.ContainsFunc(of, func(f facts.Failure) bool { return f.Errno != unsaid }) {

@@ -30,7 +30,10 @@ func usable(p *facts.Port) bool { return p.State.Is == facts.Active || !p.State.
 
 // about names the port that a line is of.
 func about(p *facts.Port, q facts.Quote) facts.Quote {
-	return when(q != "" && p.Device.Name == "", q) + when(q != "" && p.Device.Name != "", facts.Quote(fmt.Sprintf("%s port %d: %s", p.Device.Name, p.Number, q)))
+	if q == "" || p.Device.Name == "" {
+		return q
+	}
+	return facts.Quote(fmt.Sprintf("%s port %d: %s", p.Device.Name, p.Number, q))
 }
 
 // wanted returns where a program was told to use the port.

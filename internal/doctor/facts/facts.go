@@ -12,7 +12,7 @@ import (
 // A Quote is a line of evidence, or "" for none.
 type Quote string
 
-// A Value is one that may have been shown.
+// A Value is a fact with the line that showed it, if any did.
 type Value[T comparable] struct {
 	Is    T
 	Quote Quote
@@ -36,7 +36,7 @@ type Facts struct {
 	GIDUses []GIDUse
 	// MTUs are those that queue pairs were given.
 	MTUs []Value[int]
-	// Largest is the most GPU memory or other memory that was asked for at once.
+	// Largest is the most memory, of a GPU or of the host, that was asked for at once.
 	Largest Value[int64]
 }
 

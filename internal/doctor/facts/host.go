@@ -190,7 +190,7 @@ type Mapping struct {
 
 // A Domain is one entry of fi_info's.
 type Domain struct {
-	Provider, Name, Endpoint string
+	Provider, Name string
 	// Sifted says that fi_info was asked for only some kinds of endpoint, or that its output is cut.
 	Sifted bool
 	Quote  Quote

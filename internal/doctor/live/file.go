@@ -3,7 +3,6 @@ package live
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,7 +14,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory"
 )
 
-// describeFile only reads.
+// describeFile tells of a file's mount and medium, and changes nothing.
 func (s *snapshot) describeFile(name string) error {
 	m, err := memory.MapFile(name, false)
 	if err != nil {
@@ -56,10 +55,4 @@ func (s *snapshot) describeFile(name string) error {
 		f.Close()
 	}
 	return nil
-}
-
-// trial stands apart, so that it is not taken for the rest of a wrapped line.
-func (s *snapshot) trial(format string, args ...any) {
-	s.line("trial: %s", fmt.Sprintf(format, args...))
-	s.line("")
 }

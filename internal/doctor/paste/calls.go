@@ -154,9 +154,3 @@ func (r *reader) addFailure(f facts.Failure) {
 		facts.Add(&r.Failures, f)
 	}
 }
-
-func (r *reader) asked(bytes int64) {
-	if bytes > r.Largest.Is {
-		r.Largest = shown(r, bytes)
-	}
-}

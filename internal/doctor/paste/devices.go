@@ -64,7 +64,7 @@ var (
 	rate      = lazy(`^([\d.]+)(?: gb/sec \((\d+)x)?`)
 )
 
-// state takes one in any tool's spelling. Under a grep, the ports follow each other with no heading.
+// state takes a port's state in any tool's spelling. Under a grep, the ports follow each other with no heading.
 func (r *reader) state(value string, headless bool) {
 	m := portState().FindStringSubmatch(value)
 	if m == nil || r.device == nil && !strings.HasPrefix(value, "port_") && !strings.Contains(value, ":") && m[1] != facts.Init && len(r.commands) == 0 && r.Signs[facts.OnRDMA] == "" {
@@ -163,11 +163,7 @@ var deviceKeys = map[string]func(r *reader, value string){
 			r.domain.Name, r.domain.Quote = v, r.quote
 		}
 	},
-	"type": func(r *reader, v string) {
-		if r.domain != nil && strings.HasPrefix(v, "fi_ep_") {
-			r.domain.Endpoint, _, _ = strings.Cut(v[len("fi_ep_"):], " ")
-		}
-	},
+	"type": func(*reader, string) {}, // It tells nothing, but may begin a line that has other keys run together.
 }
 
 func physical(r *reader, v string) {

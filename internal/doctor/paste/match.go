@@ -8,7 +8,7 @@ import (
 	"sync"
 )
 
-// lazy spares the other commands the compiling.
+// lazy compiles on first use, so that commands other than the doctor do not pay for it.
 func lazy(expr string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
 }
@@ -170,4 +170,32 @@ func (b *phrasebook) read(r *reader, text string) {
 			b.phrases[i].act(r, m)
 		}
 	}
+}
+
+// A try is a phrase and the shape of a line.
+type try struct {
+	book   *phrasebook
+	phrase int
+	shape  uint64
+}
+
+// A log repeats its lines with other numbers. So a phrase is tried only maxTries times on lines of one shape.
+const maxTries, maxShapes = 2000, 1 << 16
+
+func (r *reader) spent(t try) bool {
+	n, known := r.tries[t]
+	if known || len(r.tries) < maxShapes {
+		r.tries[t] = n + 1
+	}
+	return n >= maxTries
+}
+
+// shapeOf is the same for lines that differ only in their decimal and hexadecimal digits.
+func shapeOf(text string) (shape uint64) {
+	for _, c := range []byte(text) {
+		if c > 'f' {
+			shape = shape*131 + uint64(c)
+		}
+	}
+	return shape
 }

@@ -2,7 +2,6 @@ package paste
 
 import (
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/yonder-rdma/yonder/internal/doctor/facts"
@@ -80,13 +79,6 @@ func completion(r *reader, m match) {
 	r.note(facts.TransferError)
 	if sign := map[string]facts.Sign{"4": facts.ProtectionError, "12": facts.RetryExceeded}[m.groups[1]]; sign != 0 {
 		r.note(sign)
-	}
-}
-
-func (r *reader) useGID(use facts.GIDUse) {
-	use.Quote = r.quote
-	if !slices.ContainsFunc(r.GIDUses, func(have facts.GIDUse) bool { return have.Index == use.Index && have.Address == use.Address }) {
-		facts.Add(&r.GIDUses, use)
 	}
 }
 

@@ -17,8 +17,8 @@ type reader struct {
 	*facts.Facts
 	host   *facts.Host
 	quote  facts.Quote // what is being read
-	prefix string      // the host's name that was before the last line
 	raw    string      // the same, in full
+	prefix string      // the host's name that was before the last line
 
 	shell
 	device     *facts.Device
@@ -143,34 +143,6 @@ func (r *reader) endParagraph() {
 	}
 }
 
-// A try is a phrase and the shape of a line.
-type try struct {
-	book   *phrasebook
-	phrase int
-	shape  uint64
-}
-
-// A log repeats its lines with other numbers. So a phrase is tried only maxTries times on lines of one shape.
-const maxTries, maxShapes = 2000, 1 << 16
-
-func (r *reader) spent(t try) bool {
-	n, known := r.tries[t]
-	if known || len(r.tries) < maxShapes {
-		r.tries[t] = n + 1
-	}
-	return n >= maxTries
-}
-
-// shapeOf is the same for lines that differ only in their decimal and hexadecimal digits.
-func shapeOf(text string) (shape uint64) {
-	for _, c := range []byte(text) {
-		if c > 'f' {
-			shape = shape*131 + uint64(c)
-		}
-	}
-	return shape
-}
-
 var (
 	messages = sync.OnceValue(func() *phrasebook {
 		return newPhrasebook(true, calls(), verbsMessages(), fabricMessages(), gpuMessages(), hostMessages())
@@ -178,7 +150,7 @@ var (
 	options = sync.OnceValue(func() *phrasebook { return newPhrasebook(false, settings()) })
 	words   = sync.OnceValue(func() *phrasebook { return newPhrasebook(false, prose()) })
 	rows    = sync.OnceValue(func() *phrasebook {
-		return newPhrasebook(false, deviceRows(), networkRows(), pciRows(), storageRows(), systemRows())
+		return newPhrasebook(false, deviceRows(), networkRows(), pciRows(), storageRows(), systemRows(), groupRows())
 	})
 )
 
@@ -189,48 +161,6 @@ func (r *reader) readRow(l line) {
 	r.readKeys(l.text)
 	r.readColumns(l.text)
 	rows().read(r, strings.ToLower(l.text))
-}
-
-func (r *reader) note(signs ...facts.Sign) {
-	for _, s := range signs {
-		if r.Signs[s] == "" {
-			r.Signs[s] = r.quote
-		}
-	}
-}
-
-// means is the action of a phrase that only shows some signs.
-func means(signs ...facts.Sign) func(*reader, match) {
-	return func(r *reader, _ match) { r.note(signs...) }
-}
-
-func (r *reader) set(name facts.Setting, value string) {
-	r.Settings[name] = shown(r, value)
-}
-
-func shown[T comparable](r *reader, v T) facts.Value[T] { return facts.Value[T]{Is: v, Quote: r.quote} }
-
-// addNew adds a value that the list does not have yet.
-func addNew[T comparable](r *reader, list *[]facts.Value[T], v T) {
-	for _, have := range *list {
-		if have.Is == v {
-			return
-		}
-	}
-	facts.Add(list, shown(r, v))
-}
-
-func (r *reader) listing(list facts.List) *facts.Listing {
-	if r.host.Listings[list] == nil {
-		r.host.Listings[list] = &facts.Listing{Names: map[string]facts.Quote{}}
-	}
-	return r.host.Listings[list]
-}
-
-func (r *reader) list(list facts.List, name string) {
-	if l := r.listing(list); name != "" && l.Names[name] == "" && len(l.Names) < 2*facts.MaxEach && len(name) < 100 {
-		l.Names[strings.Clone(name)] = r.quote
-	}
 }
 
 // cased returns a part of the lower-case line as it was written.

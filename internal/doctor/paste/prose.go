@@ -66,7 +66,7 @@ func instance(r *reader, m match) {
 	}
 }
 
-// option takes one of cuFile's, unless it is in a comment. One that is on anywhere is on.
+// option takes one of cuFile's options, unless it is in a comment. One that is on anywhere is on.
 func option(name facts.Setting) func(*reader, match) {
 	return func(r *reader, m match) {
 		before := strings.ReplaceAll(m.before, "://", "")

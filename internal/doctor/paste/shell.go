@@ -5,7 +5,6 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/yonder-rdma/yonder/internal/doctor/facts"
@@ -279,17 +278,4 @@ func (r *reader) endCommand() {
 		}
 	}
 	r.host, r.shell = here, shell{}
-}
-
-// limit takes one on locked memory.
-func (r *reader) limit(value string, unit int64, ofProcess bool) bool {
-	n, err := strconv.ParseInt(value, 10, 53)
-	if n *= unit; value == "unlimited" || value == "infinity" || value == "-1" || len(value) > 15 && strings.Trim(value, "0123456789") == "" {
-		n, err = facts.Unlimited, nil
-	}
-	if l := (facts.Limit{Bytes: n, OfProcess: ofProcess, Quote: r.quote}); err == nil &&
-		!slices.ContainsFunc(r.Limits, func(have facts.Limit) bool { return have.Bytes == n && have.OfProcess == ofProcess }) {
-		facts.Add(&r.Limits, l)
-	}
-	return err == nil
 }
