@@ -85,16 +85,3 @@ func measureCondition(args []string) error {
 	c := conditions[slices.Index(conditionNames(), args[0])]
 	return json.NewEncoder(os.Stdout).Encode(result{c.measure(), "near"})
 }
-
-// check and must end the process of a condition that cannot be measured.
-func check(err error) {
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}

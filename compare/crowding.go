@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -13,40 +12,6 @@ import (
 )
 
 // The conditions in which Yonder shares a core, or should leave it alone.
-
-var background = context.Background()
-
-// A visit is a connection to an owner, and its region "r".
-type visit struct {
-	node *yonder.Node
-	peer *yonder.Peer
-	r    *yonder.Remote
-}
-
-// meet connects to an owner, and has it publish size bytes.
-func meet(transport, addr string, size int64) visit {
-	node, peer, err := dial(background, over(transport), addr)
-	check(err)
-	ask(peer, chore{Publish: size})
-	return visit{node, peer, must(peer.Lookup(background, "r"))}
-}
-
-// again makes another connection from the same node, which the owner counts as another peer.
-func (v visit) again() *yonder.Remote {
-	return must(must(v.node.Dial(background, v.peer.Addr())).Lookup(background, "r"))
-}
-
-// The CPUs are read before any process is pinned.
-var firstCPU, lastCPU, errCPUs = bench.TwoCPUs()
-
-// place starts an owner on one CPU, and moves this process to another or the same.
-func place(owner, self int) (addr string) {
-	addr = must(startOwner(owner))
-	check(bench.Pin(self))
-	return addr
-}
-
-func apart() (addr string) { return place(lastCPU, firstCPU) }
 
 func p99(nanoseconds []int64) (microseconds float64) {
 	slices.Sort(nanoseconds)

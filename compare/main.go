@@ -114,3 +114,16 @@ func (p plan) run() error {
 	}
 	return nil
 }
+
+// check and must end a process that cannot make its measurement.
+func check(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}

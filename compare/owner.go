@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -66,45 +65,4 @@ func serveAsOwner(args []string) error {
 	}()
 	(&scratch.Server{Node: node, Limit: 1 << 30, Runner: new(chorist).do}).Serve(context.Background())
 	return nil
-}
-
-var overTCP = over("tcp")
-
-func over(transport string) yonder.Config { return yonder.Config{Transports: []string{transport}} }
-
-func dial(ctx context.Context, config yonder.Config, addr string) (*yonder.Node, *yonder.Peer, error) {
-	node, err := yonder.Open(config)
-	if err != nil {
-		return nil, nil, err
-	}
-	peer, err := node.Dial(ctx, addr)
-	return node, peer, err
-}
-
-// initiator is `yonder bench --pin --verify` for one workload, with its samples vetted.
-func initiator(args []string) error {
-	w, _ := bench.Named(args[1])
-	addr, cores := apart(), must(watchCores(lastCPU))
-	r := must(measureAt(over(args[0]), addr, w, cores.vet))
-	return json.NewEncoder(os.Stdout).Encode(result{r.Median, cores.String()})
-}
-
-func measureAt(config yonder.Config, addr string, w bench.Workload, vet func(func())) (bench.Result, error) {
-	ctx := context.Background()
-	node, peer, err := dial(ctx, config, addr)
-	if err != nil {
-		return bench.Result{}, err
-	}
-	defer node.Close()
-	session, err := bench.Open(ctx, node, peer, scratch.Alloc, false)
-	if err != nil {
-		return bench.Result{}, err
-	}
-	method := bench.Usual
-	method.Verify, method.Vet = true, vet
-	results, err := session.Measure(ctx, w, method)
-	if err != nil {
-		return bench.Result{}, err
-	}
-	return results[0], nil
 }
