@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/finding"
@@ -109,12 +108,10 @@ func listedTransports(given []string) ([]string, error) {
 			return nil, nil
 		}
 	}
-	names := strings.FieldsFunc(strings.ToLower(list), func(r rune) bool {
-		return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark) || r == ',' || r == ';'
-	})
+	names := wire.List(list)
 	for _, name := range names {
-		if !slices.Contains(transportNames, name) {
-			return nil, fmt.Errorf("%s has %q, which is none of %s", source, name, strings.Join(transportNames, ", "))
+		if !slices.Contains(transport.Names, name) {
+			return nil, fmt.Errorf("%s has %q, which is none of %s", source, name, strings.Join(transport.Names, ", "))
 		}
 	}
 	if len(names) == 0 {

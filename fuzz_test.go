@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder/internal/nonsense"
+	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
 // What a node calls an address can be given back.
@@ -36,7 +37,7 @@ func FuzzTransports(f *testing.F) {
 		if len(list) > 1000 || nonsense.Refused(t, err) {
 			return
 		}
-		if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(transportNames, name) }) {
+		if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(transport.Names, name) }) {
 			t.Errorf("got %q", names)
 		}
 	})

@@ -84,7 +84,7 @@ func open(c Config, w world) (*Node, error) {
 		Devices: devices, Provider: c.Provider, Listed: c.Transports,
 	})
 	if c.Transports == nil {
-		c.Transports = transportNames
+		c.Transports = transport.Names
 	}
 	n.endpoint = control.NewEndpoint(control.Config{
 		Keys: keys, Transports: built, Allowed: c.Transports, Encrypt: c.Encrypt, RequireNative: c.RequireNative,

@@ -86,7 +86,7 @@ func noise(random *rand.Rand, n int) []byte {
 }
 
 func (s *simulation) open(addr string, key []byte, pool *progress.Manual) *Node {
-	config := Config{Listen: addr, Key: key, Transports: transportNames, PeerTimeout: simTimeout, Spin: -1, Stripes: 3}
+	config := Config{Listen: addr, Key: key, Transports: transport.Names, PeerTimeout: simTimeout, Spin: -1, Stripes: 3}
 	node := must(open(config, world{
 		func(*transport.Node) []transport.Transport { return s.transports },
 		func(time.Duration) *progress.Pool { return pool.Pool }, s.network.Listen, s.network.Dial,

@@ -16,6 +16,3 @@ func transports(n *transport.Node) []transport.Transport {
 	}
 	return []transport.Transport{shm.Transport, verbs.New(n), tcp.Sockets, tcp.Tunnel, libfabric}
 }
-
-// transportNames are those that a Config may give.
-var transportNames = []string{"shm", "verbs", "fabric", "tcp"}

@@ -110,7 +110,8 @@ func TestEveryRankHearsWhichHasFailed(t *testing.T) {
 			}
 			for rank, p := range cluster.startAll(size) {
 				if rank != culprit {
-					p.fails(t, "rank 3", misdeeds[c.misdeed].says)
+					// The ranks themselves check that a death is ErrPeerLost, whose words depend on when it came.
+					p.fails(t, "rank 3", strings.TrimSuffix(misdeeds[c.misdeed].says, "lost"))
 					if said := p.output.String(); said[:6] == "panic:" {
 						t.Error(said)
 					}

@@ -17,6 +17,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/bench"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/scratch"
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // maxResults limits what sweeps multiply to.
@@ -103,7 +104,7 @@ func (f *benchFlags) plan() (plan []bench.Workload, err error) {
 	if !slices.Contains([]scratch.Kind{"", scratch.Alloc, scratch.Register, scratch.File, scratch.GPU, scratch.NICAtomics}, scratch.Kind(f.memory)) {
 		return nil, fmt.Errorf("--memory %q is none of alloc, register, file, gpu, nic-atomics", f.memory)
 	}
-	chosen := words(f.workloads...)
+	chosen := wire.List(f.workloads...)
 	if f.from != "" && (f.fromGPU || f.method.Verify) {
 		return nil, errors.New("--from goes with neither --local-gpu nor --verify")
 	}

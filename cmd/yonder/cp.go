@@ -15,6 +15,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/files"
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 type cpFlags struct {
@@ -36,7 +37,7 @@ var remotePattern = regexp.MustCompile(`(?s)^(\[[^/\]]+\]|[^/:]+):(\d*)/(.*)$`)
 
 // parsePlace reads HOST:PORT/NAME or a path. A name may hold any byte, so only the address is cleaned.
 func parsePlace(text string) place {
-	m := remotePattern.FindStringSubmatch(strings.TrimLeftFunc(text, padding))
+	m := remotePattern.FindStringSubmatch(strings.TrimLeftFunc(text, wire.Padding))
 	if m == nil {
 		return place{name: text}
 	}

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -16,10 +15,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
-
-// transports are all that there are.
-var transports = []string{"shm", "verbs", "fabric", "tcp"}
 
 // nodeFlags are those of every command that opens a node.
 type nodeFlags struct {
@@ -51,35 +48,23 @@ func (f *nodeFlags) parse() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	allowed := words(f.named...)
+	allowed := wire.List(f.named...)
 	for _, name := range allowed {
-		if !slices.Contains(transports, name) {
-			return nil, fmt.Errorf("--transport %q is none of %s", name, strings.Join(transports, ", "))
+		if !slices.Contains(transport.Names, name) {
+			return nil, fmt.Errorf("--transport %q is none of %s", name, strings.Join(transport.Names, ", "))
 		}
 	}
 	if f.config.Transports = allowed; allowed == nil {
-		allowed = words(os.Getenv("YONDER_TRANSPORTS"))
+		allowed = wire.List(os.Getenv("YONDER_TRANSPORTS"))
 	}
-	usable := slices.DeleteFunc(slices.Clone(transports), func(t string) bool { return allowed != nil && !slices.Contains(allowed, t) })
+	usable := slices.DeleteFunc(slices.Clone(transport.Names), func(t string) bool { return allowed != nil && !slices.Contains(allowed, t) })
 	if allowed == nil && provider == "" && host.This.FabricProviders() == nil {
 		usable = slices.DeleteFunc(usable, func(t string) bool { return t == "fabric" })
 	}
 	if len(usable) == 0 {
-		return nil, fmt.Errorf("$YONDER_TRANSPORTS %q allows none of %s", strings.Join(allowed, ","), strings.Join(transports, ", "))
+		return nil, fmt.Errorf("$YONDER_TRANSPORTS %q allows none of %s", strings.Join(allowed, ","), strings.Join(transport.Names, ", "))
 	}
 	return usable, nil
-}
-
-// words splits lists of names, however they are separated, quoted or capitalised.
-func words(lists ...string) (all []string) {
-	return append(all, strings.FieldsFunc(strings.ToLower(strings.Join(lists, ",")), func(r rune) bool {
-		return padding(r) || r == ',' || r == ';'
-	})...)
-}
-
-// padding is what pasting may put around a word.
-func padding(r rune) bool {
-	return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark)
 }
 
 var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)[\s\p{Zs}]*(?:([kmgt])(i?)(b?)|b?)$`)
@@ -87,7 +72,7 @@ var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)[\s\p{Zs}]*(?:([kmgt])(i?)
 // parseSize reads a number of bytes. As with dd, K, M, G and T are powers of 1024
 // alone or before iB, and of 1000 before B.
 func parseSize(text string) (int64, error) {
-	m := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimFunc(text, padding)))
+	m := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimFunc(text, wire.Padding)))
 	if m == nil {
 		return 0, fmt.Errorf("%q is not a size such as 4096, 64K, 1.5GiB or 10MB", text)
 	}

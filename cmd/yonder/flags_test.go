@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // matches reports whether err contains want, or is nil as an empty want asks.
@@ -100,8 +102,8 @@ func TestWords(t *testing.T) {
 		{[]string{"put8-rate"}, []string{"put8-rate"}},
 	} {
 		// Callers take nil to mean that nothing was given.
-		if got := words(c.lists...); !slices.Equal(got, c.want) || (got == nil) != (c.want == nil) {
-			t.Errorf("words(%q) = %#v, want %#v", c.lists, got, c.want)
+		if got := wire.List(c.lists...); !slices.Equal(got, c.want) || (got == nil) != (c.want == nil) {
+			t.Errorf("wire.List(%q) = %#v, want %#v", c.lists, got, c.want)
 		}
 	}
 }

@@ -91,7 +91,7 @@ func takeInventory(choices []transport.Choice) inventory {
 			usable["verbs"] = usable["verbs"] || port.Refusal == nil
 		}
 	}
-	for _, name := range transports {
+	for _, name := range transport.Names {
 		if usable[name] {
 			i.Transports = append(i.Transports, name)
 		}

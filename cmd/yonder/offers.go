@@ -12,6 +12,7 @@ import (
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/gpu"
 	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // An offer is a region to publish: memory of a size, a file, or a file that is made at a size if it is missing.
@@ -43,7 +44,7 @@ func (f *serveFlags) offers() (offers []offer, err error) {
 			o.path = value
 		case flag == "--gpu":
 			size, index, _ := strings.Cut(value, "@")
-			device, bad := strconv.ParseUint(cmp.Or(strings.TrimFunc(index, padding), "0"), 10, 16)
+			device, bad := strconv.ParseUint(cmp.Or(strings.TrimFunc(index, wire.Padding), "0"), 10, 16)
 			if o.size, err = parsePositiveSize(size); bad != nil {
 				err = fmt.Errorf("the index of a GPU is a number from 0")
 			}

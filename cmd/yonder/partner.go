@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
 // server returns the address in args. If there is none it starts a second
@@ -29,7 +30,7 @@ func server(args []string, config *yonder.Config, flags ...string) (addr string,
 	for _, device := range config.Devices {
 		flags = append(flags, "--device="+device)
 	}
-	partner := exec.Command(self, append([]string{"serve", "--listen", "127.0.0.1:0", "--partner", "--transport", strings.Join(transports, ",")}, flags...)...)
+	partner := exec.Command(self, append([]string{"serve", "--listen", "127.0.0.1:0", "--partner", "--transport", strings.Join(transport.Names, ",")}, flags...)...)
 	partner.Env, partner.Stderr = append(os.Environ(), "YONDER_KEY="+key), os.Stderr
 	lifeline, inErr := partner.StdinPipe()
 	output, outErr := partner.StdoutPipe()

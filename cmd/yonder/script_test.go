@@ -23,6 +23,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/standin"
+	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
 // TestMain puts a copy of the test binary on the PATH as yonder. The second
@@ -180,7 +181,7 @@ func vacate(ts *testscript.TestScript, _ []string) {
 // and prints what it read, or "done", or "denied".
 func remote(ts *testscript.TestScript, args []string) {
 	ctx := context.Background()
-	node, err := yonder.Open(yonder.Config{Key: []byte(ts.Getenv("YONDER_KEY")), Transports: transports})
+	node, err := yonder.Open(yonder.Config{Key: []byte(ts.Getenv("YONDER_KEY")), Transports: transport.Names})
 	ts.Check(err)
 	defer node.Close()
 	peer, err := node.Dial(ctx, ts.Getenv("ADDR"))

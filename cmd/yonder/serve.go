@@ -19,6 +19,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/bench"
 	"github.com/yonder-rdma/yonder/internal/files"
 	"github.com/yonder-rdma/yonder/internal/scratch"
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 const listening = "listening on "
@@ -54,7 +55,7 @@ func serveCommand() *cobra.Command {
 			switch {
 			case strings.TrimSpace(f.config.Listen) == "":
 				return errors.New("--listen is empty")
-			case f.metrics != "" && strings.TrimFunc(f.metrics, padding) == "":
+			case f.metrics != "" && strings.TrimFunc(f.metrics, wire.Padding) == "":
 				return errors.New("--metrics is blank")
 			case f.config.MaxPeers < 1:
 				return errors.New("--max-peers is 1 or more")
@@ -131,7 +132,7 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 	watch := &monitor{node: node, published: copies.Published, maxPeers: f.config.MaxPeers}
 	banner := listening + node.Addr()
 	if f.metrics != "" {
-		addr, stop, err := watch.listen(strings.TrimFunc(f.metrics, padding), f.config.Logger)
+		addr, stop, err := watch.listen(strings.TrimFunc(f.metrics, wire.Padding), f.config.Logger)
 		if err != nil {
 			return fmt.Errorf("--metrics: %w", err)
 		}

@@ -81,7 +81,7 @@ func (s *Session) attach(a wire.Answer) *Found {
 	a.Size = max(a.Size, 0)
 	found := &Found{Answer: a, session: s}
 	if a.Refusal != nil {
-		found.refusal = &finding.Refusal{Path: finding.Text(a.Refusal.Path), Finding: a.Refusal.Printable()}
+		found.refusal = &finding.Refusal{Path: finding.Text(a.Refusal.Path), Finding: finding.Printable(a.Refusal.Finding)}
 	}
 	if shortcut := s.shortcut(); a.Ticket != nil && shortcut != nil {
 		var err error

@@ -44,7 +44,7 @@ func (m *meeting) Swap(ctx context.Context, mine []byte) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case step.Refusal != nil:
-		return nil, step.Refusal.Printable()
+		return nil, finding.Printable(*step.Refusal)
 	case step.Verdict:
 		return nil, errors.New("the peer ended the trial early")
 	}
@@ -84,7 +84,7 @@ func (m *meeting) conclude(err error) error {
 	}
 	theirs := m.verdict.Refusal
 	if m.verdict = nil; err == nil && theirs != nil {
-		return theirs.Printable()
+		return finding.Printable(*theirs)
 	}
 	return err
 }

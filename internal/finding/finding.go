@@ -16,8 +16,8 @@ func (f Finding) Error() string {
 	return f.ID + ": " + f.Evidence + " (fix: " + f.Fix + ")"
 }
 
-// Printable returns f with a peer's text made safe to print.
-func (f Finding) Printable() Finding {
+// Printable returns f with a peer's text made safe to print. It is no method, since a Finding's are public.
+func Printable(f Finding) Finding {
 	return Finding{Text(f.ID), Text(f.Evidence), Text(f.Fix)}
 }
 

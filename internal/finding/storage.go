@@ -51,7 +51,7 @@ func (s Storage) Describe(p *Path) {
 		p.GPU = Staged
 	}
 	if s.Refusal != nil {
-		Refuse(p, Text(s.Refusal.Path), s.Refusal.Printable())
+		Refuse(p, Text(s.Refusal.Path), Printable(s.Refusal.Finding))
 	}
 }
 
@@ -61,7 +61,7 @@ func (s Storage) NotDurable() error {
 	case s.Method != "":
 		return nil
 	case s.Refusal != nil:
-		return Errorf(ErrNotDurable, "the memory is volatile: %w", s.Refusal.Printable())
+		return Errorf(ErrNotDurable, "the memory is volatile: %w", Printable(s.Refusal.Finding))
 	}
 	return Errorf(ErrNotDurable, "the memory is volatile; only a file or a device can be persisted")
 }

@@ -86,7 +86,7 @@ func (fs *fallbacks) add(f wire.Fallback, limit int) {
 	find := func() (int, bool) {
 		return slices.BinarySearchFunc(*fs, f, func(a, b wire.Fallback) int { return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.ID, b.ID)) })
 	}
-	f.Refusal = finding.Refusal{Path: finding.Text(f.Path), Finding: f.Printable()}
+	f.Refusal = finding.Refusal{Path: finding.Text(f.Path), Finding: finding.Printable(f.Finding)}
 	i, known := find()
 	if !known && len(*fs) >= limit {
 		f.Refusal = others

@@ -48,7 +48,7 @@ func explain(library ofi.Library, machine host.Machine, hints Hints) (Report, er
 		}
 	}
 	for _, f := range q.causes() {
-		q.Findings = append(q.Findings, f.Printable())
+		q.Findings = append(q.Findings, finding.Printable(f))
 	}
 	return q.Report, q.err
 }

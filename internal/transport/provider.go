@@ -5,7 +5,8 @@ import (
 	"os"
 	"regexp"
 	"strings"
-	"unicode"
+
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 var providerPattern = regexp.MustCompile(`^[a-z][\w-]{0,31}(;\w{1,32}){0,2}$`)
@@ -18,7 +19,7 @@ func Provider(source, given string) (string, error) {
 	layers := strings.Split(strings.ToLower(given), ";")
 	for i, layer := range layers {
 		layers[i] = strings.TrimFunc(layer, func(r rune) bool {
-			return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark) || r == '\\' || r == '`'
+			return wire.Padding(r) || r == '\\' || r == '`'
 		})
 		if layers[i] == "rxm" || layers[i] == "rxd" {
 			layers[i] = "ofi_" + layers[i]

@@ -21,6 +21,9 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
+// Names are what users may call the transports.
+var Names = []string{"shm", "verbs", "fabric", "tcp"}
+
 // A Transport is one way of reaching a peer.
 type Transport struct {
 	// Name is what users call it. Several transports may share one.

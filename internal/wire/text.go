@@ -45,3 +45,15 @@ func fromUTF16(b []byte, order binary.ByteOrder) string {
 	}
 	return string(utf16.Decode(units))
 }
+
+// List splits lists of names, however they are separated, quoted or capitalised. It returns nil if there are none.
+func List(lists ...string) (names []string) {
+	return append(names, strings.FieldsFunc(strings.ToLower(strings.Join(lists, ",")), func(r rune) bool {
+		return Padding(r) || r == ',' || r == ';'
+	})...)
+}
+
+// Padding is what pasting may put around a word.
+func Padding(r rune) bool {
+	return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark)
+}

@@ -30,7 +30,7 @@ func (p *peer) ask(ctx context.Context, n wire.FabricNote) (wire.FabricNote, err
 		p.tell(n)
 	})
 	if a.Refusal != nil {
-		err = a.Refusal.Printable()
+		err = finding.Printable(*a.Refusal)
 	}
 	return a, err
 }
@@ -85,7 +85,7 @@ func (p *peer) hearNote(n wire.FabricNote) {
 		}
 		p.answer(n.ID, wire.FabricNote{})
 	case n.Dropped != nil && p.outlet != nil && p.outlet.number == n.Pipe:
-		p.failOutlet(n.Dropped.Printable())
+		p.failOutlet(finding.Printable(*n.Dropped))
 	}
 }
 

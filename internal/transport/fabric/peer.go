@@ -92,7 +92,7 @@ func (p *peer) learn(theirs wire.FabricPort) (err error) {
 				f, refused = theirs.Refusals[class]
 			}
 			if refused && some&class != 0 {
-				p.refusals = append(p.refusals, f.Printable())
+				p.refusals = append(p.refusals, finding.Printable(f))
 			}
 		}
 	}

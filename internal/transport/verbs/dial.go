@@ -128,7 +128,7 @@ func (p *peer) employ(s *pipe) {
 	s.employed = true
 	p.troubles.Clear(railName(s.route))
 	if cramped := cmp.Or(s.device.cramped, s.far.Cramped); cramped != nil {
-		p.trouble("full-size buffers", cramped.Printable())
+		p.trouble("full-size buffers", finding.Printable(*cramped))
 	}
 	p.pump()
 }

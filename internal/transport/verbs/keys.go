@@ -107,7 +107,7 @@ func (p *peer) learnKeys(keys *wire.Keys) {
 		if given, ok := keys.ByDevice[e.Device]; ok && !k.closed {
 			for _, f := range []**finding.Finding{&given.Refusal, &given.Unpinned, &given.Cached} {
 				if *f != nil {
-					*f = new((*f).Printable())
+					*f = new(finding.Printable(**f))
 				}
 			}
 			k.byDevice[e.Device] = given

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -29,7 +30,7 @@ func (p *peer) ask(ctx context.Context, n wire.VerbsNote) (wire.VerbsNote, error
 		p.tell(n)
 	})
 	if a.Refusal != nil {
-		err = a.Refusal.Printable()
+		err = finding.Printable(*a.Refusal)
 	}
 	return a, err
 }
@@ -71,7 +72,7 @@ func (p *peer) hear(msg []byte) {
 	case n.Dropped != nil:
 		for _, s := range p.pipes {
 			if s.id == n.Dropped.Pipe {
-				s.fail(n.Dropped.Cause.Printable())
+				s.fail(finding.Printable(n.Dropped.Cause))
 			}
 		}
 	case n.Open != nil:
@@ -81,7 +82,7 @@ func (p *peer) hear(msg []byte) {
 	case n.Ack != nil:
 		p.acknowledge(*n.Ack)
 	case n.GiveUp != nil:
-		p.giveUp(n.GiveUp.Printable())
+		p.giveUp(finding.Printable(*n.GiveUp))
 	}
 	p.pump()
 }

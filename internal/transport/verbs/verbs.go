@@ -99,9 +99,9 @@ func (p *peer) meet(ctx context.Context, m transport.Meeting) (*finding.Finding,
 	case err != nil:
 		return nil, err
 	case other.Refusal != nil:
-		return nil, other.Refusal.Printable()
+		return nil, finding.Printable(*other.Refusal)
 	case verdict.Doubt == nil && other.Doubt != nil:
-		verdict.Doubt = new(other.Doubt.Printable())
+		verdict.Doubt = new(finding.Printable(*other.Doubt))
 	}
 	p.begin()
 	return verdict.Doubt, nil
