@@ -29,8 +29,8 @@ func (g *group) slack(open bool) Census {
 		c.Goroutines, c.Descriptors, c.PinnedKiB = 3, 2, 2**slotKiB
 	}
 	if routes[g.route].Provider != "" {
-		// libfabric now and then loses a socket, and ofi_rxm may not let its domain close.
-		c.Descriptors += 3 + int(g.struck/50)
+		// ofi_rxm may not let its domain close, and libfabric loses a socket whose request never came.
+		c.Descriptors += 3 + int(g.struck/200)
 		c.PrivateKiB += 32 << 10
 		c.HeapKiB += 8 << 10 // The buffers of messages grow with need, and stay.
 	}
