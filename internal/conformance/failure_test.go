@@ -60,6 +60,7 @@ func TestCutOffPeerIsLost(t *testing.T) {
 	for cause, cut := range map[string]selection{"frozen or cut off": everyConnection, "a data connection": dataConnections} {
 		t.Run(cause, func(t *testing.T) {
 			p := suite{size: 4 * mib, peerTimeout: timeout}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
+			p.peer.Close() // If the owner noticed first, it would say so over this one.
 			network := p.through()
 			p.lost(func() { network.hold(cut) })
 			says(t, p.peer.Err(), cause)
