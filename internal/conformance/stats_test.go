@@ -42,28 +42,29 @@ func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
 		}
 		q.Write(p.r, buf, mib)
 		is(t, q.Wait(p.ctx), yonder.ErrBounds)
-		for range 100 { // An adapter leaves these to the engine.
-			q.Write(p.r, buf[:16], 0)
-		}
-		ok(t, q.Wait(p.ctx))
+		// An adapter leaves a run of small writes to the engine, unless the queue's timer has cut it short.
+		var small, packed uint64
+		eventually(t, "a run has been packed", func() bool {
+			for range 100 {
+				q.Write(p.r, buf[:16], 0)
+			}
+			ok(t, q.Wait(p.ctx))
+			if small += 100; path.Write == yonder.Native {
+				packed = counted(p.node.Stats().Issued, yonder.Traffic{Transport: p.transport, Rung: yonder.Emulated, Class: "write"}).Operations
+			}
+			return path.Write != yonder.Native || packed > 0
+		})
 		p.peer.Close()
 
 		issued := p.node.Stats().Issued
-		writes := counted(issued, yonder.Traffic{Transport: p.transport, Rung: path.Write, Class: "write"})
-		packed := 105 - writes.Operations
-		if path.Write == yonder.Native && packed == 0 {
-			t.Fatalf("packed writes count as native: %+v", issued)
-		}
 		want := []yonder.Traffic{
 			{Rung: path.Read, Class: "read", Operations: 2, Bytes: 100 + 300<<10},
-			{Rung: path.Write, Class: "write", Operations: 105 - packed, Bytes: 5000 + 3*2000 + 16*(100-packed), Errors: 1},
+			{Rung: path.Write, Class: "write", Operations: 5 + small - packed, Bytes: 5000 + 3*2000 + 16*(small-packed), Errors: 1},
 			{Rung: path.Atomic, Class: "atomic", Operations: 3, Bytes: 24},
 			{Rung: yonder.Emulated, Class: "message", Operations: 1, Bytes: 7},
 		}
 		if path.Write == yonder.Native {
 			want = append(want, yonder.Traffic{Rung: yonder.Emulated, Class: "write", Operations: packed, Bytes: 16 * packed})
-		} else {
-			equal(t, "writes that are missing", packed, 0)
 		}
 		for _, w := range want {
 			w.Transport = p.transport
