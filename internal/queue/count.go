@@ -9,7 +9,7 @@ import (
 
 // rung returns the one that Path gives for a kind of operation.
 func (t *Target) rung(kind wire.Kind) ledger.Rung {
-	if kind == wire.Persist && t.Persists || kind != wire.Persist && t.Serves&kind.Needs() != 0 {
+	if t.shortens(kind, t.Serves) {
 		return t.Rung
 	}
 	return ledger.Emulated

@@ -137,6 +137,14 @@ func (t *Target) expresses(kind wire.Kind, off int64, n int) bool {
 // persistsAtOwner reports whether a Persist is a request to the peer's engine.
 func (t *Target) persistsAtOwner() bool { return t.Storage.Method != "" && !t.Persists }
 
+// shortens reports whether a kind of operation takes a shortcut that serves these classes.
+func (t *Target) shortens(kind wire.Kind, classes finding.Access) bool {
+	if kind == wire.Persist {
+		return t.Persists
+	}
+	return classes&kind.Needs() != 0
+}
+
 // way returns the link of a batch. Between a GPU or a disk and that link there may have to be a mover.
 func (b *batch) way() transport.Link {
 	t, classes := b.target, b.target.Serves
@@ -144,7 +152,7 @@ func (b *batch) way() transport.Link {
 		classes |= t.Assists
 	}
 	link, mover := t.Engine, &t.movers[0]
-	if b.kind == wire.Persist && t.Persists || b.kind != wire.Persist && classes&b.kind.Needs() != 0 && !b.byEngine {
+	if t.shortens(b.kind, classes) && !b.byEngine {
 		link, mover = t.Shortcut, &t.movers[1]
 	}
 	if b.kind == wire.Persist || !stage.Needs(b.local, t.Near) {
