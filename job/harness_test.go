@@ -56,15 +56,16 @@ func environment(t *testing.T, more ...string) []string {
 
 // A cluster starts ranks that meet on loopback.
 type cluster struct {
-	t   *testing.T
-	env []string
+	t       *testing.T
+	env     []string
+	command []string
 }
 
 func newCluster(t *testing.T, program string, size int, more ...string) cluster {
 	l := must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer l.Close()
 	env := environment(t, "JOB_PROGRAM="+program, fmt.Sprint("YONDER_SIZE=", size), "YONDER_ROOT="+l.Addr().String(), "YONDER_KEY=7d0c1f5e9a2b44c8b6e3")
-	return cluster{t, append(env, more...)}
+	return cluster{t, append(env, more...), os.Args[:1]}
 }
 
 type process struct {
@@ -73,7 +74,7 @@ type process struct {
 }
 
 func (c cluster) start(rank int, more ...string) *process {
-	p := &process{Cmd: exec.CommandContext(c.t.Context(), os.Args[0])}
+	p := &process{Cmd: exec.CommandContext(c.t.Context(), c.command[0], c.command[1:]...)}
 	p.Env, p.Stdout, p.Stderr = append(append(c.env[:len(c.env):len(c.env)], fmt.Sprint("YONDER_RANK=", rank)), more...), &p.output, &p.output
 	ok(c.t, p.Start())
 	c.t.Cleanup(func() { _ = p.Wait() })

@@ -61,11 +61,16 @@ func report(ctx context.Context, j *Job, when string) error {
 	return err
 }
 
+// meekRank is one of a crowd, whose hundreds of threads would otherwise leave other packages' tests no time to keep their timeouts.
+var meekRank = []string{"nice", "-n", "15", os.Args[0]}
+
 func TestScaleTo256RanksOnAHost(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it starts 256 processes")
 	}
-	t.Log(succeed(t, newCluster(t, "weigh", 256).startAll(256)...))
+	c := newCluster(t, "weigh", 256)
+	c.command = meekRank
+	t.Log(succeed(t, c.startAll(256)...))
 }
 
 // Each rank has a network of its own behind a router. Before that address it has one that leads
@@ -94,7 +99,7 @@ route add default via 198.18.$rank.1
 END
 done
 for ((rank = YONDER_SIZE - 1; rank >= 0; rank--)); do
-	YONDER_RANK=$rank nsenter --net=/run/netns/n$rank "$1" & ranks+=($!)
+	YONDER_RANK=$rank nsenter --net=/run/netns/n$rank "$@" & ranks+=($!)
 done
 for p in "${ranks[@]}"; do wait $p; done`
 
@@ -103,7 +108,7 @@ func TestScaleTo64RanksInNetworksOfTheirOwn(t *testing.T) {
 	if testing.Short() {
 		size = 5
 	}
-	out, err := isolated(t, environment(t, "JOB_PROGRAM=all-to-all", fmt.Sprint("YONDER_SIZE=", size), "YONDER_ROOT=198.18.0.2:7470", "JOB_LISTEN=:7471"), islands, os.Args[0])
+	out, err := isolated(t, environment(t, "JOB_PROGRAM=all-to-all", fmt.Sprint("YONDER_SIZE=", size), "YONDER_ROOT=198.18.0.2:7470", "JOB_LISTEN=:7471"), islands, meekRank...)
 	if t.Log(out); err != nil || !strings.Contains(out, "after all have used all") {
 		t.Fatal(err)
 	}

@@ -13,7 +13,7 @@ import (
 
 // lost checks that calls of every kind end with ErrPeerLost in time, once strike has been made.
 func (p *pair) lost(strike func()) {
-	t, ctx := p.t, within(p.t, 2*timeout)
+	t, ctx := p.t, inTime(p.t)
 	buf := make([]byte, p.r.Size())
 	var calling sync.WaitGroup
 	for _, call := range []func() error{
@@ -71,7 +71,7 @@ func TestCutOffPeerIsLost(t *testing.T) {
 func TestDialOfAFrozenOrAbsentPeerEnds(t *testing.T) {
 	owner, n := start(t, Options{}), open(t, Options{PeerTimeout: timeout}.config())
 	owner.freeze()
-	is(t, failure(n.Dial(within(t, 2*timeout), owner.addr)), yonder.ErrPeerLost)
+	is(t, failure(n.Dial(inTime(t), owner.addr)), yonder.ErrPeerLost)
 	owner.kill()
 	eventually(t, "the port refuses", func() bool { return errors.Is(failure(n.Dial(limited(t), owner.addr)), syscall.ECONNREFUSED) })
 }

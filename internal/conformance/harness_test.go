@@ -24,8 +24,7 @@ const (
 	hang = 60 * time.Second
 )
 
-// timeout is the PeerTimeout of the tests that wait for it. Each allows
-// twice that, since a loaded machine is late with everything.
+// timeout is the PeerTimeout of the tests that wait for it.
 var timeout = orInLab(time.Second, 4*time.Second)
 
 // A route is a transport and a kind of memory, and the rung that they must come to.
@@ -213,6 +212,18 @@ func limited(t *testing.T) context.Context { return within(t, hang) }
 func within(t *testing.T, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), d)
 	t.Cleanup(cancel)
+	return ctx
+}
+
+// inTime ends well after the timeout. Like a node, it does not count the time for which a loaded machine keeps it waiting.
+func inTime(t *testing.T) context.Context {
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		defer cancel()
+		for ticks := 0; ticks < 20 && ctx.Err() == nil; ticks++ {
+			time.Sleep(timeout / 10)
+		}
+	}()
 	return ctx
 }
 

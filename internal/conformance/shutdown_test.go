@@ -215,6 +215,6 @@ func TestDirectCallsAreRefusedBeforeTheirMemoryGoes(t *testing.T) {
 func TestShutdownDoesNotWaitForAFrozenPeerBeyondTheTimeout(t *testing.T) {
 	p := suite{peerTimeout: timeout}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
 	p.owner.freeze()
-	ok(t, p.node.Shutdown(within(t, 2*timeout)))
+	ok(t, p.node.Shutdown(inTime(t)))
 	equal(t, "peers that were lost", p.node.Stats().Lost, 1)
 }

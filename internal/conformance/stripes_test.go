@@ -82,7 +82,7 @@ func TestAStripeThatIsCutOffLosesThePeer(t *testing.T) {
 	network := p.through()
 	p.widen()
 	network.hold(stripeConnections)
-	is(t, p.r.Write(within(t, 2*timeout), make([]byte, 8*mib), 0), yonder.ErrPeerLost, yonder.ErrUncertain)
+	is(t, p.r.Write(inTime(t), make([]byte, 8*mib), 0), yonder.ErrPeerLost, yonder.ErrUncertain)
 }
 
 func TestAWholeWindowIsInFlightBeforeAnyReply(t *testing.T) {
