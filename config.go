@@ -75,7 +75,7 @@ type Config struct {
 
 // complete checks c, and fills in its defaults.
 func (c *Config) complete() (err error) {
-	c.PeerTimeout, c.MaxPeers = cmp.Or(c.PeerTimeout, 10*time.Second), cmp.Or(c.MaxPeers, 16384)
+	c.PeerTimeout, c.MaxPeers = cmp.Or(c.PeerTimeout, 10*time.Second), cmp.Or(c.MaxPeers, control.DefaultMaxPeers)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	switch {
 	case c.PeerTimeout < control.MinTimeout:

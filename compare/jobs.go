@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/bench"
 	"github.com/yonder-rdma/yonder/job"
 )
 
@@ -74,9 +75,8 @@ func (p plan) raceJob(s script, transport, workload string) {
 	fmt.Printf("| %s, %s |", workload, transport)
 	var medians []float64
 	for _, r := range rates {
-		median := 0.0
+		median := bench.Median(r)
 		if len(r) > 0 {
-			median = slices.Sorted(slices.Values(r))[len(r)/2]
 			fmt.Printf(" %.3g", median)
 		}
 		medians = append(medians, median)

@@ -99,9 +99,7 @@ func summarise(rounds []result) result {
 	for _, r := range rounds {
 		values = append(values, r.Median)
 	}
-	if slices.Sort(values); values != nil {
-		summary.Median = (values[(len(values)-1)/2] + values[len(values)/2]) / 2
-	}
+	summary.Median = bench.Median(values)
 	return summary
 }
 

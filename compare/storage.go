@@ -14,6 +14,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/gpu"
+	"github.com/yonder-rdma/yonder/internal/bench"
 	"github.com/yonder-rdma/yonder/internal/scratch"
 )
 
@@ -37,7 +38,7 @@ func (p plan) beside(name string, pick func([]float64) float64, trials ...trial)
 	}
 	var medians []float64
 	for _, f := range figures {
-		medians = append(medians, slices.Sorted(slices.Values(f))[len(f)/2])
+		medians = append(medians, bench.Median(f))
 	}
 	fmt.Printf("%-36s %5.2f GB/s beside %.2f: %.2f\n", name, medians[0], medians[1:], medians[0]/pick(medians[1:]))
 }
@@ -47,11 +48,17 @@ func (p plan) runStorage() error {
 	if _, err := exec.LookPath("fio"); err != nil {
 		return fmt.Errorf("-storage needs fio: %w", err)
 	}
-	path, err := makeColdFile(p.storage)
+	cold, err := os.CreateTemp(p.storage, "yonder-compare-")
 	if err != nil {
 		return err
 	}
-	defer os.Remove(path)
+	defer cold.Close()
+	// With no name, the file is gone however the run ends.
+	check(os.Remove(cold.Name()))
+	path := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), cold.Fd())
+	must(cold.Write(noise(fileSize)))
+	check(cold.Sync())
+	check(unix.Fadvise(int(cold.Fd()), 0, 0, unix.FADV_DONTNEED))
 	ctx, addr := context.Background(), must(startOwner(anyCPU))
 	node, peer, err := dial(ctx, overTCP, addr)
 	if err != nil {
@@ -165,23 +172,4 @@ func noise(n int) []byte {
 	b := make([]byte, n)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(b)
 	return b
-}
-
-// makeColdFile leaves none of it in the page cache.
-func makeColdFile(dir string) (string, error) {
-	f, err := os.CreateTemp(dir, "yonder-compare-")
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	if _, err = f.Write(noise(fileSize)); err == nil {
-		err = f.Sync()
-	}
-	if err == nil {
-		err = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED)
-	}
-	if err != nil {
-		os.Remove(f.Name())
-	}
-	return f.Name(), err
 }

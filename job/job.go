@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/launch"
 )
@@ -82,7 +83,7 @@ func (j *Job) join(ctx context.Context, l launch.Launcher, c yonder.Config) erro
 		c.Key = key
 	}
 	if j.Size() > 1 {
-		c.Listen, c.MaxPeers = cmp.Or(c.Listen, ":0"), cmp.Or(c.MaxPeers, 16384+2*j.Size())
+		c.Listen, c.MaxPeers = cmp.Or(c.Listen, ":0"), cmp.Or(c.MaxPeers, control.DefaultMaxPeers+2*j.Size())
 		if runtime.GOMAXPROCS(0) == 1 && os.Getenv("GOMAXPROCS") == "" {
 			runtime.GOMAXPROCS(2)
 		}

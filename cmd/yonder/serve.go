@@ -17,6 +17,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/bench"
+	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/files"
 	"github.com/yonder-rdma/yonder/internal/scratch"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -85,7 +86,7 @@ func serveCommand() *cobra.Command {
 	flags.BoolVar(&f.nicDurable, "nic-durable", false, "declare that a NIC's writes to persistent memory are durable: DDIO is off, or there is eADR")
 	flags.StringVar(&f.scratchDir, "scratch-dir", "", "make the files of check and bench in `PATH` (default $TMPDIR)")
 	flags.StringVar(&f.scratch, "scratch", "1G", "lend at most `SIZE` to check and bench; 0 lends none")
-	flags.IntVar(&f.config.MaxPeers, "max-peers", 16384, "turn peers away beyond `N`")
+	flags.IntVar(&f.config.MaxPeers, "max-peers", control.DefaultMaxPeers, "turn peers away beyond `N`")
 	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics for Prometheus, and /healthz, over HTTP at `HOST:PORT`")
 	flags.DurationVar(&f.drain, "drain-timeout", 25*time.Second, "how long work under way may take after a signal")
 	flags.BoolVar(&f.json, "json", false, "log a line of JSON for each event")

@@ -35,7 +35,7 @@ func (f *floors) take(ctx context.Context, r *yonder.Remote, localSync func() (t
 	return err
 }
 
-func (f *floors) result() Floor { return Floor{median(f.syncs), median(f.trips), median(f.ratios)} }
+func (f *floors) result() Floor { return Floor{Median(f.syncs), Median(f.trips), Median(f.ratios)} }
 
 // postDurable posts a window of writes that follow each other, as a log's do, and a Persist of them.
 func (d *driver) postDurable() {

@@ -163,7 +163,7 @@ func (r *run) measure(ctx context.Context, targetCPU func() (time.Duration, erro
 	if err = errors.Join(err, cpuErr); err != nil {
 		return res, err
 	}
-	middle := median(figures)
+	middle := Median(figures)
 	res = Result{
 		Transport: first.remote.Path().Transport, Workload: w, Direction: "out", Path: first.remote.Path(),
 		Unit: w.Unit(), Median: middle, Min: figures[0], Max: figures[r.Samples-1],
@@ -199,7 +199,8 @@ func (r *run) percentiles(ctx context.Context) (p50, p99, p999 int64, err error)
 }
 
 // median leaves the figures sorted.
-func median(figures []float64) float64 {
+// Median sorts the figures, and is 0 for none.
+func Median(figures []float64) float64 {
 	if slices.Sort(figures); len(figures) == 0 {
 		return 0
 	}

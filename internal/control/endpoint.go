@@ -20,6 +20,9 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
+// DefaultMaxPeers is the limit of a node that sets none.
+const DefaultMaxPeers = 16384
+
 // Config is what an endpoint needs from its node.
 type Config struct {
 	Keys          key.Ring

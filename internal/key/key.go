@@ -61,7 +61,7 @@ func one(secret []byte, source string, automatic bool) (Ring, error) {
 	return Ring{k}, nil
 }
 
-func find(mayCreate bool) (Ring, error) {
+func find(first bool) (Ring, error) {
 	if text := os.Getenv("YONDER_KEY"); text != "" {
 		if _, err := os.Stat(text); err == nil {
 			return nil, errors.New("$YONDER_KEY is the path of a file or a folder, and not a key; that goes in $YONDER_KEY_FILE")
@@ -69,20 +69,20 @@ func find(mayCreate bool) (Ring, error) {
 		return one([]byte(text), "$YONDER_KEY", false)
 	}
 	if path := os.Getenv("YONDER_KEY_FILE"); path != "" {
-		return load(path, "$YONDER_KEY_FILE ", false)
+		return load(path, "$YONDER_KEY_FILE ", first, false)
 	}
 	dir, err := os.UserConfigDir()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w; set $YONDER_KEY", ErrNoDefault, err)
 	}
 	path := filepath.Join(dir, "yonder", "key")
-	if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) && mayCreate {
+	if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) && first {
 		// Of many processes that start at once in a shared home directory, the first wins.
 		if err := Create(path); err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, fmt.Errorf("%w: %q: %w; set $YONDER_KEY", ErrNoDefault, path, err)
 		}
 	}
-	ring, err := load(path, "", true)
+	ring, err := load(path, "", first, true)
 	if _, unreadable := errors.AsType[syscall.Errno](err); unreadable {
 		return nil, fmt.Errorf("%w: %w; set $YONDER_KEY", ErrNoDefault, err)
 	}
@@ -91,7 +91,7 @@ func find(mayCreate bool) (Ring, error) {
 
 // load reads a key file, or a folder of them. Hidden files do not count, as Kubernetes keeps
 // its own beside a secret's, and nor do an editor's backups, which would keep an old key alive.
-func load(path, origin string, automatic bool) (ring Ring, err error) {
+func load(path, origin string, first, automatic bool) (ring Ring, err error) {
 	paths := []string{path}
 	if entries, err := os.ReadDir(path); err == nil {
 		paths, automatic = nil, false
@@ -106,6 +106,10 @@ func load(path, origin string, automatic bool) (ring Ring, err error) {
 	}
 	for _, file := range paths {
 		source := fmt.Sprintf("%s%q", origin, file)
+		// A pipe may bring the first key. To wait for one later would hang a running server.
+		if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() && !info.IsDir() && (!first || file != path) {
+			return nil, fmt.Errorf("%s is a pipe or a device, which can give only the key that a node starts with", source)
+		}
 		secret, err := read(file)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", source, err)

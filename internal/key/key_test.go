@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -171,6 +172,24 @@ func TestRereadingMakesNoKey(t *testing.T) {
 	isolate(t)
 	if _, err := Reread(); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAPipeGivesOnlyTheFirstKey(t *testing.T) {
+	isolate(t)
+	pipe := filepath.Join(t.TempDir(), "pipe")
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("YONDER_KEY_FILE", pipe)
+	go os.WriteFile(pipe, []byte(secret), 0)
+	first(t, nil)
+	if _, err := Reread(); err == nil || !strings.Contains(err.Error(), "is a pipe") {
+		t.Errorf("reading it again: %v", err)
+	}
+	t.Setenv("YONDER_KEY_FILE", filepath.Dir(pipe))
+	if _, err := Find(nil); err == nil || !strings.Contains(err.Error(), "is a pipe") {
+		t.Errorf("in a folder: %v", err)
 	}
 }
 
