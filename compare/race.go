@@ -99,7 +99,9 @@ func summarise(rounds []result) result {
 	for _, r := range rounds {
 		values = append(values, r.Median)
 	}
-	summary.Median = bench.Median(values)
+	if values != nil {
+		summary.Median = bench.Median(values)
+	}
 	return summary
 }
 

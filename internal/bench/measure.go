@@ -198,7 +198,6 @@ func (r *run) percentiles(ctx context.Context) (p50, p99, p999 int64, err error)
 	return all.ValueAtQuantile(50), all.ValueAtQuantile(99), all.ValueAtQuantile(99.9), err
 }
 
-// median leaves the figures sorted.
 // Median sorts the figures, and is 0 for none.
 func Median(figures []float64) float64 {
 	if slices.Sort(figures); len(figures) == 0 {
