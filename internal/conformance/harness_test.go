@@ -46,7 +46,7 @@ func routes() []route {
 
 // Without these routes there is still each transport, each rung, and each kind of memory but grants.
 var leftOutOfShort = []string{
-	"shm-grant", "shm-file", "tcp-register", "tcp-grant", "tcp-file-striped", "tcp-alloc-balanced",
+	"shm-grant", "shm-file", "tcp-register", "tcp-grant", "tcp-file", "tcp-file-striped", "tcp-alloc-balanced",
 	"fabric-grant-udp;ofi_rxd", "fabric-register-tcp;ofi_rxm", "fabric-grant-p5",
 }
 

@@ -228,6 +228,45 @@ func TestAdapterWithNoSharedReceiveQueueStillReadsAndWrites(t *testing.T) {
 	}
 }
 
+func TestRegionThatNoAdapterCanArbitrateLeavesNoKey(t *testing.T) {
+	b := newBench(t, "rxe0", nil)
+	d := b.here[0].device
+	d.register = func(mem []byte, a ibv.Access) (*ibv.MR, error) {
+		if len(mem) == 24 {
+			return nil, syscall.ENOMEM
+		}
+		return d.pd.Register(mem, a)
+	}
+	r, err := b.node.Regions.Add(region.NewID(), memory.Borrow(make([]byte, 24)), finding.All)
+	check(t, err)
+	b.node.arbitrate(r)
+	loop := b.node.loops[d]
+	loop.mu.Lock()
+	defer loop.mu.Unlock()
+	if a := r.Arbiter().(*arbiter); a.Active() || len(loop.keys) > 0 {
+		t.Fatalf("it resigned for %v, and left %d keys", a.cause.Load(), len(loop.keys))
+	}
+}
+
+type hiddenGPU struct{ memory.GPU }
+
+func (hiddenGPU) Quiesce()                                {}
+func (hiddenGPU) Expose([]byte) (*os.File, uint64, error) { return nil, 0, errors.New("it is hidden") }
+
+// Nothing completes on an idle pipe, so nothing would bring the transfer up again.
+func TestGPUThatIsNotRegisteredGoesToTheEngineAtOnce(t *testing.T) {
+	b := newBench(t, "rxe0", nil)
+	l, mem := b.link(memory.Borrow(make([]byte, 8)))
+	m := memory.Borrow(bytes.Repeat([]byte{1}, 8))
+	m.GPU = hiddenGPU{}
+	local, err := b.node.Regions.Add(region.NewID(), m, finding.All)
+	check(t, err)
+	l.Post(&transport.Batch{Kind: wire.Write, Size: 8, Offs: []uint64{0}, Bufs: [][]byte{local.Bytes}, Local: local, Finished: func() {}})
+	if b.locked(b.pump); b.emulated.Load() != 1 || mem[0] != 1 {
+		t.Fatalf("the engine has had %d posts, and the byte is %d", b.emulated.Load(), mem[0])
+	}
+}
+
 func TestAdapterThatFailsIsGivenUp(t *testing.T) {
 	b := newBench(t, "rxe0", nil)
 	l, mem := b.link(memory.Borrow(make([]byte, 8)))
