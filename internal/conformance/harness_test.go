@@ -147,16 +147,21 @@ func onePerPath(r route) bool {
 	return r.memory == "alloc" || r.encrypt || (r.transport == "verbs" || r.transport == "fabric") && !onFile(r)
 }
 
+func (s suite) leavesOut(test string, r route) bool {
+	switch {
+	case r.provider == "udp;ofi_rxd" && strings.Contains(test, "Flood"):
+		return true // It loses packets until that takes a quarter of a minute.
+	case r.cable.name == "siw" && onFile(r) && (s.only == nil || strings.Contains(test, "Persist")):
+		return true // The lab is slow, and the other route on siw has the engine's messages too.
+	}
+	return s.only != nil && !s.only(r) || r.stripes > 0 && s.size < 2*mib
+}
+
 func (s suite) run(t *testing.T, test func(*testing.T, *pair)) {
-	for _, route := range routes() {
-		if s.only != nil && !s.only(route) || route.stripes > 0 && s.size < 2*mib {
-			continue
-		}
-		if route.provider == "udp;ofi_rxd" && strings.Contains(t.Name(), "Flood") {
-			continue // It loses packets until that takes a quarter of a minute.
-		}
-		if route.cable.name == "siw" && onFile(route) && (s.only == nil || strings.Contains(t.Name(), "Persist")) {
-			continue // The lab is slow, and the other route on siw has the engine's messages too.
+	taken := slices.DeleteFunc(routes(), func(r route) bool { return s.leavesOut(t.Name(), r) })
+	for i, route := range taken {
+		if testing.Short() && len(taken) > 1 && (i+len(t.Name()))%2 == 0 {
+			continue // Each test takes every other route, and the tests differ in which.
 		}
 		t.Run(route.String(), func(t *testing.T) {
 			p := s.connect(t, route)
