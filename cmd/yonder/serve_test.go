@@ -222,7 +222,7 @@ func stalledCopy(t *testing.T, flags ...string) (s *monitored, cp *exec.Cmd, cop
 	src, dir := t.TempDir()+"/src", t.TempDir()
 	ok(t, errors.Join(os.WriteFile(src, nil, 0o600), os.Truncate(src, 256<<20)))
 	s = startServer(t, append(flags, "--write", "--dir", dir, "--peer-timeout", "1m")...)
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
 	cp = exec.CommandContext(ctx, "yonder", "cp", "--encrypt", src, s.addr+"/copy")
 	ok(t, cp.Start())
@@ -232,7 +232,7 @@ func stalledCopy(t *testing.T, flags ...string) (s *monitored, cp *exec.Cmd, cop
 }
 
 func TestTerminationLetsACopyFinish(t *testing.T) {
-	s, cp, copied := stalledCopy(t)
+	s, cp, copied := stalledCopy(t, "--drain-timeout", "5m") // An emulated CPU encrypts slowly.
 	s.shows(t, "/healthz", "503", "shutting down")
 	ok(t, errors.Join(cp.Process.Signal(syscall.SIGCONT), cp.Wait(), s.Wait()))
 	if info, err := os.Stat(copied); err != nil || info.Size() != 256<<20 {
