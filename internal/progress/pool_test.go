@@ -95,13 +95,18 @@ func TestACallerThatPollsMakesWayForAWorkerAtOnce(t *testing.T) {
 	p, e, w := NewPool(time.Minute), &echo{}, &waiter{}
 	defer p.Close()
 	responder, requester := p.NewTask(e, true), p.NewTask(w, true)
+	slow := 0 // A few may be, where the host holds a thread up.
 	for range rounds {
 		asked := e.asked.Add(1)
 		responder.Wake()
 		Drive([]*Task{requester}, false, func() bool { return e.answered.Load() == asked })
+		if w.polls > 20 {
+			slow++
+		}
+		w.polls = 0
 	}
-	if w.polls > 20*rounds {
-		t.Errorf("it polled %d times for each answer", w.polls/rounds)
+	if slow > rounds/4 {
+		t.Errorf("it polled over 20 times for %d of %d answers", slow, rounds)
 	}
 }
 
