@@ -32,9 +32,15 @@ type Config struct {
 	// is made on first use. Either may be a folder with a file for each of
 	// several keys. Blanks and quotes around a key that is text do not count.
 	Key []byte
-	// Encrypt rules out every path that cannot encrypt, for both ends.
-	// Without it only the handshake and the control traffic are encrypted.
+	// By default TCP is encrypted and authenticated unless it provably stays within one
+	// host, and an RDMA adapter carries data in the clear. [Path] says which applies.
+	//
+	// Encrypt, at either end, leaves only shared memory and encrypted TCP.
 	Encrypt bool
+	// Plaintext, at both ends, lets data cross any network in the clear, which is faster.
+	// Whoever can read or forge packets can then read and change the regions. If neither
+	// it nor Encrypt is set, it is taken from $YONDER_PLAINTEXT, which is 1 or 0.
+	Plaintext bool
 
 	// Transports are those that may be used, of "shm", "verbs", "fabric" and
 	// "tcp". If it is nil they are those in $YONDER_TRANSPORTS, or else all.
@@ -82,6 +88,8 @@ func (c *Config) complete() (err error) {
 		return fmt.Errorf("a PeerTimeout of %v is under the least, %v", c.PeerTimeout, control.MinTimeout)
 	case c.Stripes < 0 || c.Stripes > transport.MaxStripes:
 		return fmt.Errorf("the number of Stripes is from 1 to %d, not %d", transport.MaxStripes, c.Stripes)
+	case c.Encrypt && c.Plaintext:
+		return fmt.Errorf("only one of Encrypt and Plaintext may be set")
 	case c.MaxPeers < 0:
 		return fmt.Errorf("MaxPeers is negative")
 	case c.RequireNative&^finding.All != 0:
@@ -93,11 +101,28 @@ func (c *Config) complete() (err error) {
 		c.Spin = 150 * time.Microsecond
 	}
 	c.Spin = max(c.Spin, 0)
+	if !c.Encrypt && !c.Plaintext {
+		if c.Plaintext, err = switchedOn("YONDER_PLAINTEXT"); err != nil {
+			return err
+		}
+	}
 	if c.Provider, err = transport.Provider("Config.Provider", c.Provider); err != nil {
 		return err
 	}
 	c.Transports, err = listedTransports(c.Transports)
 	return err
+}
+
+// switchedOn reads a variable that is on or off. One that is empty is off.
+func switchedOn(variable string) (bool, error) {
+	value := os.Getenv(variable)
+	switch strings.ToLower(strings.TrimFunc(value, wire.Padding)) {
+	case "1", "true", "yes", "on":
+		return true, nil
+	case "", "0", "false", "no", "off":
+		return false, nil
+	}
+	return false, fmt.Errorf("$%s is %.100q, and must be 1 or 0", variable, value)
 }
 
 // listedTransports returns nil if the user has left them open.

@@ -87,7 +87,7 @@ func open(c Config, w world) (*Node, error) {
 		c.Transports = transport.Names
 	}
 	n.endpoint = control.NewEndpoint(control.Config{
-		Keys: keys, Transports: built, Allowed: c.Transports, Encrypt: c.Encrypt, RequireNative: c.RequireNative,
+		Keys: keys, Transports: built, Allowed: c.Transports, Encrypt: c.Encrypt, Plaintext: c.Plaintext, RequireNative: c.RequireNative,
 		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Stripes: c.Stripes, Regions: &n.regions, Workers: n.workers, Sentry: n.sentry, Log: c.Logger, Ledger: &n.ledger,
 		Dial: w.dial, Welcome: func(s *control.Session) control.Receiver { return n.newPeer(s) },
 	})

@@ -28,7 +28,9 @@ func (f *nodeFlags) add(c *cobra.Command) {
 	c.Flags().StringSliceVarP(&f.named, "transport", "t", nil, "use only these transports: shm, verbs, fabric, tcp (default $YONDER_TRANSPORTS, or all)")
 	c.Flags().StringVar(&f.config.Provider, "provider", "", "use libfabric with this provider, such as efa or 'tcp;ofi_rxm' (default $YONDER_PROVIDER, or what the hardware calls for)")
 	addDeviceFlag(c, &f.config.Devices)
-	c.Flags().BoolVar(&f.config.Encrypt, "encrypt", false, "encrypt the data too, which rules out all paths but one over tcp")
+	c.Flags().BoolVar(&f.config.Encrypt, "encrypt", false, "use only shared memory and encrypted TCP, which rules out RDMA adapters")
+	c.Flags().BoolVar(&f.config.Plaintext, "plaintext", false, "let data cross the network in the clear, if the other end does too (default $YONDER_PLAINTEXT)")
+	c.MarkFlagsMutuallyExclusive("encrypt", "plaintext")
 	c.Flags().IntVar(&f.config.Stripes, "stripes", 0, "spread large transfers over up to `N` TCP connections, at most 16 (default 4 between hosts)")
 	c.Flags().DurationVar(&f.config.PeerTimeout, "peer-timeout", 0, "how long a silent peer may go unnoticed (default 10s)")
 }

@@ -80,6 +80,7 @@ type Options struct {
 	Listen      string
 	Transports  []string
 	Encrypt     bool
+	Plaintext   bool
 	PeerTimeout time.Duration
 	Stripes     int
 	MaxPeers    int
@@ -94,7 +95,7 @@ func (o Options) config() yonder.Config {
 		fabric.Here, o.Devices = o.EFA.system(o.Devices)
 	}
 	return yonder.Config{
-		Listen: o.Listen, Key: []byte(testKey), Transports: o.Transports, Encrypt: o.Encrypt, PeerTimeout: o.PeerTimeout,
+		Listen: o.Listen, Key: []byte(testKey), Transports: o.Transports, Encrypt: o.Encrypt, Plaintext: o.Plaintext, PeerTimeout: o.PeerTimeout,
 		Stripes: o.Stripes, MaxPeers: o.MaxPeers, Devices: o.Devices, Provider: o.Provider,
 	}
 }

@@ -29,6 +29,7 @@ type Config struct {
 	Transports    []transport.Transport // best first
 	Allowed       []string              // their names
 	Encrypt       bool
+	Plaintext     bool
 	RequireNative finding.Access
 	Timeout       time.Duration
 	MaxPeers      int

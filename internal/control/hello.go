@@ -70,7 +70,8 @@ func (s *Session) swapHellos() error {
 	e := s.endpoint
 	mine := wire.Hello{
 		OldestVersion: wire.OldestVersion, Version: wire.Version, Features: features,
-		Node: e.ID, Proof: e.identity.Prove(s.line.conn, s.dialled), Encrypt: e.Encrypt, TimeoutMillis: e.Timeout.Milliseconds(), Stripes: s.stripes(),
+		Node: e.ID, Proof: e.identity.Prove(s.line.conn, s.dialled), Encrypt: e.Encrypt, Plaintext: e.Plaintext,
+		TimeoutMillis: e.Timeout.Milliseconds(), Stripes: s.stripes(),
 	}
 	for _, t := range e.Transports {
 		mine.Paths = append(mine.Paths, t.ID)

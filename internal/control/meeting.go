@@ -27,6 +27,8 @@ type meeting struct {
 
 func (m *meeting) Dialled() bool { return m.dialled }
 
+func (m *meeting) Plaintext() bool { return m.endpoint.Plaintext && m.hello.Plaintext }
+
 func (m *meeting) Tunnel() transport.Channel { return tunnel{m.line} }
 
 func (m *meeting) Aside() transport.Aside { return &aside{line: m.line, prefix: []byte(m.id + ":")} }

@@ -70,6 +70,8 @@ func (n *Node) Patience() time.Duration { return max(n.Timeout/4, MinPatience) }
 type Meeting interface {
 	// Dialled reports whether this is the end that dialled.
 	Dialled() bool
+	// Plaintext reports whether both ends allow data to cross an ordinary network in the clear.
+	Plaintext() bool
 	// Swap sends mine and returns what the other end gave to its Swap. It fails
 	// if Connect has ended there instead.
 	Swap(ctx context.Context, mine []byte) ([]byte, error)

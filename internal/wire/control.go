@@ -52,6 +52,7 @@ type Hello struct {
 	Paths         []string `json:"paths"`              // all that it knows, best first
 	Disabled      []string `json:"disabled,omitempty"` // those that it may not use
 	Encrypt       bool     `json:"encrypt"`
+	Plaintext     bool     `json:"plaintext,omitempty"`
 	TimeoutMillis int64    `json:"timeout_ms"`
 	Stripes       int      `json:"stripes,omitempty"` // the most bulk lanes that it allows
 }
