@@ -110,10 +110,10 @@ func hasDriver(b host.Backing) error {
 
 type directFile struct{ cufile.File }
 
-func (f directFile) Transfer(g memory.GPU, write bool, b []byte, off int64) error {
+func (f directFile) Read(g memory.GPU, b []byte, off int64) error {
 	return g.(*device).context.Do(func() error {
 		for len(b) > 0 {
-			n, err := f.File.Transfer(write, cuda.Pointer(b), len(b), off)
+			n, err := f.File.Read(cuda.Pointer(b), len(b), off)
 			if err != nil {
 				return err
 			} else if n == 0 {

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"os"
 	"testing"
 	"time"
@@ -30,7 +31,7 @@ func cached(t *testing.T, path string) int {
 	return int(stat.Cache)
 }
 
-func TestALocalFilePassesByThePageCacheButForHeadsAndTails(t *testing.T) {
+func TestALocalFileIsReadPastThePageCacheButForHeadsAndTails(t *testing.T) {
 	needDisk(t)
 	const size = 5*mib + 77
 	for _, route := range []route{hostRoutes[0], hostRoutes[4]} {
@@ -41,7 +42,8 @@ func TestALocalFilePassesByThePageCacheButForHeadsAndTails(t *testing.T) {
 			if way := p.r.PathWith(file); refuses(way, "no-direct-io") {
 				t.Skip(way)
 			}
-			equal(t, "the ways", p.r.PathWith(file).Storage+" "+file.Remote().PathWith(host.Region).Storage, "o-direct o-direct")
+			readOnly := must(p.node.MapFile(path, yonder.Read))(t)
+			equal(t, "the ways", p.r.PathWith(readOnly).Storage+" "+readOnly.Remote().PathWith(host.Region).Storage, "o-direct o-direct")
 			q.WriteRegion(p.r, 1, file, 100, size-100)
 			q.ReadRegion(file.Remote(), 100, host.Region, 100, size-100) // Straight into memory,
 			q.Fence()
@@ -51,13 +53,14 @@ func TestALocalFilePassesByThePageCacheButForHeadsAndTails(t *testing.T) {
 			want := append(append([]byte{0}, data[5000:5099]...), data[100:]...)
 			copy(want[mib+1:], data[8192:][:mib])
 			sameBytes(t, "the host's memory", host.bytes, want)
+			if n := cached(t, path); n > 8 {
+				t.Fatalf("%d pages are cached", n)
+			}
 
 			q.ReadRegion(p.r, 1, file, 3, size-100)
 			q.Persist(file.Remote(), 0, size)
 			ok(t, q.Wait(p.ctx))
-			if n := cached(t, path); n > 8 || unwritten(t, path) > 0 {
-				t.Fatalf("%d pages are cached, and %d not on the disk", n, unwritten(t, path))
-			}
+			equal(t, "pages that are not on the disk", unwritten(t, path), 0)
 			copy(data[3:], data[100:])
 			sameBytes(t, "the mapping", file.Bytes(), data)
 		})
@@ -79,22 +82,65 @@ func TestAFrozenPeerHoldsUpNoOtherTransferOfAFile(t *testing.T) {
 	sameBytes(t, "what was read", host.peek(0, 100), filled(1, 100))
 	p.owner.thaw()
 	ok(t, stuck.Wait(p.ctx))
-	ok(t, file.Remote().Store(p.ctx, 0, 1))
-	refusal(t, p.r.PathWith(file.Region), "file-has-writers")
 }
 
-func TestAFileThatAPeerMayStoreToIsWrittenThroughThePageCache(t *testing.T) {
+func TestAFileIsWrittenThroughThePageCacheAndItsPathSaysWhy(t *testing.T) {
 	needDisk(t)
-	p := suite{size: mib}.connect(t, hostRoutes[4])
-	n, path := open(t, Options{Listen: "127.0.0.1:0"}.config()), t.TempDir()+"/file"
-	file := must(n.CreateFile(path, mib, all))(t)
-	ok(t, file.Publish("r"))
-	order[yonder.Path](p.owner, "Hold", n.Addr())
-	source, q := must(must(n.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t), n.NewQueue()
-	defer q.Close()
-	refusal(t, source.PathWith(file), "file-has-writers")
-	equal(t, "the way", source.PathWith(file).Storage, "buffered")
-	q.ReadRegion(source, 0, file, 0, mib)
+	p, path := suite{size: mib}.connect(t, hostRoutes[4]), t.TempDir()+"/file"
+	file, q := must(p.node.CreateFile(path, mib, 0))(t), p.queue()
+	way := p.r.PathWith(file)
+	if !refuses(way, "no-direct-io") {
+		says(t, refusal(t, way, "file-has-writers"), "reads take the way o-direct")
+	}
+	equal(t, "the way", way.Storage, "buffered")
+	q.ReadRegion(p.r, 0, file, 0, mib)
 	ok(t, q.Wait(p.ctx))
 	equal(t, "cached bytes", cached(t, path)*os.Getpagesize(), mib)
+}
+
+// The neighbour is a mapping that Yonder knows nothing of, as another process's is. Its stores run in order,
+// so that Linux reads ahead in large pages, and each run of them ends within such a page.
+func TestATransferIntoAFileLosesNothingToStoresBesideIt(t *testing.T) {
+	needDisk(t)
+	const stored, stripe, size = mib + 12<<10, 3 * mib, 12 * mib
+	node, data := open(t, Options{}.config()), pattern(1, size)
+	source, q := must(node.Register(data, yonder.Read))(t).Remote(), node.NewQueue()
+	defer q.Close()
+	for round := range 30 {
+		f := must(os.CreateTemp(t.TempDir(), ""))(t)
+		ok(t, f.Truncate(size))
+		neighbour := must(unix.Mmap(int(f.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))(t)
+		file := must(node.MapFile(f.Name(), all))(t)
+		for off := int64(0); off < size; off += stripe {
+			q.ReadRegion(source, off+stored, file, off+stored, stripe-stored)
+		}
+		q.Flush()
+		time.Sleep(time.Duration(round) * 50 * time.Microsecond)
+		for off := 0; off < size; off += stripe {
+			copy(neighbour[off:][:stored], data[off:])
+		}
+		ok(t, q.Wait(limited(t)))
+		sameBytes(t, "the file", must(os.ReadFile(f.Name()))(t), data)
+		ok(t, errors.Join(file.Close(), unix.Munmap(neighbour), f.Close(), os.Remove(f.Name())))
+	}
+}
+
+func TestADirectReadSeesStoresThatAreNotOnTheDiskYet(t *testing.T) {
+	needDisk(t)
+	const size = 16 * mib
+	node, path, data := open(t, Options{}.config()), t.TempDir()+"/file", pattern(1, size)
+	cold(t, path, data)
+	file, host, q := must(node.MapFile(path, all))(t), must(node.Alloc(size, 0))(t), node.NewQueue()
+	defer q.Close()
+	ok(t, unix.Madvise(file.Bytes(), unix.MADV_RANDOM)) // The rest of each piece stays out of the cache.
+	for off := 100; off < size; off += mib / 2 {
+		data[off]++
+		file.Bytes()[off] = data[off]
+	}
+	q.ReadRegion(file.Remote(), 0, host, 0, size)
+	ok(t, q.Wait(limited(t)))
+	sameBytes(t, "what was read", host.Bytes(), data)
+	if n := cached(t, path); n*os.Getpagesize() > size/2 && !refuses(file.Remote().PathWith(host), "no-direct-io") {
+		t.Fatalf("the read was not direct: %d pages are cached", n)
+	}
 }

@@ -26,16 +26,17 @@ func configureCuFile(t *testing.T, text string) {
 	t.Setenv("CUFILE_ENV_PATH_JSON", path)
 }
 
-// thereAndBack moves a file into the owner's GPU and back to where it was, and returns the path that it has then.
+// thereAndBack moves a file into the owner's GPU and back to where it was, and returns the path that reads of it have then.
 func thereAndBack(t *testing.T, p *pair, path string) yonder.Path {
 	t.Helper()
 	size := p.r.Size()
 	data := pattern(byte(len(t.Name())), int(size))
 	cold(t, path, data)
-	file, q := must(p.node.MapFile(path, all))(t), p.queue()
+	source, file, q := must(p.node.MapFile(path, yonder.Read))(t), must(p.node.MapFile(path, all))(t), p.queue()
+	defer source.Close()
 	defer file.Close()
-	q.WriteRegion(p.r, 0, file, 0, 1000)
-	q.WriteRegion(p.r, 1000, file, 1000, size-1000)
+	q.WriteRegion(p.r, 0, source, 0, 1000)
+	q.WriteRegion(p.r, 1000, source, 1000, size-1000)
 	sameBytes(t, "the GPU's memory", p.seen(q), data)
 
 	data = pattern(0, int(size))
@@ -44,7 +45,8 @@ func thereAndBack(t *testing.T, p *pair, path string) yonder.Path {
 	q.ReadRegion(p.r, 5000, file, 5000, size-5000)
 	q.Persist(file.Remote(), 0, size)
 	ok(t, q.Wait(p.ctx))
-	way := p.r.PathWith(file)
+	equal(t, "the way of writes", p.r.PathWith(file).Storage, "buffered")
+	way := p.r.PathWith(source)
 	ok(t, file.Close())
 	sameBytes(t, "the disk", []byte(shell(t, "dd status=none iflag=direct bs=3M count=1 if="+path))[:size], data)
 	return way
@@ -77,7 +79,7 @@ func TestVerbsCarryAFileOnNVMeOFToAGPUAndBackOnEveryRung(t *testing.T) {
 				}
 				counts := standin.Count()
 				equal(t, "bytes in compatibility mode", counts.Compatible, 0)
-				equal(t, "nearly all went straight", counts.Direct > 2*size-32<<10 && counts.Staged < 32<<10, c.storage == "cufile")
+				equal(t, "nearly all was read straight", counts.Direct > size-32<<10 && counts.Staged < size+32<<10, c.storage == "cufile")
 				if c.way != "" {
 					overVerbs(t, size, dir+"/far", cmp.Or(map[string]string{"cufile": "o-direct"}[c.storage], c.storage), c.way, c.whyNotNative)
 				}

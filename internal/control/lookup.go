@@ -113,9 +113,6 @@ func (s *Session) describe(l *wire.Lookup) *wire.Answer {
 	if r == nil {
 		return &wire.Answer{}
 	}
-	if r.Memory.Disk != nil && r.Access&^finding.Read != 0 {
-		r.Memory.Disk.Shared.Store(true)
-	}
 	a := &wire.Answer{Region: r.ID, Size: r.Size(), Access: r.Access, Storage: r.Memory.Storage, NICAtomics: r.Arbitrated()}
 	if shortcut := s.shortcut(); shortcut != nil {
 		ticket, err := shortcut.Export(r)

@@ -38,9 +38,6 @@ func (v view) Unpin() bool         { return v.Live() }
 
 // Post performs b before it returns, unless that means waiting for a disk.
 func (l *link) Post(b *transport.Batch) *progress.Task {
-	if l.local != nil && l.local.Memory.Disk != nil && b.Kind != wire.Persist && b.Kind.Mutates() {
-		l.local.Memory.Disk.Shared.Store(true)
-	}
 	switch {
 	case b.Kind == wire.Persist:
 		l.persist(b)

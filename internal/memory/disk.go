@@ -19,7 +19,7 @@ import (
 // Block is what direct I/O is aligned to, in the file and in memory.
 const Block = 4096
 
-// DiskDepth is how many calls of one Disk's Transfer may be under way.
+// DiskDepth is how many calls of one Disk's Read may be under way.
 const DiskDepth = 32
 
 // A Disk reaches a mapped file by reads and writes, which keep many requests in flight where faults have one.
@@ -30,11 +30,6 @@ type Disk struct {
 	// A file's own reference count lets a read that is stuck outlive the region.
 	buffered, direct *os.File
 	refusal          atomic.Pointer[finding.Finding] // of O_DIRECT
-
-	// A direct write that meets a dirty page is lost when that is written back, and a page may have 2 MiB.
-	// So a buffered write has the file to itself, and there are no direct ones once Yonder may store to it.
-	writing sync.RWMutex
-	Shared  atomic.Bool
 
 	registering sync.Once
 	cuFile      DirectFile
@@ -52,7 +47,7 @@ func (d *Disk) open() {
 		if unix.Statx(int(f.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &st) == nil && st.Mask&unix.STATX_DIOALIGN != 0 &&
 			(st.Dio_offset_align == 0 || st.Dio_offset_align > Block || st.Dio_mem_align > Block) {
 			d.refuse("the file system has no direct I/O in blocks of %d bytes for it", Block)
-		} else if direct, err := os.OpenFile(path, mode|unix.O_DIRECT, 0); err != nil {
+		} else if direct, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0); err != nil {
 			d.refuse("opening it with O_DIRECT: %v", errors.Unwrap(err))
 		} else {
 			d.direct = direct
@@ -83,18 +78,23 @@ func (d *Disk) close() {
 	}
 }
 
-// WhyNotDirect says why reads, or writes, go through the page cache, or returns nil. The region must be pinned.
-func (d *Disk) WhyNotDirect(write bool) *finding.Finding {
-	switch d.open(); {
-	case d.refusal.Load() != nil:
-		return d.refusal.Load()
-	case write && d.Shared.Load():
-		return &finding.Finding{
-			ID: "file-has-writers", Evidence: "the file's pages may be stored to through its mapping, and a direct write beside such a store can be lost",
-			Fix: "change it only by transfers with a region, and let peers have only a grant that allows Read",
-		}
-	}
-	return nil
+// WhyNotDirect says why reads go through the page cache, or returns nil. The region must be pinned.
+//
+// A direct read is safe beside stores, because Linux first writes back the dirty pages of its range.
+func (d *Disk) WhyNotDirect() *finding.Finding {
+	d.open()
+	return d.refusal.Load()
+}
+
+// BufferedWrites says why no write is direct.
+//
+// Linux caches a file in pages of 2 MiB or more, and reads ahead. A store through any mapping can therefore
+// dirty a page that holds the old bytes of a direct write's range, and its writeback then undoes that write.
+// No process can keep others from mapping a file.
+var BufferedWrites = finding.Finding{
+	ID:       "file-has-writers",
+	Evidence: "the file can be stored to through a mapping, in any process, and a direct write beside such a store can be lost",
+	Fix:      "none for writes; map a file that is only read without Write and Atomic",
 }
 
 // OnBlock reports whether b begins on a block, which direct I/O needs.
@@ -107,7 +107,7 @@ func (d *Disk) Cached(off int64, n int) bool {
 	return err == nil && stat.Cache*uint64(page) >= uint64(n)
 }
 
-// A Request is host memory, and its place in a file. A direct one is whole blocks, at both.
+// A Request is host memory, and its place in a file. Only a read can be direct, and is then whole blocks at both.
 type Request struct {
 	Bytes  []byte
 	Off    int64
@@ -115,8 +115,8 @@ type Request struct {
 	Err    error
 }
 
-// Transfer does the requests, the direct ones all at once. It follows a WhyNotDirect, and reading needs no pin.
-func (d *Disk) Transfer(write bool, requests []Request) {
+// Read does the requests, the direct ones all at once. It follows a WhyNotDirect, and needs no pin.
+func (d *Disk) Read(requests []Request) {
 	var together []sys.IO
 	for _, r := range requests {
 		if r.Direct {
@@ -124,61 +124,56 @@ func (d *Disk) Transfer(write bool, requests []Request) {
 		}
 	}
 	if conn, err := d.direct.SyscallConn(); err == nil && together != nil {
-		_ = conn.Control(func(fd uintptr) {
-			if write {
-				d.writing.RLock()
-				defer d.writing.RUnlock()
-			}
-			sys.TransferAll(fd, write, together)
-		})
+		_ = conn.Control(func(fd uintptr) { sys.ReadAll(fd, together) })
 	}
 	for i, r := range requests {
 		f, done := d.buffered, false
 		if r.Direct {
 			f, done, together = d.direct, together[0].Done, together[1:]
 		}
-		if done {
+		if done || len(r.Bytes) == 0 {
 			continue
 		}
-		err := d.move(write, f, r.Bytes, r.Off)
+		_, err := f.ReadAt(r.Bytes, r.Off)
 		if r.Direct && (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EFAULT)) { // It needs larger blocks, or cannot pin the memory.
 			direct := err
-			if err = d.move(write, d.buffered, r.Bytes, r.Off); err == nil {
-				d.refuse("with O_DIRECT, %v", direct)
+			_, err = d.buffered.ReadAt(r.Bytes, r.Off)
+			if err == nil {
+				d.refuse("with O_DIRECT, %v", errors.Unwrap(direct))
 			}
 		}
-		requests[i].Err = err
+		requests[i].Err = storageError(err)
 	}
 }
 
-func (d *Disk) move(write bool, f *os.File, b []byte, off int64) (err error) {
-	switch {
-	case len(b) == 0:
-	case !write:
-		_, err = f.ReadAt(b, off)
-	default:
-		lock := sync.Locker(&d.writing)
-		if f == d.direct {
-			lock = d.writing.RLocker()
+// Write does the requests through the page cache. The region must be pinned.
+func (d *Disk) Write(requests []Request) {
+	d.open()
+	for i, r := range requests {
+		if len(r.Bytes) == 0 {
+			continue
 		}
-		lock.Lock()
-		defer lock.Unlock()
-		_, err = f.WriteAt(b, off)
+		_, err := d.buffered.WriteAt(r.Bytes, r.Off)
+		requests[i].Err = storageError(err)
 	}
-	if err == io.EOF {
+}
+
+func storageError(err error) error {
+	switch err {
+	case nil:
+		return nil
+	case io.EOF:
 		return ErrTruncated
-	} else if err != nil {
-		return finding.Errorf(finding.ErrStorage, "the storage failed: %w", draft.Classify(err))
 	}
-	return nil
+	return finding.Errorf(finding.ErrStorage, "the storage failed: %w", draft.Classify(err))
 }
 
 // ErrTruncated is a range that a file no longer has.
 var ErrTruncated = finding.Errorf(finding.ErrStorage, "the file was truncated")
 
-// WhyNotCuFile says why a GPU cannot reach the disk by itself, or returns nil. The region must be pinned.
-func (d *Disk) WhyNotCuFile(g GPU, write bool) *finding.Finding {
-	if refusal := d.WhyNotDirect(write); refusal != nil {
+// WhyNotCuFile says why a GPU cannot read the disk by itself, or returns nil. The region must be pinned.
+func (d *Disk) WhyNotCuFile(g GPU) *finding.Finding {
+	if refusal := d.WhyNotDirect(); refusal != nil {
 		return refusal
 	}
 	d.registering.Do(func() {
@@ -190,14 +185,8 @@ func (d *Disk) WhyNotCuFile(g GPU, write bool) *finding.Finding {
 	return d.noCuFile.Load()
 }
 
-// TransferGPU moves whole blocks by cuFile. It follows a WhyNotCuFile, under the same pin.
-func (d *Disk) TransferGPU(g GPU, write bool, b []byte, off int64) error {
-	if write {
-		d.writing.RLock()
-		defer d.writing.RUnlock()
-	}
-	return d.cuFile.Transfer(g, write, b, off)
-}
+// ReadToGPU reads whole blocks by cuFile. It follows a WhyNotCuFile, under the same pin.
+func (d *Disk) ReadToGPU(g GPU, b []byte, off int64) error { return d.cuFile.Read(g, b, off) }
 
 // GiveUpCuFile is for when the host has moved what cuFile could not. It returns the refusal.
 func (d *Disk) GiveUpCuFile(cause error) *finding.Finding {

@@ -38,9 +38,9 @@ type Stage interface {
 	Release()
 }
 
-// A DirectFile moves its bytes to and from a GPU without the host's memory.
+// A DirectFile moves its bytes to a GPU without the host's memory.
 type DirectFile interface {
-	Transfer(g GPU, write bool, b []byte, off int64) error
+	Read(g GPU, b []byte, off int64) error
 	Close()
 }
 

@@ -42,7 +42,7 @@ func (c *chunk) move() {
 	rest = c.pass(src, false, stage, rest)
 	c.read()
 	if rest = c.pass(dst, true, stage, rest); len(rest) > 0 && c.doubted != nil {
-		c.mover.allows(finding.CuFile, cmp.Or(src.disk(), dst.disk()).GiveUpCuFile(c.doubted))
+		c.mover.allows(finding.CuFile, src.disk().GiveUpCuFile(c.doubted))
 	}
 }
 
@@ -65,11 +65,11 @@ func (c *chunk) moveStraight(src, dst end, spans []span) (rest []span) {
 		if err != nil {
 			c.failAll(spans, gpuFailed(err), true)
 		}
-	case disk != nil && other.gpu() != nil && c.mover.allows(finding.CuFile, disk.WhyNotCuFile(other.gpu(), write)):
+	case disk != nil && !write && other.gpu() != nil && c.mover.allows(finding.CuFile, disk.WhyNotCuFile(other.gpu())):
 		for _, s := range spans {
 			if off := file.offset(s); off%memory.Block != 0 || s.n%memory.Block != 0 || c.doubted != nil {
 				rest = append(rest, s)
-			} else if c.doubted = disk.TransferGPU(other.gpu(), write, other.bytes(s), off); c.doubted != nil {
+			} else if c.doubted = disk.ReadToGPU(other.gpu(), other.bytes(s), off); c.doubted != nil {
 				rest = append(rest, s)
 			}
 		}
@@ -95,7 +95,11 @@ func (c *chunk) moveStraight(src, dst end, spans []span) (rest []span) {
 }
 
 func (c *chunk) transfer(d *memory.Disk, write bool, requests []memory.Request, spans []span, touches bool) {
-	d.Transfer(write, requests)
+	if write {
+		d.Write(requests)
+	} else {
+		d.Read(requests)
+	}
 	for i, r := range requests {
 		if r.Err != nil {
 			c.fail(spans[i], r.Err, touches)

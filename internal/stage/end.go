@@ -59,7 +59,11 @@ func (e end) offset(s span) int64 {
 // request is for a span of an end that is a file. What the page cache has is read from there.
 func (e end) request(s span, write bool, b []byte) memory.Request {
 	d, off := e.disk(), e.offset(s)
-	direct := e.job.mover.allows(finding.DirectIO, d.WhyNotDirect(write)) && s.n > 0 && (off|int64(s.n))%memory.Block == 0 && (write || !d.Cached(off, s.n))
+	refusal := &memory.BufferedWrites
+	if !write {
+		refusal = d.WhyNotDirect()
+	}
+	direct := e.job.mover.allows(finding.DirectIO, refusal) && s.n > 0 && (off|int64(s.n))%memory.Block == 0 && !d.Cached(off, s.n)
 	return memory.Request{Bytes: b, Off: off, Direct: direct}
 }
 

@@ -24,18 +24,27 @@ func Describe(p *finding.Path, local, near *region.Region) {
 		if r == nil || r.Memory.Disk == nil {
 			continue
 		}
-		disk, write := r.Memory.Disk, !r.Memory.ReadOnly
+		disk := r.Memory.Disk
 		p.Storage = finding.DirectIO
-		if refusal := disk.WhyNotDirect(write); refusal != nil {
+		if refusal := disk.WhyNotDirect(); refusal != nil {
 			p.Storage = finding.Buffered
 			finding.Refuse(p, finding.DirectIO, *refusal)
-		} else if g != nil {
-			if refusal = disk.WhyNotCuFile(g, write); refusal != nil {
+			continue
+		}
+		if g != nil {
+			if refusal := disk.WhyNotCuFile(g); refusal != nil {
 				finding.Refuse(p, finding.CuFile, *refusal)
 			} else {
-				p.Storage, staged = finding.CuFile, false
+				p.Storage = finding.CuFile
 			}
 		}
+		if !r.Memory.ReadOnly {
+			refusal := memory.BufferedWrites
+			refusal.Evidence += "; reads take the way " + p.Storage
+			p.Storage = finding.Buffered
+			finding.Refuse(p, finding.DirectIO, refusal)
+		}
+		staged = staged && p.Storage != finding.CuFile
 	}
 	if staged && g != nil && p.Storage == "" && near != nil {
 		p.Copies = 1

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An IO is a read or a write of a file that is open with O_DIRECT.
+// An IO is a read of a file that is open with O_DIRECT.
 type IO struct {
 	Bytes []byte
 	Off   int64
@@ -21,7 +21,7 @@ type (
 	request struct {
 		_           structs.HostLayout
 		data, _     uint64
-		opcode, _   uint16
+		opcode, _   uint16 // 0 is a read
 		fd          uint32
 		buffer, n   uint64
 		off         int64
@@ -71,16 +71,16 @@ var theRing = sync.OnceValue(func() *ring {
 	return r
 })
 
-// TransferAll has as many of the transfers under way at once as it can, and waits for those.
+// ReadAll has as many of the reads under way at once as it can, and waits for those.
 // It reports no error: the caller does what is not Done in the usual way, which does.
-func TransferAll(fd uintptr, write bool, ios []IO) {
+func ReadAll(fd uintptr, ios []IO) {
 	r := theRing()
 	if r == nil {
 		return
 	}
 	var waiter sync.WaitGroup
 	defer waiter.Wait()
-	requests := r.take(fd, write, ios, &waiter)
+	requests := r.take(fd, ios, &waiter)
 	if len(requests) == 0 {
 		return
 	}
@@ -98,7 +98,7 @@ func TransferAll(fd uintptr, write bool, ios []IO) {
 	}
 }
 
-func (r *ring) take(fd uintptr, write bool, ios []IO, waiter *sync.WaitGroup) []*request {
+func (r *ring) take(fd uintptr, ios []IO, waiter *sync.WaitGroup) []*request {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	const ringsBell = 1
@@ -109,9 +109,6 @@ func (r *ring) take(fd uintptr, write bool, ios []IO, waiter *sync.WaitGroup) []
 		s.IO, s.waiter, s.request = io, waiter, request{
 			data: index, fd: uint32(fd), buffer: uint64(uintptr(unsafe.Pointer(&io.Bytes[0]))), n: uint64(len(io.Bytes)), off: io.Off,
 			flags: ringsBell, bell: uint32(r.bellFD),
-		}
-		if write {
-			s.opcode = 1
 		}
 		requests[i], r.free = &s.request, r.free[:len(r.free)-1]
 	}

@@ -70,38 +70,30 @@ CUfileError_t cuFileHandleRegister(CUfileHandle_t *handle, CUfileDescr_t *d) {
 
 void cuFileHandleDeregister(CUfileHandle_t handle) { free(handle); }
 
-static bool on_device(CUdeviceptr pointer, size_t n, void *copy) {
+static bool on_device(CUdeviceptr pointer, size_t n) {
 	locked;
 	struct allocation *a = standin_find(pointer, n);
-	require(a && a->fd >= 0, false);
-	if (copy)
-		memcpy(copy, a->seen + (pointer - a->start), n);
-	return true;
+	return a && a->fd >= 0;
 }
 
-static ssize_t transfer(struct file *f, bool writes, CUdeviceptr pointer, size_t n, off_t off) {
+static ssize_t transfer(struct file *f, CUdeviceptr pointer, size_t n, off_t off) {
 	require(standin_context(), -CU_FILE_CUDA_DRIVER_ERROR);
 	if (f->direct && (p2pdma || (standin_has("eio") && standin_counts[DIRECT])))
 		return errno = EIO, -1;
 	n = n < MOST ? n : MOST; // It may move less than it is asked to.
 	void *buffer = aligned_alloc(BLOCK, MOST);
 	ssize_t moved = -CU_FILE_CUDA_POINTER_INVALID;
-	if (on_device(pointer, n, writes ? buffer : NULL))
-		moved = writes ? pwrite(f->fd, buffer, n, off) : pread(f->fd, buffer, n, off);
+	if (on_device(pointer, n))
+		moved = pread(f->fd, buffer, n, off);
 	if (moved > 0) {
 		locked;
 		standin_counts[f->direct && !((off | n) % BLOCK) ? DIRECT : COMPATIBLE] += moved;
-		if (!writes)
-			standin_store(pointer, buffer, 0, moved);
+		standin_store(pointer, buffer, 0, moved);
 	}
 	free(buffer);
 	return moved;
 }
 
 ssize_t cuFileRead(CUfileHandle_t handle, void *base, size_t n, off_t off, off_t skip) {
-	return transfer(handle, false, (CUdeviceptr)base + skip, n, off);
-}
-
-ssize_t cuFileWrite(CUfileHandle_t handle, const void *base, size_t n, off_t off, off_t skip) {
-	return transfer(handle, true, (CUdeviceptr)base + skip, n, off);
+	return transfer(handle, (CUdeviceptr)base + skip, n, off);
 }

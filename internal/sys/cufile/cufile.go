@@ -10,13 +10,13 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
 )
 
-var c struct{ open, properties, register, deregister, read, write dl.Func }
+var c struct{ open, properties, register, deregister, read dl.Func }
 
 // Load loads the library.
 var Load = sync.OnceValue(func() error {
 	return dl.Load("libcufile.so.0", map[string]*dl.Func{
 		"cuFileDriverOpen": &c.open, "cuFileDriverGetProperties": &c.properties,
-		"cuFileHandleRegister": &c.register, "cuFileHandleDeregister": &c.deregister, "cuFileRead": &c.read, "cuFileWrite": &c.write,
+		"cuFileHandleRegister": &c.register, "cuFileHandleDeregister": &c.deregister, "cuFileRead": &c.read,
 	})
 })
 
@@ -57,13 +57,10 @@ func Register(fd int) (f File, err error) {
 // Close deregisters it.
 func (f File) Close() { c.deregister.Call(uintptr(f), 0, 0, 0, 0) }
 
-// Transfer moves up to n bytes between device memory and the file. The memory's context must be current.
-func (f File) Transfer(write bool, pointer uintptr, n int, off int64) (int, error) {
-	call, name := c.read, "cuFileRead"
-	if write {
-		call, name = c.write, "cuFileWrite"
-	}
-	switch moved, errno := call.Try(uintptr(f), pointer, uintptr(n), uintptr(off), 0); {
+// Read moves up to n bytes from the file to device memory. The memory's context must be current.
+func (f File) Read(pointer uintptr, n int, off int64) (int, error) {
+	const name = "cuFileRead"
+	switch moved, errno := c.read.Try(uintptr(f), pointer, uintptr(n), uintptr(off), 0); {
 	case int(moved) == -1:
 		return 0, os.NewSyscallError(name, errno)
 	case int(moved) < 0:
