@@ -65,6 +65,7 @@ func Start(conn *transport.Conn, dialled bool, host Host) *Engine {
 	_, polled := conn.Channel.(transport.Polled)
 	e := &Engine{Copies: conn.Copies, host: host, dialled: dialled, polled: polled || conn.Channel == nil}
 	e.lanes.Store(new([]lane))
+	e.persists.start = e.startPersist
 	streams := conn.Streams
 	if conn.Channel != nil {
 		e.mux = newMux(conn.Channel, 2*transport.Lanes, host.Broken)
@@ -101,6 +102,10 @@ func (e *Engine) AddLanes(streams []transport.Stream) {
 func (e *Engine) Post(b *transport.Batch) *progress.Task {
 	lanes := *e.lanes.Load()
 	if b.Kind == wire.Persist {
+		b.After &= 1<<len(lanes) - 1
+		if !e.persists.limit.enter(b) {
+			return nil
+		}
 		return e.persists.post(b, lanes)
 	}
 	if b.Size > transport.MaxPacked && weight(b) >= bulkFrom {
@@ -113,8 +118,8 @@ func (e *Engine) Post(b *transport.Batch) *progress.Task {
 // Abandon lets go of the buffers of b's first n operations.
 func (e *Engine) Abandon(b *transport.Batch, n int) transport.Fate {
 	lanes := *e.lanes.Load()
-	if b.Kind == wire.Persist { // It has no buffer.
-		return transport.Detached
+	if b.Kind == wire.Persist {
+		return e.persists.limit.abandon(b)
 	}
 	if b.Lane == transport.AllBulkLanes {
 		return e.splits.abandon(b, lanes)

@@ -22,6 +22,8 @@ type persists struct {
 	mu    sync.Mutex
 	last  uint64
 	parts map[uint64]*persistPart
+	limit persistLimit
+	start func(*transport.Batch) // one that has waited
 
 	owed atomic.Int32 // outcomes that the peer has yet to take
 }
@@ -41,7 +43,7 @@ type persistPart struct {
 }
 
 func (ps *persists) post(b *transport.Batch, lanes []lane) (first *progress.Task) {
-	on := max(b.After&(1<<len(lanes)-1), 1<<transport.SmallLane)
+	on := persistLanes(b)
 	whole := &persist{b, bits.OnesCount32(on)}
 	region, off, n := b.Region, b.Offs[0], wire.Words(b.Data)[0]
 	for ; on != 0; on &= on - 1 {
@@ -96,6 +98,9 @@ func (ps *persists) finish(p *persistPart, err error) {
 	}
 	if p.open--; p.open == 0 {
 		p.whole.Finished()
+	}
+	if next := ps.limit.leave(); next != nil {
+		go ps.start(next) // It takes the lock that the caller holds.
 	}
 }
 

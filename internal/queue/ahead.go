@@ -3,6 +3,7 @@ package queue
 import (
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -99,7 +100,12 @@ func (q *Queue) takeTurn(b *batch, skipped bool) {
 	if b.task != nil {
 		b.task.Wake()
 	}
-	if q.remove(b); answered {
+	withdrawn := !answered && b.link.Abandon(&b.Batch, 1) == transport.Withdrawn
+	if withdrawn {
+		b.exit()
+	}
+	q.remove(b)
+	if answered || withdrawn {
 		q.recycle(b)
 	}
 }

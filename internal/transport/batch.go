@@ -71,6 +71,7 @@ type Batch struct {
 	Queued bool
 	Issued int // bytes of a large operation that are on their way
 	Parts  int // pieces that are not answered
+	links
 }
 
 // Frame describes the whole batch.
