@@ -2,14 +2,15 @@ package main
 
 import (
 	"bufio"
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strings"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/key"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
@@ -24,14 +25,13 @@ func server(args []string, config *yonder.Config, flags ...string) (addr string,
 	if err != nil {
 		return "", nil, err
 	}
-	key := rand.Text()
-	config.Key = []byte(key)
+	config.Key = []byte(key.New())
 	flags = append(flags, "--provider="+config.Provider)
 	for _, device := range config.Devices {
 		flags = append(flags, "--device="+device)
 	}
 	partner := exec.Command(self, append([]string{"serve", "--listen", "127.0.0.1:0", "--partner", "--transport", strings.Join(transport.Names, ",")}, flags...)...)
-	partner.Env, partner.Stderr = append(os.Environ(), "YONDER_KEY="+key), os.Stderr
+	partner.Env, partner.Stderr = key.ChildEnvironment(), os.Stderr
 	lifeline, inErr := partner.StdinPipe()
 	output, outErr := partner.StdoutPipe()
 	if err := errors.Join(inErr, outErr); err != nil {
@@ -44,6 +44,8 @@ func server(args []string, config *yonder.Config, flags ...string) (addr string,
 		lifeline.Close()
 		_ = partner.Wait()
 	}
+	// A pipe keeps the key out of the process's environment. If the write fails, so does the read below.
+	_, _ = fmt.Fprintf(lifeline, "%s\n", config.Key)
 	line, _ := bufio.NewReader(output).ReadString('\n')
 	addr, ok := strings.CutPrefix(strings.TrimSpace(line), listening)
 	if !ok {
@@ -51,6 +53,15 @@ func server(args []string, config *yonder.Config, flags ...string) (addr string,
 		return "", nil, fmt.Errorf("the second process did not start: %v", partner.ProcessState)
 	}
 	return addr, stop, nil
+}
+
+// partnerKey is how the second process gets its key: as the first line of its input.
+func partnerKey(input io.Reader) ([]byte, error) {
+	line, err := bufio.NewReader(input).ReadSlice('\n')
+	if err != nil {
+		return nil, fmt.Errorf("read the key from standard input: %w", err)
+	}
+	return line, nil
 }
 
 // executable returns this program's file. With no /proc, it goes by the name that it was started with.

@@ -91,7 +91,7 @@ func serveCommand() *cobra.Command {
 	flags.DurationVar(&f.drain, "drain-timeout", 25*time.Second, "how long work under way may take after a signal")
 	flags.BoolVar(&f.json, "json", false, "log a line of JSON for each event")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "log every peer that comes and goes")
-	flags.BoolVar(&f.partner, "partner", false, "end when standard input does")
+	flags.BoolVar(&f.partner, "partner", false, "read the key from standard input, and end when that does")
 	flags.IntVar(&f.cpu, "cpu", -1, "run on this CPU only")
 	flags.Lookup("partner").Hidden, flags.Lookup("cpu").Hidden = true, true
 	return c
@@ -102,6 +102,12 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 	signal.Notify(hangups, syscall.SIGHUP) // First, since large regions take a while to make.
 	if f.cpu >= 0 {
 		if err := bench.Pin(f.cpu); err != nil {
+			return err
+		}
+	}
+	if f.partner {
+		var err error
+		if f.config.Key, err = partnerKey(os.Stdin); err != nil {
 			return err
 		}
 	}

@@ -2,6 +2,7 @@
 package key
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -63,12 +64,12 @@ func one(secret []byte, source string, automatic bool) (Ring, error) {
 
 func find(first bool) (Ring, error) {
 	if text := os.Getenv("YONDER_KEY"); text != "" {
-		if _, err := os.Stat(text); err == nil {
-			return nil, errors.New("$YONDER_KEY is the path of a file or a folder, and not a key; that goes in $YONDER_KEY_FILE")
-		}
 		return one([]byte(text), "$YONDER_KEY", false)
 	}
 	if path := os.Getenv("YONDER_KEY_FILE"); path != "" {
+		if err := checkIsPath(path); err != nil {
+			return nil, err
+		}
 		return load(path, "$YONDER_KEY_FILE ", first, false)
 	}
 	dir, err := os.UserConfigDir()
@@ -137,13 +138,21 @@ func read(path string) ([]byte, error) {
 	return secret, errors.Unwrap(err)
 }
 
-// canonical makes a key that is text the same however it was saved or pasted.
+// canonical makes a key that is text the same however it was saved or pasted, and refuses what is no key.
+// Its errors never quote the text, which may be somebody's password.
 func canonical(secret []byte, source string) ([]byte, error) {
 	if len(secret) > maxSize {
 		return nil, fmt.Errorf("the key in %s is over the limit of %d bytes", source, maxSize)
 	}
+	var mistake string
 	if text, ok := wire.Pasted(secret); ok {
-		secret = []byte(text)
+		secret, mistake = []byte(text), mistakeIn(text)
+	}
+	if len(secret) >= minSize && bytes.Count(secret, secret[:1]) == len(secret) {
+		mistake = repetition
+	}
+	if mistake != "" {
+		return nil, fmt.Errorf("the key in %s %s; a key is random, as from: yonder key", source, mistake)
 	}
 	if len(secret) < minSize {
 		return nil, fmt.Errorf("the key in %s has %d bytes, and needs %d or more random ones, as from: yonder key", source, len(secret), minSize)

@@ -200,7 +200,7 @@ func TestAKeyHas16To4096Bytes(t *testing.T) {
 		{`"` + secret[:15] + "\"\r\n", "has 15 bytes"},
 		{strings.Repeat(" ", 32), "has 0 bytes"},
 		{secret[:16], ""},
-		{strings.Repeat("k", 4096), ""},
+		{strings.Repeat(secret, 4096/len(secret)), ""},
 		{strings.Repeat("k", 4097), "over the limit of 4096"},
 	} {
 		isolate(t)

@@ -46,7 +46,7 @@ func TestNonsenseEndsItsOwnConnectionAndNothingElse(t *testing.T) {
 
 // endure lets a crowd loose. Each rogue then stays for as long as the node lets it, and at last falls silent.
 func (s *scene) endure(first, end uint64, kept *atomic.Uint64) {
-	another := must(key.Find([]byte("not " + theKey)))
+	another := must(key.Find([]byte(theKey + "0")))
 	var lingering sync.WaitGroup
 	s.during(func() {
 		var acting sync.WaitGroup

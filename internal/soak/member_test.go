@@ -81,7 +81,7 @@ func (m *Member) Open(s Setup, unopened *Census) error {
 	*unopened = takeCensus()
 
 	c := routes[s.Route]
-	c.Listen, c.Devices, c.PeerTimeout, c.Key = s.Addrs[s.Member], s.Devices, *peerTimeout, []byte("the key of a soak, on its own network")
+	c.Listen, c.Devices, c.PeerTimeout, c.Key = s.Addrs[s.Member], s.Devices, *peerTimeout, []byte("9c41e07b5a2d48f3b6107e5dc8a3f294")
 	c.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
 	if s.Seed%2 == 0 || inLab {
 		c.Spin = -1

@@ -127,6 +127,14 @@ func TestAReportHasNoAddressOfTheHost(t *testing.T) {
 	}
 }
 
+func TestATrialIsNotGivenTheKey(t *testing.T) {
+	t.Setenv("YONDER_KEY", "5d1e0c7a92b84f36a0d3")
+	report, _ := examine(t, machine(), 0, []string{"sh", "-c", `echo "step: ${YONDER_KEY:-no key}"`})
+	if !strings.Contains(report, "crashed in no key") {
+		t.Errorf("the report is:\n%s", report)
+	}
+}
+
 func TestATrialThatCrashesOrHangsIsAFinding(t *testing.T) {
 	defer func(usual time.Duration) { patience = usual }(patience)
 	patience = 500 * time.Millisecond

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/key"
 )
 
 const (
@@ -28,7 +30,7 @@ func (s *snapshot) runTrial(ctx context.Context, command []string, ownLimits boo
 	defer output.Close()
 	child := exec.Command(command[0], command[1:]...)
 	child.Stdout = input
-	child.Env = append(os.Environ(), "GOTRACEBACK=none")
+	child.Env = append(key.ChildEnvironment(), "GOTRACEBACK=none")
 	err = child.Start()
 	if input.Close(); err != nil {
 		s.trial("it crashed: %v", err)
