@@ -3,7 +3,6 @@ package job
 import (
 	"encoding/json"
 	"errors"
-	"net/netip"
 	"strings"
 	"testing"
 
@@ -12,14 +11,14 @@ import (
 )
 
 func FuzzCard(f *testing.F) {
-	f.Add([]byte(`{"id":"a","net":"n","hosts":["192.0.2.1","2001:db8::1","node"],"port":"7"}`))
+	f.Add([]byte(`{"id":"a","net":"n","hosts":["192.0.2.1","2001:db8::1","fe80::9%ib0","169.254.0.9","node"],"port":"7"}`))
 	f.Add([]byte(`{"hosts":[` + strings.Repeat(`"",`, 20) + `"192.0.2.9"]}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		m := &mesh{cards: map[int]card{}}
 		if nonsense.Refused(t, m.learn([]int{1}, [][]byte{text})) {
 			return
 		}
-		if addrs := m.cards[1].addresses(card{Network: "n"}, []netip.Prefix{netip.MustParsePrefix("192.0.2.1/24")}); len(addrs) < 1 || len(addrs) > maxHosts {
+		if addrs := m.cards[1].addresses(card{Network: "n"}, onLinks("eth0 192.0.2.1/24", "eth0 fe80::1/64", "eth1 fe80::2/64")); len(addrs) < 1 || len(addrs) > maxAttempts {
 			t.Errorf("it would try %q", addrs)
 		}
 	})
@@ -30,13 +29,15 @@ func lonely() (*mesh, *yonder.Peer) {
 	member := new(yonder.Peer)
 	return &mesh{
 		size: 4, own: card{ID: "the id on its card"}, ended: make(chan struct{}),
-		ranks: map[*yonder.Peer]int{member: 1}, mail: map[int][]letter{},
+		ranks: map[*yonder.Peer]int{member: 1}, mail: map[int][]letter{}, ready: map[int]bool{},
 	}, member
 }
 
 // A node may have peers beside its job's ranks, and they have no say in it.
 func FuzzLetter(f *testing.F) {
-	f.Add([]byte(`{"from":1,"in":"Barrier","more":true}` + "\nbody"))
+	f.Add([]byte(`{"from":1,"in":"Barrier","more":9}` + "\nbody"))
+	f.Add([]byte(`{"from":1,"ready":true}`))
+	f.Add([]byte(`{"from":1,"piece":true}` + "\nunasked"))
 	f.Add([]byte(`{"from":2,"in":"Barrier"}`))
 	f.Add([]byte(`{"from":1,"hello":"another"}`))
 	f.Add([]byte(`{"from":1,"failed":{"rank":3,"lost":true,"cause":"\u001b[2J"}}`))
@@ -47,7 +48,7 @@ func FuzzLetter(f *testing.F) {
 			t.Fatal("it took a stranger's letter")
 		}
 		taken := m.take(member, b)
-		if m.running.Wait(); taken != (m.cause != nil || len(m.mail[1]) == 1) || len(m.mail) > len(m.mail[1]) {
+		if m.running.Wait(); taken != (m.cause != nil || len(m.mail[1]) == 1 || m.ready[1]) || len(m.mail) > len(m.mail[1]) {
 			t.Fatalf("it has %v and the mail %v", m.cause, m.mail)
 		}
 		if failure, ok := errors.AsType[*RankError](m.cause); nonsense.Refused(t, m.cause) && (!ok || failure.Rank < 0 || failure.Rank >= m.size) {

@@ -14,11 +14,11 @@ import (
 
 func TestCardsAndLettersKeepTheirFields(t *testing.T) {
 	golden.JSON[card](t, `{"id":"i","net":"n","hosts":["192.0.2.1"],"port":"7471"}`)
-	golden.JSON[letter](t, `{"from":1,"hello":"i","failed":{"rank":2,"lost":true,"cause":"why"},"in":"Barrier","more":true}`)
+	golden.JSON[letter](t, `{"from":1,"hello":"i","failed":{"rank":2,"lost":true,"cause":"why"},"in":"Barrier","more":9,"ready":true,"piece":true}`)
 	golden.JSON[part](t, `{"handle":"yonder-aeaacaqdaqcqmbyibefawdanbyhyq53gkvcdgiqrucszpgy","size":1,"error":"why"}`)
 }
 
-// Rank 1 is the test, which sends and expects the bytes of the first version.
+// Rank 1 is the test, which sends and expects the exact bytes.
 func TestCollectivesKeepTheirLetters(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), hang)
 	defer cancel()
@@ -28,7 +28,7 @@ func TestCollectivesKeepTheirLetters(t *testing.T) {
 		return node
 	}
 	j, other, heard := &Job{place: launch.Place{Size: 2}, node: open()}, open(), make(chan string, 16)
-	j.mesh = newMesh(j.node, 0, 2, card{ID: "zero"})
+	j.mesh = newMesh(j.node, 0, 2, card{ID: "zero"}, nil)
 	inside.Overhear(other, func(_ inside.Peer, b []byte) bool { heard <- string(b); return true })
 	peer := must(other.Dial(ctx, j.node.Addr()))(t)
 	say := func(letter string) {
@@ -45,11 +45,11 @@ func TestCollectivesKeepTheirLetters(t *testing.T) {
 	}
 	send := func(in, body string) { say(`{"from":1,"in":"` + in + "\"}\n" + body) }
 
-	send("AllGather", "\x02\x00\x00\x00bc")
+	send("AllGather", "\x02\x00\x00\x00\x00\x00\x00\x00bc")
 	if all := must(j.AllGather(ctx, []byte("a")))(t); fmt.Sprintf("%s", all) != "[a bc]" {
 		t.Errorf("it has gathered %q", all)
 	}
-	expect("AllGather", "\x01\x00\x00\x00a")
+	expect("AllGather", "\x01\x00\x00\x00\x00\x00\x00\x00a")
 
 	send("Broadcast from rank 0", "")
 	must(j.Broadcast(ctx, 0, []byte("news")))(t)
@@ -64,10 +64,10 @@ func TestCollectivesKeepTheirLetters(t *testing.T) {
 	expect("AllReduce of 1 int32", "")
 	expect("AllReduce of 1 int32", "\x02\x00\x00\x00")
 
-	send("Alloc", "\x0a\x00\x00\x00"+`{"size":8}`)
+	send("Alloc", "\x0a\x00\x00\x00\x00\x00\x00\x00"+`{"size":8}`)
 	space := must(j.Alloc(ctx, 8, yonder.Read))(t)
 	mine := fmt.Sprintf(`{"handle":"%v","size":8}`, space.Local().Handle())
-	expect("Alloc", string(binary.LittleEndian.AppendUint32(nil, uint32(len(mine))))+mine)
+	expect("Alloc", string(binary.LittleEndian.AppendUint64(nil, uint64(len(mine))))+mine)
 
 	for _, c := range []struct {
 		in  string

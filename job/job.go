@@ -1,7 +1,8 @@
 // Package job gives the ranks of a parallel program one address space.
 //
-// It finds its launcher by itself: mpirun of Open MPI or MPICH, srun, torchrun, a Kubernetes indexed Job, or the
-// variables YONDER_RANK, YONDER_SIZE and YONDER_ROOT. With none, a process is a job of one.
+// It finds its launcher by itself: mpirun, srun, Cray's PALS, Flux, torchrun, a Kubernetes indexed Job, or the variables
+// YONDER_RANK, YONDER_SIZE and YONDER_ROOT. Under a launcher that gives the ranks no way to meet, [Join] fails and says
+// what to set. With none, a process is a job of one.
 //
 // A collective is called by all ranks, in the same order, and by one goroutine of each at a time. It takes steps in
 // the logarithm of the job's size, and leaves [yonder.Node.Receive] alone. If a rank dies, or gives up or
@@ -50,7 +51,7 @@ const joinTime = 5 * time.Minute
 
 // Join opens a node, and returns once all ranks have. They may start in any order, within five
 // minutes of each other unless ctx has a deadline. Without a Listen address the node takes a free port on
-// every interface. Under mpirun and srun the job gets a fresh key, unless rank 0 has been given one.
+// every interface. Under PMI-1 and PMIx the job gets a fresh key, unless rank 0 has been given one.
 //
 // A launcher may bind a rank to one CPU. So that peers are served while the program
 // computes, Join then raises GOMAXPROCS to 2, unless $GOMAXPROCS is set.
@@ -91,8 +92,10 @@ func (j *Job) join(ctx context.Context, l launch.Launcher, c yonder.Config) erro
 	if j.node, err = yonder.Open(c); err != nil {
 		return err
 	}
-	mine := newCard(j.node.Addr())
-	if j.mesh = newMesh(j.node, j.Rank(), j.Size(), mine); j.Size() > 1 {
+	networks := launch.OwnAddresses()
+	mine := newCard(j.node.Addr(), networks)
+	j.mesh = newMesh(j.node, j.Rank(), j.Size(), mine, networks)
+	if j.Size() > 1 {
 		// The launcher gives each rank only the few cards that it needs to gather the rest.
 		text, _ := json.Marshal(mine)
 		meeting, stop := context.WithCancel(ctx)

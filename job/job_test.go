@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"slices"
 	"testing"
@@ -142,14 +141,4 @@ func TestRanksMayStartInAnyOrderAndAgain(t *testing.T) {
 	replacement := c.start(1)
 	time.Sleep(time.Second)
 	succeed(t, c.start(2), replacement, root)
-}
-
-func TestTheLikeliestAddressComesFirst(t *testing.T) {
-	own := []netip.Prefix{netip.MustParsePrefix("172.17.0.1/16"), netip.MustParsePrefix("192.0.2.1/24")}
-	theirs := card{Network: "b", Hosts: []string{"172.17.0.1", "2001:db8::2", "192.0.2.2"}, Port: "9"}
-	for from, want := range map[string]string{"a": "[192.0.2.2:9 [2001:db8::2]:9 172.17.0.1:9]", "b": "[127.0.0.1:9]"} {
-		if got := fmt.Sprint(theirs.addresses(card{Network: from}, own)); got != want {
-			t.Errorf("got %s, want %s", got, want)
-		}
-	}
 }

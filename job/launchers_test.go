@@ -26,6 +26,13 @@ func init() {
 	}
 }
 
+func needMPI(t *testing.T, command string) {
+	t.Helper()
+	if _, err := exec.LookPath(command); err != nil {
+		unavailable(t, "Open MPI and MPICH", err)
+	}
+}
+
 func TestTheHashTableRunsUnchangedUnderEachLauncher(t *testing.T) {
 	table := t.TempDir() + "/table"
 	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", table, "../examples/12-hash-table").CombinedOutput(); err != nil {
@@ -43,9 +50,7 @@ func TestTheHashTableRunsUnchangedUnderEachLauncher(t *testing.T) {
 			continue
 		}
 		t.Run(launcher, func(t *testing.T) {
-			if _, err := exec.LookPath(strings.Fields(command)[0]); err != nil {
-				unavailable(t, "Open MPI and MPICH", err)
-			}
+			needMPI(t, strings.Fields(command)[0])
 			// No key file can be made, so the key must come from the launcher.
 			env := environment(t, "XDG_CONFIG_HOME=/dev/null", "JOB_PATH=shm")
 			out, err := isolated(t, env, command+` "$1" -keys 10000`, table)
@@ -58,6 +63,7 @@ func TestTheHashTableRunsUnchangedUnderEachLauncher(t *testing.T) {
 	}
 	for name, variables := range map[string]string{
 		"torchrun":   "TORCHELASTIC_RUN_ID=1 PMI_FD=99 RANK=$rank WORLD_SIZE=4 MASTER_ADDR=localhost MASTER_PORT=29500",
+		"srun":       "SLURM_PROCID=$rank SLURM_STEP_NUM_TASKS=4 SLURM_STEP_NODELIST=localhost SLURM_JOB_ID=7 SLURM_STEP_ID=0",
 		"kubernetes": "JOB_COMPLETION_INDEX=$rank YONDER_SIZE=4 YONDER_ROOT=localhost:7470",
 	} {
 		t.Run(name, func(t *testing.T) {

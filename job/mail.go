@@ -5,20 +5,21 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/inside"
 )
 
-// A letter is a line of JSON and a body. It is a greeting, a notice, or a piece of a step of a collective.
+// A letter is a line of JSON and a body. It is a greeting, a notice, or part of a step of a collective.
 type letter struct {
 	From   int     `json:"from"`
 	Hello  string  `json:"hello,omitempty"` // the ID on the card of the rank that it is meant for
 	Failed *notice `json:"failed,omitempty"`
-	In     string  `json:"in,omitempty"` // the collective, with what all ranks must agree on
-	More   bool    `json:"more,omitempty"`
+	In     string  `json:"in,omitempty"`   // the collective, with what all ranks must agree on
+	More   int     `json:"more,omitempty"` // how many bytes of the step follow the body, once its receiver is ready
+	Ready  bool    `json:"ready,omitempty"`
+	Piece  bool    `json:"piece,omitempty"`
 
 	body []byte
 	cost int // of keeping it
@@ -33,9 +34,9 @@ type notice struct {
 
 const (
 	maxBody = 1<<20 - 4096 // leaves room in a message for the line of JSON
-	// maxData limits what one collective moves to a rank. Another rank can be only one collective ahead.
-	maxData   = 256 << 20
-	maxUnread = 3 * maxData
+	// maxUnread is never reached by ranks that keep to the protocol. At most 20 send to this one. Each can be only
+	// one collective ahead, in which it starts at most three steps, and only a step's first letter waits to be read.
+	maxUnread = 128 << 20
 	overhead  = 256 // is counted with each unread letter
 )
 
@@ -72,7 +73,12 @@ func (m *mesh) take(from inside.Peer, b []byte) bool {
 			return false
 		}
 		m.announce(l.Failed.error())
-	case m.unread+l.cost > maxUnread:
+	case l.Ready:
+		m.ready[l.From] = true
+		m.ring()
+	case l.Piece:
+		return m.fill(l)
+	case l.More < 0 || m.unread+l.cost > maxUnread:
 		return false
 	default:
 		m.mail[l.From], m.unread = append(m.mail[l.From], l), m.unread+l.cost
@@ -88,13 +94,49 @@ func (n *notice) error() *RankError {
 	return &RankError{n.Rank, errors.New(finding.Text(n.Cause))}
 }
 
-// send returns once the rank so many places on has the bytes, or the job has failed.
-func (m *mesh) send(ctx context.Context, distance int, in string, b []byte) error {
-	rank := m.at(distance)
+// await returns once arrived reports true, which it calls with the lock held. It fails if the rank is lost first.
+func (m *mesh) await(ctx context.Context, rank int, arrived func() bool) error {
+	for {
+		m.mu.Lock()
+		done, lost := arrived(), m.lost[rank]
+		m.mu.Unlock()
+		switch {
+		case done:
+			return nil
+		case lost != nil:
+			return m.blame(rank, lost)
+		}
+		select {
+		case <-m.bell:
+		case <-m.ended:
+			return m.cause
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// next waits for a rank's next letter.
+func (m *mesh) next(ctx context.Context, rank int) (l letter, err error) {
+	err = m.await(ctx, rank, func() bool {
+		letters := m.mail[rank]
+		if len(letters) == 0 {
+			return false
+		}
+		l, letters[0] = letters[0], letter{}
+		m.mail[rank] = letters[1:]
+		m.unread -= l.cost
+		return true
+	})
+	return l, err
+}
+
+// post returns once a rank has the letter.
+func (m *mesh) post(ctx context.Context, rank int, l letter) error {
+	l.From = m.rank
 	p, err := m.peer(ctx, rank)
-	for more := true; more && err == nil; b = b[min(len(b), maxBody):] {
-		more = len(b) > maxBody
-		err = tell(ctx, p, letter{From: m.rank, In: in, More: more, body: b[:min(len(b), maxBody)]})
+	if err == nil {
+		err = tell(ctx, p, l)
 	}
 	switch {
 	case err == nil || ctx.Err() != nil:
@@ -103,49 +145,4 @@ func (m *mesh) send(ctx context.Context, distance int, in string, b []byte) erro
 		return nil
 	}
 	return m.blame(rank, err)
-}
-
-// receive returns what the rank so many places back has sent next.
-func (m *mesh) receive(ctx context.Context, distance int, in string) (b []byte, err error) {
-	for rank := m.at(-distance); ; {
-		l, err := m.next(ctx, rank)
-		switch {
-		case err != nil:
-			return nil, err
-		case l.In != in:
-			return nil, fmt.Errorf("it has called %s, where rank %d has called %s", in, rank, finding.Text(fmt.Sprintf("%.200s", l.In)))
-		case len(b)+len(l.body) > maxData:
-			return nil, errTooLarge
-		}
-		if b = append(b, l.body...); !l.More {
-			return b, nil
-		}
-	}
-}
-
-var errTooLarge = finding.Errorf(yonder.ErrTooLarge, "a collective moves at most %d bytes to a rank", maxData)
-
-// next waits for a rank's next letter.
-func (m *mesh) next(ctx context.Context, rank int) (l letter, err error) {
-	for {
-		m.mu.Lock()
-		letters, lost := m.mail[rank], m.lost[rank]
-		if len(letters) > 0 {
-			l, letters[0] = letters[0], letter{}
-			m.mail[rank], m.unread = letters[1:], m.unread-l.cost
-		}
-		switch m.mu.Unlock(); {
-		case len(letters) > 0:
-			return l, nil
-		case lost != nil:
-			return l, m.blame(rank, lost)
-		}
-		select {
-		case <-m.bell:
-		case <-m.ended:
-			return l, m.cause
-		case <-ctx.Done():
-			return l, ctx.Err()
-		}
-	}
 }

@@ -4,12 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/inside"
+	"github.com/yonder-rdma/yonder/internal/launch"
 )
 
 // A mesh is a rank's connections to the others. It makes each on first use, and watches it.
@@ -17,7 +17,7 @@ type mesh struct {
 	node       *yonder.Node
 	rank, size int
 	own        card
-	networks   []netip.Prefix
+	networks   []launch.Address
 	lucky      atomic.Int32 // the place among a rank's addresses of the last that answered, since hosts are alike
 	running    sync.WaitGroup
 
@@ -32,8 +32,12 @@ type mesh struct {
 	lost   map[int]error
 	mail   map[int][]letter
 	unread int
-	cause  error
-	closed bool
+	// ready holds the ranks that have asked for the rest of a large step.
+	ready map[int]bool
+	// filling is the step that is being received, while pieces of it are still to come.
+	filling *incoming
+	cause   error
+	closed  bool
 }
 
 // A link is the connection that is used for a rank, whichever end has dialled it.
@@ -43,10 +47,11 @@ type link struct {
 	err   error
 }
 
-func newMesh(node *yonder.Node, rank, size int, own card) *mesh {
+func newMesh(node *yonder.Node, rank, size int, own card, networks []launch.Address) *mesh {
 	m := &mesh{
-		node: node, rank: rank, size: size, own: own, networks: ownNetworks(), ended: make(chan struct{}), bell: make(chan struct{}, 1),
+		node: node, rank: rank, size: size, own: own, networks: networks, ended: make(chan struct{}), bell: make(chan struct{}, 1),
 		cards: map[int]card{}, links: map[int]*link{}, ranks: map[*yonder.Peer]int{}, lost: map[int]error{}, mail: map[int][]letter{},
+		ready: map[int]bool{},
 	}
 	inside.Overhear(node, m.take)
 	return m

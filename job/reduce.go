@@ -20,36 +20,30 @@ func Sum[T Number](a, b T) T { return a + b }
 func AllReduce[T Number](ctx context.Context, j *Job, combine func(a, b T) T, values ...T) ([]T, error) {
 	values = slices.Clone(values)
 	err := j.collective("AllReduce", func() (err error) {
-		if len(bytesOf(values)) > maxData {
-			return errTooLarge
-		}
 		in, last := fmt.Sprintf("AllReduce of %d %T", len(values), *new(T)), j.Size()-1
 		if last > 0 { // If any two ranks disagree, then two neighbours do.
-			_, err = j.step(ctx, 1, in, nil)
+			_, err = j.mesh.step(ctx, 1, in, nil)
 		}
 		// The last rank is the root of a tree, in which the lowest bit of a rank's distance from it leads to its parent.
-		away, distance, lower := last-j.Rank(), 1, make([]T, len(values))
+		away, distance := last-j.Rank(), 1
+		var lower []T
 		for ; away&distance == 0 && distance <= last && err == nil; distance *= 2 {
 			if distance > j.Rank() {
 				continue
 			}
-			var b []byte
-			if b, err = j.mesh.receive(ctx, distance, in); err == nil {
-				err = decode(b, lower)
+			if lower == nil {
+				lower = make([]T, len(values))
 			}
+			err = j.mesh.receiveInto(ctx, distance, in, bytesOf(lower))
 			for i := 0; i < len(values) && err == nil; i++ {
 				values[i] = combine(lower[i], values[i])
 			}
 		}
-		b := slices.Clone(bytesOf(values))
 		if away > 0 && err == nil {
-			err = j.mesh.send(ctx, distance, in, b)
+			err = j.mesh.send(ctx, distance, in, bytesOf(values))
 		}
 		if err == nil {
-			b, err = j.spread(ctx, in, last, b)
-		}
-		if err == nil {
-			err = decode(b, values)
+			_, err = j.spread(ctx, in, last, bytesOf(values), true)
 		}
 		return err
 	})
@@ -62,11 +56,4 @@ func AllReduce[T Number](ctx context.Context, j *Job, combine func(a, b T) T, va
 // bytesOf is safe since a Number has no pointers, and is the encoding since amd64 and arm64 lay one out alike.
 func bytesOf[T Number](values []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(*new(T))))
-}
-
-func decode[T Number](b []byte, values []T) error {
-	if copy(bytesOf(values), b); len(b) != len(bytesOf(values)) {
-		return errDamaged
-	}
-	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net"
 	"strconv"
 
@@ -20,53 +21,93 @@ type rooted struct {
 }
 
 func fromEnvironment(c yonder.Config) (Launcher, error) {
-	// A batch script has Slurm's other variables too, though it is no rank.
-	size, sizeFrom, sizeErr := number("YONDER_SIZE", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
-	rank, rankFrom, rankErr := number("YONDER_RANK", "RANK", "JOB_COMPLETION_INDEX", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
-	root, rootErr := rootAddress()
-	l := &rooted{place: Place{"environment", rank, size}, root: root, config: yonder.Config{
-		Key: c.Key, Transports: []string{"tcp"}, Encrypt: true, PeerTimeout: c.PeerTimeout, MaxPeers: 2 * size, Logger: c.Logger,
-	}}
-	switch rankFrom {
-	case "RANK":
-		l.job = variable("TORCHELASTIC_RUN_ID")
-	case "SLURM_PROCID":
-		l.job = variable("SLURM_JOB_ID")
-	}
-	switch err := cmp.Or(sizeErr, rankErr, rootErr); {
-	case sizeFrom == "" && (rankFrom == "" || rankFrom == "SLURM_PROCID"):
-		l.place = Place{"none", 0, 1}
-	case err != nil:
+	l := new(rooted)
+	if err := l.locate(); err != nil {
 		return nil, err
-	case sizeFrom == "":
-		return nil, fmt.Errorf("$%s gives a rank, but nothing gives the job's size: set $YONDER_SIZE", rankFrom)
-	case size <= 1:
-	case rankFrom == "":
-		return nil, fmt.Errorf("$%s gives a size, but nothing gives this process's rank: set $YONDER_RANK", sizeFrom)
-	case root == "" && sizeFrom == "SLURM_STEP_NUM_TASKS":
-		return nil, fmt.Errorf("srun has started %d ranks with no way to meet: give it --mpi=pmi2 or --mpi=pmix, or set $YONDER_ROOT", size)
-	case root == "":
-		return nil, fmt.Errorf("$%s gives %d ranks, but nothing says where they meet: set $YONDER_ROOT to a HOST:PORT of rank 0", sizeFrom, size)
+	}
+	l.config = yonder.Config{
+		Key: c.Key, Transports: []string{"tcp"}, Encrypt: true, PeerTimeout: c.PeerTimeout, MaxPeers: 2 * l.place.Size, Logger: c.Logger,
 	}
 	return l, nil
 }
 
-func rootAddress() (string, error) {
-	from, addr := "$YONDER_ROOT", variable("YONDER_ROOT")
-	if addr == "" {
-		if variable("MASTER_ADDR") == "" {
-			return "", nil
-		}
-		port, _, err := number("MASTER_PORT")
-		if err != nil {
-			return "", err
-		}
-		// PyTorch's own store listens on that port, and another job's often on the next.
-		from, addr = "$MASTER_ADDR with $MASTER_PORT", net.JoinHostPort(variable("MASTER_ADDR"), strconv.Itoa(cmp.Or(port, 29500)+1000))
+// locate finds the rank, the size and the root. For each, what the user has set comes before what the launcher has.
+func (l *rooted) locate() error {
+	s, script := findStarter()
+	size, sizeFrom, sizeErr := number("YONDER_SIZE", "WORLD_SIZE", s.size)
+	rank, rankFrom, rankErr := number("YONDER_RANK", "RANK", "JOB_COMPLETION_INDEX", s.rank)
+	started := rankFrom != "" && rankFrom == s.rank
+	if sizeFrom == "" && (rankFrom == "" || started && script) {
+		l.place = Place{"none", 0, 1}
+		return nil
 	}
+	root, rootErr := rootAddress()
+	if err := cmp.Or(sizeErr, rankErr, rootErr); err != nil {
+		return err
+	}
+	if started {
+		rank -= s.first
+		l.job = s.jobName()
+	} else if rankFrom == "RANK" {
+		l.job = variable("TORCHELASTIC_RUN_ID")
+	}
+	var layoutErr error
+	if started && s.layout != nil {
+		var count int
+		var host string
+		count, host, layoutErr = s.layout()
+		if sizeFrom == "" && count > 0 {
+			size, sizeFrom = count, s.name
+		}
+		if root == "" && host != "" {
+			root, layoutErr = checkRoot(s.name, s.rootOn(host))
+		}
+	}
+	l.place, l.root = Place{"environment", rank, size}, root
+	switch {
+	case sizeFrom == "" && started:
+		return s.noSize(layoutErr)
+	case sizeFrom == "":
+		return fmt.Errorf("$%s gives a rank, but nothing gives the job's size: set $YONDER_SIZE", rankFrom)
+	case size <= 1:
+	case rankFrom == "":
+		return fmt.Errorf("$%s gives a size, but nothing gives this process's rank: set $YONDER_RANK", sizeFrom)
+	case root == "" && started && !script:
+		return s.noRoot(size, layoutErr)
+	case root == "":
+		return fmt.Errorf("$%s gives %d ranks, but nothing says where they meet: set $YONDER_ROOT to a HOST:PORT of rank 0", sizeFrom, size)
+	}
+	return nil
+}
+
+// rootAddress returns the root that the user has given, or "".
+func rootAddress() (string, error) {
+	if isSet("YONDER_ROOT") {
+		return checkRoot("$YONDER_ROOT", variable("YONDER_ROOT"))
+	}
+	if !isSet("MASTER_ADDR") {
+		return "", nil
+	}
+	port, _, err := number("MASTER_PORT")
+	if err != nil {
+		return "", err
+	}
+	// PyTorch's own store listens on that port, and another job's often on the next.
+	const offset = 1000
+	port = cmp.Or(port, 29500)
+	if port > math.MaxUint16-offset && port <= math.MaxUint16 {
+		port -= offset
+	} else {
+		port += offset
+	}
+	return checkRoot("$MASTER_ADDR with $MASTER_PORT", net.JoinHostPort(variable("MASTER_ADDR"), strconv.Itoa(port)))
+}
+
+func checkRoot(source, addr string) (string, error) {
 	host, port, err := net.SplitHostPort(addr)
-	if n, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil || n == 0 || host == "" || finding.Text(addr) != addr {
-		return "", fmt.Errorf("%s gives %.300q, which is not of the form HOST:PORT", from, addr)
+	n, portErr := strconv.ParseUint(port, 10, 16)
+	if err != nil || portErr != nil || n == 0 || host == "" || finding.Text(addr) != addr {
+		return "", fmt.Errorf("%s gives %.300q, which is not of the form HOST:PORT", source, addr)
 	}
 	return addr, nil
 }

@@ -38,7 +38,7 @@ func FuzzPMI(f *testing.F) {
 		} else if err == nil {
 			var cards [][]byte
 			if cards, err = l.Introduce(t.Context(), []byte("card"), []int{0}); err == nil {
-				if len(cards) != 1 || len(cards[0]) > 2*maxLine {
+				if len(cards) != 1 || len(cards[0]) > MaxCard {
 					t.Errorf("the cards are %q", cards)
 				}
 				err = l.Close(t.Context())
@@ -87,6 +87,16 @@ func FuzzEnvironment(f *testing.F) {
 	})
 }
 
+func FuzzAPInfo(f *testing.F) {
+	f.Add(apinfo(5, []int32{1, 0}, "a", "b"))
+	f.Fuzz(func(t *testing.T, file []byte) {
+		size, host, ok := parseAPInfo(bytes.NewReader(file))
+		if ok && (size < 1 || !bytes.Contains(file, []byte(host))) {
+			t.Errorf("it has found %d ranks, and the host %q", size, host)
+		}
+	})
+}
+
 // Whatever rank 0 is told first, it refuses that or counts it as the one rank that it names.
 func FuzzArrival(f *testing.F) {
 	for _, a := range []arrival{{Rank: 1, Size: 3, Card: []byte("a"), Others: []int{2, -1}}, {Job: "\x1b", Rank: 2, Size: 3}, {Size: 3}} {
@@ -117,7 +127,7 @@ func FuzzArrival(f *testing.F) {
 		if nonsense.Refused(t, a.read(arrived, 3)) {
 			return
 		}
-		if a.Job != "" || a.Size != 3 || len(a.Card) > maxLine || len(a.Others) > 64 || a.Rank != 1 && (a.Rank != 2 || string(a.Card) != "b") {
+		if a.Job != "" || a.Size != 3 || len(a.Card) > MaxCard || len(a.Others) > 64 || a.Rank != 1 && (a.Rank != 2 || string(a.Card) != "b") {
 			t.Errorf("it takes %+v", a)
 		}
 	})

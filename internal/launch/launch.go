@@ -14,6 +14,9 @@ import (
 // maxSize limits the ranks of a job.
 const maxSize = 1 << 20
 
+// MaxCard limits the bytes by which a rank is introduced.
+const MaxCard = 32 << 10
+
 // A Place is where a process stands in its job.
 type Place struct {
 	Launcher   string // "pmix", "pmi", "environment" or "none"
@@ -34,13 +37,12 @@ type Launcher interface {
 // Find returns this process's launcher. One may be started by another, and inherit
 // its variables, so those that only the inner one would set are looked at first.
 func Find(ctx context.Context, c yonder.Config) (l Launcher, err error) {
-	set := func(name string) bool { return variable(name) != "" }
 	switch {
-	case set("YONDER_RANK") || set("TORCHELASTIC_RUN_ID"):
+	case isSet("YONDER_RANK") || isSet("TORCHELASTIC_RUN_ID"):
 		l, err = fromEnvironment(c)
-	case (set("PMI_FD") || set("PMI_PORT")) && !set("OMPI_COMM_WORLD_SIZE"):
+	case (isSet("PMI_FD") || isSet("PMI_PORT")) && !isSet("OMPI_COMM_WORLD_SIZE"):
 		l, err = overStore(ctx, openPMI)
-	case set("PMIX_NAMESPACE"):
+	case isSet("PMIX_NAMESPACE"):
 		l, err = overStore(ctx, openPMIx)
 	default:
 		l, err = fromEnvironment(c)
@@ -65,6 +67,8 @@ func variable(name string) string {
 	}
 	return word
 }
+
+func isSet(name string) bool { return variable(name) != "" }
 
 // number returns the value of the first variable that is set, and its name, which is "" if none is.
 func number(names ...string) (n int, name string, err error) {

@@ -3,6 +3,7 @@ package launch
 import (
 	"bufio"
 	"bytes"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"os"
@@ -13,14 +14,29 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-func TestTheEnvironmentGivesAPlaceOrSaysWhatIsMissing(t *testing.T) {
+// placeUnder returns the place and the root that a process finds with just these variables, which semicolons separate.
+func placeUnder(t *testing.T, variables string) (string, error) {
 	for _, pair := range os.Environ() {
 		t.Setenv(pair[:strings.Index(pair, "=")], "")
 	}
+	for pair := range strings.FieldsFuncSeq(variables, func(r rune) bool { return r == ';' }) {
+		name, value, _ := strings.Cut(pair, "=")
+		t.Setenv(name, value)
+	}
+	spent.Store(false)
+	l, err := Find(t.Context(), yonder.Config{})
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprint(l.Place(), " ", l.(*rooted).root), nil
+}
+
+func TestTheEnvironmentGivesAPlaceOrSaysWhatIsMissing(t *testing.T) {
 	for variables, want := range map[string]string{
 		"":                              "{none 0 1} ",
 		"SLURM_PROCID=0;SLURM_NTASKS=8": "{none 0 1} ", // a batch script
 		"RANK=1;WORLD_SIZE=2;MASTER_ADDR=::1;MASTER_PORT=5000":                  "{environment 1 2} [::1]:6000",
+		"RANK=1;WORLD_SIZE=2;MASTER_ADDR=a;MASTER_PORT=65000":                   "{environment 1 2} a:64000",
 		"JOB_COMPLETION_INDEX=2;YONDER_SIZE= \"3\"\r\n;YONDER_ROOT=\ufeffa.b:7": "{environment 2 3} a.b:7",
 		"YONDER_RANK=0;YONDER_SIZE=1;PMIX_NAMESPACE=outer;RANK=5":               "{environment 0 1} ",
 		"SLURM_PROCID=1;SLURM_STEP_NUM_TASKS=2":                                 "--mpi=pmi2",
@@ -34,14 +50,9 @@ func TestTheEnvironmentGivesAPlaceOrSaysWhatIsMissing(t *testing.T) {
 		"PMI_FD=999;PMI_RANK=0;PMI_SIZE=2":                                      "must keep open",
 	} {
 		t.Run(variables, func(t *testing.T) {
-			for pair := range strings.FieldsFuncSeq(variables, func(r rune) bool { return r == ';' }) {
-				name, value, _ := strings.Cut(pair, "=")
-				t.Setenv(name, value)
-			}
-			spent.Store(false)
-			l, err := Find(t.Context(), yonder.Config{})
-			if err == nil && fmt.Sprint(l.Place(), " ", l.(*rooted).root) != want || err != nil && !strings.Contains(err.Error(), want) {
-				t.Errorf("got %v, %v; want %s", l, err, want)
+			got, err := placeUnder(t, variables)
+			if err == nil && got != want || err != nil && !strings.Contains(err.Error(), want) {
+				t.Errorf("got %q, %v; want %s", got, err, want)
 			}
 		})
 	}
@@ -90,6 +101,26 @@ func TestAllRanksGetOneKeyThatTheLauncherNeverSees(t *testing.T) {
 	for name, text := range shared.texts.Range {
 		if b, err := encoding.DecodeString(text.(string)[1:]); err != nil || bytes.Contains(b, keys[0]) {
 			t.Errorf("%s holds the key, or is not encoded: %v", name, err)
+		}
+	}
+}
+
+func TestALongCardCrossesAStoreInLinesThatPMITakes(t *testing.T) {
+	for _, size := range []int{0, partSize, partSize + 1, MaxCard, MaxCard + 1} {
+		shared := new(table)
+		shared.fences[0].Add(1)
+		card := make([]byte, size)
+		rand.Read(card)
+		l := &storing{&seat{table: shared}, Place{"pmi", maxSize - 1, maxSize}}
+		cards, err := l.Introduce(t.Context(), card, []int{maxSize - 1})
+		if (err != nil) != (size > MaxCard) || err == nil && !bytes.Equal(cards[0], card) {
+			t.Errorf("a card of %d bytes has not come back as it was: %v", size, err)
+		}
+		for name, text := range shared.texts.Range {
+			p := &pmi{conn: deaf{}, space: strings.Repeat("k", 256), lines: bufio.NewReader(strings.NewReader("cmd=put_result\n"))}
+			if err := p.Put(name.(string), text.(string)); err != nil {
+				t.Fatal(err)
+			}
 		}
 	}
 }

@@ -55,7 +55,7 @@ func (l *rooted) visit(ctx context.Context, node *yonder.Node, mine arrival) ([]
 	request, _ := json.Marshal(mine)
 	last := errors.New("it has not answered")
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		peer, err := node.Dial(ctx, l.root)
+		peer, err := l.dial(ctx, node)
 		var reply []byte
 		if err == nil {
 			last = errors.New("it still waits for other ranks")
@@ -69,7 +69,7 @@ func (l *rooted) visit(ctx context.Context, node *yonder.Node, mine arrival) ([]
 			return nil, fmt.Errorf("rank 0 at %s says: %s", l.root, finding.Text(w.Error))
 		case ctx.Err() != nil:
 			return nil, fmt.Errorf("rank 0 at %s: %w; %w", l.root, ctx.Err(), last)
-		case !errors.Is(err, yonder.ErrPeerLost):
+		case !errors.Is(err, yonder.ErrPeerLost) || errors.Is(err, yonder.ErrUnauthorized):
 			return nil, fmt.Errorf("rank 0: %w", err)
 		}
 		last = err
@@ -78,6 +78,20 @@ func (l *rooted) visit(ctx context.Context, node *yonder.Node, mine arrival) ([]
 		case <-ctx.Done():
 		}
 	}
+}
+
+// dial connects to the root. If its address is link-local, it tries each link.
+func (l *rooted) dial(ctx context.Context, node *yonder.Node) (*yonder.Peer, error) {
+	host, port, _ := net.SplitHostPort(l.root)
+	ip, _ := netip.ParseAddr(host)
+	if !NeedsZone(ip) {
+		return node.Dial(ctx, l.root)
+	}
+	var addrs []string
+	for _, zoned := range InZones(host, OwnAddresses()) {
+		addrs = append(addrs, net.JoinHostPort(zoned, port))
+	}
+	return DialAny(ctx, node, addrs, func(*yonder.Peer) error { return nil })
 }
 
 // host is rank 0's side. It answers once all have arrived, or ctx has ended.
@@ -115,7 +129,7 @@ func (l *rooted) host(ctx context.Context, node *yonder.Node, mine arrival) ([][
 
 // read decodes the call, and says why it is refused. A rank that has been restarted may take its own place.
 func (a *arrival) read(arrived map[int]arrival, size int) error {
-	if json.Unmarshal(a.call.Data, a) != nil || !a.call.IsCall() || len(a.Others) > 64 || len(a.Card) > maxLine {
+	if json.Unmarshal(a.call.Data, a) != nil || !a.call.IsCall() || len(a.Others) > 64 || len(a.Card) > MaxCard {
 		return errors.New("this port is where the ranks of a job meet")
 	}
 	switch earlier, taken := arrived[a.Rank]; {

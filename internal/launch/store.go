@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"strings"
 )
 
 // A store is a launcher's table of texts. Its calls block, and cannot be cancelled.
@@ -51,17 +52,49 @@ func (l *storing) Place() Place { return l.place }
 // Not every store takes blanks or an equals sign.
 var encoding = base64.RawURLEncoding
 
-// put begins the text with an x, so that it is never empty.
-func (l *storing) put(name string, b []byte) error {
-	return l.Put(fmt.Sprintf("yonder-%s-%d", name, l.place.Rank), "x"+encoding.EncodeToString(b))
+// partSize is how many bytes go into one entry. Their text fits into a line of PMI-1 beside the longest names.
+const partSize = 480
+
+// An entry's text begins with one of these, so that it is never empty either.
+const (
+	lastPart  = "x"
+	innerPart = "m"
+)
+
+func entryName(name string, rank, part int) string {
+	if part == 0 {
+		return fmt.Sprintf("yonder-%s-%d", name, rank)
+	}
+	return fmt.Sprintf("yonder-%s-%d-%d", name, rank, part)
 }
 
-func (l *storing) get(rank int, name string) ([]byte, error) {
-	text, err := l.Get(rank, fmt.Sprintf("yonder-%s-%d", name, rank))
-	if err != nil {
-		return nil, fmt.Errorf("rank %d: %w", rank, err)
+// put stores b in as many entries as it takes.
+func (l *storing) put(name string, b []byte) error {
+	part := 0
+	for ; len(b) > partSize; part++ {
+		err := l.Put(entryName(name, l.place.Rank, part), innerPart+encoding.EncodeToString(b[:partSize]))
+		if err != nil {
+			return err
+		}
+		b = b[partSize:]
 	}
-	return encoding.DecodeString(text[min(len(text), 1):])
+	return l.Put(entryName(name, l.place.Rank, part), lastPart+encoding.EncodeToString(b))
+}
+
+func (l *storing) get(rank int, name string) (b []byte, err error) {
+	for part := 0; part <= MaxCard/partSize && len(b) <= MaxCard; part++ {
+		text, err := l.Get(rank, entryName(name, rank, part))
+		if err == nil {
+			b, err = encoding.AppendDecode(b, []byte(text[min(len(text), 1):]))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("rank %d: %w", rank, err)
+		}
+		if !strings.HasPrefix(text, innerPart) && len(b) <= MaxCard {
+			return b, nil
+		}
+	}
+	return nil, fmt.Errorf("rank %d: its entry in the launcher's store has more than %d bytes", rank, MaxCard)
 }
 
 func (l *storing) Introduce(ctx context.Context, card []byte, others []int) ([][]byte, error) {
