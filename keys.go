@@ -8,9 +8,11 @@ import (
 )
 
 // SetKeys replaces the keys that the node accepts and offers, with up to 8 in the
-// form of [Config.Key]. Two nodes meet if they share any. Peers that have met stay
-// connected. So to rotate a key, set the old and the new one everywhere, and then the new one alone.
-// After an error the keys are as they were.
+// form of [Config.Key]. Two nodes meet, and stay connected, if they share any.
+// So to rotate a key, set the old and the new one everywhere, and then the new one alone.
+//
+// It returns once the peers that hold none of the keys have been put out, which takes a round trip,
+// or a [Config.PeerTimeout] if one does not answer. After an error the keys are as they were.
 func (n *Node) SetKeys(keys ...[]byte) error { return n.useKeys(key.Given(keys)) }
 
 // ReloadKeys is SetKeys with those that the environment, the key file or the folder

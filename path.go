@@ -27,7 +27,7 @@ const (
 //
 //	Region, Peer        string     the region's name, if it was found by one, and the address
 //	Transport, Device   string
-//	Software, Encrypted bool       the device is the kernel's emulation; the data is within TLS
+//	Software, Encrypted bool       the device is the kernel's emulation; the data is encrypted and authenticated
 //	Read, Write, Atomic Rung
 //	Copies              int        of a large payload, in user space at both ends
 //	Stripes             int        the connections or rails that carry large transfers

@@ -185,8 +185,9 @@ func TestAHangupRotatesKeysFromAFolder(t *testing.T) {
 	reload("replaced")
 	accepts(old, false)
 	accepts(next, true)
-	_, err = early.Lookup(t.Context(), "m")
-	ok(t, err)
+	if _, err = early.Lookup(t.Context(), "m"); !errors.Is(err, yonder.ErrPeerLost) {
+		t.Errorf("a peer with only the old key got %v", err)
+	}
 
 	ok(t, errors.Join(s.Process.Signal(syscall.SIGTERM), s.Wait()))
 	for line := range strings.Lines(s.logged()) {
@@ -224,7 +225,7 @@ func stalledCopy(t *testing.T, flags ...string) (s *monitored, cp *exec.Cmd, cop
 	s = startServer(t, append(flags, "--write", "--dir", dir, "--peer-timeout", "1m")...)
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
-	cp = exec.CommandContext(ctx, "yonder", "cp", "--encrypt", src, s.addr+"/copy")
+	cp = exec.CommandContext(ctx, "yonder", "cp", "--encrypt", "--transport", "tcp", src, s.addr+"/copy")
 	ok(t, cp.Start())
 	s.shows(t, "/metrics", "yonder_regions 1\n")
 	ok(t, errors.Join(cp.Process.Signal(syscall.SIGSTOP), s.Process.Signal(syscall.SIGTERM)))

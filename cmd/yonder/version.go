@@ -56,7 +56,7 @@ var untagged = regexp.MustCompile(`[-.]\d{14}-([0-9a-f]{12})$`)
 func buildOf(info *debug.BuildInfo) build {
 	b := build{
 		Version: cmp.Or(info.Main.Version, "(devel)"), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
-		Static: !dl.Possible, OldestProtocol: wire.OldestVersion, Protocol: wire.Version,
+		Static: !dl.Possible, OldestProtocol: wire.Version, Protocol: wire.Version,
 	}
 	if m := untagged.FindStringSubmatch(b.Version); m != nil {
 		b.Commit = m[1]
@@ -74,6 +74,6 @@ func (b build) String() string {
 	if b.Static {
 		kind = "static: it loads no library, and so has only shm and tcp"
 	}
-	return fmt.Sprintf("yonder %s\ncommit    %s\ngo        %s\nplatform  %s\nbuild     %s\nprotocol  %d to %d\n",
-		b.Version, cmp.Or(b.Commit, "not recorded"), b.Go, b.Platform, kind, b.OldestProtocol, b.Protocol)
+	return fmt.Sprintf("yonder %s\ncommit    %s\ngo        %s\nplatform  %s\nbuild     %s\nprotocol  %d\n",
+		b.Version, cmp.Or(b.Commit, "not recorded"), b.Go, b.Platform, kind, b.Protocol)
 }

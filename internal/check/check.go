@@ -50,7 +50,7 @@ type Operation struct {
 	Error string `json:"error,omitempty"`
 }
 
-// Run checks the server at addr over each of the transports, and then encrypted.
+// Run checks the server at addr over each of the transports, and over encrypted TCP too if that was in the clear.
 // An error means that the check could not be made.
 func Run(ctx context.Context, config yonder.Config, addr string, transports []string, extras Extras) (Report, error) {
 	report := Report{OK: true, Peer: addr, Unusable: []yonder.Refusal{}}
@@ -64,23 +64,23 @@ func Run(ctx context.Context, config yonder.Config, addr string, transports []st
 	if err != nil {
 		return report, err
 	}
-	var configs []yonder.Config
-	for _, name := range transports {
-		config.Transports = []string{name}
-		configs = append(configs, config)
-	}
-	// If a side insists on encryption, the check of tcp is already the encrypted one.
-	if slices.Contains(transports, "tcp") && !report.Chosen.Encrypted {
-		config.Transports, config.Encrypt = []string{"tcp"}, true
-		configs = append(configs, config)
-	}
-	for _, config := range configs {
+	over := func(transport string) error {
+		config.Transports = []string{transport}
 		err := connected(ctx, config, addr, func(n *yonder.Node, p *yonder.Peer) error { return report.try(ctx, n, p, extras) })
 		if f, refused := errors.AsType[yonder.Finding](err); refused {
-			if r := (yonder.Refusal{Path: config.Transports[0], Finding: f}); !slices.Contains(report.Unusable, r) {
-				report.Unusable = append(report.Unusable, r)
-			}
-		} else if err != nil {
+			report.Unusable = append(report.Unusable, yonder.Refusal{Path: transport, Finding: f})
+			return nil
+		}
+		return err
+	}
+	for _, transport := range transports {
+		if err := over(transport); err != nil {
+			return report, err
+		}
+	}
+	if slices.ContainsFunc(report.Results, func(r Result) bool { return r.Transport == "tcp" && !r.Path.Encrypted }) {
+		config.Encrypt, config.Plaintext = true, false
+		if err := over("tcp"); err != nil {
 			return report, err
 		}
 	}

@@ -1,8 +1,12 @@
 package conformance
 
 import (
+	"bytes"
+	"crypto/aes"
+	"crypto/cipher"
 	"crypto/ed25519"
 	"crypto/hkdf"
+	"crypto/hmac"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
@@ -23,7 +27,7 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-// A veteran is a peer of protocol version 1. It follows docs/protocol.md, and shares no code with a node.
+// A veteran is a peer that follows docs/protocol.md, and shares no code with a node.
 type veteran struct {
 	t       *testing.T
 	addr    string
@@ -93,6 +97,52 @@ func (v *veteran) expect(c net.Conn, bytes string) {
 	}
 }
 
+func (v *veteran) cipher(conn int, from string) cipher.AEAD {
+	key := must(hkdf.Expand(sha256.New, v.secret(fmt.Sprintf("data %d from %s", conn, from)), "yonder records", 16))(v.t)
+	return must(cipher.NewGCM(must(aes.NewCipher(key))(v.t)))(v.t)
+}
+
+// A recordConn is an encrypted data connection. It sends records of one byte, so that requests span many.
+type recordConn struct {
+	net.Conn
+	out, in        cipher.AEAD
+	sent, received uint64
+	plaintext      bytes.Buffer
+}
+
+func nonce(count *uint64) []byte {
+	defer func() { *count++ }()
+	return append(binary.LittleEndian.AppendUint64(nil, *count), 0, 0, 0, 0)
+}
+
+func (c *recordConn) Write(b []byte) (int, error) {
+	var records []byte
+	for i := range b {
+		records = c.out.Seal(append(records, 1, 0, 0, 0), nonce(&c.sent), b[i:i+1], nil)
+	}
+	_, err := c.Conn.Write(records)
+	return len(b), err
+}
+
+func (c *recordConn) Read(b []byte) (int, error) {
+	if c.plaintext.Len() == 0 {
+		var length uint32
+		if err := binary.Read(c.Conn, binary.LittleEndian, &length); err != nil {
+			return 0, err
+		}
+		sealed := make([]byte, length+16)
+		if _, err := io.ReadFull(c.Conn, sealed); err != nil {
+			return 0, err
+		}
+		plaintext, err := c.in.Open(nil, nonce(&c.received), sealed, nil)
+		if err != nil {
+			return 0, err
+		}
+		c.plaintext.Write(plaintext)
+	}
+	return c.plaintext.Read(b)
+}
+
 const goldenSuccess = " 00 00 0000 00"
 
 // meet takes the path tcp, and returns its own small lane and the node's.
@@ -100,9 +150,9 @@ func (v *veteran) meet() (mine, theirs net.Conn) {
 	own := ed25519.NewKeyFromSeed(make([]byte, 32))
 	public := own.Public().(ed25519.PublicKey)
 	proof := base64.StdEncoding.EncodeToString(slices.Concat(public, ed25519.Sign(own, v.secret("dialler"))))
-	v.say(fmt.Sprintf(`{"hello":{"oldest_version":1,"version":1,"features":0,"node":"%.16x","proof":%q,"paths":["tcp"],"encrypt":false,"timeout_ms":60000}}`,
+	v.say(fmt.Sprintf(`{"hello":{"version":2,"node":"%.16x","proof":%q,"paths":["tcp"],"encrypt":false,"timeout_ms":60000}}`,
 		sha256.Sum256(public), proof))
-	answer := v.hear(`^{"hello":{"oldest_version":1,.*"proof":"(.{128})","paths":\["shm",.*"tcp","tls"`)[0]
+	answer := v.hear(`^{"hello":{"version":2,.*"proof":"(.{128})","paths":\["shm",.*"tcp","tls"`)[0]
 	if b := must(base64.StdEncoding.DecodeString(answer))(v.t); !ed25519.Verify(b[:32], v.secret("listener"), b[32:]) {
 		v.t.Error("the node's proof is wrong")
 	}
@@ -114,6 +164,7 @@ func (v *veteran) meet() (mine, theirs net.Conn) {
 		streams[i] = v.dial()
 		v.send(streams[i], fmt.Sprintf("%x %x", "YNDR", secret[:16]))
 		v.expect(streams[i], hex.EncodeToString(secret[16:]))
+		streams[i] = &recordConn{Conn: streams[i], out: v.cipher(i, "dialler"), in: v.cipher(i, "listener")}
 	}
 	v.step(`{}`)
 	v.step(`{"verdict":true}`)
@@ -129,7 +180,7 @@ func (v *veteran) meet() (mine, theirs net.Conn) {
 	return streams[0], streams[2]
 }
 
-func TestAPeerOfTheFirstVersionIsServed(t *testing.T) {
+func TestAPeerThatFollowsTheProtocolsPageIsServed(t *testing.T) {
 	skipUnlessChosen(t)
 	key := []byte("8f3a1c5e7b9d02468ace13579bdf0f1e")
 	node := must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: key, Transports: []string{"tcp"}, PeerTimeout: time.Minute}))(t)
@@ -139,6 +190,10 @@ func TestAPeerOfTheFirstVersionIsServed(t *testing.T) {
 	v := &veteran{t: t, addr: node.Addr()}
 	v.shakeHands(key)
 	mine, theirs := v.meet()
+	mac := hmac.New(sha256.New, must(hkdf.Key(sha256.New, key, nil, "yonder possession 1", 32))(t))
+	mac.Write(v.secret("listener"))
+	v.say(`{"id":6,"prove_keys":true}`)
+	v.hear(regexp.QuoteMeta(`{"id":6,"answer":{"proofs":["` + base64.StdEncoding.EncodeToString(mac.Sum(nil)) + `"]}}`))
 	v.say(`{"id":7,"lookup":{"name":"r"}}`)
 	id := must(strconv.ParseUint(v.hear(`^{"id":7,"answer":{"region":(\d+),"size":16,"access":7\b`)[0], 10, 64))(t)
 	words := strings.NewReplacer(

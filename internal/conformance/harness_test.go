@@ -46,7 +46,7 @@ func routes() []route {
 
 // Without these routes there is still each transport, each rung, and each kind of memory but grants.
 var leftOutOfShort = []string{
-	"shm-grant", "shm-file", "tcp-register", "tcp-grant", "tcp-file", "tcp-file-striped", "tcp-alloc-balanced",
+	"shm-grant", "shm-file", "tcp-register", "tcp-grant", "tcp-file", "tcp-file-striped",
 	"fabric-grant-udp;ofi_rxd", "fabric-register-tcp;ofi_rxm", "fabric-grant-p5",
 }
 
@@ -62,6 +62,7 @@ var hostRoutes = []route{
 	striped,
 	stripedFile,
 	{transport: "tcp", memory: "file", rung: yonder.Emulated, encrypt: true},
+	{transport: "tcp", memory: "alloc", rung: yonder.Emulated, encrypt: true, stripes: 4},
 	{transport: "tcp", memory: "alloc", rung: yonder.Emulated, balanced: true},
 }
 

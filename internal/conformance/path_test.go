@@ -76,7 +76,8 @@ func TestContainersThatShareNoMemoryUseTCPAndSaySo(t *testing.T) {
 	r := reach(t, Options{}.config(), owner, startProxy(t, "unix", socket).addr(), "alloc")
 	works(t, r)
 	equal(t, "the transport", r.Path().Transport, "tcp")
-	equal(t, "copies", r.Path().Copies, 0)
+	equal(t, "encrypted", r.Path().Encrypted, true)
+	equal(t, "copies", r.Path().Copies, 3)
 	equal(t, "what was refused", refusal(t, r.Path(), "shm-unreachable").Path, "shm")
 }
 

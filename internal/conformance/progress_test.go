@@ -127,7 +127,7 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 	}
 	// Heartbeats do allocate, so they are far apart. So does the stand-in, and UDP takes too long.
 	steady := func(r route) bool {
-		return !r.encrypt && !r.balanced && !cramped && r.efa == "" && r.provider != "udp;ofi_rxd"
+		return !r.balanced && !cramped && r.efa == "" && r.provider != "udp;ofi_rxd"
 	}
 	suite{size: 2 * mib, peerTimeout: 10 * hang, only: steady}.run(t, func(t *testing.T, p *pair) {
 		q, buf := p.queue(), make([]byte, 2*mib)

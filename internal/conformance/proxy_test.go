@@ -9,7 +9,7 @@ import (
 )
 
 // A proxy gives each connection to the next of its backends, as a load balancer does.
-// It can also hold traffic back, and watch for a text.
+// It can also hold traffic back, watch for a text, and alter what passes.
 type proxy struct {
 	listener net.Listener
 	running  sync.WaitGroup
@@ -21,6 +21,7 @@ type proxy struct {
 	bytes   map[int]int // that each connection has carried
 	watched []byte
 	seen    bool
+	alter   func(conn int, reply bool, b []byte) []byte // or nil
 }
 
 // A selection is some of a proxy's connections, of which the first is a session's control connection.
@@ -94,6 +95,12 @@ func (p *proxy) watch(text []byte) {
 	p.watched = text
 }
 
+func (p *proxy) tamper(alter func(conn int, reply bool, b []byte) []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.alter = alter
+}
+
 func (p *proxy) carried() map[int]int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -116,8 +123,12 @@ func (p *proxy) pump(n int, reply bool, from, to net.Conn) {
 		}
 		p.bytes[n] += k
 		p.seen = p.seen || p.watched != nil && bytes.Contains(buf[:k], p.watched)
+		out := buf[:k]
+		if p.alter != nil && k > 0 {
+			out = p.alter(n, reply, out)
+		}
 		p.mu.Unlock()
-		if _, werr := to.Write(buf[:k]); err != nil || werr != nil {
+		if _, werr := to.Write(out); err != nil || werr != nil {
 			_ = to.(interface{ CloseWrite() error }).CloseWrite()
 			return
 		}

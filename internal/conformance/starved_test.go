@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/sys/dl"
 )
 
 // starve has the owner's program keep its only processor, with no preemption, until the returned function is called.
@@ -25,21 +26,33 @@ func starve(t *testing.T, p *pair) (release func()) {
 	}
 }
 
-func unpreemptible(t *testing.T, memory string) *pair {
+// inClearAndEncrypted runs a test on the route to memory of that kind, in both ways.
+func inClearAndEncrypted(t *testing.T, memory string, test func(*testing.T, *pair)) {
+	for _, encrypt := range []bool{false, true} {
+		r := route{transport: "tcp", memory: memory, encrypt: encrypt}
+		if encrypt && !dl.Possible {
+			continue // A static build leaves those to the engine.
+		}
+		t.Run(r.String(), func(t *testing.T) { test(t, unpreemptible(t, r)) })
+	}
+}
+
+func unpreemptible(t *testing.T, r route) *pair {
+	t.Setenv("YONDER_PLAINTEXT", "1") // The route stays the same through a proxy.
 	t.Setenv("GODEBUG", "asyncpreemptoff=1")
 	t.Setenv("GOMAXPROCS", "1")
 	t.Setenv("GOGC", "off")
-	p := &pair{route: route{transport: "tcp", memory: memory}, t: t, ctx: limited(t), owner: start(t, Options{PeerTimeout: hang})}
+	p := &pair{route: r, t: t, ctx: limited(t), owner: start(t, Options{PeerTimeout: hang})}
 	p.node = open(t, p.options(hang).config())
 	p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
 	p.r = p.make("r", mib, all)
+	equal(t, "Path.Encrypted", p.r.Path().Encrypted, r.encrypt)
 	return p
 }
 
 func TestOwnerWithNoFreeProcessorServesSmallOperations(t *testing.T) {
 	for _, memory := range []string{"alloc", "grant", "register"} {
-		t.Run(memory, func(t *testing.T) {
-			p := unpreemptible(t, memory)
+		inClearAndEncrypted(t, memory, func(t *testing.T, p *pair) {
 			release, ctx := starve(t, p), within(t, 5*time.Second)
 			q, src, dst := p.queue(), pattern(1, 20000), make([]byte, 20000)
 			ok(t, errors.Join(p.r.Write(ctx, src, 100), p.r.Read(ctx, dst, 100)))
@@ -56,34 +69,36 @@ func TestOwnerWithNoFreeProcessorServesSmallOperations(t *testing.T) {
 }
 
 func TestOwnerWithNoFreeProcessorLeavesAClosedRegionAlone(t *testing.T) {
-	p := unpreemptible(t, "register")
-	order[None](p.owner, "Close", "r")
-	release, q := starve(t, p), p.queue()
-	q.Store(p.r, 0, 1)
-	q.Flush()
-	time.Sleep(100 * time.Millisecond)
-	release()
-	is(t, q.Wait(p.ctx), yonder.ErrRevoked)
-	equal(t, "the memory", p.owner.peek(0, 1)[0], 0)
+	inClearAndEncrypted(t, "register", func(t *testing.T, p *pair) {
+		order[None](p.owner, "Close", "r")
+		release, q := starve(t, p), p.queue()
+		q.Store(p.r, 0, 1)
+		q.Flush()
+		time.Sleep(100 * time.Millisecond)
+		release()
+		is(t, q.Wait(p.ctx), yonder.ErrRevoked)
+		equal(t, "the memory", p.owner.peek(0, 1)[0], 0)
+	})
 }
 
 func TestRepliesThatAStarvedOwnerCouldNotSendAreNotLost(t *testing.T) {
 	const size, reads = 20000, 1000
-	p := unpreemptible(t, "alloc")
-	src, dst := pattern(1, size+reads), make([]byte, size*reads)
-	p.owner.poke(0, src)
-	network, q := p.through(), p.queue()
-	release := starve(t, p)
-	network.hold(dataConnections | repliesOnly)
-	for i := range reads {
-		q.Read(p.r, dst[i*size:][:size], int64(i))
-		q.Flush()
-	}
-	time.Sleep(300 * time.Millisecond)
-	release()
-	network.hold(0)
-	ok(t, q.Wait(p.ctx))
-	for i := range reads {
-		sameBytes(t, "a read", dst[i*size:][:size], src[i:][:size])
-	}
+	inClearAndEncrypted(t, "alloc", func(t *testing.T, p *pair) {
+		src, dst := pattern(1, size+reads), make([]byte, size*reads)
+		p.owner.poke(0, src)
+		network, q := p.through(), p.queue()
+		release := starve(t, p)
+		network.hold(dataConnections | repliesOnly)
+		for i := range reads {
+			q.Read(p.r, dst[i*size:][:size], int64(i))
+			q.Flush()
+		}
+		time.Sleep(300 * time.Millisecond)
+		release()
+		network.hold(0)
+		ok(t, q.Wait(p.ctx))
+		for i := range reads {
+			sameBytes(t, "a read", dst[i*size:][:size], src[i:][:size])
+		}
+	})
 }

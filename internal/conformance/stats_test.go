@@ -119,7 +119,7 @@ func TestStatsShowFallbacksAndWhatBecomesOfPeers(t *testing.T) {
 		return fallbacks(s, "shm-needs-alloc") == 2 && len(s.Served) == 1 && s.Peers == 1 && s.Regions == 1
 	})
 
-	encrypted := open(t, Options{Encrypt: true}.config())
+	encrypted := open(t, Options{Encrypt: true, Transports: []string{"verbs", "tcp"}}.config())
 	must(encrypted.Dial(p.ctx, open(t, Options{Listen: "127.0.0.1:0"}.config()).Addr()))(t)
 	equal(t, "a session's fallbacks", fallbacks(encrypted.Stats(), "encrypt-required") > 0, true)
 	ok(t, encrypted.SetKeys(pattern(1, 32)))

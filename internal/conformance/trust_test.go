@@ -69,33 +69,6 @@ func TestDialOfAnotherKindOfServerSaysSo(t *testing.T) {
 	says(t, failure(open(t, Options{}.config()).Dial(limited(t), l.Addr().String())), "not a Yonder node")
 }
 
-func TestEncryptAtEitherEndKeepsDataOffTheWire(t *testing.T) {
-	for _, c := range []struct {
-		name          string
-		mine, theirs  Options
-		wantEncrypted bool
-	}{
-		{"neither", Options{Transports: []string{"tcp"}}, Options{}, false},
-		{"the dialler", Options{Encrypt: true}, Options{}, true},
-		{"the owner", Options{}, Options{Encrypt: true}, true},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			ctx, owner, secret := limited(t), start(t, c.theirs), []byte("the plans for tomorrow")
-			order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 4096, Access: all})
-			wire := startProxy(t, "tcp", owner.addr)
-			wire.watch(secret)
-			r := must(must(open(t, c.mine.config()).Dial(ctx, wire.addr()))(t).Lookup(ctx, "r"))(t)
-			ok(t, errors.Join(r.Write(ctx, secret, 0), r.Read(ctx, make([]byte, 100), 0)))
-			equal(t, "the transport", r.Path().Transport, "tcp")
-			equal(t, "Path.Encrypted", r.Path().Encrypted, c.wantEncrypted)
-			equal(t, "the text was on the wire", wire.saw(), !c.wantEncrypted)
-			if c.wantEncrypted {
-				equal(t, "what Encrypt ruled out", refusal(t, r.Path(), "encrypt-required").Path, "shm")
-			}
-		})
-	}
-}
-
 func TestPeersPastTheLimitAreToldSo(t *testing.T) {
 	config := Options{Listen: "127.0.0.1:0"}.config()
 	config.MaxPeers = 1
@@ -126,6 +99,26 @@ func TestAKeyIsRotatedWithNoDialRefusedAndNoPeerLost(t *testing.T) {
 	says(t, c.owner.SetKeys(), "1 to 8 keys")
 	says(t, c.owner.ReloadKeys(), "Config.Key")
 	must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
+}
+
+func TestDroppingAKeyPutsOutThePeersThatHoldNoOther(t *testing.T) {
+	for _, dropper := range []string{"owner", "user"} {
+		t.Run(dropper, func(t *testing.T) {
+			c, old, next := newCouple(t, "tcp"), []byte(testKey), pattern(1, 32)
+			n := map[string]*yonder.Node{"owner": c.owner, "user": c.user}[dropper]
+			ok(t, n.SetKeys(old, next))
+			ok(t, c.r.Store(c.ctx, 0, 1))
+			ok(t, n.SetKeys(next))
+			if err := c.r.Store(c.ctx, 0, 2); !errors.Is(err, yonder.ErrPeerLost) {
+				t.Fatalf("a store after SetKeys gave %v", err)
+			}
+			<-c.peer.Done()
+			equal(t, "the word", c.bytes[0], 1)
+			if dropper == "user" {
+				is(t, c.peer.Err(), yonder.ErrPeerLost, yonder.ErrUnauthorized)
+			}
+		})
+	}
 }
 
 func TestANodeWithNoKeyCanBeGivenOne(t *testing.T) {

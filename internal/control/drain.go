@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -37,20 +36,10 @@ func (e *Endpoint) drain() error {
 	}
 	e.mu.Lock()
 	e.stopAdmitting()
-	var sessions []*Session
-	for _, o := range e.owners {
-		sessions = append(sessions, o.sessions...)
-	}
+	sessions := e.joined()
 	e.mu.Unlock()
-	everywhere := func(f func(*Session)) {
-		var running sync.WaitGroup
-		for _, s := range sessions {
-			running.Go(func() { f(s) })
-		}
-		running.Wait()
-	}
-	everywhere((*Session).askToDrain)
-	everywhere(func(s *Session) {
+	inParallel(sessions, (*Session).askToDrain)
+	inParallel(sessions, func(s *Session) {
 		s.drain(errLeaving)
 		s.askToDrain()
 	})

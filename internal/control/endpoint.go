@@ -71,20 +71,6 @@ type Endpoint struct {
 	census   Census
 }
 
-// SetKeys replaces the keys for handshakes that have yet to begin.
-func (e *Endpoint) SetKeys(keys key.Ring) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.Keys = keys
-}
-
-// Ring returns the keys as they are now.
-func (e *Endpoint) Ring() key.Ring {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.Keys
-}
-
 // NewEndpoint returns an endpoint that can dial.
 func NewEndpoint(c Config) *Endpoint {
 	e := &Endpoint{Config: c, owners: map[wire.NodeID]*owner{}}
@@ -128,6 +114,23 @@ func (e *Endpoint) spawn(f func()) bool {
 	}
 	e.running.Go(f)
 	return true
+}
+
+// joined returns the sessions that have passed their handshakes. The caller holds the lock.
+func (e *Endpoint) joined() (sessions []*Session) {
+	for _, o := range e.owners {
+		sessions = append(sessions, o.sessions...)
+	}
+	return sessions
+}
+
+// inParallel runs f on all the sessions at once, and waits for it.
+func inParallel(sessions []*Session, f func(*Session)) {
+	var running sync.WaitGroup
+	for _, s := range sessions {
+		running.Go(func() { f(s) })
+	}
+	running.Wait()
 }
 
 var errPeerClosed = finding.Errorf(finding.ErrClosed, "the Peer is closed")

@@ -13,9 +13,6 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// features are all that this version offers.
-const features = wire.FeatureRevoked
-
 // shakeHands authenticates the peer, and agrees on the protocol with it.
 func (s *Session) shakeHands(c net.Conn) error {
 	e := s.endpoint
@@ -54,7 +51,7 @@ func (s *Session) secure(ctx context.Context, c net.Conn) (err error) {
 		}
 	}
 	_ = c.SetDeadline(time.Time{})
-	conn, err := s.endpoint.Ring().Handshake(ctx, c, s.dialled)
+	conn, shared, err := s.endpoint.Ring().Handshake(ctx, c, s.dialled)
 	if err != nil {
 		c.Close()
 		if errors.Is(err, finding.ErrUnauthorized) {
@@ -62,6 +59,7 @@ func (s *Session) secure(ctx context.Context, c net.Conn) (err error) {
 		}
 		return finding.Errorf(finding.ErrPeerLost, "the handshake failed: %w", err)
 	}
+	s.sharedKey.Store(&shared)
 	s.line = newLine(conn, s.lose)
 	return nil
 }
@@ -69,8 +67,7 @@ func (s *Session) secure(ctx context.Context, c net.Conn) (err error) {
 func (s *Session) swapHellos() error {
 	e := s.endpoint
 	mine := wire.Hello{
-		OldestVersion: wire.OldestVersion, Version: wire.Version, Features: features,
-		Node: e.ID, Proof: e.identity.Prove(s.line.conn, s.dialled), Encrypt: e.Encrypt, Plaintext: e.Plaintext,
+		Version: wire.Version, Node: e.ID, Proof: e.identity.Prove(s.line.conn, s.dialled), Encrypt: e.Encrypt, Plaintext: e.Plaintext, Loopback: s.loopback(),
 		TimeoutMillis: e.Timeout.Milliseconds(), Stripes: s.stripes(),
 	}
 	for _, t := range e.Transports {
@@ -86,12 +83,25 @@ func (s *Session) swapHellos() error {
 		return finding.Errorf(finding.ErrPeerLost, "the peer did not say hello: %w", err)
 	case n.Hello == nil:
 		return errors.New("the peer did not begin with a hello")
-	case n.Hello.OldestVersion > wire.Version || n.Hello.Version < wire.OldestVersion:
-		return fmt.Errorf("the peer speaks protocol versions %d to %d and this node %d to %d; upgrade the older one",
-			n.Hello.OldestVersion, n.Hello.Version, wire.OldestVersion, wire.Version)
+	case n.Hello.Version != wire.Version:
+		return s.versionsDiffer(n.Hello.Version)
 	case !key.Proves(n.Hello.Proof, n.Hello.Node, s.line.conn, !s.dialled):
 		return errors.New("the peer gives a node's id that is not its own")
 	}
-	s.hello, s.features = *n.Hello, n.Hello.Features&features
+	s.hello = *n.Hello
+	s.clear = clearAllowed(&mine, n.Hello)
 	return nil
+}
+
+// versionsDiffer says which end to upgrade, in words that hold at both, since the peer hears them in the goodbye.
+func (s *Session) versionsDiffer(theirs int) error {
+	dialler, listener := wire.Version, theirs
+	if !s.dialled {
+		dialler, listener = listener, dialler
+	}
+	older := "dials"
+	if listener < dialler {
+		older = "listens"
+	}
+	return fmt.Errorf("the node that dials speaks protocol version %d, and the one that listens version %d: upgrade Yonder on the node that %s", dialler, listener, older)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -43,7 +44,7 @@ func listen(t *testing.T) net.Listener {
 func newEndpoint(t *testing.T, keys key.Ring) *control.Endpoint {
 	e := control.NewEndpoint(control.Config{
 		Keys: keys, Transports: []transport.Transport{tcp.Tunnel}, Allowed: []string{"tcp"},
-		Timeout: 20 * time.Second, MaxPeers: 1, Regions: &region.Table{}, Workers: progress.NewPool(0),
+		Timeout: 4 * time.Second, MaxPeers: 1, Regions: &region.Table{}, Workers: progress.NewPool(0),
 		Log: slog.New(slog.DiscardHandler), Ledger: new(ledger.Ledger), Dial: new(net.Dialer).DialContext,
 		Welcome: func(*control.Session) control.Receiver { return nil },
 	})
@@ -94,12 +95,17 @@ func (d dialect) relay(to *tls.Conn, from io.Reader, dialled bool) {
 
 // connect dials an owner of the region "r", through a relay that has each end speak its dialect.
 func connect(t *testing.T, dialler, listener dialect) (*control.Session, error) {
+	s, _, _, err := connectEndpoints(t, dialler, listener)
+	return s, err
+}
+
+func connectEndpoints(t *testing.T, dialler, listener dialect) (s *control.Session, user, owner *control.Endpoint, err error) {
 	var relaying sync.WaitGroup
 	t.Cleanup(relaying.Wait)
 	keys, err := key.Find([]byte("8f3a1c5e7b9d02468ace13579bdf0f1e"))
 	check(t, err)
 	front, back := listen(t), listen(t)
-	owner := newEndpoint(t, keys)
+	owner = newEndpoint(t, keys)
 	r, err := owner.Regions.Add(7, memory.Borrow(make([]byte, 64)), finding.Read)
 	check(t, err)
 	check(t, r.Publish("r"))
@@ -107,14 +113,14 @@ func connect(t *testing.T, dialler, listener dialect) (*control.Session, error) 
 
 	c, err := net.Dial("tcp", back.Addr().String())
 	check(t, err)
-	far, err := keys.Handshake(t.Context(), c, true)
+	far, _, err := keys.Handshake(t.Context(), c, true)
 	check(t, err)
 	relaying.Go(func() {
 		c, err := front.Accept()
 		if err != nil {
 			return
 		}
-		near, err := keys.Handshake(context.Background(), c, false)
+		near, _, err := keys.Handshake(context.Background(), c, false)
 		if err != nil {
 			c.Close()
 			return
@@ -122,29 +128,35 @@ func connect(t *testing.T, dialler, listener dialect) (*control.Session, error) 
 		relaying.Go(func() { dialler.relay(far, near, true) })
 		listener.relay(near, far, false)
 	})
-	return newEndpoint(t, keys).Connect(t.Context(), front.Addr().String())
+	user = newEndpoint(t, keys)
+	s, err = user.Connect(t.Context(), front.Addr().String())
+	return s, user, owner, err
 }
 
-func TestADiallerHearsWhyVersionsDoNotMeet(t *testing.T) {
-	for _, version := range []int{wire.OldestVersion - 1, wire.Version + 1} {
-		other := withHello(func(h *wire.Hello) { h.OldestVersion, h.Version = version, version })
-		want := fmt.Sprintf("protocol versions %d to %d and this node %d to %d; upgrade the older one", version, version, wire.OldestVersion, wire.Version)
-		for refuser, d := range map[string][2]dialect{"dialler": {plain, other}, "listener": {other, plain}} {
-			t.Run(fmt.Sprintf("the %s refuses version %d", refuser, version), func(t *testing.T) {
-				if _, err := connect(t, d[0], d[1]); err == nil || !strings.Contains(err.Error(), want) {
-					t.Errorf("got %v, want %q", err, want)
-				}
-			})
-		}
+func TestADiallerHearsWhichEndToUpgrade(t *testing.T) {
+	version := func(v int) dialect { return withHello(func(h *wire.Hello) { h.Version = v }) }
+	for _, c := range []struct {
+		dialler, listener int
+		older             string
+	}{
+		{wire.Version - 1, wire.Version, "dials"},
+		{wire.Version + 1, wire.Version, "listens"},
+		{wire.Version, wire.Version - 1, "listens"},
+		{wire.Version, wire.Version + 1, "dials"},
+	} {
+		want := fmt.Sprintf("dials speaks protocol version %d, and the one that listens version %d: upgrade Yonder on the node that %s", c.dialler, c.listener, c.older)
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			if _, err := connect(t, version(c.dialler), version(c.listener)); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want %q", err, want)
+			}
+		})
 	}
 }
 
 func TestWhatALaterVersionAddsIsIgnored(t *testing.T) {
 	for name, d := range map[string]dialect{
-		"versions":     withHello(func(h *wire.Hello) { h.Version += 5 }),
-		"feature bits": withHello(func(h *wire.Hello) { h.Features = ^wire.Features(0) }),
-		"paths":        withHello(func(h *wire.Hello) { h.Paths = slices.Insert(h.Paths, 0, "later") }),
-		"notes":        afterEach(record([]byte(`{"id":1,"later":{"a":[1]}}`))),
+		"paths": withHello(func(h *wire.Hello) { h.Paths = slices.Insert(h.Paths, 0, "later") }),
+		"notes": afterEach(record([]byte(`{"id":1,"later":{"a":[1]}}`))),
 		"record types": func(n wire.Note) []byte {
 			return append(wire.AppendRecord(nil, 200, []byte("\x00not JSON")), plain(n)...)
 		},
@@ -162,6 +174,31 @@ func TestWhatALaterVersionAddsIsIgnored(t *testing.T) {
 				t.Errorf("the lookup found %+v", found)
 			}
 			check(t, s.Err())
+		})
+	}
+}
+
+func TestAPeerThatDoesNotProveAnotherKeyIsPutOut(t *testing.T) {
+	next, err := key.Find([]byte("d02468ace13579bdf0f1e8f3a1c5e7b9"))
+	check(t, err)
+	for name, d := range map[string]dialect{
+		// The relay has connections of its own, so each proof that it passes on is for another.
+		"its proof is for another connection": plain,
+		"it sends only heartbeats": func(n wire.Note) []byte {
+			if n.Answer != nil && n.Answer.Proofs != nil {
+				return nil
+			}
+			return plain(n)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, dialler, owner, err := connectEndpoints(t, plain, d)
+			check(t, err)
+			owner.SetKeys(slices.Concat(owner.Ring(), next))
+			dialler.SetKeys(next)
+			if <-s.Done(); !errors.Is(s.Err(), finding.ErrUnauthorized) {
+				t.Errorf("the session ended with %v", s.Err())
+			}
 		})
 	}
 }

@@ -130,7 +130,7 @@ func (s *Session) describe(l *wire.Lookup) *wire.Answer {
 func (s *Session) noteExport(r *region.Region) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, noted := s.exported[r]; !noted && s.features&wire.FeatureRevoked != 0 && r.Borrow(s) {
+	if _, noted := s.exported[r]; !noted && r.Borrow(s) {
 		s.exported[r] = struct{}{}
 	}
 }

@@ -2,14 +2,8 @@ package control
 
 import (
 	"context"
-	"crypto/subtle"
 	"errors"
-	"fmt"
-	"io"
 	"net"
-	"slices"
-	"sync"
-	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/key"
@@ -20,7 +14,6 @@ import (
 // A meeting is the trial of one transport, as the transport sees it.
 type meeting struct {
 	*Session
-	name    string     // keeps the secrets of its connections apart from other meetings'
 	id      string     // of the transport
 	verdict *wire.Step // the peer's on this stage, once it has come
 }
@@ -89,87 +82,4 @@ func (m *meeting) conclude(err error) error {
 		return finding.Printable(*theirs)
 	}
 	return err
-}
-
-func (m *meeting) tokens(i int) (t, proof token) {
-	secret := m.Secret(fmt.Sprint(m.name, " ", i))
-	return token(secret[:16]), token(secret[16:])
-}
-
-func (m *meeting) Connections(ctx context.Context, n int) ([]net.Conn, error) {
-	if m.dialled {
-		return m.dial(ctx, n)
-	}
-	return m.accept(ctx, n)
-}
-
-func (m *meeting) dial(ctx context.Context, n int) ([]net.Conn, error) {
-	if _, err := m.Swap(ctx, nil); err != nil {
-		return nil, err
-	}
-	// The address that the name led to, since it may lead to several.
-	addr := m.line.conn.RemoteAddr().String()
-	conns, errs := make([]net.Conn, n), make([]error, n)
-	var dialling sync.WaitGroup
-	for i := range n {
-		dialling.Go(func() { conns[i], errs[i] = m.dialOne(ctx, addr, i) })
-	}
-	dialling.Wait()
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-		return allOrNone(conns, finding.Finding{
-			ID:       "data-connection-refused",
-			Evidence: fmt.Sprintf("a further connection to %s did not reach the same node: %s", addr, finding.Text(errs[i].Error())),
-			Fix:      "dial the node itself, or have the load balancer keep each client on one node",
-		})
-	}
-	_, err := m.Swap(ctx, nil)
-	return allOrNone(conns, err)
-}
-
-func (m *meeting) dialOne(ctx context.Context, addr string, i int) (net.Conn, error) {
-	c, err := m.endpoint.Dial(ctx, "tcp", addr)
-	if err != nil {
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, func() { _ = c.SetDeadline(time.Unix(1, 0)) })()
-	t, want := m.tokens(i)
-	var proof token
-	if _, err = c.Write(append([]byte(wire.DataMagic), t[:]...)); err == nil {
-		_, err = io.ReadFull(c, proof[:])
-	}
-	if errors.Is(err, io.EOF) || err == nil && subtle.ConstantTimeCompare(proof[:], want[:]) != 1 {
-		err = errors.New("what answered does not know this session")
-	}
-	return c, err
-}
-
-func (m *meeting) accept(ctx context.Context, n int) ([]net.Conn, error) {
-	port := &m.endpoint.port
-	for i := range n {
-		port.expect(m.tokens(i))
-	}
-	_, err := m.Swap(ctx, nil) // The peer may dial now.
-	if err == nil {
-		_, err = m.Swap(ctx, nil) // It has.
-	}
-	conns := make([]net.Conn, n)
-	for i := range n {
-		t, _ := m.tokens(i)
-		if conns[i] = port.collect(t); conns[i] == nil && err == nil {
-			err = errors.New("a data connection did not arrive")
-		}
-	}
-	return allOrNone(conns, err)
-}
-
-func allOrNone(conns []net.Conn, err error) ([]net.Conn, error) {
-	if err == nil {
-		return conns, nil
-	}
-	for _, c := range conns {
-		if c != nil {
-			c.Close()
-		}
-	}
-	return nil, err
 }

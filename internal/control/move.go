@@ -41,7 +41,7 @@ func (s *Session) move(cause finding.Finding) {
 func (s *Session) moveTo(t transport.Transport, p *path) error {
 	ctx, cancel := s.trialContext(s.ctx)
 	defer cancel()
-	m := &meeting{Session: s, name: "move", id: t.ID}
+	m := &meeting{Session: s, id: t.ID}
 	conn, err := t.Connect(ctx, m)
 	if err == nil && conn.Shortcut != nil {
 		err = errors.New("a session can move only to a transport that has no shortcut")
@@ -61,7 +61,7 @@ func (s *Session) moveTo(t transport.Transport, p *path) error {
 		conn.Close() // A tunnel, and the failed channel is in the control connection already.
 	}
 	p.conn = &transport.Conn{Streams: conn.Streams, Widen: conn.Widen, Channel: p.conn.Channel, Shortcut: p.conn.Shortcut}
-	p.Transport, p.Device = t.Name, conn.Device
+	p.Transport, p.Device, p.Encrypted = t.Name, conn.Device, conn.Encrypted
 	return nil
 }
 

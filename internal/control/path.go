@@ -35,6 +35,7 @@ func (s *Session) describePath() finding.Path {
 	if p.Refusals = slices.Clone(p.Refusals); now.conn.Describe != nil {
 		now.conn.Describe(&p)
 	}
+	s.plaintextRefused(&p)
 	return p
 }
 
@@ -129,9 +130,9 @@ func (s *Session) permit(t transport.Transport) error {
 		return disabled("the peer's")
 	case !slices.Contains(s.hello.Paths, t.ID):
 		return finding.Finding{ID: "transport-unknown", Evidence: "the peer's build has no " + t.Name, Fix: "upgrade the peer"}
-	case e.Encrypt && !t.Encrypts:
+	case e.Encrypt && !t.Confidential:
 		return encrypted("this node")
-	case s.hello.Encrypt && !t.Encrypts:
+	case s.hello.Encrypt && !t.Confidential:
 		return encrypted("the peer")
 	}
 	return nil
@@ -146,7 +147,7 @@ func (s *Session) try(t transport.Transport) (p *path, err error) {
 	intact, broke := context.WithCancelCause(s.ctx)
 	ctx, cancel := s.trialContext(intact)
 	defer cancel()
-	m := &meeting{Session: s, name: "data", id: t.ID}
+	m := &meeting{Session: s, id: t.ID}
 	conn, err := t.Connect(ctx, m)
 	if err != nil {
 		broke(err)
@@ -154,7 +155,7 @@ func (s *Session) try(t transport.Transport) (p *path, err error) {
 	}
 	engine := emulate.Start(conn, s.dialled, emulate.Host{Regions: e.Regions, Workers: e.Workers, Sentry: e.Sentry, Deliver: s.deliver, Broken: broke, Widen: s.wantStripes})
 	p = &path{conn: conn, engine: engine, intact: intact, broke: broke, Path: finding.Path{
-		Peer: s.Addr, Transport: t.Name, Device: conn.Device, Encrypted: t.Encrypts,
+		Peer: s.Addr, Transport: t.Name, Device: conn.Device, Encrypted: conn.Encrypted,
 		Read: finding.Emulated, Write: finding.Emulated, Atomic: finding.Emulated, Copies: engine.Copies, Stripes: 1,
 	}}
 	if err = m.conclude(nil); err == nil {

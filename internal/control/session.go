@@ -6,11 +6,13 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/key"
 	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
@@ -37,13 +39,14 @@ type Session struct {
 	// Set before the peer's notes are read.
 	line       *line
 	hello      wire.Hello
-	features   wire.Features
+	clear      bool // TCP may carry the data unencrypted
 	owner      *owner
 	serial     uint64
 	sheet      *ledger.Sheet
 	receiver   Receiver
 	readerDone chan struct{} // closed once read has returned
 
+	sharedKey     atomic.Pointer[key.Key] // that the peer has last been seen to hold
 	door          progress.Door
 	drains        int         // how many drain notes have come; only read uses it
 	leaving       atomic.Bool // the peer shuts down
@@ -51,6 +54,7 @@ type Session struct {
 	heardGoodbye  atomic.Bool
 	theirSerial   uint64 // guarded by endpoint.mu
 	steps         chan wire.Step
+	dataConns     int // how many have been attempted, each with secrets of its own; only run uses it
 	path          atomic.Pointer[path]
 	widen         chan struct{} // closed when stripes are wanted
 	stripesWanted atomic.Bool
@@ -157,6 +161,7 @@ func (s *Session) run(c net.Conn, proved func()) {
 		s.readerDone = make(chan struct{})
 		go s.read()
 		s.watch.start(s)
+		s.confirmKey() // The keys may have changed during the handshake.
 		err = s.choosePath()
 	}
 	// A brief visit may be over before this end has heard the last verdict.
@@ -238,7 +243,7 @@ func (s *Session) tearDown(cause error) {
 	if s.line != nil {
 		reason := "it closed the connection"
 		if !errors.Is(cause, finding.ErrClosed) {
-			reason = "it ended the session: " + cause.Error()
+			reason = "it ended the session: " + strings.TrimPrefix(cause.Error(), "peer lost: ")
 		}
 		s.line.note(wire.Note{Goodbye: &reason})
 	}
@@ -286,6 +291,8 @@ func (s *Session) read() {
 			return
 		case n.Report != nil:
 			s.sheet.Hear(n.Report)
+		case n.ProveKeys:
+			s.proveKeys(n.ID)
 		case n.Drain:
 			s.obeyDrain(n.ID)
 		case n.Step != nil:

@@ -1,7 +1,6 @@
 package control
 
 import (
-	"net/netip"
 	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
@@ -11,12 +10,10 @@ import (
 // stripes returns how many bulk lanes this end allows. Within a host nothing
 // caps a connection, and several only cost more.
 func (s *Session) stripes() int {
-	here, _ := netip.ParseAddrPort(s.line.conn.LocalAddr().String())
-	there, _ := netip.ParseAddrPort(s.line.conn.RemoteAddr().String())
 	switch {
 	case s.endpoint.Stripes != 0:
 		return s.endpoint.Stripes
-	case there.Addr().IsLoopback() || there.Addr() == here.Addr():
+	case s.looksLocal():
 		return 1
 	}
 	return 4
@@ -40,7 +37,7 @@ func (s *Session) addStripes() {
 	s.line.note(wire.Note{Widen: true})
 	ctx, cancel := s.trialContext(s.ctx)
 	defer cancel()
-	m := &meeting{Session: s, name: "stripe"}
+	m := &meeting{Session: s}
 	streams, err := p.conn.Widen(ctx, m, 2*more)
 	if err = m.conclude(err); err == nil {
 		p.conn.Streams = append(p.conn.Streams, streams...)

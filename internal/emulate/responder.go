@@ -95,7 +95,7 @@ func (r *responder) Sleep() {
 		r.buf, r.in, r.out, r.last = nil, nil, nil, nil
 	}
 	if socket, ok := r.stream.(transport.Socket); ok && r.buf == nil && r.post == nil && !r.stopped {
-		r.post = r.engine.host.Sentry.Offer(socket.Descriptor(), r.task, &r.steps, &r.replies)
+		r.post = r.engine.host.Sentry.Offer(socket, r.task, &r.steps, &r.replies)
 	}
 }
 

@@ -15,10 +15,10 @@ func TestAProofHoldsForOneNodeAtOneEndOfOneConnection(t *testing.T) {
 		a, b := net.Pipe()
 		accepted := make(chan *tls.Conn)
 		go func() {
-			conn, _ := ring.Handshake(t.Context(), b, false)
+			conn, _, _ := ring.Handshake(t.Context(), b, false)
 			accepted <- conn
 		}()
-		near, _ = ring.Handshake(t.Context(), a, true)
+		near, _, _ = ring.Handshake(t.Context(), a, true)
 		return near, <-accepted
 	}
 	near, far := connect()

@@ -29,11 +29,12 @@ const (
 // A Key is a certificate that every holder of one secret derives alike. Each
 // end of a connection proves that it has the private half.
 type Key struct {
-	cert      tls.Certificate
-	public    ed25519.PublicKey
-	hint      string // offered as an application protocol, so that a server with several can choose
-	source    string
-	automatic bool
+	cert       tls.Certificate
+	public     ed25519.PublicKey
+	possession []byte // makes the proofs of a peer that is connected already
+	hint       string // offered as an application protocol, so that a server with several can choose
+	source     string
+	automatic  bool
 }
 
 func derive(secret []byte, source string, automatic bool) (Key, error) {
@@ -45,8 +46,12 @@ func derive(secret []byte, source string, automatic bool) (Key, error) {
 	if err != nil {
 		return Key{}, err
 	}
+	possession, err := hkdf.Key(sha256.New, secret, nil, "yonder possession 1", sha256.Size)
+	if err != nil {
+		return Key{}, err
+	}
 	private := ed25519.NewKeyFromSeed(seed)
-	k := Key{public: private.Public().(ed25519.PublicKey), source: source, automatic: automatic}
+	k := Key{public: private.Public().(ed25519.PublicKey), possession: possession, source: source, automatic: automatic}
 	k.hint = fmt.Sprintf("%s/%x", protocol, []byte(k.public[:8]))
 	template := &x509.Certificate{SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: protocol}, NotAfter: time.Date(9999, 12, 31, 0, 0, 0, 0, time.UTC)}
 	if automatic {
@@ -68,8 +73,8 @@ func (r Ring) IDs() (ids []string) {
 	return ids
 }
 
-// Handshake makes c a TLS 1.3 connection to another holder of one of the keys.
-func (r Ring) Handshake(ctx context.Context, c net.Conn, dialled bool) (*tls.Conn, error) {
+// Handshake makes c a TLS 1.3 connection to another holder of one of the keys, and returns that key.
+func (r Ring) Handshake(ctx context.Context, c net.Conn, dialled bool) (*tls.Conn, Key, error) {
 	shared := r[0]
 	config := &tls.Config{
 		MinVersion:             tls.VersionTLS13,
@@ -101,7 +106,7 @@ func (r Ring) Handshake(ctx context.Context, c net.Conn, dialled bool) (*tls.Con
 	} else if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Error() == "remote error: tls: bad certificate" {
 		err = finding.Errorf(finding.ErrUnauthorized, "the keys differ: the peer has none of %s", strings.Join(r.IDs(), ", "))
 	}
-	return conn, err
+	return conn, shared, err
 }
 
 var errForeign = errors.New("what answers there is not a Yonder node")

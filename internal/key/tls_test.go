@@ -33,10 +33,10 @@ func shake(t *testing.T, dialler, listener Ring) (dialErr, listenErr error) {
 	defer far.Close()
 	listened := make(chan error)
 	go func() {
-		_, err := listener.Handshake(ctx, far, false)
+		_, _, err := listener.Handshake(ctx, far, false)
 		listened <- err
 	}()
-	_, dialErr = dialler.Handshake(ctx, near, true)
+	_, _, dialErr = dialler.Handshake(ctx, near, true)
 	return dialErr, <-listened
 }
 

@@ -88,7 +88,7 @@ const oddDescriptors = 6
 func (r *rogue) exaggerate() {
 	r.silent.Store(true) // It may ask for a thousand heartbeats a second.
 	r.hello = func(h *wire.Hello) {
-		h.TimeoutMillis, h.Stripes, h.Features = pick(r, numbers...), int(pick(r, numbers...)), wire.Features(r.number())
+		h.TimeoutMillis, h.Stripes = pick(r, numbers...), int(pick(r, numbers...))
 	}
 }
 
@@ -136,6 +136,7 @@ func (r *rogue) anyNote() wire.Note {
 		wire.Note{Revoked: new(pick(r, 1, r.number()))},
 		wire.Note{Widen: true},
 		wire.Note{Drain: true},
+		wire.Note{ID: r.number(), ProveKeys: true},
 		wire.Note{Report: &wire.Report{
 			Tallies:   []wire.Tally{{Rung: pick(r, finding.Direct, rude), Class: pick(r, "read", rude), Counts: wire.Counts{Ops: r.number()}}},
 			Fallbacks: []wire.Fallback{{Refusal: finding.Refusal{Path: rude, Finding: finding.Finding{ID: string(r.noise(9))}}, Count: r.number()}},
@@ -251,7 +252,7 @@ func (r *rogue) trespass(another key.Ring) func() bool {
 		_, _ = tls.Client(c, config).Write(wire.AppendRecord(nil, wire.RecordNote, wire.Note{Hello: &wire.Hello{Version: 1}}.Marshal()))
 	default:
 		cut := &cutShort{c, r.IntN(2500), r.IntN(2) == 0}
-		r.running.Go(func() { _, _ = another.Handshake(r.t.Context(), cut, true) })
+		r.running.Go(func() { _, _, _ = another.Handshake(r.t.Context(), cut, true) })
 	}
 	return func() bool {
 		_, err := io.Copy(io.Discard, c)

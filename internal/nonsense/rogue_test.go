@@ -120,13 +120,13 @@ func (r *rogue) greet() bool {
 	if err != nil {
 		return false
 	}
-	conn, err := r.keys.Handshake(context.Background(), c, r.dialled)
+	conn, _, err := r.keys.Handshake(context.Background(), c, r.dialled)
 	if err != nil {
 		return false
 	}
 	r.conn = conn
 	h := &wire.Hello{
-		OldestVersion: 1, Version: 1, Features: wire.FeatureRevoked, Paths: []string{r.path}, TimeoutMillis: timeout.Milliseconds(), Stripes: 2,
+		Version: wire.Version, Plaintext: true, Paths: []string{r.path}, TimeoutMillis: timeout.Milliseconds(), Stripes: 2,
 		Node: r.identity.ID(), Proof: r.identity.Prove(conn, r.dialled),
 	}
 	if r.path != "shm" {

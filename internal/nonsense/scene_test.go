@@ -82,7 +82,7 @@ func newScene(t *testing.T) *scene {
 		return n
 	}
 	s := &scene{t: t, keys: must(key.Find([]byte(theKey))), patience: hang, memory: make([]byte, 4*regionSize)}
-	s.node = open(yonder.Config{Listen: "127.0.0.1:0", Transports: []string{"shm", "verbs", "tcp"}, PeerTimeout: timeout, Logger: slog.New(logged{slog.DiscardHandler, t})})
+	s.node = open(yonder.Config{Listen: "127.0.0.1:0", Transports: []string{"shm", "verbs", "tcp"}, Plaintext: true, PeerTimeout: timeout, Logger: slog.New(logged{slog.DiscardHandler, t})})
 	const all = yonder.Read | yonder.Write | yonder.Atomic
 	whole, shared := must(s.node.Register(s.memory, all)), must(s.node.Alloc(regionSize, all))
 	s.sure(shared.Publish("shared"))

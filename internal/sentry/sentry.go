@@ -16,8 +16,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yonder-rdma/yonder/internal/aead"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
 const (
@@ -25,7 +27,7 @@ const (
 	chunkSize = 256
 	maxChunks = 4096
 	// BufferSize limits a request that the sentry can serve, and its reply.
-	BufferSize = 64 << 10
+	BufferSize = aead.MaxPlaintext
 )
 
 // A Sentry guards the lanes of one node. The nil Sentry guards nothing.
@@ -40,12 +42,15 @@ type Sentry struct {
 	chunks  [maxChunks]unsafe.Pointer // *[chunkSize]Post
 
 	// The thread's own, here since it has little stack.
-	waitFor  [2]unix.PollFd
-	timeout  unix.Timespec
-	events   [64]unix.EpollEvent
-	request  request
-	in, out  [BufferSize / 8]uint64
-	from, to int // the part of out that a socket did not take
+	waitFor [2]unix.PollFd
+	timeout unix.Timespec
+	events  [64]unix.EpollEvent
+	request request
+	in, out [BufferSize / 8]uint64 // requests and replies
+	to      int                    // the end of the replies in out
+	// records has the requests of an encrypted socket, and then its replies. The requests may begin at the end of a record.
+	records [2 * aead.MaxRecord]byte
+	unsent  struct{ from, to int } // the part of out, or of records, that a socket did not take
 }
 
 // New returns a sentry, whose thread starts with the first post.
@@ -66,6 +71,7 @@ const (
 // A Post is a socket that is between two requests, and has no reply left to send.
 type Post struct {
 	state          uint32
+	ciphers        *aead.Duplex // nil in the clear
 	task           *progress.Task
 	steps, replied *uint64
 	unsent         []byte
@@ -73,8 +79,9 @@ type Post struct {
 
 // Offer lets the sentry serve the socket that task watches, until Recall. The
 // sentry adds to the two counters atomically. It returns nil if it cannot.
-func (s *Sentry) Offer(fd int, task *progress.Task, steps, replied *uint64) *Post {
-	if s == nil || fd < 0 || fd >= maxChunks*chunkSize {
+func (s *Sentry) Offer(socket transport.Socket, task *progress.Task, steps, replied *uint64) *Post {
+	fd, ciphers := socket.Descriptor()
+	if s == nil || fd < 0 || fd >= maxChunks*chunkSize || ciphers != nil && !(canDecrypt && ciphers.Builtin()) {
 		return nil
 	}
 	chunk := &s.chunks[fd/chunkSize]
@@ -82,7 +89,7 @@ func (s *Sentry) Offer(fd int, task *progress.Task, steps, replied *uint64) *Pos
 		return nil
 	}
 	p := &(*[chunkSize]Post)(atomic.LoadPointer(chunk))[fd%chunkSize]
-	p.task, p.steps, p.replied = task, steps, replied
+	p.ciphers, p.task, p.steps, p.replied = ciphers, task, steps, replied
 	atomic.StoreUint32(&p.state, offered)
 	return p
 }
@@ -93,8 +100,12 @@ func (p *Post) Recall() (unsent []byte, ok bool) {
 	if !atomic.CompareAndSwapUint32(&p.state, offered, withEngine) && atomic.LoadUint32(&p.state) != withEngine {
 		return nil, false
 	}
-	unsent = p.unsent
-	p.task, p.steps, p.replied, p.unsent = nil, nil, nil, nil
+	if p.ciphers != nil {
+		p.ciphers.Unsent = p.unsent // They are sealed, so the stream sends them.
+	} else {
+		unsent = p.unsent
+	}
+	p.ciphers, p.task, p.steps, p.replied, p.unsent = nil, nil, nil, nil, nil
 	return unsent, true
 }
 
@@ -125,8 +136,11 @@ func (s *Sentry) prepare(chunk *unsafe.Pointer) bool {
 
 // handBack gives the engine a socket that did not take all of its replies.
 func (s *Sentry) handBack(p *Post) {
-	task := p.task
-	p.unsent = bytes.Clone(bytesOf(&s.out)[s.from:s.to])
+	task, replies := p.task, bytesOf(&s.out)[:]
+	if p.ciphers != nil {
+		replies = s.records[:]
+	}
+	p.unsent = bytes.Clone(replies[s.unsent.from:s.unsent.to])
 	atomic.StoreUint32(&p.state, withEngine)
 	task.Wake()
 }

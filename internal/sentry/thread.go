@@ -9,38 +9,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// What watch calls, here and in serve.go, runs without a processor. It may not grow the stack,
-// allocate, store a pointer, take a lock, defer or fault. So each function is
-// nosplit and calls only its like, also when nothing is inlined, which CI tries.
-
-// The runtime keeps these two for such use: see go.dev/issue/67401.
-//
-//go:linkname entersyscallblock runtime.entersyscallblock
-func entersyscallblock()
-
-//go:linkname exitsyscall runtime.exitsyscall
-func exitsyscall()
+// What watch calls runs without a processor. It may not allocate, store a pointer, take a lock,
+// defer or fault. In a static build it may not check its stack either: so each function here and in
+// serve.go is nosplit and calls only its like, also when nothing is inlined, which CI tries.
 
 // The linker limits a chain of direct nosplit calls to 800 bytes of stack, which
-// a build for a debugger would pass. These calls end a chain, and run has the room.
+// a build for a debugger would pass. These calls end a chain, and watchUnscheduled has the room.
 var (
-	visit   = (*Sentry).visit
-	serve   = (*Sentry).serve
-	perform = (*request).perform
+	visit    = (*Sentry).visit
+	serveAll = (*Sentry).serveAll
+	serve    = (*Sentry).serve
+	perform  = (*request).perform
 )
 
-// run takes just over 4 KiB, and so a stack of 8 KiB or more. Go never shrinks a
-// stack to less than twice what is in use, so over 3 KiB are always free below.
 func (s *Sentry) run() {
-	var ballast [4096]byte
 	for fd := s.watchUnscheduled(); fd >= 0; fd = s.watchUnscheduled() {
 		s.handBack(s.post(fd))
 	}
-	keep(&ballast)
 }
-
-//go:noinline
-func keep(*[4096]byte) {}
 
 const (
 	// grace is how long the engine has to hear of a request by itself.
@@ -52,17 +38,8 @@ const (
 	forever      = -1
 )
 
-// watchUnscheduled returns a socket that did not take all of its replies, or -1 at Close.
+// watch returns a socket that did not take all of its replies, or -1 at Close.
 //
-//go:nosplit
-//go:noinline
-func (s *Sentry) watchUnscheduled() int {
-	entersyscallblock()
-	fd := s.watch()
-	exitsyscall()
-	return fd
-}
-
 //go:nosplit
 //go:noinline
 func (s *Sentry) watch() int {
@@ -79,7 +56,7 @@ func (s *Sentry) watch() int {
 				fd := int(s.events[i].Fd)
 				if !visit(s, fd) {
 					pause = grace // It stays ready.
-				} else if s.from < s.to {
+				} else if s.unsent.from < s.unsent.to {
 					return fd
 				}
 			}
@@ -124,30 +101,59 @@ func (s *Sentry) visit(fd int) bool {
 	if p == nil || !atomic.CompareAndSwapUint32(&p.state, offered, withSentry) {
 		return false
 	}
-	s.from, s.to = 0, 0
-	arrived, taken := transfer(unix.SYS_RECVFROM, fd, &s.in, BufferSize, unix.MSG_PEEK), 0
-	s.index.Enter()
-	for n := 1; n > 0; taken += n {
-		n = serve(s, bytesOf(&s.in)[taken:arrived])
+	s.to, s.unsent.from, s.unsent.to = 0, 0, 0
+	var replied int
+	if p.ciphers != nil {
+		replied = s.visitEncrypted(fd, p.ciphers)
+	} else {
+		replied = s.visitClear(fd)
 	}
-	s.index.Exit()
-	if taken > 0 {
-		transfer(unix.SYS_RECVFROM, fd, &s.in, taken, 0)
-		s.from = transfer(unix.SYS_SENDTO, fd, &s.out, s.to, unix.MSG_NOSIGNAL)
-		atomic.AddUint64(p.replied, uint64(s.from))
+	if s.to > 0 {
+		atomic.AddUint64(p.replied, uint64(replied))
 		atomic.AddUint64(p.steps, 1)
 	}
-	if s.from == s.to {
+	if s.unsent.from == s.unsent.to {
 		atomic.StoreUint32(&p.state, offered)
 	}
-	return taken > 0
+	return s.to > 0
+}
+
+// visitClear returns how many bytes of replies the engine need not send.
+//
+//go:nosplit
+func (s *Sentry) visitClear(fd int) (replied int) {
+	in := bytesOf(&s.in)[:]
+	taken := serveAll(s, in[:transfer(unix.SYS_RECVFROM, fd, in, unix.MSG_PEEK)])
+	transfer(unix.SYS_RECVFROM, fd, in[:taken], 0)
+	s.send(fd, bytesOf(&s.out)[:s.to])
+	return s.unsent.from
+}
+
+// serveAll serves the requests that in begins with, and returns their length.
+//
+//go:nosplit
+func (s *Sentry) serveAll(in []byte) (taken int) {
+	s.index.Enter()
+	for n := 1; n > 0; taken += n {
+		n = serve(s, in[taken:])
+	}
+	s.index.Exit()
+	return taken
+}
+
+//go:nosplit
+func (s *Sentry) send(fd int, replies []byte) {
+	s.unsent.from, s.unsent.to = transfer(unix.SYS_SENDTO, fd, replies, unix.MSG_NOSIGNAL), len(replies)
 }
 
 // transfer returns 0 for any failure, which the engine will meet in its turn.
 //
 //go:nosplit
-func transfer(call uintptr, fd int, buf *[BufferSize / 8]uint64, n int, flags uintptr) int {
-	moved, _, errno := syscall.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(buf)), uintptr(n), flags|unix.MSG_DONTWAIT, 0, 0)
+func transfer(call uintptr, fd int, buf []byte, flags uintptr) int {
+	if len(buf) == 0 {
+		return 0
+	}
+	moved, _, errno := syscall.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), flags|unix.MSG_DONTWAIT, 0, 0)
 	if errno != 0 {
 		return 0
 	}

@@ -23,7 +23,7 @@ func (n *Network) openStreams(ctx context.Context, m transport.Meeting, count in
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for i, c := range conns {
-		c := c.(*conn)
+		c := c.Conn.(*conn)
 		streams = append(streams, stream{c})
 		if c.out.capacity = 300 << 10; count == 2*transport.Lanes && i%transport.Lanes == transport.SmallLane {
 			c.out.capacity = 3000

@@ -13,6 +13,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/aead"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -29,8 +30,9 @@ type Transport struct {
 	// Name is what users call it. Several transports may share one.
 	Name string
 	// ID tells it from all others in the protocol.
-	ID       string
-	Encrypts bool
+	ID string
+	// Confidential says that it can keep data from whoever reads the network, as Encrypt requires.
+	Confidential bool
 	// Connect runs at both ends at once. An error should hold a finding.
 	Connect func(context.Context, Meeting) (*Conn, error)
 	// Arbitrate, if set, gives a new region an arbiter where a device calls for one.
@@ -79,7 +81,7 @@ type Meeting interface {
 	Secret(label string) []byte
 	// Connections makes n more connections between the ends, through the port
 	// that was dialled. Both ends call it, and get them in the same order.
-	Connections(ctx context.Context, n int) ([]net.Conn, error)
+	Connections(ctx context.Context, n int) ([]DataConn, error)
 	// Tunnel returns a channel within the control connection itself.
 	Tunnel() Channel
 	// Aside returns a channel within the control connection for the transport's
@@ -89,6 +91,13 @@ type Meeting interface {
 	Peer() string
 	// Local returns this end's address in the control connection.
 	Local() net.Addr
+}
+
+// A DataConn is a further connection of a session.
+type DataConn struct {
+	net.Conn
+	// Send and Receive are the secrets for its records. They are nil where data may travel in the clear.
+	Send, Receive []byte
 }
 
 // Swap is Meeting.Swap for values that travel as JSON.
@@ -126,9 +135,10 @@ type Conn struct {
 	Streams []Stream
 	Channel Channel
 	// Copies counts the transport's own copies of a payload in user space.
-	Copies   int
-	Device   string
-	Shortcut Shortcut // or nil
+	Copies    int
+	Device    string
+	Encrypted bool
+	Shortcut  Shortcut // or nil
 	// Widen makes n more streams, if several carry more than one. It runs at both ends at once.
 	Widen func(ctx context.Context, m Meeting, n int) ([]Stream, error)
 
@@ -175,10 +185,10 @@ type Lender interface {
 	Lend(bufs [][]byte) (int, error)
 }
 
-// A Socket is a Stream that is no more than its socket.
+// A Socket is a Stream whose socket may be served in its place.
 type Socket interface {
-	// Descriptor returns -1 while the stream itself holds bytes.
-	Descriptor() int
+	// Descriptor returns -1 while the stream itself holds bytes. The ciphers are nil for one in the clear.
+	Descriptor() (int, *aead.Duplex)
 }
 
 // A Rester is a Stream that holds memory which it needs only while it is busy.

@@ -8,17 +8,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/finding"
 )
 
-// The protocol versions that this code speaks.
-const (
-	OldestVersion = 1
-	Version       = 1
-)
-
-// Features are optional parts of the protocol. A session uses those that both ends offer.
-type Features uint64
-
-// FeatureRevoked says that a peer wants to hear when a region that it maps is closed.
-const FeatureRevoked Features = 1 << 0
+// Version is that of the protocol. Two nodes meet only if theirs are the same.
+const Version = 2
 
 // DataMagic opens a data connection. A control connection opens with TLS instead.
 const DataMagic = "YNDR"
@@ -26,7 +17,7 @@ const DataMagic = "YNDR"
 // A Note is one control message: beside ID, exactly one of its fields is set. It is
 // JSON, so that a later version can add to it and an earlier one ignore that.
 type Note struct {
-	// ID pairs a Lookup, a Fence or a Drain with its Answer.
+	// ID pairs a Lookup, a Fence, a Drain or a ProveKeys with its Answer.
 	ID        uint64     `json:"id,omitempty"`
 	Hello     *Hello     `json:"hello,omitempty"`
 	Step      *Step      `json:"step,omitempty"`
@@ -38,23 +29,31 @@ type Note struct {
 	Revoked   *uint64    `json:"revoked,omitempty"` // a mapped region that is closed
 	Widen     bool       `json:"widen,omitempty"`   // the sender has begun to add stripes
 	Report    *Report    `json:"report,omitempty"`
-	Drain     bool       `json:"drain,omitempty"` // the sender shuts down, and wants an answer once no work is under way
+	Drain     bool       `json:"drain,omitempty"`      // the sender shuts down, and wants an answer once no work is under way
+	ProveKeys bool       `json:"prove_keys,omitempty"` // the sender has dropped a key, and asks which others the receiver holds
 	Goodbye   *string    `json:"goodbye,omitempty"`
 }
 
 // Hello is the first note from each end.
 type Hello struct {
-	OldestVersion int      `json:"oldest_version"`
-	Version       int      `json:"version"`
-	Features      Features `json:"features"`
-	Node          NodeID   `json:"node"`
-	Proof         []byte   `json:"proof,omitempty"`    // that the id is the sender's
-	Paths         []string `json:"paths"`              // all that it knows, best first
-	Disabled      []string `json:"disabled,omitempty"` // those that it may not use
-	Encrypt       bool     `json:"encrypt"`
-	Plaintext     bool     `json:"plaintext,omitempty"`
-	TimeoutMillis int64    `json:"timeout_ms"`
-	Stripes       int      `json:"stripes,omitempty"` // the most bulk lanes that it allows
+	Version       int       `json:"version"`
+	Node          NodeID    `json:"node"`
+	Proof         []byte    `json:"proof,omitempty"`    // that the id is the sender's
+	Paths         []string  `json:"paths"`              // all that it knows, best first
+	Disabled      []string  `json:"disabled,omitempty"` // those that it may not use
+	Encrypt       bool      `json:"encrypt"`
+	Plaintext     bool      `json:"plaintext,omitempty"`
+	Loopback      *Loopback `json:"loopback,omitempty"`
+	TimeoutMillis int64     `json:"timeout_ms"`
+	Stripes       int       `json:"stripes,omitempty"` // the most bulk lanes that it allows
+}
+
+// Loopback is how one end sees a control connection that does not seem to leave its host.
+type Loopback struct {
+	Kernel   string `json:"kernel"`  // its boot id
+	Network  string `json:"network"` // the namespace
+	Dialler  string `json:"dialler"` // the two sockets' addresses
+	Listener string `json:"listener"`
 }
 
 // A Step is one turn in the trial of a path, which both ends take in lockstep.
@@ -86,7 +85,7 @@ type Fence struct {
 	Live    []uint64 `json:"live"`
 }
 
-// Answer answers a Fence, a Drain or a Lookup. Region is 0 if there is none.
+// Answer answers a Fence, a Drain, a ProveKeys or a Lookup. Region is 0 if there is none.
 type Answer struct {
 	Region  uint64          `json:"region,omitempty"`
 	Size    int64           `json:"size,omitempty"`
@@ -97,6 +96,8 @@ type Answer struct {
 	// Ticket is the transport's way past the engine; Refusal says why there is none.
 	Ticket  []byte           `json:"ticket,omitempty"`
 	Refusal *finding.Refusal `json:"refusal,omitempty"`
+	// Proofs has one for each of the sender's keys.
+	Proofs [][]byte `json:"proofs,omitempty"`
 }
 
 // Heartbeat shows that the sender lives, and that its lanes do.

@@ -45,10 +45,10 @@ func TestNotesHaveTheirGoldenText(t *testing.T) {
 	}{
 		{
 			Note{Hello: &Hello{
-				OldestVersion: 1, Version: 2, Features: FeatureRevoked, Node: golden.Node,
+				Version: 2, Node: golden.Node,
 				Paths: []string{"shm", "tcp"}, Disabled: []string{"shm"}, Encrypt: true, TimeoutMillis: 10000,
 			}},
-			`{"hello":{"oldest_version":1,"version":2,"features":1,"node":"000102030405060708090a0b0c0d0e0f",` +
+			`{"hello":{"version":2,"node":"000102030405060708090a0b0c0d0e0f",` +
 				`"paths":["shm","tcp"],"disabled":["shm"],"encrypt":true,"timeout_ms":10000}}`,
 		},
 		{Note{Step: &Step{Data: []byte("hi")}}, `{"step":{"data":"aGk="}}`},

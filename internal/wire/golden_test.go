@@ -13,15 +13,16 @@ const goldenFinding = `{"id":"i","evidence":"e","fix":"f"}`
 func TestEveryFieldOfANoteKeepsItsName(t *testing.T) {
 	const refusal = `{"path":"p","id":"i","evidence":"e","fix":"f"}`
 	golden.JSON[wire.Note](t, `{"id":1,`+
-		`"hello":{"oldest_version":1,"version":2,"features":1,"node":"000102030405060708090a0b0c0d0e0f","proof":"aGk=",`+
-		`"paths":["shm","tcp"],"disabled":["shm"],"encrypt":true,"timeout_ms":3,"stripes":4},`+
+		`"hello":{"version":2,"node":"000102030405060708090a0b0c0d0e0f","proof":"aGk=",`+
+		`"paths":["shm","tcp"],"disabled":["shm"],"encrypt":true,"plaintext":true,`+
+		`"loopback":{"kernel":"k","network":"n","dialler":"d","listener":"l"},"timeout_ms":3,"stripes":4},`+
 		`"step":{"data":"aGk=","verdict":true,"refusal":`+goldenFinding+`},`+
 		`"lookup":{"name":"wal","region":5},"fence":{"session":6,"newest":7,"live":[6]},`+
 		`"answer":{"region":8,"size":9,"access":7,"storage":{"medium":"m","domain":"d","method":"p","id":10,"refusal":`+refusal+`},`+
-		`"nic_atomics":true,"ticket":"aGk=","refusal":`+refusal+`},`+
+		`"nic_atomics":true,"ticket":"aGk=","refusal":`+refusal+`,"proofs":["aGk="]},`+
 		`"heartbeat":{"lanes":[{"steps":11,"replied":12}]},"credit":13,"revoked":14,"widen":true,`+
 		`"report":{"tallies":[{"rung":"direct","class":"read","ops":15,"bytes":16,"errors":17}],`+
-		`"fallbacks":[{"path":"p","id":"i","evidence":"e","fix":"f","count":18}]},"drain":true,"goodbye":"why"}`)
+		`"fallbacks":[{"path":"p","id":"i","evidence":"e","fix":"f","count":18}]},"drain":true,"prove_keys":true,"goodbye":"why"}`)
 	golden.JSON[wire.Ranking](t, `{"ns":[1,2],"native":true}`)
 }
 

@@ -24,7 +24,7 @@ import (
 )
 
 // Transport is shared memory.
-var Transport = transport.Transport{Name: "shm", ID: "shm", Connect: connect}
+var Transport = transport.Transport{Name: "shm", ID: "shm", Confidential: true, Connect: connect}
 
 const (
 	streams = 2 * transport.Lanes

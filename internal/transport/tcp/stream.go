@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yonder-rdma/yonder/internal/aead"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/sys"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -114,11 +115,11 @@ func (s *stream) Watch(t *progress.Task, read, write bool) error {
 	return t.Watch(s.fd, read, write)
 }
 
-func (s *stream) Descriptor() int {
+func (s *stream) Descriptor() (int, *aead.Duplex) {
 	if s.piped > 0 {
-		return -1
+		return -1, nil
 	}
-	return s.fd
+	return s.fd, nil
 }
 
 func (s *stream) Close() {

@@ -5,24 +5,24 @@ package tcp
 import (
 	"context"
 	"errors"
-	"net"
 	"syscall"
 
+	"github.com/yonder-rdma/yonder/internal/aead"
 	"github.com/yonder-rdma/yonder/internal/sys"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
-// Sockets gives each lane its own connection, in the clear.
-var Sockets = transport.Transport{Name: "tcp", ID: "tcp", Connect: connect}
+// Sockets gives each lane its own connection, which is encrypted unless the session allows it to be clear.
+var Sockets = transport.Transport{Name: "tcp", ID: "tcp", Confidential: true, Connect: connect}
 
 // Tunnel needs nothing but the control connection, so it always works.
-var Tunnel = transport.Transport{Name: "tcp", ID: "tls", Encrypts: true, Connect: tunnel}
+var Tunnel = transport.Transport{Name: "tcp", ID: "tls", Confidential: true, Connect: tunnel}
 
 // tunnelCopies are into the queue of records, and through TLS at each end.
 const tunnelCopies = 3
 
 func tunnel(_ context.Context, m transport.Meeting) (*transport.Conn, error) {
-	return &transport.Conn{Channel: m.Tunnel(), Copies: tunnelCopies, Device: "the control connection"}, nil
+	return &transport.Conn{Channel: m.Tunnel(), Copies: tunnelCopies, Encrypted: true, Device: "the control connection"}, nil
 }
 
 func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
@@ -30,7 +30,11 @@ func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) 
 	if err != nil {
 		return nil, err
 	}
-	return &transport.Conn{Streams: streams, Widen: openStreams}, nil
+	conn := &transport.Conn{Streams: streams, Widen: openStreams}
+	if _, encrypted := streams[0].(*encryptedStream); encrypted {
+		conn.Encrypted, conn.Copies = true, encryptedCopies
+	}
+	return conn, nil
 }
 
 func openStreams(ctx context.Context, m transport.Meeting, n int) (streams []transport.Stream, err error) {
@@ -50,12 +54,24 @@ func openStreams(ctx context.Context, m transport.Meeting, n int) (streams []tra
 }
 
 // newStream takes the socket away from Go's poller.
-func newStream(c net.Conn) (*stream, error) {
+func newStream(c transport.DataConn) (transport.Stream, error) {
 	defer c.Close()
-	socket, ok := c.(syscall.Conn)
+	socket, ok := c.Conn.(syscall.Conn)
 	if !ok {
 		return nil, errors.New("the connection is not a socket")
 	}
 	fd, err := sys.Dup(socket)
-	return &stream{fd: fd}, err
+	if err != nil {
+		return nil, err
+	}
+	s := &stream{fd: fd}
+	if c.Send == nil {
+		return s, nil
+	}
+	ciphers, err := aead.New(c.Send, c.Receive)
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return &encryptedStream{socket: s, ciphers: ciphers}, nil
 }

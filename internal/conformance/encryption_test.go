@@ -1,0 +1,124 @@
+package conformance
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+func TestTCPIsEncryptedUnlessItStaysOnLoopbackOrBothEndsSayOtherwise(t *testing.T) {
+	encrypt, plaintext := Options{Encrypt: true}, Options{Plaintext: true}
+	for _, c := range []struct {
+		name          string
+		mine, theirs  Options
+		proxied       bool // Each end sees only loopback, and the proxy might lead anywhere.
+		wantEncrypted bool
+	}{
+		{name: "loopback"},
+		{name: "loopback, Encrypt at the dialler", mine: encrypt, wantEncrypted: true},
+		{name: "loopback, Encrypt at the owner", theirs: encrypt, wantEncrypted: true},
+		{name: "loopback, Encrypt against Plaintext", mine: plaintext, theirs: encrypt, wantEncrypted: true},
+		{name: "proxied", proxied: true, wantEncrypted: true},
+		{name: "proxied, Plaintext at the dialler", mine: plaintext, proxied: true, wantEncrypted: true},
+		{name: "proxied, Plaintext at the owner", theirs: plaintext, proxied: true, wantEncrypted: true},
+		{name: "proxied, Plaintext at both", mine: plaintext, theirs: plaintext, proxied: true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			c.mine.Transports, c.mine.Stripes, c.theirs.Stripes = []string{"tcp"}, 2, 2
+			p := &pair{route: route{memory: "alloc", stripes: 2}, t: t, ctx: limited(t), owner: start(t, c.theirs), node: open(t, c.mine.config())}
+			p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
+			p.r = p.make("r", 4*mib, all)
+			if c.proxied {
+				equal(t, "the text was on the wire", showsOnTheWire(p), !c.wantEncrypted)
+			}
+			path := p.r.Path()
+			equal(t, "Path.Encrypted", path.Encrypted, c.wantEncrypted)
+			equal(t, "the path is on connections of its own", path.Device, "")
+			told := slices.ContainsFunc(path.Refusals, func(r yonder.Refusal) bool { return r.ID == "plaintext-one-sided" })
+			equal(t, "the path says why Plaintext has no effect", told, c.mine.Plaintext && c.wantEncrypted)
+		})
+	}
+}
+
+// showsOnTheWire sends a text through a proxy on every lane, both ways, and reports whether the proxy saw it.
+func showsOnTheWire(p *pair) bool {
+	secret, network := []byte("the plans for tomorrow, in full."), p.through()
+	p.widen()
+	network.watch(secret)
+	for _, src := range [][]byte{secret, bytes.Repeat(secret, 4*mib/len(secret))} {
+		dst := make([]byte, len(src))
+		ok(p.t, errors.Join(p.r.Write(p.ctx, src, 0), p.r.Read(p.ctx, dst, 0), p.peer.Send(p.ctx, src[:min(len(src), mib)])))
+		sameBytes(p.t, "what was read", dst, src)
+	}
+	return network.saw()
+}
+
+func TestEncryptKeepsSharedMemory(t *testing.T) {
+	owner := start(t, Options{Encrypt: true})
+	order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 4096, Access: all})
+	r := must(must(open(t, Options{}.config()).Dial(limited(t), owner.addr))(t).Lookup(limited(t), "r"))(t)
+	equal(t, "the rung", r.Path().Rung(all), yonder.Direct)
+}
+
+func TestTheVariableForPlaintextIsReadAsPeopleWriteIt(t *testing.T) {
+	owner := open(t, Options{Listen: "127.0.0.1:0", Transports: []string{"tcp"}, Plaintext: true}.config())
+	region, network := must(owner.Alloc(8, all))(t), startProxy(t, "tcp", owner.Addr())
+	for value, clear := range map[string]bool{"1": true, "True\r\n": true, `"yes"`: true, "": false, "0": false, " OFF": false} {
+		t.Setenv("YONDER_PLAINTEXT", value)
+		peer := must(open(t, Options{}.config()).Dial(limited(t), network.addr()))(t)
+		equal(t, "encrypted, with "+value, must(peer.Attach(limited(t), region.Handle()))(t).Path().Encrypted, !clear)
+	}
+	says(t, failure(yonder.Open(Options{Encrypt: true, Plaintext: true}.config())), "only one of Encrypt and Plaintext")
+}
+
+// onData has alter change the first bytes that a data connection carries in one direction.
+func onData(replies bool, alter func([]byte) []byte) func(int, bool, []byte) []byte {
+	done := false
+	return func(conn int, reply bool, b []byte) []byte {
+		if done || !dataConnections.has(conn, reply) || reply != replies {
+			return b
+		}
+		done = true
+		return alter(b)
+	}
+}
+
+func flipInTheMiddle(b []byte) []byte {
+	b[len(b)/2] ^= 1
+	return b
+}
+
+func TestAlteredBytesEndTheSessionAndReachNoMemory(t *testing.T) {
+	for _, size := range []int{8, 20000, mib} {
+		p := suite{size: mib}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
+		p.owner.poke(0, filled(1, size))
+		for _, read := range []bool{true, false} {
+			p.through().tamper(onData(read, flipInTheMiddle))
+			buf := filled(2, size)
+			if read {
+				err := p.r.Read(p.ctx, buf, 0)
+				is(t, err, yonder.ErrPeerLost)
+				says(t, err, "fail authentication")
+			} else {
+				is(t, p.r.Write(p.ctx, buf, 0), yonder.ErrPeerLost, yonder.ErrUncertain)
+				buf = p.owner.peek(0, size)
+			}
+			equal(t, "bytes that are neither old nor new", size-bytes.Count(buf, []byte{1})-bytes.Count(buf, []byte{2}), 0)
+		}
+	}
+}
+
+func TestAReplayedRequestIsNotAppliedAgain(t *testing.T) {
+	p := suite{}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
+	p.through().tamper(onData(false, func(b []byte) []byte { return slices.Concat(b, b) }))
+	_, _ = p.r.FetchAdd(p.ctx, 0, 1) // The session may end before it is applied at all.
+	select {
+	case <-p.peer.Done():
+	case <-p.ctx.Done():
+		t.Fatal("the session went on")
+	}
+	equal(t, "it was applied twice", p.owner.peek(0, 1)[0] > 1, false)
+}

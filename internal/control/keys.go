@@ -1,0 +1,55 @@
+package control
+
+import (
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+var errKeyDropped = finding.Errorf(finding.ErrUnauthorized, "the key that the two nodes met with has been dropped, and they share no other")
+
+// SetKeys replaces the keys. It returns once the peers that hold none of the new ones are no longer served.
+func (e *Endpoint) SetKeys(keys key.Ring) {
+	e.mu.Lock()
+	e.Keys = keys
+	sessions := e.joined()
+	e.mu.Unlock()
+	inParallel(sessions, func(s *Session) {
+		if !s.confirmKey() {
+			<-s.deaf
+		}
+	})
+}
+
+// Ring returns the keys as they are now.
+func (e *Endpoint) Ring() key.Ring {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.Keys
+}
+
+// confirmKey reports whether the peer holds one of this node's keys, and otherwise ends the session.
+// A peer whose key has been dropped is asked for its others, since it may have got a new one meanwhile.
+func (s *Session) confirmKey() bool {
+	if s.endpoint.Ring().Has(*s.sharedKey.Load()) {
+		return true
+	}
+	// Heartbeats alone must not keep it in.
+	overdue := time.AfterFunc(s.endpoint.Timeout, func() { s.lose(errKeyDropped) })
+	defer overdue.Stop()
+	answer, _ := s.ask(wire.Note{ProveKeys: true})
+	shared, ok := s.endpoint.Ring().Proved(answer.Proofs, s.line.conn, !s.dialled)
+	if !ok {
+		s.lose(errKeyDropped)
+		return false
+	}
+	s.sharedKey.Store(&shared)
+	return true
+}
+
+// proveKeys answers the peer's confirmKey.
+func (s *Session) proveKeys(id uint64) {
+	s.line.note(wire.Note{ID: id, Answer: &wire.Answer{Proofs: s.endpoint.Ring().Prove(s.line.conn, s.dialled)}})
+}

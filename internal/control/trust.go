@@ -1,0 +1,63 @@
+package control
+
+import (
+	"net"
+	"net/netip"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// ends returns the addresses of the control connection: this node's, and then the peer's.
+func (s *Session) ends() (here, there netip.AddrPort) {
+	parse := func(a net.Addr) netip.AddrPort {
+		parsed, _ := netip.ParseAddrPort(a.String())
+		return parsed
+	}
+	return parse(s.line.conn.LocalAddr()), parse(s.line.conn.RemoteAddr())
+}
+
+// looksLocal reports whether the control connection's other end is on this host. That may be a proxy.
+func (s *Session) looksLocal() bool {
+	here, there := s.ends()
+	return there.IsValid() && (there.Addr().IsLoopback() || there.Addr() == here.Addr())
+}
+
+// loopback describes a control connection that looks local, and is nil for any other.
+//
+// The two ends give the same description only if they share a kernel and a network namespace, and
+// hold the two sockets of one connection. A proxy or a tunnel between them has connections of its own.
+func (s *Session) loopback() *wire.Loopback {
+	id := host.This.Identity()
+	if !s.looksLocal() || id.Boot == "" || id.Network == "" {
+		return nil
+	}
+	dialler, listener := s.ends()
+	if !s.dialled {
+		dialler, listener = listener, dialler
+	}
+	return &wire.Loopback{Kernel: id.Boot, Network: id.Network, Dialler: dialler.String(), Listener: listener.String()}
+}
+
+// clearAllowed reports whether TCP may carry the session's data unencrypted. Both ends come to the same decision.
+func clearAllowed(mine, theirs *wire.Hello) bool {
+	switch {
+	case mine.Encrypt || theirs.Encrypt:
+		return false
+	case mine.Plaintext && theirs.Plaintext:
+		return true
+	}
+	return mine.Loopback != nil && theirs.Loopback != nil && *mine.Loopback == *theirs.Loopback
+}
+
+// plaintextRefused says why a node that sets Plaintext has an encrypted path, if it has.
+func (s *Session) plaintextRefused(p *finding.Path) {
+	if s.endpoint.Plaintext && p.Encrypted && !s.clear {
+		finding.Refuse(p, "plaintext", finding.Finding{
+			ID:       "plaintext-one-sided",
+			Evidence: "this node sets Plaintext, and the peer does not",
+			Fix:      "if the network is trusted, set Config.Plaintext, --plaintext or YONDER_PLAINTEXT=1 at the peer too",
+		})
+	}
+}

@@ -1,0 +1,160 @@
+package tcp
+
+import (
+	"sync"
+
+	"github.com/yonder-rdma/yonder/internal/aead"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/transport"
+)
+
+// sendSize is how much is sealed for one system call. The peer opens it while the next is being sealed.
+const sendSize = 128 << 10
+
+// encryptedCopies are through the cipher at each end, and to the destination once the bytes are known to be authentic.
+const encryptedCopies = 3
+
+// A recordBuffer holds records on their way to or from a socket. It is small enough to stay in a
+// core's cache, and a stream has one only while it holds bytes.
+type recordBuffer [4 * aead.MaxRecord]byte
+
+var spareRecordBuffers = sync.Pool{New: func() any { return new(recordBuffer) }}
+
+// An encryptedStream carries its bytes in authenticated records.
+//
+// Write takes bytes by sealing them, so it may take more than the socket does.
+// The rest goes out with any later Read or Write, and Watch waits for room for it.
+type encryptedStream struct {
+	socket  *stream
+	ciphers *aead.Duplex
+	vector  [1][]byte
+
+	out       *recordBuffer // that ciphers.Unsent lies in, or nil
+	in        *recordBuffer // that the next two lie in, or nil
+	received  []byte        // records that have not been opened; the last may be incomplete
+	plaintext []byte        // what is left of the record before them
+}
+
+func (s *encryptedStream) Write(bufs [][]byte) (total int, err error) {
+	source := cursor{bufs: bufs}
+	for faulted := false; ; {
+		if err := s.flush(); err != nil {
+			return 0, err
+		}
+		if faulted && total == 0 {
+			return 0, transport.ErrFault
+		}
+		if faulted || source.done() || len(s.ciphers.Unsent) > 0 {
+			return total, nil
+		}
+		s.out = spareRecordBuffers.Get().(*recordBuffer)
+		filled := 0
+		faulted = !memory.Guard(func() {
+			for !source.done() && filled < sendSize {
+				plaintext := source.nextPlaintext(s.out[filled+aead.HeaderSize:])
+				filled += s.ciphers.Seal(s.out[filled:], plaintext)
+				total += len(plaintext)
+			}
+		})
+		s.ciphers.Unsent = s.out[:filled]
+	}
+}
+
+// flush sends what it can of the sealed bytes.
+func (s *encryptedStream) flush() error {
+	if len(s.ciphers.Unsent) > 0 {
+		s.vector[0] = s.ciphers.Unsent
+		n, err := s.socket.Write(s.vector[:])
+		s.vector[0], s.ciphers.Unsent = nil, s.ciphers.Unsent[n:]
+		if err != nil || len(s.ciphers.Unsent) > 0 {
+			return err
+		}
+	}
+	if s.out != nil {
+		spareRecordBuffers.Put(s.out)
+	}
+	s.out, s.ciphers.Unsent = nil, nil
+	return nil
+}
+
+// Read gives no byte to a buffer before its record has been authenticated, since the buffer may be a region's.
+func (s *encryptedStream) Read(bufs [][]byte) (total int, err error) {
+	defer s.releaseInput()
+	if len(s.ciphers.Unsent) > 0 {
+		// If the connection has failed, the replies that came before still count, and a later receive says why.
+		_ = s.flush()
+	}
+	if !s.readable() {
+		if err := s.receive(); err != nil || !s.readable() {
+			return 0, err
+		}
+	}
+	destination := cursor{bufs: bufs}
+	mapped := memory.Guard(func() {
+		for !destination.done() && s.readable() {
+			if len(s.plaintext) == 0 && !s.open() {
+				err = aead.ErrForged
+				return
+			}
+			n := destination.fill(s.plaintext)
+			s.plaintext, total = s.plaintext[n:], total+n
+		}
+	})
+	if !mapped && total == 0 {
+		return 0, transport.ErrFault
+	}
+	return total, err
+}
+
+// readable reports whether Read has something to give without the socket.
+func (s *encryptedStream) readable() bool {
+	return len(s.plaintext) > 0 || aead.Next(s.received) != nil
+}
+
+// receive adds what the socket has to the incomplete record, if there is one.
+func (s *encryptedStream) receive() error {
+	if s.in == nil {
+		s.in = spareRecordBuffers.Get().(*recordBuffer)
+	}
+	kept := copy(s.in[:], s.received)
+	s.vector[0] = s.in[kept:]
+	n, err := s.socket.Read(s.vector[:])
+	s.vector[0], s.received = nil, s.in[:kept+n]
+	return err
+}
+
+// open makes the next record the plaintext, and reports whether it is authentic.
+func (s *encryptedStream) open() bool {
+	record := aead.Next(s.received)
+	plaintext := s.ciphers.Open(record)
+	if len(plaintext) <= s.ciphers.Consumed {
+		return false
+	}
+	s.received, s.plaintext, s.ciphers.Consumed = s.received[len(record):], plaintext[s.ciphers.Consumed:], 0
+	return true
+}
+
+func (s *encryptedStream) releaseInput() {
+	if s.in != nil && len(s.received) == 0 && len(s.plaintext) == 0 {
+		spareRecordBuffers.Put(s.in)
+		s.in, s.received, s.plaintext = nil, nil, nil
+	}
+}
+
+func (s *encryptedStream) Watch(t *progress.Task, read, write bool) error {
+	if read && s.readable() {
+		t.Wake()
+		return nil
+	}
+	return s.socket.Watch(t, read, write || len(s.ciphers.Unsent) > 0)
+}
+
+func (s *encryptedStream) Descriptor() (int, *aead.Duplex) {
+	if s.in != nil || len(s.ciphers.Unsent) > 0 {
+		return -1, nil
+	}
+	return s.socket.fd, s.ciphers
+}
+
+func (s *encryptedStream) Close() { s.socket.Close() }
