@@ -7,9 +7,9 @@ import (
 	"slices"
 )
 
-// chart draws each workload's speeds as bars, scaled to the fastest of the three. It leaves out libfabric's providers.
+// chart draws each workload's speeds as bars, scaled to the fastest. It leaves out libfabric's providers.
 func chart(rows []row) []byte {
-	const panel, labels, longest, bar, pitch, top = 450, 90, 215, 13, 54, 36
+	const panel, labels, longest, bar, pitch, top = 450, 90, 215, 13, 68, 36
 	var body bytes.Buffer
 	left, y, height := -panel, 0, 0
 	rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return providers[r.transport] != "" })
@@ -18,7 +18,11 @@ func chart(rows []row) []byte {
 			left, y = left+panel, top
 			fmt.Fprintf(&body, `<text x="%d" y="22" font-size="14" font-weight="bold">%s: longer is faster</text>`+"\n", left+labels, r.transport)
 		}
-		contenders := []struct{ name, title, colour string }{{"yonder", "Yonder", "#1565c0"}, {r.best().name, r.best().title, "#ef8a17"}, {"limit", "hand-written C", "#b0b7bd"}}
+		type contender struct{ name, title, colour string }
+		contenders := []contender{{"yonder", "Yonder", "#1565c0"}, {r.best().name, r.best().title, "#ef8a17"}, {"limit", "hand-written C", "#b0b7bd"}}
+		if r.encryptedGoal != 0 {
+			contenders = slices.Insert(contenders, 1, contender{encrypted, "Yonder, encrypted", "#7fb0e8"})
+		}
 		fastest := 1.0
 		for _, c := range contenders {
 			if speed := 1 / r.over(c.name); speed > fastest {

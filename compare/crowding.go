@@ -104,8 +104,8 @@ func besideStream(peers int) float64 {
 	return pacedReads(v.r, true)
 }
 
-func ownerComputes(eachCore int) float64 {
-	v := meet("tcp", must(startOwner(anyCPU)), 8)
+func ownerComputes(transport string, eachCore int) float64 {
+	v := meet(transport, must(startOwner(anyCPU)), 8)
 	ask(v.peer, chore{Compute: eachCore * runtime.NumCPU()})
 	time.Sleep(500 * time.Millisecond)
 	return pacedReads(v.r, false)

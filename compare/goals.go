@@ -40,6 +40,12 @@ var goals = map[string][]goal{
 	"shm": {{2, 0.6}, {2, 0.6}, {2, 0.6}, {2.5, 0.65}, {3, 0.8}, {1.05, 0.95}, {1.05, 0.95}, {1.05, 0.95}},
 }
 
+// encrypted names the contender that is Yonder over TCP as it is by default between hosts.
+const encrypted = "encrypted"
+
+// encryptedGoals are the least that its speed should be over Yonder's in the clear, in the order of bench.Standard.
+var encryptedGoals = []float64{0.9, 0.9, 0.9, 0.8, 0.8, 0.5, 0.5, 0.5}
+
 // providers has libfabric's provider for each of the fabric transport's tables, where the only rival is C on the same one.
 var providers = map[string]string{"fabric-tcp": "tcp", "fabric-rxm": "tcp;ofi_rxm", "fabric-shm": "shm"}
 

@@ -54,7 +54,7 @@ func serveAsOwner(args []string) error {
 			return err
 		}
 	}
-	node, err := yonder.Open(yonder.Config{Listen: args[1], Stripes: 4})
+	node, err := yonder.Open(yonder.Config{Listen: args[1], Stripes: 4, Plaintext: true})
 	if err != nil {
 		return err
 	}

@@ -15,8 +15,10 @@ type row struct {
 	bench.Workload
 	transport string
 	goal      goal
-	rivals    []rival
-	results   map[string][]result
+	// encryptedGoal is 0 unless the row is measured encrypted too.
+	encryptedGoal float64
+	rivals        []rival
+	results       map[string][]result
 }
 
 func (p plan) rows() (rows []row) {
@@ -31,7 +33,11 @@ func (p plan) rows() (rows []row) {
 		running := slices.DeleteFunc(slices.Clone(rivals), func(r rival) bool { return !p.only.has(r.name) || !slices.Contains(r.over, way) })
 		for i, w := range bench.Standard {
 			if p.transports.has(transport) && p.workloads.has(w.Name) && (transport == "tcp" || p.link == "lo") {
-				rows = append(rows, row{w, transport, goals[i], running, map[string][]result{}})
+				r := row{Workload: w, transport: transport, goal: goals[i], rivals: running, results: map[string][]result{}}
+				if transport == "tcp" {
+					r.encryptedGoal = encryptedGoals[i]
+				}
+				rows = append(rows, r)
 			}
 		}
 	}
@@ -54,7 +60,7 @@ func (p plan) race(s script) ([]row, error) {
 			for i := range names {
 				name := names[(i+round)%len(names)]
 				res, err := r.measure(s, name)
-				if err != nil && (name == "yonder" || name == "limit") {
+				if err != nil && (name == "yonder" || name == encrypted || name == "limit") {
 					return nil, err
 				} else if err != nil {
 					fmt.Fprintf(os.Stderr, " %s failed: %v", name, err)
@@ -69,19 +75,25 @@ func (p plan) race(s script) ([]row, error) {
 	return rows, nil
 }
 
-// others returns the limit, if the row has one, and the rivals.
-func (r row) others() []rival {
-	if r.goal.limit == 0 {
-		return r.rivals
+// others returns encrypted Yonder and the limit, if the row has them, and the rivals.
+func (r row) others() (others []rival) {
+	if r.encryptedGoal != 0 {
+		others = append(others, rival{name: encrypted, title: "encrypted"})
 	}
-	return append([]rival{{name: "limit", title: "limit"}}, r.rivals...)
+	if r.goal.limit != 0 {
+		others = append(others, rival{name: "limit", title: "limit"})
+	}
+	return append(others, r.rivals...)
 }
 
 func (r row) measure(s script, name string) (result, error) {
-	if provider := providers[r.transport]; name == "yonder" && provider != "" {
+	switch provider := providers[r.transport]; {
+	case name == "yonder" && provider != "":
 		return s.playOn(provider, "initiator", "fabric", r.Name)
-	} else if name == "yonder" {
+	case name == "yonder":
 		return s.play("initiator", r.transport, r.Name)
+	case name == encrypted:
+		return s.play("initiator", encrypted, r.Name)
 	}
 	return s.measure(name, r.transport, r.Name)
 }

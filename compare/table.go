@@ -48,6 +48,9 @@ func printTables(out io.Writer, rows []row) {
 		if header = append(header, "over best (goal)"); limited {
 			header = append(header, "over limit (goal)")
 		}
+		if rows[0].encryptedGoal != 0 {
+			header = append(header, "encrypted over clear (goal)")
+		}
 		table := [][]string{header}
 		for ; len(rows) > 0 && rows[0].transport == header[0]; rows = rows[1:] {
 			r := rows[0]
@@ -57,6 +60,9 @@ func printTables(out io.Writer, rows []row) {
 			}
 			if cells = append(cells, verdict(r.over(r.best().name), r.goal.rival)); limited {
 				cells = append(cells, verdict(r.over("limit"), r.goal.limit))
+			}
+			if r.encryptedGoal != 0 {
+				cells = append(cells, verdict(1/r.over(encrypted), r.encryptedGoal))
 			}
 			table = append(table, cells)
 		}

@@ -46,7 +46,13 @@ func apart() (addr string) { return place(lastCPU, firstCPU) }
 
 var overTCP = over("tcp")
 
-func over(transport string) yonder.Config { return yonder.Config{Transports: []string{transport}} }
+// over returns the configuration for a transport in the clear, as the rivals are, or for encrypted TCP.
+func over(transport string) yonder.Config {
+	if transport == encrypted {
+		return yonder.Config{Transports: []string{"tcp"}, Encrypt: true}
+	}
+	return yonder.Config{Transports: []string{transport}, Plaintext: true}
+}
 
 func dial(ctx context.Context, config yonder.Config, addr string) (*yonder.Node, *yonder.Peer, error) {
 	node, err := yonder.Open(config)
