@@ -11,6 +11,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/inside"
+	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/key"
 	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -106,12 +107,13 @@ func (n *Node) listen(w world) error {
 	if err != nil {
 		return err
 	}
-	l, err := w.listen("tcp", addr)
+	l, bound, err := host.Listen(w.listen, addr)
 	if err != nil {
 		return err
 	}
 	n.endpoint.Listen(l)
-	if n.addr = l.Addr().String(); n.config.Advertise != "" {
+	n.addr = bound
+	if n.config.Advertise != "" {
 		_, port, _ := net.SplitHostPort(n.addr)
 		n.addr, err = hostPort(n.config.Advertise, port)
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/host"
 )
 
 // Anyone may connect to the monitor, and must not use up the node's descriptors.
@@ -28,7 +29,7 @@ type monitor struct {
 }
 
 func (m *monitor) listen(addr string, log *slog.Logger) (bound string, stop func(), err error) {
-	l, err := net.Listen("tcp", addr)
+	l, bound, err := host.Listen(net.Listen, addr)
 	if err != nil {
 		return "", nil, err
 	}
@@ -57,7 +58,7 @@ func (m *monitor) listen(addr string, log *slog.Logger) (bound string, stop func
 		},
 	}
 	go s.Serve(l)
-	return l.Addr().String(), func() { s.Close() }, nil
+	return bound, func() { s.Close() }, nil
 }
 
 // health says why a new peer would not be served. It names no region, since the asker has shown no key.
