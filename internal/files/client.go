@@ -65,7 +65,7 @@ func (c *Client) Put(ctx context.Context, local, remote string) (res Result, err
 		return err
 	})
 	if res.Path = staging.Path(); err == nil {
-		res.Sum, err = src.seal()
+		res.Sum, err = src.seal(ctx)
 	}
 	if err != nil {
 		return res, err
@@ -91,7 +91,7 @@ func (c *Client) Get(ctx context.Context, remote, local string) (res Result, err
 	if c.InPlace {
 		dst, err = deviceSink(local, begun.Size)
 	} else {
-		dst, err = openSink(os.OpenFile, local, path.Base(remote), begun.Size, begun.Mode)
+		dst, err = openSink(os.OpenFile, local, path.Base(remote), begun.Size, begun.Mode, nil)
 	}
 	if err != nil {
 		return res, err
@@ -118,7 +118,7 @@ func (c *Client) Get(ctx context.Context, remote, local string) (res Result, err
 }
 
 func (c *Client) begin(ctx context.Context, req request) (rep reply, staging *yonder.Remote, err error) {
-	// Allocating a large file may take long, so a step that takes no time goes first.
+	// Waiting for a turn or allocating a large file may take long, so a step that takes no time goes first.
 	probe, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if _, err := call(probe, c.Peer, request{Step: pass}); errors.Is(err, context.DeadlineExceeded) {

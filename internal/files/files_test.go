@@ -19,6 +19,8 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
 func ok(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -61,7 +63,7 @@ func newRig(t *testing.T, transport string) *rig {
 	t.Cleanup(r.server.Stop)
 	go func() {
 		for m, err := r.server.Node.Receive(r.t.Context()); err == nil; m, err = r.server.Node.Receive(r.t.Context()) {
-			r.server.Take(r.t.Context(), m)
+			go r.server.Take(r.t.Context(), m)
 		}
 	}()
 	return r
@@ -209,7 +211,7 @@ func TestNoNameLeavesTheFolder(t *testing.T) {
 	r.holds(r.served+"/sub", "secret", []byte("mine"))
 }
 
-func TestAServerChecksEachStepAndLimitsItsCopies(t *testing.T) {
+func TestAServerChecksEachStep(t *testing.T) {
 	r := newRig(t, "tcp")
 	ok(t, os.WriteFile(r.served+"/f", []byte("old"), 0o600))
 	c := r.client()
@@ -235,10 +237,4 @@ func TestAServerChecksEachStepAndLimitsItsCopies(t *testing.T) {
 		}
 	}
 	r.holds(r.served, "f", []byte("old"))
-	for range maxCopies {
-		_, err := call(t.Context(), r.client().Peer, request{Step: get, Name: []byte("f")})
-		ok(t, err)
-	}
-	_, err := c.Get(t.Context(), "f", r.local)
-	says(t, err, "its limit")
 }

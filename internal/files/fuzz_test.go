@@ -66,7 +66,7 @@ func FuzzServer(f *testing.F) {
 		region, err := client.Node.Register(mem[16:32], yonder.Read|yonder.Write)
 		ok(t, err)
 		defer region.Close()
-		s := &Server{Node: client.Node, Root: root, Writable: writable, Published: map[string]*yonder.Region{"r": region}, copies: map[*yonder.Peer]*served{}}
+		s := &Server{Node: client.Node, Root: root, Writable: writable, Published: map[string]*yonder.Region{"r": region}}
 		for line := range bytes.Lines(lines) {
 			var req request
 			if json.Unmarshal(line, &req) != nil || fillsTheDisk(req.Size) {

@@ -1,28 +1,33 @@
 package files
 
 import (
+	"context"
 	"errors"
 	"sync"
 
-	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/finding"
 )
 
 // served is the server's half of a copy.
 type served struct {
-	ended   chan struct{}
-	mu      sync.RWMutex // held for reading by each step
-	staging *yonder.Region
-	source  *source
-	sink    *sink
+	ctx      context.Context // ends when the copy is to be dropped
+	drop     context.CancelCauseFunc
+	ended    chan struct{}
+	admitted bool // It has had its turn. The server's lock guards it.
+
+	mu     sync.RWMutex // held for reading by each step
+	turn   *turn
+	source *source
+	sink   *sink
 }
 
 func (c *served) pass(req request) error {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	if c.staging == nil {
+	if c.turn == nil {
 		return errNoCopy
 	}
+	c.turn.step()
 	var size int64
 	var move func([]byte, int64) error
 	if c.source != nil {
@@ -30,7 +35,7 @@ func (c *served) pass(req request) error {
 	} else {
 		size, move = c.sink.size, c.sink.pass
 	}
-	slot := c.staging.Bytes()
+	slot := c.turn.staging.Bytes()
 	if err := errors.Join(finding.Outside(req.At, req.N, int64(len(slot))), finding.Outside(req.Off, req.N, size)); err != nil {
 		return err
 	}
@@ -41,10 +46,10 @@ func (c *served) finish(theirs uint32) (rep reply, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case c.staging == nil:
+	case c.turn == nil:
 		err = errNoCopy
 	case c.source != nil:
-		rep.Sum, err = c.source.seal()
+		rep.Sum, err = c.source.seal(c.ctx)
 	default:
 		rep.Durable, err = c.sink.durable, c.sink.commit(theirs)
 	}
@@ -53,14 +58,14 @@ func (c *served) finish(theirs uint32) (rep reply, err error) {
 }
 
 func (c *served) release() {
-	if c.staging != nil {
-		c.staging.Close()
-	}
 	if c.source != nil {
 		c.source.close()
 	}
 	if c.sink != nil {
 		c.sink.close()
 	}
-	c.staging, c.source, c.sink = nil, nil, nil
+	if c.turn != nil {
+		c.turn.end()
+	}
+	c.turn, c.source, c.sink = nil, nil, nil
 }

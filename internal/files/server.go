@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"sync"
@@ -14,9 +13,6 @@ import (
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/finding"
 )
-
-// maxCopies limits the copies that a server has under way.
-const maxCopies = 32
 
 // A Server answers the calls of this package.
 type Server struct {
@@ -26,42 +22,32 @@ type Server struct {
 	Writable bool
 	// Published regions can be read by their names.
 	Published map[string]*yonder.Region
-	// Mapped are the files behind those, which a copy does not replace.
-	Mapped []fs.FileInfo
+	// Mapped has the files behind those, by the same names. A copy does not replace them.
+	Mapped map[string]Mapped
 
-	once    sync.Once
-	turns   chan struct{}
-	stopped bool
 	mu      sync.Mutex
-	copies  map[*yonder.Peer]*served
+	turns   *turns
+	stopped bool
+	copies  map[*yonder.Peer]*served // with those that wait for their turn
 }
 
-// Take reports whether m is for this package, and then answers it in the background.
+// Take reports whether m is for this package, and then answers it. That may take long, so each call needs a goroutine.
 func (s *Server) Take(ctx context.Context, m yonder.Message) bool {
 	text, ours := bytes.CutPrefix(m.Data, []byte(prefix))
 	if !ours || !m.IsCall() {
 		return false
 	}
-	s.once.Do(func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.turns, s.copies = make(chan struct{}, maxCopies*slots), map[*yonder.Peer]*served{}
-	})
-	s.turns <- struct{}{}
-	go func() {
-		defer func() { <-s.turns }()
-		var req request
-		var rep reply
-		err := json.Unmarshal(text, &req)
-		if err == nil {
-			rep, err = s.answer(m.From, req)
-		}
-		if err != nil {
-			rep = reply{Error: finding.Text(err.Error())} // It may quote more than a reply holds.
-		}
-		text, _ := json.Marshal(rep)
-		_ = m.Reply(ctx, text)
-	}()
+	var req request
+	var rep reply
+	err := json.Unmarshal(text, &req)
+	if err == nil {
+		rep, err = s.answer(m.From, req)
+	}
+	if err != nil {
+		rep = reply{Error: finding.Text(err.Error())} // It may quote more than a reply holds.
+	}
+	text, _ = json.Marshal(rep)
+	_ = m.Reply(ctx, text)
 	return true
 }
 
@@ -86,33 +72,25 @@ func (s *Server) answer(p *yonder.Peer, req request) (rep reply, err error) {
 
 var (
 	errNoCopy   = errors.New("no copy is under way")
+	errStopping = errors.New("it is stopping")
 	errReadOnly = errors.New("it was started without --write")
 )
 
-func (s *Server) begin(p *yonder.Peer, req request) (rep reply, err error) {
+func (s *Server) begin(p *yonder.Peer, req request) (reply, error) {
 	c := &served{ended: make(chan struct{})}
-	c.mu.Lock()
-	s.mu.Lock()
-	if s.stopped {
-		err = errors.New("it is stopping")
-	} else if s.copies[p] != nil {
-		err = errors.New("the connection has a copy under way")
-	} else if len(s.copies) >= maxCopies {
-		err = fmt.Errorf("it has %d copies under way, which is its limit", maxCopies)
-	} else {
-		s.copies[p] = c
-	}
-	if s.mu.Unlock(); err != nil {
-		return rep, err
-	}
-	if rep, err = s.open(c, req); err == nil {
-		c.staging, err = s.Node.Alloc(min(max(rep.Size, 1), slots*chunk), yonder.Read|yonder.Write)
-	}
-	if err == nil {
-		rep.Staging = c.staging.Handle()
-	}
-	if c.mu.Unlock(); err != nil {
+	c.ctx, c.drop = context.WithCancelCause(context.Background())
+	rep, err := s.start(p, c, req)
+	if err != nil {
 		s.end(p, c)
+	}
+	return rep, err
+}
+
+// start waits for the copy's turn, and opens it.
+func (s *Server) start(p *yonder.Peer, c *served, req request) (rep reply, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := s.enrol(p, c); err != nil {
 		return rep, err
 	}
 	go func() {
@@ -122,7 +100,52 @@ func (s *Server) begin(p *yonder.Peer, req request) (rep reply, err error) {
 		case <-c.ended:
 		}
 	}()
+	turn, err := s.turns.await(c.ctx)
+	if err != nil {
+		return rep, err
+	}
+	err = s.admit(c)
+	if err == nil {
+		rep, err = s.open(c, req)
+	}
+	if err == nil {
+		err = turn.allocate(c.ctx, func() (*yonder.Region, error) {
+			return s.Node.Alloc(min(max(rep.Size, 1), slots*chunk), yonder.Read|yonder.Write)
+		})
+	}
+	if err != nil {
+		turn.end()
+		return rep, err
+	}
+	c.turn, rep.Staging = turn, turn.staging.Handle()
 	return rep, nil
+}
+
+func (s *Server) enrol(p *yonder.Peer, c *served) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.turns == nil {
+		s.turns, s.copies = newTurns(), map[*yonder.Peer]*served{}
+	}
+	if s.stopped {
+		return errStopping
+	}
+	if s.copies[p] != nil {
+		return errors.New("the connection has a copy under way")
+	}
+	s.copies[p] = c
+	return nil
+}
+
+// admit makes c one of the copies that a drain waits for.
+func (s *Server) admit(c *served) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped {
+		return errStopping
+	}
+	c.admitted = true
+	return nil
 }
 
 func (s *Server) open(c *served, req request) (rep reply, err error) {
@@ -142,7 +165,7 @@ func (s *Server) open(c *served, req request) (rep reply, err error) {
 		c.sink, err = regionSink(region, name, req.Size)
 		return reply{Name: req.Name, Size: req.Size}, err
 	case region != nil:
-		c.source = regionSource(region, name)
+		c.source, err = s.regionSource(region, name)
 	case s.Root == nil:
 		return rep, fmt.Errorf("it publishes no %.300q, and was started without --dir", name)
 	case req.Step == get:
@@ -150,7 +173,7 @@ func (s *Server) open(c *served, req request) (rep reply, err error) {
 	case !s.Writable:
 		return rep, errReadOnly
 	default:
-		if c.sink, err = openSink(s.Root.OpenFile, name, string(req.Base), req.Size, req.Mode, s.Mapped...); err == nil {
+		if c.sink, err = openSink(s.Root.OpenFile, name, string(req.Base), req.Size, req.Mode, s.checkDestination); err == nil {
 			return reply{Name: []byte(c.sink.name), Size: req.Size}, nil
 		}
 	}
@@ -161,6 +184,7 @@ func (s *Server) open(c *served, req request) (rep reply, err error) {
 }
 
 func (s *Server) end(p *yonder.Peer, c *served) {
+	c.drop(errStopping) // It ends a wait or a second reading, which holds the lock.
 	c.mu.Lock()
 	c.release()
 	c.mu.Unlock()
@@ -172,7 +196,7 @@ func (s *Server) end(p *yonder.Peer, c *served) {
 	}
 }
 
-// Drain refuses new copies, and gives those under way until ctx ends. It then drops the rest.
+// Drain refuses new and waiting copies, and gives those under way until ctx ends. It then drops the rest.
 func (s *Server) Drain(ctx context.Context) {
 	defer s.Stop()
 	for _, c := range s.refuseMore() {
@@ -194,5 +218,10 @@ func (s *Server) refuseMore() (underWay map[*yonder.Peer]*served) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopped = true
+	for _, c := range s.copies {
+		if !c.admitted {
+			c.drop(errStopping)
+		}
+	}
 	return maps.Clone(s.copies)
 }

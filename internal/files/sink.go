@@ -2,15 +2,12 @@ package files
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path"
-	"slices"
 	"strings"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -41,9 +38,12 @@ func fileSink(f *os.File, name string, size int64, durable bool) *sink {
 	}}
 }
 
-// openSink begins the file name, or base within it if it is a folder. A file that it replaces keeps its mode.
-// It refuses to replace one of the spared files.
-func openSink(open opener, name, base string, size int64, mode fs.FileMode, spared ...fs.FileInfo) (*sink, error) {
+// A veto may refuse the destination base in dir. old is the file that is there, or nil.
+type veto func(dir *os.File, base string, old fs.FileInfo) error
+
+// openSink begins the file name, or base within it if it is a folder. A new file gets the mode, and
+// one that replaces another takes over its owner, rights and attributes. The veto may be nil.
+func openSink(open opener, name, base string, size int64, mode fs.FileMode, veto veto) (*sink, error) {
 	const folderFlags = os.O_RDONLY | unix.O_DIRECTORY
 	dir, err := open(cmp.Or(name, "."), folderFlags, 0)
 	if folder, last := path.Split(name); err == nil {
@@ -55,23 +55,46 @@ func openSink(open opener, name, base string, size int64, mode fs.FileMode, spar
 	if err != nil {
 		return nil, about("write", name, err)
 	}
-	old, err := replaced(dir, base)
-	if slices.ContainsFunc(spared, func(file fs.FileInfo) bool { return os.SameFile(file, old) }) {
-		err = errors.New("it is published by --file, whose users would go on writing to a file with no name")
+	inspect := func() (*predecessor, error) {
+		old, err := findPredecessor(dir, base)
+		switch {
+		case err != nil || veto == nil:
+			return old, err
+		case old == nil:
+			return nil, veto(dir, base, nil)
+		}
+		return old, veto(dir, base, old.info)
 	}
+	old, err := inspect()
 	if err != nil {
 		dir.Close()
 		return nil, about("write", name, err)
+	}
+	if old != nil {
+		mode = 0o600 // Whoever opened the draft before it has its rights could read all that follows.
 	}
 	d, err := draft.New(dir, base, size, mode)
 	if err != nil {
 		return nil, about("write", name, err)
 	}
 	s := fileSink(d.File, name, size, !memory.Volatile(d.File))
-	if s.finish, s.close = d.Replace, func() { d.Close() }; old != nil {
-		st := old.Sys().(*syscall.Stat_t)
-		_ = d.Chown(int(st.Uid), int(st.Gid)) // It takes a privilege.
-		err = d.Chmod(old.Mode().Perm())
+	s.close = func() { d.Close() }
+	s.finish = func() error {
+		// It syncs first and looks last, since the old file may have come or changed its rights meanwhile.
+		if err := d.Sync(); err != nil {
+			return err
+		}
+		old, err := inspect()
+		if err == nil && old != nil {
+			err = old.passOn(d.File)
+		}
+		if err != nil {
+			return err
+		}
+		return d.Replace()
+	}
+	if old != nil {
+		err = old.passOn(d.File) // A refusal should come before the data does.
 	}
 	if err == nil && s.durable { // In memory it would take as long as the copy.
 		err = d.Allocate(size)
@@ -81,29 +104,6 @@ func openSink(open opener, name, base string, size int64, mode fs.FileMode, spar
 		return nil, about("write", name, err)
 	}
 	return s, nil
-}
-
-// replaced returns the file that has a name in dir, if any, and fails if a copy should not take its place.
-func replaced(dir *os.File, name string) (fs.FileInfo, error) {
-	if name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
-		return nil, errors.New("that is not the name of a file")
-	}
-	fd, err := unix.Openat(int(dir.Fd()), name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err == unix.ENOENT {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	f := os.NewFile(uintptr(fd), name)
-	defer f.Close()
-	info, err := f.Stat()
-	if err == nil {
-		err = regular(info)
-	}
-	if err == nil { // A rename would not ask.
-		err = unix.Faccessat(int(dir.Fd()), name, unix.W_OK, unix.AT_EACCESS)
-	}
-	return info, err
 }
 
 func (s *sink) pass(b []byte, off int64) error {

@@ -1,26 +1,31 @@
 package files
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/draft"
 )
 
 // A source is what a copy reads, at either end.
 type source struct {
 	checksum
+	ieee   checksum // the other half of its fingerprint
 	name   string
 	mode   fs.FileMode
 	reader io.ReaderAt
-	file   *os.File // or nil for a region
-	opened fs.FileInfo
+	watch  *watch // or nil for a region with no file
+}
+
+func newSource(name string, size int64, reader io.ReaderAt) *source {
+	return &source{checksum: checksum{size: size}, ieee: checksum{size: size, polynomial: crc32.IEEE}, name: name, reader: reader}
 }
 
 // An opener is os.OpenFile, or the same within a root.
@@ -40,16 +45,22 @@ func openSource(open opener, name string, devices bool) (*source, error) {
 	} else if err == nil {
 		size, err = info.Size(), regular(info)
 	}
+	var w *watch
+	if err == nil {
+		w, err = newWatch(f)
+	}
+	if err == nil && w.opened.Size() != info.Size() {
+		w.close()
+		err = errChanged
+	}
 	if err != nil {
 		f.Close()
 		return nil, about("read", name, err)
 	}
 	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_SEQUENTIAL)
-	return &source{checksum: checksum{size: size}, name: name, mode: info.Mode().Perm(), reader: f, file: f, opened: info}, nil
-}
-
-func regionSource(r *yonder.Region, name string) *source {
-	return &source{checksum: checksum{size: r.Size()}, name: name, mode: 0o666, reader: r.Remote()}
+	s := newSource(name, size, f)
+	s.mode, s.watch = info.Mode().Perm(), w
+	return s, nil
 }
 
 func regular(info fs.FileInfo) error {
@@ -74,41 +85,49 @@ func about(action, name string, err error) error {
 	return fmt.Errorf("%s %.300q: %w", action, name, draft.Classify(err))
 }
 
-var errChanged = errors.New("it changed during the copy")
+func (s *source) pass(b []byte, off int64) error { return about("read", s.name, s.read(b, off)) }
 
-func (s *source) pass(b []byte, off int64) error {
-	if _, err := s.reader.ReadAt(b, off); err == io.EOF {
-		return about("read", s.name, errChanged)
-	} else if err != nil {
-		return about("read", s.name, err)
+// read fills b, and counts it in the source's fingerprint.
+func (s *source) read(b []byte, off int64) error {
+	_, err := s.reader.ReadAt(b, off)
+	if err == io.EOF {
+		return errChanged
+	}
+	if err != nil {
+		return err
 	}
 	s.add(b, off)
+	s.ieee.add(b, off)
 	return nil
 }
 
-// seal returns the checksum, if what was read is one state of the file.
-func (s *source) seal() (uint32, error) {
-	sum, whole := s.result()
+func (s *source) fingerprint() (sums fingerprint, whole bool) {
+	sums.ieee, _ = s.ieee.result()
+	sums.castagnoli, whole = s.result()
+	return sums, whole
+}
+
+// seal returns the checksum, if what was read is one state of the source.
+func (s *source) seal(ctx context.Context) (uint32, error) {
+	sums, whole := s.fingerprint()
 	if !whole {
 		return 0, about("read", s.name, errIncomplete)
 	}
-	if s.file == nil {
-		return sum, nil
+	if err := s.checkUnchanged(ctx, sums); err != nil {
+		return 0, about("read", s.name, err)
 	}
-	now, err := s.file.Stat()
-	if err == nil && (now.Size() != s.opened.Size() || !now.ModTime().Equal(s.opened.ModTime())) {
-		err = errChanged
+	if f, isFile := s.reader.(*os.File); isFile {
+		if n, _ := f.ReadAt([]byte{0}, s.size); n > 0 {
+			return 0, about("read", s.name, errors.New("it holds more than its size says, as files in /proc do"))
+		}
 	}
-	if n, _ := s.file.ReadAt([]byte{0}, s.size); n > 0 && err == nil {
-		err = errors.New("it holds more than its size says, as files in /proc do")
-	}
-	return sum, about("read", s.name, err)
+	return sums.castagnoli, nil
 }
 
 var errIncomplete = errors.New("the chunks do not come to its size")
 
 func (s *source) close() {
-	if s.file != nil {
-		s.file.Close()
+	if s.watch != nil {
+		s.watch.close()
 	}
 }

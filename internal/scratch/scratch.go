@@ -46,11 +46,11 @@ type reply struct {
 	CPU    time.Duration   `json:"cpu_ns"` // that the server has used
 }
 
-// patience is how long a server may take over anything but a measurement.
+// patience is how long a server may take over anything but a measurement or a loan.
 const patience = 20 * time.Second
 
 func call(ctx context.Context, p *yonder.Peer, req request) (rep reply, err error) {
-	if req.Run == nil && req.Sync == 0 {
+	if req.Run == nil && req.Sync == 0 && req.Kind == "" {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, patience)
 		defer cancel()
@@ -77,6 +77,10 @@ type Loan struct {
 
 // Borrow has the server make a region of zeros with all rights.
 func Borrow(ctx context.Context, p *yonder.Peer, kind Kind, size int64) (*Loan, error) {
+	// A loan may have to wait for others to end, so a request that takes no time shows first that this is a server.
+	if _, err := CPU(ctx, p); err != nil {
+		return nil, err
+	}
 	rep, err := call(ctx, p, request{Kind: kind, Size: size})
 	if err != nil {
 		return nil, err

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -14,7 +16,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/finding"
 )
 
-// maxCalls limits the requests that a server works on at once.
+// maxCalls limits the requests of one client that a server works on at once. The commands make far fewer.
+// The limit is not shared, so that a client whose requests take long keeps no other waiting.
 const maxCalls = 64
 
 // A Server answers the requests of this package.
@@ -24,54 +27,66 @@ type Server struct {
 	Limit int64
 	// Dir is where its files are made, or "" for the usual place.
 	Dir string
-	// Other, if set, sees each message first, and reports whether it has taken it.
+	// Other, if set, sees each call first, in the call's own goroutine, and reports whether it has answered it.
 	Other func(context.Context, yonder.Message) bool
 	// Runner does a job against the peer that asks for it.
 	Runner func(ctx context.Context, s *Server, p *yonder.Peer, job json.RawMessage) (json.RawMessage, error)
 
 	timing sync.Mutex // lets one measurement of the disk run at a time, since its buffer is not counted as a loan
 
-	mu      sync.Mutex
-	lent    int64
-	clients map[*yonder.Peer]*client
+	mu       sync.Mutex
+	lent     int64
+	returned chan struct{} // closed, and made anew, when a loan ends
+	clients  map[*yonder.Peer]*client
 }
 
 type client struct {
 	ctx     context.Context // ends with the connection
+	expel   func()          // closes the connection, in the background
+	calls   chan struct{}   // has one element for each that is under way
+	timing  sync.Mutex      // keeps the client to one place in the queue for the disk
+	held    int64           // the bytes that it has on loan
 	regions map[yonder.Handle]*yonder.Region
 	digest  [sha256.Size]byte
 }
 
 // Serve takes all of the node's messages, until ctx ends or the node is closed.
 func (s *Server) Serve(ctx context.Context) {
-	s.clients = map[*yonder.Peer]*client{}
-	turns := make(chan struct{}, maxCalls)
+	s.clients, s.returned = map[*yonder.Peer]*client{}, make(chan struct{})
 	for {
 		m, err := s.Node.Receive(ctx)
 		if err != nil {
 			return
 		}
-		if s.Other != nil && s.Other(ctx, m) {
-			continue
-		}
 		c := s.client(ctx, m.From)
 		if !m.IsCall() {
+			digest := sha256.Sum256(m.Data)
 			s.mu.Lock()
-			c.digest = sha256.Sum256(m.Data)
+			c.digest = digest
 			s.mu.Unlock()
 			continue
 		}
-		turns <- struct{}{}
-		go func() {
-			defer func() { <-turns }()
-			rep, err := s.answer(c, m)
-			if rep.CPU = ProcessTime(); err != nil {
-				rep.Error = finding.Text(err.Error()) // It may quote more than a reply holds.
-			}
-			text, _ := json.Marshal(rep)
-			_ = m.Reply(ctx, text)
-		}()
+		select {
+		case c.calls <- struct{}{}:
+			go s.handle(ctx, c, m)
+		default:
+			c.expel()
+		}
 	}
+}
+
+func (s *Server) handle(ctx context.Context, c *client, m yonder.Message) {
+	defer func() { <-c.calls }()
+	if s.Other != nil && s.Other(ctx, m) {
+		return
+	}
+	rep, err := s.answer(c, m)
+	rep.CPU = ProcessTime()
+	if err != nil {
+		rep.Error = finding.Text(err.Error()) // It may quote more than a reply holds.
+	}
+	text, _ := json.Marshal(rep)
+	_ = m.Reply(ctx, text)
 }
 
 func (s *Server) client(ctx context.Context, p *yonder.Peer) *client {
@@ -81,27 +96,21 @@ func (s *Server) client(ctx context.Context, p *yonder.Peer) *client {
 		return c
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	c := &client{ctx: ctx, regions: map[yonder.Handle]*yonder.Region{}}
+	c := &client{ctx: ctx, calls: make(chan struct{}, maxCalls), regions: map[yonder.Handle]*yonder.Region{}}
+	c.expel = sync.OnceFunc(func() { go p.Close() })
 	s.clients[p] = c
 	go func() {
 		<-p.Done()
 		cancel()
 		s.mu.Lock()
-		defer s.mu.Unlock()
 		delete(s.clients, p)
-		for h := range c.regions {
+		loans := slices.Collect(maps.Keys(c.regions))
+		s.mu.Unlock()
+		for _, h := range loans {
 			s.release(c, h)
 		}
 	}()
 	return c
-}
-
-func (s *Server) release(c *client, h yonder.Handle) {
-	if r := c.regions[h]; r != nil {
-		r.Close()
-		s.lent -= r.Size()
-		delete(c.regions, h)
-	}
 }
 
 func (s *Server) answer(c *client, m yonder.Message) (rep reply, err error) {
@@ -117,6 +126,8 @@ func (s *Server) answer(c *client, m yonder.Message) (rep reply, err error) {
 		if req.Size > s.Limit {
 			return rep, fmt.Errorf("its --scratch limit is %d", s.Limit)
 		}
+		c.timing.Lock()
+		defer c.timing.Unlock()
 		s.timing.Lock()
 		defer s.timing.Unlock()
 		rep.Sync, err = timeSyncs(c.ctx, s.Dir, req.Size, req.Sync)
@@ -138,35 +149,6 @@ func (s *Server) answer(c *client, m yonder.Message) (rep reply, err error) {
 		rep.Digest = append(rep.Digest, c.digest[:]...)
 	}
 	return rep, nil
-}
-
-// Lend makes a region that counts against the limit until Return, or until p has gone.
-func (s *Server) Lend(p *yonder.Peer, kind Kind, size int64) (*yonder.Region, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c := s.clients[p]
-	switch {
-	case c == nil:
-		return nil, p.Err()
-	case size <= 0 || size > s.Limit-s.lent:
-		return nil, fmt.Errorf("it cannot lend %d bytes, with %d on loan and a --scratch limit of %d", size, s.lent, s.Limit)
-	}
-	r, err := Make(s.Node, kind, s.Dir, size)
-	if err != nil {
-		return nil, err
-	}
-	s.lent += size
-	c.regions[r.Handle()] = r
-	return r, nil
-}
-
-// Return ends a Lend.
-func (s *Server) Return(p *yonder.Peer, h yonder.Handle) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if c := s.clients[p]; c != nil {
-		s.release(c, h)
-	}
 }
 
 // ProcessTime returns the processor time that this process has used.
