@@ -8,6 +8,9 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"unsafe"
+
+	"github.com/yonder-rdma/yonder/internal/sys/dl"
 )
 
 // The names are Debian's. $JOB_LAUNCHER adds another's command, such as "pmix /opt/openmpi/bin/mpirun -n 4".
@@ -21,6 +24,13 @@ func init() {
 	programs["bound"] = func(ctx context.Context, j *Job) error {
 		if j.Rank() == 0 {
 			fmt.Println("CPUs:", runtime.NumCPU(), "GOMAXPROCS:", runtime.GOMAXPROCS(0))
+		}
+		// PMIx sets this as it starts.
+		const name = "PMIX_MCA_psec"
+		var getenv dl.Func
+		if dl.Load("libc.so.6", map[string]*dl.Func{"getenv": &getenv}) == nil && os.Getenv(name) == "" {
+			value := getenv.Call(uintptr(unsafe.Pointer(&[]byte(name + "\x00")[0])), 0, 0, 0, 0)
+			expect(value == 0, "the launcher's library leaves C's environment alone")
 		}
 		return programs["collectives"](ctx, j)
 	}

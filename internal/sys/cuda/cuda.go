@@ -36,7 +36,9 @@ var Load = sync.OnceValue(func() error {
 	if err != nil {
 		return err
 	}
-	return check("cuInit", c.init.Call(0, 0, 0, 0, 0))
+	guard := dl.Guard{Prefixes: []string{"CUDA_"}, Files: []string{"libcuda"}}
+	guard.Start(func() { err = check("cuInit", c.init.Call(0, 0, 0, 0, 0)) })
+	return err
 })
 
 // An Error is a call's result.

@@ -36,9 +36,13 @@ func check(call string, result uintptr) error {
 	return nil
 }
 
+// guard takes out $CUFILE_LOGFILE_PATH, which the library sets.
+var guard = dl.Guard{Prefixes: []string{"CUFILE_"}, Files: []string{"libcufile"}}
+
 // Open reads the configuration, for good. CUDA must have started, or it may never return.
 var Open = sync.OnceValues(func() (p Properties, err error) {
-	if err = check("cuFileDriverOpen", c.open.Call(0, 0, 0, 0, 0)); err == nil {
+	guard.Start(func() { err = check("cuFileDriverOpen", c.open.Call(0, 0, 0, 0, 0)) })
+	if err == nil {
 		err = check("cuFileDriverGetProperties", c.properties.Call(uintptr(unsafe.Pointer(&p)), 0, 0, 0, 0))
 	}
 	return p, err

@@ -49,7 +49,8 @@ func (l library) Open(want Info) (Domain, error) {
 	for d.info != nil && d.info.describe(want.hints) != want {
 		d.info = d.info.next
 	}
-	if err := d.open(); err != nil {
+	guard.Run(func() { err = d.open() })
+	if err != nil {
 		d.Close()
 		return nil, err
 	}
@@ -60,7 +61,6 @@ func (d *domain) open() (err error) {
 	if d.info == nil {
 		return ErrNoData
 	}
-	defer keepSignals()()
 	fabric := new(*fabricFID)
 	if err := outcome("fi_fabric", c.fabric.Call(uintptr(unsafe.Pointer(d.info.fabric)), uintptr(unsafe.Pointer(fabric)), 0, 0, 0)); err != nil {
 		return err
@@ -70,7 +70,9 @@ func (d *domain) open() (err error) {
 	return err
 }
 
-func (d *domain) Close() {
+func (d *domain) Close() { guard.Close(d.close) }
+
+func (d *domain) close() {
 	if d.fid != nil {
 		d.fid.close()
 	}

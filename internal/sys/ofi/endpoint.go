@@ -24,13 +24,14 @@ type endpoint struct {
 }
 
 func (d *domain) Endpoint(posts, receives int) (Endpoint, error) {
-	defer keepSignals()()
 	e := &endpoint{info: dl.At[info](c.dupInfo.Call(uintptr(unsafe.Pointer(d.info)), 0, 0, 0, 0))}
 	if e.info == nil {
 		return nil, Errno(unix.ENOMEM)
 	}
 	e.info.tx.size, e.info.rx.size = uintptr(posts), uintptr(receives)
-	if err := e.open(d.fabric, d.fid); err != nil {
+	var err error
+	guard.Run(func() { err = e.open(d.fabric, d.fid) })
+	if err != nil {
 		e.Close()
 		return nil, err
 	}
@@ -71,7 +72,9 @@ func (e *endpoint) open(f *fabricFID, d *domainFID) (err error) {
 	return e.fid.enable()
 }
 
-func (e *endpoint) Close() {
+func (e *endpoint) Close() { guard.Close(e.close) }
+
+func (e *endpoint) close() {
 	// As it closes, rxm would post the receives that have completed again, on a connection that it has freed.
 	for room, tries := new([16]Completion), 0; e.enabled && tries < 64; tries++ {
 		if n, err := e.Poll(room[:]); n == 0 && err == nil {

@@ -20,8 +20,12 @@ func (l library) Find(h Hints) (found []Info, err error) {
 }
 
 // ask returns a list for the caller to free.
-func (l library) ask(h Hints) (*info, error) {
-	defer keepSignals()() // Providers start at the first call.
+func (l library) ask(h Hints) (list *info, err error) {
+	guard.Run(func() { list, err = l.getInfo(h) })
+	return list, err
+}
+
+func (l library) getInfo(h Hints) (*info, error) {
 	hints := dl.At[info](c.dupInfo.Call(0, 0, 0, 0, 0))
 	if hints == nil {
 		return nil, Errno(unix.ENOMEM)

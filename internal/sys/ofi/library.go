@@ -2,7 +2,7 @@ package ofi
 
 import (
 	"fmt"
-	"os"
+	"maps"
 	"strings"
 	"sync"
 	"syscall"
@@ -13,20 +13,27 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
 )
 
-var c struct {
-	version, getInfo, dupInfo, freeInfo, fabric, errorText dl.Func
-	strdup, setenv, unsetenv                               dl.Func
-}
+var c struct{ version, getInfo, dupInfo, freeInfo, fabric, errorText, strdup dl.Func }
 
 // newestAPI is the first with which EFA uses its devices' RDMA by default, and says whether it does.
 const newestAPI = 1<<16 | 18
 
-// Load loads the library, once.
-var Load = sync.OnceValues(func() (Library, error) {
-	defer keepSignals()()
-	err := dl.Load("libc.so.6", map[string]*dl.Func{"strdup": &c.strdup, "setenv": &c.setenv, "unsetenv": &c.unsetenv})
+// guard covers the calls in which providers read and set variables, and take the signals of faults and of termination.
+var guard = dl.Guard{
+	Prefixes: []string{"FI_", "IPATH_", "HFI_", "PSM", "PSC_MPI_", "MPI_LOCAL", "UCX_"},
+	Files:    []string{"libfabric", "-fi.so", "libpsm", "infinipath"},
+	Adjust:   adjust,
+}
+
+// Load loads the library and starts its providers, once.
+var Load = sync.OnceValues(func() (l Library, err error) {
+	guard.Start(func() { l, err = load() })
+	return l, err
+})
+
+func load() (Library, error) {
+	err := dl.Load("libc.so.6", map[string]*dl.Func{"strdup": &c.strdup})
 	if err == nil {
-		prepareEnvironment()
 		err = dl.Load("libfabric.so.1", map[string]*dl.Func{
 			"fi_version": &c.version, "fi_getinfo": &c.getInfo, "fi_dupinfo": &c.dupInfo, "fi_freeinfo": &c.freeInfo,
 			"fi_fabric": &c.fabric, "fi_strerror": &c.errorText,
@@ -39,36 +46,40 @@ var Load = sync.OnceValues(func() (Library, error) {
 	if l.version < 1<<16|17 {
 		return nil, fmt.Errorf("libfabric %s is older than 1.17", l.Version())
 	}
+	// Providers are loaded and started at the first question.
+	providers, _ := l.getInfo(Hints{Providers: true})
+	providers.free()
 	return l, nil
-})
+}
 
-// prepareEnvironment changes only C's copy, so the processes that the program starts see none of it.
-func prepareEnvironment() {
-	for name, value := range map[string]string{
+// adjust gives the library the settings that are safe beside Go. They hold only within the guard's calls.
+func adjust(variables map[string]string) {
+	maps.Copy(variables, map[string]string{
 		// Omni-Path's libraries would take the signals of faults as they load, and pin the thread.
 		"IPATH_NO_BACKTRACE": "1", "HFI_NO_BACKTRACE": "1", "IPATH_NO_CPUAFFINITY": "1", "HFI_NO_CPUAFFINITY": "1",
 		// A cache would not see Go unmap memory, and would keep keys alive that have been revoked.
 		"FI_MR_CACHE_MONITOR": "disabled", "FI_MR_CACHE_MAX_COUNT": "0",
 		// Within a host EFA would use no device, and still call its reads native.
 		"FI_EFA_ENABLE_SHM_TRANSFER": "0",
+	})
+	for name, value := range map[string]string{
+		// An endpoint of rxm's would otherwise take 100 MB, and half a second to open.
+		"FI_OFI_RXM_MSG_RX_SIZE": "128", "FI_OFI_RXM_BUFFER_SIZE": "2048",
+		// Over tcp it would fetch larger messages with a read, during which 1.17 cannot close an endpoint.
+		"FI_OFI_RXM_EAGER_LIMIT": "65536",
 	} {
-		setenv(name, value, 1)
+		if _, set := variables[name]; !set {
+			variables[name] = value
+		}
 	}
-	// An endpoint of rxm's would otherwise take 100 MB, and half a second to open.
-	setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 0)
-	setenv("FI_OFI_RXM_BUFFER_SIZE", "2048", 0)
-	// Over tcp it would fetch larger messages with a read, during which 1.17 cannot close an endpoint.
-	setenv("FI_OFI_RXM_EAGER_LIMIT", "65536", 0)
 	// Switched on, it aborts the process on a device that cannot read, and is the default on the others.
+	// A value that libfabric does not know aborts the process too.
 	const deviceRDMA = "FI_EFA_USE_DEVICE_RDMA"
-	switch strings.ToLower(os.Getenv(deviceRDMA)) {
-	case "1", "true", "yes", "on":
-		c.unsetenv.Call(uintptr(unsafe.Pointer(text(deviceRDMA))), 0, 0, 0, 0)
+	switch strings.ToLower(variables[deviceRDMA]) {
+	case "0", "false", "no", "off":
+	default:
+		delete(variables, deviceRDMA)
 	}
-}
-
-func setenv(name, value string, overwrite uintptr) {
-	c.setenv.Call(uintptr(unsafe.Pointer(text(name))), uintptr(unsafe.Pointer(text(value))), overwrite, 0, 0)
 }
 
 // text returns s as C has it, or null for an empty one.

@@ -1,4 +1,4 @@
-// Package ofi is a thin binding to libfabric, from 1.17 on. Load sets the environment that its providers need.
+// Package ofi is a thin binding to libfabric, from 1.17 on. It leaves the environment and the signal handlers as they were.
 //
 // Its objects are interfaces, as libfabric's own are tables of functions. No
 // two calls on a domain or its endpoints may overlap, except that a domain

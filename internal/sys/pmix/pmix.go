@@ -18,8 +18,16 @@ type Client struct {
 	init, get, put, commit, fence, finalize, name, free dl.Func
 }
 
+// guard takes out the variables that the library sets as it starts, such as $PMIX_MCA_psec. The last two are hwloc's.
+var guard = dl.Guard{Prefixes: []string{"PMIX_", "HWLOC_", "ZES_"}, Files: []string{"libpmix"}}
+
 // Open loads the library, and has it connect to the launcher.
-func Open(library string) (*Client, error) {
+func Open(library string) (c *Client, err error) {
+	guard.Start(func() { c, err = open(library) })
+	return c, err
+}
+
+func open(library string) (*Client, error) {
 	c := new(Client)
 	err := errors.Join(dl.Load("libc.so.6", map[string]*dl.Func{"free": &c.free}), dl.Load(library, map[string]*dl.Func{
 		"PMIx_Init": &c.init, "PMIx_Get": &c.get, "PMIx_Put": &c.put, "PMIx_Commit": &c.commit,
