@@ -50,6 +50,9 @@ func newRemote(p *Peer, name string, found *control.Found) *Remote {
 		}
 		if v := a.View; v != nil {
 			r.mapped, r.bytes, r.stamp = a.Serves&t.Access, v.Bytes, v.Stamp()
+			t.Peer = &mappedOwner{p.session, v}
+		} else if a.Near != nil {
+			t.Peer = &mappedOwner{p.session, a.Near.Memory}
 		}
 	}
 	if !p.node.config.CountDirect {
@@ -61,6 +64,24 @@ func newRemote(p *Peer, name string, found *control.Found) *Remote {
 	}
 	t.Open()
 	return r
+}
+
+// A mappedOwner is a peer whose death shows in a mapping, some milliseconds before its session ends.
+type mappedOwner struct {
+	*control.Session
+	mapping interface{ OwnerDied() bool }
+}
+
+var errOwnerDied = finding.Errorf(ErrPeerLost, "peer lost: its process has died")
+
+// Err says why no operation will succeed any more, or is nil.
+func (o *mappedOwner) Err() error {
+	// The mapping comes first, since the session's end wipes it.
+	died := o.mapping.OwnerDied()
+	if err := o.Session.Err(); err != nil || !died {
+		return err
+	}
+	return errOwnerDied
 }
 
 // notNative gives the refusal that came nearest to a better rung.

@@ -3,7 +3,6 @@ package host
 import (
 	"encoding/json"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -49,7 +48,7 @@ func FuzzLimits(f *testing.F) {
 			"proc/self/mountinfo": mounts, "proc/self/cgroup": groups, "proc/meminfo": meminfo,
 			"cg/job/memory.max": limit, "cg/job/memory.current": used, "cg/job/memory.stat": stat, "cg/job/cpu.max": quota,
 		})
-		if free, limiter := m.FreeMemory(); free < 0 || limiter == "" && free != math.MaxInt64 {
+		if free, limiter := freeMemory(t, m); free < 0 || limiter == "" {
 			t.Errorf("%d bytes are free within %q", free, limiter)
 		}
 		if cpus := m.CPUQuota(); !(cpus > 0) {

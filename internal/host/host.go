@@ -2,10 +2,12 @@
 package host
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // A Machine is a root file system with /proc and /sys in it.
@@ -16,8 +18,23 @@ var This = Machine{os.DirFS("/")}
 
 // Text returns a file's text without the blanks around it, or "" if it has none to give.
 func (m Machine) Text(name string) string {
-	b, _ := fs.ReadFile(m, strings.TrimPrefix(name, "/"))
-	return strings.TrimSpace(string(b))
+	text, _ := m.read(name)
+	return text
+}
+
+// read is Text that fails if a file is there and cannot be read now, as when descriptors have run out.
+func (m Machine) read(name string) (string, error) {
+	// Without the file system's own ReadFile the first read is of one byte, and a sysctl answers no second.
+	b, err := fs.ReadFile(m.FS, strings.TrimPrefix(name, "/"))
+	if absent(err) {
+		err = nil
+	}
+	return strings.TrimSpace(string(b)), err
+}
+
+// absent reports whether an error says that the process has no such file to read.
+func absent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrInvalid) || errors.Is(err, syscall.ENOTDIR)
 }
 
 func (m Machine) number(name string) (int64, bool) {

@@ -1,45 +1,36 @@
 package host
 
 import (
+	"bufio"
 	"fmt"
 	"math"
 	"strconv"
 	"strings"
 )
 
-// FreeMemory returns how many more bytes the process can have without being
-// killed for it, and what sets that limit.
-func (m Machine) FreeMemory() (free int64, limiter string) {
-	free = math.MaxInt64
-	if kib, ok := field(m.Text("/proc/meminfo"), "MemAvailable:"); ok && kib >= 0 && kib <= math.MaxInt64>>10 {
-		free, limiter = kib<<10, "the host's memory"
+// Mappings returns how many mappings the process may have, and if ok how many it has.
+func (m Machine) Mappings() (count, limit int, ok bool) {
+	limit = 65530 // Linux's default
+	if n, ok := m.number("/proc/sys/vm/max_map_count"); ok {
+		limit = int(n)
 	}
-	for _, dir := range m.cgroups("memory") {
-		for _, v := range []struct{ limit, usage, prefix string }{
-			{"memory.max", "memory.current", ""},
-			{"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"},
-		} {
-			limit, ok := m.number(dir + "/" + v.limit)
-			if !ok {
-				continue
-			}
-			used, _ := m.number(dir + "/" + v.usage)
-			// The kernel drops cached files before it kills.
-			stat := m.Text(dir + "/memory.stat")
-			active, _ := field(stat, v.prefix+"active_file")
-			inactive, _ := field(stat, v.prefix+"inactive_file")
-			if room := limit - max(used-active-inactive, 0); room < free {
-				free, limiter = max(room, 0), fmt.Sprintf("the cgroup's limit of %d bytes in %s/%s", limit, dir, v.limit)
-			}
-		}
+	maps, err := m.Open("proc/self/maps")
+	if err != nil {
+		return 0, limit, false
 	}
-	return free, limiter
+	defer maps.Close()
+	lines := bufio.NewScanner(maps)
+	for lines.Scan() {
+		count++
+	}
+	return count, limit, lines.Err() == nil
 }
 
 // CPUQuota returns how many CPUs' worth of time the process may use, or +Inf.
 func (m Machine) CPUQuota() float64 {
 	least := math.Inf(1)
-	for _, dir := range m.cgroups("cpu") {
+	dirs, _ := m.cgroups("cpu")
+	for _, dir := range dirs {
 		quota, period, ok := strings.Cut(m.Text(dir+"/cpu.max"), " ")
 		if !ok {
 			quota, period = m.Text(dir+"/cpu.cfs_quota_us"), m.Text(dir+"/cpu.cfs_period_us")

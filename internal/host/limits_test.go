@@ -2,9 +2,13 @@ package host
 
 import (
 	"math"
+	"os"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/fstest"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -75,7 +79,7 @@ func TestLimitsAreTheTightestThatApply(t *testing.T) {
 			for name, text := range c.files {
 				tree["cg/"+name] = &fstest.MapFile{Data: []byte(text + "\n")}
 			}
-			if free, limiter := (Machine{tree}).FreeMemory(); free != c.free || !strings.Contains(limiter, c.limiter) {
+			if free, limiter := freeMemory(t, Machine{tree}); free != c.free || !strings.Contains(limiter, c.limiter) {
 				t.Errorf("%d bytes are free within %s, want %d and %s", free, limiter, c.free, c.limiter)
 			}
 			if cpus := (Machine{tree}).CPUQuota(); cpus != c.cpus {
@@ -85,9 +89,61 @@ func TestLimitsAreTheTightestThatApply(t *testing.T) {
 	}
 }
 
-func TestAMachineWithoutProcHasNoLimits(t *testing.T) {
-	m := Machine{fstest.MapFS{}}
-	if free, _ := m.FreeMemory(); free != math.MaxInt64 || !math.IsInf(m.CPUQuota(), 1) {
-		t.Errorf("got %d bytes and %v CPUs", free, m.CPUQuota())
+func TestTheLimitOnMappingsIsReadWhole(t *testing.T) {
+	want, err := os.ReadFile("/proc/sys/vm/max_map_count")
+	count, limit, ok := This.Mappings()
+	if err != nil || !ok || count < 3 || strconv.Itoa(limit) != strings.TrimSpace(string(want)) {
+		t.Errorf("got %d of %d mappings, want a limit of %s; %v", count, limit, want, err)
+	}
+}
+
+// freeMemory returns what is free under the tightest limit, and its name.
+func freeMemory(t *testing.T, m Machine) (least int64, limiter string) {
+	t.Helper()
+	limits, err := m.memoryLimits()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, limit := range limits {
+		free, err := limit.free()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if limiter == "" || free < least {
+			least, limiter = free, limit.name
+		}
+	}
+	return least, limiter
+}
+
+func TestAMachineWithoutProcStillHasLimits(t *testing.T) {
+	var info unix.Sysinfo_t
+	if err := unix.Sysinfo(&info); err != nil {
+		t.Fatal(err)
+	}
+	bare := Machine{fstest.MapFS{}}
+	free, limiter := freeMemory(t, bare)
+	if free <= 0 || free > int64(info.Totalram)*int64(info.Unit) || !strings.Contains(limiter, "/proc/meminfo cannot be read") {
+		t.Errorf("%d bytes are free within %s", free, limiter)
+	}
+	if cpus := bare.CPUQuota(); !math.IsInf(cpus, 1) {
+		t.Errorf("the quota is %v", cpus)
+	}
+
+	pid := strconv.Itoa(os.Getpid())
+	for limiter, files := range map[string]map[string]string{
+		"/sys/fs/cgroup/memory.max": {"sys/fs/cgroup/memory.max": "1000"},
+		"/sys/fs/cgroup/pod/memory.max": {
+			"sys/fs/cgroup/other/cgroup.procs": pid + "0", "sys/fs/cgroup/other/memory.max": "1",
+			"sys/fs/cgroup/pod/job/cgroup.procs": "0\n" + pid, "sys/fs/cgroup/pod/memory.max": "1000",
+		},
+		"/sys/fs/cgroup/memory/job/memory.limit_in_bytes": {
+			"sys/fs/cgroup/cpu/cgroup.procs": pid, "sys/fs/cgroup/memory/cgroup.procs": "",
+			"sys/fs/cgroup/memory/job/cgroup.procs": pid, "sys/fs/cgroup/memory/job/memory.limit_in_bytes": "1000",
+		},
+	} {
+		if free, got := freeMemory(t, machineWith(files)); free != 1000 || !strings.HasSuffix(got, limiter) {
+			t.Errorf("%d bytes are free within %s, want 1000 and %s", free, got, limiter)
+		}
 	}
 }

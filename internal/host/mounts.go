@@ -16,8 +16,10 @@ type Mount struct {
 // unescape decodes a path in mountinfo. The names of systemd's units often hold a backslash.
 var unescape = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
 
-func (m Machine) mounts() (all []Mount) {
-	for line := range strings.Lines(m.Text("/proc/self/mountinfo")) {
+func (m Machine) mounts() []Mount { return parseMounts(m.Text("/proc/self/mountinfo")) }
+
+func parseMounts(mountinfo string) (all []Mount) {
+	for line := range strings.Lines(mountinfo) {
 		// A name may be empty, or hold any blank but those that are escaped.
 		before, after, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " - ")
 		if mount, system := strings.Split(before, " "), strings.Split(after, " "); len(mount) >= 5 && len(system) >= 3 {

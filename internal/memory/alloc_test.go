@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
 )
 
 func TestLendingAGPUsMemoryWaitsForNoAllocation(t *testing.T) {
@@ -16,8 +18,9 @@ func TestLendingAGPUsMemoryWaitsForNoAllocation(t *testing.T) {
 	defer allocating.Unlock()
 	m, lent := OnGPU(nil, nil, func() {}), make(chan error, 1)
 	go func() {
-		_, lease, err := m.Lend(1)
-		lent <- errors.Join(err, lease.Close())
+		_, stampErr := m.Stamp()
+		lease, err := m.Lend()
+		lent <- errors.Join(stampErr, err, lease.Close())
 		m.sharing.free()
 	}()
 	select {
@@ -37,10 +40,16 @@ func allocate(t *testing.T, peersWrite bool) (*Memory, int) {
 		t.Fatal(err)
 	}
 	t.Cleanup(m.Free)
-	fd, err := m.Descriptor()
+	if peersWrite {
+		m.Offer(finding.Read | finding.Write)
+	} else {
+		m.Offer(finding.Read)
+	}
+	fd, done, err := m.Descriptor()
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(done)
 	return m, fd
 }
 

@@ -36,10 +36,10 @@ type Memory struct {
 	// WriteThrough, if set, must then follow what a CPU writes for a peer.
 	WriteThrough func([]byte) bool
 
-	mapping  []byte   // what Free unmaps
+	mapping  []byte   // what Free unmaps or retires
 	file     *os.File // the mapped file, or the memfd behind shared memory
 	shrinks  bool     // the file can be truncated, or the device resized
-	unshared error    // why allocated memory has no memfd
+	unshared error    // why peers cannot map allocated memory
 
 	sharing   sharing
 	flusher   flusher
@@ -77,11 +77,15 @@ func (m *Memory) Free() {
 	if m.sharing.free(); m.Disk != nil {
 		m.Disk.close()
 	}
-	if m.Medium == Allocated && m.file != nil {
-		m.retire()
+	if m.Medium == Allocated && m.mapping != nil {
+		m.discardPages()
 	}
-	if m.mapping != nil {
+	switch {
+	case m.mapping == nil:
+	case m.Medium == Borrowed: // from MapShared
 		unmap(m.mapping)
+	default:
+		retire(m.mapping)
 	}
 	if m.file != nil {
 		m.file.Close()

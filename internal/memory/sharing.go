@@ -10,33 +10,38 @@ type sharing struct {
 	release func()
 
 	mu        sync.Mutex
-	stamp     *Memory // the owner's, which tells importers that the region has closed
+	board     *board // has the owner's stamp, from the first call of Stamp on
+	stamp     StampRef
 	importers int
 	freed     bool
 
 	view *View // an importer's, of the stamp
 }
 
-// Shareable reports whether m is a whole allocation of a GPU's.
-func (m *Memory) Shareable() bool { return m.sharing.release != nil }
-
-// Lend returns descriptors for Imported. The allocation is freed only once the process that gets them has
-// closed them or died, since CUDA does not allow it sooner. The caller closes its own lease once that is sent.
-func (m *Memory) Lend(id uint64) (stamp int, lease *os.File, err error) {
+// Stamp returns the stamp that tells peers whether m is still there. It is valid until Free.
+func (m *Memory) Stamp() (StampRef, error) {
 	s := &m.sharing
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stamp == nil {
-		if s.stamp, err = alloc(stampSize, id, false); err != nil { // A session's heartbeats wait for this.
-			return -1, nil, err
-		}
+	var err error
+	if s.board == nil {
+		s.board, s.stamp, err = takeStamp()
 	}
-	if stamp, err = s.stamp.Descriptor(); err != nil {
-		return -1, nil, err
-	}
+	return s.stamp, err
+}
+
+// Shareable reports whether m is a whole allocation of a GPU's.
+func (m *Memory) Shareable() bool { return m.sharing.release != nil }
+
+// Lend returns a lease for Imported. The allocation is freed only once the process that gets it has
+// closed it or died, since CUDA does not allow it sooner. The caller closes its own lease once that is sent.
+func (m *Memory) Lend() (*os.File, error) {
+	s := &m.sharing
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	watch, lease, err := os.Pipe()
 	if err != nil {
-		return -1, nil, err
+		return nil, err
 	}
 	s.importers++
 	go func() {
@@ -48,27 +53,32 @@ func (m *Memory) Lend(id uint64) (stamp int, lease *os.File, err error) {
 			s.release()
 		}
 	}()
-	return stamp, lease, nil
+	return lease, nil
 }
 
-const stampSize = 8
-
 // Imported ties memory from ImportGPU to its owner's stamp, and takes the lease over.
-func (m *Memory) Imported(id uint64, stamp int, lease *os.File) (err error) {
+func (m *Memory) Imported(stamp StampRef, lease *os.File) (err error) {
 	s, unmap := &m.sharing, m.sharing.release
 	s.release = func() { unmap(); lease.Close() }
-	s.view, err = NewView(stamp, id, stampSize, false)
+	s.view, err = NewView(-1, 0, false, stamp)
 	return err
 }
 
-// Live reports false once the owner of imported memory has closed it.
+// Live reports false once the owner of imported memory has closed it or died.
 func (m *Memory) Live() bool { return m.sharing.view == nil || m.sharing.view.Live() }
+
+// OwnerDied reports whether m is imported from a process that has died.
+func (m *Memory) OwnerDied() bool { return m.sharing.view != nil && m.sharing.view.OwnerDied() }
 
 func (s *sharing) free() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stamp != nil {
-		s.stamp.Free()
+	if s.board != nil {
+		s.board.release(s.stamp.Slot)
+		s.board = nil
+	}
+	if s.view != nil {
+		s.view.Drop()
 	}
 	if s.freed = true; s.importers == 0 && s.release != nil {
 		s.release()

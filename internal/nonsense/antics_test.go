@@ -120,7 +120,7 @@ func (r *rogue) anyAnswer() *wire.Answer {
 	return &wire.Answer{
 		Region: 1, Size: pick(r, 1<<20, 1<<20, int64(r.number())), Access: pick(r, finding.All, finding.Access(r.Uint32())), NICAtomics: r.IntN(4) == 0,
 		Storage: finding.Storage{Medium: pick(r, rude, "file", finding.GPUMedium), Method: pick(r, "", rude), Refusal: pick(r, nil, refusal)},
-		Ticket:  pick(r, nil, []byte("1"), []byte("1 2")), Refusal: pick(r, nil, refusal),
+		Ticket:  pick(r, nil, []byte("1"), []byte("1 0 1"), []byte("1 2047 1 2")), Refusal: pick(r, nil, refusal),
 	}
 }
 
@@ -207,7 +207,7 @@ func (r *rogue) answerBadly() {
 	if id, ok := receive(r, r.lookups); ok {
 		if r.path == "shm" {
 			fd := pick(r, r.shared(2<<20), r.oddDescriptor(r.IntN(oddDescriptors)))
-			r.pass([]byte("1"), slices.Repeat([]int{fd}, pick(r, 1, 1, 2, 0))...)
+			r.pass([]byte("1"), slices.Repeat([]int{fd}, pick(r, 2, 2, 1, 0))...)
 		}
 		r.tell(wire.Note{ID: id, Answer: r.anyAnswer()})
 	}

@@ -102,6 +102,8 @@ func newScene(t *testing.T) *scene {
 		h.remote = must(h.peer.Attach(t.Context(), must(s.node.Register(make([]byte, 1<<16), all)).Handle()))
 		s.healthy = append(s.healthy, h)
 	}
+	// A region gets its stamp at its first lookup over shared memory, and keeps it.
+	must(s.healthy[0].peer.Lookup(t.Context(), "shared"))
 	s.work()
 	t.Cleanup(s.dismiss)
 	return s

@@ -45,6 +45,7 @@ func NewID() uint64 {
 
 // Add makes a region of all of m, which is freed when the region closes or if Add fails.
 func (t *Table) Add(id uint64, m *memory.Memory, a finding.Access) (*Region, error) {
+	m.Offer(a)
 	r := &Region{ID: id, Access: a, Memory: m, Bytes: m.Bytes[:len(m.Bytes):len(m.Bytes)], table: t}
 	if err := t.insert(r); err != nil {
 		m.Free()

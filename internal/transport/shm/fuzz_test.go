@@ -64,7 +64,7 @@ func FuzzRings(f *testing.F) {
 	})
 }
 
-// oddDescriptors returns the memfd of region 1, of 100 bytes, and then others that might be sent for it.
+// oddDescriptors returns the memfd of region 1, of 100 bytes, a read-only one, a board of stamps, and then others that might be sent for them.
 func oddDescriptors(f *testing.F) []int {
 	sure := func(fd int, err error) int {
 		if err != nil {
@@ -74,15 +74,25 @@ func oddDescriptors(f *testing.F) []int {
 		return fd
 	}
 	var fds []int
-	for _, writable := range []bool{true, false} {
-		m, err := memory.Alloc(100, 1, writable)
+	var stamp memory.StampRef
+	for _, access := range []finding.Access{finding.All, finding.Read} {
+		m, err := memory.Alloc(100, 1, true)
 		if err != nil {
 			f.Fatal(err)
 		}
 		f.Cleanup(m.Free)
-		fd, _ := m.Descriptor()
+		m.Offer(access)
+		fd, done, err := m.Descriptor()
+		if err == nil {
+			f.Cleanup(done)
+			stamp, err = m.Stamp()
+		}
+		if err != nil {
+			f.Fatal(err)
+		}
 		fds = append(fds, fd)
 	}
+	fds = append(fds, stamp.Board)
 	unsealed := sure(unix.MemfdCreate("unsealed", unix.MFD_CLOEXEC))
 	_ = unix.Ftruncate(unsealed, 1<<20)
 	return append(fds, unsealed, sure(newSocket()), sure(unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)))
@@ -91,12 +101,20 @@ func oddDescriptors(f *testing.F) []int {
 // Each line of the text is an answer. Before each, the peer sends descriptors as the script says.
 func FuzzTickets(f *testing.F) {
 	odd := oddDescriptors(f)
-	good := `{"region":1,"size":100,"access":7,"ticket":"MQ=="}` + "\n"
-	for i := range odd {
-		f.Add([]byte(good+good), []byte{1, 1, byte(i), 1, 1, 0})
+	answer := func(size int64, access finding.Access, ticket, medium string) string {
+		text, _ := json.Marshal(wire.Answer{Region: 1, Size: size, Access: access, Ticket: []byte(ticket), Storage: finding.Storage{Medium: medium}})
+		return string(text) + "\n"
 	}
-	f.Add([]byte(`{"region":1,"size":100,"access":1,"ticket":"Mg=="}`+"\n"+good), []byte{2, 1, 1, 1, 1, 1})
-	f.Add([]byte(`{"region":1,"size":9999,"access":3,"ticket":"MSB4","storage":{"medium":"gpu"}}`), []byte{1, 2, 0, 3})
+	good := answer(100, finding.All, "1 2047 1", "")
+	for i := range odd {
+		f.Add([]byte(good+good), []byte{1, 2, 2, byte(i), 1, 2, 2, 0})
+		f.Add([]byte(good), []byte{1, 2, byte(i), 0})
+	}
+	for _, ticket := range []string{"1", "1 2048 1", "1 -1 1", "1 0 0", "1 x y"} {
+		f.Add([]byte(answer(100, finding.All, ticket, "")), []byte{1, 2, 2, 0})
+	}
+	f.Add([]byte(answer(100, finding.Read, "2 0 1", "")+good), []byte{2, 2, 2, 1, 1, 2, 2, 1})
+	f.Add([]byte(answer(9999, finding.Read|finding.Write, "1 0 1 x", finding.GPUMedium)), []byte{1, 2, 2, 4})
 	open := func() int {
 		entries, _ := os.ReadDir("/proc/self/fd")
 		return len(entries)
@@ -122,10 +140,11 @@ func FuzzTickets(f *testing.F) {
 				continue
 			}
 			mem := attached.View.Bytes
-			if int64(len(mem)) != a.Size || a.Size > int64(os.Getpagesize()) {
+			if int64(len(mem)) != a.Size || a.Size > int64(max(os.Getpagesize(), 16<<10)) {
 				t.Fatalf("%s has a view of %d bytes", line, len(mem))
 			}
-			if copied := bytes.Clone(mem); a.Access&^finding.Read != 0 && !memory.Copy(mem, copied) {
+			attached.View.Live()
+			if copied := bytes.Clone(mem); a.Access&attached.Serves&^finding.Read != 0 && !memory.Copy(mem, copied) {
 				t.Fatalf("%s has a view that faults", line)
 			}
 		}

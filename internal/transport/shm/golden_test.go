@@ -3,13 +3,15 @@ package shm
 import (
 	"bytes"
 	"encoding/binary"
-	"os"
+	"fmt"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/golden"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/region"
 )
 
 func TestTheOfferKeepsItsFields(t *testing.T) {
@@ -55,16 +57,37 @@ func TestTheRingsKeepTheirPlaces(t *testing.T) {
 	}
 }
 
-func TestARegionsIDLiesInThePageAfterIt(t *testing.T) {
-	page := int64(os.Getpagesize())
-	m, err := memory.Alloc(page+1, 0x1122334455667788, true)
+func TestATicketNamesAWordOfTheBoard(t *testing.T) {
+	m, err := memory.Alloc(1, 0, true)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer m.Free()
-	fd, _ := m.Descriptor()
-	b := make([]byte, 2*page)
-	if n, err := unix.Pread(fd, b, 2*page); int64(n) != page || binary.LittleEndian.Uint64(b) != 0x1122334455667788 {
-		t.Errorf("%d bytes follow its pages, and begin with %x; %v", n, b[:8], err)
+	r, err := new(region.Table).Add(1, m, finding.All)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer closeAll(pair[:])
+	text, err := newMapper(pair[0]).Export(r)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var slot int64
+	var live uint64
+	if _, err := fmt.Sscanf(string(text), "1 %d %d\n", &slot, &live); err != nil {
+		t.Fatalf("the ticket is %q: %v", text, err)
+	}
+	number, fds, err := receive(pair[1])
+	defer closeAll(fds)
+	if string(number) != "1" || len(fds) != 2 {
+		t.Fatalf("%d descriptors came under the number %q; %v", len(fds), number, err)
+	}
+	word := make([]byte, 8)
+	if _, err := unix.Pread(fds[0], word, 8*slot); err != nil || live == 0 || binary.LittleEndian.Uint64(word) != live {
+		t.Errorf("the word is %x, and the ticket %q; %v", word, text, err)
 	}
 }

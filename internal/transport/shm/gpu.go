@@ -1,9 +1,7 @@
 package shm
 
 import (
-	"bytes"
 	"os"
-	"strconv"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -12,7 +10,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A GPU's memory is shared by CUDA IPC. Its ticket is a number, a space, and the handle.
+// A GPU's memory is shared by CUDA IPC.
 
 func noIPC(evidence, fix string) error {
 	return finding.Finding{ID: "gpu-no-ipc", Evidence: evidence, Fix: fix}
@@ -22,6 +20,8 @@ func (m *mapper) exportGPU(r *region.Region) ([]byte, error) {
 	switch {
 	case !r.Whole() || !r.Memory.Shareable():
 		return nil, noIPC("the region is a grant, or memory that another library allocated, which could not be taken back from a peer", "make a whole region with gpu.Alloc")
+	case r.Access&finding.Read == 0:
+		return nil, noIPC("the region does not allow Read, and CUDA lets whoever maps memory read it", "allow Read and Write, if the peers on this host are trusted with them")
 	case r.Access&finding.Write == 0:
 		return nil, noIPC("the region is read-only, and CUDA lets whoever maps memory write to it", "allow Write, if the peers on this host are trusted with it")
 	}
@@ -33,16 +33,16 @@ func (m *mapper) exportGPU(r *region.Region) ([]byte, error) {
 	if err != nil {
 		return nil, noIPC(err.Error(), "none is needed: it is staged")
 	}
-	stamp, lease, err := r.Memory.Lend(r.ID)
+	stamp, err := r.Memory.Stamp()
+	if err != nil {
+		return nil, unshared(err)
+	}
+	lease, err := r.Memory.Lend()
 	if err != nil {
 		return nil, err
 	}
 	defer lease.Close()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.exported++
-	number := strconv.AppendInt(nil, int64(m.exported), 10)
-	return append(append(number[:len(number):len(number)], ' '), handle...), send(m.socket, number, stamp, int(lease.Fd()))
+	return m.issue(ticket{stamp, int(lease.Fd()), handle})
 }
 
 // An importedGPU is one mapping for all attachments of a region, since CUDA allows no second.
@@ -51,22 +51,13 @@ type importedGPU struct {
 	users int
 }
 
-// attachGPU is called with the lock held.
-func (m *mapper) attachGPU(a wire.Answer) (*transport.Attachment, error) {
-	number, handle, _ := bytes.Cut(a.Ticket, []byte(" "))
-	fds, err := m.claim(string(number))
-	if err == nil && len(fds) != 2 {
-		closeAll(fds)
-		err = errNoDescriptor
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer closeAll(fds[:1])
-	lease, g := os.NewFile(uintptr(fds[1]), "lease"), m.gpus[a.Region]
+// attachGPU is called with the lock held, and takes the ticket's lease over.
+func (m *mapper) attachGPU(a wire.Answer, t ticket) (*transport.Attachment, error) {
+	var err error
+	lease, g := os.NewFile(uintptr(t.fd), "lease"), m.gpus[a.Region]
 	if g != nil {
 		lease.Close()
-	} else if g, err = importGPU(a, handle, fds[0], lease); err != nil {
+	} else if g, err = importGPU(a, t.handle, t.stamp, lease); err != nil {
 		return nil, err
 	}
 	if m.gpus[a.Region] = g; g.Size() != a.Size {
@@ -87,7 +78,7 @@ func (m *mapper) attachGPU(a wire.Answer) (*transport.Attachment, error) {
 	return &transport.Attachment{Serves: finding.All, Near: g.Region, Describe: describe, Detach: detach}, nil
 }
 
-func importGPU(a wire.Answer, handle []byte, stamp int, lease *os.File) (*importedGPU, error) {
+func importGPU(a wire.Answer, handle []byte, stamp memory.StampRef, lease *os.File) (*importedGPU, error) {
 	if memory.ImportGPU == nil {
 		lease.Close()
 		return nil, noIPC("this program does not import package gpu", `import _ "github.com/yonder-rdma/yonder/gpu"`)
@@ -97,7 +88,7 @@ func importGPU(a wire.Answer, handle []byte, stamp int, lease *os.File) (*import
 		lease.Close()
 		return nil, noIPC(err.Error(), "let both processes see the GPU and share an IPC namespace; a process cannot open its own memory")
 	}
-	if err := mapped.Imported(a.Region, stamp, lease); err != nil {
+	if err := mapped.Imported(stamp, lease); err != nil {
 		mapped.Free()
 		return nil, err
 	}

@@ -2,7 +2,6 @@ package shm
 
 import (
 	"errors"
-	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -23,8 +22,9 @@ type mapper struct {
 	mu       sync.Mutex
 	socket   int
 	exported int
-	early    map[string][]int // by ticket
+	early    map[string][]int // by the number in their ticket
 	views    map[uint64]*sharedView
+	idle     uint64 // the region whose view stays for another lookup, although it has no user
 	gpus     map[uint64]*importedGPU
 	closing  sync.WaitGroup // those that are dropped, and wait for their copies
 }
@@ -59,66 +59,123 @@ func (m *mapper) Export(r *region.Region) ([]byte, error) {
 			Fix:      fix,
 		}
 	}
+	if r.Access&finding.Read == 0 {
+		return nil, finding.Finding{
+			ID:       "shm-needs-read",
+			Evidence: "the region does not allow Read, and whoever maps memory can read it",
+			Fix:      "allow Read, if the peers on this host may see the region's bytes",
+		}
+	}
 	if _, ok := r.Pin(); !ok {
 		return nil, finding.ErrRevoked
 	}
 	defer r.Unpin()
-	fd, err := r.Memory.Descriptor()
+	fd, done, err := r.Memory.Descriptor()
 	if err != nil {
-		return nil, finding.Finding{ID: "shm-no-memfd", Evidence: "the owner's memory is private: " + err.Error(), Fix: "raise the owner's limit on open files (ulimit -n), and allow it memfd_create"}
+		return nil, unshared(err)
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.exported++
-	ticket := strconv.AppendInt(nil, int64(m.exported), 10)
-	return ticket, send(m.socket, ticket, fd)
+	defer done()
+	stamp, err := r.Memory.Stamp()
+	if err != nil {
+		return nil, unshared(err)
+	}
+	return m.issue(ticket{stamp: stamp, fd: fd})
+}
+
+// unshared returns the finding for memory that its owner cannot pass on.
+func unshared(err error) error {
+	if errors.Is(err, memory.ErrFewMappings) {
+		return fewMappings("the owner cannot share the region: ", err)
+	}
+	return finding.Finding{
+		ID:       "shm-no-memfd",
+		Evidence: "the owner's memory is private: " + err.Error(),
+		Fix:      "raise the owner's limit on open files (ulimit -n), and allow it memfd_create on Linux 5.1 or later",
+	}
+}
+
+func fewMappings(subject string, err error) error {
+	return finding.Finding{
+		ID:       "shm-no-mapping",
+		Evidence: subject + err.Error(),
+		Fix:      "use fewer and larger regions, let go of closed Remotes, or raise vm.max_map_count with sysctl",
+	}
 }
 
 func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment, error) {
+	memory.CollectViews() // Before the lock, which the session's reader needs.
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if a.Storage.Medium == finding.GPUMedium {
-		return m.attachGPU(a)
-	}
-	fds, err := m.claim(string(a.Ticket))
-	defer closeAll(fds)
+	t, err := m.redeem(a.Ticket)
 	if err != nil {
 		return nil, err
 	}
+	defer unix.Close(t.stamp.Board)
+	if a.Storage.Medium == finding.GPUMedium {
+		return m.attachGPU(a, t)
+	}
+	defer unix.Close(t.fd)
+
+	mappable := memory.Mappable(a.Access, a.Size)
+	writable := mappable&^finding.Read != 0
 	v := m.views[a.Region]
 	if v == nil {
-		if len(fds) != 1 {
-			return nil, errNoDescriptor
+		view, err := memory.NewView(t.fd, a.Size, writable, t.stamp)
+		if errors.Is(err, memory.ErrFewMappings) {
+			err = fewMappings("this end cannot map the region: ", err)
 		}
-		view, err := memory.NewView(fds[0], a.Region, a.Size, a.Access&^finding.Read != 0)
 		if err != nil {
 			return nil, err
 		}
 		v = &sharedView{View: view}
 		m.views[a.Region] = v
 	}
-	if int64(len(v.Bytes)) != a.Size || v.ReadOnly && a.Access&^finding.Read != 0 {
+	if int64(len(v.Bytes)) != a.Size || v.ReadOnly && writable {
 		return nil, errTwoWays
 	}
 	v.users++
-	detach := func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if v.users--; v.users == 0 && m.views[a.Region] == v {
-			m.drop(a.Region)
-		}
-	}
-	serves := finding.All
+
+	// A class that the region does not allow fails before it takes any path.
+	serves := finding.All &^ (a.Access &^ mappable)
 	if a.NICAtomics {
 		serves &^= finding.Atomic
 	}
 	describe := func(p *finding.Path) {
-		if p.Copies = 1; a.NICAtomics {
+		p.Copies = 1
+		if a.NICAtomics {
 			finding.Refuse(p, finding.Direct.String(), errNICAtomics)
+		} else if serves != finding.All {
+			finding.Refuse(p, finding.Direct.String(), errPartialWord)
 		}
 		finding.Raise(p, serves, finding.Direct)
 	}
+	detach := func() { m.detach(a.Region, v) }
 	return &transport.Attachment{Serves: serves, Link: direct.ToView(v.View), View: v.View, Describe: describe, Detach: detach}, nil
+}
+
+// detach ends one use of a view. The last view that has fallen out of use stays
+// mapped, so that looking one region up again and again takes no further mappings.
+func (m *mapper) detach(region uint64, v *sharedView) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	v.users--
+	if v.users > 0 || m.views[region] != v {
+		return
+	}
+	if !v.Live() {
+		m.drop(region)
+		return
+	}
+	if last := m.views[m.idle]; last != nil && last != v && last.users == 0 {
+		m.drop(m.idle)
+	}
+	m.idle = region
+}
+
+var errPartialWord = finding.Finding{
+	ID:       "shm-partial-word",
+	Evidence: "the region allows Atomic but not Write, and a writable mapping would open the bytes behind its last whole word",
+	Fix:      "make the region's size a multiple of 8",
 }
 
 var errTwoWays = errors.New("the peer has described one region in two ways")
@@ -127,23 +184,6 @@ var errNICAtomics = finding.Finding{
 	ID:       "nic-atomics",
 	Evidence: "the region has the option NICAtomics, so all of its atomics go through the owner's adapter",
 	Fix:      "leave the option out if most atomics come from this host",
-}
-
-// claim returns the descriptors of a ticket. They were sent before the answer that holds it.
-func (m *mapper) claim(ticket string) ([]int, error) {
-	for len(m.early) < maxEarly {
-		if fds, ok := m.early[ticket]; ok {
-			delete(m.early, ticket)
-			return fds, nil
-		}
-		other, fds, err := receive(m.socket)
-		if err != nil {
-			return nil, err
-		}
-		closeAll(m.early[string(other)])
-		m.early[string(other)] = fds
-	}
-	return nil, errors.New("the peer sends descriptors that were not asked for")
 }
 
 func (m *mapper) drop(region uint64) {

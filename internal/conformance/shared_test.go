@@ -1,0 +1,379 @@
+package conformance
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/host"
+)
+
+// sharedMappings returns the permissions of this process's mappings of peers' regions and rings.
+func sharedMappings(t *testing.T) map[string]string {
+	byRange := map[string]string{}
+	for line := range strings.Lines(string(must(os.ReadFile("/proc/self/maps"))(t))) {
+		if fields := strings.Fields(line); strings.Contains(line, "memfd:yonder") {
+			byRange[fields[0]] = fields[1]
+		}
+	}
+	return byRange
+}
+
+func TestAMappingAllowsNoMoreThanTheRights(t *testing.T) {
+	const r, w, a = yonder.Read, yonder.Write, yonder.Atomic
+	p := suite{}.connect(t, hostRoutes[0])
+	for _, c := range []struct {
+		access, direct  yonder.Access
+		size            int64
+		mapped, refusal string
+	}{
+		{0, 0, 4096, "", "shm-needs-read"},
+		{w, 0, 4096, "", "shm-needs-read"},
+		{a, 0, 4096, "", "shm-needs-read"},
+		{w | a, 0, 4096, "", "shm-needs-read"},
+		{r, r, 4099, "r--s", ""},
+		{r | w, r | w, 4099, "rw-s", ""},
+		{r | a, r | a, 4096, "rw-s", ""},
+		{r | a, r, 4099, "r--s", "shm-partial-word"},
+		{all, all, 4099, "rw-s", ""},
+	} {
+		name := fmt.Sprint(c.access, " ", c.size)
+		before := sharedMappings(t)
+		remote := p.make(name, c.size, c.access)
+		mapped := ""
+		for place, permissions := range sharedMappings(t) {
+			if before[place] == "" {
+				mapped += permissions
+			}
+		}
+		equal(t, name+": the mapping", mapped, c.mapped)
+		if c.refusal != "" {
+			refusal(t, remote.Path(), c.refusal)
+		} else {
+			equal(t, name+": refusals", len(remote.Path().Refusals), 0)
+		}
+		for class, err := range map[yonder.Access]error{
+			r: remote.Read(p.ctx, make([]byte, 8), 0),
+			w: remote.Write(p.ctx, make([]byte, 8), 8),
+			a: remote.Store(p.ctx, 16, 1),
+		} {
+			if c.access&class == 0 {
+				is(t, err, yonder.ErrAccess)
+				continue
+			}
+			ok(t, err)
+			equal(t, fmt.Sprint(name, ": ", class, " is direct"), remote.Path().Rung(class) == yonder.Direct, c.direct&class != 0)
+		}
+	}
+}
+
+func TestAGPUsMemoryIsMappedOnlyWithBothRights(t *testing.T) {
+	onRoutes(t, []route{byIPC}, mib, func(t *testing.T, p *pair) {
+		for _, access := range []yonder.Access{0, yonder.Read, yonder.Write} {
+			path := p.make(access.String(), mib, access).Path()
+			equal(t, access.String(), path.GPU, "staged")
+			refusal(t, path, "gpu-no-ipc")
+		}
+	})
+}
+
+// A Batch is some regions from Alloc, which are published as "0", "1" and so on.
+type Batch struct {
+	Count int
+	Size  int64
+}
+
+func (a *Agent) MakeMany(b Batch, _ *None) error {
+	for i := range b.Count {
+		if err := a.Make(Spec{Name: strconv.Itoa(i), Memory: "alloc", Size: b.Size, Access: all}, new(yonder.Handle)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Bequeath gives every descriptor of the process to a child, so that its sockets outlive it.
+// The child ends with the agent's standard input.
+func (a *Agent) Bequeath(None, *None) error {
+	entries, err := os.ReadDir("/proc/self/fd")
+	if err != nil {
+		return err
+	}
+	files := []uintptr{0}
+	for _, e := range entries {
+		fd, _ := strconv.Atoi(e.Name())
+		if target, _ := os.Readlink("/proc/self/fd/" + e.Name()); strings.HasPrefix(target, "socket:") {
+			files = append(files, uintptr(fd))
+		}
+	}
+	files = slices.Insert(files, 1, 2, 2)
+	_, err = syscall.ForkExec("/bin/sh", []string{"sh", "-c", "read line"}, &syscall.ProcAttr{Files: files})
+	return err
+}
+
+// killUnnoticed returns once the process is dead. Its connections stay open, and so tell its peers nothing.
+func (p *process) killUnnoticed() {
+	p.t.Helper()
+	var head, size uintptr
+	if _, _, errno := unix.RawSyscall(unix.SYS_GET_ROBUST_LIST, 0, uintptr(unsafe.Pointer(&head)), uintptr(unsafe.Pointer(&size))); errno != 0 {
+		p.t.Skipf("this kernel has no robust futexes: %v", errno)
+	}
+	order[None](p, "Bequeath", None{})
+	p.kill()
+	for {
+		err := unix.Waitid(unix.P_PID, p.cmd.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
+		if err != unix.EINTR {
+			ok(p.t, err)
+			return
+		}
+	}
+}
+
+func TestNoDirectOperationSucceedsOnceTheOwnerIsDead(t *testing.T) {
+	p := suite{peerTimeout: hang}.connect(t, hostRoutes[0])
+	const regions = 2100 // The kernel marks 2,048 for one thread.
+	order[None](p.owner, "MakeMany", Batch{regions, 4096})
+	remotes := []*yonder.Remote{p.r}
+	for i := range regions {
+		remotes = append(remotes, must(p.peer.Lookup(p.ctx, strconv.Itoa(i)))(t))
+	}
+	p.owner.killUnnoticed()
+	q, buf := p.queue(), make([]byte, 4096)
+	for _, r := range remotes {
+		if r.Path().Write != yonder.Direct {
+			continue // The owner had too few descriptors.
+		}
+		q.Write(r, buf, 0)
+		for _, err := range []error{
+			r.Write(p.ctx, buf[:8], 0), r.Write(p.ctx, buf, 0), r.Read(p.ctx, buf[:8], 0), r.Read(p.ctx, buf, 0),
+			failure(r.FetchAdd(p.ctx, 0, 1)), r.Store(p.ctx, 0, 1), failure(r.Load(p.ctx, 0)), q.Wait(p.ctx),
+		} {
+			is(t, err, yonder.ErrPeerLost)
+		}
+	}
+	ok(t, p.peer.Err()) // So it was not the session that told.
+}
+
+func TestNoCopyToAMappedGPUSucceedsOnceTheOwnerIsDead(t *testing.T) {
+	onRoutes(t, []route{byIPC}, mib, func(t *testing.T, p *pair) {
+		p.owner.killUnnoticed()
+		is(t, p.r.Write(p.ctx, make([]byte, 8), 0), yonder.ErrPeerLost)
+	})
+}
+
+func TestLookingUpAndClosingTakesBoundedMappings(t *testing.T) {
+	p := suite{}.connect(t, hostRoutes[0])
+	order[None](p.owner, "MakeMany", Batch{3, 2 * mib})
+	// A program with a large heap collects as seldom as this.
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	growth := func(rounds int, name func(int) string) int {
+		before := status(t, os.Getpid(), "VmSize")
+		for i := range rounds {
+			r := must(p.peer.Lookup(p.ctx, name(i)))(t)
+			equal(t, "the rung", r.Path().Read, yonder.Direct)
+			ok(t, errors.Join(failure(r.Load(p.ctx, 0)), r.Close()))
+		}
+		// The kernel may join dropped views into one mapping, so they are counted by their addresses.
+		return (status(t, os.Getpid(), "VmSize") - before) / (4 * mib)
+	}
+	if views := growth(1000, func(int) string { return "0" }); views > 500 {
+		t.Errorf("one region has left about %d views", views)
+	}
+	if testing.Short() {
+		return
+	}
+	if views := growth(13000, func(i int) string { return strconv.Itoa(i % 3) }); views > 9000 {
+		t.Errorf("three regions have left about %d views", views)
+	}
+}
+
+// status returns a size from a process's status, in bytes.
+func status(t *testing.T, pid int, name string) int {
+	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))(t)), name+":")
+	return must(strconv.Atoi(strings.Fields(rest)[0]))(t) << 10
+}
+
+// Crowd makes mappings of the program's own, until n more are left below vm.max_map_count.
+func (a *Agent) Crowd(n int, _ *None) error {
+	count, limit, _ := host.This.Mappings()
+	page := os.Getpagesize()
+	b, err := unix.Mmap(-1, 0, (limit-n-count)*page, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	for at := 0; err == nil && at < len(b); at += 2 * page {
+		err = unix.Mprotect(b[at:at+page], unix.PROT_READ)
+	}
+	return err
+}
+
+// MapUntilRefused maps a file again and again, and says how many mappings the process then has left.
+func (a *Agent) MapUntilRefused(file string, left *int) error {
+	var regions []*yonder.Region
+	for {
+		r, err := a.node.MapFile(file, yonder.Read)
+		if errors.Is(err, yonder.ErrTooLarge) && strings.Contains(err.Error(), "vm.max_map_count") {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		regions = append(regions, r)
+	}
+	count, limit, _ := host.This.Mappings()
+	*left = limit - count
+	for _, r := range regions {
+		r.Close()
+	}
+	_, err := a.node.MapFile(file, yonder.Read)
+	return err
+}
+
+func TestRunningOutOfMappingsIsALesserPathAndThenAnError(t *testing.T) {
+	_, limit, _ := host.This.Mappings()
+	if limit > 1<<20 {
+		t.Skip("it would take too long to use up this host's mappings")
+	}
+	crowded, other := start(t, Options{}), start(t, Options{})
+	order[None](crowded, "Crowd", limit/16+500)
+	for _, p := range []*process{crowded, other} {
+		order[yonder.Handle](p, "Make", Spec{Name: "r", Memory: "alloc", Size: 2 * mib, Access: all})
+	}
+	for user, owner := range map[*process]*process{crowded: other, other: crowded} {
+		equal(t, "the path", order[string](user, "Visit", owner.addr), "shm emulated")
+		refusal(t, order[yonder.Path](user, "Hold", owner.addr), "shm-no-mapping")
+	}
+	file := t.TempDir() + "/file"
+	ok(t, os.WriteFile(file, []byte{1}, 0o600))
+	if left := order[int](crowded, "MapUntilRefused", file); left < limit/17 {
+		t.Errorf("the program has only %d mappings left", left)
+	}
+}
+
+// Unprivileged gives up every capability, by becoming another user.
+func (a *Agent) Unprivileged(None, *None) error {
+	if os.Getuid() != 0 {
+		return nil
+	}
+	return syscall.Setuid(65534)
+}
+
+// Reopens reports whether the process may open its own mappings as files.
+func (a *Agent) Reopens(_ None, may *bool) error {
+	entries, _ := os.ReadDir("/proc/self/map_files")
+	if len(entries) > 0 {
+		_, err := os.Stat("/proc/self/map_files/" + entries[0].Name())
+		*may = err == nil
+	}
+	return nil
+}
+
+func TestSmallRegionsLeaveTheProgramItsDescriptors(t *testing.T) {
+	for _, privileged := range []bool{true, false} {
+		t.Run(fmt.Sprint("privileged=", privileged), func(t *testing.T) {
+			const spare, regions = 200, 400
+			ctx, owner := limited(t), start(t, Options{})
+			if !privileged {
+				order[None](owner, "Unprivileged", None{})
+			}
+			reopens := order[bool](owner, "Reopens", None{})
+			before := descriptors(t, owner)
+			for i := range spare {
+				order[yonder.Handle](owner, "Make", Spec{Name: fmt.Sprint("local", i), Memory: "alloc", Size: 4096})
+			}
+			equal(t, "descriptors for regions that no peer can map", descriptors(t, owner)-before, 0)
+			order[None](owner, "Spare", spare)
+			order[None](owner, "MakeMany", Batch{regions, 4096})
+			order[yonder.Handle](owner, "Make", Spec{Name: "large", Memory: "alloc", Size: 2 * mib, Access: all})
+			if taken := descriptors(t, owner) - before; taken > spare/2 {
+				t.Fatalf("the regions have taken %d of %d descriptors", taken, spare)
+			}
+
+			peer := must(open(t, Options{}.config()).Dial(ctx, owner.addr))(t)
+			equal(t, "a large region's rung", must(peer.Lookup(ctx, "large"))(t).Path().Write, yonder.Direct)
+			for i := range regions {
+				r := must(peer.Lookup(ctx, strconv.Itoa(i)))(t)
+				if path := r.Path(); reopens || i < spare/4 {
+					equal(t, "a small region's rung", path.Write, yonder.Direct)
+				} else if i > spare {
+					refusal(t, path, "shm-no-memfd")
+				}
+				ok(t, r.Write(ctx, filled(byte(i), 4096), 0))
+			}
+			for i := range regions {
+				got := order[[]byte](owner, "Peek", Range{Name: strconv.Itoa(i), N: 4096})
+				equal(t, "a region has its own bytes", bytes.Equal(got, filled(byte(i), 4096)), true)
+			}
+		})
+	}
+}
+
+// RaceAllocs has two goroutines allocate at once, and counts those that are granted.
+func (a *Agent) RaceAllocs(size int64, granted *int) error {
+	outcomes := make(chan error)
+	for range 2 {
+		go func() { outcomes <- failure(a.node.Alloc(size, all)) }()
+	}
+	for range 2 {
+		if err := <-outcomes; err == nil {
+			*granted++
+		} else if !errors.Is(err, yonder.ErrTooLarge) {
+			return err
+		}
+	}
+	return nil
+}
+
+// HideProc covers /proc, in the agent's own mount namespace.
+func (a *Agent) HideProc(_ None, done *None) error { return a.SmallDisk("/proc", done) }
+
+// joinCgroup moves a process into the memory cgroup of another.
+func joinCgroup(t *testing.T, p, member *process) {
+	for line := range strings.Lines(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", member.cmd.Process.Pid)))(t))) {
+		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); strings.Contains(line, "yonder-test-") {
+			ok(t, os.WriteFile("/sys/fs/cgroup/"+fields[1]+fields[2]+"/cgroup.procs", []byte(strconv.Itoa(p.cmd.Process.Pid)), 0))
+		}
+	}
+}
+
+func TestAllocsThatRaceInACgroupAreRefusedAndNotKilled(t *testing.T) {
+	racers := []*process{confine(t, 256*mib, Options{})}
+	for range 5 {
+		p := spawn(t, syscall.CLONE_NEWNS|syscall.CLONE_NEWIPC|syscall.CLONE_NEWPID).open(Options{})
+		joinCgroup(t, p, racers[0])
+		racers = append(racers, p)
+	}
+	var outcomes []func() (int, error)
+	for _, p := range racers {
+		outcomes = append(outcomes, later[int](p, "RaceAllocs", int64(96*mib)))
+	}
+	granted := 0
+	for _, outcome := range outcomes {
+		granted += must(outcome())(t)
+	}
+	if granted < 1 || granted > 2 {
+		t.Errorf("%d allocations were granted", granted)
+	}
+}
+
+func TestACgroupsLimitHoldsWithoutProc(t *testing.T) {
+	member := confine(t, 128*mib, Options{})
+	blind := spawn(t, syscall.CLONE_NEWNS).open(Options{})
+	joinCgroup(t, blind, member)
+	if _, err := later[None](blind, "HideProc", None{})(); err != nil {
+		unavailable(t, "mounts", err)
+	}
+	alloc := func(size int64) error {
+		return failure(later[yonder.Handle](blind, "Make", Spec{Name: "r", Memory: "alloc", Size: size, Access: all})())
+	}
+	says(t, alloc(160*mib), "the cgroup's limit of 134217728 bytes")
+	ok(t, alloc(16*mib))
+}

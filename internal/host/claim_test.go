@@ -1,0 +1,170 @@
+package host
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+const mib = 1 << 20
+
+// A pod is a tree of real files for a cgroup of version 2, with two containers that have no limits of their own.
+type pod struct {
+	t    *testing.T
+	root string
+
+	mu   sync.Mutex
+	used int64
+}
+
+const podLimit = 256 * mib
+
+func newPod(t *testing.T) *pod {
+	p := &pod{t: t, root: t.TempDir()}
+	p.write("cg/pod/memory.max", strconv.Itoa(podLimit))
+	return p
+}
+
+func (p *pod) write(name, text string) {
+	name = filepath.Join(p.root, name)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o700), os.WriteFile(name+"~", []byte(text), 0o600), os.Rename(name+"~", name)); err != nil {
+		p.t.Error(err)
+	}
+}
+
+// container returns the machine as a container sees it, which shares only the cgroups with the others.
+func (p *pod) container(name string) Machine {
+	p.write(name+"/proc/meminfo", "MemAvailable: 99999999 kB")
+	p.write(name+"/proc/self/mountinfo", v2)
+	p.write(name+"/proc/self/cgroup", "0::/pod/"+name)
+	if err := os.Symlink("../cg", filepath.Join(p.root, name, "cg")); err != nil {
+		p.t.Fatal(err)
+	}
+	return Machine{os.DirFS(filepath.Join(p.root, name))}
+}
+
+func (p *pod) use(n int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.used += n
+	if p.used > podLimit {
+		p.t.Errorf("the pod uses %d MiB", p.used/mib)
+	}
+	p.write("cg/pod/memory.current", strconv.FormatInt(p.used, 10))
+}
+
+// fill takes all of a claim, or gives back what it has taken.
+func (p *pod) fill(c *MemoryClaim) error {
+	defer c.Release()
+	for taken := int64(0); c.left > 0; taken += ClaimStep {
+		if err := c.Take(func() error { p.use(ClaimStep); return nil }); err != nil {
+			p.use(-taken)
+			return err
+		}
+	}
+	return nil
+}
+
+func mustClaim(t *testing.T, m Machine, size int64) *MemoryClaim {
+	t.Helper()
+	c, err := m.ClaimMemory(size)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(c.Release)
+	return c
+}
+
+func TestClaimsSeeEachOtherUntilTheyAreTakenOrReleased(t *testing.T) {
+	p := newPod(t)
+	var claims []*MemoryClaim
+	for i := range 10 {
+		claims = append(claims, mustClaim(t, p.container("c"+strconv.Itoa(i)), 16*mib))
+	}
+	expect := func(want int64) {
+		t.Helper()
+		if got := wholeClaims(claims[0].limits[1]); got != want {
+			t.Errorf("the others claim %d MiB, want %d", got/mib, want/mib)
+		}
+	}
+	expect(9 * 16 * mib)
+	claims[1].Release()
+	expect(8 * 16 * mib)
+	if err := claims[2].Take(func() error { return nil }); err != nil {
+		t.Fatal(err)
+	}
+	expect(8*16*mib - ClaimStep)
+}
+
+func TestALateClaimGivesWayToOneThatMoves(t *testing.T) {
+	p := newPod(t)
+	first, late := mustClaim(t, p.container("a"), 160*mib), mustClaim(t, p.container("b"), 160*mib)
+	step := func() error { p.use(ClaimStep); return nil }
+	for late.Take(step) == nil {
+		if err := first.Take(step); err != nil {
+			t.Fatal(err)
+		}
+	}
+	p.use(late.left - 160*mib)
+	if err := p.fill(first); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAFrozenClaimKeepsNobodyOutAndIsRefusedWhenItThaws(t *testing.T) {
+	p := newPod(t)
+	frozen := mustClaim(t, p.container("a"), 200*mib)
+	if err := p.fill(mustClaim(t, p.container("b"), 200*mib)); err != nil {
+		t.Fatal(err)
+	}
+	if err := p.fill(frozen); err == nil || !strings.Contains(err.Error(), "/cg/pod/memory.max") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestStrayLocksOnALimitKeepNobodyOut(t *testing.T) {
+	p := newPod(t)
+	f, err := os.Open(p.root + "/cg/pod/memory.max")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	for i := range int64(100) {
+		if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK, Start: i << 40, Len: 1 << 39}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := p.fill(mustClaim(t, p.container("a"), 128*mib)); err != nil {
+		t.Error(err)
+	}
+}
+
+// failing cannot open one file.
+type failing struct {
+	fs.FS
+	name string
+}
+
+func (f failing) Open(name string) (fs.File, error) {
+	if name == f.name {
+		return nil, syscall.EMFILE
+	}
+	return f.FS.Open(name)
+}
+
+func TestALimitThatCannotBeReadIsNotTakenForNone(t *testing.T) {
+	m := newPod(t).container("a")
+	for _, name := range []string{"proc/meminfo", "proc/self/cgroup", "proc/self/mountinfo", "cg/pod/memory.max", "cg/pod/memory.current", "cg/pod/memory.stat"} {
+		if _, err := (Machine{failing{m.FS, name}}).ClaimMemory(mib); !errors.Is(err, syscall.EMFILE) {
+			t.Errorf("without %s: got %v", name, err)
+		}
+	}
+}

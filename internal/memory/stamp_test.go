@@ -1,0 +1,99 @@
+package memory
+
+import (
+	"runtime"
+	"testing"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// stamped returns memory with a stamp, and a peer's view of that.
+func stamped(t *testing.T) (*Memory, StampRef, *View) {
+	t.Helper()
+	m := Borrow(nil)
+	t.Cleanup(m.Free)
+	ref, err := m.Stamp()
+	if err != nil {
+		t.Fatal(err)
+	}
+	v, err := NewView(-1, 0, false, ref)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !v.Live() {
+		t.Fatal("a new stamp is not live")
+	}
+	return m, ref, v
+}
+
+func TestAStampStaysClosedWhenItsSlotIsUsedAgain(t *testing.T) {
+	_, _, neighbour := stamped(t)
+	m, first, closed := stamped(t)
+	m.Free()
+	if _, next, _ := stamped(t); next.Slot != first.Slot {
+		t.Fatal("the slot is not used again")
+	}
+	if closed.Live() || closed.OwnerDied() || !neighbour.Live() {
+		t.Errorf("the closed stamp is live: %t, or dead: %t; its neighbour is live: %t", closed.Live(), closed.OwnerDied(), neighbour.Live())
+	}
+}
+
+func TestOnlyTheOwnerCanChangeAStamp(t *testing.T) {
+	_, ref, v := stamped(t)
+	writer, mapErr := MapShared(ref.Board, boardSize, true)
+	if mapErr == nil {
+		writer.Free()
+	}
+	_, writeErr := unix.Pwrite(ref.Board, make([]byte, boardSize), 0)
+	for way, err := range map[string]error{
+		"mmap": mapErr, "pwrite": writeErr, "ftruncate": unix.Ftruncate(ref.Board, 0),
+		"mprotect":  unix.Mprotect(v.board, unix.PROT_READ|unix.PROT_WRITE),
+		"fallocate": unix.Fallocate(ref.Board, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, boardSize),
+	} {
+		if err == nil {
+			t.Errorf("a peer can use %s", way)
+		}
+	}
+	if !v.Live() {
+		t.Error("the region looks closed")
+	}
+}
+
+func TestABoardsThreadGetsItsRobustListBack(t *testing.T) {
+	listOf := func(thread uint64) (head uintptr, errno unix.Errno) {
+		var size uintptr
+		_, _, errno = unix.RawSyscall(unix.SYS_GET_ROBUST_LIST, uintptr(thread), uintptr(unsafe.Pointer(&head)), uintptr(unsafe.Pointer(&size)))
+		return head, errno
+	}
+	m, ref, _ := stamped(t)
+	during, errno := listOf(ref.Live & threadID)
+	if errno == unix.ENOSYS {
+		t.Skip("this kernel has no robust lists")
+	}
+	m.Free()
+	if after, _ := listOf(ref.Live & threadID); during == 0 || after == during {
+		t.Errorf("the thread's list was at %#x, and is now at %#x", during, after)
+	}
+}
+
+func TestLargeDroppedViewsAreCollectedBeforeAddressesRunOut(t *testing.T) {
+	_, ref, _ := stamped(t)
+	size := spareAddresses() / 4
+	file, err := NewShared(size)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	for range 100 { // That is three times the address space.
+		CollectViews()
+		time.Sleep(time.Millisecond) // Cleanups run beside the program.
+		v, err := NewView(int(file.Fd()), int64(size), false, ref)
+		if err != nil {
+			t.Fatal(err)
+		}
+		v.Drop()
+	}
+	runtime.GC()
+}
