@@ -1,9 +1,6 @@
 package tcp
 
-import (
-	"github.com/yonder-rdma/yonder/internal/aead"
-	"github.com/yonder-rdma/yonder/internal/memory"
-)
+import "github.com/yonder-rdma/yonder/internal/memory"
 
 // directFrom is the size from which a buffer is sealed where it lies, and not copied beside its neighbours first.
 const directFrom = 2 << 10
@@ -34,13 +31,13 @@ func (c *cursor) fill(src []byte) int {
 	return n
 }
 
-// nextPlaintext returns the bytes for one record: a part of a large buffer, or small ones joined in room.
+// nextPlaintext returns the bytes for one record, as many as room has at most: a part of a large buffer, or small ones joined in room.
 // A small one that is not mapped ends the joining, and then comes by itself, so that its fault costs no other.
 func (c *cursor) nextPlaintext(room []byte) []byte {
 	front := c.front()
 	if len(front) < directFrom {
 		n := 0
-		for !c.done() && len(c.front()) < directFrom && n+len(c.front()) <= aead.MaxPlaintext {
+		for !c.done() && len(c.front()) < directFrom && n+len(c.front()) <= len(room) {
 			k := len(c.front())
 			if !memory.Copy(room[n:], c.front()) {
 				break
@@ -52,7 +49,10 @@ func (c *cursor) nextPlaintext(room []byte) []byte {
 			return room[:n]
 		}
 	}
-	front = front[:min(len(front), aead.MaxPlaintext)]
+	front = front[:min(len(front), len(room))]
 	c.advance(len(front))
+	if !c.done() {
+		memory.Prefetch(c.front()) // It arrives while the cipher works on this one.
+	}
 	return front
 }

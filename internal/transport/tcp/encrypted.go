@@ -9,17 +9,25 @@ import (
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
-// sendSize is how much is sealed for one system call. The peer opens it while the next is being sealed.
-const sendSize = 128 << 10
-
 // encryptedCopies are through the cipher at each end, and to the destination once the bytes are known to be authentic.
 const encryptedCopies = 3
 
-// A recordBuffer holds records on their way to or from a socket. It is small enough to stay in a
-// core's cache, and a stream has one only while it holds bytes.
-type recordBuffer [4 * aead.MaxRecord]byte
+// These hold records on their way to and from a socket. They are small enough to stay in
+// a core's cache, and a stream has one only while it holds bytes.
+type (
+	// A sendBuffer is sent while the next is being sealed. It fits one of the kernel's segmentation
+	// offload packets at the usual MTUs. Just over that, each would be followed by a tiny one.
+	sendBuffer    [62000]byte
+	receiveBuffer [4 * aead.MaxRecord]byte
+)
 
-var spareRecordBuffers = sync.Pool{New: func() any { return new(recordBuffer) }}
+var (
+	spareSendBuffers    = sync.Pool{New: func() any { return new(sendBuffer) }}
+	spareReceiveBuffers = sync.Pool{New: func() any { return new(receiveBuffer) }}
+)
+
+// minRoom is the least of a sendBuffer that is worth another record.
+const minRoom = directFrom + aead.Overhead
 
 // An encryptedStream carries its bytes in authenticated records.
 //
@@ -30,10 +38,10 @@ type encryptedStream struct {
 	ciphers *aead.Duplex
 	vector  [1][]byte
 
-	out       *recordBuffer // that ciphers.Unsent lies in, or nil
-	in        *recordBuffer // that the next two lie in, or nil
-	received  []byte        // records that have not been opened; the last may be incomplete
-	plaintext []byte        // what is left of the record before them
+	out       *sendBuffer    // that ciphers.Unsent lies in, or nil
+	in        *receiveBuffer // that the next two lie in, or nil
+	received  []byte         // records that have not been opened; the last may be incomplete
+	plaintext []byte         // what is left of the record before them
 }
 
 func (s *encryptedStream) Write(bufs [][]byte) (total int, err error) {
@@ -48,11 +56,11 @@ func (s *encryptedStream) Write(bufs [][]byte) (total int, err error) {
 		if faulted || source.done() || len(s.ciphers.Unsent) > 0 {
 			return total, nil
 		}
-		s.out = spareRecordBuffers.Get().(*recordBuffer)
+		s.out = spareSendBuffers.Get().(*sendBuffer)
 		filled := 0
 		faulted = !memory.Guard(func() {
-			for !source.done() && filled < sendSize {
-				plaintext := source.nextPlaintext(s.out[filled+aead.HeaderSize:])
+			for !source.done() && len(s.out)-filled >= minRoom {
+				plaintext := source.nextPlaintext(s.out[filled+aead.HeaderSize:][:len(s.out)-filled-aead.Overhead])
 				filled += s.ciphers.Seal(s.out[filled:], plaintext)
 				total += len(plaintext)
 			}
@@ -72,7 +80,7 @@ func (s *encryptedStream) flush() error {
 		}
 	}
 	if s.out != nil {
-		spareRecordBuffers.Put(s.out)
+		spareSendBuffers.Put(s.out)
 	}
 	s.out, s.ciphers.Unsent = nil, nil
 	return nil
@@ -115,7 +123,7 @@ func (s *encryptedStream) readable() bool {
 // receive adds what the socket has to the incomplete record, if there is one.
 func (s *encryptedStream) receive() error {
 	if s.in == nil {
-		s.in = spareRecordBuffers.Get().(*recordBuffer)
+		s.in = spareReceiveBuffers.Get().(*receiveBuffer)
 	}
 	kept := copy(s.in[:], s.received)
 	s.vector[0] = s.in[kept:]
@@ -137,7 +145,7 @@ func (s *encryptedStream) open() bool {
 
 func (s *encryptedStream) releaseInput() {
 	if s.in != nil && len(s.received) == 0 && len(s.plaintext) == 0 {
-		spareRecordBuffers.Put(s.in)
+		spareReceiveBuffers.Put(s.in)
 		s.in, s.received, s.plaintext = nil, nil, nil
 	}
 }
