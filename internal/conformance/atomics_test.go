@@ -113,7 +113,11 @@ func (p *pair) posted(q *yonder.Queue, e *Event) error {
 
 // everyPath connects to one region of one owner over each transport.
 func everyPath(t *testing.T, memory string, routes []route) (pairs []*pair) {
-	owner := start(t, Options{EFA: generations[routes[0].efa]})
+	options := Options{EFA: generations[routes[0].efa]}
+	for _, route := range routes {
+		options.Devices = append(options.Devices, route.cable.near...)
+	}
+	owner := start(t, options)
 	order[yonder.Handle](owner, "Make", Spec{"r", memory, t.TempDir() + "/r", 4096, all})
 	for _, route := range routes {
 		if onePerPath(route) {

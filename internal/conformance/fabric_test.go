@@ -34,6 +34,42 @@ func TestLibfabricIsLoadedOnlyWhenItIsCalledFor(t *testing.T) {
 	equal(t, "loaded for a provider", start(t, Options{Provider: "tcp"}).hasLibfabric(), true)
 }
 
+// A layer such as ofi_rxm may run on an adapter or on sockets, so naming it does not ask for sockets.
+func TestLibfabricUsesSocketsOnlyIfBothEndsAskForThem(t *testing.T) {
+	through("tcp", "alloc").needLibrary(t)
+	if realSystem.Machine.WhyNoRDMA() == nil {
+		t.Skip("ofi_rxm would take this host's RDMA device")
+	}
+	layer, named := Options{Provider: "ofi_rxm"}, Options{Provider: "tcp;ofi_rxm", Transports: notShm}
+	for _, c := range []struct {
+		near, far Options
+		want      string
+	}{
+		{named, layer, "tcp"},
+		{layer, named, "tcp"},
+		{named, Options{Provider: "tcp;ofi_rxm"}, "fabric"},
+		{Options{Provider: "ofi_rxm", Transports: notShm, Plaintext: true}, Options{Provider: "ofi_rxm", Plaintext: true}, "fabric"},
+	} {
+		path := pathBetween(t, c.near.config(), c.far)
+		equal(t, "the transport", path.Transport, c.want)
+		if c.want == "tcp" {
+			says(t, refusal(t, path, "software-not-encrypted"), "provider tcp;ofi_rxm", "in the clear", "--provider")
+		}
+	}
+}
+
+var notShm = []string{"verbs", "fabric", "tcp"}
+
+// pathBetween returns the path on which a node has used a region of another process's.
+func pathBetween(t *testing.T, near yonder.Config, far Options) yonder.Path {
+	t.Helper()
+	ctx, owner := limited(t), start(t, far)
+	order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 2 * mib, Access: all})
+	r := must(must(open(t, near).Dial(ctx, owner.addr))(t).Lookup(ctx, "r"))(t)
+	works(t, r)
+	return r.Path()
+}
+
 func TestALibfabricThatCannotServeIsAFinding(t *testing.T) {
 	through("tcp", "alloc").needLibrary(t)
 	ctx, owner := limited(t), start(t, Options{Provider: "tcp"})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -154,6 +155,37 @@ func TestVerbsUnderALowLimitNameItWhenCramped(t *testing.T) {
 	err := must(must(open(t, config).Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t).Read(p.ctx, src, 0)
 	is(t, err, yonder.ErrNotNative)
 	says(t, err, "memlock-limit")
+}
+
+func TestVerbsUseASoftwareDeviceOnlyIfBothEndsAskForIt(t *testing.T) {
+	needLab(t)
+	named := Options{Transports: notShm, Devices: oneRail.near, PeerTimeout: hang}
+	layered := named
+	layered.Provider = "verbs;ofi_rxm"
+	for _, c := range []struct {
+		near, far Options
+		want      string
+	}{
+		{Options{Transports: notShm}, Options{}, "tcp"},
+		{named, Options{}, "tcp"},
+		{Options{}, named, "tcp"},
+		{layered, Options{Provider: layered.Provider}, "tcp"},
+		{named, Options{Devices: oneRail.far}, "verbs"},
+		{Options{Transports: notShm, Plaintext: true}, Options{Plaintext: true}, "verbs"},
+	} {
+		config := c.near.config()
+		if c.want == "verbs" {
+			config.RequireNative = yonder.Read // Otherwise the faster of the two is kept.
+		}
+		path := pathBetween(t, config, c.far)
+		equal(t, "the transport", path.Transport, c.want)
+		if c.want == "verbs" {
+			continue
+		}
+		says(t, refusal(t, path, "software-not-encrypted"), "the software device rxe", "in the clear", "--device")
+		byFabric := func(r yonder.Refusal) bool { return r.Path == "fabric" && r.ID == "software-not-encrypted" }
+		equal(t, "refused through libfabric too", slices.ContainsFunc(path.Refusals, byFabric), c.near.Provider != "")
+	}
 }
 
 func TestVerbsAreRankedAgainstTCPOnASoftwareDevice(t *testing.T) {

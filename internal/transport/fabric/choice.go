@@ -147,6 +147,8 @@ func (n *node) find(library ofi.Library, provider string, local netip.Addr) (cho
 			i := slices.IndexFunc(choices, func(c *choice) bool { return c.name == name })
 			if i < 0 {
 				choices = append(choices, &choice{t, library, name, hints.Source, []ofi.Info{info}})
+			} else if n.isSoftware(choices[i].rails[0]) && !n.isSoftware(info) {
+				choices[i] = &choice{t, library, name, hints.Source, []ofi.Info{info}}
 			} else if c := choices[i]; i >= settled && c.striped && len(c.rails) < maxRails &&
 				!slices.ContainsFunc(c.rails, func(r ofi.Info) bool { return r.Domain == info.Domain }) {
 				c.rails = append(c.rails, info)
@@ -162,6 +164,14 @@ func deviceOf(domain string) string {
 		domain = strings.TrimSuffix(domain, suffix)
 	}
 	return domain
+}
+
+// isSoftware reports whether the kernel emulates a domain's device. Older kernels put such a
+// device beneath its Ethernet adapter, and then only its description tells.
+func (n *node) isSoftware(info ofi.Info) bool {
+	device := deviceOf(info.Domain)
+	description := n.Machine.Text("sys/class/infiniband/" + device + "/node_desc")
+	return n.Machine.Adapter(device).Virtual || description == "rxe" || strings.HasPrefix(description, "Software iWARP")
 }
 
 func (n *node) allows(domain string) bool {

@@ -14,6 +14,7 @@ package fabric
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -112,11 +113,30 @@ func (n *node) agree(ctx context.Context, m transport.Meeting) (*hub, error) {
 	}
 	for _, name := range append(slices.DeleteFunc(slices.Clone(order), spare), order...) {
 		if i := slices.Index(mine.Providers, name); i >= 0 && slices.Contains(theirs.Providers, name) {
-			return n.hub(choices[i])
+			return n.allowedHub(ctx, m, choices[i])
 		}
 	}
 	return nil, found("fabric-provider-mismatch", "%s offers %s, and its peer %s",
 		n.Machine.Name(), strings.Join(mine.Providers, " or "), finding.Text(strings.Join(theirs.Providers, " or ")))
+}
+
+// allowedHub returns the hub of a choice. One that runs on sockets or on a software device needs the consent of both ends.
+func (n *node) allowedHub(ctx context.Context, m transport.Meeting, c *choice) (*hub, error) {
+	software := transport.Software{Named: n.Devices != nil}
+	if c.sockets {
+		software.What = fmt.Sprintf("libfabric's provider %s on %s", c.name, n.Machine.Name())
+		software.Named = traitsOf(n.Provider).sockets
+	} else if n.isSoftware(c.rails[0]) {
+		software.What = fmt.Sprintf("the software device %s on %s", deviceOf(c.rails[0].Domain), n.Machine.Name())
+	}
+	refusal, err := n.AllowSoftware(ctx, m, "fabric", software)
+	if err != nil {
+		return nil, err
+	}
+	if refusal != nil {
+		return nil, *refusal
+	}
+	return n.hub(c)
 }
 
 // hub returns that of a choice, and opens it if it is the first to ask. A failure is not kept, since a limit may be raised.

@@ -73,7 +73,7 @@ func (n *node) openHub(c *choice) (*hub, error) {
 		return nil, h.explain(h.rails[0].info, err)
 	}
 	h.offer.Name, h.offer.Rails = h.port.Name(), len(h.rails)
-	h.software = n.Machine.Adapter(deviceOf(h.rails[0].info.Domain)).Virtual
+	h.software = n.isSoftware(h.rails[0].info)
 	if h.learnAbilities(); c.name == "shm" {
 		h.hazard = new(found("fabric-shm-locks", "libfabric's shm provider waits for ever on a peer that is frozen or killed while it holds a lock"))
 	}

@@ -28,7 +28,7 @@ func TestAnEndThatIsShutWhileItsPeerConnectsLeavesNoSocket(t *testing.T) {
 		return len(all)
 	}
 	for _, provider := range []string{"tcp", "tcp;ofi_rxm"} {
-		h := &hub{choice: new(node).find(library, provider, netip.MustParseAddr("127.0.0.1"))[0]}
+		h := &hub{choice: (&node{System: Here}).find(library, provider, netip.MustParseAddr("127.0.0.1"))[0]}
 		r := &rail{info: h.choice.rails[0]}
 		r.Domain, err = library.Open(r.info)
 		ok(err)

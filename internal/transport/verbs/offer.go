@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -94,6 +95,28 @@ func (n *node) endpoints() (all []endpoint, err error) {
 		return nil, refusals[max(slices.IndexFunc(refusals, func(f finding.Finding) bool { return f.ID != "port-down" }), 0)]
 	}
 	return all[:min(len(all), maxEndpoints)], nil
+}
+
+// allowedEndpoints returns those to offer to a peer. Those of software devices are among them only if both ends allow that.
+func (n *node) allowedEndpoints(ctx context.Context, m transport.Meeting) ([]endpoint, error) {
+	all, err := n.endpoints()
+	if err != nil {
+		return nil, err
+	}
+	isSoftware := func(e endpoint) bool { return e.Software }
+	software := transport.Software{Named: n.Devices != nil}
+	if i := slices.IndexFunc(all, isSoftware); i >= 0 {
+		software.What = "the software device " + all[i].device.label()
+	}
+	refusal, err := n.AllowSoftware(ctx, m, "verbs", software)
+	if refusal == nil {
+		return all, err
+	}
+	all = slices.DeleteFunc(all, isSoftware)
+	if len(all) == 0 {
+		return nil, *refusal
+	}
+	return all, nil
 }
 
 func (n *node) choice(d *device, port int) (transport.Choice, bool) {

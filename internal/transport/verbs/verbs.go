@@ -59,7 +59,7 @@ func newNode(shared *transport.Node) *node {
 const bounceCopies = 1
 
 func (n *node) connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
-	here, err := n.endpoints()
+	here, err := n.allowedEndpoints(ctx, m)
 	if err != nil {
 		return nil, err
 	}

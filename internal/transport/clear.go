@@ -1,0 +1,62 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/host"
+)
+
+// A software RDMA device and libfabric's socket providers send data over an ordinary network, as TCP does, and cannot
+// encrypt it. So they are used only if both ends have named them, or both set Plaintext.
+
+// A Software is an end's part in the choice of such a path.
+type Software struct {
+	// What describes the end's software device or provider. It is empty if the end has only adapters.
+	What string `json:"what,omitempty"`
+	// Named says that the user has named the device, or the provider.
+	Named bool `json:"named,omitempty"`
+}
+
+// A consent is what an end tells the other of its Software.
+type consent struct {
+	Software
+	// Listed says that the transport is among those that the user has listed.
+	Listed   bool          `json:"listed,omitempty"`
+	Host     string        `json:"host"`
+	Identity host.Identity `json:"identity"`
+}
+
+// AllowSoftware runs at both ends at once, and returns at both why neither may use software in a transport, or nil.
+//
+// To list the transport names its software too if the list lacks tcp, since the user then wants nothing else. Beside
+// tcp it only permits whatever adapters there are. Within one network namespace any list that has it is enough.
+func (n *Node) AllowSoftware(ctx context.Context, m Meeting, transport string, software Software) (*finding.Finding, error) {
+	mine := consent{software, slices.Contains(n.Listed, transport), host.This.Name(), host.This.Identity()}
+	mine.Named = mine.Named || mine.Listed && !slices.Contains(n.Listed, "tcp")
+	theirs, err := Swap(ctx, m, mine)
+	if err != nil || m.Plaintext() || mine.What == "" && theirs.What == "" {
+		return nil, err
+	}
+	together := mine.Identity == theirs.Identity && mine.Identity.Boot != "" && mine.Identity.Network != ""
+	agrees := func(c consent) bool { return c.Named || c.Listed && together }
+	var who string
+	switch {
+	case agrees(mine) && agrees(theirs):
+		return nil, nil
+	case agrees(mine):
+		who = "the end on " + finding.Text(theirs.Host) + " has not"
+	case agrees(theirs):
+		who = "the end on " + mine.Host + " has not"
+	default:
+		who = "neither end has"
+	}
+	return &finding.Finding{
+		ID:       "software-not-encrypted",
+		Evidence: cmp.Or(mine.What, finding.Text(theirs.What)) + " would send data over an ordinary network in the clear, and " + who + " named it",
+		Fix: "none is needed where TCP is allowed; on a trusted network, name it at both ends " +
+			"(a device in Config.Devices or --device, a socket provider in Config.Provider or --provider), or set Plaintext at both",
+	}, nil
+}
