@@ -136,3 +136,16 @@ func TestAWaitForRepliesEndsForWhatTheStreamItselfHolds(t *testing.T) {
 	check(t, far.Watch(task, true, false)) // Its socket is empty, and the rest of the record is unread.
 	<-woken
 }
+
+func TestWhatTheSentryHasConsumedOfARecordIsSkippedOnce(t *testing.T) {
+	near, far := encryptedPair(t)
+	for _, text := range []string{"served, left", " and more"} {
+		_, err := near.Write([][]byte{[]byte(text)})
+		check(t, err)
+	}
+	far.ciphers.Consumed = len("served, ")
+	buf := make([]byte, 100)
+	if n, err := far.Read([][]byte{buf}); string(buf[:n]) != "left and more" {
+		t.Errorf("it read %q, %v", buf[:n], err)
+	}
+}
