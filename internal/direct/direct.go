@@ -36,15 +36,31 @@ type view struct{ *memory.View }
 func (v view) Pin() ([]byte, bool) { return v.Bytes, v.Live() }
 func (v view) Unpin() bool         { return v.Live() }
 
-// Post performs b before it returns, unless that means waiting for a disk.
+// stalls reports whether the memory may wait for a disk.
+func (l *link) stalls() bool { return l.local != nil && l.local.Memory.Stalls() }
+
+// copy is memory.Copy, where one side lies in the link's memory.
+func (l *link) copy(dst, src []byte) bool {
+	if l.local == nil {
+		return memory.Copy(dst, src)
+	}
+	return l.local.Memory.Copy(dst, src)
+}
+
+// Post performs b before it returns, unless it is a Persist.
 func (l *link) Post(b *transport.Batch) *progress.Task {
-	switch {
-	case b.Kind == wire.Persist:
+	if b.Kind == wire.Persist {
 		l.persist(b)
 		return nil
-	case len(b.Bufs) > 0 && !b.Kind.IsAtomic():
+	}
+	if l.stalls() {
+		write := b.Kind.Mutates()
+		l.local.Memory.BeginAccess(write, nil)
+		defer l.local.Memory.EndAccess(write)
+	}
+	if len(b.Bufs) > 0 && !b.Kind.IsAtomic() {
 		l.copyAll(b)
-	default:
+	} else {
 		l.apply(b)
 	}
 	b.Finished()
@@ -99,7 +115,7 @@ func (l *link) apply(b *transport.Batch) {
 func (l *link) copyAll(b *transport.Batch) {
 	defer memory.Fence()
 	done, faulted := 0, false
-	if len(b.Bufs) > 1 && (l.local == nil || l.local.Memory.WriteThrough == nil) {
+	if len(b.Bufs) > 1 && !l.stalls() && (l.local == nil || l.local.Memory.WriteThrough == nil) {
 		if mem, ok := l.mem.Pin(); ok {
 			done = memory.CopyEach(mem, b.Offs, b.Bufs, b.Kind == wire.Write)
 			faulted = done < len(b.Offs) && b.Offs[done]+uint64(b.Size) <= uint64(len(mem))
@@ -135,11 +151,11 @@ func (l *link) copyPiece(kind wire.Kind, buf []byte, off int) (begun bool, err e
 		return false, finding.ErrRevoked
 	}
 	if begun = off+len(buf) <= len(mem); begun && kind == wire.Write {
-		if ok = memory.Copy(mem[off:], buf); l.local != nil {
+		if ok = l.copy(mem[off:], buf); l.local != nil {
 			l.local.Stored(mem, []uint64{uint64(off)}, len(buf))
 		}
 	} else if begun {
-		ok = memory.Copy(buf, mem[off:])
+		ok = l.copy(buf, mem[off:])
 		memory.LoadFence()
 	}
 	switch {

@@ -144,7 +144,7 @@ func (e *Engine) Ping() <-chan error {
 func (e *Engine) Served() (served []wire.Lane) {
 	for _, l := range *e.lanes.Load() {
 		r := l.responder
-		if r.flushing.Load() {
+		if r.flushing.Load() || r.access.pending.Load() {
 			atomic.AddUint64(&r.steps, 1) // A slow disk is not a stalled lane.
 		}
 		served = append(served, wire.Lane{Steps: atomic.LoadUint64(&r.steps), Replied: atomic.LoadUint64(&r.replies)})
@@ -167,6 +167,7 @@ func (e *Engine) Rest() {
 }
 
 // Deafen stops serving the peer. When it returns, no request of the peer's is applied any more.
+// So it waits for a store that a disk has stalled.
 func (e *Engine) Deafen() {
 	for _, l := range *e.lanes.Load() {
 		l.responder.stop()

@@ -44,6 +44,7 @@ type responder struct {
 	out               []byte // replies not yet sent
 	last              *region.Region
 	current           transfer
+	access            access
 	worked, detouring bool         // in this step
 	post              *sentry.Post // while the sentry may serve the stream
 }
@@ -52,7 +53,7 @@ type responder struct {
 func (r *responder) Step(polls int) progress.Status {
 	r.mu.Lock() // Only one worker steps it, and Sleep would not notice all that a skipped step leaves.
 	defer r.mu.Unlock()
-	if r.stopped {
+	if r.stopped || r.access.pending.Load() {
 		return progress.Idle
 	}
 	if r.buf == nil {
@@ -72,7 +73,7 @@ func (r *responder) Step(polls int) progress.Status {
 		n, _ := r.read(polls)
 		r.in = r.in[:len(r.in)+n]
 	}
-	for r.moved < wire.MaxPayload && !r.stopped && r.work() {
+	for r.moved < wire.MaxPayload && !r.stopped && !r.access.pending.Load() && r.work() {
 		r.worked = true
 	}
 	if !r.detouring {
@@ -100,9 +101,12 @@ func (r *responder) Sleep() {
 }
 
 func (r *responder) stop() {
+	defer r.access.refuse() // It may wait for a disk, so it comes after the lock is released.
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.current.endStaged()
+	if !r.access.pending.Load() {
+		r.current.endStaged()
+	}
 	if r.stopped = true; r.post != nil {
 		r.post.Seize()
 		r.post = nil
@@ -188,6 +192,8 @@ func (r *responder) work() bool {
 	switch {
 	case f.Kind == wire.Persist:
 		r.persist(f, offs[0], wire.Words(payload))
+	case packed(f) && r.stalls(f):
+		r.beginAccess(r.last.Memory, f, offs, payload)
 	case packed(f):
 		r.perform(f, offs, payload)
 	default:

@@ -11,7 +11,7 @@ import (
 const lendFrom = 128 << 10
 
 // A transfer is a request that takes a responder more than one step: a payload
-// that moves straight between the stream and the region.
+// that moves between the stream and the region, straight where it can.
 type transfer struct {
 	wire.Frame
 	offs    []uint64
@@ -22,6 +22,7 @@ type transfer struct {
 	ready   int   // and that may
 	size    int64 // of what the offsets lie in
 	staged
+	bounced
 }
 
 func (t *transfer) active() bool    { return t.Kind != 0 }
@@ -90,12 +91,17 @@ func (r *responder) begin(f wire.Frame, offs []uint64) {
 		t.trailer.FailAll(f.Count, status)
 	} else if t.size = t.region.Size(); t.region.Memory.GPU != nil {
 		t.beginStaged(r.buf.places[:])
+	} else if t.region.Memory.Stalls() {
+		t.bounce = spareBounces.Get().(*[bounceSize]byte)
 	}
 }
 
 // resume goes on with the current transfer, and reports whether it could.
 func (r *responder) resume() bool {
 	t := &r.current
+	if t.bounce != nil {
+		return r.resumeBounced()
+	}
 	mem, pinned := t.pin()
 	if pinned {
 		defer t.region.Unpin()
@@ -118,6 +124,7 @@ func (r *responder) finish(sent int) {
 		r.deliver(t.Kind, t.offs[0], t.message, t.trailer)
 	}
 	r.out = append(r.out, t.trailer[sent:]...)
+	t.endBounced()
 	*t = transfer{}
 }
 

@@ -127,26 +127,31 @@ func Atomic(kind wire.Kind, p *uint64, a, b uint64) uint64 {
 	}
 	for {
 		old := load(p)
-		next := a
-		switch kind {
-		case wire.Load:
-			return old
-		case wire.Add:
-			next = old + a
-		case wire.And:
-			next = old & a
-		case wire.Or:
-			next = old | a
-		case wire.Xor:
-			next = old ^ a
-		case wire.CompareAndSwap:
-			if old != a {
-				return old
-			}
-			next = b
-		}
-		if compareAndSwap(p, old, next) {
+		next, stores := nextValue(kind, old, a, b)
+		if !stores || compareAndSwap(p, old, next) {
 			return old
 		}
 	}
+}
+
+// nextValue returns what an atomic without Fetch makes of a word, and whether it stores that.
+//
+//go:nosplit
+//go:norace
+func nextValue(kind wire.Kind, old, a, b uint64) (next uint64, stores bool) {
+	switch kind {
+	case wire.Load:
+		return old, false
+	case wire.Add:
+		return old + a, true
+	case wire.And:
+		return old & a, true
+	case wire.Or:
+		return old | a, true
+	case wire.Xor:
+		return old ^ a, true
+	case wire.CompareAndSwap:
+		return b, old == a
+	}
+	return a, true
 }

@@ -20,22 +20,26 @@ func Apply(mem []byte, size int64, f wire.Frame, offs []uint64, in, out []byte, 
 		if i == len(offs) {
 			break
 		}
-		status := Check(mem, size, f, offs[i])
-		if faulted {
-			status = wire.Storage
-			if f.Kind == wire.Write {
-				t.SetBegun()
-			}
-		}
-		t.Fail(i, status)
-		n := f.Kind.Returns(f.Size)
-		clear(out[i*n : (i+1)*n])
+		failOperation(i, faulted, Check(mem, size, f, offs[i]), f, out, t)
 	}
 	if f.Kind == wire.Write {
 		Fence()
 	} else if f.Kind == wire.Read {
 		LoadFence()
 	}
+}
+
+// failOperation records that operation i has faulted, or else has failed Check with a status.
+func failOperation(i int, faulted bool, status wire.Status, f wire.Frame, out []byte, t wire.Trailer) {
+	if faulted {
+		status = wire.Storage
+		if f.Kind == wire.Write {
+			t.SetBegun()
+		}
+	}
+	t.Fail(i, status)
+	n := f.Kind.Returns(f.Size)
+	clear(out[i*n : (i+1)*n])
 }
 
 // Check says whether one operation of f can be performed at off.

@@ -118,6 +118,12 @@ func (m *Memory) mapFile() error {
 		return err
 	}
 	m.chooseMethod(medium, device)
+	if m.Medium == Mapped && !device.Volatile {
+		m.backing = backingOn(st.Dev)
+		if st.Mode&unix.S_IFMT == unix.S_IFREG {
+			m.freezable, _ = m.file.SyscallConn() // It fails only for nil.
+		}
+	}
 	id := fnv.New64a()
 	fmt.Fprint(id, host.This.Kernel(), " ", st.Dev, " ", st.Ino)
 	m.Storage.ID = id.Sum64()

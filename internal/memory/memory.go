@@ -4,6 +4,7 @@ package memory
 import (
 	"os"
 	"sync"
+	"syscall"
 	"unsafe"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
@@ -41,6 +42,9 @@ type Memory struct {
 	shrinks  bool     // the file can be truncated, or the device resized
 	unshared error    // why peers cannot map allocated memory
 
+	backing   *backing        // or nil if no access waits for a disk
+	freezable syscall.RawConn // the file, if it lies in a file system; a call on it may outlast Free
+
 	sharing   sharing
 	flusher   flusher
 	drain     func(from, to int64) error // the kernel's part in a flush, or nil
@@ -51,7 +55,12 @@ type Memory struct {
 }
 
 // Borrow wraps the program's own memory.
-func Borrow(b []byte) *Memory { return &Memory{Bytes: b, Steady: OnHeap(b)} }
+func Borrow(b []byte) *Memory {
+	if OnHeap(b) {
+		return &Memory{Bytes: b, Steady: true}
+	}
+	return &Memory{Bytes: b, backing: backingOf(b)}
+}
 
 // OnMedium wraps memory that drain makes durable. The simulation has its disks so.
 func OnMedium(b []byte, s finding.Storage, drain func(from, to int64) error) *Memory {

@@ -71,6 +71,8 @@ func (p *Pool) Resize() {
 
 func (p *Pool) newWorker() *worker {
 	w := &worker{pool: p, bell: make(chan struct{}, 1)}
+	w.detours.timer = time.AfterFunc(time.Hour, w.lookIn)
+	w.detours.timer.Stop()
 	p.workers.Store(new(append(*p.workers.Load(), w)))
 	return w
 }

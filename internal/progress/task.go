@@ -46,6 +46,7 @@ type Task struct {
 	// The worker's own.
 	spin   Spin
 	detour func()
+	brief  bool // the detour is
 }
 
 // Wake has a worker step the job until it is Idle.

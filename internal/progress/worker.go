@@ -95,11 +95,12 @@ func (w *worker) work() bool {
 		if w.news.Load() {
 			w.collect()
 		}
-		all, crowd := Waiting, false
+		all, crowd, detour := Waiting, false, false
 		kept := w.hot[:0]
 		for _, t := range w.hot {
 			status := w.turn(t)
 			crowd = crowd || status&Woke != 0 && t.callers.Load() > 1
+			detour = detour || t.detour != nil
 			if all |= status; status != Idle {
 				kept = append(kept, t)
 			}
@@ -108,8 +109,8 @@ func (w *worker) work() bool {
 		if w.hot = kept; len(kept) == 0 {
 			continue
 		}
-		if f := kept[0].detour; f != nil {
-			if kept[0].detour = nil; !w.detour(f) {
+		if detour {
+			if !w.makeDetours() {
 				return false
 			}
 			all |= Streaming // It has taken as long.
@@ -153,11 +154,11 @@ func (w *worker) shed() {
 
 // turn steps a task, and returns Idle if the worker has let go of it.
 func (w *worker) turn(t *Task) Status {
+	t.sendOff() // A worker that was replaced may have left one.
 	wakes := t.wakes.Load()
 	if status := t.turn(len(w.hot) == 1); status != Idle {
-		if t.detour != nil && (len(w.hot) > 1 || w.pool.manual) {
-			go t.detour()
-			t.detour = nil
+		if t.detour != nil && (len(w.hot) > 1 && !t.brief || w.pool.manual) {
+			t.sendOff()
 		}
 		return status
 	}

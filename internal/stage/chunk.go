@@ -144,7 +144,7 @@ func (c *chunk) pass(e end, out bool, stage memory.Stage, spans []span) []span {
 			}
 		default:
 			for _, s := range spans {
-				if !memory.Copy(sides(s)) {
+				if !e.copy(sides(s)) {
 					c.fail(s, finding.ErrStorage, out)
 				} else if out {
 					e.stored(s)

@@ -34,7 +34,17 @@ func (e end) disk() *memory.Disk {
 	return e.region.Memory.Disk
 }
 
-func (e end) host() bool { return !e.far() && e.gpu() == nil && e.disk() == nil }
+func (e end) stalls() bool { return e.region != nil && e.region.Memory.Stalls() }
+
+func (e end) host() bool { return !e.far() && e.gpu() == nil && !e.stalls() }
+
+// copy is memory.Copy, where one side lies in the end.
+func (e end) copy(dst, src []byte) bool {
+	if e.region == nil {
+		return memory.Copy(dst, src)
+	}
+	return e.region.Memory.Copy(dst, src)
+}
 
 func (e end) bytes(s span) []byte {
 	j := e.job

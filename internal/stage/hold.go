@@ -7,8 +7,15 @@ import (
 )
 
 // hold keeps the ends from being taken away while f works on the spans that are still wanted and still there.
-// It returns those, less any that f has failed.
+// It returns those, less any that f has failed. If touches is set, f writes to the last of the ends.
 func (j *job) hold(spans []span, touches bool, f func([]span), ends ...end) []span {
+	// This comes first, so that a frozen file system delays no cancellation and no Close.
+	if dst := ends[len(ends)-1]; touches && dst.stalls() {
+		if !dst.region.Memory.BeginAccess(true, j.end) {
+			return nil
+		}
+		defer dst.region.Memory.EndAccess(true)
+	}
 	j.touching.RLock()
 	defer j.touching.RUnlock()
 	kept := spans[:0]

@@ -35,7 +35,7 @@ func Needs(local, near *region.Region) bool {
 	if near != nil && (near.Memory.GPU != nil || local != nil && near.Memory.Disk != nil) {
 		return true
 	}
-	return local != nil && (local.Memory.GPU != nil || local.Memory.Disk != nil)
+	return local != nil && (local.Memory.GPU != nil || local.Memory.Stalls())
 }
 
 // allows reports whether a way has no refusal, and tells FellBack of one.

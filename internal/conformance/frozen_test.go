@@ -1,0 +1,302 @@
+package conformance
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// A freezer has an ext4 image of its own mounted, in a mount namespace of its own.
+type freezer struct {
+	t       *testing.T
+	dir     string // the mount, as other processes reach it
+	orders  io.Writer
+	answers *bufio.Reader
+}
+
+// The script thaws at its next line, at the end of its input, or after two minutes. It has a session
+// of its own, so that it outlives a test that is killed, whose threads cannot end while the disk is frozen.
+const freezerScript = `
+truncate -s 128M image
+mkfs.ext4 -q -b 4096 image
+mkdir disk
+mount -o loop image disk
+echo mounted
+read -r
+trap 'fsfreeze -u disk' EXIT
+trap '' PIPE
+fsfreeze -f disk
+echo frozen
+read -r -t 120`
+
+func newFreezer(t *testing.T) *freezer {
+	skipUnlessChosen(t)
+	cmd := exec.Command("bash", "-ec", freezerScript)
+	cmd.Dir = t.TempDir()
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Setsid: true}
+	var complaints strings.Builder
+	cmd.Stderr = &complaints
+	orders, answers := must(cmd.StdinPipe())(t), must(cmd.StdoutPipe())(t)
+	if err := cmd.Start(); err != nil {
+		unavailable(t, "a mount namespace", err)
+	}
+	f := &freezer{t, fmt.Sprintf("/proc/%d/cwd/disk", cmd.Process.Pid), orders, bufio.NewReader(answers)}
+	if _, err := f.answers.ReadString('\n'); err != nil {
+		unavailable(t, "a loop mount", fmt.Errorf("%v: %s", cmd.Wait(), &complaints))
+	}
+	t.Cleanup(func() {
+		orders.Close()
+		_ = cmd.Wait()
+	})
+	return f
+}
+
+// freeze returns a function that thaws. That also comes before the cleanups that the test has so far.
+func (f *freezer) freeze() (thaw func()) {
+	thaw = func() { fmt.Fprintln(f.orders) }
+	f.t.Cleanup(thaw)
+	fmt.Fprintln(f.orders)
+	equal(f.t, "the freezer's answer", must(f.answers.ReadString('\n'))(f.t), "frozen\n")
+	return thaw
+}
+
+// Collect collects garbage, which stops every goroutine for a moment.
+func (a *Agent) Collect(None, *None) error {
+	runtime.GC()
+	return nil
+}
+
+// OwnWrite writes to a region through its own Remote.
+func (a *Agent) OwnWrite(r Range, _ *None) error {
+	return a.region(r.Name).Remote().Write(context.Background(), r.Data, r.Off)
+}
+
+// RegisterMapping publishes a mapping of a file that the agent has made and read itself.
+func (a *Agent) RegisterMapping(s Spec, _ *None) error {
+	f, err := os.OpenFile(s.Path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	b, err := unix.Mmap(int(f.Fd()), 0, int(s.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE)
+	if err != nil {
+		return err
+	}
+	r, err := a.node.Register(b, s.Access)
+	if err != nil {
+		return err
+	}
+	return r.Publish(s.Name)
+}
+
+// faultsLockOnlyTheirMapping reports whether this is Linux 6.7 or later. Before, a store that waits in a fault holds up every mmap.
+func faultsLockOnlyTheirMapping(t *testing.T) bool {
+	var name unix.Utsname
+	var major, minor int
+	ok(t, unix.Uname(&name))
+	must(fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor))(t)
+	return major > 6 || major == 6 && minor >= 7
+}
+
+// A stall is an owner with a file on a freezer, and one peer for each way of changing that file.
+type stall struct {
+	*pair   // a peer that waits for no disk
+	disk    *yonder.Remote
+	writers []func() error
+	leased  *yonder.Remote
+}
+
+const (
+	stallSize = 4 * mib
+	// These are where the writers write. The large write takes the second half.
+	smallAt, addAt, addsAt, ownAt, leaseAt, faultAt = 0, 4096, 8192, 12288, 16384, 20480
+)
+
+func newStall(t *testing.T, route route, path string) *stall {
+	s := &stall{pair: suite{size: mib, peerTimeout: timeout}.connect(t, route)}
+	ok(t, os.WriteFile(path, make([]byte, stallSize), 0o600))
+	order[yonder.Handle](s.owner, "Make", Spec{Name: "disk", Memory: "existing", Path: path, Access: all})
+	order[yonder.Handle](s.owner, "Make", Spec{Name: "other", Memory: "alloc", Size: mib})
+	order[None](s.owner, "RegisterMapping", Spec{Name: "mapping", Path: path, Size: stallSize, Access: all})
+	s.disk = must(s.peer.Lookup(s.ctx, "disk"))(t)
+	dial := func() (*yonder.Node, *yonder.Peer) {
+		node := open(t, route.options(timeout).config())
+		return node, must(node.Dial(s.ctx, s.owner.addr))(t)
+	}
+	writer := func(name string, post func(*yonder.Queue, *yonder.Remote)) {
+		node, peer := dial()
+		r := must(peer.Lookup(s.ctx, name))(t)
+		s.writers = append(s.writers, func() error {
+			q := node.NewQueue()
+			defer q.Close()
+			post(q, r)
+			return q.Wait(s.ctx)
+		})
+	}
+	writer("disk", func(q *yonder.Queue, r *yonder.Remote) { q.Write(r, pattern(1, 64), smallAt) })
+	writer("disk", func(q *yonder.Queue, r *yonder.Remote) { q.Write(r, pattern(2, stallSize/2), stallSize/2) })
+	writer("disk", func(q *yonder.Queue, r *yonder.Remote) { q.FetchAdd(r, addAt, 7, new(uint64)) })
+	writer("disk", func(q *yonder.Queue, r *yonder.Remote) {
+		for range 100 {
+			q.Add(r, addsAt, 1)
+		}
+	})
+	faulting := "disk"
+	if faultsLockOnlyTheirMapping(t) {
+		faulting = "mapping" // Yonder has no descriptor for it, so these wait within page faults.
+	}
+	writer(faulting, func(q *yonder.Queue, r *yonder.Remote) { q.Add(r, faultAt, 9) })
+	writer(faulting, func(q *yonder.Queue, r *yonder.Remote) { q.Write(r, pattern(4, 64<<10), mib) })
+	s.writers = append(s.writers, func() error {
+		return failure(later[None](s.owner, "OwnWrite", Range{Name: "disk", Off: ownAt, Data: pattern(3, 2000)})())
+	})
+	_, peer := dial()
+	s.leased = must(peer.Attach(s.ctx, order[yonder.Handle](s.owner, "Lease", Range{Name: "disk", Off: leaseAt, N: 64})))(t)
+	return s
+}
+
+// promptly gives the owner an order, and fails the test if that hangs.
+func (s *stall) promptly(method string, in any) {
+	s.t.Helper()
+	select {
+	case call := <-s.owner.client.Go("Agent."+method, in, new(None), nil).Done:
+		ok(s.t, call.Error)
+	case <-time.After(hang / 4):
+		s.t.Fatalf("%v: the owner hangs in %s", s.route, method)
+	}
+}
+
+func (s *stall) checkWrites() {
+	got, want := make([]byte, stallSize), make([]byte, stallSize)
+	copy(want[smallAt:], pattern(1, 64))
+	copy(want[stallSize/2:], pattern(2, stallSize/2))
+	copy(want[ownAt:], pattern(3, 2000))
+	copy(want[mib:], pattern(4, 64<<10))
+	for off, value := range map[int]uint64{addAt: 7, addsAt: 100, faultAt: 9} {
+		binary.LittleEndian.PutUint64(want[off:], value)
+	}
+	ok(s.t, s.disk.Read(s.ctx, got, 0))
+	sameBytes(s.t, s.route.String(), got, want)
+}
+
+func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
+	t.Setenv("GOMAXPROCS", "2") // for the owners
+	f := newFreezer(t)
+	var stalls []*stall
+	for i, route := range []route{
+		{transport: "shm", memory: "register", rung: yonder.Emulated},
+		{transport: "tcp", memory: "alloc", rung: yonder.Emulated, stripes: 2},
+		{transport: "tcp", memory: "alloc", rung: yonder.Emulated, encrypt: true},
+		{transport: "fabric", memory: "alloc", rung: yonder.Emulated, efa: "c5n"},
+	} {
+		stalls = append(stalls, newStall(t, route, fmt.Sprint(f.dir, "/", i)))
+	}
+
+	thaw := f.freeze()
+	written, revoked, writers := make(chan error, 100), make(chan error, len(stalls)), 0
+	for _, s := range stalls {
+		for _, write := range s.writers {
+			writers++
+			go func() { written <- write() }()
+		}
+		go func() { revoked <- s.leased.Write(s.ctx, filled(1, 64), 0) }()
+	}
+	buf := make([]byte, 128<<10)
+	for range 15 { // That is longer than it takes to lose a peer.
+		time.Sleep(timeout / 10)
+		for _, s := range stalls {
+			s.promptly("Collect", None{})
+			ok(t, s.r.Write(s.ctx, buf, 0))
+			ok(t, failure(s.r.FetchAdd(s.ctx, 0, 1)))
+			ok(t, s.disk.Read(s.ctx, buf, 0))
+		}
+	}
+	for _, s := range stalls {
+		s.promptly("Close", "other")
+		s.promptly("Close", "lease")
+	}
+	if len(written) > 0 {
+		t.Fatalf("a write to the frozen disk has ended: %v", <-written)
+	}
+
+	thaw()
+	for range writers {
+		ok(t, <-written)
+	}
+	for _, s := range stalls {
+		is(t, <-revoked, yonder.ErrRevoked)
+		s.checkWrites()
+	}
+}
+
+func TestAWriteThatWaitsForAFrozenDiskIsDroppedWithItsSession(t *testing.T) {
+	f := newFreezer(t)
+	p := suite{size: mib}.connect(t, hostRoutes[4])
+	ok(t, os.WriteFile(f.dir+"/file", make([]byte, mib), 0o600))
+	order[yonder.Handle](p.owner, "Make", Spec{Name: "disk", Memory: "existing", Path: f.dir + "/file", Access: all})
+	disk := must(p.peer.Lookup(p.ctx, "disk"))(t)
+	thaw := f.freeze()
+	is(t, disk.Write(within(t, timeout/4), filled(1, 8), 0), context.DeadlineExceeded, yonder.ErrUncertain)
+	ok(t, p.peer.Close())
+
+	again := must(p.node.Dial(p.ctx, p.owner.addr))(t)
+	ok(t, must(again.Lookup(p.ctx, "r"))(t).Write(within(t, hang/4), filled(2, 8), 0))
+	disk = must(again.Lookup(p.ctx, "disk"))(t)
+	thaw()
+	ok(t, disk.Write(p.ctx, filled(2, 8), 8))
+	time.Sleep(timeout / 10)
+	equal(t, "the word of the lost write", must(disk.Load(p.ctx, 0))(t), 0)
+}
+
+func TestATransferIntoAFrozenLocalFileHoldsUpNothingAndCanBeCancelled(t *testing.T) {
+	f := newFreezer(t)
+	p, data := suite{size: 2 * mib}.connect(t, hostRoutes[4]), pattern(1, 2*mib)
+	p.owner.poke(0, data)
+	own := must(p.node.Register(data, yonder.Read))(t).Remote()
+	file, closing := must(p.node.CreateFile(f.dir+"/file", 6*mib, all))(t), must(p.node.CreateFile(f.dir+"/closing", mib, all))(t)
+	waiting, cancelled, evicted := p.queue(), p.queue(), p.queue()
+	thaw := f.freeze()
+
+	waiting.ReadRegion(p.r, 0, file, 0, 2*mib)
+	waiting.ReadRegion(own, 0, file, 2*mib, 2*mib)
+	ready := waiting.Ready()
+	evicted.ReadRegion(p.r, 0, closing, 0, mib)
+	evicted.Flush()
+	cancelled.ReadRegion(p.r, 0, file, 4*mib, mib)
+	cancelled.ReadRegion(own, 0, file, 5*mib, 100)
+	ended := make(chan error, 1)
+	go func() {
+		err := cancelled.Wait(within(t, timeout/4))
+		ended <- errors.Join(err, closing.Close())
+	}()
+	select {
+	case err := <-ended:
+		is(t, err, context.DeadlineExceeded)
+	case <-ready:
+		t.Fatal("the disk is not frozen")
+	case <-time.After(hang / 4):
+		t.Fatal("a cancellation or a Close waits for the disk")
+	}
+	is(t, evicted.Wait(p.ctx), yonder.ErrClosed)
+	runtime.GC()
+	ok(t, p.r.Read(p.ctx, make([]byte, mib), 0))
+
+	thaw()
+	ok(t, waiting.Wait(p.ctx))
+	sameBytes(t, "the file", file.Bytes()[:4*mib], append(data, data...))
+	sameBytes(t, "where the cancelled reads would be", file.Bytes()[4*mib:], make([]byte, 2*mib))
+}

@@ -1,0 +1,104 @@
+#include "textflag.h"
+
+#define SIGBUS 7
+#define SI_CODE 8        // in siginfo_t; it is positive if the kernel sent the signal
+#define CONTEXT_PC 0x1b8 // in ucontext_t
+
+// func copyOrFault(dst, src unsafe.Pointer, n int) bool
+TEXT ·copyOrFault(SB), NOSPLIT|NOFRAME, $0-25
+	MOVD	dst+0(FP), R0
+	MOVD	src+8(FP), R1
+	MOVD	n+16(FP), R2
+pairs:
+	CMP	$32, R2
+	BLT	words
+	LDP.P	16(R1), (R3, R4)
+	LDP.P	16(R1), (R5, R6)
+	STP.P	(R3, R4), 16(R0)
+	STP.P	(R5, R6), 16(R0)
+	SUB	$32, R2
+	B	pairs
+words:
+	CMP	$8, R2
+	BLT	bytes
+	MOVD.P	8(R1), R3
+	MOVD.P	R3, 8(R0)
+	SUB	$8, R2
+	B	words
+bytes:
+	CBZ	R2, done
+	MOVBU.P	1(R1), R3
+	MOVB.P	R3, 1(R0)
+	SUB	$1, R2
+	B	bytes
+done:
+	MOVD	$1, R0
+	MOVB	R0, ret+24(FP)
+	RET
+
+// func swapOrFault(p, old *uint64, next uint64) bool
+TEXT ·swapOrFault(SB), NOSPLIT|NOFRAME, $0-25
+	MOVD	p+0(FP), R0
+	MOVD	old+8(FP), R1
+	MOVD	next+16(FP), R2
+	MOVD	(R1), R5
+retry:
+	LDAXR	(R0), R3
+	CMP	R5, R3
+	BNE	done
+	STLXR	R2, (R0), R4
+	CBNZ	R4, retry
+done:
+	MOVD	R3, (R1)
+	MOVD	$1, R0
+	MOVB	R0, ret+24(FP)
+	RET
+
+// func faulted(a, b, c uintptr) bool
+TEXT ·faulted(SB), NOSPLIT|NOFRAME, $0-25
+	MOVB	ZR, ret+24(FP)
+	RET
+
+// The signal is in R0, its siginfo_t in R1 and its ucontext_t in R2. Only R9 to R11 are changed.
+// Each variable is read through its address, since the assembler would otherwise use R27, which C expects to keep.
+//
+// func onFault()
+TEXT ·onFault(SB), NOSPLIT|NOFRAME, $0-0
+	MOVW	SI_CODE(R1), R9
+	CMP	$0, R9
+	BLE	pass
+	MOVD	CONTEXT_PC(R2), R9
+	MOVD	$·copyCode(SB), R10
+	LDP	(R10), (R10, R11)
+	CMP	R10, R9
+	BLO	swap
+	CMP	R11, R9
+	BLO	ours
+swap:
+	MOVD	$·swapCode(SB), R10
+	LDP	(R10), (R10, R11)
+	CMP	R10, R9
+	BLO	pass
+	CMP	R11, R9
+	BHS	pass
+ours:
+	MOVD	$·faulted(SB), R9
+	MOVD	R9, CONTEXT_PC(R2)
+	RET
+pass:
+	MOVD	$·nextSegv(SB), R9
+	MOVD	$·nextBus(SB), R10
+	CMPW	$SIGBUS, R0
+	CSEL	EQ, R10, R9, R9
+	MOVD	(R9), R9
+	B	(R9)
+
+// func entries() (copying, swapping, handler uintptr)
+TEXT ·entries(SB), NOSPLIT, $0-24
+	MOVD	$·copyOrFault(SB), R0
+	MOVD	R0, copying+0(FP)
+	MOVD	$·swapOrFault(SB), R0
+	MOVD	R0, swapping+8(FP)
+	MOVD	$·onFault(SB), R0
+	MOVD	R0, handler+16(FP)
+	RET
