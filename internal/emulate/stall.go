@@ -54,7 +54,6 @@ func (r *responder) stalls(f wire.Frame) bool {
 
 // beginAccess ends the step's work, and has the access follow it.
 func (r *responder) beginAccess(m *memory.Memory, f wire.Frame, offs []uint64, payload []byte) {
-	r.flush() // Earlier replies must not wait for the disk.
 	a := &r.access
 	if a.run == nil {
 		a.run = r.runAccess
@@ -116,7 +115,7 @@ func (r *responder) endAccess() {
 	a := &r.access
 	a.memory, a.offs, a.payload = nil, nil, nil
 	a.pending.Store(false)
-	if len(r.in) == 0 { // Otherwise the reply can go out with the next one.
+	if r.hungry() || r.current.receiving() { // Otherwise the replies can go out with the next one.
 		r.flush()
 	}
 }

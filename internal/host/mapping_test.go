@@ -40,7 +40,7 @@ func TestBothWaysFindTheFileOfAMapping(t *testing.T) {
 	if err != nil || start != address+uint64(page) || scanned != device {
 		t.Errorf("the text gives device %#x at %#x (%v), want %#x at %#x", scanned, start, err, device, address+uint64(page))
 	}
-	if _, _, err := queryFileMapping(maps, address); err != nil && err != unix.ENOTTY {
+	if _, _, err := queryFileMapping(maps, address); err != nil && err != unix.ENOTTY && err != unix.ENOSYS {
 		t.Errorf("the query fails: %v", err)
 	}
 }

@@ -14,9 +14,6 @@ const ahead = 32
 func Apply(mem []byte, size int64, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) {
 	for i := 0; i < len(offs); i++ {
 		faulted := !guard(func() { applyFrom(&i, mem, f, offs, in, out) })
-		if faulted && f.Kind == wire.Write { // To find out which it was.
-			faulted = !guard(func() { applyEach(&i, mem, f, offs, in, out) })
-		}
 		if i == len(offs) {
 			break
 		}
@@ -63,8 +60,7 @@ func applyFrom(at *int, mem []byte, f wire.Frame, offs []uint64, in, out []byte)
 	if len(offs) > 1 {
 		prefetch(mem, offs[*at:min(*at+ahead, len(offs))])
 		if f.Kind == wire.Add || f.Kind == wire.Xor || f.Kind == wire.Write && f.Size == 8 {
-			applyWords(at, mem, offs, wire.Words(in)[:len(offs)], f.Kind)
-			return
+			applyWords(at, mem, offs, wire.Words(in)[:len(offs)], f.Kind) // After a fault, applyEach finds out whose it was.
 		}
 	}
 	applyEach(at, mem, f, offs, in, out)

@@ -31,8 +31,8 @@ func prefetch(mem []byte, offs []uint64)
 const addKind, xorKind = wire.Add, wire.Xor
 
 // applyWords is applyEach for adds, xors or writes of 8 bytes. mem has a word at
-// least, *at is below len(offs), and there is an operand for each offset. After a
-// fault among writes *at is as it was, since counting them would halve their speed.
+// least, *at is below len(offs), and there is an operand for each offset. At a fault
+// it returns (see fault.go). Among writes *at is then as it was, since counting them would halve their speed.
 //
 //go:noescape
 func applyWords(at *int, mem []byte, offs, operands []uint64, kind wire.Kind)

@@ -30,7 +30,8 @@ test:
 	JHI	done
 
 // func applyWords(at *int, mem []byte, offs, operands []uint64, kind wire.Kind)
-TEXT ·applyWords(SB), NOSPLIT, $0-81
+// It must have no frame: see fault.go.
+TEXT ·applyWords(SB), NOSPLIT|NOFRAME, $0-81
 	MOVQ	at+0(FP), R10
 	MOVQ	(R10), AX
 	MOVQ	mem_base+8(FP), DI

@@ -1,3 +1,5 @@
+//lint:file-ignore U1000 The assembly uses them.
+
 package memory
 
 import (
@@ -8,8 +10,9 @@ import (
 )
 
 // Go ends the process at a fault in a thread that it takes to be in a system call, and a truncated file or a full
-// disk is such a fault. So a handler in assembly stands in front of Go's. It makes a fault within the next two
-// routines return false from them, and jumps to the handler that was there before for every other signal.
+// disk is such a fault. So a handler in assembly stands in front of Go's. At a fault within the next two
+// routines, or within applyWords on amd64, it makes the routine return at once. They have no frame, so that is safe.
+// For every other signal it jumps to the handler that was there before.
 
 // copyOrFault copies n bytes that do not overlap, and reports false if either side faulted. A lone aligned word is never torn.
 //
@@ -21,26 +24,28 @@ func copyOrFault(dst, src unsafe.Pointer, n int) bool
 //go:noescape
 func swapOrFault(p, old *uint64, next uint64) bool
 
-// faulted is where those two go on after a fault. They have no frame, and arguments of the same size as this.
-func faulted(a, b, c uintptr) bool
+// faulted is where such a routine goes on after a fault. It only returns.
+func faulted()
 
 // onFault is the signal handler. The kernel calls it as a C function.
 func onFault()
 
 // entries returns the addresses of the routines themselves, where a function value would give a wrapper's.
-func entries() (copying, swapping, handler uintptr)
+// The routines that may fault are 0 where there is none.
+func entries() (handler uintptr, faulting [3]uintptr)
 
 // The handler reads these. They are set before it is installed.
 var (
-	copyCode, swapCode [2]uintptr // from, and up to
-	nextBus, nextSegv  uintptr    // the handlers that were there
+	faultingCode      [3][2]uintptr // from, and up to
+	nextBus, nextSegv uintptr       // the handlers that were there
 )
 
 // The handler is installed before the program runs, as Go's own is, so that a library which saves and restores handlers keeps it.
 func init() {
-	copying, swapping, handler := entries()
-	copyCode = codeAt(copying)
-	swapCode = codeAt(swapping)
+	handler, faulting := entries()
+	for i, entry := range faulting {
+		faultingCode[i] = codeAt(entry)
+	}
 	interpose(unix.SIGBUS, handler, &nextBus)
 	interpose(unix.SIGSEGV, handler, &nextSegv)
 }

@@ -6,6 +6,7 @@
 
 // func copyOrFault(dst, src unsafe.Pointer, n int) bool
 TEXT ·copyOrFault(SB), NOSPLIT|NOFRAME, $0-25
+	MOVB	$0, ret+24(FP)
 	MOVQ	dst+0(FP), DI
 	MOVQ	src+8(FP), SI
 	MOVQ	n+16(FP), CX
@@ -47,6 +48,7 @@ done:
 
 // func swapOrFault(p, old *uint64, next uint64) bool
 TEXT ·swapOrFault(SB), NOSPLIT|NOFRAME, $0-25
+	MOVB	$0, ret+24(FP)
 	MOVQ	p+0(FP), DI
 	MOVQ	old+8(FP), SI
 	MOVQ	next+16(FP), CX
@@ -57,43 +59,46 @@ TEXT ·swapOrFault(SB), NOSPLIT|NOFRAME, $0-25
 	MOVB	$1, ret+24(FP)
 	RET
 
-// func faulted(a, b, c uintptr) bool
-TEXT ·faulted(SB), NOSPLIT|NOFRAME, $0-25
-	MOVB	$0, ret+24(FP)
+// func faulted()
+TEXT ·faulted(SB), NOSPLIT|NOFRAME, $0-0
 	RET
 
-// The signal is in DI, its siginfo_t in SI and its ucontext_t in DX. Only AX is changed.
+// The signal is in DI, its siginfo_t in SI and its ucontext_t in DX. Only AX, CX and R8 are changed.
 //
 // func onFault()
 TEXT ·onFault(SB), NOSPLIT|NOFRAME, $0-0
 	CMPL	SI_CODE(SI), $0
 	JLE	pass
 	MOVQ	CONTEXT_PC(DX), AX
-	CMPQ	AX, ·copyCode+0(SB)
-	JCS	swap
-	CMPQ	AX, ·copyCode+8(SB)
+	LEAQ	·faultingCode(SB), R8
+	MOVQ	$3, CX
+next:
+	CMPQ	AX, 0(R8)
+	JCS	other
+	CMPQ	AX, 8(R8)
 	JCS	ours
-swap:
-	CMPQ	AX, ·swapCode+0(SB)
-	JCS	pass
-	CMPQ	AX, ·swapCode+8(SB)
-	JCC	pass
-ours:
-	LEAQ	·faulted(SB), AX
-	MOVQ	AX, CONTEXT_PC(DX)
-	RET
+other:
+	ADDQ	$16, R8
+	DECQ	CX
+	JNE	next
 pass:
 	MOVQ	·nextSegv(SB), AX
 	CMPL	DI, $SIGBUS
 	CMOVQEQ	·nextBus(SB), AX
 	JMP	AX
+ours:
+	LEAQ	·faulted(SB), AX
+	MOVQ	AX, CONTEXT_PC(DX)
+	RET
 
-// func entries() (copying, swapping, handler uintptr)
-TEXT ·entries(SB), NOSPLIT, $0-24
-	LEAQ	·copyOrFault(SB), AX
-	MOVQ	AX, copying+0(FP)
-	LEAQ	·swapOrFault(SB), AX
-	MOVQ	AX, swapping+8(FP)
+// func entries() (handler uintptr, faulting [3]uintptr)
+TEXT ·entries(SB), NOSPLIT, $0-32
 	LEAQ	·onFault(SB), AX
-	MOVQ	AX, handler+16(FP)
+	MOVQ	AX, handler+0(FP)
+	LEAQ	·copyOrFault(SB), AX
+	MOVQ	AX, faulting_0+8(FP)
+	LEAQ	·swapOrFault(SB), AX
+	MOVQ	AX, faulting_1+16(FP)
+	LEAQ	·applyWords(SB), AX
+	MOVQ	AX, faulting_2+24(FP)
 	RET

@@ -6,6 +6,7 @@
 
 // func copyOrFault(dst, src unsafe.Pointer, n int) bool
 TEXT ·copyOrFault(SB), NOSPLIT|NOFRAME, $0-25
+	MOVB	ZR, ret+24(FP)
 	MOVD	dst+0(FP), R0
 	MOVD	src+8(FP), R1
 	MOVD	n+16(FP), R2
@@ -38,6 +39,7 @@ done:
 
 // func swapOrFault(p, old *uint64, next uint64) bool
 TEXT ·swapOrFault(SB), NOSPLIT|NOFRAME, $0-25
+	MOVB	ZR, ret+24(FP)
 	MOVD	p+0(FP), R0
 	MOVD	old+8(FP), R1
 	MOVD	next+16(FP), R2
@@ -54,12 +56,11 @@ done:
 	MOVB	R0, ret+24(FP)
 	RET
 
-// func faulted(a, b, c uintptr) bool
-TEXT ·faulted(SB), NOSPLIT|NOFRAME, $0-25
-	MOVB	ZR, ret+24(FP)
+// func faulted()
+TEXT ·faulted(SB), NOSPLIT|NOFRAME, $0-0
 	RET
 
-// The signal is in R0, its siginfo_t in R1 and its ucontext_t in R2. Only R9 to R11 are changed.
+// The signal is in R0, its siginfo_t in R1 and its ucontext_t in R2. Only R9 to R13 are changed.
 // Each variable is read through its address, since the assembler would otherwise use R27, which C expects to keep.
 //
 // func onFault()
@@ -68,23 +69,17 @@ TEXT ·onFault(SB), NOSPLIT|NOFRAME, $0-0
 	CMP	$0, R9
 	BLE	pass
 	MOVD	CONTEXT_PC(R2), R9
-	MOVD	$·copyCode(SB), R10
-	LDP	(R10), (R10, R11)
+	MOVD	$·faultingCode(SB), R12
+	MOVD	$3, R13
+next:
+	LDP.P	16(R12), (R10, R11)
 	CMP	R10, R9
-	BLO	swap
+	BLO	other
 	CMP	R11, R9
 	BLO	ours
-swap:
-	MOVD	$·swapCode(SB), R10
-	LDP	(R10), (R10, R11)
-	CMP	R10, R9
-	BLO	pass
-	CMP	R11, R9
-	BHS	pass
-ours:
-	MOVD	$·faulted(SB), R9
-	MOVD	R9, CONTEXT_PC(R2)
-	RET
+other:
+	SUB	$1, R13
+	CBNZ	R13, next
 pass:
 	MOVD	$·nextSegv(SB), R9
 	MOVD	$·nextBus(SB), R10
@@ -92,13 +87,18 @@ pass:
 	CSEL	EQ, R10, R9, R9
 	MOVD	(R9), R9
 	B	(R9)
+ours:
+	MOVD	$·faulted(SB), R9
+	MOVD	R9, CONTEXT_PC(R2)
+	RET
 
-// func entries() (copying, swapping, handler uintptr)
-TEXT ·entries(SB), NOSPLIT, $0-24
-	MOVD	$·copyOrFault(SB), R0
-	MOVD	R0, copying+0(FP)
-	MOVD	$·swapOrFault(SB), R0
-	MOVD	R0, swapping+8(FP)
+// func entries() (handler uintptr, faulting [3]uintptr)
+TEXT ·entries(SB), NOSPLIT, $0-32
 	MOVD	$·onFault(SB), R0
-	MOVD	R0, handler+16(FP)
+	MOVD	R0, handler+0(FP)
+	MOVD	$·copyOrFault(SB), R0
+	MOVD	R0, faulting_0+8(FP)
+	MOVD	$·swapOrFault(SB), R0
+	MOVD	R0, faulting_1+16(FP)
+	MOVD	ZR, faulting_2+24(FP)
 	RET

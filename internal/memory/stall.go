@@ -2,6 +2,8 @@ package memory
 
 import (
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -13,19 +15,24 @@ const (
 	maxAccesses = 128
 	// From crowdedFrom accesses under way, the next is not expected to be quick.
 	crowdedFrom = 4
+	// A file system that has taken a write is not asked again for thawedFor. Freezing it takes longer than that.
+	thawedFor = 100 * time.Microsecond
 )
 
 // A backing is the file system or the device that a page fault in some memory may wait for.
 type backing struct {
 	// These have a token for each access. They are apart, since a frozen file system can still be read.
 	reads, writes chan struct{}
+	thawedUntil   atomic.Int64 // as a time since began
 }
+
+var began = time.Now()
 
 // backings are by device number.
 var backings sync.Map
 
 func backingOn(device uint64) *backing {
-	b, _ := backings.LoadOrStore(device, &backing{make(chan struct{}, maxAccesses), make(chan struct{}, maxAccesses)})
+	b, _ := backings.LoadOrStore(device, &backing{reads: make(chan struct{}, maxAccesses), writes: make(chan struct{}, maxAccesses)})
 	return b.(*backing)
 }
 
@@ -72,7 +79,7 @@ func (m *Memory) BeginAccess(write bool, cancel <-chan struct{}) bool {
 		}
 	}
 	if write && m.freezable != nil {
-		_ = m.freezable.Control(awaitThaw)
+		m.awaitThaw()
 	}
 	return true
 }
@@ -82,4 +89,11 @@ func (m *Memory) EndAccess(write bool) { <-m.backing.turns(write) }
 
 // awaitThaw writes no bytes, which waits for a frozen file system as any write does. A page fault would wait too,
 // but might hold Linux's lock on the address space meanwhile, and so stop every thread that maps or unmaps memory.
-func awaitThaw(fd uintptr) { _, _ = unix.Pwrite(int(fd), nil, 0) }
+func (m *Memory) awaitThaw() {
+	now := time.Since(began)
+	if int64(now) < m.backing.thawedUntil.Load() {
+		return
+	}
+	_ = m.freezable.Control(func(fd uintptr) { _, _ = unix.Pwrite(int(fd), nil, 0) })
+	m.backing.thawedUntil.Store(int64(now + thawedFor))
+}

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"runtime"
 	"unsafe"
 
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -12,7 +13,7 @@ import (
 //
 // Between entersyscall and exitsyscall a function must not grow the stack, allocate, store a pointer or panic.
 // So each is nosplit, calls only its like, and has had its bounds checked beforehand. It may fault only
-// within copyOrFault and swapOrFault: see fault.go.
+// within the routines that fault.go names.
 
 // The runtime keeps these two for such use: see go.dev/issue/67401.
 //
@@ -55,10 +56,21 @@ func (m *Memory) Apply(mem []byte, size int64, f wire.Frame, offs []uint64, in, 
 		return
 	}
 	ops := operations{mem: mem, offs: offs, in: in[:f.Sends()], out: out[:f.Returns()], kind: f.Kind.Base(), size: f.Size}
+	if f.Kind == wire.Add || f.Kind == wire.Xor || f.Kind == wire.Write && f.Size == 8 {
+		ops.words = wire.Words(ops.in)
+	}
+	// An offset passes Check if it is below limit, and has none of the bits of misaligned.
+	limit, misaligned := uint64(max(len(mem)-f.Size+1, 0)), uint64(0)
+	if f.Kind.IsAtomic() {
+		misaligned = 7
+		if !Aligned(mem) {
+			limit = 0
+		}
+	}
 	Fence()
 	for i := 0; i < len(offs); i++ {
 		end := i
-		for end < len(offs) && Check(mem, size, f, offs[end]) == wire.OK {
+		for end < len(offs) && offs[end] < limit && offs[end]&misaligned == 0 {
 			end++
 		}
 		if f.Size > 0 {
@@ -78,6 +90,7 @@ func (m *Memory) Apply(mem []byte, size int64, f wire.Frame, offs []uint64, in, 
 type operations struct {
 	mem, in, out []byte
 	offs         []uint64
+	words        []uint64  // in again, if applyWords can do them
 	kind         wire.Kind // without Fetch
 	size         int
 }
@@ -89,6 +102,10 @@ type operations struct {
 //go:norace
 func (o *operations) applyUnscheduled(i, end int) int {
 	entersyscall()
+	if runtime.GOARCH == "amd64" && i < end && len(o.words) > 1 {
+		prefetch(o.mem, o.offs[i:min(i+ahead, end)])
+		applyWords(&i, o.mem, o.offs[:end], o.words, o.kind) // After a fault, the loop finds out whose it was.
+	}
 	for ; i < end; i++ {
 		if i%8 == 0 && i+ahead/2 < end {
 			prefetch(o.mem, o.offs[i+ahead/2:min(i+ahead/2+8, end)])

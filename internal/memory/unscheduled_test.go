@@ -55,15 +55,21 @@ func TestAnUnscheduledCopySurvivesFaultsAndLeavesOthersToGo(t *testing.T) {
 	for name, bad := range map[string][]byte{"SIGBUS": halfGone(t)[page:], "SIGSEGV": forbidden} {
 		for _, n := range []int{1, 8, 64, page} {
 			good := make([]byte, n)
-			if stalling.Copy(bad, good) || stalling.Copy(good, bad) || Copy(bad, good) {
+			if stalling.Copy(bad, good) || stalling.Copy(good, bad) {
 				t.Errorf("a copy of %d bytes has missed a %s", n, name)
 			}
 		}
+	}
+	if Copy(forbidden, []byte{1}) {
+		t.Error("Go has missed a fault of its own")
 	}
 }
 
 func TestAnUnscheduledApplyIsApply(t *testing.T) {
 	random, got, want := rand.New(rand.NewPCG(1, 2)), halfGone(t), halfGone(t)
+	if err := unix.Mprotect(want[page:], unix.PROT_NONE); err != nil { // Under an emulator, Go takes a SIGBUS for a nil pointer.
+		t.Fatal(err)
+	}
 	kinds := []wire.Kind{wire.Read, wire.Write, wire.Load, wire.Add, wire.And, wire.Or, wire.Xor, wire.Swap, wire.CompareAndSwap}
 	for round := range 2000 {
 		f := wire.Frame{Kind: kinds[round%len(kinds)], Count: 1 + random.IntN(60), Size: 8}

@@ -11,8 +11,7 @@ import (
 // Persist makes a range durable, and does not wait for a disk. If it reports
 // later, the outcome goes to done instead. See memory.Memory.Persist.
 func (r *Region) Persist(off, n int64, soon func(func()), done func(wire.Outcome)) (outcome wire.Outcome, later bool) {
-	mem, ok := r.Pin()
-	if !ok {
+	if !r.pin() {
 		return wire.OutcomeOf(wire.Revoked), false
 	}
 	defer r.Unpin()
@@ -21,7 +20,7 @@ func (r *Region) Persist(off, n int64, soon func(func()), done func(wire.Outcome
 		return wire.OutcomeOf(wire.Bounds), false
 	case r.Memory.Storage.Method == "":
 		return wire.OutcomeOf(wire.NotDurable), false
-	case off+n > int64(len(mem)):
+	case r.Memory.Disk == nil && r.base+off+n > r.Memory.Present(): // For a disk, the flush finds that out.
 		return wire.OutcomeOf(wire.Storage), false
 	}
 	later, err := r.Memory.Persist(r.base+off, n, soon, func(err error) { done(outcomeOf(err)) })

@@ -73,14 +73,22 @@ func (r *Region) Grant(off, n int64, a finding.Access) (*Region, error) {
 // exist. It reports false once the region is closed. A pin is never held while
 // waiting for a peer, which is why a frozen one cannot delay Close.
 func (r *Region) Pin() ([]byte, bool) {
-	if !r.pins.TryRLock() {
-		return nil, false
-	}
-	if r.closed.Load() || !r.Memory.Live() {
-		r.pins.RUnlock()
+	if !r.pin() {
 		return nil, false
 	}
 	return r.Bytes[:min(max(r.Memory.Present()-r.base, 0), r.Size())], true
+}
+
+// pin is Pin without asking for a file's size, which may wait for its server.
+func (r *Region) pin() bool {
+	if !r.pins.TryRLock() {
+		return false
+	}
+	if r.closed.Load() || !r.Memory.Live() {
+		r.pins.RUnlock()
+		return false
+	}
+	return true
 }
 
 // Unpin ends a Pin, and reports whether what was done under it counts. Only another process's memory can go meanwhile.
