@@ -20,10 +20,12 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-// A freezer has an ext4 image of its own mounted, in a mount namespace of its own.
+// A freezer has an ext4 image of its own mounted, in a mount namespace of its own. That holds the image of a second
+// file system, whose disk stops answering, also to reads, at the first write that reaches it while the first is frozen.
 type freezer struct {
 	t       *testing.T
-	dir     string // the mount, as other processes reach it
+	dir     string // the mounts, as other processes reach them
+	inner   string
 	orders  io.Writer
 	answers *bufio.Reader
 }
@@ -31,10 +33,14 @@ type freezer struct {
 // The script thaws at its next line, at the end of its input, or after two minutes. It has a session
 // of its own, so that it outlives a test that is killed, whose threads cannot end while the disk is frozen.
 const freezerScript = `
-truncate -s 128M image
+truncate -s 256M image
 mkfs.ext4 -q -b 4096 image
 mkdir disk
 mount -o loop image disk
+truncate -s 64M disk/image
+mkfs.ext4 -q -b 4096 disk/image
+mkdir inner
+mount -o loop disk/image inner
 echo mounted
 read -r
 trap 'fsfreeze -u disk' EXIT
@@ -54,7 +60,8 @@ func newFreezer(t *testing.T) *freezer {
 	if err := cmd.Start(); err != nil {
 		unavailable(t, "a mount namespace", err)
 	}
-	f := &freezer{t, fmt.Sprintf("/proc/%d/cwd/disk", cmd.Process.Pid), orders, bufio.NewReader(answers)}
+	cwd := fmt.Sprintf("/proc/%d/cwd/", cmd.Process.Pid)
+	f := &freezer{t, cwd + "disk", cwd + "inner", orders, bufio.NewReader(answers)}
 	if _, err := f.answers.ReadString('\n'); err != nil {
 		unavailable(t, "a loop mount", fmt.Errorf("%v: %s", cmd.Wait(), &complaints))
 	}
@@ -133,6 +140,9 @@ func newStall(t *testing.T, route route, path string) *stall {
 	order[yonder.Handle](s.owner, "Make", Spec{Name: "other", Memory: "alloc", Size: mib})
 	order[None](s.owner, "RegisterMapping", Spec{Name: "mapping", Path: path, Size: stallSize, Access: all})
 	s.disk = must(s.peer.Lookup(s.ctx, "disk"))(t)
+	if route.transport == "tcp" {
+		equal(t, "the copies that a file adds", s.disk.Path().Copies-s.r.Path().Copies, 1)
+	}
 	dial := func() (*yonder.Node, *yonder.Peer) {
 		node := open(t, route.options(timeout).config())
 		return node, must(node.Dial(s.ctx, s.owner.addr))(t)
@@ -240,6 +250,49 @@ func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
 	for _, s := range stalls {
 		is(t, <-revoked, yonder.ErrRevoked)
 		s.checkWrites()
+	}
+}
+
+func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testing.T) {
+	t.Setenv("GOMAXPROCS", "2") // for the owner
+	const readers, stretch = 6, 4 * mib
+	f, data := newFreezer(t), pattern(1, readers*stretch)
+	s := &stall{pair: suite{size: mib, peerTimeout: timeout}.connect(t, hostRoutes[4])}
+	cold(t, f.inner+"/cold", data)
+	order[yonder.Handle](s.owner, "Make", Spec{Name: "cold", Memory: "existing", Path: f.inner + "/cold", Access: yonder.Read})
+	order[yonder.Handle](s.owner, "Make", Spec{Name: "log", Memory: "created", Path: f.inner + "/log", Size: mib, Access: all})
+	order[yonder.Handle](s.owner, "Make", Spec{Name: "other", Memory: "alloc", Size: mib})
+	log := must(s.peer.Lookup(s.ctx, "log"))(t)
+	ok(t, log.Write(s.ctx, filled(1, 64), 0))
+	var remotes []*yonder.Remote
+	for range readers {
+		peer := must(open(t, s.options(timeout).config()).Dial(s.ctx, s.owner.addr))(t)
+		remotes = append(remotes, must(peer.Lookup(s.ctx, "cold"))(t))
+	}
+
+	thaw := f.freeze()
+	is(t, log.Persist(within(t, timeout/2), 0, 64), context.DeadlineExceeded)
+	read, got := make(chan error, readers), make([][]byte, readers)
+	for i, r := range remotes {
+		got[i] = make([]byte, []int{8, mib}[i%2])
+		go func() { read <- r.Read(s.ctx, got[i], int64(i*stretch)) }()
+	}
+	for range 15 {
+		time.Sleep(timeout / 10)
+		s.promptly("Collect", None{})
+		ok(t, s.r.Write(s.ctx, data[:128<<10], 0))
+	}
+	s.promptly("Close", "other")
+	if len(read) == readers {
+		t.Fatalf("every read of the disk has ended, one with: %v", <-read)
+	}
+
+	thaw()
+	for range readers {
+		ok(t, <-read)
+	}
+	for i, b := range got {
+		sameBytes(t, "what was read", b, data[i*stretch:][:len(b)])
 	}
 }
 

@@ -28,6 +28,9 @@ type Found struct {
 // Path returns the region's path as it is now.
 func (f *Found) Path() finding.Path {
 	p := f.session.describePath()
+	if f.Bounced {
+		p.Copies++
+	}
 	if f.refusal != nil {
 		p.Refusals = append(p.Refusals, *f.refusal)
 	}
@@ -113,7 +116,7 @@ func (s *Session) describe(l *wire.Lookup) *wire.Answer {
 	if r == nil {
 		return &wire.Answer{}
 	}
-	a := &wire.Answer{Region: r.ID, Size: r.Size(), Access: r.Access, Storage: r.Memory.Storage, NICAtomics: r.Arbitrated()}
+	a := &wire.Answer{Region: r.ID, Size: r.Size(), Access: r.Access, Storage: r.Memory.Storage, NICAtomics: r.Arbitrated(), Bounced: r.Memory.Stalls()}
 	if shortcut := s.shortcut(); shortcut != nil {
 		ticket, err := shortcut.Export(r)
 		if err != nil {

@@ -93,6 +93,8 @@ type Answer struct {
 	Storage finding.Storage `json:"storage,omitzero"`
 	// NICAtomics says that no CPU may run the region's atomics.
 	NICAtomics bool `json:"nic_atomics,omitempty"`
+	// Bounced says that the owner's engine copies large payloads through a buffer, since the memory may wait for a disk.
+	Bounced bool `json:"bounced,omitempty"`
 	// Ticket is the transport's way past the engine; Refusal says why there is none.
 	Ticket  []byte           `json:"ticket,omitempty"`
 	Refusal *finding.Refusal `json:"refusal,omitempty"`
