@@ -13,8 +13,11 @@ import (
 // A post returns at once, and its work starts within about a millisecond with no
 // further call. Its buffers belong to the queue until a wait that covers it
 // returns, which is also what reports its failure. Posts are unordered, except
-// as Fence, Send and Persist order them. A post to a full queue waits for room,
-// for no longer than [Config.PeerTimeout].
+// as Fence, Send and Persist order them.
+//
+// A queue holds about 30,000 unfinished large operations, or a million small ones.
+// Beyond that a post waits while earlier work goes on finishing. If none does for
+// [Config.PeerTimeout], posts fail at once with [ErrTooLarge] until some has.
 type Queue struct{ inner queue.Queue }
 
 // An Op numbers the posts of one queue, from 1.

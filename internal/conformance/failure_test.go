@@ -92,7 +92,7 @@ func TestPostToAFullQueueEnds(t *testing.T) {
 		q, msg := p.queue(), make([]byte, mib)
 		var longest time.Duration
 		for posts := 0; longest < timeout*9/10; posts++ {
-			if posts > 2000 {
+			if posts > 40000 {
 				t.Fatal("the queue has no limit")
 			}
 			began := time.Now()
@@ -101,6 +101,12 @@ func TestPostToAFullQueueEnds(t *testing.T) {
 		}
 		if longest > 2*timeout {
 			t.Fatalf("a post took %v", longest)
+		}
+		// Each of these would otherwise wait as long again.
+		ctx := inTime(t)
+		for range 100 {
+			q.Send(p.peer, msg)
+			ok(t, ctx.Err())
 		}
 		is(t, q.Close(), yonder.ErrTooLarge)
 		ok(t, p.r.Store(p.ctx, 0, 1))

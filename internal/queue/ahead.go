@@ -31,9 +31,12 @@ func (q *Queue) gatherBefore(t *Target) {
 	}
 }
 
+// maxAhead limits the Persists of one queue that are sent ahead, and so the search for the next.
+const maxAhead = 1024
+
 // sendAhead sends the Persists that are next in turn.
 func (q *Queue) sendAhead() {
-	for b := q.unstarted; b != nil && b.kind == wire.Persist; b = b.next {
+	for b, n := q.unstarted, 0; b != nil && b.kind == wire.Persist && n < maxAhead; b, n = b.next, n+1 {
 		if b.ahead != notAhead {
 			continue
 		}

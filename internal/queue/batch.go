@@ -2,7 +2,6 @@ package queue
 
 import (
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -60,7 +59,7 @@ func (s shape) ordered() bool { return s.kind == wire.Persist || s.kind.IsMessag
 // most returns how many operations one batch may have.
 func (s shape) most() int {
 	switch {
-	case s.ordered() || s.size >= alone:
+	case s.class() == single:
 		return 1
 	case s.size > transport.MaxPacked:
 		return maxUnpacked / s.size
@@ -109,6 +108,7 @@ type batch struct {
 	prev, next *batch
 	taken      uint64 // the count when it was sealed
 	listed     bool
+	charged    int  // to the queue's bytes
 	first      Op   // no operation before this one is unreported
 	numbers    []Op // of the operations in Batch
 	reported   int  // how many of those have been failed already
@@ -120,12 +120,6 @@ type batch struct {
 	mistake    error
 	task       *progress.Task
 }
-
-var spareBatches = sync.Pool{New: func() any {
-	b := &batch{}
-	b.Finished = b.land
-	return b
-}}
 
 // open begins the batch with one operation. The caller holds the queue's lock.
 func (b *batch) open(s shape, op Op, e entry) {

@@ -86,11 +86,6 @@ func (q *Queue) Close() error {
 		q.timer.Stop()
 	}
 	q.forget()
-	for _, b := range q.free {
-		clear(b.bufs)
-		b.queue, b.shape, b.words = nil, shape{}, nil
-		spareBatches.Put(b)
-	}
-	q.free = nil
+	q.shrink(0)
 	return q.failures.report(q.posts)
 }

@@ -17,8 +17,8 @@ import (
 // An Op numbers the posts of one queue, from 1.
 type Op uint64
 
-// maxBatches limits a queue's unfinished work.
-const maxBatches = 1024
+// maxOpen limits the batches that a poster keeps open to further posts.
+const maxOpen = 1024
 
 // A Queue is used by one goroutine at a time, the poster. Its timer, and a
 // region that closes, work on it from others.
@@ -43,10 +43,12 @@ type Queue struct {
 	mu         sync.Mutex
 	head, tail *batch // unfinished, oldest first
 	length     int
+	bytes      int      // of memory that they hold
+	stuck      error    // why posts fail, until a batch finishes
 	unstarted  *batch   // the first of them that has not had its turn
 	held       []*batch // have had their turn, and wait for a gate or for credit
 	tasks      []inFlight
-	free       []*batch
+	free       [classes][]*batch
 	failures   failures
 	reportedAt Op // the last post before a wait last reported a failure
 	skipFrom   Op // the barrier from which work is skipped, or 0
@@ -64,7 +66,7 @@ var none = &batch{}
 
 // A Node is what the queues of one node share.
 type Node struct {
-	// Patience is how long a post may wait for room.
+	// Patience is how long a post waits for room in a queue that stands still.
 	Patience time.Duration
 	Workers  *progress.Pool
 	Self     Peer // behind its own regions
@@ -228,7 +230,7 @@ func (q *Queue) switchTo(s shape) *batch {
 		return b
 	}
 	if b = q.last; b.n < b.room && !q.blocking {
-		if q.open == nil || len(q.open) >= maxBatches {
+		if q.open == nil || len(q.open) >= maxOpen {
 			q.open = map[uint64]*batch{}
 		}
 		q.open[b.key()] = b
@@ -252,12 +254,7 @@ func (q *Queue) begin(s shape, e entry, mistake error) *batch {
 	if s.kind == wire.Persist {
 		q.gatherBefore(s.target)
 	}
-	var b *batch
-	if n := len(q.free); n > 0 {
-		b, q.free = q.free[n-1], q.free[:n-1]
-	} else {
-		b = spareBatches.Get().(*batch)
-	}
+	b := q.newBatch(s)
 	b.queue, b.first, b.barrier, b.mistake = q, q.posts, q.fenced, mistake
 	if b.shape = s; mistake == nil && !q.blocking { // A blocking call has passed the door itself.
 		b.mistake = b.enter()
@@ -282,6 +279,7 @@ func (q *Queue) filled(b *batch) {
 		defer q.mu.Unlock()
 		if b.sealed == 0 {
 			b.reserve(4 * int(b.room))
+			q.charge(b)
 		}
 		return
 	}

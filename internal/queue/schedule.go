@@ -193,6 +193,7 @@ func (q *Queue) append(b *batch) {
 	}
 	q.tail = b
 	q.length++
+	q.charge(b)
 	if q.unstarted == nil {
 		q.unstarted = b
 	}
@@ -212,6 +213,9 @@ func (q *Queue) remove(b *batch) {
 	}
 	b.prev, b.next, b.listed = nil, nil, false
 	q.length--
+	q.bytes -= b.charged
+	b.charged = 0
+	q.stuck = nil
 	b.count()
 	if b.task != nil {
 		q.depend(b, -1)
@@ -227,7 +231,8 @@ func (q *Queue) recycle(b *batch) {
 	b.Reset()
 	b.reported, b.failures, b.nextLanded, b.byEngine, b.link = 0, 0, nil, false, nil
 	b.stage.Store(waiting)
-	q.free = append(q.free, b)
+	free := &q.free[b.class()]
+	*free = append(*free, b)
 }
 
 // through reports whether everything up to op is finished.

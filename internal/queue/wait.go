@@ -3,7 +3,6 @@ package queue
 import (
 	"context"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/progress"
 )
 
@@ -25,6 +24,7 @@ func (q *Queue) WaitFor(ctx context.Context, op Op) error {
 		q.await(ctx)
 	}
 	q.leave()
+	q.shrink(minBatches)
 	if !q.failures.before(op + 1) {
 		if q.closed {
 			return errQueueClosed
@@ -34,26 +34,6 @@ func (q *Queue) WaitFor(ctx context.Context, op Op) error {
 	q.forget()
 	q.reportedAt = q.posts
 	return q.failures.report(op)
-}
-
-// makeRoom waits until the queue can take another batch.
-func (q *Queue) makeRoom() error {
-	if q.closed {
-		return errQueueClosed
-	}
-	if q.length < maxBatches {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), q.node.Patience)
-	defer cancel()
-	q.attended = true
-	defer q.leave()
-	for q.advance(); q.length >= maxBatches; q.await(ctx) {
-		if ctx.Err() != nil {
-			return finding.Errorf(finding.ErrTooLarge, "the queue has been full for %v, the PeerTimeout", q.node.Patience)
-		}
-	}
-	return nil
 }
 
 // await lets go of the lock until something has happened, and then advances.
