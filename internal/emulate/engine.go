@@ -87,7 +87,7 @@ func (e *Engine) AddLanes(streams []transport.Stream) {
 	lanes := *e.lanes.Load()
 	for i := range mine {
 		l := lane{
-			&requester{end: end{stream: mine[i], broken: e.host.Broken}},
+			newRequester(mine[i], e.host.Broken),
 			&responder{end: end{stream: theirs[i], broken: e.host.Broken}, engine: e, exact: len(lanes) >= transport.BulkLane},
 		}
 		l.requester.task = e.host.Workers.NewTask(l.requester, e.polled)
@@ -95,7 +95,25 @@ func (e *Engine) AddLanes(streams []transport.Stream) {
 		l.responder.task.Wake()
 		lanes = append(lanes, l)
 	}
+	shareLink(lanes)
 	e.lanes.Store(&lanes)
+}
+
+// shareLink prepares the lanes' flights. A stripe is added under load, so it takes
+// the round trip that the first bulk lane has measured.
+func shareLink(lanes []lane) {
+	var roundTrip time.Duration
+	for i, l := range lanes {
+		r := l.requester
+		r.mu.Lock()
+		if i == transport.SmallLane {
+			r.flight.share(1, 0)
+		} else {
+			r.flight.share(len(lanes)-transport.BulkLane, roundTrip)
+			roundTrip = r.flight.roundTrip
+		}
+		r.mu.Unlock()
+	}
 }
 
 // Post queues b on a lane.

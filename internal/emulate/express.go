@@ -28,7 +28,7 @@ func (e *Engine) Try(ctx context.Context, op transport.Single) (attempt transpor
 	if !e.polled || r.task.Entered() || !r.mu.TryLock() {
 		return transport.Declined, 0, nil
 	}
-	if r.stopped || r.posted.Load() || r.frames.Len()+r.waiting.Len() > 0 {
+	if r.stopped || r.posted.Load() || r.frames.Len() > 0 || !r.waiting.empty() {
 		r.mu.Unlock()
 		return transport.Declined, 0, nil
 	}
@@ -84,9 +84,9 @@ func (e *Engine) Adopt(b *transport.Batch) *progress.Task {
 	defer r.mu.Unlock()
 	x := &r.express
 	b.Lane = transport.SmallLane
-	f, _ := newFrame(b)
+	f, _ := newFrame(b, wire.MaxPayload)
 	r.frames.Push(f)
-	r.flying += f.payload
+	r.flight.bytes += f.payload
 	r.unsent += len(f.head) - x.sent
 	if f.request.consume(x.sent); f.request.done() {
 		r.written++

@@ -13,7 +13,8 @@ import (
 // A frame is a batch on its way, or one piece of a large operation.
 type frame struct {
 	batch   *transport.Batch
-	payload int    // bytes, both ways
+	payload int // bytes, both ways
+	stamp   stamp
 	head    []byte // header, offsets and packed payloads
 	tail    []byte // packed results and the trailer
 	request run    // head, and the callers' sources
@@ -54,15 +55,22 @@ func (r *run) gather(vector [][]byte, room *int) ([][]byte, bool) {
 
 var frames = sync.Pool{New: func() any { return new(frame) }}
 
-// newFrame encodes the next frame of b, and reports whether that was its last.
-func newFrame(b *transport.Batch) (f *frame, last bool) {
+// divisible reports whether a batch may travel in pieces. A write that fits in one frame does not, so that its failure is certain.
+func divisible(b *transport.Batch) bool {
+	return b.Size > wire.MaxPayload || b.Kind == wire.Read && len(b.Offs) == 1
+}
+
+// newFrame encodes the next frame of b, which has at most piece bytes if b is divisible, and reports whether that was its last.
+func newFrame(b *transport.Batch, piece int) (f *frame, last bool) {
 	f = frames.Get().(*frame)
 	header, from := b.Frame(), b.Issued
-	header.Size = min(b.Size-from, wire.MaxPayload)
+	if divisible(b) {
+		header.Size = min(b.Size-from, piece)
+	}
 	b.Issued += max(header.Size, 1)
 	b.Parts++
 
-	f.batch, f.payload = b, header.Sends()+header.Returns()
+	f.batch, f.payload, f.stamp = b, header.Sends()+header.Returns(), stamp{}
 	f.head = append(header.Append(f.head[:0]), wire.Bytes(b.Offs)...)
 	binary.LittleEndian.PutUint64(f.head[wire.HeaderSize:], b.Offs[0]+uint64(from))
 	f.head = append(f.head, b.Data...)

@@ -45,9 +45,10 @@ type persistPart struct {
 func (ps *persists) post(b *transport.Batch, lanes []lane) (first *progress.Task) {
 	on := persistLanes(b)
 	whole := &persist{b, bits.OnesCount32(on)}
-	region, off, n := b.Region, b.Offs[0], wire.Words(b.Data)[0]
+	flow, region, off, n := b.Flow, b.Region, b.Offs[0], wire.Words(b.Data)[0]
 	for ; on != 0; on &= on - 1 {
 		p := &persistPart{persist: whole}
+		p.Flow = flow
 		ps.mu.Lock()
 		if ps.parts == nil {
 			ps.parts = map[uint64]*persistPart{}

@@ -1,9 +1,9 @@
 package emulate
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/progress"
@@ -11,10 +11,9 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// Limits on what one lane has in flight. The bytes fill 200 Gb/s at a round trip of 1 ms.
 const (
+	// maxFrames limits the frames that one lane has in flight.
 	maxFrames = 2048
-	maxFlying = 32 << 20
 	// maxUnsent limits what is encoded ahead of the stream, and so what a cancellation must copy.
 	maxUnsent = 256 << 10
 )
@@ -23,7 +22,7 @@ const (
 type requester struct {
 	end
 	awaiting atomic.Bool
-	backlog  atomic.Int64 // the weight of its unfinished bulk batches
+	backlog  atomic.Int64 // bytes of its bulk batches that are not answered
 
 	// Posting has its own lock, so that it never waits for a system call.
 	intakeMu sync.Mutex
@@ -31,21 +30,27 @@ type requester struct {
 	posted   atomic.Bool
 	cause    error
 
-	waiting fifo.Queue[transport.Batch] // with frames still to encode
-	frames  fifo.Queue[frame]           // encoded and not answered
-	turns   uint64
-	written int // how many of them the stream has taken
-	unsent  int // bytes
-	flying  int // bytes
+	waiting turns             // with frames still to encode
+	frames  fifo.Queue[frame] // encoded and not answered
+	written int               // how many of them the stream has taken
+	unsent  int               // bytes
+	flight  flight
+	probe   transport.Batch // a ping, for the flight
 	express express
 	joint   []byte // for tiny frames
+}
+
+func newRequester(stream transport.Stream, broken func(error)) *requester {
+	r := &requester{end: end{stream: stream, broken: broken}}
+	r.probe = transport.Batch{Kind: wire.Ping, Offs: []uint64{0}, Finished: func() {}}
+	return r
 }
 
 func (r *requester) post(b *transport.Batch) *progress.Task {
 	r.intakeMu.Lock()
 	cause := r.cause
 	if cause == nil {
-		r.weigh(b, 1)
+		r.weigh(b, weight(b))
 		r.intake = append(r.intake, b)
 		r.posted.Store(true)
 	}
@@ -58,14 +63,16 @@ func (r *requester) post(b *transport.Batch) *progress.Task {
 	return r.task
 }
 
-func (r *requester) weigh(b *transport.Batch, sign int64) {
+func (r *requester) weigh(b *transport.Batch, bytes int64) {
 	if b.Lane != transport.SmallLane {
-		r.backlog.Add(sign * weight(b))
+		r.backlog.Add(bytes)
 	}
 }
 
 func (r *requester) finish(b *transport.Batch) {
-	r.weigh(b, -1)
+	if b.Issued < b.Size {
+		r.weigh(b, -int64((b.Size-b.Issued)*len(b.Offs)))
+	}
 	b.Finished()
 }
 
@@ -77,9 +84,7 @@ func (r *requester) absorb() {
 	defer r.intakeMu.Unlock()
 	r.posted.Store(false)
 	for _, b := range r.intake {
-		r.turns++
-		b.Queued, b.Turn = true, r.turns
-		r.waiting.Push(b)
+		r.waiting.add(b)
 	}
 	clear(r.intake)
 	r.intake = r.intake[:0]
@@ -109,7 +114,7 @@ func (r *requester) step() progress.Status {
 	}
 	switch {
 	case r.moved > 0 || faulted:
-		return r.status(r.flying >= bulkFrom)
+		return r.status(r.flight.bytes >= bulkFrom)
 	case awaiting:
 		return progress.Waiting
 	}
@@ -125,29 +130,43 @@ func (r *requester) Sleep() {
 	r.watch(r.written > 0, r.written < r.frames.Len())
 }
 
+func (r *requester) mayEncode() bool {
+	if r.waiting.empty() || r.unsent >= maxUnsent || r.frames.Len() >= maxFrames {
+		return false
+	}
+	// A Persist and the writes before it take one round trip, whatever has been measured.
+	return !r.flight.full() || r.flight.bytes < firstBurst && r.waiting.persists()
+}
+
 func (r *requester) encode() {
-	for r.waiting.Len() > 0 && r.unsent < maxUnsent && r.flying < maxFlying && r.frames.Len() < maxFrames {
-		b := r.waiting.Pop()
-		if b.Kind == wire.Persist && r.overtakes(b) {
-			r.waiting.Push(b)
-			continue
-		}
-		f, last := newFrame(b)
-		if b.Queued = !last; b.Queued {
-			r.waiting.Push(b) // Large operations take turns, piece by piece.
+	if !r.mayEncode() {
+		return
+	}
+	now := progress.Now()
+	r.flight.resume(now)
+	for r.mayEncode() {
+		f := r.nextFrame()
+		if f.batch.Kind != wire.Persist { // Its reply waits for a disk.
+			f.stamp = r.flight.stamp(now, f.batch == &r.probe)
 		}
 		r.frames.Push(f)
-		r.flying += f.payload
+		r.flight.bytes += f.payload
 		for _, buf := range f.request.bufs {
 			r.unsent += len(buf)
 		}
 	}
 }
 
-// overtakes reports whether b has come before the last piece of an earlier write.
-func (r *requester) overtakes(b *transport.Batch) bool {
-	return b.Lane != transport.SmallLane &&
-		slices.ContainsFunc(r.waiting.All(), func(w *transport.Batch) bool { return w.Kind == wire.Write && w.Turn < b.Turn })
+func (r *requester) nextFrame() *frame {
+	if r.flight.probes > 0 && r.flight.timed == 0 {
+		r.probe.Issued = 0
+		f, _ := newFrame(&r.probe, 0)
+		return f
+	}
+	b := r.waiting.next()
+	f, last := newFrame(b, r.flight.piece(b.Size))
+	r.waiting.pass(last)
+	return f
 }
 
 func (r *requester) send() (faulted bool) {
@@ -188,9 +207,11 @@ func (r *requester) receive() (faulted bool) {
 	if faulted {
 		pending[0].destinationFaulted()
 	}
-	if n > 0 {
-		atomic.AddUint64(&r.replies, uint64(n))
+	if n == 0 {
+		return faulted
 	}
+	atomic.AddUint64(&r.replies, uint64(n))
+	now := progress.Now()
 	for n > 0 {
 		f := r.frames.All()[0]
 		if joined != nil {
@@ -199,33 +220,32 @@ func (r *requester) receive() (faulted bool) {
 		if n = f.reply.consume(n); f.reply.done() {
 			r.written--
 			f.settle()
-			r.retire()
+			r.retire(now)
 		}
+	}
+	if r.frames.Len() == 0 && r.waiting.empty() {
+		r.flight.idle(now)
 	}
 	return faulted
 }
 
 // retire ends the oldest frame, and its batch if that was the last piece.
-func (r *requester) retire() {
+func (r *requester) retire(now time.Duration) {
 	f := r.frames.Pop()
 	b := f.batch
-	r.flying -= f.payload
+	r.flight.answered(f.payload, f.stamp, now)
+	r.weigh(b, -int64(f.payload))
 	f.free()
 	if b.Parts--; b.Parts > 0 {
 		return
 	}
 	if b.Queued && b.Err != nil {
-		r.unqueue(b)
+		r.waiting.remove(b)
 	}
 	if !b.Queued {
 		r.woke = r.task.Entered()
 		r.finish(b)
 	}
-}
-
-func (r *requester) unqueue(b *transport.Batch) {
-	r.waiting.Remove(b)
-	b.Queued = false
 }
 
 func (r *requester) abandon(b *transport.Batch, n int) transport.Fate {
@@ -237,11 +257,12 @@ func (r *requester) abandon(b *transport.Batch, n int) transport.Fate {
 	case !b.Queued && b.Parts == 0:
 		return transport.Finished
 	case b.Issued == 0 && whole:
-		r.unqueue(b)
-		r.weigh(b, -1)
+		r.waiting.remove(b)
+		r.weigh(b, -weight(b))
 		return transport.Withdrawn
 	case b.Queued && whole:
-		if r.unqueue(b); b.Parts == 0 {
+		r.waiting.remove(b)
+		if b.Parts == 0 {
 			r.finish(b)
 			return transport.Detached
 		}
@@ -270,11 +291,12 @@ func (r *requester) close(cause error) {
 	for r.frames.Len() > 0 {
 		b := r.frames.All()[0].batch
 		b.FailAll(b.Interrupted(cause))
-		r.retire()
+		r.retire(progress.Now())
 	}
-	for r.waiting.Len() > 0 {
-		b := r.waiting.Pop()
-		if b.Queued = false; b.Issued > 0 {
+	for !r.waiting.empty() {
+		b := r.waiting.next()
+		r.waiting.remove(b)
+		if b.Issued > 0 {
 			b.FailAll(b.Interrupted(cause))
 		} else {
 			b.FailAll(cause)

@@ -26,17 +26,22 @@ func (e *Engine) postBulk(b *transport.Batch, lanes []lane) *progress.Task {
 	if len(bulk) == 1 && bulk[0].requester.backlog.Load()+weight(b) >= widenFrom {
 		e.host.Widen()
 	}
+	b.Lane = roomiest(lanes)
 	if len(bulk) > 1 && b.Size > wire.MaxPayload {
 		return e.splits.post(b, lanes)
 	}
-	least := bulk[0].requester.backlog.Load()
-	b.Lane = transport.BulkLane
+	return lanes[b.Lane].requester.post(b)
+}
+
+// roomiest returns the bulk lane with the least backlog, or an earlier one that has little.
+func roomiest(lanes []lane) int {
+	best, least := transport.BulkLane, lanes[transport.BulkLane].requester.backlog.Load()
 	for i := transport.BulkLane + 1; i < len(lanes) && least >= spillFrom; i++ {
 		if backlog := lanes[i].requester.backlog.Load(); backlog < least {
-			b.Lane, least = i, backlog
+			best, least = i, backlog
 		}
 	}
-	return lanes[b.Lane].requester.post(b)
+	return best
 }
 
 // A split is one large operation, cut into a part for each of several lanes.
@@ -60,9 +65,11 @@ type splits struct {
 	byWhole map[*transport.Batch]*split
 }
 
+// post cuts b into parts, of which the first takes b.Lane.
 func (ss *splits) post(b *transport.Batch, lanes []lane) (first *progress.Task) {
 	s := spareSplits.Get().(*split)
-	count := min(len(lanes)-transport.BulkLane, (b.Size+wire.MaxPayload-1)/wire.MaxPayload)
+	stripes, from := len(lanes)-transport.BulkLane, b.Lane-transport.BulkLane
+	count := min(stripes, (b.Size+wire.MaxPayload-1)/wire.MaxPayload)
 	s.owner, s.whole, s.count, b.Lane = ss, b, count, transport.AllBulkLanes
 	s.open.Store(int32(count))
 	ss.mu.Lock()
@@ -80,7 +87,7 @@ func (ss *splits) post(b *transport.Batch, lanes []lane) (first *progress.Task) 
 		}
 		p.off[0], p.buf[0] = b.Offs[0]+uint64(i*size), b.Bufs[0][i*size:min((i+1)*size, b.Size)]
 		p.Kind, p.Region, p.Size, p.Offs, p.Bufs = b.Kind, b.Region, len(p.buf[0]), p.off[:], p.buf[:]
-		p.Lane = transport.BulkLane + i
+		p.Lane, p.Flow = transport.BulkLane+(from+i)%stripes, b.Flow
 		// The caller may drive the first part. Workers drive the others beside it.
 		if task := lanes[p.Lane].requester.post(&p.Batch); i == 0 {
 			first = task

@@ -179,6 +179,7 @@ func (b *batch) seal() {
 	}
 	n := int(b.taken)
 	b.Kind, b.Size, b.Region, b.Local = b.kind, b.size, b.target.Region, b.local
+	b.Flow = b.queue.flow
 	b.Offs, b.numbers, b.Data, b.Bufs = b.offs[:n], b.ops[:n], b.data[:n*b.dataSize()], nil
 	if b.hasBufs() {
 		b.Bufs = b.bufs[:n]

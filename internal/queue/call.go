@@ -16,7 +16,7 @@ type call struct {
 	old uint64
 }
 
-var spareCalls = sync.Pool{New: func() any { return &call{Queue: Queue{last: none, blocking: true}} }}
+var spareCalls = sync.Pool{New: func() any { return &call{Queue: Queue{last: none, blocking: true, flow: flows.Add(1)}} }}
 
 // Do performs one operation and waits for it. An atomic has its operands in a
 // and b, a Persist its length in a, and all others their bytes in buf.

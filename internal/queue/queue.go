@@ -28,9 +28,10 @@ type Queue struct {
 	last     *batch            // the likeliest to take the next post
 	open     map[uint64]*batch // the others that may, by the key of their shape
 	fenced   bool
-	blocking bool  // it serves one blocking call, which waits at once
-	overdue  bool  // the next wait is not to poll
-	node     *Node // nil for a blocking call
+	blocking bool   // it serves one blocking call, which waits at once
+	overdue  bool   // the next wait is not to poll
+	node     *Node  // nil for a blocking call
+	flow     uint64 // tells its batches from those of other queues
 	habit    habit
 	polled   []*progress.Task
 
@@ -74,7 +75,13 @@ type Node struct {
 }
 
 // Init prepares a queue.
-func (q *Queue) Init(n *Node) { q.last, q.node, q.habit.usual = none, n, &n.walks }
+func (q *Queue) Init(n *Node) {
+	q.last, q.node, q.habit.usual = none, n, &n.walks
+	q.flow = flows.Add(1)
+}
+
+// flows counts the queues that have been made.
+var flows atomic.Uint64
 
 // WriteOfSrc is a kind for Word alone.
 const WriteOfSrc wire.Kind = 0

@@ -55,6 +55,8 @@ type Batch struct {
 	Cut int
 	// After has the Lanes of the batches that a Persist must follow.
 	After uint32
+	// Flow is the same for the batches of one queue. Flows take turns on a lane.
+	Flow uint64
 	// Finished must not block.
 	Finished func()
 
@@ -67,7 +69,6 @@ type Batch struct {
 
 	// These are the link's own.
 	Lane   int
-	Turn   uint64 // on its lane
 	Queued bool
 	Issued int // bytes of a large operation that are on their way
 	Parts  int // pieces that are not answered
