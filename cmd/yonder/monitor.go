@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -45,20 +47,35 @@ func (m *monitor) listen(addr string, log *slog.Logger) (bound string, stop func
 			fmt.Fprintln(w, "ok")
 		}
 	})
-	var scrapers atomic.Int32
 	s := &http.Server{
 		Handler: pages, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout, MaxHeaderBytes: 16 << 10,
-		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		ConnState: func(c net.Conn, state http.ConnState) {
-			if state == http.StateClosed {
-				scrapers.Add(-1)
-			} else if state == http.StateNew && scrapers.Add(1) > maxScrapers {
-				c.Close()
-			}
-		},
+		ErrorLog:  slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ConnState: new(scrapers).track,
 	}
 	go s.Serve(l)
 	return bound, func() { s.Close() }, nil
+}
+
+// scrapers are the monitor's connections, the oldest first.
+type scrapers struct {
+	mu    sync.Mutex
+	conns []net.Conn
+}
+
+// track drops the oldest connection for one too many, so that idle ones cannot make a healthy server fail its probes.
+func (s *scrapers) track(c net.Conn, state http.ConnState) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch state {
+	case http.StateNew:
+		s.conns = append(s.conns, c)
+	case http.StateClosed:
+		s.conns = slices.DeleteFunc(s.conns, func(other net.Conn) bool { return other == c })
+	}
+	if len(s.conns) > maxScrapers {
+		s.conns[0].Close()
+		s.conns = slices.Delete(s.conns, 0, 1)
+	}
 }
 
 // health says why a new peer would not be served. It names no region, since the asker has shown no key.

@@ -129,14 +129,16 @@ func TestScrapersAreLimited(t *testing.T) {
 		ok(t, err)
 		conns = append(conns, c)
 	}
-	ok(t, conns[maxScrapers].SetDeadline(time.Now().Add(scrapeTimeout/2)))
-	if _, err := conns[maxScrapers].Read(make([]byte, 1)); err != io.EOF {
-		t.Errorf("the one too many got %v", err)
+	ok(t, conns[0].SetDeadline(time.Now().Add(scrapeTimeout/2)))
+	if _, err := conns[0].Read(make([]byte, 1)); err != io.EOF {
+		t.Errorf("with one too many, the oldest got %v", err)
+	}
+	if page := s.page("/healthz"); !strings.HasPrefix(page, "200 OK") {
+		t.Errorf("a probe among idle connections got %s", page)
 	}
 	for _, c := range conns {
 		c.Close()
 	}
-	s.shows(t, "/healthz", "200 OK")
 }
 
 func TestAPeersTextStaysWithinItsLabel(t *testing.T) {

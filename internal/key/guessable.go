@@ -72,6 +72,11 @@ func mistakeIn(text string) string {
 	return passphrase
 }
 
+// withoutControls drops the NULs of a C string or of UTF-16, and a terminal's colours, which would make text pass for raw bytes.
+func withoutControls(b []byte) []byte { return controls().ReplaceAll(b, nil) }
+
+var controls = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x00|\x1b\[[\d;]*m`) })
+
 // mostlyWords reports whether words make up most of text, and leave too little for a key.
 func mostlyWords(text string) bool {
 	inWords, others := 0, 0
@@ -97,7 +102,7 @@ func isSentence(text string) bool {
 	for _, field := range fields {
 		letters := strings.TrimRight(field, ".,;:!?0123456789")
 		parts := strings.FieldsFunc(letters, func(r rune) bool { return strings.ContainsRune("-'’/", r) })
-		if isWord(strings.Join(parts, "")) {
+		if isWord(strings.Join(parts, "")) || isCompound(parts) {
 			words++
 			inWords += len(letters)
 		} else {
@@ -108,6 +113,10 @@ func isSentence(text string) bool {
 		return others <= 4 && hasUsualLetters(text)
 	}
 	return words > 2 && inWords >= 2*others && others < minSize
+}
+
+func isCompound(parts []string) bool {
+	return len(parts) > 1 && !slices.ContainsFunc(parts, func(part string) bool { return len(part) < 3 || !isWord(part) })
 }
 
 // isJoinedWords reports whether text is three words or more, as a name in a program or a path has them.

@@ -37,7 +37,7 @@ var mistakes = map[string][]string{
 	passphrase: {
 		"correct horse battery staple", "Correct Horse Battery Staple", "correcthorsebatterystaple", "correct-horse-battery-staple",
 		"The quick brown fox jumps over the lazy dog.", "purple monkey dishwasher 42", "it's a long way to Tipperary!", "my dog has 4 legs and 1 tail",
-		"unbreakable encryption", "Gravel-Outpost7-Lantern-Ravine", "tundra.marble.oyster.finch", "winter_is_coming_soon_2024",
+		"unbreakable encryption", "ask Marie-Thérèse Müller-Lüdenscheidt today", "Gravel-Outpost7-Lantern-Ravine", "tundra.marble.oyster.finch", "winter_is_coming_soon_2024",
 		"съешь же ещё этих булок", "der Schlüssel für unser Netz", "MySuperSecretPassword1!", "changemechangeme", "YOUR_KEY_GOES_HERE",
 		"__YONDER_CLUSTER_KEY__", "password12345678password", "REPLACE_ME_WITH_A_KEY", "cat: /etc/yonder/key: No such file or directory",
 	},
@@ -64,6 +64,10 @@ func TestWhatIsNoKeyIsRefusedWithItsCauseWhereverItComesIn(t *testing.T) {
 			t.Setenv("YONDER_KEY_FILE", filepath.Dir(os.Getenv("YONDER_KEY_FILE")))
 			if _, err = Find(nil); !strings.Contains(fmt.Sprint(err), "several words") {
 				refused("in a folder", err)
+			}
+			if cause != repetition && len(text) >= minSize {
+				_, err = Find([]byte("\x1b[1m" + text + "\x1b[0m\x00"))
+				refused("with colours and a NUL", err)
 			}
 			if text[0] == 0 {
 				continue

@@ -147,6 +147,8 @@ func canonical(secret []byte, source string) ([]byte, error) {
 	var mistake string
 	if text, ok := wire.Pasted(secret); ok {
 		secret, mistake = []byte(text), mistakeIn(text)
+	} else if text, ok := wire.Pasted(withoutControls(secret)); ok && len(text) >= minSize {
+		mistake = mistakeIn(text)
 	}
 	if len(secret) >= minSize && bytes.Count(secret, secret[:1]) == len(secret) {
 		mistake = repetition

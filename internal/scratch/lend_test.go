@@ -3,10 +3,13 @@ package scratch
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
 )
@@ -72,5 +75,24 @@ func TestOneClientsCallsKeepNoOtherWaiting(t *testing.T) {
 	}
 	if _, err := Borrow(t.Context(), dial(t), Register, 8); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestAScratchFileNeverHasANameThatOthersCanReach(t *testing.T) {
+	s, _ := serving(t, nil)
+	events, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unix.Close(events)
+	if _, err := unix.InotifyAddWatch(events, s.Dir, unix.IN_CREATE); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Make(s.Node, File, s.Dir, 8); err != nil {
+		t.Fatal(err)
+	}
+	event := make([]byte, 4096)
+	if _, err := unix.Read(events, event); err != nil || binary.NativeEndian.Uint32(event[4:])&unix.IN_ISDIR == 0 {
+		t.Errorf("the file was made in the shared folder itself: %v", err)
 	}
 }

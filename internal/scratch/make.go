@@ -40,11 +40,16 @@ func temporaryPath(dir string) string {
 }
 
 func makeFile(n *yonder.Node, dir string, size int64, a yonder.Access) (*yonder.Region, error) {
-	path := temporaryPath(dir)
-	r, err := n.CreateFile(path, size, a)
+	// The file has a name for a moment, and whoever opened it then could read all that it later holds.
+	private := temporaryPath(dir)
+	var r *yonder.Region
+	err := os.Mkdir(private, 0o700)
+	if err == nil {
+		defer os.RemoveAll(private)
+		r, err = n.CreateFile(filepath.Join(private, "file"), size, a)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w; $TMPDIR or --scratch-dir chooses the folder", err)
 	}
-	os.Remove(path)
 	return r, nil
 }
