@@ -125,7 +125,7 @@ var causes = []Cause{
 	{"link-degraded", "The link has come up narrower or slower than it can be",
 		"reseat or replace the cable with one rated for the speed, and check the switch port's settings", "the link is down meanwhile"},
 	{"soft-rdma-no-offload", "The device is software, so the CPU handles every packet",
-		"keep it for tests; for speed use an RDMA adapter, EFA or plain TCP. Yonder takes it all the same if only verbs is allowed, or with RequireNative", none},
+		"keep it for tests; for speed use an RDMA adapter, EFA or plain TCP. Yonder takes it if both ends allow only verbs, or name the device and one sets RequireNative", none},
 	{"volatile-medium", "The file is in ordinary memory, and cannot be persisted",
 		"put it on a disk or on persistent memory, if it is to be persisted", none},
 	{"trial-broke", "A trial crashed or hung in the RDMA libraries",
