@@ -20,7 +20,8 @@ import (
 // Config configures a [Node]. The zero Config works.
 type Config struct {
 	// Listen is where to accept peers, such as "127.0.0.1:0" or ":7471".
-	// If it is empty the node only dials.
+	// If it is empty the node only dials. The host's own name means every interface
+	// where it resolves to loopback, as on Debian; [Node.Addr] then has the name.
 	Listen string
 	// Advertise is what [Node.Addr] returns in place of the listening address.
 	// Without a port it gets the listening one.

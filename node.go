@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/inside"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/inside"
 	"github.com/yonder-rdma/yonder/internal/key"
 	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -107,7 +107,7 @@ func (n *Node) listen(w world) error {
 	if err != nil {
 		return err
 	}
-	l, bound, err := host.Listen(w.listen, addr)
+	l, bound, err := host.Listen(w.listen, addr, n.config.Logger)
 	if err != nil {
 		return err
 	}

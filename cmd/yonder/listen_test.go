@@ -46,4 +46,7 @@ func TestAServerAtItsHostsNameIsReachedFromOutside(t *testing.T) {
 			t.Fatalf("want %q, and got %v:\n%s", want, err, out)
 		}
 	}
+	if warnings := strings.Count(out, "listening on every interface"); warnings != 6 {
+		t.Errorf("%d of the 6 ports on every interface were announced:\n%s", warnings, out)
+	}
 }

@@ -31,7 +31,7 @@ type monitor struct {
 }
 
 func (m *monitor) listen(addr string, log *slog.Logger) (bound string, stop func(), err error) {
-	l, bound, err := host.Listen(net.Listen, addr)
+	l, bound, err := host.Listen(net.Listen, addr, log)
 	if err != nil {
 		return "", nil, err
 	}

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"log/slog"
 	"net"
 	"os"
 	"strings"
@@ -9,8 +10,8 @@ import (
 // Listen listens at addr with the given function, and returns the address for others to dial.
 //
 // Whoever listens at this host's name wants other hosts to reach it. But Debian and others map that name to a
-// loopback address, which says nothing of the interface that is meant. Listen then takes every interface.
-func Listen(listen func(network, addr string) (net.Listener, error), addr string) (l net.Listener, dial string, err error) {
+// loopback address, which says nothing of the interface that is meant. Listen then takes every interface, and says so.
+func Listen(listen func(network, addr string) (net.Listener, error), addr string, log *slog.Logger) (l net.Listener, dial string, err error) {
 	l, err = listen("tcp", addr)
 	if err != nil {
 		return nil, "", err
@@ -25,6 +26,7 @@ func Listen(listen func(network, addr string) (net.Listener, error), addr string
 	if err != nil {
 		return nil, "", err
 	}
+	log.Warn("listening on every interface, since the host's name resolves to loopback", "addr", l.Addr().String())
 	_, port, _ = net.SplitHostPort(l.Addr().String())
 	return l, net.JoinHostPort(name, port), nil
 }
