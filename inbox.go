@@ -4,19 +4,20 @@ import (
 	"context"
 	"sync"
 
+	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// maxUnread limits a node's unread messages. Each peer has a window of its own,
-// but messages outlive their senders, and there may be many of those.
+// maxUnread limits a node's unread messages.
 const maxUnread = 256 << 20
 
 // An inbox holds the messages of all of a node's peers.
 type inbox struct {
-	bell chan struct{}
-	last chan struct{} // closed once no more will come
-	end  func()        // closes it
+	budget control.Budget // keeps it from growing without limit
+	bell   chan struct{}
+	last   chan struct{} // closed once no more will come
+	end    func()        // closes it
 
 	mu       sync.Mutex
 	messages []Message
@@ -26,6 +27,7 @@ type inbox struct {
 
 func newInbox() *inbox {
 	in := &inbox{bell: make(chan struct{}, 1), last: make(chan struct{})}
+	in.budget.Limit = maxUnread
 	in.end = sync.OnceFunc(func() { close(in.last) })
 	return in
 }
@@ -40,19 +42,15 @@ func (in *inbox) ended() bool {
 	}
 }
 
-func (in *inbox) put(m Message) bool {
+func (in *inbox) put(m Message) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.closed { // It is dropped like one that came a moment earlier.
-		return true
+		return
 	}
 	cost := wire.MessageCost(len(m.Data))
-	if in.unread+cost > maxUnread {
-		return false
-	}
 	in.messages, in.unread = append(in.messages, m), in.unread+cost
 	in.ring()
-	return true
 }
 
 func (in *inbox) ring() {

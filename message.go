@@ -27,7 +27,8 @@ type incomingCall struct {
 }
 
 // Send delivers a message of up to 1 MiB, and returns once the peer's Receive
-// can have it. Messages arrive in order. While 4 MiB of them are unread, Send waits.
+// can have it. Messages arrive in order. Send waits its turn while the peer has
+// 4 MiB of them unread, or 256 MiB from all of its peers.
 func (p *Peer) Send(ctx context.Context, msg []byte) error { return p.send(ctx, wire.Send, 0, msg) }
 
 func (p *Peer) send(ctx context.Context, kind wire.Kind, id uint64, msg []byte) error {
@@ -110,9 +111,7 @@ func (p peerInbox) Deliver(kind wire.Kind, id uint64, data []byte) wire.Status {
 	case kind == wire.Call:
 		m.call = &incomingCall{id: id}
 	}
-	if !p.node.inbox.put(m) {
-		return wire.InboxFull
-	}
+	p.node.inbox.put(m)
 	return wire.OK
 }
 

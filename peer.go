@@ -25,6 +25,7 @@ func (n *Node) newPeer(s *control.Session) peerInbox {
 	p := &Peer{node: n, session: s}
 	p.target.Addr, p.target.Peer, p.target.Engine = s.Addr, s, s
 	p.target.Door, p.target.Sheet = s.Door(), s.Sheet()
+	s.Share(&n.inbox.budget)
 	return peerInbox{p}
 }
 

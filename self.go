@@ -19,8 +19,6 @@ type self struct {
 }
 
 func (s *self) Gate() *progress.Gate { return &s.gate }
-func (*self) Spend(int64) bool       { return true }
-func (*self) Refund(int64)           {}
 
 func (s *self) Err() error {
 	if s.closed.Load() {

@@ -91,6 +91,9 @@ func (s *simulation) open(addr string, key []byte, pool *progress.Manual) *Node 
 		func(*transport.Node) []transport.Transport { return s.transports },
 		func(time.Duration) *progress.Pool { return pool.Pool }, s.network.Listen, s.network.Dial,
 	}))
+	if s.seed%3 == 0 {
+		node.inbox.budget.Limit = 1 // A message is refused while another is unread.
+	}
 	s.accounts[node] = &accounts{issued: map[string]Traffic{}}
 	return node
 }

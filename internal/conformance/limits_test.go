@@ -82,22 +82,16 @@ func TestPeersUpToTheLimitFitInLittleMemory(t *testing.T) {
 func TestUnreadMessagesOfManyPeersAreLimited(t *testing.T) {
 	owner := capped(t, 320*mib, Options{})
 	ctx, n, msg := limited(t), open(t, Options{}.config()), make([]byte, mib)
-	var err error
-	accepted := 0
-	for err == nil && accepted < 400 {
-		peer := must(n.Dial(ctx, owner.addr))(t)
-		for i := 0; i < 3 && err == nil; i++ {
-			if err = peer.Send(ctx, msg); err == nil {
-				accepted++
-			}
+	fillInbox(t, n, owner.addr)
+	peer := must(n.Dial(ctx, owner.addr))(t)
+	for range 3 {
+		if err := peer.Send(soon(t), msg); !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("a message beyond the limit gave %v", err)
 		}
-		peer.Close() // Its messages stay.
 	}
-	is(t, err, yonder.ErrTooLarge)
-	equal(t, "messages that were accepted", accepted, 255)
 	serves(t, owner)
 	order[[]byte](owner, "Receive", Range{})
-	ok(t, must(n.Dial(ctx, owner.addr))(t).Send(ctx, msg))
+	ok(t, peer.Send(ctx, msg))
 }
 
 // Exhaust makes grants, or names, until that fails.

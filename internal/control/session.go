@@ -76,7 +76,7 @@ func (e *Endpoint) newSession(addr string, dialled bool) *Session {
 		exported: map[*region.Region]struct{}{},
 	}
 	s.ctx, s.end = context.WithCancelCause(e.ctx)
-	s.window.credit.Store(wire.MessageWindow)
+	s.window.budget = &Budget{Limit: wire.MessageWindow}
 	return s
 }
 
@@ -222,6 +222,7 @@ func (s *Session) tearDown(cause error) {
 		}
 	}
 	close(s.deaf)
+	s.window.close()
 	if s.owner != nil {
 		// What is in flight is about to be uncertain. fenceOff releases the gate.
 		s.owner.gate.Hold()
@@ -311,8 +312,8 @@ func (s *Session) read() {
 			s.requests.Answered(n.ID, *n.Answer)
 		case n.Widen:
 			s.wantStripes()
-		case n.Credit != nil:
-			s.Refund(*n.Credit)
+		case n.Credit != nil || n.Room != 0 || n.Unused != 0:
+			s.hearOfRoom(n)
 		case n.Revoked != nil:
 			if shortcut := s.shortcut(); shortcut != nil {
 				shortcut.Revoke(*n.Revoked)

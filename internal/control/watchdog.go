@@ -101,6 +101,7 @@ func (w *watchdog) tick(s *Session) {
 		s.endpoint.Workers.Resize()
 		p.engine.Rest()
 		s.report()
+		s.window.tick(w.limit)
 		beat.Lanes = p.engine.Served()
 		w.lanes = append(w.lanes, make([]laneWatch, max(len(beat.Lanes)-len(w.lanes), 0))...)
 		for i := range beat.Lanes {

@@ -51,6 +51,7 @@ type Engine struct {
 	lanes    atomic.Pointer[[]lane]
 	splits   splits
 	persists persists
+	outbox   outbox
 	mux      []*muxStream // if it began on a channel
 }
 
@@ -66,6 +67,7 @@ func Start(conn *transport.Conn, dialled bool, host Host) *Engine {
 	e := &Engine{Copies: conn.Copies, host: host, dialled: dialled, polled: polled || conn.Channel == nil}
 	e.lanes.Store(new([]lane))
 	e.persists.start = e.startPersist
+	e.outbox.engine, e.outbox.credit = e, wire.MessageWindow
 	streams := conn.Streams
 	if conn.Channel != nil {
 		e.mux = newMux(conn.Channel, 2*transport.Lanes, host.Broken)
@@ -87,7 +89,7 @@ func (e *Engine) AddLanes(streams []transport.Stream) {
 	lanes := *e.lanes.Load()
 	for i := range mine {
 		l := lane{
-			newRequester(mine[i], e.host.Broken),
+			newRequester(mine[i], e),
 			&responder{end: end{stream: theirs[i], broken: e.host.Broken}, engine: e, exact: len(lanes) >= transport.BulkLane},
 		}
 		l.requester.task = e.host.Workers.NewTask(l.requester, e.polled)
@@ -126,6 +128,15 @@ func (e *Engine) Post(b *transport.Batch) *progress.Task {
 		}
 		return e.persists.post(b, lanes)
 	}
+	if takesCredit(b) {
+		return e.outbox.post(b)
+	}
+	return e.route(b)
+}
+
+// route chooses a lane for b by its size.
+func (e *Engine) route(b *transport.Batch) *progress.Task {
+	lanes := *e.lanes.Load()
 	if b.Size > transport.MaxPacked && weight(b) >= bulkFrom {
 		return e.postBulk(b, lanes)
 	}
@@ -138,6 +149,9 @@ func (e *Engine) Abandon(b *transport.Batch, n int) transport.Fate {
 	lanes := *e.lanes.Load()
 	if b.Kind == wire.Persist {
 		return e.persists.limit.abandon(b)
+	}
+	if takesCredit(b) {
+		return e.outbox.abandon(b)
 	}
 	if b.Lane == transport.AllBulkLanes {
 		return e.splits.abandon(b, lanes)
@@ -217,6 +231,7 @@ func (e *Engine) Drain(limit time.Duration) {
 // Close deafens the engine, and fails its batches, now and later, with cause.
 func (e *Engine) Close(cause error) {
 	e.Deafen()
+	e.outbox.close(cause)
 	for _, l := range *e.lanes.Load() {
 		l.requester.close(cause)
 	}

@@ -15,6 +15,7 @@ type frame struct {
 	batch   *transport.Batch
 	payload int // bytes, both ways
 	stamp   stamp
+	refused bool   // the peer had no room for it
 	head    []byte // header, offsets and packed payloads
 	tail    []byte // packed results and the trailer
 	request run    // head, and the callers' sources
@@ -70,7 +71,8 @@ func newFrame(b *transport.Batch, piece int) (f *frame, last bool) {
 	b.Issued += max(header.Size, 1)
 	b.Parts++
 
-	f.batch, f.payload, f.stamp = b, header.Sends()+header.Returns(), stamp{}
+	f.batch, f.payload = b, header.Sends()+header.Returns()
+	f.stamp, f.refused = stamp{}, false
 	f.head = append(header.Append(f.head[:0]), wire.Bytes(b.Offs)...)
 	binary.LittleEndian.PutUint64(f.head[wire.HeaderSize:], b.Offs[0]+uint64(from))
 	f.head = append(f.head, b.Data...)
@@ -98,6 +100,7 @@ func (f *frame) settle() {
 	b := f.batch
 	split := len(f.tail) - wire.TrailerSize(len(b.Offs))
 	b.Settle(f.tail[:split], wire.Trailer(f.tail[split:]))
+	f.refused = wire.Status(f.tail[split]) == wire.InboxFull
 	if b.Err != nil && b.Size > wire.MaxPayload {
 		b.Err = b.Interrupted(b.Err) // Other pieces may be in place.
 	}

@@ -21,6 +21,7 @@ const (
 // A requester sends one lane's batches and receives their replies, which come in the same order.
 type requester struct {
 	end
+	outbox   *outbox
 	awaiting atomic.Bool
 	backlog  atomic.Int64 // bytes of its bulk batches that are not answered
 
@@ -40,8 +41,8 @@ type requester struct {
 	joint   []byte // for tiny frames
 }
 
-func newRequester(stream transport.Stream, broken func(error)) *requester {
-	r := &requester{end: end{stream: stream, broken: broken}}
+func newRequester(stream transport.Stream, e *Engine) *requester {
+	r := &requester{end: end{stream: stream, broken: e.host.Broken}, outbox: &e.outbox}
 	r.probe = transport.Batch{Kind: wire.Ping, Offs: []uint64{0}, Finished: func() {}}
 	return r
 }
@@ -69,11 +70,14 @@ func (r *requester) weigh(b *transport.Batch, bytes int64) {
 	}
 }
 
-func (r *requester) finish(b *transport.Batch) {
+// finish ends the lane's part in a batch. The peer may have refused it, if it is a message.
+func (r *requester) finish(b *transport.Batch, refused bool) {
 	if b.Issued < b.Size {
 		r.weigh(b, -int64((b.Size-b.Issued)*len(b.Offs)))
 	}
-	b.Finished()
+	if !takesCredit(b) || r.outbox.answered(b, refused) {
+		b.Finished()
+	}
 }
 
 func (r *requester) absorb() {
@@ -232,7 +236,7 @@ func (r *requester) receive() (faulted bool) {
 // retire ends the oldest frame, and its batch if that was the last piece.
 func (r *requester) retire(now time.Duration) {
 	f := r.frames.Pop()
-	b := f.batch
+	b, refused := f.batch, f.refused
 	r.flight.answered(f.payload, f.stamp, now)
 	r.weigh(b, -int64(f.payload))
 	f.free()
@@ -244,7 +248,7 @@ func (r *requester) retire(now time.Duration) {
 	}
 	if !b.Queued {
 		r.woke = r.task.Entered()
-		r.finish(b)
+		r.finish(b, refused)
 	}
 }
 
@@ -263,10 +267,11 @@ func (r *requester) abandon(b *transport.Batch, n int) transport.Fate {
 	case b.Queued && whole:
 		r.waiting.remove(b)
 		if b.Parts == 0 {
-			r.finish(b)
+			r.finish(b, false)
 			return transport.Detached
 		}
 	}
+	b.Detached = true
 	if b.Queued || b.Kind.Returns(1) > 0 {
 		b.Release(n)
 	}
@@ -301,6 +306,6 @@ func (r *requester) close(cause error) {
 		} else {
 			b.FailAll(cause)
 		}
-		r.finish(b)
+		r.finish(b, false)
 	}
 }

@@ -133,6 +133,8 @@ func (r *rogue) anyNote() wire.Note {
 		wire.Note{Answer: r.anyAnswer()},
 		wire.Note{Heartbeat: &wire.Heartbeat{Lanes: slices.Repeat([]wire.Lane{{Steps: r.number(), Replied: r.number()}}, r.IntN(40))}},
 		wire.Note{Credit: new(int64(r.number()))},
+		wire.Note{Room: int64(r.number())},
+		wire.Note{Unused: int64(r.number())},
 		wire.Note{Revoked: new(pick(r, 1, r.number()))},
 		wire.Note{Widen: true},
 		wire.Note{Drain: true},

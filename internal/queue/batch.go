@@ -67,14 +67,6 @@ func (s shape) most() int {
 	return min(transport.MaxPackedBytes/max(s.size, 1), wire.MaxCount)
 }
 
-// cost returns the credit that the operation takes.
-func (s shape) cost() int64 {
-	if s.kind == wire.Send || s.kind == wire.Call {
-		return wire.MessageCost(s.size)
-	}
-	return 0
-}
-
 // A batch's stages. It can be added to while it is waiting, until it is sealed.
 const (
 	waiting = iota
@@ -219,9 +211,6 @@ func (b *batch) exit() {
 // land is called by the link, from any goroutine, when it has finished with the batch.
 func (b *batch) land() {
 	q, peer := b.queue, b.target.Peer
-	if b.Err != nil && b.cost() > 0 {
-		peer.Refund(b.cost())
-	}
 	if b.stage.Swap(landed) == holding {
 		peer.Gate().Release()
 	}

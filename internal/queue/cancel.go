@@ -32,9 +32,6 @@ func (q *Queue) abandon(b *batch, n int, cause error) bool {
 		return false
 	}
 	if fate == transport.Withdrawn {
-		if b.cost() > 0 {
-			peer.Refund(b.cost())
-		}
 		if b.stage.Load() == holding { // An earlier cancellation took its first operations, and it will never land.
 			peer.Gate().Release()
 		}

@@ -47,7 +47,7 @@ type Queue struct {
 	bytes      int      // of memory that they hold
 	stuck      error    // why posts fail, until a batch finishes
 	unstarted  *batch   // the first of them that has not had its turn
-	held       []*batch // have had their turn, and wait for a gate or for credit
+	held       []*batch // have had their turn, and wait for a gate
 	tasks      []inFlight
 	free       [classes][]*batch
 	failures   failures

@@ -23,8 +23,6 @@ type counter struct {
 
 func (c *counter) Gate() *progress.Gate                       { return &c.gate }
 func (*counter) Err() error                                   { return nil }
-func (*counter) Spend(int64) bool                             { return true }
-func (*counter) Refund(int64)                                 {}
 func (*counter) Abandon(*transport.Batch, int) transport.Fate { return transport.Finished }
 
 func (c *counter) Post(b *transport.Batch) *progress.Task {

@@ -109,7 +109,7 @@ func (b *batch) admit() (bool, error) {
 	if err := peer.Err(); err != nil {
 		return false, err
 	}
-	return peer.Gate().Open() && (b.cost() == 0 || peer.Spend(b.cost())), nil
+	return peer.Gate().Open(), nil
 }
 
 func (q *Queue) depend(b *batch, delta int) {

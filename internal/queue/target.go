@@ -18,11 +18,8 @@ import (
 type Peer interface {
 	// Err says why nothing ever will, or is nil.
 	Err() error
-	// Gate must be open. It rings when it opens, when credit comes, and when Err is set.
+	// Gate must be open. It rings when it opens, and when Err is set.
 	Gate() *progress.Gate
-	// Spend takes credit for a message, and Refund returns that of one which did not arrive.
-	Spend(cost int64) bool
-	Refund(cost int64)
 }
 
 // A Target is a region that operations go to, or a peer that messages do.

@@ -68,10 +68,12 @@ type Batch struct {
 	Begun bool
 
 	// These are the link's own.
-	Lane   int
-	Queued bool
-	Issued int // bytes of a large operation that are on their way
-	Parts  int // pieces that are not answered
+	Lane     int
+	Queued   bool
+	Detached bool  // from its callers' buffers
+	Stage    uint8 // of a message
+	Issued   int   // bytes of a large operation that are on their way
+	Parts    int   // pieces that are not answered
 	links
 }
 
@@ -155,6 +157,7 @@ func (b *Batch) Reset() {
 		clear(b.failed[:])
 	}
 	b.Issued, b.Begun, b.After, b.Local, b.Cut = 0, false, 0, nil, 0
+	b.Detached = false
 }
 
 // Release replaces the buffers of the first n operations, so that the batch can go on without them.

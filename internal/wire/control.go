@@ -26,6 +26,8 @@ type Note struct {
 	Answer    *Answer    `json:"answer,omitempty"`
 	Heartbeat *Heartbeat `json:"heartbeat,omitempty"`
 	Credit    *int64     `json:"credit,omitempty"`  // message bytes that the program has received
+	Room      int64      `json:"room,omitempty"`    // is set aside for messages that were refused
+	Unused    int64      `json:"unused,omitempty"`  // room that the sender gives back
 	Revoked   *uint64    `json:"revoked,omitempty"` // a mapped region that is closed
 	Widen     bool       `json:"widen,omitempty"`   // the sender has begun to add stripes
 	Report    *Report    `json:"report,omitempty"`

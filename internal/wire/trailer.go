@@ -31,12 +31,15 @@ const (
 var statusErrors = [...]error{
 	Revoked: finding.ErrRevoked, Bounds: finding.ErrBounds, Denied: finding.ErrAccess,
 	Misaligned: finding.ErrMisaligned, NotDurable: finding.ErrNotDurable, Storage: finding.ErrStorage,
-	InboxFull:      finding.Errorf(finding.ErrTooLarge, "the peer holds too many unread messages"),
+	InboxFull:      ErrInboxFull,
 	DeviceFailed:   errors.New("the adapter that runs the region's atomics failed"),
 	GPUFailed:      finding.Errorf(finding.ErrStorage, "the owner's GPU failed a copy"),
 	Flushing:       ErrFlushing,
 	TooManyFlushes: finding.Errorf(finding.ErrTooLarge, "too many calls of Persist wait for the owner's disk"),
 }
+
+// ErrInboxFull is the status InboxFull.
+var ErrInboxFull = finding.Errorf(finding.ErrTooLarge, "the peer holds too many unread messages")
 
 // ErrFlushing is the status Flushing.
 var ErrFlushing = errors.New("the owner says that it is flushing")

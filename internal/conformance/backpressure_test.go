@@ -1,0 +1,121 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// fillInbox leaves 255 messages of 1 MiB at addr, from senders that have left. No further one fits.
+func fillInbox(t *testing.T, n *yonder.Node, addr string) {
+	ctx, msg := limited(t), make([]byte, mib)
+	for range 255 / 3 {
+		peer := must(n.Dial(ctx, addr))(t)
+		for range 3 {
+			ok(t, peer.Send(ctx, msg))
+		}
+		peer.Close()
+	}
+}
+
+// fullReceiver returns a node whose inbox is full, and another. No timeout will come to their help.
+func fullReceiver(t *testing.T) (receiver, sender *yonder.Node) {
+	options := Options{Listen: "127.0.0.1:0", Transports: []string{"tcp"}, PeerTimeout: 10 * hang}
+	receiver, sender = open(t, options.config()), open(t, options.config())
+	fillInbox(t, sender, receiver.Addr())
+	return receiver, sender
+}
+
+func TestSendersToAFullNodeWaitAndKeepTheirOrder(t *testing.T) {
+	const peers, each = 20, 24
+	receiver, sender := fullReceiver(t)
+	ctx := limited(t)
+	message := func(peer, i int) []byte {
+		return append([]byte{1, byte(peer)}, filled(byte(i), []int{mib - 2, 1, 40000}[(peer+i)%3])...)
+	}
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	for id := range peers {
+		peer, q := must(sender.Dial(ctx, receiver.Addr()))(t), sender.NewQueue()
+		for i := range each {
+			q.Send(peer, message(id, i))
+		}
+		q.Flush()
+		sending.Go(func() {
+			if err := errors.Join(q.Wait(ctx), q.Close()); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+
+	// The full node's own call still gets its reply.
+	back := must(receiver.Dial(ctx, sender.Addr()))(t)
+	sending.Go(func() {
+		if call, err := sender.Receive(ctx); err == nil {
+			_ = call.Reply(ctx, make([]byte, mib))
+		}
+	})
+	equal(t, "the reply's length", len(must(back.Call(ctx, nil))(t)), mib)
+
+	var next [peers]int
+	for range 255 + peers*each {
+		if unread := receiver.Stats().UnreadBytes; unread > 256*mib {
+			t.Fatalf("%d bytes are unread", unread)
+		}
+		data := must(receiver.Receive(ctx))(t).Data
+		if data[0] == 1 {
+			id := int(data[1])
+			sameBytes(t, "a message", data, message(id, next[id]))
+			next[id]++
+		}
+	}
+}
+
+func TestSendersThatGiveUpLeaveTheirRoomToOthers(t *testing.T) {
+	receiver, sender := fullReceiver(t)
+	ctx, msg := limited(t), make([]byte, mib)
+	for i := range 4 {
+		peer := must(sender.Dial(ctx, receiver.Addr()))(t)
+		if err := peer.Send(soon(t), msg); !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("a message beyond the limit gave %v", err)
+		}
+		if i%2 == 0 {
+			peer.Close()
+		}
+	}
+	q := sender.NewQueue()
+	defer q.Close()
+	q.Send(must(sender.Dial(ctx, receiver.Addr()))(t), msg)
+	q.Flush()
+	must(receiver.Receive(ctx))(t)
+	ok(t, q.Wait(ctx))
+}
+
+func TestALargeSendKeepsItsPlaceAmongSmallOnes(t *testing.T) {
+	const small, fit = 16<<10 - 256, 256
+	ctx, receiver := limited(t), open(t, Options{Listen: "127.0.0.1:0"}.config())
+	sender := open(t, Options{}.config())
+	peer := must(sender.Dial(ctx, receiver.Addr()))(t)
+	for range fit {
+		ok(t, peer.Send(ctx, make([]byte, small)))
+	}
+	post := func(size int) *yonder.Queue {
+		q := sender.NewQueue()
+		t.Cleanup(func() { q.Close() })
+		q.Send(peer, make([]byte, size))
+		q.Flush()
+		return q
+	}
+	large := post(mib)
+	for range 2 * fit {
+		post(small)
+	}
+	// This frees just enough for the large one, which any small one could take first.
+	for range 96 {
+		must(receiver.Receive(ctx))(t)
+	}
+	ok(t, large.Wait(ctx))
+}
