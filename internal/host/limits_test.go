@@ -66,6 +66,10 @@ func TestLimitsAreTheTightestThatApply(t *testing.T) {
 			"memory/memory.limit_in_bytes": "5000", "memory/job/memory.limit_in_bytes": "1000",
 			"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000",
 		}, 1000, "/cg/memory/job/memory.limit_in_bytes", 2},
+		{"v1 with a limit above the part that is shown", v1, v1Groups, files{
+			"memory/memory.limit_in_bytes": "9223372036854771712", "memory/memory.usage_in_bytes": "400",
+			"memory/job/memory.limit_in_bytes": "5000", "memory/job/memory.stat": "hierarchical_memory_limit 1000",
+		}, 600, "1000 bytes above /cg/memory/memory.limit_in_bytes", none},
 		{"a part whose name mountinfo escapes", strings.Replace(v2, " / ", ` /a\134x2db\040c.scope `, 1), `0::/a\x2db c.scope/job`, files{
 			"job/memory.max": "1000", "job/cpu.max": "50000 100000",
 		}, 1000, "/cg/job/memory.max", 0.5},

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -29,45 +30,64 @@ func (m Machine) memoryLimits() ([]memoryLimit, error) {
 		return nil, err
 	}
 	limits := []memoryLimit{host}
+	var v1Dirs []string // from the process's own cgroup up
 	for _, dir := range dirs {
-		for _, v := range []struct{ limit, usage, prefix string }{
-			{"memory.max", "memory.current", ""},
-			{"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"},
-		} {
-			file := dir + "/" + v.limit
+		for _, version := range []memoryFiles{memoryV2, memoryV1} {
+			file := dir + "/" + version.limit
 			text, err := m.read(file)
 			if err != nil {
 				return nil, err
 			}
-			// Version 2 writes no limit as "max", and version 1 as a huge number.
-			size, err := strconv.ParseInt(text, 10, 64)
-			if err != nil || size < 0 || size > math.MaxInt64/2 {
-				continue
+			if text != "" && version == memoryV1 {
+				v1Dirs = append(v1Dirs, dir)
 			}
-			name := fmt.Sprintf("the cgroup's limit of %d bytes in %s", size, file)
-			limits = append(limits, memoryLimit{name, file, size, func() (int64, error) {
-				used, err := m.cgroupUse(dir, v.usage, v.prefix)
-				return max(size-used, 0), err
-			}})
+			if size, err := strconv.ParseInt(text, 10, 64); err == nil && isLimit(size) {
+				limits = append(limits, m.cgroupLimit(dir, version, size, "in"))
+			}
 		}
 	}
-	return limits, nil
+	if v1Dirs == nil {
+		return limits, nil
+	}
+	// A container cannot see the cgroups above its own. Version 1 tells it their lowest limit, though not their use.
+	stat, err := m.read(v1Dirs[0] + "/memory.stat")
+	size, ok := field(stat, "hierarchical_memory_limit")
+	if ok && isLimit(size) && !slices.ContainsFunc(limits, func(l memoryLimit) bool { return l.size <= size }) {
+		limits = append(limits, m.cgroupLimit(v1Dirs[len(v1Dirs)-1], memoryV1, size, "above"))
+	}
+	return limits, err
 }
 
-// cgroupUse returns the bytes that a cgroup uses, less its cached files, which the kernel drops before it kills.
-func (m Machine) cgroupUse(dir, usageFile, prefix string) (int64, error) {
-	usage, err := m.read(dir + "/" + usageFile)
-	if err != nil {
-		return 0, err
+// memoryFiles are the names that a version of cgroups has for its limit, its use, and the totals in memory.stat.
+type memoryFiles struct{ limit, usage, prefix string }
+
+var (
+	memoryV1 = memoryFiles{"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"}
+	memoryV2 = memoryFiles{"memory.max", "memory.current", ""}
+)
+
+// isLimit reports false for the huge number with which version 1 says that there is none.
+func isLimit(size int64) bool { return size >= 0 && size <= math.MaxInt64/2 }
+
+// cgroupLimit returns a limit of size bytes on what the cgroup in dir uses.
+func (m Machine) cgroupLimit(dir string, version memoryFiles, size int64, where string) memoryLimit {
+	file := dir + "/" + version.limit
+	free := func() (int64, error) {
+		usage, err := m.read(dir + "/" + version.usage)
+		if err != nil {
+			return 0, err
+		}
+		stat, err := m.read(dir + "/memory.stat")
+		if err != nil {
+			return 0, err
+		}
+		// The kernel drops cached files before it kills.
+		used, _ := strconv.ParseInt(usage, 10, 64)
+		active, _ := field(stat, version.prefix+"active_file")
+		inactive, _ := field(stat, version.prefix+"inactive_file")
+		return max(size-max(used-active-inactive, 0), 0), nil
 	}
-	stat, err := m.read(dir + "/memory.stat")
-	if err != nil {
-		return 0, err
-	}
-	used, _ := strconv.ParseInt(usage, 10, 64)
-	active, _ := field(stat, prefix+"active_file")
-	inactive, _ := field(stat, prefix+"inactive_file")
-	return max(used-active-inactive, 0), nil
+	return memoryLimit{fmt.Sprintf("the cgroup's limit of %d bytes %s %s", size, where, file), file, size, free}
 }
 
 func (m Machine) hostLimit() (memoryLimit, error) {
