@@ -113,6 +113,10 @@ func TestALateClaimGivesWayToOneThatMoves(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+	// Once each has about 90 MiB, the rest of the late one no longer fits.
+	if late.left < 64*mib {
+		t.Errorf("it went on until %d MiB were left", late.left/mib)
+	}
 	p.use(late.left - 160*mib)
 	if err := p.fill(first); err != nil {
 		t.Error(err)
