@@ -31,6 +31,9 @@ type Disk struct {
 	buffered, direct *os.File
 	refusal          atomic.Pointer[finding.Finding] // of O_DIRECT
 
+	// Linux takes one write to a file at a time, and threads that wait for it there spin.
+	writing sync.Mutex
+
 	registering sync.Once
 	cuFile      DirectFile
 	noCuFile    atomic.Pointer[finding.Finding]
@@ -149,6 +152,8 @@ func (d *Disk) Read(requests []Request) {
 // Write does the requests through the page cache. The region must be pinned.
 func (d *Disk) Write(requests []Request) {
 	d.open()
+	d.writing.Lock()
+	defer d.writing.Unlock()
 	for i, r := range requests {
 		if len(r.Bytes) == 0 {
 			continue
