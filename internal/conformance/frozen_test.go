@@ -353,3 +353,17 @@ func TestATransferIntoAFrozenLocalFileHoldsUpNothingAndCanBeCancelled(t *testing
 	sameBytes(t, "the file", file.Bytes()[:4*mib], append(data, data...))
 	sameBytes(t, "where the cancelled reads would be", file.Bytes()[4*mib:], make([]byte, 2*mib))
 }
+
+// A copy of the image is what a power cut would leave.
+func TestWhatIsPersistedInAMappedFileIsFoundByItsNameAfterAPowerCut(t *testing.T) {
+	f, node, image := newFreezer(t), open(t, Options{}.config()), t.TempDir()+"/image"
+	cold(t, f.inner+"/draft", make([]byte, 4096))
+	ok(t, os.Rename(f.inner+"/draft", f.inner+"/log"))
+	t.Chdir(f.inner) // The links in /proc name its folders as its own namespace has them.
+	r := must(node.MapFile("log", all))(t).Remote()
+	ok(t, r.Write(limited(t), filled('x', 4096), 0))
+	ok(t, r.Persist(limited(t), 0, 4096))
+	ok(t, os.WriteFile(image, must(os.ReadFile(f.dir+"/image"))(t), 0o600))
+	_ = exec.Command("e2fsck", "-p", "-E", "journal_only", image).Run()
+	sameBytes(t, "the file", must(exec.Command("debugfs", "-R", "cat log", image).Output())(t), filled('x', 4096))
+}

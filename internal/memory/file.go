@@ -33,7 +33,35 @@ func MapFile(path string, writable bool) (*Memory, error) {
 	if err != nil {
 		return nil, draft.Classify(err)
 	}
-	return mapOpen(f, writable)
+	m, err := mapOpen(f, writable)
+	if err != nil {
+		return nil, err
+	}
+	if writable && m.freezable != nil {
+		if err := syncName(path); err != nil {
+			m.Free()
+			return nil, draft.Classify(err)
+		}
+	}
+	return m, nil
+}
+
+// syncName makes a file's name durable, without which a power cut could take what has been persisted.
+// A folder that may not be read or has no sync is left alone, and so is a file that has no name.
+func syncName(path string) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err == nil {
+		defer dir.Close()
+		err = dir.Sync()
+	}
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
 }
 
 var errUnmappable = errors.New("it is not a regular file, a block device or a DAX device")
