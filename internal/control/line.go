@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"crypto/tls"
 	"errors"
+	"net"
 	"sync"
+	"syscall"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/sys"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -118,6 +121,26 @@ func (l *line) close() {
 	_ = l.conn.SetWriteDeadline(time.Now().Add(farewell))
 	<-l.flushed
 	l.conn.NetConn().Close()
+}
+
+// unread returns how many bytes wait in the socket for the reader, or 0 if that cannot be told.
+func (l *line) unread() (n int) {
+	if socket := socketOf(l.conn.NetConn()); socket != nil {
+		_ = socket.Control(func(fd uintptr) { n = sys.Unread(int(fd)) })
+	}
+	return n
+}
+
+// socketOf returns nil for a connection that is no socket.
+func socketOf(c net.Conn) syscall.RawConn {
+	switch c := c.(type) {
+	case *rewound:
+		return socketOf(c.Conn)
+	case syscall.Conn:
+		socket, _ := c.SyscallConn()
+		return socket
+	}
+	return nil
 }
 
 // A tunnel is a channel of messages within the line.

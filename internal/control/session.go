@@ -303,7 +303,7 @@ func (s *Session) read() {
 				s.lose(errors.New("it is out of step in the trial of a path"))
 			}
 		case n.Heartbeat != nil:
-			s.watch.heartbeat(n.Heartbeat)
+			s.watch.heartbeat(s, n.Heartbeat)
 		case n.Lookup != nil:
 			s.line.note(wire.Note{ID: n.ID, Answer: s.describe(n.Lookup)})
 		case n.Fence != nil:

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/emulate"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -18,6 +19,8 @@ const (
 	fatalTicks      = 8
 	// quietTicks is how far apart the heartbeats are that have no news.
 	quietTicks = 3
+	// crowdedSocket is so many unread bytes that the peer may be unable to send more.
+	crowdedSocket = 16 << 10
 )
 
 // MinTimeout gives ticks of a millisecond, which are the shortest.
@@ -32,6 +35,8 @@ type watchdog struct {
 	interval time.Duration
 	limit    int // ticks
 	silent   int
+	unread   int         // bytes in the control connection's socket, when it was last asked
+	polled   bool        // the peer wants a heartbeat at the next tick
 	told     []wire.Lane // in the last heartbeat
 	quiet    int         // ticks since
 	lanes    []laneWatch
@@ -41,7 +46,10 @@ type laneWatch struct {
 	reported wire.Lane // by the peer
 	steps    uint64    // at the last tick
 	received uint64    // at the last tick
-	stalled  int
+	blocked  int       // heartbeats since the last tick that say so
+	stalled  int       // ticks
+	// In that many of them both ends have run, and found the lane blocked. An end that has not run says nothing about the network.
+	confirmed int
 }
 
 func (w *watchdog) start(s *Session) {
@@ -72,11 +80,19 @@ func (w *watchdog) stop() {
 
 func (w *watchdog) hear() { w.heard.Store(true) }
 
-func (w *watchdog) heartbeat(h *wire.Heartbeat) {
+func (w *watchdog) heartbeat(s *Session, h *wire.Heartbeat) {
+	if p := s.path.Load(); p != nil && h.Poll {
+		p.engine.Poll()
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.polled = w.polled || h.Poll
 	for i := range min(len(h.Lanes), len(w.lanes)) {
-		w.lanes[i].reported = h.Lanes[i]
+		l := &w.lanes[i]
+		l.reported = h.Lanes[i]
+		if l.reported.Blocked {
+			l.blocked++
+		}
 	}
 }
 
@@ -90,7 +106,8 @@ func (w *watchdog) tick(s *Session) {
 	lost := func(what string) {
 		s.end(finding.Errorf(finding.ErrPeerLost, "peer lost: %s within the PeerTimeout of %v", what, s.endpoint.Timeout))
 	}
-	if w.silent++; w.heard.Swap(false) {
+	w.silent++
+	if w.heard.Swap(false) || w.arrived(s.line) {
 		w.silent = 0
 	}
 	if w.silent >= w.limit {
@@ -105,24 +122,40 @@ func (w *watchdog) tick(s *Session) {
 		beat.Lanes = p.engine.Served()
 		w.lanes = append(w.lanes, make([]laneWatch, max(len(beat.Lanes)-len(w.lanes), 0))...)
 		for i := range beat.Lanes {
-			if w.lanes[i].observe(p.engine.Awaited(i)) >= w.limit && w.silent < w.limit/2 {
+			l := &w.lanes[i]
+			l.observe(p.engine.Waiting(i))
+			beat.Poll = beat.Poll || l.stalled > 0
+			if l.stalled >= w.limit && l.confirmed >= w.limit/2 {
 				lost("it lives, but a data connection to it has carried nothing")
 			}
 		}
 	}
-	if w.quiet++; w.quiet >= quietTicks || !slices.Equal(beat.Lanes, w.told) {
-		w.quiet, w.told = 0, beat.Lanes
+	w.quiet++
+	if w.quiet >= quietTicks || beat.Poll || w.polled || !slices.Equal(beat.Lanes, w.told) {
+		w.quiet, w.told, w.polled = 0, beat.Lanes, false
 		s.line.note(wire.Note{Heartbeat: beat})
 	}
 }
 
-// observe returns for how many ticks the lane has been stalled. A lane is alive
-// if replies arrive, or if none is missing and the peer works on its requests.
-func (l *laneWatch) observe(awaited bool, received uint64) int {
-	working := l.reported.Steps != l.steps && l.reported.Replied <= received
-	if l.stalled++; !awaited || received != l.received || working {
-		l.stalled = 0
+// arrived asks the kernel whether the peer has sent more, which the reader of a busy process may not get to for a long time.
+// Forged bytes gain nothing by it: they end the session once they are read.
+func (w *watchdog) arrived(l *line) bool {
+	before := w.unread
+	w.unread = l.unread()
+	return w.unread > before || w.unread >= crowdedSocket
+}
+
+// observe counts a tick against the lane, unless it is alive. It is alive if
+// replies arrive, or if none is missing and the peer works on its requests.
+func (l *laneWatch) observe(wait emulate.Wait) {
+	working := l.reported.Steps != l.steps && l.reported.Replied <= wait.Replied
+	l.stalled++
+	if wait.Blocked {
+		l.confirmed += min(l.blocked, 2) // The ends' ticks may cross, but a backlog of old heartbeats proves nothing.
 	}
-	l.steps, l.received = l.reported.Steps, received
-	return l.stalled
+	if !wait.Awaited || wait.Replied != l.received || working {
+		l.stalled, l.confirmed = 0, 0
+	}
+	l.steps, l.received = l.reported.Steps, wait.Replied
+	l.blocked = 0
 }

@@ -14,6 +14,8 @@ type end struct {
 	broken func(error)
 	// replies counts the bytes of replies that have been sent or received.
 	replies uint64 // atomic
+	// blocked is set when the stream has had nothing to give, or no room, and cleared by the watchdog.
+	blocked atomic.Bool
 
 	mu      sync.Mutex
 	stream  transport.Stream
@@ -50,6 +52,9 @@ func (e *end) lend(l transport.Lender) (n int, fault bool) {
 func (e *end) ready() bool { return !e.stopped && len(e.vector) > 0 }
 
 func (e *end) account(n int, err error) (int, bool) {
+	if n == 0 && e.ready() && !e.blocked.Load() {
+		e.blocked.Store(true)
+	}
 	clear(e.vector)
 	e.vector = e.vector[:0]
 	if err != nil && err != transport.ErrFault {

@@ -179,15 +179,33 @@ func (e *Engine) Served() (served []wire.Lane) {
 		if r.flushing.Load() || r.access.pending.Load() {
 			atomic.AddUint64(&r.steps, 1) // A slow disk is not a stalled lane.
 		}
-		served = append(served, wire.Lane{Steps: atomic.LoadUint64(&r.steps), Replied: atomic.LoadUint64(&r.replies)})
+		served = append(served, wire.Lane{Steps: atomic.LoadUint64(&r.steps), Replied: atomic.LoadUint64(&r.replies), Blocked: r.blocked.Swap(false)})
 	}
 	return served
 }
 
-// Awaited reports whether a lane waits for the peer, and how many bytes of replies it has had.
-func (e *Engine) Awaited(lane int) (bool, uint64) {
+// A Wait describes this end's requests on one lane.
+type Wait struct {
+	Awaited bool   // some are not answered
+	Blocked bool   // the requester has run since the last call, and found that it must wait for the stream
+	Replied uint64 // bytes, ever
+}
+
+// Waiting describes a lane. It has an awaited lane look at its stream again before the next call.
+func (e *Engine) Waiting(lane int) Wait {
 	r := (*e.lanes.Load())[lane].requester
-	return r.awaiting.Load(), atomic.LoadUint64(&r.replies)
+	w := Wait{r.awaiting.Load(), r.blocked.Swap(false), atomic.LoadUint64(&r.replies)}
+	if w.Awaited {
+		r.task.Wake()
+	}
+	return w
+}
+
+// Poll has each responder look at its stream, so that Served can tell an empty lane from one that has not had its turn.
+func (e *Engine) Poll() {
+	for _, l := range *e.lanes.Load() {
+		l.responder.task.Wake()
+	}
 }
 
 // Rest gives back the memory of the lanes that have been idle since the last call.

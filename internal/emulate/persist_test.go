@@ -51,7 +51,7 @@ func TestAPromiseAndItsOutcomeMayComeInEitherOrder(t *testing.T) {
 			case "promise":
 				trailer.Fail(0, wire.Flushing)
 				mine.send(trailer)
-				for awaited := true; awaited; awaited, _ = o.Awaited(transport.SmallLane) {
+				for awaited := true; awaited; awaited = o.Waiting(transport.SmallLane).Awaited {
 					time.Sleep(50 * time.Microsecond)
 				}
 			case "tell":

@@ -70,6 +70,13 @@ func Ready(epoll int, events []unix.EpollEvent) []unix.EpollEvent {
 	return events[:n]
 }
 
+// Unread returns how many bytes have arrived at a socket and wait to be received, or 0 on failure.
+func Unread(fd int) int {
+	var n int32
+	_, _, _ = syscall.RawSyscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCINQ, uintptr(unsafe.Pointer(&n)))
+	return int(n)
+}
+
 // Yield offers this CPU to another thread.
 func Yield() { _, _, _ = syscall.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 

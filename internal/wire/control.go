@@ -107,12 +107,16 @@ type Answer struct {
 // Heartbeat shows that the sender lives, and that its lanes do.
 type Heartbeat struct {
 	Lanes []Lane `json:"lanes,omitempty"`
+	// Poll says that the sender waits on a lane that does not move. The receiver is to look at its lanes, and report on them.
+	Poll bool `json:"poll,omitempty"`
 }
 
 // Lane says how far the sender has come with one lane's requests.
 type Lane struct {
 	Steps   uint64 `json:"steps"`   // changes whenever it has worked on them
 	Replied uint64 `json:"replied"` // bytes
+	// Blocked says that it has looked since the last heartbeat, and found no request or no room for a reply.
+	Blocked bool `json:"blocked,omitempty"`
 }
 
 // Marshal encodes the note.

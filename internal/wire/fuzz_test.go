@@ -78,7 +78,7 @@ func FuzzNote(f *testing.F) {
 		{ID: 1, Lookup: &Lookup{Name: "r"}},
 		{ID: 2, Fence: &Fence{1, 2, []uint64{1}}},
 		{Answer: &Answer{Region: 1, Size: 8, Storage: finding.Storage{Medium: "file", Refusal: &finding.Refusal{Path: "p"}}}},
-		{Heartbeat: &Heartbeat{[]Lane{{1, 2}}}, Credit: new(int64(-1)), Goodbye: new("\x1b[2J")},
+		{Heartbeat: &Heartbeat{[]Lane{{1, 2, true}}, true}, Credit: new(int64(-1)), Goodbye: new("\x1b[2J")},
 	} {
 		f.Add(n.Marshal())
 	}

@@ -20,7 +20,7 @@ func TestEveryFieldOfANoteKeepsItsName(t *testing.T) {
 		`"lookup":{"name":"wal","region":5},"fence":{"session":6,"newest":7,"live":[6]},`+
 		`"answer":{"region":8,"size":9,"access":7,"storage":{"medium":"m","domain":"d","method":"p","id":10,"refusal":`+refusal+`},`+
 		`"nic_atomics":true,"bounced":true,"ticket":"aGk=","refusal":`+refusal+`,"proofs":["aGk="]},`+
-		`"heartbeat":{"lanes":[{"steps":11,"replied":12}]},"credit":13,"room":19,"unused":20,"revoked":14,"widen":true,`+
+		`"heartbeat":{"lanes":[{"steps":11,"replied":12,"blocked":true}],"poll":true},"credit":13,"room":19,"unused":20,"revoked":14,"widen":true,`+
 		`"report":{"tallies":[{"rung":"direct","class":"read","ops":15,"bytes":16,"errors":17}],`+
 		`"fallbacks":[{"path":"p","id":"i","evidence":"e","fix":"f","count":18}]},"drain":true,"prove_keys":true,"goodbye":"why"}`)
 	golden.JSON[wire.Ranking](t, `{"ns":[1,2],"native":true}`)
