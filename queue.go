@@ -15,9 +15,9 @@ import (
 // returns, which is also what reports its failure. Posts are unordered, except
 // as Fence, Send and Persist order them.
 //
-// A queue holds about 30,000 unfinished large operations, or a million small ones.
-// Beyond that a post waits while earlier work goes on finishing. If none does for
-// [Config.PeerTimeout], posts fail at once with [ErrTooLarge] until some has.
+// A queue keeps up to 32 MiB for unfinished work: a million operations of 8 bytes, or about
+// 30,000 of up to 1 MiB. Beyond that a post waits while earlier work goes on finishing. If none
+// does for [Config.PeerTimeout], posts fail at once with [ErrTooLarge] until some has.
 type Queue struct{ inner queue.Queue }
 
 // An Op numbers the posts of one queue, from 1.

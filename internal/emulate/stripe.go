@@ -50,11 +50,13 @@ type split struct {
 	whole *transport.Batch
 	count int
 	open  atomic.Int32 // parts that are not finished, and abandonments under way
-	parts [transport.MaxStripes]struct {
-		transport.Batch
-		off [1]uint64
-		buf [1][]byte
-	}
+	parts []splitPart  // at least count
+}
+
+type splitPart struct {
+	transport.Batch
+	off [1]uint64
+	buf [1][]byte
 }
 
 var spareSplits = sync.Pool{New: func() any { return new(split) }}
@@ -72,6 +74,9 @@ func (ss *splits) post(b *transport.Batch, lanes []lane) (first *progress.Task) 
 	count := min(stripes, (b.Size+wire.MaxPayload-1)/wire.MaxPayload)
 	s.owner, s.whole, s.count, b.Lane = ss, b, count, transport.AllBulkLanes
 	s.open.Store(int32(count))
+	if len(s.parts) < count {
+		s.parts = make([]splitPart, count)
+	}
 	ss.mu.Lock()
 	if ss.byWhole == nil {
 		ss.byWhole = map[*transport.Batch]*split{}

@@ -6,11 +6,13 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/stage"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // A post has no context, so one that waits for room can outlast its caller's deadline.
 // A queue is therefore limited by the memory that it really holds, which leaves room
-// for about 30,000 large operations or a million small ones.
+// for a million operations of 8 bytes, 30,000 of up to 1 MiB, or at least 4,000 larger ones.
 //
 // Everything here runs under the queue's lock.
 const (
@@ -19,6 +21,8 @@ const (
 	minBatches = 1024
 	// batchBytes covers a batch without its slices, and a link's record of it.
 	batchBytes = 1 << 10
+	// partBytes covers a link's record of each MiB that may take a stripe of its own.
+	partBytes = 384
 	// stagedBytes covers the goroutine and the buffers that move a batch to a GPU or a disk.
 	stagedBytes = 32 << 10
 )
@@ -28,6 +32,9 @@ func (q *Queue) full() bool { return q.length >= minBatches && q.bytes >= maxByt
 // charge counts the memory that an unfinished batch holds now.
 func (q *Queue) charge(b *batch) {
 	bytes := batchBytes + 8*cap(b.offs) + 8*cap(b.ops) + cap(b.data) + 24*cap(b.bufs)
+	if b.size > wire.MaxPayload {
+		bytes += partBytes * min(b.size/wire.MaxPayload+1, transport.MaxStripes)
+	}
 	if stage.Needs(b.local, b.target.Near) {
 		bytes += stagedBytes
 	}
