@@ -56,6 +56,8 @@ type Config struct {
 	// Devices are the RDMA devices that may be used. If it is nil they are those
 	// in $YONDER_DEVICES, or else all. Each may fix what is otherwise found by
 	// trial, as in "mlx5_0", "mlx5_0:1" for a port, or "mlx5_0:1/gid=3/mtu=1024".
+	// A software device (rxe, siw) cannot encrypt, and is used only if both ends
+	// set Devices, list Transports without "tcp", or set Plaintext.
 	Devices []string
 	// RequireNative makes these operations fail with [ErrNotNative] rather than be emulated.
 	RequireNative Access

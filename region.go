@@ -41,15 +41,16 @@ func NICDurable() RegionOption { return func(o *inside.Options) { o.NICDurable =
 
 // Alloc makes a region of size bytes of zeros outside Go's heap. It is the
 // fastest kind: it has huge pages where the kernel allows, and peers on the same
-// host load and store in it directly.
+// host load and store in it directly, if it allows [Read].
 //
-// It fails with [ErrTooLarge] if the host or the cgroup has not that much memory free.
+// It fails with [ErrTooLarge] if the host or the cgroup has not that much memory free,
+// or if the process is near its limit on mappings.
 func (n *Node) Alloc(size int64, a Access, opts ...RegionOption) (*Region, error) {
-	return n.add(fmt.Sprintf("alloc %d bytes", size), a, opts, func(id uint64) (*memory.Memory, error) {
+	return n.add(fmt.Sprintf("alloc %d bytes", size), a, opts, func() (*memory.Memory, error) {
 		if size <= 0 {
 			return nil, finding.Errorf(ErrBounds, "the size must be positive")
 		}
-		return memory.Alloc(size, id, a&^Read != 0)
+		return memory.Alloc(size)
 	})
 }
 
@@ -58,7 +59,7 @@ func (n *Node) Alloc(size int64, a Access, opts ...RegionOption) (*Region, error
 //
 // It fails with [ErrMisaligned] if a allows atomics and b does not begin on a multiple of 8.
 func (n *Node) Register(b []byte, a Access, opts ...RegionOption) (*Region, error) {
-	return n.add(fmt.Sprintf("register %d bytes", len(b)), a, opts, func(uint64) (*memory.Memory, error) {
+	return n.add(fmt.Sprintf("register %d bytes", len(b)), a, opts, func() (*memory.Memory, error) {
 		if len(b) == 0 {
 			return nil, finding.Errorf(ErrBounds, "the slice is empty")
 		}
@@ -70,7 +71,7 @@ func (n *Node) Register(b []byte, a Access, opts ...RegionOption) (*Region, erro
 // its size now. Unless a allows writes or atomics, it is read-only for the owner too.
 // To write to a file that peers may only read, map it with [Write] and publish a [Region.Grant].
 func (n *Node) MapFile(path string, a Access, opts ...RegionOption) (*Region, error) {
-	return n.add(fmt.Sprintf("map %q", path), a, opts, func(uint64) (*memory.Memory, error) {
+	return n.add(fmt.Sprintf("map %q", path), a, opts, func() (*memory.Memory, error) {
 		return memory.MapFile(path, a&^Read != 0)
 	})
 }
@@ -80,7 +81,7 @@ func (n *Node) MapFile(path string, a Access, opts ...RegionOption) (*Region, er
 //
 // It fails with [io/fs.ErrExist] if the name is taken, and with [ErrStorage] if the disk is full or read-only.
 func (n *Node) CreateFile(path string, size int64, a Access, opts ...RegionOption) (*Region, error) {
-	return n.add(fmt.Sprintf("create %q of %d bytes", path, size), a, opts, func(uint64) (*memory.Memory, error) {
+	return n.add(fmt.Sprintf("create %q of %d bytes", path, size), a, opts, func() (*memory.Memory, error) {
 		if size < 0 {
 			return nil, finding.Errorf(ErrBounds, "the size is negative")
 		}
@@ -90,13 +91,13 @@ func (n *Node) CreateFile(path string, size int64, a Access, opts ...RegionOptio
 
 var errUnknownAccess = finding.Errorf(ErrAccess, "the rights have bits other than Read, Write and Atomic")
 
-func (n *Node) add(what string, a Access, opts []RegionOption, obtain func(id uint64) (*memory.Memory, error)) (*Region, error) {
+func (n *Node) add(what string, a Access, opts []RegionOption, obtain func() (*memory.Memory, error)) (*Region, error) {
 	var o inside.Options
 	for _, set := range opts {
 		set(&o)
 	}
 	if o.Obtain != nil {
-		what, obtain = o.What, func(uint64) (*memory.Memory, error) { return o.Obtain() }
+		what, obtain = o.What, o.Obtain
 	}
 	fail := func(err error) (*Region, error) { return nil, fmt.Errorf("yonder: %s: %w", what, err) }
 	if n.inbox.ended() {
@@ -105,15 +106,14 @@ func (n *Node) add(what string, a Access, opts []RegionOption, obtain func(id ui
 	if a&^finding.All != 0 {
 		return fail(errUnknownAccess)
 	}
-	id := region.NewID()
-	m, err := obtain(id)
+	m, err := obtain()
 	if err != nil {
 		return fail(err)
 	}
 	if o.NICDurable {
 		m.TrustNIC()
 	}
-	r, err := n.regions.Add(id, m, a)
+	r, err := n.regions.Add(region.NewID(), m, a)
 	if err != nil {
 		return fail(err)
 	}
@@ -125,8 +125,8 @@ func (n *Node) add(what string, a Access, opts []RegionOption, obtain func(id ui
 	return &Region{n, r}, nil
 }
 
-// Bytes returns the region's memory, or nil if it is closed or a GPU's. As with mmap, the
-// slice must not be used after Close, and a truncated file faults under it.
+// Bytes returns the region's memory, or nil if it is closed or a GPU's. The slice must not be used
+// after Close: that of Alloc, MapFile and CreateFile then faults. A truncated file faults under it too.
 func (r *Region) Bytes() []byte {
 	if r.inner.Closed() || r.inner.Memory.GPU != nil {
 		return nil

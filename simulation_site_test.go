@@ -118,7 +118,7 @@ func (s *site) open() {
 }
 
 func (s *site) offer(m *memory.Memory, a Access) (*Region, error) {
-	return s.node.add("offer", a, nil, func(uint64) (*memory.Memory, error) { return m, nil })
+	return s.node.add("offer", a, nil, func() (*memory.Memory, error) { return m, nil })
 }
 
 func must[T any](v T, err error) T {

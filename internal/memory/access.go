@@ -17,8 +17,8 @@ func Word(b []byte, off int64) *uint64 {
 // heap, the race detector's atomic.StoreUint64 would let such a load overtake it.
 func Store(p *uint64, v uint64) { atomic.SwapUint64(p, v) }
 
-// guard runs f, and reports false if it touched memory that is not there.
-func guard(f func()) (ok bool) {
+// Guard runs f, and reports false if it touched memory that is not there.
+func Guard(f func()) (ok bool) {
 	old := debug.SetPanicOnFault(true)
 	defer func() {
 		debug.SetPanicOnFault(old)
@@ -36,12 +36,12 @@ func guard(f func()) (ok bool) {
 
 // Copy copies as the built-in does, and reports false if either side faulted.
 func Copy(dst, src []byte) bool {
-	return guard(func() { Move(dst, src) })
+	return Guard(func() { Move(dst, src) })
 }
 
 // Deal copies size bytes of src to each of bufs in turn, and reports false if any faulted.
 func Deal(bufs [][]byte, src []byte, size int) bool {
-	return guard(func() {
+	return Guard(func() {
 		for i, dst := range bufs {
 			move(dst, src[i*size:][:size])
 		}
@@ -84,7 +84,7 @@ func CopyEach(mem []byte, offs []uint64, bufs [][]byte, write bool) (done int) {
 		}
 		return nil
 	}
-	guard(func() {
+	Guard(func() {
 		// The CPU's own prefetching has to find each new place by missing it.
 		for here := place(0); len(here) > 0 && done < len(bufs); done++ {
 			dst, src, next := bufs[done], here, place(done+1)

@@ -18,7 +18,7 @@ var allocating sync.Mutex
 // Alloc returns size bytes of zeros outside Go's heap, every page present, so
 // that a shortage is an error now and not a kill later. After Offer, other
 // processes can map it where the kernel allows.
-func Alloc(size int64, _ uint64, _ bool) (*Memory, error) {
+func Alloc(size int64) (*Memory, error) {
 	allocating.Lock()
 	defer allocating.Unlock()
 	claim, err := host.This.ClaimMemory(size)
@@ -78,7 +78,7 @@ func populate(b []byte, shared bool) error {
 	err := unix.Madvise(b, unix.MADV_POPULATE_WRITE)
 	if errors.Is(err, unix.EINVAL) { // Linux before 5.14
 		err = nil
-		if !guard(func() {
+		if !Guard(func() {
 			for i := 0; i < len(b); i += page {
 				b[i] = 0
 			}

@@ -35,7 +35,7 @@ func TestLendingAGPUsMemoryWaitsForNoAllocation(t *testing.T) {
 
 func allocate(t *testing.T, peersWrite bool) (*Memory, int) {
 	t.Helper()
-	m, err := Alloc(int64(page), 1, peersWrite)
+	m, err := Alloc(int64(page))
 	if err != nil {
 		t.Fatal(err)
 	}

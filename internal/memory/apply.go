@@ -13,7 +13,7 @@ const ahead = 32
 // size bytes, of which mem is the part that still exists.
 func Apply(mem []byte, size int64, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) {
 	for i := 0; i < len(offs); i++ {
-		faulted := !guard(func() { applyFrom(&i, mem, f, offs, in, out) })
+		faulted := !Guard(func() { applyFrom(&i, mem, f, offs, in, out) })
 		if i == len(offs) {
 			break
 		}

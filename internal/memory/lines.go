@@ -13,7 +13,7 @@ func flushLines(b []byte, line int, how instruction) bool {
 	head := int(uintptr(unsafe.Pointer(&b[0])) % uintptr(line))
 	first, count := unsafe.Add(unsafe.Pointer(&b[0]), -head), (head+len(b)+line-1)/line
 	defer storeFence()
-	return guard(func() {
+	return Guard(func() {
 		for done, most := 0, max(Piece/line/4, 1); done < count; done += most {
 			cleanLines(unsafe.Add(first, done*line), min(count-done, most), line, how)
 		}

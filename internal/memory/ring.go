@@ -12,7 +12,7 @@ func Gather(ring []byte, at uint64, bufs [][]byte, limit int) (int, bool) {
 }
 
 func exchange(bufs [][]byte, ring []byte, at uint64, limit int, outOfRing bool) (n int, ok bool) {
-	ok = guard(func() {
+	ok = Guard(func() {
 		for _, buf := range bufs {
 			for buf = buf[:min(len(buf), limit-n)]; len(buf) > 0; {
 				part := ring[(at+uint64(n))%uint64(len(ring)):]

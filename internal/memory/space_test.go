@@ -64,7 +64,7 @@ func TestAStaleSliceFaults(t *testing.T) {
 	for _, size := range []int64{1, 1 << 20, 5 << 20} {
 		file := sparseFile(t, size)
 		cycle(t, 20, func() (*Memory, error) { return MapFile(file, true) })
-		cycle(t, 20, func() (*Memory, error) { return Alloc(size, 1, true) })
+		cycle(t, 20, func() (*Memory, error) { return Alloc(size) })
 	}
 }
 

@@ -76,7 +76,7 @@ func oddDescriptors(f *testing.F) []int {
 	var fds []int
 	var stamp memory.StampRef
 	for _, access := range []finding.Access{finding.All, finding.Read} {
-		m, err := memory.Alloc(100, 1, true)
+		m, err := memory.Alloc(100)
 		if err != nil {
 			f.Fatal(err)
 		}

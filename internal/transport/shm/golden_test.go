@@ -58,7 +58,7 @@ func TestTheRingsKeepTheirPlaces(t *testing.T) {
 }
 
 func TestATicketNamesAWordOfTheBoard(t *testing.T) {
-	m, err := memory.Alloc(1, 0, true)
+	m, err := memory.Alloc(1)
 	if err != nil {
 		t.Fatal(err)
 	}
