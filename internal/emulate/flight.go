@@ -84,14 +84,17 @@ func (f *flight) stamp(now time.Duration, probe bool) stamp {
 	return stamp{timed: true, probe: probe, at: now, delivered: f.delivered}
 }
 
-// answered takes a frame of n bytes out of the flight, and learns from it.
-func (f *flight) answered(n int, s stamp, now time.Duration) {
+// answered takes a frame of n bytes out of the flight.
+func (f *flight) answered(n int, s stamp) {
 	f.bytes -= n
 	f.delivered += int64(n)
-	if !s.timed {
-		return
+	if s.timed {
+		f.timed--
 	}
-	f.timed--
+}
+
+// learn takes a sample from the last of the timed frames that have just been answered.
+func (f *flight) learn(s stamp, now time.Duration) {
 	took := max(now-s.at, time.Microsecond)
 	if f.roundTrip == 0 || took < f.roundTrip || s.probe && f.probes == probePings {
 		f.roundTrip = took

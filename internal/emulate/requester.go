@@ -3,7 +3,6 @@ package emulate
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/progress"
@@ -215,7 +214,7 @@ func (r *requester) receive() (faulted bool) {
 		return faulted
 	}
 	atomic.AddUint64(&r.replies, uint64(n))
-	now := progress.Now()
+	var sample stamp
 	for n > 0 {
 		f := r.frames.All()[0]
 		if joined != nil {
@@ -224,8 +223,15 @@ func (r *requester) receive() (faulted bool) {
 		if n = f.reply.consume(n); f.reply.done() {
 			r.written--
 			f.settle()
-			r.retire(now)
+			if f.stamp.timed {
+				sample = f.stamp
+			}
+			r.retire()
 		}
+	}
+	now := progress.Now()
+	if sample.timed {
+		r.flight.learn(sample, now)
 	}
 	if r.frames.Len() == 0 && r.waiting.empty() {
 		r.flight.idle(now)
@@ -234,10 +240,10 @@ func (r *requester) receive() (faulted bool) {
 }
 
 // retire ends the oldest frame, and its batch if that was the last piece.
-func (r *requester) retire(now time.Duration) {
+func (r *requester) retire() {
 	f := r.frames.Pop()
 	b, refused := f.batch, f.refused
-	r.flight.answered(f.payload, f.stamp, now)
+	r.flight.answered(f.payload, f.stamp)
 	r.weigh(b, -int64(f.payload))
 	f.free()
 	if b.Parts--; b.Parts > 0 {
@@ -296,7 +302,7 @@ func (r *requester) close(cause error) {
 	for r.frames.Len() > 0 {
 		b := r.frames.All()[0].batch
 		b.FailAll(b.Interrupted(cause))
-		r.retire(progress.Now())
+		r.retire()
 	}
 	for !r.waiting.empty() {
 		b := r.waiting.next()

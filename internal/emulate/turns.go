@@ -8,12 +8,16 @@ import (
 
 // A flow holds the batches of one queue that wait for a lane. They leave in the
 // order in which they came, so a Persist follows the writes before it.
-type flow struct{ batches transport.List }
+type flow struct {
+	id      uint64
+	batches transport.List
+}
 
 // turns gives a lane to the flows that wait for it, a frame at a time, in a circle.
 type turns struct {
 	circle fifo.Queue[flow]
 	flows  map[uint64]*flow
+	latest *flow // among them, or nil; it saves most lookups
 	spare  []*flow
 }
 
@@ -23,14 +27,22 @@ const maxSpareFlows = 1024
 func (t *turns) empty() bool { return t.circle.Len() == 0 }
 
 func (t *turns) add(b *transport.Batch) {
-	f := t.flows[b.Flow]
+	f := t.find(b.Flow)
 	if f == nil {
 		f = t.newFlow()
+		f.id, t.latest = b.Flow, f
 		t.flows[b.Flow] = f
 		t.circle.Push(f)
 	}
 	f.batches.Push(b)
 	b.Queued = true
+}
+
+func (t *turns) find(id uint64) *flow {
+	if t.latest == nil || t.latest.id != id {
+		t.latest = t.flows[id]
+	}
+	return t.latest
 }
 
 func (t *turns) newFlow() *flow {
@@ -64,7 +76,7 @@ func (t *turns) pass(finished bool) {
 }
 
 func (t *turns) remove(b *transport.Batch) {
-	f := t.flows[b.Flow]
+	f := t.find(b.Flow)
 	f.batches.Remove(b)
 	b.Queued = false
 	if f.batches.Front() != nil {
@@ -72,6 +84,7 @@ func (t *turns) remove(b *transport.Batch) {
 	}
 	t.circle.Remove(f)
 	delete(t.flows, b.Flow)
+	t.latest = nil
 	if len(t.spare) < maxSpareFlows {
 		t.spare = append(t.spare, f)
 	}

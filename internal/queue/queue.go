@@ -45,6 +45,7 @@ type Queue struct {
 	head, tail *batch // unfinished, oldest first
 	length     int
 	bytes      int      // of memory that they hold
+	deep       bool     // its links have not kept up
 	stuck      error    // why posts fail, until a batch finishes
 	unstarted  *batch   // the first of them that has not had its turn
 	held       []*batch // have had their turn, and wait for a gate

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/stage"
@@ -19,6 +20,9 @@ const (
 	// A queue is full when it has maxBytes in at least minBatches.
 	maxBytes   = 32 << 20
 	minBatches = 1024
+	// A queue that reaches minBatches waits this long for half of them before it grows further.
+	// Where the link keeps up, the batches then stay few and in the CPU's cache.
+	catchUp = time.Millisecond
 	// batchBytes covers a batch without its slices, and a link's record of it.
 	batchBytes = 1 << 10
 	// partBytes covers a link's record of each MiB that may take a stripe of its own.
@@ -48,29 +52,34 @@ func (q *Queue) makeRoom() error {
 	if q.closed {
 		return errQueueClosed
 	}
-	if !q.full() {
+	if q.length < minBatches/2 {
+		q.deep = false
+	}
+	if q.length < minBatches || q.deep && !q.full() {
 		return nil
 	}
 	q.attended = true
 	defer q.leave()
 	q.advance()
+	if !q.deep {
+		q.deep = !q.awaitFewer(minBatches/2, catchUp)
+	}
 	for q.full() && q.stuck == nil {
-		if !q.awaitFinish() {
+		if !q.awaitFewer(q.length, q.node.Patience) {
 			q.stuck = finding.Errorf(finding.ErrTooLarge, "the queue is full, and none of its work has finished within the PeerTimeout of %v", q.node.Patience)
 		}
 	}
 	return q.stuck
 }
 
-// awaitFinish reports whether a batch finishes within the Patience.
-func (q *Queue) awaitFinish() bool {
-	ctx, cancel := context.WithTimeout(context.Background(), q.node.Patience)
+// awaitFewer reports whether fewer than n batches are unfinished within the limit.
+func (q *Queue) awaitFewer(n int, limit time.Duration) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	length := q.length
-	for q.length == length && ctx.Err() == nil {
+	for q.length >= n && ctx.Err() == nil {
 		q.await(ctx)
 	}
-	return q.length < length
+	return q.length < n
 }
 
 // Batches of one operation are reused apart from those that gather many, which have grown large.

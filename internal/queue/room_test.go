@@ -20,7 +20,7 @@ func TestPostsToAFrozenOwnerLeaveTheDeadlineToTheWait(t *testing.T) {
 		target.Engine, target.Size = backlog{}, alone
 		buf := make([]byte, alone)
 		// The first burst leaves large batches for reuse, which must not count against the second.
-		for _, burst := range []struct{ posts, size int }{{1_000_000, 8}, {25_000, alone}} {
+		for _, burst := range []struct{ posts, size int }{{1_100_000, 8}, {25_000, alone}} {
 			began := time.Now()
 			for range burst.posts {
 				q.Transfer(target, wire.Write, 0, buf[:burst.size])
@@ -28,7 +28,7 @@ func TestPostsToAFrozenOwnerLeaveTheDeadlineToTheWait(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 			err := q.Wait(ctx)
 			cancel()
-			if took := time.Since(began); took != 50*time.Millisecond || !errors.Is(err, context.DeadlineExceeded) {
+			if took := time.Since(began); took != 50*time.Millisecond+catchUp || !errors.Is(err, context.DeadlineExceeded) {
 				t.Errorf("%+v took %v, and gave %.200v", burst, took, err)
 			}
 		}
