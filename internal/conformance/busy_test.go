@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"testing"
@@ -61,5 +62,45 @@ func TestABusyProcessDoesNotBlameItsPeer(t *testing.T) {
 			order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "register", Size: 8 * mib, Access: all})
 			order[None](start(t, Options{Transports: []string{transport}, PeerTimeout: timeout}), "ReadInARush", owner.addr)
 		})
+	}
+}
+
+// busyOwner returns peers of an owner that has the same timeout, and has begun a rush. Done waits for its end.
+func busyOwner(t *testing.T, r route, d time.Duration) (p *pair, idle *yonder.Peer, done func() (None, error)) {
+	if racing() {
+		t.Skip("under the race detector nothing runs without a processor")
+	}
+	p = suite{size: 4 * mib, peerTimeout: timeout}.connect(t, r)
+	idle = must(p.node.Dial(p.ctx, p.owner.addr))(t)
+	return p, idle, later[None](p.owner, "Rush", Rush{rush.Goroutines, d})
+}
+
+func TestABusyOwnerIsNotLost(t *testing.T) {
+	for _, r := range hostRoutes {
+		if r.memory != "register" && !r.balanced {
+			continue
+		}
+		t.Run(r.String(), func(t *testing.T) {
+			p, idle, done := busyOwner(t, r, rush.For)
+			for end := time.Now().Add(rush.For); time.Now().Before(end); {
+				ok(t, p.r.Write(p.ctx, make([]byte, 4*mib), 0))
+			}
+			must(done())(t)
+			ok(t, errors.Join(idle.Err(), p.r.Store(p.ctx, 0, 1)))
+		})
+	}
+}
+
+func TestABusyOwnerThatIsStoppedIsLost(t *testing.T) {
+	p, idle, _ := busyOwner(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated}, hang)
+	defer p.owner.kill()
+	time.Sleep(timeout)
+	ok(t, idle.Err())
+	p.owner.freeze()
+	select {
+	case <-idle.Done():
+		says(t, idle.Err(), "frozen or cut off")
+	case <-inTime(t).Done():
+		t.Fatal("it is not lost")
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/control/keepalive"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/key"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -51,6 +52,7 @@ func (s *Session) secure(ctx context.Context, c net.Conn) (err error) {
 		}
 	}
 	_ = c.SetDeadline(time.Time{})
+	c = keepalive.Wrap(c, socketOf(c))
 	conn, shared, err := s.endpoint.Ring().Handshake(ctx, c, s.dialled)
 	if err != nil {
 		c.Close()
@@ -61,6 +63,7 @@ func (s *Session) secure(ctx context.Context, c net.Conn) (err error) {
 	}
 	s.sharedKey.Store(&shared)
 	s.line = newLine(conn, s.lose)
+	s.watch.listen(s)
 	return nil
 }
 

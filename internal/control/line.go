@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/control/keepalive"
 	"github.com/yonder-rdma/yonder/internal/sys"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -24,10 +25,11 @@ const (
 // A line is the control connection. Sending never blocks, so that neither the
 // reader nor a caller can be held up by a peer that has stopped.
 type line struct {
-	conn    *tls.Conn
-	fail    func(error)
-	bell    chan struct{}
-	flushed chan struct{}
+	conn      *tls.Conn
+	keepalive *keepalive.Conn // beneath conn
+	fail      func(error)
+	bell      chan struct{}
+	flushed   chan struct{}
 
 	mu      sync.Mutex
 	backlog *[]byte
@@ -40,6 +42,7 @@ var spareBacklogs = sync.Pool{New: func() any { return new([]byte) }}
 
 func newLine(conn *tls.Conn, fail func(error)) *line {
 	l := &line{conn: conn, fail: fail, bell: make(chan struct{}, 1), flushed: make(chan struct{})}
+	l.keepalive = conn.NetConn().(*keepalive.Conn)
 	go l.write()
 	return l
 }

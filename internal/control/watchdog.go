@@ -8,6 +8,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/emulate"
 	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/key"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -59,7 +60,18 @@ func (w *watchdog) start(s *Session) {
 	defer w.mu.Unlock()
 	w.interval = max(theirs/ticksPerTimeout, time.Millisecond)
 	w.limit = int(mine / ticksPerTimeout * fatalTicks / w.interval)
+	s.line.keepalive.Start(tokenSecret(s, s.dialled), w.interval)
 	w.timer = time.AfterFunc(w.untilTick(), func() { w.tick(s) })
+}
+
+// listen must come before this end's hello, after which the peer may send keep-alive tokens.
+func (w *watchdog) listen(s *Session) { s.line.keepalive.Expect(tokenSecret(s, !s.dialled), w.hear) }
+
+func tokenSecret(s *Session, ofDialler bool) []byte {
+	if ofDialler {
+		return key.Secret(s.line.conn, "keep-alive dialler")
+	}
+	return key.Secret(s.line.conn, "keep-alive listener")
 }
 
 // untilTick goes by the wall clock. The ticks of all sessions then fall together, as do the
@@ -103,6 +115,7 @@ func (w *watchdog) tick(s *Session) {
 		return
 	}
 	w.timer.Reset(w.untilTick())
+	s.line.keepalive.Refill()
 	lost := func(what string) {
 		s.end(finding.Errorf(finding.ErrPeerLost, "peer lost: %s within the PeerTimeout of %v", what, s.endpoint.Timeout))
 	}

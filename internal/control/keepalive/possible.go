@@ -1,0 +1,5 @@
+//go:build !race && !msan && !asan
+
+package keepalive
+
+const threadPossible = true
