@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"testing"
 
@@ -118,4 +119,29 @@ func TestALargeSendKeepsItsPlaceAmongSmallOnes(t *testing.T) {
 		must(receiver.Receive(ctx))(t)
 	}
 	ok(t, large.Wait(ctx))
+}
+
+func TestAFullNodeTakesNoMemoryForWhatItRefuses(t *testing.T) {
+	const peers = 32
+	receiver, sender := fullReceiver(t)
+	ctx, msg, q := limited(t), make([]byte, mib), make([]*yonder.Queue, peers)
+	var targets []*yonder.Peer
+	for range peers {
+		targets = append(targets, must(sender.Dial(ctx, receiver.Addr()))(t))
+	}
+	r := must(receiver.Register(make([]byte, mib), all))(t)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for i, peer := range targets {
+		q[i] = sender.NewQueue()
+		defer q[i].Close()
+		q[i].Send(peer, msg)
+		q[i].Flush()
+		// This follows the message on its lane.
+		ok(t, must(peer.Attach(ctx, r.Handle()))(t).Write(ctx, msg, 0))
+	}
+	runtime.ReadMemStats(&after)
+	if took := after.TotalAlloc - before.TotalAlloc; took > peers*mib*3/4 {
+		t.Errorf("%d refused messages of 1 MiB took %d MiB", peers, took/mib)
+	}
 }

@@ -153,7 +153,7 @@ func (s *Session) try(t transport.Transport) (p *path, err error) {
 		broke(err)
 		return nil, m.conclude(err)
 	}
-	engine := emulate.Start(conn, s.dialled, emulate.Host{Regions: e.Regions, Workers: e.Workers, Sentry: e.Sentry, Deliver: s.deliver, Broken: broke, Widen: s.wantStripes})
+	engine := emulate.Start(conn, s.dialled, emulate.Host{Regions: e.Regions, Workers: e.Workers, Sentry: e.Sentry, Admit: s.admit, Deliver: s.deliver, Broken: broke, Widen: s.wantStripes})
 	p = &path{conn: conn, engine: engine, intact: intact, broke: broke, Path: finding.Path{
 		Peer: s.Addr, Transport: t.Name, Device: conn.Device, Encrypted: conn.Encrypted,
 		Read: finding.Emulated, Write: finding.Emulated, Atomic: finding.Emulated, Copies: engine.Copies, Stripes: 1,

@@ -24,9 +24,10 @@ func (b *Budget) fits(cost int64) bool { return b.used == 0 || b.used+cost <= b.
 
 // A window bounds the unread messages of one session. The lock of its budget guards it.
 type window struct {
-	budget *Budget
-	unread int64
-	owed   int64 // read and not yet credited
+	budget   *Budget
+	unread   int64
+	arriving int64 // the part of unread that has not come whole
+	owed     int64 // read and not yet credited
 
 	wanted   int64         // the cost of the messages that were refused
 	place    *list.Element // in the budget's line
@@ -37,20 +38,29 @@ type window struct {
 // Share makes the session's messages count against a node's budget. It is for Config.Welcome to call.
 func (s *Session) Share(b *Budget) { s.window.budget = b }
 
+// deliver takes a message that has been admitted.
 func (s *Session) deliver(kind wire.Kind, call uint64, data []byte) wire.Status {
-	if s.path.Load() == nil { // No honest peer is this early.
-		return wire.InboxFull
-	}
-	// A reply takes no room, since its caller is waiting for it.
-	if kind != wire.Reply && !s.admit(wire.MessageCost(len(data))) {
-		return wire.InboxFull
+	if kind != wire.Reply {
+		s.window.arrived(wire.MessageCost(len(data)))
 	}
 	return s.receiver.Deliver(kind, call, data)
 }
 
-// admit counts a message as unread, or else puts the session in line for it.
-func (s *Session) admit(cost int64) bool {
-	w, b := &s.window, s.window.budget
+func (w *window) arrived(cost int64) {
+	w.budget.mu.Lock()
+	defer w.budget.mu.Unlock()
+	w.arriving -= cost
+}
+
+// admit counts a message as unread from its first byte, or else puts the session in line for it.
+func (s *Session) admit(kind wire.Kind, size int) bool {
+	if s.path.Load() == nil { // No honest peer is this early.
+		return false
+	}
+	if kind == wire.Reply { // Its caller is waiting for it.
+		return true
+	}
+	w, b, cost := &s.window, s.window.budget, wire.MessageCost(size)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if w.unread+w.wanted+cost > wire.MessageWindow { // The peer has not waited for credit.
@@ -67,6 +77,7 @@ func (s *Session) admit(cost int64) bool {
 	b.used += cost - reserved
 	w.reserved -= reserved
 	w.unread += cost
+	w.arriving += cost
 	w.unused = 0
 	return true
 }
@@ -133,8 +144,8 @@ func (w *window) close() {
 	if w.place != nil {
 		b.waiting.Remove(w.place)
 	}
-	room := w.reserved
-	w.wanted, w.place, w.reserved = 0, nil, 0
+	room := w.reserved + w.arriving
+	w.wanted, w.place, w.reserved, w.arriving = 0, nil, 0, 0
 	b.free(room)
 }
 

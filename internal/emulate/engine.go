@@ -32,6 +32,8 @@ type Host struct {
 	Regions *region.Table
 	Workers *progress.Pool
 	Sentry  *sentry.Sentry // or nil
+	// Admit, if set, says whether there is room for a message, before its data is read. It must not block.
+	Admit func(kind wire.Kind, size int) bool
 	// Deliver takes a message, and its data, without blocking.
 	Deliver func(kind wire.Kind, call uint64, data []byte) wire.Status
 	// Broken is told when a stream fails. It must not block.

@@ -223,7 +223,9 @@ func (r *responder) perform(f wire.Frame, offs []uint64, payload []byte) {
 	clear(t)
 	switch {
 	case f.Kind.IsMessage():
-		r.deliver(f.Kind, offs[0], append([]byte{}, payload...), t)
+		if r.admit(f, t) {
+			r.deliver(f.Kind, offs[0], append([]byte{}, payload...), t)
+		}
 	case f.Kind == wire.Persisted:
 		r.engine.persists.hear(offs[0], payload)
 		r.woke = true
@@ -244,6 +246,15 @@ func (r *responder) apply(f wire.Frame, offs []uint64, payload, results []byte, 
 	}
 	clear(results) // The buffer has held other peers' data.
 	t.FailAll(f.Count, status)
+}
+
+// admit reports whether there is room for a message, and refuses it in t if not.
+func (r *responder) admit(f wire.Frame, t wire.Trailer) bool {
+	if admit := r.engine.host.Admit; admit != nil && !admit(f.Kind, f.Size) {
+		t.Fail(0, wire.InboxFull)
+		return false
+	}
+	return true
 }
 
 func (r *responder) deliver(kind wire.Kind, call uint64, data []byte, t wire.Trailer) {

@@ -86,7 +86,9 @@ func (r *responder) begin(f wire.Frame, offs []uint64) {
 	t.ready = t.total()
 	var status wire.Status
 	if f.Kind.IsMessage() {
-		t.message = make([]byte, f.Size)
+		if r.admit(f, t.trailer) {
+			t.message = make([]byte, f.Size)
+		}
 	} else if t.region, status = r.find(f); status != wire.OK {
 		t.trailer.FailAll(f.Count, status)
 	} else if t.size = t.region.Size(); t.region.Memory.GPU != nil {
