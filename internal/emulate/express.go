@@ -28,7 +28,7 @@ func (e *Engine) Try(ctx context.Context, op transport.Single) (attempt transpor
 	if !e.polled || r.task.Entered() || !r.mu.TryLock() {
 		return transport.Declined, 0, nil
 	}
-	if r.stopped || r.posted.Load() || r.frames.Len() > 0 || !r.waiting.empty() {
+	if r.stopped || r.posted.Load() || r.frames.Len() > 0 || r.waiting.Len() > 0 {
 		r.mu.Unlock()
 		return transport.Declined, 0, nil
 	}

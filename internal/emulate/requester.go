@@ -30,10 +30,10 @@ type requester struct {
 	posted   atomic.Bool
 	cause    error
 
-	waiting turns             // with frames still to encode
-	frames  fifo.Queue[frame] // encoded and not answered
-	written int               // how many of them the stream has taken
-	unsent  int               // bytes
+	waiting transport.Turns[transport.Batch] // with frames still to encode
+	frames  fifo.Queue[frame]                // encoded and not answered
+	written int                              // how many of them the stream has taken
+	unsent  int                              // bytes
 	flight  flight
 	probe   transport.Batch // a ping, for the flight
 	express express
@@ -87,7 +87,7 @@ func (r *requester) absorb() {
 	defer r.intakeMu.Unlock()
 	r.posted.Store(false)
 	for _, b := range r.intake {
-		r.waiting.add(b)
+		r.waiting.Add(b.Flow, b, &b.Place)
 	}
 	clear(r.intake)
 	r.intake = r.intake[:0]
@@ -134,11 +134,11 @@ func (r *requester) Sleep() {
 }
 
 func (r *requester) mayEncode() bool {
-	if r.waiting.empty() || r.unsent >= maxUnsent || r.frames.Len() >= maxFrames {
+	if r.waiting.Len() == 0 || r.unsent >= maxUnsent || r.frames.Len() >= maxFrames {
 		return false
 	}
 	// A Persist and the writes before it take one round trip, whatever has been measured.
-	return !r.flight.full() || r.flight.bytes < firstBurst && r.waiting.persists()
+	return !r.flight.full() || r.flight.bytes < firstBurst && r.waiting.Last().Kind == wire.Persist
 }
 
 func (r *requester) encode() {
@@ -166,9 +166,9 @@ func (r *requester) nextFrame() *frame {
 		f, _ := newFrame(&r.probe, 0)
 		return f
 	}
-	b := r.waiting.next()
+	b := r.waiting.Next()
 	f, last := newFrame(b, r.flight.piece(b.Size))
-	r.waiting.pass(last)
+	r.waiting.Pass(last)
 	return f
 }
 
@@ -233,7 +233,7 @@ func (r *requester) receive() (faulted bool) {
 	if sample.timed {
 		r.flight.learn(sample, now)
 	}
-	if r.frames.Len() == 0 && r.waiting.empty() {
+	if r.frames.Len() == 0 && r.waiting.Len() == 0 {
 		r.flight.idle(now)
 	}
 	return faulted
@@ -249,10 +249,10 @@ func (r *requester) retire() {
 	if b.Parts--; b.Parts > 0 {
 		return
 	}
-	if b.Queued && b.Err != nil {
-		r.waiting.remove(b)
+	if b.Place.Waiting() && b.Err != nil {
+		r.waiting.Remove(&b.Place)
 	}
-	if !b.Queued {
+	if !b.Place.Waiting() {
 		r.woke = r.task.Entered()
 		r.finish(b, refused)
 	}
@@ -264,21 +264,21 @@ func (r *requester) abandon(b *transport.Batch, n int) transport.Fate {
 	r.absorb()
 	whole := n == len(b.Offs)
 	switch {
-	case !b.Queued && b.Parts == 0:
+	case !b.Place.Waiting() && b.Parts == 0:
 		return transport.Finished
 	case b.Issued == 0 && whole:
-		r.waiting.remove(b)
+		r.waiting.Remove(&b.Place)
 		r.weigh(b, -weight(b))
 		return transport.Withdrawn
-	case b.Queued && whole:
-		r.waiting.remove(b)
+	case b.Place.Waiting() && whole:
+		r.waiting.Remove(&b.Place)
 		if b.Parts == 0 {
 			r.finish(b, false)
 			return transport.Detached
 		}
 	}
 	b.Detached = true
-	if b.Queued || b.Kind.Returns(1) > 0 {
+	if b.Place.Waiting() || b.Kind.Returns(1) > 0 {
 		b.Release(n)
 	}
 	for _, f := range r.frames.All() {
@@ -304,9 +304,9 @@ func (r *requester) close(cause error) {
 		b.FailAll(b.Interrupted(cause))
 		r.retire()
 	}
-	for !r.waiting.empty() {
-		b := r.waiting.next()
-		r.waiting.remove(b)
+	for r.waiting.Len() > 0 {
+		b := r.waiting.Next()
+		r.waiting.Remove(&b.Place)
 		if b.Issued > 0 {
 			b.FailAll(b.Interrupted(cause))
 		} else {

@@ -69,11 +69,11 @@ type Batch struct {
 
 	// These are the link's own.
 	Lane     int
-	Queued   bool
-	Detached bool  // from its callers' buffers
-	Stage    uint8 // of a message
-	Issued   int   // bytes of a large operation that are on their way
-	Parts    int   // pieces that are not answered
+	Place    Place[Batch] // among those that wait for a lane
+	Detached bool         // from its callers' buffers
+	Stage    uint8        // of a message
+	Issued   int          // bytes of a large operation that are on their way
+	Parts    int          // pieces that are not answered
 	links
 }
 

@@ -13,9 +13,6 @@ type links struct {
 // Front returns the oldest batch, or nil.
 func (l *List) Front() *Batch { return l.head }
 
-// Back returns the newest batch, or nil.
-func (l *List) Back() *Batch { return l.tail }
-
 // Has reports whether b is in the list.
 func (l *List) Has(b *Batch) bool { return b.list == l }
 
