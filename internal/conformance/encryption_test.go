@@ -122,3 +122,13 @@ func TestAReplayedRequestIsNotAppliedAgain(t *testing.T) {
 	}
 	equal(t, "it was applied twice", p.owner.peek(0, 1)[0] > 1, false)
 }
+
+func TestALinkThatNeedsLongerThanTheTimeoutForARecordIsNotLost(t *testing.T) {
+	const size, piece = 60000, 2000
+	p := suite{size: size, peerTimeout: timeout}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
+	p.through().slow(piece, 2*timeout*piece/size)
+	src, dst := pattern(1, size), make([]byte, size)
+	ok(t, p.r.Write(p.ctx, src, 0))
+	ok(t, p.r.Read(p.ctx, dst, 0))
+	sameBytes(t, "what was read", dst, src)
+}

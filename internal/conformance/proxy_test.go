@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync"
 	"testing"
+	"time"
 )
 
 // A proxy gives each connection to the next of its backends, as a load balancer does.
@@ -22,6 +23,8 @@ type proxy struct {
 	watched []byte
 	seen    bool
 	alter   func(conn int, reply bool, b []byte) []byte // or nil
+	piece   int                                         // if it is not 0, each connection carries so many bytes at a time, after a pause
+	pause   time.Duration
 }
 
 // A selection is some of a proxy's connections, of which the first is a session's control connection.
@@ -101,6 +104,12 @@ func (p *proxy) tamper(alter func(conn int, reply bool, b []byte) []byte) {
 	p.alter = alter
 }
 
+func (p *proxy) slow(piece int, pause time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.piece, p.pause = piece, pause
+}
+
 func (p *proxy) carried() map[int]int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -127,7 +136,12 @@ func (p *proxy) pump(n int, reply bool, from, to net.Conn) {
 		if p.alter != nil && k > 0 {
 			out = p.alter(n, reply, out)
 		}
+		piece, pause := p.piece, p.pause
 		p.mu.Unlock()
+		for ; piece > 0 && len(out) > piece; out = out[piece:] {
+			_, _ = to.Write(out[:piece])
+			time.Sleep(pause)
+		}
 		if _, werr := to.Write(out); err != nil || werr != nil {
 			_ = to.(interface{ CloseWrite() error }).CloseWrite()
 			return

@@ -113,7 +113,7 @@ func (s *Session) describe(l *wire.Lookup) *wire.Answer {
 	if l.Name != "" {
 		r = s.endpoint.Regions.Find(l.Name)
 	}
-	if r == nil {
+	if r == nil || s.path.Load() == nil { // No honest peer asks before the trial, and its key may have been dropped.
 		return &wire.Answer{}
 	}
 	a := &wire.Answer{Region: r.ID, Size: r.Size(), Access: r.Access, Storage: r.Memory.Storage, NICAtomics: r.Arbitrated(), Bounced: r.Memory.Stalls()}

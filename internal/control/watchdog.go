@@ -166,7 +166,7 @@ func (l *laneWatch) observe(wait emulate.Wait) {
 	if wait.Blocked {
 		l.confirmed += min(l.blocked, 2) // The ends' ticks may cross, but a backlog of old heartbeats proves nothing.
 	}
-	if !wait.Awaited || wait.Replied != l.received || working {
+	if !wait.Awaited || wait.Replied != l.received || wait.Trickling || working {
 		l.stalled, l.confirmed = 0, 0
 	}
 	l.steps, l.received = l.reported.Steps, wait.Replied

@@ -16,6 +16,8 @@ type end struct {
 	replies uint64 // atomic
 	// blocked is set when the stream has had nothing to give, or no room, and cleared by the watchdog.
 	blocked atomic.Bool
+	// trickling is set when bytes have arrived that the stream cannot give yet, and cleared likewise. On a slow link a record takes long.
+	trickling atomic.Bool
 
 	mu      sync.Mutex
 	stream  transport.Stream
@@ -31,6 +33,10 @@ func (e *end) read(polls int) (n int, fault bool) {
 	var err error
 	for ; polls > 0 && n == 0 && err == nil && e.ready(); polls-- {
 		n, err = e.stream.Read(e.vector)
+	}
+	if err == transport.ErrIncomplete {
+		e.trickling.Store(true)
+		err = nil
 	}
 	return e.account(n, err)
 }

@@ -178,8 +178,8 @@ func (e *Engine) Ping() <-chan error {
 func (e *Engine) Served() (served []wire.Lane) {
 	for _, l := range *e.lanes.Load() {
 		r := l.responder
-		if r.flushing.Load() || r.access.pending.Load() {
-			atomic.AddUint64(&r.steps, 1) // A slow disk is not a stalled lane.
+		if r.trickling.Swap(false) || r.flushing.Load() || r.access.pending.Load() {
+			atomic.AddUint64(&r.steps, 1) // A slow link or a slow disk is not a stalled lane.
 		}
 		served = append(served, wire.Lane{Steps: atomic.LoadUint64(&r.steps), Replied: atomic.LoadUint64(&r.replies), Blocked: r.blocked.Swap(false)})
 	}
@@ -188,15 +188,16 @@ func (e *Engine) Served() (served []wire.Lane) {
 
 // A Wait describes this end's requests on one lane.
 type Wait struct {
-	Awaited bool   // some are not answered
-	Blocked bool   // the requester has run since the last call, and found that it must wait for the stream
-	Replied uint64 // bytes, ever
+	Awaited   bool   // some are not answered
+	Blocked   bool   // the requester has run since the last call, and found that it must wait for the stream
+	Trickling bool   // part of a reply has arrived since the last call
+	Replied   uint64 // bytes, ever
 }
 
 // Waiting describes a lane. It has an awaited lane look at its stream again before the next call.
 func (e *Engine) Waiting(lane int) Wait {
 	r := (*e.lanes.Load())[lane].requester
-	w := Wait{r.awaiting.Load(), r.blocked.Swap(false), atomic.LoadUint64(&r.replies)}
+	w := Wait{r.awaiting.Load(), r.blocked.Swap(false), r.trickling.Swap(false), atomic.LoadUint64(&r.replies)}
 	if w.Awaited {
 		r.task.Wake()
 	}

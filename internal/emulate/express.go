@@ -46,7 +46,7 @@ func (e *Engine) Try(ctx context.Context, op transport.Single) (attempt transpor
 		x.buf[0] = reply[x.got:]
 		n, err := r.stream.Read(x.buf[:])
 		switch x.got += n; {
-		case err != nil:
+		case err != nil && err != transport.ErrIncomplete:
 			return r.stall(err, transport.Begun), 0, nil
 		case n > 0 || polls%spin.PollsPerStep() != 0:
 		case !spin.Again():

@@ -1,6 +1,7 @@
 package key
 
 import (
+	"bytes"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,7 +18,7 @@ const (
 	unexpanded = "is a command, a variable or a placeholder that nothing has expanded"
 	aPath      = "is the path of a file or a folder, which goes in $YONDER_KEY_FILE"
 	passphrase = "is made of words, as a passphrase or a placeholder is, and could be guessed"
-	repetition = "is one character over and over"
+	repetition = "repeats a few characters or counts through them, and could be guessed"
 )
 
 // A shape is a way in which a mistake looks.
@@ -72,6 +73,22 @@ func mistakeIn(text string) string {
 	return passphrase
 }
 
+// isPatterned reports whether a key repeats a unit that is too short to be one, or is nearly all runs such as 0123 and abcd.
+func isPatterned(secret []byte) bool {
+	for unit := 1; unit < minSize && 2*unit <= len(secret); unit++ {
+		if bytes.HasPrefix(secret, secret[unit:]) {
+			return true
+		}
+	}
+	breaks := 0
+	for i := 1; i < len(secret); i++ {
+		if secret[i] != secret[i-1]+1 {
+			breaks++
+		}
+	}
+	return 8*breaks <= len(secret)
+}
+
 // withoutControls drops the NULs of a C string or of UTF-16, and a terminal's colours, which would make text pass for raw bytes.
 func withoutControls(b []byte) []byte { return controls().ReplaceAll(b, nil) }
 
@@ -115,6 +132,11 @@ func isSentence(text string) bool {
 	return words > 2 && inWords >= 2*others && others < minSize
 }
 
+var (
+	capitalised = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[A-Z][a-z]+`) })
+	camelCase   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([A-Z][a-z]{2,}){4,}\d*[!?.]?$`) })
+)
+
 func isCompound(parts []string) bool {
 	return len(parts) > 1 && !slices.ContainsFunc(parts, func(part string) bool { return len(part) < 3 || !isWord(part) })
 }
@@ -122,10 +144,13 @@ func isCompound(parts []string) bool {
 // isJoinedWords reports whether text is three words or more, as a name in a program or a path has them.
 func isJoinedWords(text string) bool {
 	parts := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune("-_./", r) })
+	if camelCase().MatchString(text) {
+		parts = capitalised().FindAllString(text, -1)
+	}
 	if isGrouped(parts) {
 		return false
 	}
-	var lower, upper, capitalised, long int
+	var lower, upper, title, long int
 	for _, part := range parts {
 		letters := strings.TrimRightFunc(part, unicode.IsDigit)
 		switch {
@@ -138,14 +163,14 @@ func isJoinedWords(text string) bool {
 		case letters == strings.ToUpper(letters):
 			upper++
 		default:
-			capitalised++
+			title++
 		}
 		if len(letters) >= 3 {
 			long++
 		}
 	}
-	words := lower + upper + capitalised
-	oneStyle := max(lower, upper, capitalised) == words
+	words := lower + upper + title
+	oneStyle := max(lower, upper, title) == words
 	return long >= 3 && oneStyle && hasUsualLetters(text)
 }
 

@@ -37,11 +37,14 @@ var mistakes = map[string][]string{
 	passphrase: {
 		"correct horse battery staple", "Correct Horse Battery Staple", "correcthorsebatterystaple", "correct-horse-battery-staple",
 		"The quick brown fox jumps over the lazy dog.", "purple monkey dishwasher 42", "it's a long way to Tipperary!", "my dog has 4 legs and 1 tail",
-		"unbreakable encryption", "ask Marie-Thérèse Müller-Lüdenscheidt today", "Gravel-Outpost7-Lantern-Ravine", "tundra.marble.oyster.finch", "winter_is_coming_soon_2024",
+		"unbreakable encryption", "ask Marie-Thérèse Müller-Lüdenscheidt today", "Gravel-Outpost7-Lantern-Ravine", "GravelOutpostLanternRavine7!", "tundra.marble.oyster.finch", "winter_is_coming_soon_2024",
 		"съешь же ещё этих булок", "der Schlüssel für unser Netz", "MySuperSecretPassword1!", "changemechangeme", "YOUR_KEY_GOES_HERE",
 		"__YONDER_CLUSTER_KEY__", "password12345678password", "REPLACE_ME_WITH_A_KEY", "cat: /etc/yonder/key: No such file or directory",
 	},
-	repetition: {"xxxxxxxxxxxxxxxxxxxxxxxx", "0000000000000000", string(make([]byte, 32))},
+	repetition: {
+		"xxxxxxxxxxxxxxxxxxxxxxxx", "0000000000000000", string(make([]byte, 32)),
+		"0123456789abcdef", "0123456789abcdef0123456789abcdef", "1234567890123456", "abcdefghijklmnopqrstuvwxyz", "abababababababab", "deadbeefdeadbeef",
+	},
 }
 
 func TestWhatIsNoKeyIsRefusedWithItsCauseWhereverItComesIn(t *testing.T) {

@@ -2,7 +2,6 @@
 package key
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -150,7 +149,7 @@ func canonical(secret []byte, source string) ([]byte, error) {
 	} else if text, ok := wire.Pasted(withoutControls(secret)); ok && len(text) >= minSize {
 		mistake = mistakeIn(text)
 	}
-	if len(secret) >= minSize && bytes.Count(secret, secret[:1]) == len(secret) {
+	if mistake == "" && len(secret) >= minSize && isPatterned(secret) {
 		mistake = repetition
 	}
 	if mistake != "" {

@@ -100,7 +100,7 @@ func (w *worker) work() bool {
 		for _, t := range w.hot {
 			status := w.turn(t)
 			crowd = crowd || status&Woke != 0 && t.callers.Load() > 1
-			detour = detour || t.detour != nil
+			detour = detour || status != Idle && t.detour != nil // An idle task may be another worker's by now.
 			if all |= status; status != Idle {
 				kept = append(kept, t)
 			}

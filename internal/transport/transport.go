@@ -166,6 +166,9 @@ func (c *Conn) Close() {
 // ErrFault says that the first of a stream's buffers is not mapped, and that nothing was moved.
 var ErrFault = errors.New("bad address")
 
+// ErrIncomplete is no failure. It says that bytes have arrived, of which Read can give none until more have.
+var ErrIncomplete = errors.New("only part of a record has arrived")
+
 // A Stream carries bytes in order, both ways, and never blocks. One goroutine uses it at a time.
 type Stream interface {
 	// Read and Write move what they can now, which may be nothing. They are

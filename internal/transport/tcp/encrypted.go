@@ -94,8 +94,12 @@ func (s *encryptedStream) Read(bufs [][]byte) (total int, err error) {
 		_ = s.flush()
 	}
 	if !s.readable() {
-		if err := s.receive(); err != nil || !s.readable() {
+		n, err := s.receive()
+		if n == 0 {
 			return 0, err
+		}
+		if !s.readable() {
+			return 0, transport.ErrIncomplete
 		}
 	}
 	destination := cursor{bufs: bufs}
@@ -121,7 +125,7 @@ func (s *encryptedStream) readable() bool {
 }
 
 // receive adds what the socket has to the incomplete record, if there is one.
-func (s *encryptedStream) receive() error {
+func (s *encryptedStream) receive() (int, error) {
 	if s.in == nil {
 		s.in = spareReceiveBuffers.Get().(*receiveBuffer)
 	}
@@ -129,7 +133,7 @@ func (s *encryptedStream) receive() error {
 	s.vector[0] = s.in[kept:]
 	n, err := s.socket.Read(s.vector[:])
 	s.vector[0], s.received = nil, s.in[:kept+n]
-	return err
+	return n, err
 }
 
 // open makes the next record the plaintext, and reports whether it is authentic.
