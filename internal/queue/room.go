@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/stage"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -27,8 +26,6 @@ const (
 	batchBytes = 1 << 10
 	// partBytes covers a link's record of each MiB that may take a stripe of its own.
 	partBytes = 384
-	// stagedBytes covers the goroutine and the buffers that move a batch to a GPU or a disk.
-	stagedBytes = 32 << 10
 )
 
 func (q *Queue) full() bool { return q.length >= minBatches && q.bytes >= maxBytes }
@@ -38,9 +35,6 @@ func (q *Queue) charge(b *batch) {
 	bytes := batchBytes + 8*cap(b.offs) + 8*cap(b.ops) + cap(b.data) + 24*cap(b.bufs)
 	if b.size > wire.MaxPayload {
 		bytes += partBytes * min(b.size/wire.MaxPayload+1, transport.MaxStripes)
-	}
-	if stage.Needs(b.local, b.target.Near) {
-		bytes += stagedBytes
 	}
 	q.bytes += bytes - b.charged
 	b.charged = bytes

@@ -3,22 +3,50 @@ package stage
 import (
 	"cmp"
 	"slices"
-	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
 // A chunk is spans that fit in one stage.
 type chunk struct {
 	*job
 	spans []span
-	size  int
 	// doubted is why cuFile has failed a span. If the host fails it too, the disk is to blame.
 	doubted error
-	// read is called, once or more, when the source is done with.
-	read func()
+	// reading is the disk at which the chunk has a turn, until it is done with its source.
+	reading *memory.Disk
+}
+
+// run is the chunk's goroutine.
+func (c *chunk) run() {
+	if c.beginReading() {
+		c.move()
+		c.endReading()
+	}
+	c.change(func() { c.mover.count(c.job, -1) })
+}
+
+// beginReading waits for a turn at the source, if that is a disk. It reports false if the job is abandoned first.
+func (c *chunk) beginReading() bool {
+	disk := c.ends()[0].disk()
+	if disk == nil {
+		return true
+	}
+	select {
+	case disk.Turns <- struct{}{}:
+		c.reading = disk
+		return true
+	case <-c.abandoned:
+		return false
+	}
+}
+
+func (c *chunk) endReading() {
+	if c.reading != nil {
+		<-c.reading.Turns
+		c.reading = nil
+	}
 }
 
 func (c *chunk) move() {
@@ -40,7 +68,7 @@ func (c *chunk) move() {
 	}
 	defer stage.Release()
 	rest = c.pass(src, false, stage, rest)
-	c.read()
+	c.endReading()
 	if rest = c.pass(dst, true, stage, rest); len(rest) > 0 && c.doubted != nil {
 		c.mover.allows(finding.CuFile, src.disk().GiveUpCuFile(c.doubted))
 	}
@@ -155,33 +183,4 @@ func (c *chunk) pass(e end, out bool, stage memory.Stage, spans []span) []span {
 	}, e)
 	unheld()
 	return c.unfailed(spans)
-}
-
-// exchange has the far link read or write the spans in a stage. Those of one size go as one batch.
-func (c *chunk) exchange(stage []byte, spans []span) {
-	var flying sync.WaitGroup
-	for len(spans) > 0 {
-		n := slices.IndexFunc(spans, func(s span) bool { return s.n != spans[0].n })
-		if n < 0 {
-			n = len(spans)
-		}
-		run, b := spans[:n], &transport.Batch{Kind: c.Kind, Size: spans[0].n, Region: c.Region}
-		for _, s := range run {
-			b.Offs, b.Bufs = append(b.Offs, c.Offs[s.op]+uint64(s.at)), append(b.Bufs, stage[s.slot:][:s.n])
-		}
-		b.Finished = func() {
-			for i, s := range run {
-				if b.Failed(i) {
-					c.fail(s, b.Err, false)
-				}
-			}
-			flying.Done()
-		}
-		flying.Add(1)
-		if task := c.mover.Far.Post(b); task != nil {
-			task.Wake()
-		}
-		spans = spans[n:]
-	}
-	flying.Wait()
 }

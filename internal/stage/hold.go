@@ -11,7 +11,7 @@ import (
 func (j *job) hold(spans []span, touches bool, f func([]span), ends ...end) []span {
 	// This comes first, so that a frozen file system delays no cancellation and no Close.
 	if dst := ends[len(ends)-1]; touches && dst.stalls() {
-		if !dst.region.Memory.BeginAccess(true, j.end) {
+		if !dst.region.Memory.BeginAccess(true, j.abandoned) {
 			return nil
 		}
 		defer dst.region.Memory.EndAccess(true)

@@ -19,112 +19,92 @@ type job struct {
 	touching sync.RWMutex
 	cut      int
 
-	mu        sync.Mutex // for the failures too
-	turns     int        // of the mover's, which its chunks have
-	exchanges int        // with the far link, under way
-	unwanted  bool       // all of it has been moved or abandoned
+	mu        sync.Mutex    // for the failures
+	abandoned chan struct{} // closed when all of the operations have been
+
+	// The rest is guarded by the mover's lock.
+	op, at    int // where the next chunk begins
+	chunks    int // under way
+	exchanges int // with the far link, under way
 	ended     bool
-	end       chan struct{}
 }
 
 func newJob(m *Mover, b *transport.Batch) *job {
-	return &job{posted: b, mover: m, cut: b.Cut, end: make(chan struct{}), Batch: transport.Batch{
-		Kind: b.Kind, Size: b.Size, Region: b.Region, Local: b.Local,
+	return &job{posted: b, mover: m, cut: b.Cut, abandoned: make(chan struct{}), Batch: transport.Batch{
+		Kind: b.Kind, Size: b.Size, Region: b.Region, Local: b.Local, Flow: b.Flow,
 		Offs: slices.Clone(b.Offs), Data: slices.Clone(b.Data), Bufs: slices.Clone(b.Bufs),
 	}}
 }
 
-func (j *job) run() {
-	var moving sync.WaitGroup
-	disk := j.ends()[0].disk() // Its own limit counts the reads that are stuck.
-	j.plan(func(c chunk, last bool) bool {
-		if !j.take(j.mover.turns) {
-			return false
-		}
-		j.change(func() { j.turns++ })
-		if c.read = func() {}; disk != nil {
-			if !j.take(disk.Turns) {
-				return false
-			}
-			c.read = sync.OnceFunc(func() { <-disk.Turns })
-		}
-		move := func() {
-			c.move()
-			c.read()
-			j.change(func() { j.turns-- })
-		}
-		if last {
-			move()
-		} else {
-			moving.Go(move)
-		}
-		return true
-	})
-	moving.Wait()
-	j.change(func() { j.unwanted = true })
-}
-
-func (j *job) take(turns chan struct{}) bool {
+func (j *job) isAbandoned() bool {
 	select {
-	case turns <- struct{}{}:
+	case <-j.abandoned:
 		return true
-	case <-j.end:
+	default:
 		return false
 	}
 }
 
-// change runs f under the lock, and finishes the batch once nothing more can come of the job.
+// change runs f under the mover's lock, unless the job has ended. It then finishes
+// the batch if nothing more can come of the job, and gives out the turns that are free.
 func (j *job) change(f func()) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	m, had := j.mover, j.turns
-	if f(); !j.ended && j.unwanted && j.exchanges == 0 {
-		for i := range j.Offs {
-			if j.Failed(i) {
-				j.posted.Fail(i, j.Err)
-			}
-		}
-		m.mu.Lock()
-		delete(m.jobs, j.posted)
-		j.posted.Finished()
-		m.mu.Unlock()
-		j.ended = true
-		close(j.end)
-	}
+	m := j.mover
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if j.ended {
-		had, j.turns = max(had, j.turns), 0
+		return
 	}
-	for ; had > j.turns; had-- {
-		<-m.turns
+	f()
+	if j.planned() && j.chunks == 0 || j.isAbandoned() && j.exchanges == 0 {
+		j.finish()
 	}
+	m.dispatch()
 }
 
-// plan cuts the operations so that a file's whole blocks are apart from its heads and tails.
-func (j *job) plan(each func(c chunk, last bool) (more bool)) {
-	c, file := chunk{job: j}, j.file()
-	for op := range j.Offs {
-		for at := 0; at == 0 || at < j.Size; {
-			s := span{op: op, at: at, n: min(j.Size-at, memory.Piece)}
-			phase := 0
-			if file != nil && j.Size >= memory.Block {
-				if phase = int(file.offset(s) % memory.Block); phase != 0 {
-					s.n = min(s.n, memory.Block-phase)
-				} else if s.n > memory.Block {
-					s.n -= s.n % memory.Block
-				}
-				c.size += (phase - c.size) & (memory.Block - 1)
-			}
-			if c.size+s.n > memory.StageSize {
-				if !each(c, false) {
-					return
-				}
-				c = chunk{job: j, size: phase}
-			}
-			s.slot = c.size
-			c.spans, c.size, at = append(c.spans, s), c.size+s.n, at+max(s.n, 1)
+// finish gives the batch back. Chunks that a disk still holds lose their turns, since the disk's own limit counts them.
+func (j *job) finish() {
+	m := j.mover
+	j.ended = true
+	m.count(j, -j.chunks)
+	delete(m.entries, j.posted)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for i := range j.Offs {
+		if j.Failed(i) {
+			j.posted.Fail(i, j.Err)
 		}
 	}
-	each(c, true)
+	j.posted.Finished()
+}
+
+// planned reports whether nextChunk has returned the last chunk.
+func (j *job) planned() bool { return j.op == len(j.Offs) }
+
+// nextChunk cuts the operations so that a file's whole blocks are apart from its heads and tails.
+func (j *job) nextChunk() *chunk {
+	c, file, size := &chunk{job: j}, j.file(), 0
+	for !j.planned() {
+		s := span{op: j.op, at: j.at, n: min(j.Size-j.at, memory.Piece), slot: size}
+		if file != nil && j.Size >= memory.Block {
+			phase := int(file.offset(s) % memory.Block)
+			if phase != 0 {
+				s.n = min(s.n, memory.Block-phase)
+			} else if s.n > memory.Block {
+				s.n -= s.n % memory.Block
+			}
+			s.slot += (phase - size) & (memory.Block - 1)
+		}
+		size = s.slot + s.n
+		if size > memory.StageSize {
+			break
+		}
+		c.spans = append(c.spans, s)
+		j.at += s.n
+		if j.at == j.Size {
+			j.op, j.at = j.op+1, 0
+		}
+	}
+	return c
 }
 
 func (j *job) file() *end {

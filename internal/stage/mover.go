@@ -1,21 +1,17 @@
 // Package stage moves bytes that the CPU cannot reach, or should not by faults: a GPU's memory, and files on disks.
 //
-// It cuts a batch into chunks, and gives each a goroutine that takes it from end to end: straight where the two ends
-// allow, and otherwise through a buffer in host memory. Many chunks are under way, and so their steps overlap.
+// It cuts a batch into chunks, and gives each, in its turn, a goroutine that takes it from end to end: straight where the
+// two ends allow, and otherwise through a buffer in host memory. Many chunks are under way, and so their steps overlap.
 package stage
 
 import (
 	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
-
-// depth is how many chunks one mover has under way.
-const depth = memory.DiskDepth
 
 // A Mover is a link to a region, for the batches that Needs says it has to move. It passes the others on.
 type Mover struct {
@@ -25,9 +21,11 @@ type Mover struct {
 	// FellBack, if set, is told of each better way to a disk that was refused.
 	FellBack func(path string, cause *finding.Finding)
 
-	mu    sync.Mutex
-	turns chan struct{}
-	jobs  map[*transport.Batch]*job
+	mu       sync.Mutex
+	entries  map[*transport.Batch]*entry // of the unfinished batches
+	waiting  transport.Turns[entry]
+	chunks   int            // under way
+	chunksOf map[uint64]int // the same, by flow
 }
 
 // Needs reports whether a link could not do a batch by itself, given its local region and the mover's Near.
@@ -51,30 +49,59 @@ func (m *Mover) Post(b *transport.Batch) *progress.Task {
 	if !Needs(b.Local, m.Near) {
 		return m.Far.Post(b)
 	}
-	j := newJob(m, b)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.jobs == nil {
-		m.jobs, m.turns = map[*transport.Batch]*job{}, make(chan struct{}, depth)
+	if m.entries == nil {
+		m.entries, m.chunksOf = map[*transport.Batch]*entry{}, map[uint64]int{}
 	}
-	m.jobs[b], b.Lane = j, transport.SmallLane
-	go j.run()
+	e := &entry{posted: b}
+	m.entries[b], b.Lane = e, transport.SmallLane
+	m.waiting.Add(b.Flow, e, &e.place)
+	m.dispatch()
 	return nil
 }
 
 // Abandon waits for what a disk or a GPU is doing to b's own buffers, but not for a peer.
+// The chunks take back what they have given to the far link, and b is finished once that has none of it.
 func (m *Mover) Abandon(b *transport.Batch, n int) transport.Fate {
 	if !Needs(b.Local, m.Near) {
 		return m.Far.Abandon(b, n)
 	}
-	m.mu.Lock()
-	j := m.jobs[b]
-	if m.mu.Unlock(); j == nil {
-		return transport.Finished
+	whole := n == len(b.Offs)
+	j, fate := m.withhold(b, n)
+	if j == nil {
+		return fate
 	}
 	j.touching.Lock()
 	j.cut = max(j.cut, n)
 	j.touching.Unlock()
-	j.change(func() { j.unwanted = n == len(j.Offs) })
-	return transport.Detached
+	j.change(func() {
+		if whole && !j.isAbandoned() {
+			close(j.abandoned)
+		}
+	})
+	return fate
+}
+
+// withhold keeps b's first n operations from starting. It returns b's job, if some may have started already.
+func (m *Mover) withhold(b *transport.Batch, n int) (*job, transport.Fate) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	e := m.entries[b]
+	if e == nil {
+		return nil, transport.Finished
+	}
+	whole := n == len(b.Offs)
+	if whole {
+		m.waiting.Remove(&e.place)
+	}
+	if e.job != nil {
+		return e.job, transport.Detached
+	}
+	if whole {
+		delete(m.entries, b)
+		return nil, transport.Withdrawn
+	}
+	b.Cut = max(b.Cut, n)
+	return nil, transport.Detached
 }

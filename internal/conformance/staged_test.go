@@ -1,0 +1,74 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// withStagedLocals runs a test with a file, and with a GPU's memory, as the local region of a pair on tcp.
+func withStagedLocals(t *testing.T, size int64, test func(*testing.T, *pair, *owned)) {
+	run := func(t *testing.T, memory string) {
+		p := suite{size: size, peerTimeout: hang}.connect(t, hostRoutes[4])
+		test(t, p, p.local(memory, size))
+	}
+	t.Run("file", func(t *testing.T) {
+		needDisk(t)
+		run(t, "file")
+	})
+	t.Run("gpu", func(t *testing.T) {
+		withGPU(t, func() { run(t, "gpu") })
+	})
+}
+
+func TestACancelledStagedWriteLeavesTheLinkAndLandsBeforeTheNext(t *testing.T) {
+	const size = 40 * mib
+	withStagedLocals(t, size, func(t *testing.T, p *pair, local *owned) {
+		local.poke(0, filled(1, size))
+		q := p.queue()
+		p.owner.freeze()
+		q.WriteRegion(p.r, 0, local.Region, 0, size)
+		is(t, q.Wait(within(t, timeout/2)), context.DeadlineExceeded, yonder.ErrUncertain)
+		for off := int64(0); off < size; off += mib {
+			q.Write(p.r, []byte{2}, off)
+		}
+		q.Flush()
+		time.Sleep(timeout / 4)
+		p.owner.thaw()
+		ok(t, q.Wait(p.ctx))
+
+		got := make([]byte, size)
+		ok(t, p.r.Read(p.ctx, got, 0))
+		equal(t, "the later writes that stand", bytes.Count(got, []byte{2}), size/mib)
+		if landed := bytes.Count(got, []byte{1}); landed > 16*mib {
+			t.Fatalf("%d bytes of the cancelled write have landed", landed)
+		}
+	})
+}
+
+func TestPostsOfStagedTransfersToAFrozenOwnerLeaveTheDeadlineToTheWait(t *testing.T) {
+	const posts, size = 5000, 64 << 10
+	withStagedLocals(t, mib, func(t *testing.T, p *pair, local *owned) {
+		q := p.queue()
+		p.owner.freeze()
+		for range posts {
+			q.WriteRegion(p.r, 0, local.Region, 0, size)
+		}
+		failed := failures(q.Wait(within(t, timeout/20)))
+		for _, err := range failed {
+			if !errors.Is(err, context.DeadlineExceeded) {
+				t.Fatal(err)
+			}
+		}
+		equal(t, "whether any post has failed", len(failed) > 0, true)
+		p.owner.thaw()
+		local.poke(0, pattern(1, mib))
+		q.WriteRegion(p.r, 0, local.Region, 0, mib)
+		ok(t, q.Wait(p.ctx))
+		sameBytes(t, "what was written afterwards", p.seen(q), pattern(1, mib))
+	})
+}
