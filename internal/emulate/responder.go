@@ -53,8 +53,11 @@ type responder struct {
 func (r *responder) Step(polls int) progress.Status {
 	r.mu.Lock() // Only one worker steps it, and Sleep would not notice all that a skipped step leaves.
 	defer r.mu.Unlock()
-	if r.stopped || r.access.pending.Load() {
+	if r.stopped {
 		return progress.Idle
+	}
+	if r.access.pending.Load() {
+		return r.sendEarlier()
 	}
 	if r.buf == nil {
 		r.buf = spareBuffers.Get().(*buffers)
@@ -90,6 +93,10 @@ func (r *responder) Step(polls int) progress.Status {
 func (r *responder) Sleep() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.access.pending.Load() { // Only earlier replies are left to wait for, and its end wakes the task.
+		r.watch(false, true)
+		return
+	}
 	r.watch(r.hungry() || r.current.receiving(), len(r.out) > 0 || r.current.sending())
 	if r.buf != nil && len(r.in) == 0 && len(r.out) == 0 && !r.current.active() && !r.flushing.Load() {
 		spareBuffers.Put(r.buf)
@@ -195,7 +202,7 @@ func (r *responder) work() bool {
 	case packed(f) && r.stalls(f):
 		r.beginAccess(r.last.Memory, f, offs, payload)
 	case packed(f):
-		r.perform(f, offs, payload)
+		r.out = r.perform(r.out, f, offs, payload)
 	default:
 		r.begin(f, offs)
 	}
@@ -215,11 +222,11 @@ func (r *responder) find(f wire.Frame) (*region.Region, wire.Status) {
 	return r.last, wire.OK
 }
 
-// perform performs a packed frame.
-func (r *responder) perform(f wire.Frame, offs []uint64, payload []byte) {
-	start, split := len(r.out), len(r.out)+f.Returns()
-	r.out = r.out[:split+wire.TrailerSize(f.Count)]
-	results, t := r.out[start:split], wire.Trailer(r.out[split:])
+// perform performs a packed frame, and appends its reply to out, which has room for it.
+func (r *responder) perform(out []byte, f wire.Frame, offs []uint64, payload []byte) []byte {
+	start, split := len(out), len(out)+f.Returns()
+	out = out[:split+wire.TrailerSize(f.Count)]
+	results, t := out[start:split], wire.Trailer(out[split:])
 	clear(t)
 	switch {
 	case f.Kind.IsMessage():
@@ -232,6 +239,7 @@ func (r *responder) perform(f wire.Frame, offs []uint64, payload []byte) {
 	case f.Kind != wire.Ping:
 		r.apply(f, offs, payload, results, t)
 	}
+	return out
 }
 
 func (r *responder) apply(f wire.Frame, offs []uint64, payload, results []byte, t wire.Trailer) {

@@ -3,8 +3,11 @@ package emulate
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -13,6 +16,9 @@ import (
 
 // bounceSize keeps a piece in the CPU's cache between its two copies.
 const bounceSize = 256 << 10
+
+// replyDelay is how long earlier replies wait for a pending access, in order to leave with its reply.
+const replyDelay = time.Millisecond
 
 var spareBounces = sync.Pool{New: func() any { return new([bounceSize]byte) }}
 
@@ -29,7 +35,7 @@ func (t *transfer) endBounced() {
 }
 
 // An access is a responder's use of memory that stalls: a packed frame, or else a piece of the current transfer.
-// While it is pending it owns the responder's buffers and its transfer, and the lane waits.
+// While it is pending it owns the responder's input and its transfer, and later requests wait. Earlier replies do not.
 type access struct {
 	pending atomic.Bool // changed under the responder's lock
 	run     func()      // the responder's runAccess, made once so that no access allocates
@@ -38,6 +44,12 @@ type access struct {
 	frame   wire.Frame
 	offs    []uint64
 	payload []byte
+	reply   []byte // to a packed frame; it lies behind the earlier ones, which may leave meanwhile
+
+	// These are guarded by the responder's lock.
+	timer   *time.Timer // of the replyDelay
+	timing  bool
+	overdue bool // the delay has run out during this access
 
 	changing sync.Mutex // held while the memory is changed
 	refused  bool       // the responder has stopped; guarded by changing
@@ -59,6 +71,7 @@ func (r *responder) beginAccess(m *memory.Memory, f wire.Frame, offs []uint64, p
 		a.run = r.runAccess
 	}
 	a.memory, a.frame, a.offs, a.payload = m, f, offs, payload
+	a.reply, a.overdue = r.out[len(r.out):], false
 	a.pending.Store(true)
 	r.detouring = true
 	if m.Crowded(f.Kind.Mutates()) {
@@ -66,6 +79,58 @@ func (r *responder) beginAccess(m *memory.Memory, f wire.Frame, offs []uint64, p
 	} else {
 		r.task.BriefDetour(a.run)
 	}
+}
+
+// sendEarlier is the step of a responder whose access is pending. It sends the replies to earlier requests
+// once the access lasts, so that those for a warm file still leave together. A worker that makes the
+// access itself takes no step meanwhile, but the one that replaces it does.
+func (r *responder) sendEarlier() progress.Status {
+	if !r.access.overdue {
+		r.startDelay()
+		return progress.Idle
+	}
+	r.flush()
+	held := r.flushStream()
+	if held || len(r.out) > 0 {
+		return progress.Waiting
+	}
+	return progress.Idle
+}
+
+// startDelay leaves a running timer alone, since setting one for each access would wake a thread each time.
+func (r *responder) startDelay() {
+	a := &r.access
+	if a.timing {
+		return
+	}
+	a.timing = true
+	if a.timer == nil {
+		a.timer = time.AfterFunc(replyDelay, r.endDelay)
+	} else {
+		a.timer.Reset(replyDelay)
+	}
+}
+
+func (r *responder) endDelay() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.access.timing, r.access.overdue = false, true
+	if r.access.pending.Load() {
+		r.task.Wake()
+	}
+}
+
+// flushStream reports whether the stream still holds bytes that it has taken.
+func (r *responder) flushStream() (held bool) {
+	stream, ok := r.stream.(transport.Flusher)
+	if !ok || r.stopped {
+		return false
+	}
+	held, err := stream.Flush()
+	if err != nil {
+		r.fail(err)
+	}
+	return held
 }
 
 func (r *responder) runAccess() {
@@ -99,23 +164,24 @@ func (a *access) refuse() {
 
 func (r *responder) touch() {
 	a, t := &r.access, &r.current
-	if !t.active() {
-		r.perform(a.frame, a.offs, a.payload)
-		return
-	}
-	t.movePiece()
-	if t.receiving() && t.at == t.total() {
-		r.finish(0)
+	if t.active() {
+		t.movePiece()
+	} else {
+		a.reply = r.perform(a.reply, a.frame, a.offs, a.payload)
 	}
 }
 
 func (r *responder) endAccess() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	a := &r.access
-	a.memory, a.offs, a.payload = nil, nil, nil
+	a, t := &r.access, &r.current
+	r.out = append(r.out, a.reply...)
+	if t.receiving() && t.at == t.total() {
+		r.finish(0)
+	}
+	a.memory, a.offs, a.payload, a.reply = nil, nil, nil, nil
 	a.pending.Store(false)
-	if r.hungry() || r.current.receiving() { // Otherwise the replies can go out with the next one.
+	if r.hungry() || t.receiving() { // Otherwise the replies can go out with the next one.
 		r.flush()
 	}
 }
