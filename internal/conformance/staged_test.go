@@ -72,3 +72,26 @@ func TestPostsOfStagedTransfersToAFrozenOwnerLeaveTheDeadlineToTheWait(t *testin
 		sameBytes(t, "what was written afterwards", p.seen(q), pattern(1, mib))
 	})
 }
+
+func TestStagedTransfersCanBeCancelledAtAnyMomentOnEveryPath(t *testing.T) {
+	needDisk(t)
+	const size = 8 * mib
+	suite{size: size, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
+		local, q, got := p.local("file", 2*size), p.queue(), make([]byte, size)
+		local.poke(0, filled(0xff, size))
+		for round := range 8 {
+			q.WriteRegion(p.r, 0, local.Region, 0, size)
+			q.ReadRegion(p.r, 0, local.Region, size, size)
+			err := q.Wait(within(t, 50*time.Microsecond<<round))
+			if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+				t.Fatal(err)
+			}
+			want := filled(byte(round), size)
+			local.poke(size, want)
+			ok(t, p.r.Write(p.ctx, want, 0))
+			ok(t, p.r.Read(p.ctx, got, 0))
+			sameBytes(t, "the target of the cancelled write", got, want)
+			sameBytes(t, "the target of the cancelled read", local.peek(size, size), want)
+		}
+	})
+}
