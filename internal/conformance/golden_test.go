@@ -203,6 +203,7 @@ func TestAPeerThatFollowsTheProtocolsPageIsServed(t *testing.T) {
 	for _, c := range []struct{ name, request, reply string }{
 		{"write", "02 00 0200 02000000 REGION @0 @4 aabb ccdd", "OK"},
 		{"read", "01 00 0200 03000000 REGION @4 @0", "ccdd00 aabb00 OK"},
+		{"narrow read", "01 01 0200 03000000 REGION 04000000 00000000", "ccdd00 aabb00 OK"},
 		{"store", "05 00 0100 08000000 REGION @8 ff00000000000000", "OK"},
 		{"add", "04 00 0100 08000000 REGION @8 0100000000000000", "OK"},
 		{"or", "07 00 0100 08000000 REGION @8 0f01000000000000", "OK"},

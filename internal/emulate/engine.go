@@ -47,14 +47,15 @@ type Engine struct {
 	// Copies counts the copies of a large payload in user space.
 	Copies int
 
-	host     Host
-	dialled  bool
-	polled   bool // the streams need no other goroutine to move
-	lanes    atomic.Pointer[[]lane]
-	splits   splits
-	persists persists
-	outbox   outbox
-	mux      []*muxStream // if it began on a channel
+	host      Host
+	dialled   bool
+	encrypted bool
+	polled    bool // the streams need no other goroutine to move
+	lanes     atomic.Pointer[[]lane]
+	splits    splits
+	persists  persists
+	outbox    outbox
+	mux       []*muxStream // if it began on a channel
 }
 
 // A lane is a stream for this end's requests, and one for the peer's.
@@ -66,7 +67,7 @@ type lane struct {
 // Start runs an engine on conn, which must stay open until Close has returned.
 func Start(conn *transport.Conn, dialled bool, host Host) *Engine {
 	_, polled := conn.Channel.(transport.Polled)
-	e := &Engine{Copies: conn.Copies, host: host, dialled: dialled, polled: polled || conn.Channel == nil}
+	e := &Engine{Copies: conn.Copies, host: host, dialled: dialled, encrypted: conn.Encrypted, polled: polled || conn.Channel == nil}
 	e.lanes.Store(new([]lane))
 	e.persists.start = e.startPersist
 	e.outbox.engine, e.outbox.credit = e, wire.MessageWindow

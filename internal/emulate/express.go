@@ -84,7 +84,7 @@ func (e *Engine) Adopt(b *transport.Batch) *progress.Task {
 	defer r.mu.Unlock()
 	x := &r.express
 	b.Lane = transport.SmallLane
-	f, _ := newFrame(b, wire.MaxPayload)
+	f, _ := newFrame(b, wire.MaxPayload, false)
 	r.frames.Push(f)
 	r.flight.bytes += f.payload
 	r.unsent += len(f.head) - x.sent

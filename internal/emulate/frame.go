@@ -1,7 +1,6 @@
 package emulate
 
 import (
-	"encoding/binary"
 	"slices"
 	"sync"
 
@@ -62,7 +61,7 @@ func divisible(b *transport.Batch) bool {
 }
 
 // newFrame encodes the next frame of b, which has at most piece bytes if b is divisible, and reports whether that was its last.
-func newFrame(b *transport.Batch, piece int) (f *frame, last bool) {
+func newFrame(b *transport.Batch, piece int, narrow bool) (f *frame, last bool) {
 	f = frames.Get().(*frame)
 	header, from := b.Frame(), b.Issued
 	if divisible(b) {
@@ -73,8 +72,7 @@ func newFrame(b *transport.Batch, piece int) (f *frame, last bool) {
 
 	f.batch, f.payload = b, header.Sends()+header.Returns()
 	f.stamp, f.refused = stamp{}, false
-	f.head = append(header.Append(f.head[:0]), wire.Bytes(b.Offs)...)
-	binary.LittleEndian.PutUint64(f.head[wire.HeaderSize:], b.Offs[0]+uint64(from))
+	f.head = wire.AppendOffsets(header.Append(f.head[:0]), b.Offs, uint64(from), narrow)
 	f.head = append(f.head, b.Data...)
 	f.request = run{bufs: append(f.request.bufs[:0], f.head)}
 	f.reply = run{bufs: f.reply.bufs[:0]}

@@ -21,6 +21,7 @@ const (
 type requester struct {
 	end
 	outbox   *outbox
+	narrow   bool // its requests are, where they can be
 	awaiting atomic.Bool
 	backlog  atomic.Int64 // bytes of its bulk batches that are not answered
 
@@ -41,7 +42,7 @@ type requester struct {
 }
 
 func newRequester(stream transport.Stream, e *Engine) *requester {
-	r := &requester{end: end{stream: stream, broken: e.host.Broken}, outbox: &e.outbox}
+	r := &requester{end: end{stream: stream, broken: e.host.Broken}, outbox: &e.outbox, narrow: e.encrypted}
 	r.probe = transport.Batch{Kind: wire.Ping, Offs: []uint64{0}, Finished: func() {}}
 	return r
 }
@@ -163,11 +164,11 @@ func (r *requester) encode() {
 func (r *requester) nextFrame() *frame {
 	if r.flight.probes > 0 && r.flight.timed == 0 {
 		r.probe.Issued = 0
-		f, _ := newFrame(&r.probe, 0)
+		f, _ := newFrame(&r.probe, 0, false)
 		return f
 	}
 	b := r.waiting.Next()
-	f, last := newFrame(b, r.flight.piece(b.Size))
+	f, last := newFrame(b, r.flight.piece(b.Size), r.narrow)
 	r.waiting.Pass(last)
 	return f
 }

@@ -135,7 +135,7 @@ func (r *responder) need() (wire.Frame, int) {
 		r.fail(err)
 		return wire.Frame{}, inSize + 1
 	}
-	n := wire.HeaderSize + 8*f.Count
+	n := wire.OffsetsEnd(r.in, f)
 	if packed(f) {
 		n += f.Sends()
 	}
@@ -190,8 +190,7 @@ func (r *responder) work() bool {
 	if len(r.in) < n {
 		return false
 	}
-	split := wire.HeaderSize + 8*f.Count
-	offs, payload := wire.Words(r.in[wire.HeaderSize:split]), r.in[split:n]
+	offs, payload := wire.Offsets(r.in, f, &r.buf.offs), r.in[wire.OffsetsEnd(r.in, f):n]
 	r.in = r.in[n:]
 	if r.flushing.Load() {
 		r.promise()

@@ -29,12 +29,12 @@ func FuzzServe(f *testing.F) {
 		s.to = 0
 		if n := s.serve(in); n > 0 {
 			frame, err := wire.ParseFrame(in)
-			split := wire.HeaderSize + 8*frame.Count
+			split := wire.OffsetsEnd(in, frame)
 			if err != nil || frame.Region != 1 || n != split+frame.Sends() {
 				t.Fatalf("it took %d bytes for %+v, %v", n, frame, err)
 			}
 			reply = make([]byte, frame.Returns()+wire.TrailerSize(frame.Count))
-			memory.Apply(model[size:][:size], size, frame, wire.Words(in[wire.HeaderSize:split]), in[split:n], reply[:frame.Returns()], reply[frame.Returns():])
+			memory.Apply(model[size:][:size], size, frame, wire.Offsets(in, frame, new([wire.MaxCount]uint64)), in[split:n], reply[:frame.Returns()], reply[frame.Returns():])
 		}
 		if !bytes.Equal(mem, model) || !bytes.Equal(bytesOf(&s.out)[:s.to], reply) {
 			t.Error("the memory or the reply is wrong")

@@ -14,6 +14,8 @@ type request struct {
 	kind           wire.Kind
 	count, size    int
 	sends, returns int // for each operation
+	narrow         bool
+	payloads       int // where they begin
 	length, reply  int
 	needs          finding.Access
 }
@@ -39,21 +41,30 @@ func (s *Sentry) serve(in []byte) int {
 
 //go:nosplit
 func (q *request) parse(in []byte) bool {
-	if len(in) < wire.MinRequest || in[1] != 0 {
+	if len(in) < wire.MinRequest || in[wire.NarrowAt] > 1 {
 		return false
 	}
 	header := *word(in, 0)
 	q.kind, q.count, q.size = wire.Kind(header), int(uint16(header>>16)), int(header>>32)
 	q.needs, q.sends, q.returns = shapeOf(q.kind, q.size)
-	q.length, q.reply = wire.HeaderSize+q.count*(8+q.sends), q.count*q.returns+wire.TrailerHead+(q.count+7)/8
-	return q.count >= 1 && q.count <= wire.MaxCount && q.length <= len(in)
+	q.narrow, q.payloads = in[wire.NarrowAt] == 1, wire.HeaderSize+8*q.count>>in[wire.NarrowAt]
+	q.length, q.reply = q.payloads+q.count*q.sends, q.count*q.returns+wire.TrailerHead+(q.count+7)/8
+	return q.count >= 1 && q.count <= wire.MaxCount && q.payloads%8 == 0 && q.length <= len(in)
+}
+
+//go:nosplit
+func (q *request) offset(in []byte, i int) uint64 {
+	if q.narrow {
+		return uint64(*(*uint32)(unsafe.Pointer(&in[wire.HeaderSize+4*i])))
+	}
+	return *word(in, wire.HeaderSize+8*i)
 }
 
 //go:nosplit
 func (q *request) fits(in, mem []byte) bool {
 	onWords := q.kind != wire.Read && q.kind != wire.Write
 	for i := range q.count {
-		off := *word(in, wire.HeaderSize+8*i)
+		off := q.offset(in, i)
 		if q.size > len(mem) || off > uint64(len(mem)-q.size) || onWords && (off|uint64(uintptr(unsafe.Pointer(&mem[0]))))%8 != 0 {
 			return false
 		}
@@ -65,8 +76,8 @@ func (q *request) fits(in, mem []byte) bool {
 func (q *request) perform(in, mem, out []byte) {
 	clear(out[:q.reply])
 	for i := range q.count {
-		target := mem[*word(in, wire.HeaderSize+8*i):][:q.size]
-		payload := in[wire.HeaderSize+8*q.count+i*q.sends:]
+		target := mem[q.offset(in, i):][:q.size]
+		payload := in[q.payloads+i*q.sends:]
 		if q.kind == wire.Read {
 			copy(out[i*q.size:], target)
 		} else if q.kind == wire.Write {

@@ -36,12 +36,15 @@ func TestServeDoesAsTheEngineWouldOrElseNothing(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		f := wire.Frame{Kind: wire.Kind(r.IntN(16)) | wire.Fetch*wire.Kind(r.IntN(2)), Count: pick(3, 0, 1, 9), Size: pick(8, 0, 1, 100, 300), Region: reg.ID + uint64(pick(0, 1))}
+		f := wire.Frame{Kind: wire.Kind(r.IntN(16)) | wire.Fetch*wire.Kind(r.IntN(2)), Count: pick(3, 0, 1, 9, 64), Size: pick(8, 0, 1, 100, 300), Region: reg.ID + uint64(pick(0, 1))}
 		offs, payload := make([]uint64, f.Count), noise(f.Sends())
 		for i := range offs {
 			offs[i] = uint64(pick(8*r.IntN(16), 3, size-f.Size, size-f.Size+1, -8, math.MaxInt64))
 		}
-		request := append(append(f.Append(nil), wire.Bytes(offs)...), payload...)
+		for i := 4; i < len(offs) && f.Count == 64; i++ { // Most of the long ones are good, and so narrow.
+			offs[i] = uint64(8 * r.IntN(16))
+		}
+		request := append(wire.AppendOffsets(f.Append(nil), offs, 0, true), payload...)
 		cut := pick(0, 1)
 
 		model, reply := bytes.Clone(mem), make([]byte, f.Returns()+wire.TrailerSize(f.Count))

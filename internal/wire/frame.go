@@ -38,7 +38,8 @@ func (f Frame) Append(b []byte) []byte {
 func ParseFrame(b []byte) (Frame, error) {
 	w := binary.LittleEndian.Uint64(b)
 	f := Frame{Kind(w), int(uint16(w >> 16)), int(w >> 32), binary.LittleEndian.Uint64(b[8:])}
-	ok := b[1] == 0 && f.Count >= 1 && f.Count <= MaxCount && f.Count*f.Size <= MaxPayload
+	ok := b[NarrowAt] == 0 || b[NarrowAt] == 1 && f.Count%2 == 0
+	ok = ok && f.Count >= 1 && f.Count <= MaxCount && f.Count*f.Size <= MaxPayload
 	switch k := f.Kind; {
 	case k == Read || k == Write:
 	case k.IsAtomic():
