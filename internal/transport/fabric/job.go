@@ -22,10 +22,11 @@ type job struct {
 	held                  int // transfers with which the provider holds the caller's memory
 	home                  *region.Region
 
-	queued, paused, cancelled bool
-	hit                       *finding.Finding // why the outlet cannot finish it
-	fault                     bool             // its source is not there
-	tries                     int
+	place             transport.Place[job] // in its lane
+	paused, cancelled bool
+	hit               *finding.Finding // why the outlet cannot finish it
+	fault             bool             // its source is not there
+	tries             int
 }
 
 var spareJobs = sync.Pool{New: func() any { return new(job) }}
@@ -46,9 +47,8 @@ func (j *job) goesOn() bool {
 func (p *peer) settle(j *job) {
 	switch k := j.link.key; {
 	case j.goesOn():
-		if !j.queued {
-			j.queued = true
-			p.waiting[j.lane()].Push(j)
+		if !j.place.Waiting() {
+			p.waiting[j.lane()].Add(j.Flow, j, &j.place)
 		}
 	case j.paused || j.flying > 0:
 	case j.cancelled || j.landed == j.total:
@@ -92,23 +92,22 @@ func (p *peer) finish(j *job, err error) {
 }
 
 func (p *peer) dismiss(j *job) {
-	if j.queued {
-		p.waiting[j.lane()].Remove(j)
-	}
+	p.waiting[j.lane()].Remove(&j.place)
 	delete(p.jobs, j.Batch)
 	*j = job{}
 	spareJobs.Put(j)
 }
 
-// issue starts transfers for the jobs that wait in a lane, until the outlet is full. Large operations take turns.
+// issue starts a transfer for each queue that waits in a lane, in turn, until the outlet is full.
 func (p *peer) issue(lane int) {
 	for waiting := &p.waiting[lane]; waiting.Len() > 0; {
-		j := waiting.All()[0]
+		j := waiting.Next()
 		if j.goesOn() && !p.issuePiece(j) {
 			return
 		}
-		if !j.goesOn() || j.Size > wire.MaxPayload {
-			waiting.Pop().queued = false
+		over := !j.goesOn()
+		waiting.Pass(over)
+		if over {
 			p.settle(j)
 		}
 	}
@@ -118,6 +117,9 @@ func (p *peer) issue(lane int) {
 func (j *job) letGo(t *transfer) {
 	if t.bounce.bytes == nil {
 		j.held--
+	}
+	if j.lane() == transport.SmallLane {
+		t.end.small--
 	}
 	j.link.key.flying--
 	j.link.peer.checkKey(j.link.key)

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -49,7 +48,7 @@ type peer struct {
 
 	keys    map[uint64]*key
 	jobs    map[*transport.Batch]*job
-	waiting [transport.Lanes]fifo.Queue[job]
+	waiting [transport.Lanes]transport.Turns[job]
 
 	isDue   bool            // in the hub's list
 	moved   progress.Status // since the last step

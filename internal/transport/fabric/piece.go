@@ -48,6 +48,9 @@ func (p *peer) issuePiece(j *job) bool {
 	t.from, j.issued, j.Begun = j.issued, j.issued+len(t.bytes), true
 	j.flying++
 	k.flying++
+	if j.lane() == transport.SmallLane {
+		e.small++
+	}
 	t.request(class, own, k.Region, k.Places[e.index], j.Offs[t.from/j.Size]+uint64(t.from%j.Size))
 	return true
 }
@@ -58,12 +61,21 @@ func (s *pipe) pick(lane int) (best *end) {
 	if s.peer.methods.using(byChunks) != 0 {
 		window = chunkWindow
 	}
+	// The bulk lane has at most this many of an end's transfers. While it waits, the small lane keeps to the rest.
+	const most = depth * 3 / 4
+	bulkWaits := s.peer.waiting[transport.BulkLane].Len() > 0
 	for e := range s.live {
-		if lane == transport.SmallLane && len(e.transfers) < depth {
-			return e
+		if len(e.transfers) >= depth {
+			continue
 		}
-		const most = depth * 3 / 4
-		e.full = e.load >= window || len(e.transfers) >= most || e.full && (e.load > window/2 || len(e.transfers) > most/2)
+		if lane == transport.SmallLane {
+			if !bulkWaits || e.small < depth-most {
+				return e
+			}
+			continue
+		}
+		bulk := len(e.transfers) - e.small
+		e.full = e.load >= window || bulk >= most || e.full && (e.load > window/2 || bulk > most/2)
 		if !e.full && (best == nil || e.load < best.load) {
 			best = e
 		}

@@ -42,6 +42,7 @@ type end struct {
 	transfers map[uint64]*transfer
 	queue     fifo.Queue[transfer] // that have something to post
 	load      int                  // bytes
+	small     int                  // how many of the transfers are of the small lane
 	full      bool                 // for large work
 	hot       bool                 // in the hub's list
 	broken    error

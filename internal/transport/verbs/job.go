@@ -27,10 +27,11 @@ type job struct {
 	home                  *region.Region
 	atomics
 
-	queued, paused, cancelled bool
-	hit                       *finding.Finding // why a pipe failed under it
-	fault                     bool             // its source is not there
-	tries                     int
+	place             transport.Place[job] // in its lane
+	paused, cancelled bool
+	hit               *finding.Finding // why a pipe failed under it
+	fault             bool             // its source is not there
+	tries             int
 }
 
 var spareJobs = sync.Pool{New: func() any { return new(job) }}
@@ -101,9 +102,8 @@ func (p *peer) whyNot(k *key) finding.Finding {
 }
 
 func (p *peer) await(j *job) {
-	if !j.queued {
-		j.queued = true
-		p.waiting[j.lane()].Push(j)
+	if !j.place.Waiting() {
+		p.waiting[j.lane()].Add(j.Flow, j, &j.place)
 	}
 }
 
@@ -127,9 +127,7 @@ func (p *peer) finish(j *job, err error) {
 }
 
 func (p *peer) dismiss(j *job) {
-	if j.queued {
-		p.waiting[j.lane()].Remove(j)
-	}
+	p.waiting[j.lane()].Remove(&j.place)
 	delete(p.jobs, j.Batch)
 	*j = job{}
 	spareJobs.Put(j)

@@ -58,7 +58,8 @@ type peer struct {
 
 	keys     map[uint64]*key
 	jobs     map[*transport.Batch]*job
-	waiting  [transport.Lanes]fifo.Queue[job]
+	waiting  [transport.Lanes]transport.Turns[job]
+	unserved fifo.Queue[job] // within issue
 	starved  bool
 	moved    progress.Status // since the last step
 	pollGap  time.Duration

@@ -5,7 +5,6 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
-	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // Step posts what is waiting, or else takes completions.
@@ -65,30 +64,31 @@ func (p *peer) pump() {
 	}
 }
 
-// issue adds pieces of the jobs that wait in a lane, until the pipes are full.
+// issue adds a piece for each queue that waits in a lane, in turn, until the pipes are full.
 func (p *peer) issue(lane int) {
-	waiting := &p.waiting[lane]
-	for passed := 0; passed < waiting.Len(); {
-		j := waiting.All()[0]
-		if j.stopped() || p.serves(j.key)&j.Kind.Needs() == 0 {
-			waiting.Pop().queued = false
-			before := waiting.Len()
-			if p.settle(j); waiting.Len() > before {
-				passed++ // It waits for the mending.
-			}
+	for waiting := &p.waiting[lane]; waiting.Len() > 0; {
+		j := waiting.Next()
+		if j.stopped() {
+			waiting.Remove(&j.place)
+			p.settle(j)
+			continue
+		}
+		if p.serves(j.key)&j.Kind.Needs() == 0 {
+			waiting.Remove(&j.place)
+			p.unserved.Push(j)
 			continue
 		}
 		if !p.issuePiece(j) {
-			return
+			break
 		}
 		if p.moved |= progress.Moved; j.Size >= bulkBytes {
 			p.moved |= progress.Streaming
 		}
-		if j.issued == j.total || j.retries() {
-			waiting.Pop().queued = false
-		} else if j.Size > wire.MaxPayload {
-			waiting.Push(waiting.Pop()) // Large operations take turns, piece by piece.
-		}
+		waiting.Pass(j.issued == j.total || j.retries())
+	}
+	// These are settled last, since those that wait for the mending return to the lane.
+	for p.unserved.Len() > 0 {
+		p.settle(p.unserved.Pop())
 	}
 }
 
