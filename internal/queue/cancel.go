@@ -9,6 +9,11 @@ import (
 // cancel ends everything up to op, without waiting for any peer.
 func (q *Queue) cancel(op Op, cause error) {
 	q.cut, q.cutBy = op, cause
+	for b := q.head; b != nil && b.first <= op; b = b.next {
+		if b.stage.Load() != waiting && b.ahead == notAhead && b.upTo(op) == len(b.numbers) {
+			b.announceAbandon()
+		}
+	}
 	for b := q.head; b != nil && b.first <= op; {
 		next := b.next
 		if b.stage.Load() != waiting && b.ahead == notAhead && q.abandon(b, b.upTo(op), cause) {
@@ -18,6 +23,13 @@ func (q *Queue) cancel(op Op, cause error) {
 	}
 	q.poked.Store(true)
 	q.advance()
+}
+
+// announceAbandon keeps a link from issuing b while it waits for a device to finish with an earlier batch.
+func (b *batch) announceAbandon() {
+	if b.reported < len(b.numbers) {
+		b.Cancelling.Store(true)
+	}
 }
 
 // abandon takes the first n operations of b back from its link, and fails them.
@@ -57,6 +69,11 @@ func (q *Queue) abandon(b *batch, n int, cause error) bool {
 func (q *Queue) Evict(r *region.Region) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	for b := q.head; b != nil; b = b.next {
+		if b.stage.Load() != waiting && b.local == r {
+			b.announceAbandon()
+		}
+	}
 	for b := q.head; b != nil; {
 		next := b.next
 		if b.stage.Load() != waiting && b.local == r {

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -57,6 +58,9 @@ type Batch struct {
 	After uint32
 	// Flow is the same for the batches of one queue. Flows take turns on a lane.
 	Flow uint64
+	// Cancelling says that an Abandon of the whole batch is sure to follow. A link whose
+	// Abandon waits for a device issues no more of the batch until then, and clears it.
+	Cancelling atomic.Bool
 	// Finished must not block.
 	Finished func()
 
@@ -158,6 +162,9 @@ func (b *Batch) Reset() {
 	}
 	b.Issued, b.Begun, b.After, b.Local, b.Cut = 0, false, 0, nil, 0
 	b.Detached = false
+	if b.Cancelling.Load() {
+		b.Cancelling.Store(false)
+	}
 }
 
 // Release replaces the buffers of the first n operations, so that the batch can go on without them.

@@ -38,9 +38,12 @@ func (j *job) lane() int {
 	return transport.SmallLane
 }
 
+// suspended reports whether the job waits for an Abandon to decide what becomes of it.
+func (j *job) suspended() bool { return j.paused || j.Cancelling.Load() }
+
 // goesOn reports whether more of the job is to be posted as things stand.
 func (j *job) goesOn() bool {
-	return j.issued < j.total && !j.paused && !j.cancelled && !j.fault && j.hit == nil && j.link.peer.serves(j.link.key)&j.Kind.Needs() != 0
+	return j.issued < j.total && !j.suspended() && !j.cancelled && !j.fault && j.hit == nil && j.link.peer.serves(j.link.key)&j.Kind.Needs() != 0
 }
 
 // settle decides what becomes of a job that has changed.
@@ -50,7 +53,7 @@ func (p *peer) settle(j *job) {
 		if !j.place.Waiting() {
 			p.waiting[j.lane()].Add(j.Flow, j, &j.place)
 		}
-	case j.paused || j.flying > 0:
+	case j.suspended() || j.flying > 0:
 	case j.cancelled || j.landed == j.total:
 		p.finish(j, nil)
 	case j.fault:
@@ -134,7 +137,7 @@ func (j *job) ended(t *transfer, declined bool) {
 	} else {
 		j.landed += len(t.bytes)
 	}
-	if t.bounce.bytes != nil && j.Kind != wire.Write && !j.cancelled && !memory.Copy(j.Buffer(t.from, t.from+len(t.bytes)), t.bytes) {
+	if !declined && t.bounce.bytes != nil && j.Kind != wire.Write && !j.cancelled && !memory.Copy(j.Buffer(t.from, t.from+len(t.bytes)), t.bytes) {
 		j.Fail(t.from/j.Size, finding.ErrStorage)
 	}
 	j.link.peer.settle(j)

@@ -75,6 +75,7 @@ func (l *link) Abandon(b *transport.Batch, n int) transport.Fate {
 		b.Release(n)
 	}
 	j.paused = false
+	b.Cancelling.Store(false)
 	p.settle(j)
 	p.touch()
 	return fate

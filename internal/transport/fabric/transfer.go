@@ -58,7 +58,7 @@ type transfer struct {
 	from          int  // in its job
 }
 
-// A client hears of a transfer's end, unless the endpoint closes first. If the owner has declined it, nothing has moved.
+// A client hears of a transfer's end, unless the endpoint closes first. If it is declined, by the owner or as unwanted, nothing has moved.
 type client interface {
 	ended(t *transfer, declined bool)
 }
@@ -140,6 +140,10 @@ func (e *end) pump() {
 			return
 		}
 		t := e.queue.All()[0]
+		if t.unwanted() {
+			e.queue.Pop().finish(true)
+			continue
+		}
 		op, n, err := t.next()
 		if err == nil {
 			err = e.post(op)
@@ -156,6 +160,12 @@ func (e *end) pump() {
 			e.queue.Pop()
 		}
 	}
+}
+
+// unwanted reports whether the transfer is of a cancelled job, and neither the provider nor the owner knows of it yet.
+func (t *transfer) unwanted() bool {
+	j, ok := t.client.(*job)
+	return ok && t.issued == 0 && !t.awaitsOwner && (j.cancelled || j.Cancelling.Load())
 }
 
 // next returns the transfer's next post, and how many of its bytes that moves.

@@ -40,9 +40,12 @@ func (j *job) lane() int { return cost(len(j.Offs) > bulkOps || j.total >= bulkB
 
 func (j *job) changesWords() bool { return j.Kind.IsAtomic() && j.Kind.Mutates() }
 
+// suspended reports whether the job waits for an Abandon to decide what becomes of it.
+func (j *job) suspended() bool { return j.paused || j.Cancelling.Load() }
+
 // stopped reports whether nothing more of the job is to be posted as things stand.
 func (j *job) stopped() bool {
-	return j.paused || j.cancelled || j.fault || j.hit != nil || j.key.closed
+	return j.suspended() || j.cancelled || j.fault || j.hit != nil || j.key.closed
 }
 
 // settle decides what becomes of a job that has changed.
@@ -50,7 +53,7 @@ func (p *peer) settle(j *job) {
 	class := j.Kind.Needs()
 	required, served := p.required&class != 0, p.serves(j.key)&class != 0
 	switch closed := p.ctx.Err() != nil; {
-	case j.paused:
+	case j.suspended():
 	case j.flying > 0:
 		if !j.stopped() && served && !j.retries() && j.issued < j.total {
 			p.await(j)

@@ -101,6 +101,7 @@ func (l *link) abandon(b *transport.Batch, n int) (fate transport.Fate, passedOn
 		b.Release(n)
 	}
 	j.paused = false
+	b.Cancelling.Store(false)
 	p.settle(j)
 	p.pump()
 	return fate, false
