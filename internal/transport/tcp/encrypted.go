@@ -47,13 +47,14 @@ type encryptedStream struct {
 func (s *encryptedStream) Write(bufs [][]byte) (total int, err error) {
 	source := cursor{bufs: bufs}
 	for faulted := false; ; {
-		if err := s.flush(); err != nil {
+		held, err := s.Flush()
+		if err != nil {
 			return 0, err
 		}
 		if faulted && total == 0 {
 			return 0, transport.ErrFault
 		}
-		if faulted || source.done() || len(s.ciphers.Unsent) > 0 {
+		if faulted || source.done() || held {
 			return total, nil
 		}
 		s.out = spareSendBuffers.Get().(*sendBuffer)
@@ -69,21 +70,21 @@ func (s *encryptedStream) Write(bufs [][]byte) (total int, err error) {
 	}
 }
 
-// flush sends what it can of the sealed bytes.
-func (s *encryptedStream) flush() error {
+// Flush sends what it can of the sealed bytes.
+func (s *encryptedStream) Flush() (held bool, err error) {
 	if len(s.ciphers.Unsent) > 0 {
 		s.vector[0] = s.ciphers.Unsent
 		n, err := s.socket.Write(s.vector[:])
 		s.vector[0], s.ciphers.Unsent = nil, s.ciphers.Unsent[n:]
 		if err != nil || len(s.ciphers.Unsent) > 0 {
-			return err
+			return len(s.ciphers.Unsent) > 0, err
 		}
 	}
 	if s.out != nil {
 		spareSendBuffers.Put(s.out)
 	}
 	s.out, s.ciphers.Unsent = nil, nil
-	return nil
+	return false, nil
 }
 
 // Read gives no byte to a buffer before its record has been authenticated, since the buffer may be a region's.
@@ -91,7 +92,7 @@ func (s *encryptedStream) Read(bufs [][]byte) (total int, err error) {
 	defer s.releaseInput()
 	if len(s.ciphers.Unsent) > 0 {
 		// If the connection has failed, the replies that came before still count, and a later receive says why.
-		_ = s.flush()
+		_, _ = s.Flush()
 	}
 	if !s.readable() {
 		n, err := s.receive()
