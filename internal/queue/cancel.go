@@ -9,8 +9,8 @@ import (
 // cancel ends everything up to op, without waiting for any peer.
 func (q *Queue) cancel(op Op, cause error) {
 	q.cut, q.cutBy = op, cause
-	for b := q.head; b != nil && b.first <= op; b = b.next {
-		if b.stage.Load() != waiting && b.ahead == notAhead && b.upTo(op) == len(b.numbers) {
+	for b := q.tail; b != nil; b = b.prev {
+		if b.first <= op && b.stage.Load() != waiting && b.ahead == notAhead && b.upTo(op) == len(b.numbers) {
 			b.announceAbandon()
 		}
 	}
@@ -26,6 +26,7 @@ func (q *Queue) cancel(op Op, cause error) {
 }
 
 // announceAbandon keeps a link from issuing b while it waits for a device to finish with an earlier batch.
+// The newest must be announced first, or the link would skip ahead to those that are not yet.
 func (b *batch) announceAbandon() {
 	if b.reported < len(b.numbers) {
 		b.Cancelling.Store(true)
@@ -69,7 +70,7 @@ func (q *Queue) abandon(b *batch, n int, cause error) bool {
 func (q *Queue) Evict(r *region.Region) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for b := q.head; b != nil; b = b.next {
+	for b := q.tail; b != nil; b = b.prev {
 		if b.stage.Load() != waiting && b.local == r {
 			b.announceAbandon()
 		}
