@@ -150,6 +150,9 @@ func (e *Engine) route(b *transport.Batch) *progress.Task {
 // Abandon lets go of the buffers of b's first n operations.
 func (e *Engine) Abandon(b *transport.Batch, n int) transport.Fate {
 	lanes := *e.lanes.Load()
+	if b.Cancelling.Load() {
+		defer resume(b, lanes)
+	}
 	if b.Kind == wire.Persist {
 		return e.persists.limit.abandon(b)
 	}
@@ -160,6 +163,14 @@ func (e *Engine) Abandon(b *transport.Batch, n int) transport.Fate {
 		return e.splits.abandon(b, lanes)
 	}
 	return lanes[b.Lane].requester.abandon(b, n)
+}
+
+// resume lets the lanes go on with what has waited behind a batch that was being cancelled.
+func resume(b *transport.Batch, lanes []lane) {
+	b.Cancelling.Store(false)
+	for _, l := range lanes {
+		l.requester.task.Wake()
+	}
 }
 
 // Ping makes a round trip on each lane, and sends each one's outcome on the channel.

@@ -135,11 +135,22 @@ func (r *requester) Sleep() {
 }
 
 func (r *requester) mayEncode() bool {
-	if r.waiting.Len() == 0 || r.unsent >= maxUnsent || r.frames.Len() >= maxFrames {
+	if r.waiting.Len() == 0 || r.unsent >= maxUnsent || r.frames.Len() >= maxFrames || !r.passCancelling() {
 		return false
 	}
 	// A Persist and the writes before it take one round trip, whatever has been measured.
 	return !r.flight.full() || r.flight.bytes < firstBurst && r.waiting.Last().Kind == wire.Persist
+}
+
+// passCancelling passes over the flows whose next batch is about to be abandoned, and reports whether another is left.
+func (r *requester) passCancelling() bool {
+	for range r.waiting.Flows() {
+		if !r.waiting.Next().Cancelling.Load() {
+			return true
+		}
+		r.waiting.Pass(false)
+	}
+	return false
 }
 
 func (r *requester) encode() {

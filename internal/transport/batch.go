@@ -58,8 +58,8 @@ type Batch struct {
 	After uint32
 	// Flow is the same for the batches of one queue. Flows take turns on a lane.
 	Flow uint64
-	// Cancelling says that an Abandon of the whole batch is sure to follow. A link whose
-	// Abandon waits for a device issues no more of the batch until then, and clears it.
+	// Cancelling says that an Abandon of the whole batch is sure to follow. A link
+	// issues no more of the batch until then, and clears it.
 	Cancelling atomic.Bool
 	// Finished must not block.
 	Finished func()
