@@ -191,3 +191,10 @@ func (s *gpuStage) Release() {
 	defer s.mu.Unlock()
 	s.lent, s.idle = slices.DeleteFunc(s.lent, func(other *gpuStage) bool { return other == s }), append(s.idle, s)
 }
+
+// locked runs f for the simulation, which shares the stages with the goroutines of transfers.
+func (s *stages) locked(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f()
+}

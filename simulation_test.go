@@ -250,7 +250,7 @@ func (s *simulation) step() bool {
 		}
 	}
 	for _, stage := range s.stages.busy() {
-		choices = append(choices, func() { stage.perform(1) })
+		choices = append(choices, func() { s.stages.locked(func() { stage.perform(1) }) })
 	}
 	for id := range s.paused {
 		if s.paused[id].Load() != nil {
@@ -276,7 +276,7 @@ func (s *simulation) fault() {
 	case n < 35:
 		c.closeLocal()
 	case n < 40:
-		s.stages.ailing = true
+		s.stages.locked(func() { s.stages.ailing = true })
 	case n < 41:
 		s.operate(s.rotate)
 	case n < 44 && s.epoch < 2*maxRestarts:
