@@ -4,8 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/yonder-rdma/yonder/internal/engine/queue"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/queue"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 

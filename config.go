@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -95,7 +95,7 @@ func (c *Config) complete() (err error) {
 		return fmt.Errorf("only one of Encrypt and Plaintext may be set")
 	case c.MaxPeers < 0:
 		return fmt.Errorf("MaxPeers is negative")
-	case c.RequireNative&^finding.All != 0:
+	case c.RequireNative&^diag.All != 0:
 		return fmt.Errorf("RequireNative has bits other than Read, Write and Atomic")
 	}
 	// A caller and a worker may both spin. Past a quota, the kernel stops the

@@ -1,42 +1,42 @@
 package yonder
 
 import (
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/queue"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/queue"
 )
 
 // The kinds of failure, for [errors.Is]. An error may be of several.
 var (
 	// ErrBounds is a range that does not lie within its region.
-	ErrBounds = finding.ErrBounds
+	ErrBounds = diag.ErrBounds
 	// ErrAccess is an operation that the region's rights do not allow.
-	ErrAccess = finding.ErrAccess
+	ErrAccess = diag.ErrAccess
 	// ErrMisaligned is an atomic at an address that is not a multiple of 8.
-	ErrMisaligned = finding.ErrMisaligned
+	ErrMisaligned = diag.ErrMisaligned
 	// ErrNotFound is a name or a handle that the peer does not know.
-	ErrNotFound = finding.ErrNotFound
+	ErrNotFound = diag.ErrNotFound
 	// ErrRevoked is a region that its owner has closed.
-	ErrRevoked = finding.ErrRevoked
+	ErrRevoked = diag.ErrRevoked
 	// ErrNotDurable is a Persist of memory that a power cut would lose.
-	ErrNotDurable = finding.ErrNotDurable
+	ErrNotDurable = diag.ErrNotDurable
 	// ErrTooLarge is a size or a count over its limit.
-	ErrTooLarge = finding.ErrTooLarge
+	ErrTooLarge = diag.ErrTooLarge
 	// ErrUnauthorized is a peer with another key.
-	ErrUnauthorized = finding.ErrUnauthorized
+	ErrUnauthorized = diag.ErrUnauthorized
 	// ErrPeerLost is a peer that is dead, frozen or cut off, or that has left.
-	ErrPeerLost = finding.ErrPeerLost
+	ErrPeerLost = diag.ErrPeerLost
 	// ErrUncertain is a write, an atomic or a message that failed but may have
 	// been applied, a write in part.
-	ErrUncertain = finding.ErrUncertain
+	ErrUncertain = diag.ErrUncertain
 	// ErrSkipped is an operation that was ordered after one that failed.
-	ErrSkipped = finding.ErrSkipped
+	ErrSkipped = diag.ErrSkipped
 	// ErrClosed is the use of something after its Close.
-	ErrClosed = finding.ErrClosed
+	ErrClosed = diag.ErrClosed
 	// ErrNotNative is an operation that [Config.RequireNative] keeps from being
 	// emulated. [errors.As] finds the [Finding] that says why it would be.
-	ErrNotNative = finding.ErrNotNative
+	ErrNotNative = diag.ErrNotNative
 	// ErrStorage is memory that is not there: its file was truncated, or its disk is full or failing.
-	ErrStorage = finding.ErrStorage
+	ErrStorage = diag.ErrStorage
 )
 
 // An OpError is the failure of one operation. Op is its number on its queue, or

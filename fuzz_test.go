@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/nonsense"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
@@ -16,10 +16,10 @@ func FuzzAddress(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, given string) {
 		addr, err := hostPort(given, defaultPort)
-		if nonsense.Refused(t, err) {
+		if malformed.Refused(t, err) {
 			return
 		}
-		nonsense.Printable(t, addr)
+		malformed.Printable(t, addr)
 		if _, _, err := net.SplitHostPort(addr); err != nil {
 			t.Error(err)
 		}
@@ -34,7 +34,7 @@ func FuzzTransports(f *testing.F) {
 	f.Add("\ufeff“verbs”; fabric udp")
 	f.Fuzz(func(t *testing.T, list string) {
 		names, err := listedTransports([]string{list})
-		if len(list) > 1000 || nonsense.Refused(t, err) {
+		if len(list) > 1000 || malformed.Refused(t, err) {
 			return
 		}
 		if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(transport.Names, name) }) {

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/queue"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/queue"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -53,7 +53,7 @@ func (p *Peer) Call(ctx context.Context, msg []byte) (reply []byte, err error) {
 		case <-p.Done():
 			err = p.session.Err()
 		}
-		err = fmt.Errorf("yonder: call to %s: no reply: %w", p.Addr(), finding.Uncertain(err))
+		err = fmt.Errorf("yonder: call to %s: no reply: %w", p.Addr(), diag.Uncertain(err))
 	}
 	select {
 	case reply = <-replies: // The peer answered and then left.

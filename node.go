@@ -10,15 +10,15 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control"
+	"github.com/yonder-rdma/yonder/internal/control/key"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/engine/queue"
+	"github.com/yonder-rdma/yonder/internal/engine/sentry"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/inside"
-	"github.com/yonder-rdma/yonder/internal/key"
-	"github.com/yonder-rdma/yonder/internal/ledger"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/queue"
-	"github.com/yonder-rdma/yonder/internal/region"
-	"github.com/yonder-rdma/yonder/internal/sentry"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
@@ -28,7 +28,7 @@ type Node struct {
 	addr     string
 	keyErr   error // why a node that does not listen has begun with no key
 	keyGiven bool  // in Config.Key, which config does not keep
-	ledger   ledger.Ledger
+	ledger   stats.Ledger
 	regions  region.Table
 	workers  *progress.Pool
 	sentry   *sentry.Sentry

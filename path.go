@@ -1,25 +1,25 @@
 package yonder
 
-import "github.com/yonder-rdma/yonder/internal/finding"
+import "github.com/yonder-rdma/yonder/internal/diag"
 
 // Access is a set of classes of operation.
-type Access = finding.Access
+type Access = diag.Access
 
 // The classes of operation.
 const (
-	Read   Access = finding.Read   // reads and Load
-	Write  Access = finding.Write  // writes
-	Atomic Access = finding.Atomic // the atomics that change a word
+	Read   Access = diag.Read   // reads and Load
+	Write  Access = diag.Write  // writes
+	Atomic Access = diag.Atomic // the atomics that change a word
 )
 
 // A Rung says who does the work of an operation.
-type Rung = finding.Rung
+type Rung = diag.Rung
 
 // The rungs, best first.
 const (
-	Direct   Rung = finding.Direct   // this CPU loads and stores in a shared mapping
-	Native   Rung = finding.Native   // a NIC moves it, and the owner's CPU is idle
-	Emulated Rung = finding.Emulated // the owner's engine performs it
+	Direct   Rung = diag.Direct   // this CPU loads and stores in a shared mapping
+	Native   Rung = diag.Native   // a NIC moves it, and the owner's CPU is idle
+	Emulated Rung = diag.Emulated // the owner's engine performs it
 )
 
 // A Path is a snapshot of how operations reach one remote region. String explains
@@ -36,10 +36,10 @@ const (
 //	GPU, LocalGPU       string     the way to a GPU at each end
 //	Storage             string     the way to a local file, from PathWith
 //	Refusals            []Refusal  the better paths that were not taken
-type Path = finding.Path
+type Path = diag.Path
 
 // A Refusal has an embedded [Finding], and in the string Path the transport, the rung or the method that it rules out.
-type Refusal = finding.Refusal
+type Refusal = diag.Refusal
 
 // A Finding is a cause, in three strings: a stable ID, the Evidence for it, and a Fix. It is also an error.
-type Finding = finding.Finding
+type Finding = diag.Finding

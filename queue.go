@@ -3,7 +3,7 @@ package yonder
 import (
 	"context"
 
-	"github.com/yonder-rdma/yonder/internal/queue"
+	"github.com/yonder-rdma/yonder/internal/engine/queue"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 

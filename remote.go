@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/ledger"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/engine/queue"
+	"github.com/yonder-rdma/yonder/internal/engine/staging"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/queue"
-	"github.com/yonder-rdma/yonder/internal/region"
-	"github.com/yonder-rdma/yonder/internal/stage"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -45,8 +45,8 @@ func newRemote(p *Peer, name string, found *control.Found) *Remote {
 	t.Region, t.Size, t.Access, t.Storage = found.Region, found.Size, found.Access, found.Storage
 	if a := found.Attachment; a != nil {
 		t.Shortcut, t.Serves, t.Assists, t.Persists, r.detach = a.Link, a.Serves, a.Assists, a.Persists, a.Detach
-		if t.Near, t.Reaches, t.Rung = a.Near, a.Reaches, ledger.Native; found.Rung == Direct {
-			t.Rung = ledger.Direct
+		if t.Near, t.Reaches, t.Rung = a.Near, a.Reaches, stats.Native; found.Rung == Direct {
+			t.Rung = stats.Direct
 		}
 		if v := a.View; v != nil {
 			r.mapped, r.bytes, r.stamp = a.Serves&t.Access, v.Bytes, v.Stamp()
@@ -72,7 +72,7 @@ type mappedOwner struct {
 	mapping interface{ OwnerDied() bool }
 }
 
-var errOwnerDied = finding.Errorf(ErrPeerLost, "peer lost: its process has died")
+var errOwnerDied = diag.Errorf(ErrPeerLost, "peer lost: its process has died")
 
 // Err says why no operation will succeed any more, or is nil.
 func (o *mappedOwner) Err() error {
@@ -96,7 +96,7 @@ func notNative(p Path) error {
 	if i := slices.IndexFunc(p.Refusals, func(r Refusal) bool { return r.Path == string(Direct) || r.Path == string(Native) }); i >= 0 {
 		cause = p.Refusals[i].Finding
 	}
-	return finding.Errorf(ErrNotNative, "it would be emulated over %s, which RequireNative forbids: %w", p.Transport, cause)
+	return diag.Errorf(ErrNotNative, "it would be emulated over %s, which RequireNative forbids: %w", p.Transport, cause)
 }
 
 // Size returns the region's size in bytes.
@@ -125,10 +125,10 @@ func (r *Remote) PathWith(local *Region) Path {
 			defer held.Unpin()
 		}
 	}
-	if !stage.Needs(local.inner, near) {
+	if !staging.Needs(local.inner, near) {
 		return p
 	}
-	if stage.Describe(&p, local.inner, near); p.LocalGPU == "" || t.Reaches == nil {
+	if staging.Describe(&p, local.inner, near); p.LocalGPU == "" || t.Reaches == nil {
 		return p
 	}
 	way, refusal := t.Reaches(local.inner)
@@ -136,7 +136,7 @@ func (r *Remote) PathWith(local *Region) Path {
 		time.Sleep(time.Millisecond)
 	}
 	if p.LocalGPU = cmp.Or(way, p.LocalGPU); refusal != nil {
-		finding.Refuse(&p, finding.NativeLocalGPU, *refusal)
+		diag.Refuse(&p, diag.NativeLocalGPU, *refusal)
 	}
 	return p
 }
@@ -162,7 +162,7 @@ func (r *Remote) maps(a Access, off int64, n int) bool {
 // count follows an operation that maps has allowed.
 func (r *Remote) count(kind wire.Kind, n int) {
 	if n != 8 || r.words == 0 {
-		r.target.Sheet.Add(ledger.Direct, kind, n, 1, 0)
+		r.target.Sheet.Add(stats.Direct, kind, n, 1, 0)
 	}
 }
 

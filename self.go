@@ -3,9 +3,9 @@ package yonder
 import (
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/ledger"
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/stats"
 )
 
 // local is the transport to a node's own regions.
@@ -14,7 +14,7 @@ const local = "local"
 // self is the peer behind a node's own regions, which never has to be waited for.
 type self struct {
 	gate   progress.Gate
-	sheet  *ledger.Sheet
+	sheet  *stats.Sheet
 	closed atomic.Bool
 }
 
@@ -22,7 +22,7 @@ func (s *self) Gate() *progress.Gate { return &s.gate }
 
 func (s *self) Err() error {
 	if s.closed.Load() {
-		return finding.ErrNodeClosed
+		return diag.ErrNodeClosed
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 // A way leads to a client's plot, through one of its site's connections.
@@ -71,7 +71,7 @@ func (c *client) find(w *way) (err error) {
 		c.failf("it has found a region that was closed")
 	}
 	if t := &w.remote.target; t.Shortcut == nil && c.random.IntN(3) == 0 {
-		t.Access, t.Size = finding.All, 4*t.Size // This leaves mistakes for the owner to find.
+		t.Access, t.Size = diag.All, 4*t.Size // This leaves mistakes for the owner to find.
 		t.Open()
 	}
 	return nil
@@ -98,7 +98,7 @@ func (c *client) regrant() {
 	if c.plot.revoke(); c.plot.changedAfterClose() {
 		c.failf("the memory changed after Close")
 	}
-	rights := finding.All
+	rights := diag.All
 	if c.random.IntN(4) == 0 {
 		rights &^= []Access{Read, Write, Atomic, Write | Atomic}[c.random.IntN(4)]
 	}

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/simnet"
+	"github.com/yonder-rdma/yonder/internal/test/simnet"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
 )
 
@@ -31,7 +31,7 @@ type disk struct {
 // mapping is what MapFile would give.
 func (d *disk) mapping() *memory.Memory {
 	d.failed = false
-	return memory.OnMedium(d.cache, finding.Storage{Medium: "file", Method: finding.DeepFlush, ID: 1}, d.flush)
+	return memory.OnMedium(d.cache, diag.Storage{Medium: "file", Method: diag.DeepFlush, ID: 1}, d.flush)
 }
 
 // flush does as Linux does: it reports a failure once, and then says that all is well.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 )
 
 const maxRestarts = 2

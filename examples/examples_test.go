@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/standin"
+	"github.com/yonder-rdma/yonder/internal/test/standin"
 )
 
 var outputs = map[string]string{

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
 )
@@ -32,9 +32,9 @@ var devices = sync.OnceValues(func() (all []*device, err error) {
 		handles, err = cuda.Devices()
 	}
 	if failed, ok := errors.AsType[*cuda.Error](err); ok && failed.Result == cuda.NoDevice || err == nil && len(handles) == 0 {
-		return nil, finding.Finding{ID: "no-gpu", Evidence: "CUDA sees no device", Fix: "check $CUDA_VISIBLE_DEVICES, and give a container its GPUs: docker run --gpus all"}
+		return nil, diag.Finding{ID: "no-gpu", Evidence: "CUDA sees no device", Fix: "check $CUDA_VISIBLE_DEVICES, and give a container its GPUs: docker run --gpus all"}
 	} else if err != nil {
-		return nil, finding.Finding{ID: "gpu-driver-missing", Evidence: err.Error(), Fix: "install NVIDIA's driver 515 or later, give a container its GPUs, and build without the tag static"}
+		return nil, diag.Finding{ID: "gpu-driver-missing", Evidence: err.Error(), Fix: "install NVIDIA's driver 515 or later, give a container its GPUs, and build without the tag static"}
 	}
 	for i, h := range handles {
 		d := &device{retain: sync.OnceValues(h.Context)}
@@ -55,7 +55,7 @@ func open(index int) (*device, error) {
 		return nil, err
 	}
 	if index < 0 || index >= len(all) {
-		return nil, finding.Errorf(finding.ErrNotFound, "the GPUs are numbered from 0 to %d", len(all)-1)
+		return nil, diag.Errorf(diag.ErrNotFound, "the GPUs are numbered from 0 to %d", len(all)-1)
 	}
 	d := all[index]
 	context, err := d.retain()
@@ -73,8 +73,8 @@ func (d *device) clear(b []byte) error {
 	return errors.Join(stream.Clear(b), stream.Wait())
 }
 
-func (d *device) noGPUDirect(why string) finding.Finding {
-	return finding.Finding{ID: "gpu-no-gpudirect", Evidence: fmt.Sprintf("GPU %d (%s) %s", d.Index, d.Name, why), Fix: "none with this GPU: it is staged"}
+func (d *device) noGPUDirect(why string) diag.Finding {
+	return diag.Finding{ID: "gpu-no-gpudirect", Evidence: fmt.Sprintf("GPU %d (%s) %s", d.Index, d.Name, why), Fix: "none with this GPU: it is staged"}
 }
 
 func (d *device) Expose(b []byte) (*os.File, uint64, error) {
@@ -89,13 +89,13 @@ func (d *device) Expose(b []byte) (*os.File, uint64, error) {
 	}
 	_ = d.context.SyncCopies(cuda.Pointer(b)) // Memory from cuMemCreate has no such attribute.
 	if !d.DMABuf {
-		return nil, 0, finding.New("gpu-dmabuf-unsupported", "the driver of GPU %d (%s) offers none", d.Index, d.Name)
+		return nil, 0, diag.New("gpu-dmabuf-unsupported", "the driver of GPU %d (%s) offers none", d.Index, d.Name)
 	}
 	page := uintptr(os.Getpagesize())
 	offset := cuda.Pointer(b) % page
 	fd, err := d.context.DMABuf(cuda.Pointer(b)-offset, (offset+uintptr(len(b))+page-1)/page*page)
 	if err != nil {
-		return nil, 0, finding.New("gpu-dmabuf-unsupported", "%v", err)
+		return nil, 0, diag.New("gpu-dmabuf-unsupported", "%v", err)
 	}
 	return os.NewFile(uintptr(fd), "dma-buf"), uint64(offset), nil
 }

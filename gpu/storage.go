@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
@@ -34,12 +34,12 @@ func (d *device) Direct(f *os.File) (memory.DirectFile, error) {
 	case !d.GPUDirect:
 		return nil, d.noGPUDirect("has no GPUDirect Storage")
 	case config.ForceCompat != "":
-		return nil, finding.New("gds-compat-forced", "force_compat_mode is on in %s", finding.Text(config.ForceCompat))
+		return nil, diag.New("gds-compat-forced", "force_compat_mode is on in %s", diag.Text(config.ForceCompat))
 	case config.P2PDMA != "" && backing.OverFabrics():
-		return nil, finding.New("gds-p2pdma-nvmeof", "use_pci_p2pdma is on in %s, and %s is NVMe over Fabrics", finding.Text(config.P2PDMA), disks)
+		return nil, diag.New("gds-p2pdma-nvmeof", "use_pci_p2pdma is on in %s, and %s is NVMe over Fabrics", diag.Text(config.P2PDMA), disks)
 	}
 	if err := cufile.Load(); err != nil {
-		return nil, finding.Finding{ID: "gds-library-missing", Evidence: err.Error(), Fix: "install libcufile, with its folder in the loader's path"}
+		return nil, diag.Finding{ID: "gds-library-missing", Evidence: err.Error(), Fix: "install libcufile, with its folder in the loader's path"}
 	}
 	var file cufile.File
 	err = d.context.Do(func() error {
@@ -47,7 +47,7 @@ func (d *device) Direct(f *os.File) (memory.DirectFile, error) {
 			return err
 		}
 		if file, err = cufile.Register(int(f.Fd())); err != nil {
-			return finding.New("gds-unsupported-fs", "%v", err)
+			return diag.New("gds-unsupported-fs", "%v", err)
 		}
 		return nil
 	})
@@ -66,16 +66,16 @@ func suitable(f *os.File) (b host.Backing, err error) {
 	if st.Mode&unix.S_IFMT == unix.S_IFBLK {
 		st.Dev = st.Rdev
 	} else if m := host.This.MountOn(st.Dev); m.Type != "ext4" && m.Type != "xfs" {
-		return b, finding.New("gds-unsupported-fs", "the file system is %.20q", m.Type)
+		return b, diag.New("gds-unsupported-fs", "the file system is %.20q", m.Type)
 	} else if m.Type == "ext4" && !slices.Contains(m.Options, "data=ordered") {
-		err = finding.New("gds-ext4-data-ordered", "the options of %.200q do not say so", m.Point)
+		err = diag.New("gds-ext4-data-ordered", "the options of %.200q do not say so", m.Point)
 	}
 	b = host.This.Backing(st.Dev)
 	switch layer := slices.IndexFunc(b.Layers, func(l string) bool { return l != "raid0" }); {
 	case slices.Contains(b.Transports, ""):
-		err = finding.New("gds-unsupported-fs", "it lies on %s, which is not NVMe", strings.Join(b.Disks, ", "))
+		err = diag.New("gds-unsupported-fs", "it lies on %s, which is not NVMe", strings.Join(b.Disks, ", "))
 	case layer >= 0:
-		err = finding.New("gds-unsupported-fs", "%s lies between it and %s", b.Layers[layer], strings.Join(b.Disks, ", "))
+		err = diag.New("gds-unsupported-fs", "%s lies between it and %s", b.Layers[layer], strings.Join(b.Disks, ", "))
 	}
 	return b, err
 }
@@ -84,7 +84,7 @@ func suitable(f *os.File) (b host.Backing, err error) {
 func hasDriver(b host.Backing) error {
 	p, err := cufile.Open()
 	if failed, ok := errors.AsType[*cufile.Error](err); ok && failed.Result == cufile.NoDriver {
-		return finding.New("gds-nvidia-fs-missing", "%v", err)
+		return diag.New("gds-nvidia-fs-missing", "%v", err)
 	} else if err != nil {
 		return fmt.Errorf("%w; cufile.log says why", err)
 	}
@@ -97,12 +97,12 @@ func hasDriver(b host.Backing) error {
 		}
 		switch {
 		case transport != "pcie" && transport != "rdma":
-			return finding.New("gds-unsupported-fs", "it lies on NVMe over %s", transport)
+			return diag.New("gds-unsupported-fs", "it lies on NVMe over %s", transport)
 		case p.Drivers&needed != 0:
 		case p.Major == 0:
-			return finding.New("gds-nvidia-fs-missing", "cuFile has opened in its compatibility mode")
+			return diag.New("gds-nvidia-fs-missing", "cuFile has opened in its compatibility mode")
 		default:
-			return finding.New("gds-nvme-not-registered", "cuFile has no direct path to NVMe over %s", transport)
+			return diag.New("gds-nvme-not-registered", "cuFile has no direct path to NVMe over %s", transport)
 		}
 	}
 	return nil

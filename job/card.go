@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/host"
-	"github.com/yonder-rdma/yonder/internal/launch"
+	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
 // A card says how to reach a rank.

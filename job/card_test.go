@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/launch"
+	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
 // onLinks takes addresses such as "eth0 192.0.2.1/24".

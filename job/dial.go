@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/launch"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
 // dial races a rank's addresses, and greets on only one, since that tells the rank to rely on the connection.
@@ -21,7 +21,7 @@ func (m *mesh) dial(rank int, c card) (*yonder.Peer, error) {
 	peer, err := launch.DialAny(ctx, m.node, addrs, func(p *yonder.Peer) error {
 		err := m.greet(ctx, p, rank, c.ID)
 		if errors.Is(err, yonder.ErrAccess) {
-			return finding.Errorf(yonder.ErrPeerLost, "another node answers at %s", p.Addr())
+			return diag.Errorf(yonder.ErrPeerLost, "another node answers at %s", p.Addr())
 		}
 		return err
 	})

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 // Each rank is connected to its successors from the start. So some rank sees any other die, and tells
@@ -122,5 +122,5 @@ func retold(err error, rank int) error {
 	if failure, ok := err.(*RankError); ok && failure.Rank == rank {
 		told = failure.Err
 	}
-	return finding.Errorf(err, "%s", libraryName.ReplaceAllString(told.Error(), "$1"))
+	return diag.Errorf(err, "%s", libraryName.ReplaceAllString(told.Error(), "$1"))
 }

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/nonsense"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
 func FuzzCard(f *testing.F) {
@@ -15,7 +15,7 @@ func FuzzCard(f *testing.F) {
 	f.Add([]byte(`{"hosts":[` + strings.Repeat(`"",`, 20) + `"192.0.2.9"]}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		m := &mesh{cards: map[int]card{}}
-		if nonsense.Refused(t, m.learn([]int{1}, [][]byte{text})) {
+		if malformed.Refused(t, m.learn([]int{1}, [][]byte{text})) {
 			return
 		}
 		if addrs := m.cards[1].addresses(card{Network: "n"}, onLinks("eth0 192.0.2.1/24", "eth0 fe80::1/64", "eth1 fe80::2/64")); len(addrs) < 1 || len(addrs) > maxAttempts {
@@ -51,7 +51,7 @@ func FuzzLetter(f *testing.F) {
 		if m.running.Wait(); taken != (m.cause != nil || len(m.mail[1]) == 1 || m.ready[1]) || len(m.mail) > len(m.mail[1]) {
 			t.Fatalf("it has %v and the mail %v", m.cause, m.mail)
 		}
-		if failure, ok := errors.AsType[*RankError](m.cause); nonsense.Refused(t, m.cause) && (!ok || failure.Rank < 0 || failure.Rank >= m.size) {
+		if failure, ok := errors.AsType[*RankError](m.cause); malformed.Refused(t, m.cause) && (!ok || failure.Rank < 0 || failure.Rank >= m.size) {
 			t.Errorf("the job has failed for %v", m.cause)
 		}
 		if len(m.mail[1]) == 1 {

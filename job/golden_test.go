@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/golden"
 	"github.com/yonder-rdma/yonder/internal/inside"
-	"github.com/yonder-rdma/yonder/internal/launch"
+	"github.com/yonder-rdma/yonder/internal/test/golden"
+	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
 func TestCardsAndLettersKeepTheirFields(t *testing.T) {

@@ -22,8 +22,8 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/launch"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
 // A Job is one rank's view of the whole job. It is safe for many goroutines.
@@ -152,7 +152,7 @@ func (j *Job) Peer(ctx context.Context, rank int) (p *yonder.Peer, err error) {
 
 func (j *Job) checkRank(rank int) error {
 	if rank < 0 || rank >= j.Size() {
-		return finding.Errorf(yonder.ErrNotFound, "the ranks are from 0 to %d, and none is %d", j.Size()-1, rank)
+		return diag.Errorf(yonder.ErrNotFound, "the ranks are from 0 to %d, and none is %d", j.Size()-1, rank)
 	}
 	return nil
 }

@@ -7,7 +7,7 @@ import (
 	"errors"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/inside"
 )
 
@@ -89,9 +89,9 @@ func (m *mesh) take(from inside.Peer, b []byte) bool {
 
 func (n *notice) error() *RankError {
 	if n.Lost {
-		return &RankError{n.Rank, finding.Errorf(yonder.ErrPeerLost, "%s", finding.Text(n.Cause))}
+		return &RankError{n.Rank, diag.Errorf(yonder.ErrPeerLost, "%s", diag.Text(n.Cause))}
 	}
-	return &RankError{n.Rank, errors.New(finding.Text(n.Cause))}
+	return &RankError{n.Rank, errors.New(diag.Text(n.Cause))}
 }
 
 // await returns once arrived reports true, which it calls with the lock held. It fails if the rank is lost first.

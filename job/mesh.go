@@ -9,7 +9,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/inside"
-	"github.com/yonder-rdma/yonder/internal/launch"
+	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
 // A mesh is a rank's connections to the others. It makes each on first use, and watches it.

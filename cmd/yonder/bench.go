@@ -15,7 +15,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/bench"
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/scratch"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -228,7 +228,7 @@ func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []stri
 		return errors.Join(append(refusals, errors.New("no transport could be measured"))...)
 	}
 	for _, err := range refusals {
-		if finding.Of(err).ID != "no-rdma-device" { // Most hosts have none, and their users know.
+		if diag.Of(err).ID != "no-rdma-device" { // Most hosts have none, and their users know.
 			fmt.Fprintln(os.Stderr, "not measured:", strings.TrimPrefix(err.Error(), "yonder: "))
 		}
 	}
@@ -238,7 +238,7 @@ func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []stri
 func (f *benchFlags) runOver(ctx context.Context, table *table, addr, transport string, plan []bench.Workload) error {
 	config := f.config
 	if config.Transports = []string{transport}; f.native {
-		config.RequireNative = finding.All
+		config.RequireNative = diag.All
 	}
 	node, err := yonder.Open(config)
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/check"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/check"
 )
 
 func checkCommand() *cobra.Command {

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/files"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/filecopy"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -106,7 +106,7 @@ func (f *cpFlags) run(ctx context.Context, out io.Writer, src, dst place) error 
 		return err
 	}
 	bar := newBar(src.name)
-	client := &files.Client{Node: node, Peer: peer, Progress: bar.set, InPlace: f.inPlace}
+	client := &filecopy.Client{Node: node, Peer: peer, Progress: bar.set, InPlace: f.inPlace}
 	move := client.Get
 	if src.addr == "" {
 		move = client.Put

@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yonder-rdma/yonder/internal/doctor"
-	"github.com/yonder-rdma/yonder/internal/doctor/facts"
-	"github.com/yonder-rdma/yonder/internal/doctor/live"
-	"github.com/yonder-rdma/yonder/internal/doctor/paste"
+	"github.com/yonder-rdma/yonder/internal/diag/doctor"
+	"github.com/yonder-rdma/yonder/internal/diag/facts"
+	"github.com/yonder-rdma/yonder/internal/diag/live"
+	"github.com/yonder-rdma/yonder/internal/diag/paste"
 )
 
 type doctorFlags struct {

@@ -9,10 +9,10 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// It leaves the lab's devices broken, and so lab/test runs it last.
+// It leaves the lab's devices broken, and so tools/lab/test runs it last.
 func TestDoctorOnAilingVerbs(t *testing.T) {
 	if os.Getenv("YONDER_LAB") == "" {
-		t.Skip("it runs in the lab: see lab/test")
+		t.Skip("it runs in the lab: see tools/lab/test")
 	}
 	runScripts(t, "testdata/ailing", "")
 }

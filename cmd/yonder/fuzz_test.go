@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/nonsense"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
 func FuzzSizes(f *testing.F) {
@@ -13,12 +13,12 @@ func FuzzSizes(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		text = text[:min(len(text), 1000)] // An error quotes it all.
-		if n, err := parseSize(text); !nonsense.Refused(t, err) {
+		if n, err := parseSize(text); !malformed.Refused(t, err) {
 			if again, err := parseSize(formatSize(int(n))); n < 0 || again != n {
 				t.Errorf("%d came back as %d, %v", n, again, err)
 			}
 		}
-		if sweep, err := parseSweep([]string{text}); !nonsense.Refused(t, err) && (len(sweep) == 0 || len(sweep) > 53 || sweep[0] < 1) {
+		if sweep, err := parseSweep([]string{text}); !malformed.Refused(t, err) && (len(sweep) == 0 || len(sweep) > 53 || sweep[0] < 1) {
 			t.Errorf("the sweep is %v", sweep)
 		}
 	})

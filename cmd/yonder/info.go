@@ -12,7 +12,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/gpu"
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/fabric"
@@ -82,7 +82,7 @@ func takeInventory(choices []transport.Choice) inventory {
 	i.Fabric.Providers, i.Fabric.Refusals = fabric.Survey(choices)
 	gpus, err := gpu.Devices()
 	if _, absent := os.Stat("/dev/nvidiactl"); err != nil && absent == nil {
-		i.NoGPU = new(finding.Of(err))
+		i.NoGPU = new(diag.Of(err))
 	}
 	i.GPUs, i.Disks = append([]gpu.Device{}, gpus...), host.This.Disks()
 	usable := map[string]bool{"shm": true, "fabric": i.Fabric.Providers != nil, "tcp": true}

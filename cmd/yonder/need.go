@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/need"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/diag/hints"
 )
 
 // addNeedFlag gives info its other job, which alone loads libfabric.
@@ -34,21 +34,21 @@ func addNeedFlag(c *cobra.Command, asJSON *bool) {
 	}
 }
 
-func readHints(lists []string, in io.Reader) (need.Hints, error) {
+func readHints(lists []string, in io.Reader) (hints.Hints, error) {
 	for i, list := range lists {
 		if list == "-" {
-			text, err := io.ReadAll(io.LimitReader(in, need.MaxText+1))
+			text, err := io.ReadAll(io.LimitReader(in, hints.MaxText+1))
 			if err != nil {
 				return nil, err
 			}
 			lists[i] = string(text)
 		}
 	}
-	return need.Parse(strings.Join(lists, "\n"))
+	return hints.Parse(strings.Join(lists, "\n"))
 }
 
-func explainHints(out io.Writer, hints need.Hints, asJSON bool) error {
-	r, err := need.Explain(hints)
+func explainHints(out io.Writer, given hints.Hints, asJSON bool) error {
+	r, err := hints.Explain(given)
 	switch {
 	case err != nil:
 		return err
@@ -65,7 +65,7 @@ func explainHints(out io.Writer, hints need.Hints, asJSON bool) error {
 	return err
 }
 
-func printVerdicts(out io.Writer, r need.Report) {
+func printVerdicts(out io.Writer, r hints.Report) {
 	if r.Version != "" {
 		fmt.Fprintf(out, "libfabric %s, asked for: %v\n\n", r.Version, r.Hints)
 		w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
@@ -77,10 +77,10 @@ func printVerdicts(out io.Writer, r need.Report) {
 			if v.Matches {
 				verdict = "matches as " + v.Endpoints.String()
 			}
-			fmt.Fprintf(w, "%s\t%s\t%s\n", finding.Text(v.Provider), finding.Text(domain), verdict)
+			fmt.Fprintf(w, "%s\t%s\t%s\n", diag.Text(v.Provider), diag.Text(domain), verdict)
 		}
 		for _, name := range r.Idle {
-			fmt.Fprintf(w, "%s\t-\toffers no domain\n", finding.Text(name))
+			fmt.Fprintf(w, "%s\t-\toffers no domain\n", diag.Text(name))
 		}
 		w.Flush()
 	}

@@ -22,7 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/standin"
+	"github.com/yonder-rdma/yonder/internal/test/standin"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
@@ -35,7 +35,7 @@ func TestScripts(t *testing.T) { runScripts(t, "testdata", "absent") }
 
 func TestScriptsOnVerbs(t *testing.T) {
 	if os.Getenv("YONDER_LAB") == "" {
-		t.Skip("it runs in the lab: see lab/test")
+		t.Skip("it runs in the lab: see tools/lab/test")
 	}
 	runScripts(t, "testdata/lab", "")
 }
@@ -44,7 +44,7 @@ func TestScriptsOnAGPU(t *testing.T) { runScripts(t, "testdata/gpu", "absent", s
 
 func TestScriptsOnNVMeOF(t *testing.T) {
 	if os.Getenv("YONDER_LAB") == "" {
-		t.Skip("it runs in the lab: see lab/test")
+		t.Skip("it runs in the lab: see tools/lab/test")
 	}
 	runScripts(t, "testdata/nvmeof", "", standin.Env(t, standin.NvidiaFS, standin.DMABuf)...)
 }

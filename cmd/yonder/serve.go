@@ -16,9 +16,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/filecopy"
 	"github.com/yonder-rdma/yonder/internal/bench"
 	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/files"
 	"github.com/yonder-rdma/yonder/internal/scratch"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -117,7 +117,7 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 		return err
 	}
 	defer node.Close()
-	copies := &files.Server{Node: node, Writable: f.write, Published: map[string]*yonder.Region{}, Mapped: map[string]files.Mapped{}}
+	copies := &filecopy.Server{Node: node, Writable: f.write, Published: map[string]*yonder.Region{}, Mapped: map[string]filecopy.Mapped{}}
 	defer copies.Stop()
 	if f.dir != "" {
 		if copies.Root, err = os.OpenRoot(f.dir); err != nil {
@@ -133,7 +133,7 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 			return err
 		}
 		if file, err := os.Stat(o.path); err == nil {
-			copies.Mapped[o.name] = files.Mapped{Path: o.path, Info: file}
+			copies.Mapped[o.name] = filecopy.Mapped{Path: o.path, Info: file}
 		}
 	}
 	watch := &monitor{node: node, published: copies.Published, maxPeers: f.config.MaxPeers}

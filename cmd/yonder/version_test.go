@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-// release/test builds the command in each of these ways.
+// tools/release/test builds the command in each of these ways.
 func TestTheCommitComesFromTheRepositoryOrElseFromTheVersion(t *testing.T) {
 	const commit = "0123456789abcdef0123456789abcdef01234567"
 	checkout := []debug.BuildSetting{{Key: "vcs", Value: "git"}, {Key: "vcs.revision", Value: commit}}

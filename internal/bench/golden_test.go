@@ -3,7 +3,7 @@ package bench
 import (
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/golden"
+	"github.com/yonder-rdma/yonder/internal/test/golden"
 )
 
 func TestTheServersHalfKeepsItsProtocol(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -60,9 +60,9 @@ func (m *meeting) dial(ctx context.Context, first, n int) ([]net.Conn, error) {
 	}
 	dialling.Wait()
 	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-		return allOrNone(conns, finding.Finding{
+		return allOrNone(conns, diag.Finding{
 			ID:       "data-connection-refused",
-			Evidence: fmt.Sprintf("a further connection to %s did not reach the same node: %s", addr, finding.Text(errs[i].Error())),
+			Evidence: fmt.Sprintf("a further connection to %s did not reach the same node: %s", addr, diag.Text(errs[i].Error())),
 			Fix:      "dial the node itself, or have the load balancer keep each client on one node",
 		})
 	}

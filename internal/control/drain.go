@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 var (
-	errLeaving     = finding.Errorf(finding.ErrClosed, "the node is shutting down")
-	errPeerLeaving = finding.Errorf(finding.ErrPeerLost, "the peer is shutting down")
+	errLeaving     = diag.Errorf(diag.ErrClosed, "the node is shutting down")
+	errPeerLeaving = diag.Errorf(diag.ErrPeerLost, "the peer is shutting down")
 )
 
 // drainNotes is how often a node that shuts down asks each peer to drain.

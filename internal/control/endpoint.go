@@ -10,12 +10,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/key"
-	"github.com/yonder-rdma/yonder/internal/ledger"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
-	"github.com/yonder-rdma/yonder/internal/sentry"
+	"github.com/yonder-rdma/yonder/internal/control/key"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/engine/sentry"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -30,7 +30,7 @@ type Config struct {
 	Allowed       []string              // their names
 	Encrypt       bool
 	Plaintext     bool
-	RequireNative finding.Access
+	RequireNative diag.Access
 	Timeout       time.Duration
 	MaxPeers      int
 	Stripes       int
@@ -38,7 +38,7 @@ type Config struct {
 	Workers       *progress.Pool
 	Sentry        *sentry.Sentry // or nil
 	Log           *slog.Logger
-	Ledger        *ledger.Ledger
+	Ledger        *stats.Ledger
 	Dial          func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Welcome is told of each session before its first message.
 	Welcome func(*Session) Receiver
@@ -92,7 +92,7 @@ func (e *Endpoint) Connect(ctx context.Context, addr string) (*Session, error) {
 	}
 	s := e.newSession(addr, true)
 	if !e.spawn(func() { s.run(nil, func() {}) }) {
-		return nil, finding.ErrNodeClosed
+		return nil, diag.ErrNodeClosed
 	}
 	select {
 	case <-s.ready:
@@ -133,12 +133,12 @@ func inParallel(sessions []*Session, f func(*Session)) {
 	running.Wait()
 }
 
-var errPeerClosed = finding.Errorf(finding.ErrClosed, "the Peer is closed")
+var errPeerClosed = diag.Errorf(diag.ErrClosed, "the Peer is closed")
 
 // Close stops listening, and ends every session.
 func (e *Endpoint) Close() {
 	e.mu.Lock()
-	e.stop(finding.ErrNodeClosed)
+	e.stop(diag.ErrNodeClosed)
 	e.mu.Unlock()
 	e.running.Wait()
 }

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control/keepalive"
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/control/key"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -30,7 +30,7 @@ func (s *Session) shakeHands(c net.Conn) error {
 	case err != nil && s.ctx.Err() != nil:
 		return context.Cause(s.ctx)
 	case err != nil && ctx.Err() != nil:
-		return finding.Errorf(finding.ErrPeerLost, "no answer within the PeerTimeout of %v", e.Timeout)
+		return diag.Errorf(diag.ErrPeerLost, "no answer within the PeerTimeout of %v", e.Timeout)
 	case err != nil:
 		return err
 	}
@@ -48,7 +48,7 @@ func (s *Session) secure(ctx context.Context, c net.Conn) (err error) {
 			if op, ok := errors.AsType[*net.OpError](err); ok {
 				err = op.Err // The caller names the address.
 			}
-			return finding.Errorf(finding.ErrPeerLost, "%w", err)
+			return diag.Errorf(diag.ErrPeerLost, "%w", err)
 		}
 	}
 	_ = c.SetDeadline(time.Time{})
@@ -56,10 +56,10 @@ func (s *Session) secure(ctx context.Context, c net.Conn) (err error) {
 	conn, shared, err := s.endpoint.Ring().Handshake(ctx, c, s.dialled)
 	if err != nil {
 		c.Close()
-		if errors.Is(err, finding.ErrUnauthorized) {
+		if errors.Is(err, diag.ErrUnauthorized) {
 			return err
 		}
-		return finding.Errorf(finding.ErrPeerLost, "the handshake failed: %w", err)
+		return diag.Errorf(diag.ErrPeerLost, "the handshake failed: %w", err)
 	}
 	s.sharedKey.Store(&shared)
 	s.line = newLine(conn, s.lose)
@@ -83,7 +83,7 @@ func (s *Session) swapHellos() error {
 	n, err := s.line.next(func() {})
 	switch {
 	case err != nil:
-		return finding.Errorf(finding.ErrPeerLost, "the peer did not say hello: %w", err)
+		return diag.Errorf(diag.ErrPeerLost, "the peer did not say hello: %w", err)
 	case n.Hello == nil:
 		return errors.New("the peer did not begin with a hello")
 	case n.Hello.Version != wire.Version:

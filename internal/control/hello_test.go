@@ -16,12 +16,12 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/key"
-	"github.com/yonder-rdma/yonder/internal/ledger"
+	"github.com/yonder-rdma/yonder/internal/control/key"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/tcp"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -45,7 +45,7 @@ func newEndpoint(t *testing.T, keys key.Ring) *control.Endpoint {
 	e := control.NewEndpoint(control.Config{
 		Keys: keys, Transports: []transport.Transport{tcp.Tunnel}, Allowed: []string{"tcp"},
 		Timeout: 4 * time.Second, MaxPeers: 1, Regions: &region.Table{}, Workers: progress.NewPool(0),
-		Log: slog.New(slog.DiscardHandler), Ledger: new(ledger.Ledger), Dial: new(net.Dialer).DialContext,
+		Log: slog.New(slog.DiscardHandler), Ledger: new(stats.Ledger), Dial: new(net.Dialer).DialContext,
 		Welcome: func(*control.Session) control.Receiver { return nil },
 	})
 	t.Cleanup(e.Workers.Close)
@@ -106,7 +106,7 @@ func connectEndpoints(t *testing.T, dialler, listener dialect) (s *control.Sessi
 	check(t, err)
 	front, back := listen(t), listen(t)
 	owner = newEndpoint(t, keys)
-	r, err := owner.Regions.Add(7, memory.Borrow(make([]byte, 64)), finding.Read)
+	r, err := owner.Regions.Add(7, memory.Borrow(make([]byte, 64)), diag.Read)
 	check(t, err)
 	check(t, r.Publish("r"))
 	owner.Listen(back)
@@ -196,7 +196,7 @@ func TestAPeerThatDoesNotProveAnotherKeyIsPutOut(t *testing.T) {
 			check(t, err)
 			owner.SetKeys(slices.Concat(owner.Ring(), next))
 			dialler.SetKeys(next)
-			if <-s.Done(); !errors.Is(s.Err(), finding.ErrUnauthorized) {
+			if <-s.Done(); !errors.Is(s.Err(), diag.ErrUnauthorized) {
 				t.Errorf("the session ended with %v", s.Err())
 			}
 		})

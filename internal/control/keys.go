@@ -3,12 +3,12 @@ package control
 import (
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/control/key"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-var errKeyDropped = finding.Errorf(finding.ErrUnauthorized, "the key that the two nodes met with has been dropped, and they share no other")
+var errKeyDropped = diag.Errorf(diag.ErrUnauthorized, "the key that the two nodes met with has been dropped, and they share no other")
 
 // SetKeys replaces the keys. It returns once the peers that hold none of the new ones are no longer served.
 func (e *Endpoint) SetKeys(keys key.Ring) {

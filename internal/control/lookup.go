@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/region"
-	"github.com/yonder-rdma/yonder/internal/stage"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/staging"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -19,14 +19,14 @@ const maxLookups = 64
 type Found struct {
 	wire.Answer
 	Attachment *transport.Attachment // nil if all goes through the engine
-	Rung       finding.Rung          // of the attachment
+	Rung       diag.Rung             // of the attachment
 
 	session *Session
-	refusal *finding.Refusal // of the shortcut
+	refusal *diag.Refusal // of the shortcut
 }
 
 // Path returns the region's path as it is now.
-func (f *Found) Path() finding.Path {
+func (f *Found) Path() diag.Path {
 	p := f.session.describePath()
 	if f.Bounced {
 		p.Copies++
@@ -84,13 +84,13 @@ func (s *Session) attach(a wire.Answer) *Found {
 	a.Size = max(a.Size, 0)
 	found := &Found{Answer: a, session: s}
 	if a.Refusal != nil {
-		found.refusal = &finding.Refusal{Path: finding.Text(a.Refusal.Path), Finding: finding.Printable(a.Refusal.Finding)}
+		found.refusal = &diag.Refusal{Path: diag.Text(a.Refusal.Path), Finding: diag.Printable(a.Refusal.Finding)}
 	}
 	if shortcut := s.shortcut(); a.Ticket != nil && shortcut != nil {
 		var err error
 		found.Rung = shortcut.Rung()
-		if found.Attachment, err = shortcut.Attach(a, &stage.Mover{Far: s}); err != nil {
-			found.refusal = &finding.Refusal{Path: shortcut.Rung().String(), Finding: finding.Of(err)}
+		if found.Attachment, err = shortcut.Attach(a, &staging.Mover{Far: s}); err != nil {
+			found.refusal = &diag.Refusal{Path: shortcut.Rung().String(), Finding: diag.Of(err)}
 		}
 	}
 	return found
@@ -120,7 +120,7 @@ func (s *Session) describe(l *wire.Lookup) *wire.Answer {
 	if shortcut := s.shortcut(); shortcut != nil {
 		ticket, err := shortcut.Export(r)
 		if err != nil {
-			a.Refusal = &finding.Refusal{Path: shortcut.Rung().String(), Finding: finding.Of(err)}
+			a.Refusal = &diag.Refusal{Path: shortcut.Rung().String(), Finding: diag.Of(err)}
 			return a
 		}
 		a.Ticket = ticket

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"net"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/control/key"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -39,7 +39,7 @@ func (m *meeting) Swap(ctx context.Context, mine []byte) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case step.Refusal != nil:
-		return nil, finding.Printable(*step.Refusal)
+		return nil, diag.Printable(*step.Refusal)
 	case step.Verdict:
 		return nil, errors.New("the peer ended the trial early")
 	}
@@ -69,7 +69,7 @@ func (m *meeting) nextStep(ctx context.Context) (step wire.Step, err error) {
 func (m *meeting) conclude(err error) error {
 	mine := &wire.Step{Verdict: true}
 	if err != nil {
-		mine.Refusal = new(finding.Of(err))
+		mine.Refusal = new(diag.Of(err))
 	}
 	m.line.note(wire.Note{Step: mine})
 	for m.verdict == nil {
@@ -79,7 +79,7 @@ func (m *meeting) conclude(err error) error {
 	}
 	theirs := m.verdict.Refusal
 	if m.verdict = nil; err == nil && theirs != nil {
-		return finding.Printable(*theirs)
+		return diag.Printable(*theirs)
 	}
 	return err
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
@@ -14,9 +14,9 @@ import (
 //
 // The engine lives on, so that no request is lost or repeated. So does the failed
 // transport's shortcut, which hands its work to the engine.
-func (s *Session) move(cause finding.Finding) {
+func (s *Session) move(cause diag.Finding) {
 	p := *s.path.Load()
-	p.Refusals = append(slices.Clip(p.Refusals), finding.Refusal{Path: p.Transport, Finding: cause})
+	p.Refusals = append(slices.Clip(p.Refusals), diag.Refusal{Path: p.Transport, Finding: cause})
 	s.endpoint.Ledger.Fallback(p.Refusals[len(p.Refusals)-1])
 	for _, t := range p.untried {
 		if s.permit(t) != nil {
@@ -29,10 +29,10 @@ func (s *Session) move(cause finding.Finding) {
 			s.path.Store(&p)
 			return
 		}
-		p.Refusals = append(p.Refusals, finding.Refusal{Path: t.Name, Finding: finding.Of(err)})
+		p.Refusals = append(p.Refusals, diag.Refusal{Path: t.Name, Finding: diag.Of(err)})
 	}
 	// Both ends know the cause before either hangs up, which would otherwise pass for it.
-	err := finding.Errorf(finding.ErrPeerLost, "peer lost: %s has failed, and no other transport reaches it: %w", p.Transport, cause)
+	err := diag.Errorf(diag.ErrPeerLost, "peer lost: %s has failed, and no other transport reaches it: %w", p.Transport, cause)
 	s.stranded.Store(&err)
 	_ = (&meeting{Session: s}).conclude(nil)
 	s.end(err)

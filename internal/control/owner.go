@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -33,7 +33,7 @@ func (e *Endpoint) join(s *Session) error {
 		return errors.New(errLeaving.Error())
 	}
 	if e.sessions >= e.MaxPeers {
-		return finding.Errorf(finding.ErrTooLarge, "the node has reached its limit of %d peers (Config.MaxPeers)", e.MaxPeers)
+		return diag.Errorf(diag.ErrTooLarge, "the node has reached its limit of %d peers (Config.MaxPeers)", e.MaxPeers)
 	}
 	o := e.owners[s.Node()]
 	if o == nil {

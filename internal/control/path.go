@@ -7,16 +7,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/emulate"
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
 // A path is the transport that a session uses, and the engine on it.
 type path struct {
-	finding.Path
+	diag.Path
 	conn    *transport.Conn
-	engine  *emulate.Engine
+	engine  *engine.Engine
 	intact  context.Context // ends when the engine breaks
 	broke   context.CancelCauseFunc
 	untried []transport.Transport // that it may move to
@@ -29,7 +29,7 @@ func (p *path) close(cause error) {
 }
 
 // describePath returns the session's own path as it is now.
-func (s *Session) describePath() finding.Path {
+func (s *Session) describePath() diag.Path {
 	now := s.path.Load()
 	p := now.Path
 	if p.Refusals = slices.Clone(p.Refusals); now.conn.Describe != nil {
@@ -67,16 +67,16 @@ func (s *Session) choosePath() error {
 			return slices.Index(s.hello.Paths, a.ID) - slices.Index(s.hello.Paths, b.ID)
 		})
 	}
-	var refusals []finding.Refusal
+	var refusals []diag.Refusal
 	var best *path
 	for i, t := range order {
 		p, err := s.try(t)
-		if _, refused := errors.AsType[finding.Finding](err); err != nil && !refused && s.ctx.Err() != nil {
+		if _, refused := errors.AsType[diag.Finding](err); err != nil && !refused && s.ctx.Err() != nil {
 			s.path.Store(best)
 			return context.Cause(s.ctx)
 		}
 		if err != nil {
-			if r := (finding.Refusal{Path: t.Name, Finding: finding.Of(err)}); !slices.Contains(refusals, r) {
+			if r := (diag.Refusal{Path: t.Name, Finding: diag.Of(err)}); !slices.Contains(refusals, r) {
 				refusals = append(refusals, r)
 			}
 			continue
@@ -105,7 +105,7 @@ func (s *Session) keep(p *path) error {
 var errNoPath = errors.New("no transport reaches the peer")
 
 // noPath lists the refusals of the transports that this node allows, and wraps their findings.
-func noPath(refusals []finding.Refusal, allowed []string) error {
+func noPath(refusals []diag.Refusal, allowed []string) error {
 	err, separator := errNoPath, ":"
 	for _, r := range refusals {
 		if slices.Contains(allowed, r.Path) {
@@ -118,10 +118,10 @@ func noPath(refusals []finding.Refusal, allowed []string) error {
 // permit says why t may not even be tried. Both ends come to the same decision.
 func (s *Session) permit(t transport.Transport) error {
 	disabled := func(where string) error {
-		return finding.Finding{ID: "transport-disabled", Evidence: t.Name + " is not among " + where + " transports", Fix: "add it to Config.Transports or $YONDER_TRANSPORTS there"}
+		return diag.Finding{ID: "transport-disabled", Evidence: t.Name + " is not among " + where + " transports", Fix: "add it to Config.Transports or $YONDER_TRANSPORTS there"}
 	}
 	encrypted := func(where string) error {
-		return finding.Finding{ID: "encrypt-required", Evidence: where + " sets Encrypt, and this path cannot encrypt", Fix: "leave Encrypt off if the network is trusted"}
+		return diag.Finding{ID: "encrypt-required", Evidence: where + " sets Encrypt, and this path cannot encrypt", Fix: "leave Encrypt off if the network is trusted"}
 	}
 	switch e := s.endpoint; {
 	case !slices.Contains(e.Allowed, t.Name):
@@ -129,7 +129,7 @@ func (s *Session) permit(t transport.Transport) error {
 	case slices.Contains(s.hello.Disabled, t.ID):
 		return disabled("the peer's")
 	case !slices.Contains(s.hello.Paths, t.ID):
-		return finding.Finding{ID: "transport-unknown", Evidence: "the peer's build has no " + t.Name, Fix: "upgrade the peer"}
+		return diag.Finding{ID: "transport-unknown", Evidence: "the peer's build has no " + t.Name, Fix: "upgrade the peer"}
 	case e.Encrypt && !t.Confidential:
 		return encrypted("this node")
 	case s.hello.Encrypt && !t.Confidential:
@@ -153,10 +153,10 @@ func (s *Session) try(t transport.Transport) (p *path, err error) {
 		broke(err)
 		return nil, m.conclude(err)
 	}
-	engine := emulate.Start(conn, s.dialled, emulate.Host{Regions: e.Regions, Workers: e.Workers, Sentry: e.Sentry, Admit: s.admit, Deliver: s.deliver, Broken: broke, Widen: s.wantStripes})
-	p = &path{conn: conn, engine: engine, intact: intact, broke: broke, Path: finding.Path{
+	engine := engine.Start(conn, s.dialled, engine.Host{Regions: e.Regions, Workers: e.Workers, Sentry: e.Sentry, Admit: s.admit, Deliver: s.deliver, Broken: broke, Widen: s.wantStripes})
+	p = &path{conn: conn, engine: engine, intact: intact, broke: broke, Path: diag.Path{
 		Peer: s.Addr, Transport: t.Name, Device: conn.Device, Encrypted: conn.Encrypted,
-		Read: finding.Emulated, Write: finding.Emulated, Atomic: finding.Emulated, Copies: engine.Copies, Stripes: 1,
+		Read: diag.Emulated, Write: diag.Emulated, Atomic: diag.Emulated, Copies: engine.Copies, Stripes: 1,
 	}}
 	if err = m.conclude(nil); err == nil {
 		err = m.conclude(ping(ctx, engine))
@@ -168,7 +168,7 @@ func (s *Session) try(t transport.Transport) (p *path, err error) {
 	return p, nil
 }
 
-func ping(ctx context.Context, engine *emulate.Engine) error {
+func ping(ctx context.Context, engine *engine.Engine) error {
 	outcomes := engine.Ping()
 	for range transport.Lanes {
 		select {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -26,7 +26,7 @@ func (s *Session) keepFaster(doubtful, next *path) error {
 		why := *doubtful.conn.Doubt
 		why.Evidence += fmt.Sprintf("; reading 8 bytes and then %d KiB took %v, and %v over %s",
 			timedSize>>10, times[0].Round(time.Microsecond), times[1].Round(time.Microsecond), next.Transport)
-		next.Refusals = slices.Insert(next.Refusals, len(doubtful.Refusals), finding.Refusal{Path: doubtful.Transport, Finding: why})
+		next.Refusals = slices.Insert(next.Refusals, len(doubtful.Refusals), diag.Refusal{Path: doubtful.Transport, Finding: why})
 		kept, refused = next, doubtful
 	}
 	refused.close(errors.New("another path is faster"))

@@ -11,11 +11,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/key"
-	"github.com/yonder-rdma/yonder/internal/ledger"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/control/key"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -42,7 +42,7 @@ type Session struct {
 	clear      bool // TCP may carry the data unencrypted
 	owner      *owner
 	serial     uint64
-	sheet      *ledger.Sheet
+	sheet      *stats.Sheet
 	receiver   Receiver
 	readerDone chan struct{} // closed once read has returned
 
@@ -115,7 +115,7 @@ func (s *Session) Gate() *progress.Gate { return &s.owner.gate }
 func (s *Session) Door() *progress.Door { return &s.door }
 
 // Sheet counts this end's operations.
-func (s *Session) Sheet() *ledger.Sheet { return s.sheet }
+func (s *Session) Sheet() *stats.Sheet { return s.sheet }
 
 // Done is closed when the session has ended.
 func (s *Session) Done() <-chan struct{} { return s.done }
@@ -150,7 +150,7 @@ func (s *Session) lose(err error) {
 	} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("it closed the connection, or died")
 	}
-	s.end(departure{finding.Errorf(finding.ErrPeerLost, "peer lost: %w", err)})
+	s.end(departure{diag.Errorf(diag.ErrPeerLost, "peer lost: %w", err)})
 }
 
 // run is the whole life of a session. It dials if c is nil.
@@ -243,7 +243,7 @@ func (s *Session) tearDown(cause error) {
 	}
 	if s.line != nil {
 		reason := "it closed the connection"
-		if !errors.Is(cause, finding.ErrClosed) {
+		if !errors.Is(cause, diag.ErrClosed) {
 			reason = "it ended the session: " + strings.TrimPrefix(cause.Error(), "peer lost: ")
 		}
 		s.line.note(wire.Note{Goodbye: &reason})
@@ -288,7 +288,7 @@ func (s *Session) read() {
 			return
 		case n.Goodbye != nil:
 			s.heardGoodbye.Store(true)
-			s.lose(errors.New(finding.Text(*n.Goodbye)))
+			s.lose(errors.New(diag.Text(*n.Goodbye)))
 			return
 		case n.Report != nil:
 			s.sheet.Hear(n.Report)

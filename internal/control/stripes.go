@@ -3,7 +3,7 @@ package control
 import (
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -47,7 +47,7 @@ func (s *Session) addStripes() {
 		for _, stream := range streams {
 			stream.Close()
 		}
-		p.Refusals = append(slices.Clip(p.Refusals), finding.Refusal{Path: "striping", Finding: finding.Of(err)})
+		p.Refusals = append(slices.Clip(p.Refusals), diag.Refusal{Path: "striping", Finding: diag.Of(err)})
 		e.Ledger.Fallback(p.Refusals[len(p.Refusals)-1])
 		e.Log.Warn("large transfers stay on one connection", "peer", s.Addr, "cause", err)
 	}

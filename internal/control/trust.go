@@ -4,7 +4,7 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -52,9 +52,9 @@ func clearAllowed(mine, theirs *wire.Hello) bool {
 }
 
 // plaintextRefused says why a node that sets Plaintext has an encrypted path, if it has.
-func (s *Session) plaintextRefused(p *finding.Path) {
+func (s *Session) plaintextRefused(p *diag.Path) {
 	if s.endpoint.Plaintext && p.Encrypted && !s.clear {
-		finding.Refuse(p, "plaintext", finding.Finding{
+		diag.Refuse(p, "plaintext", diag.Finding{
 			ID:       "plaintext-one-sided",
 			Evidence: "this node sets Plaintext, and the peer does not",
 			Fix:      "if the network is trusted, set Config.Plaintext, --plaintext or YONDER_PLAINTEXT=1 at the peer too",

@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/emulate"
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/key"
+	"github.com/yonder-rdma/yonder/internal/control/key"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -117,7 +117,7 @@ func (w *watchdog) tick(s *Session) {
 	w.timer.Reset(w.untilTick())
 	s.line.keepalive.Refill()
 	lost := func(what string) {
-		s.end(finding.Errorf(finding.ErrPeerLost, "peer lost: %s within the PeerTimeout of %v", what, s.endpoint.Timeout))
+		s.end(diag.Errorf(diag.ErrPeerLost, "peer lost: %s within the PeerTimeout of %v", what, s.endpoint.Timeout))
 	}
 	w.silent++
 	if w.heard.Swap(false) || w.arrived(s.line) {
@@ -160,7 +160,7 @@ func (w *watchdog) arrived(l *line) bool {
 
 // observe counts a tick against the lane, unless it is alive. It is alive if
 // replies arrive, or if none is missing and the peer works on its requests.
-func (l *laneWatch) observe(wait emulate.Wait) {
+func (l *laneWatch) observe(wait engine.Wait) {
 	working := l.reported.Steps != l.steps && l.reported.Replied <= wait.Replied
 	l.stalled++
 	if wait.Blocked {

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/yonder-rdma/yonder/internal/nonsense"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
 func machineWith(files map[string]string) Machine {
@@ -85,7 +85,7 @@ func FuzzPCIConfiguration(f *testing.F) {
 	f.Add([]byte(redirecting + "\x00\x41\x00\x40\x01\x00\x00\x01\x01\x03\x00\x10"))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		config := make([]byte, 4096)
-		for script := nonsense.Script(b); len(script) > 0; {
+		for script := malformed.Script(b); len(script) > 0; {
 			patch := script.Take(4)
 			config[int(patch[0])%16<<8|int(patch[1])] = patch[3]
 		}

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 func files(nameAndText ...string) Machine {
@@ -25,7 +25,7 @@ func TestTheFirstMissingLayerIsNamed(t *testing.T) {
 		"":                         {files(device, "", uverbs, "", "dev/infiniband/uverbs0", "")},
 	} {
 		for _, m := range m {
-			if err := m.WhyNoRDMA(); (err == nil) != (want == "") || err != nil && finding.Of(err).ID != want {
+			if err := m.WhyNoRDMA(); (err == nil) != (want == "") || err != nil && diag.Of(err).ID != want {
 				t.Errorf("got %v, want %q", err, want)
 			}
 		}

@@ -5,9 +5,9 @@ package inside
 import (
 	"context"
 
+	"github.com/yonder-rdma/yonder/internal/engine/queue"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/queue"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 )
 
 // Options are what a yonder.RegionOption sets.

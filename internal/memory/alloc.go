@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 )
 
@@ -23,13 +23,13 @@ func Alloc(size int64) (*Memory, error) {
 	defer allocating.Unlock()
 	claim, err := host.This.ClaimMemory(size)
 	if err != nil {
-		return nil, finding.Errorf(finding.ErrTooLarge, "%w", err)
+		return nil, diag.Errorf(diag.ErrTooLarge, "%w", err)
 	}
 	defer claim.Release()
 	m := &Memory{Medium: Allocated, Steady: true}
 	if err := m.allocate(int(size), claim); err != nil {
 		m.Free()
-		return nil, finding.Errorf(finding.ErrTooLarge, "%w", err)
+		return nil, diag.Errorf(diag.ErrTooLarge, "%w", err)
 	}
 	return m, nil
 }

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 func TestLendingAGPUsMemoryWaitsForNoAllocation(t *testing.T) {
@@ -41,9 +41,9 @@ func allocate(t *testing.T, peersWrite bool) (*Memory, int) {
 	}
 	t.Cleanup(m.Free)
 	if peersWrite {
-		m.Offer(finding.Read | finding.Write)
+		m.Offer(diag.Read | diag.Write)
 	} else {
-		m.Offer(finding.Read)
+		m.Offer(diag.Read)
 	}
 	fd, done, err := m.Descriptor()
 	if err != nil {

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/draft"
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys"
+	"github.com/yonder-rdma/yonder/internal/sys/atomicfile"
 )
 
 // Block is what direct I/O is aligned to, in the file and in memory.
@@ -29,14 +29,14 @@ type Disk struct {
 	opening sync.Once
 	// A file's own reference count lets a read that is stuck outlive the region.
 	buffered, direct *os.File
-	refusal          atomic.Pointer[finding.Finding] // of O_DIRECT
+	refusal          atomic.Pointer[diag.Finding] // of O_DIRECT
 
 	// Linux takes one write to a file at a time, and threads that wait for it there spin.
 	writing sync.Mutex
 
 	registering sync.Once
 	cuFile      DirectFile
-	noCuFile    atomic.Pointer[finding.Finding]
+	noCuFile    atomic.Pointer[diag.Finding]
 }
 
 func (d *Disk) open() {
@@ -66,7 +66,7 @@ func (d *Disk) open() {
 }
 
 func (d *Disk) refuse(format string, args ...any) {
-	d.refusal.Store(&finding.Finding{ID: "no-direct-io", Evidence: fmt.Sprintf(format, args...), Fix: "put the file on ext4 without data=journal, or on XFS, with no compression"})
+	d.refusal.Store(&diag.Finding{ID: "no-direct-io", Evidence: fmt.Sprintf(format, args...), Fix: "put the file on ext4 without data=journal, or on XFS, with no compression"})
 }
 
 func (d *Disk) close() {
@@ -84,7 +84,7 @@ func (d *Disk) close() {
 // WhyNotDirect says why reads go through the page cache, or returns nil. The region must be pinned.
 //
 // A direct read is safe beside stores, because Linux first writes back the dirty pages of its range.
-func (d *Disk) WhyNotDirect() *finding.Finding {
+func (d *Disk) WhyNotDirect() *diag.Finding {
 	d.open()
 	return d.refusal.Load()
 }
@@ -94,7 +94,7 @@ func (d *Disk) WhyNotDirect() *finding.Finding {
 // Linux caches a file in pages of 2 MiB or more, and reads ahead. A store through any mapping can therefore
 // dirty a page that holds the old bytes of a direct write's range, and its writeback then undoes that write.
 // No process can keep others from mapping a file.
-var BufferedWrites = finding.Finding{
+var BufferedWrites = diag.Finding{
 	ID:       "file-has-writers",
 	Evidence: "the file can be stored to through a mapping, in any process, and a direct write beside such a store can be lost",
 	Fix:      "none for writes; map a file that is only read without Write and Atomic",
@@ -170,21 +170,21 @@ func storageError(err error) error {
 	case io.EOF:
 		return ErrTruncated
 	}
-	return finding.Errorf(finding.ErrStorage, "the storage failed: %w", draft.Classify(err))
+	return diag.Errorf(diag.ErrStorage, "the storage failed: %w", atomicfile.Classify(err))
 }
 
 // ErrTruncated is a range that a file no longer has.
-var ErrTruncated = finding.Errorf(finding.ErrStorage, "the file was truncated")
+var ErrTruncated = diag.Errorf(diag.ErrStorage, "the file was truncated")
 
 // WhyNotCuFile says why a GPU cannot read the disk by itself, or returns nil. The region must be pinned.
-func (d *Disk) WhyNotCuFile(g GPU) *finding.Finding {
+func (d *Disk) WhyNotCuFile(g GPU) *diag.Finding {
 	if refusal := d.WhyNotDirect(); refusal != nil {
 		return refusal
 	}
 	d.registering.Do(func() {
 		var err error
 		if d.cuFile, err = g.Direct(d.direct); err != nil {
-			d.noCuFile.Store(new(finding.Of(err)))
+			d.noCuFile.Store(new(diag.Of(err)))
 		}
 	})
 	return d.noCuFile.Load()
@@ -194,8 +194,8 @@ func (d *Disk) WhyNotCuFile(g GPU) *finding.Finding {
 func (d *Disk) ReadToGPU(g GPU, b []byte, off int64) error { return d.cuFile.Read(g, b, off) }
 
 // GiveUpCuFile is for when the host has moved what cuFile could not. It returns the refusal.
-func (d *Disk) GiveUpCuFile(cause error) *finding.Finding {
-	d.noCuFile.CompareAndSwap(nil, &finding.Finding{
+func (d *Disk) GiveUpCuFile(cause error) *diag.Finding {
+	d.noCuFile.CompareAndSwap(nil, &diag.Finding{
 		ID: "gds-io-error", Evidence: cause.Error() + ", where O_DIRECT works", Fix: "give cufile.log and the output of `gdscheck -p` to `yonder doctor`",
 	})
 	return d.noCuFile.Load()

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/draft"
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/sys/atomicfile"
 )
 
 // MapFile maps the whole of a file, a block device or a DAX device.
@@ -31,7 +31,7 @@ func MapFile(path string, writable bool) (*Memory, error) {
 	// Without O_NONBLOCK a named pipe would wait here for a writer.
 	f, err := os.OpenFile(path, mode|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return nil, draft.Classify(err)
+		return nil, atomicfile.Classify(err)
 	}
 	m, err := mapOpen(f, writable)
 	if err != nil {
@@ -40,7 +40,7 @@ func MapFile(path string, writable bool) (*Memory, error) {
 	if writable && m.freezable != nil {
 		if err := syncName(path); err != nil {
 			m.Free()
-			return nil, draft.Classify(err)
+			return nil, atomicfile.Classify(err)
 		}
 	}
 	return m, nil
@@ -73,13 +73,13 @@ func CreateFile(path string, size int64) (*Memory, error) {
 	}
 	folder, name := filepath.Split(path)
 	if name == "" {
-		return nil, finding.Errorf(fs.ErrInvalid, "the path does not end in a name")
+		return nil, diag.Errorf(fs.ErrInvalid, "the path does not end in a name")
 	}
 	dir, err := os.OpenFile(cmp.Or(folder, "."), os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
-		return nil, draft.Classify(err)
+		return nil, atomicfile.Classify(err)
 	}
-	d, err := draft.New(dir, name, size, 0o666)
+	d, err := atomicfile.New(dir, name, size, 0o666)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,7 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -53,7 +53,7 @@ var (
 
 // OnGPU wraps a GPU's memory. If it is a whole allocation, release is set.
 func OnGPU(g GPU, b []byte, release func()) *Memory {
-	return &Memory{Bytes: b, Medium: Graphics, GPU: g, Storage: finding.Storage{Medium: finding.GPUMedium}, sharing: sharing{release: release}}
+	return &Memory{Bytes: b, Medium: Graphics, GPU: g, Storage: diag.Storage{Medium: diag.GPUMedium}, sharing: sharing{release: release}}
 }
 
 // ApplyOnGPU is Apply for reads, loads and writes.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 // No test can see a line leave the cache. But a flush faults as a load does,
@@ -102,9 +102,9 @@ func TestAFlushOfRealLinesEndsWithItsRange(t *testing.T) {
 
 func TestPersistFlushesTheLinesOfItsRangeAlone(t *testing.T) {
 	needRealFlushes(t)
-	for _, method := range []string{finding.CacheFlush, finding.DeepFlush} {
+	for _, method := range []string{diag.CacheFlush, diag.DeepFlush} {
 		for _, n := range []int{1, page + 1, small + 1} {
-			m := &Memory{Bytes: untouched(t, 64), Storage: finding.Storage{Medium: DevDAX, Method: method}}
+			m := &Memory{Bytes: untouched(t, 64), Storage: diag.Storage{Medium: DevDAX, Method: method}}
 			from := 3*page - 1
 			if err := <-persist(m, from, n); err != nil {
 				t.Fatal(err)
@@ -118,7 +118,7 @@ func TestPersistFlushesTheLinesOfItsRangeAlone(t *testing.T) {
 
 func TestARoundFlushesEachRangeAndNothingBetween(t *testing.T) {
 	needRealFlushes(t)
-	m := &Memory{Bytes: untouched(t, 16), Storage: finding.Storage{Medium: DevDAX}}
+	m := &Memory{Bytes: untouched(t, 16), Storage: diag.Storage{Medium: DevDAX}}
 	pages := func(from, to int) flush { return flush{from: int64(from * page), to: int64(to * page)} }
 	if err := m.flushRound([]flush{pages(9, 10), pages(1, 5), pages(2, 3), pages(4, 7)}); err != nil {
 		t.Fatal(err)

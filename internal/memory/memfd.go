@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 // NewShared makes a memfd of n bytes that can neither shrink nor grow. It has
@@ -70,12 +70,12 @@ func MapShared(fd, n int, writable bool) (*Memory, error) {
 //
 // Every mapping can be read. A writable one is no more than Write, and also no
 // more than Atomic if the region is all whole words, since Swap can set any of them.
-func Mappable(a finding.Access, size int64) finding.Access {
+func Mappable(a diag.Access, size int64) diag.Access {
 	switch {
-	case a&finding.Read == 0:
+	case a&diag.Read == 0:
 		return 0
-	case a&finding.Write == 0 && size%8 != 0:
-		return finding.Read
+	case a&diag.Write == 0 && size%8 != 0:
+		return diag.Read
 	}
 	return a
 }
@@ -85,12 +85,12 @@ const largeRegion = 1 << 20
 
 // Offer tells allocated memory the rights that peers have to it, before any of them can map it.
 // The memory then keeps its descriptor only if it needs one and the program can spare it.
-func (m *Memory) Offer(a finding.Access) {
+func (m *Memory) Offer(a diag.Access) {
 	if m.Medium != Allocated || m.file == nil {
 		return
 	}
 	mappable := Mappable(a, int64(len(m.Bytes)))
-	m.unshared = seal(m.file, mappable&^finding.Read != 0)
+	m.unshared = seal(m.file, mappable&^diag.Read != 0)
 	if m.unshared != nil || mappable == 0 || !canSpare(int(m.file.Fd()), len(m.Bytes)) {
 		m.file.Close()
 		m.file = nil

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"unsafe"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 // A Medium is where memory came from.
@@ -32,7 +32,7 @@ type Memory struct {
 	GPU  GPU   // or nil
 	Disk *Disk // of a file that has a page cache and a disk, or nil
 
-	Storage    finding.Storage
+	Storage    diag.Storage
 	NICDurable bool // a NIC's write is durable once it is complete
 	// WriteThrough, if set, must then follow what a CPU writes for a peer.
 	WriteThrough func([]byte) bool
@@ -63,7 +63,7 @@ func Borrow(b []byte) *Memory {
 }
 
 // OnMedium wraps memory that drain makes durable. The simulation has its disks so.
-func OnMedium(b []byte, s finding.Storage, drain func(from, to int64) error) *Memory {
+func OnMedium(b []byte, s diag.Storage, drain func(from, to int64) error) *Memory {
 	return &Memory{Bytes: b, Medium: Mapped, Storage: s, drain: drain}
 }
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 )
 
@@ -21,7 +21,7 @@ func (m *Memory) DAX() bool { return m.Storage.Medium == FSDAX || m.Storage.Medi
 func (m *Memory) chooseMethod(medium string, d host.Device) {
 	s := &m.Storage
 	refuse := func(what, id, fix, format string, args ...any) {
-		s.Refusal = &finding.Refusal{Path: what, Finding: finding.Finding{ID: id, Evidence: fmt.Sprintf(format, args...), Fix: fix}}
+		s.Refusal = &diag.Refusal{Path: what, Finding: diag.Finding{ID: id, Evidence: fmt.Sprintf(format, args...), Fix: fix}}
 	}
 	const noDomain, enableADR = "no-persistence-domain", "turn on ADR in the firmware's settings, or give a virtual machine's NVDIMM a persistence domain"
 	if s.Medium = medium; m.DAX() && !d.Volatile {
@@ -29,15 +29,15 @@ func (m *Memory) chooseMethod(medium string, d host.Device) {
 	}
 	switch {
 	case d.Volatile:
-		refuse("persist", "volatile-medium", finding.CauseOf("volatile-medium").Fix, "%s is ordinary memory", d.Name)
+		refuse("persist", "volatile-medium", diag.CauseOf("volatile-medium").Fix, "%s is ordinary memory", d.Name)
 	case !m.DAX():
-		s.Method, m.drain, m.Disk = finding.Msync, m.msync, &Disk{Turns: make(chan struct{}, DiskDepth), memory: m}
+		s.Method, m.drain, m.Disk = diag.Msync, m.msync, &Disk{Turns: make(chan struct{}, DiskDepth), memory: m}
 	case d.Domain == host.CPUCache:
-		s.Method = finding.FenceOnly
+		s.Method = diag.FenceOnly
 	case d.Domain == host.MemoryController:
-		s.Method = finding.CacheFlush
+		s.Method = diag.CacheFlush
 	case medium == DevDAX && d.DeepFlush != "" && !d.Queued:
-		s.Method = finding.CacheFlush
+		s.Method = diag.CacheFlush
 		refuse("domain", noDomain, enableADR, "the platform claims no persistence domain for %s, and Linux assumes ADR since it offers no deep flush", d.Name)
 	default:
 		var err error
@@ -47,8 +47,8 @@ func (m *Memory) chooseMethod(medium string, d host.Device) {
 		}
 		switch {
 		case err == nil:
-			s.Method = finding.DeepFlush
-			refuse(finding.CacheFlush, noDomain, enableADR, "the platform claims no persistence domain for %s", d.Name)
+			s.Method = diag.DeepFlush
+			refuse(diag.CacheFlush, noDomain, enableADR, "the platform claims no persistence domain for %s", d.Name)
 		case d.DeepFlush == "":
 			refuse("persist", noDomain, enableADR, "the platform has neither a persistence domain nor a deep flush for %s", d.Name)
 		default:

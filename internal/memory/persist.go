@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 // A small range takes some microseconds to flush from the caches.
@@ -39,12 +39,12 @@ type flush struct {
 // A flush that is likely to be quick is given to soon, if that is set, and any other to a new goroutine.
 func (m *Memory) Persist(off, n int64, soon func(flush func()), done func(error)) (later bool, err error) {
 	method := m.Storage.Method
-	if method == finding.FenceOnly {
+	if method == diag.FenceOnly {
 		storeFence()
 		return false, nil
 	}
 	// After a fault the slow way finds out whose it is.
-	flushed := n == 0 || method == finding.CacheFlush && n <= small && flushCached(m.Bytes[off:][:n])
+	flushed := n == 0 || method == diag.CacheFlush && n <= small && flushCached(m.Bytes[off:][:n])
 	f := &m.flusher
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -84,7 +84,7 @@ func (m *Memory) flushNext() {
 	present := m.Present() // A truncation meanwhile has dropped pages with no error.
 	for _, w := range round {
 		if lost == nil && w.to > present {
-			w.done(finding.ErrStorage)
+			w.done(diag.ErrStorage)
 		} else {
 			w.done(lost)
 		}
@@ -114,7 +114,7 @@ func (m *Memory) flushRound(round []flush) error {
 // splitPage has the kernel keep a small range in small pages. It may cache a file in pages of
 // 2 MiB, and a store makes all of one dirty. Advice about a part of one splits it, while it is clean.
 func (m *Memory) splitPage(w flush) {
-	if m.Storage.Method == finding.Msync && w.to-w.from <= small {
+	if m.Storage.Method == diag.Msync && w.to-w.from <= small {
 		_ = unix.Madvise(m.Bytes[(w.to-1)&^int64(page-1):w.to], unix.MADV_COLD)
 	}
 }

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 )
 
@@ -32,7 +32,7 @@ func holdDisk(t *testing.T) *heldDisk {
 		t.Fatal(err)
 	}
 	d := &heldDisk{m, make(chan [2]int64, 100), make(chan error)}
-	m.Storage.Method, m.drain = finding.Msync, func(from, to int64) error {
+	m.Storage.Method, m.drain = diag.Msync, func(from, to int64) error {
 		d.begun <- [2]int64{from, to}
 		return <-d.outcome
 	}
@@ -76,7 +76,7 @@ func TestAFailedFlushStaysFailed(t *testing.T) {
 	d.outcome <- unix.EIO
 	errs := []error{<-first, <-second, <-persist(d.Memory, 0, 8), <-persist(d.Memory, 0, 0)}
 	d.flusher.busy.Wait()
-	d.Storage.Method = finding.CacheFlush
+	d.Storage.Method = diag.CacheFlush
 	for i, err := range append(errs, <-persist(d.Memory, 0, 8)) {
 		if err != unix.EIO {
 			t.Errorf("call %d: got %v", i, err)
@@ -94,7 +94,7 @@ func TestATruncationDuringAFlushFailsWhatItCutOff(t *testing.T) {
 	}
 	d.outcome <- nil
 	d.outcome <- nil
-	if cut, kept := <-cut, <-kept; cut != finding.ErrStorage || kept != nil {
+	if cut, kept := <-cut, <-kept; cut != diag.ErrStorage || kept != nil {
 		t.Errorf("got %v and %v", cut, kept)
 	}
 }
@@ -111,17 +111,17 @@ func TestTheMethodSuitsTheMediumAndThePlatform(t *testing.T) {
 		method, finding string
 		trusted         bool
 	}{
-		{"file", host.Device{}, finding.Msync, "", false},
-		{"file", host.Device{Domain: host.CPUCache}, finding.Msync, "", false}, // mounted without dax
+		{"file", host.Device{}, diag.Msync, "", false},
+		{"file", host.Device{Domain: host.CPUCache}, diag.Msync, "", false}, // mounted without dax
 		{"block-device", host.Device{Volatile: true}, "", "volatile-medium", false},
 		{DevDAX, host.Device{Volatile: true, Domain: host.CPUCache}, "", "volatile-medium", false},
-		{FSDAX, host.Device{Domain: host.CPUCache}, finding.FenceOnly, "", true},
-		{DevDAX, host.Device{Domain: host.MemoryController, DeepFlush: deep, Queued: true}, finding.CacheFlush, "", true},
-		{FSDAX, host.Device{DeepFlush: deep}, finding.DeepFlush, noDomain, false},
-		{DevDAX, host.Device{DeepFlush: deep}, finding.CacheFlush, noDomain, false},
+		{FSDAX, host.Device{Domain: host.CPUCache}, diag.FenceOnly, "", true},
+		{DevDAX, host.Device{Domain: host.MemoryController, DeepFlush: deep, Queued: true}, diag.CacheFlush, "", true},
+		{FSDAX, host.Device{DeepFlush: deep}, diag.DeepFlush, noDomain, false},
+		{DevDAX, host.Device{DeepFlush: deep}, diag.CacheFlush, noDomain, false},
 		{DevDAX, host.Device{DeepFlush: deep + "/locked", Queued: true}, "", noDomain, false},
 		{DevDAX, host.Device{}, "", noDomain, false},
-		{DevDAX, host.Device{DeepFlush: deep, Queued: true}, finding.DeepFlush, noDomain, false},
+		{DevDAX, host.Device{DeepFlush: deep, Queued: true}, diag.DeepFlush, noDomain, false},
 	} {
 		m := &Memory{Bytes: untouched(t, 1)}
 		m.chooseMethod(c.medium, c.device)
@@ -130,14 +130,14 @@ func TestTheMethodSuitsTheMediumAndThePlatform(t *testing.T) {
 		if m.Storage.Refusal != nil {
 			id = m.Storage.Refusal.ID
 		}
-		if m.Storage.Method != c.method || id != c.finding || m.NICDurable != c.trusted || (m.WriteThrough != nil) != (c.trusted && c.method == finding.CacheFlush) {
+		if m.Storage.Method != c.method || id != c.finding || m.NICDurable != c.trusted || (m.WriteThrough != nil) != (c.trusted && c.method == diag.CacheFlush) {
 			t.Errorf("%s on %+v: got %q, %q, trusted %v, writing through %v", c.medium, c.device, m.Storage.Method, id, m.NICDurable, m.WriteThrough != nil)
 		}
 		if c.method != "" && <-persist(m, 0, 8) != nil {
 			t.Errorf("%s on %+v: it fails", c.medium, c.device)
 		}
 		m.Free()
-		if text, _ := os.ReadFile(deep); (string(text) == "1") != (c.medium == DevDAX && c.method == finding.DeepFlush) {
+		if text, _ := os.ReadFile(deep); (string(text) == "1") != (c.medium == DevDAX && c.method == diag.DeepFlush) {
 			t.Errorf("%s on %+v: deep_flush was given %q", c.medium, c.device, text)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/nonsense"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
 const limit = 1 << 16
@@ -69,7 +69,7 @@ func FuzzServer(f *testing.F) {
 			if text, err := p.Call(t.Context(), line); err != nil || json.Unmarshal(text, &rep) != nil {
 				t.Fatalf("the reply is %q, %v", text, err)
 			}
-			if nonsense.Printable(t, rep.Error); rep.Handle != (yonder.Handle{}) {
+			if malformed.Printable(t, rep.Error); rep.Handle != (yonder.Handle{}) {
 				loans = append(loans, rep.Handle)
 			}
 			if lent, held := s.onLoan(); lent != held || lent > limit {

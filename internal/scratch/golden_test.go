@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/golden"
+	"github.com/yonder-rdma/yonder/internal/test/golden"
 )
 
 func TestALoanKeepsItsProtocol(t *testing.T) {

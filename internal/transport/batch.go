@@ -4,10 +4,10 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -137,8 +137,8 @@ func (b *Batch) Fail(i int, err error) {
 	if b.Err == nil {
 		b.Err = err
 	}
-	if b.Begun && b.Kind.Mutates() || err != b.Err && errors.Is(err, finding.ErrUncertain) {
-		b.Err = finding.Uncertain(b.Err)
+	if b.Begun && b.Kind.Mutates() || err != b.Err && errors.Is(err, diag.ErrUncertain) {
+		b.Err = diag.Uncertain(b.Err)
 	}
 	b.failed[i/64] |= 1 << (i % 64)
 }
@@ -212,7 +212,7 @@ func (b *Batch) Settle(out []byte, t wire.Trailer) {
 	}
 	for i, dst := range b.Bufs {
 		if !b.Failed(i) && !memory.Copy(dst, out[i*b.Size:][:b.Size]) {
-			b.Fail(i, finding.ErrStorage)
+			b.Fail(i, diag.ErrStorage)
 		}
 	}
 }
@@ -220,7 +220,7 @@ func (b *Batch) Settle(out []byte, t wire.Trailer) {
 // Interrupted returns the error of an operation of b that had begun when err ended it.
 func (b *Batch) Interrupted(err error) error {
 	if b.Kind.Mutates() {
-		return finding.Uncertain(err)
+		return diag.Uncertain(err)
 	}
 	return err
 }

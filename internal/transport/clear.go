@@ -5,7 +5,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 )
 
@@ -33,7 +33,7 @@ type consent struct {
 //
 // To list the transport names its software too if the list lacks tcp, since the user then wants nothing else. Beside
 // tcp it only permits whatever adapters there are. Within one network namespace any list that has it is enough.
-func (n *Node) AllowSoftware(ctx context.Context, m Meeting, transport string, software Software) (*finding.Finding, error) {
+func (n *Node) AllowSoftware(ctx context.Context, m Meeting, transport string, software Software) (*diag.Finding, error) {
 	mine := consent{software, slices.Contains(n.Listed, transport), host.This.Name(), host.This.Identity()}
 	mine.Named = mine.Named || mine.Listed && !slices.Contains(n.Listed, "tcp")
 	theirs, err := Swap(ctx, m, mine)
@@ -47,15 +47,15 @@ func (n *Node) AllowSoftware(ctx context.Context, m Meeting, transport string, s
 	case agrees(mine) && agrees(theirs):
 		return nil, nil
 	case agrees(mine):
-		who = "the end on " + finding.Text(theirs.Host) + " has not"
+		who = "the end on " + diag.Text(theirs.Host) + " has not"
 	case agrees(theirs):
 		who = "the end on " + mine.Host + " has not"
 	default:
 		who = "neither end has"
 	}
-	return &finding.Finding{
+	return &diag.Finding{
 		ID:       "software-not-encrypted",
-		Evidence: cmp.Or(mine.What, finding.Text(theirs.What)) + " would send data over an ordinary network in the clear, and " + who + " named it",
+		Evidence: cmp.Or(mine.What, diag.Text(theirs.What)) + " would send data over an ordinary network in the clear, and " + who + " named it",
 		Fix: "none is needed where TCP is allowed; on a trusted network, name it at both ends " +
 			"(a device in Config.Devices or --device, a socket provider in Config.Provider or --provider), or set Plaintext at both",
 	}, nil

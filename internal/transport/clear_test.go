@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 )
 
@@ -53,7 +53,7 @@ func TestSoftwareIsUsedOnlyIfBothEndsHaveNamedIt(t *testing.T) {
 		"with Plaintext":              {a: unnamed, b: unnamed, plaintext: true, wants: true},
 		"only adapters":               {a: hardware, b: hardware, wants: true},
 	} {
-		there, back, refusals := make(chan []byte, 1), make(chan []byte, 1), make(chan *finding.Finding)
+		there, back, refusals := make(chan []byte, 1), make(chan []byte, 1), make(chan *diag.Finding)
 		ask := func(e end, in, out chan []byte) {
 			m := pipeMeeting{in: in, out: out, plaintext: c.plaintext, apart: !c.together}
 			refusal, err := (&Node{Listed: strings.Fields(e.listed)}).AllowSoftware(t.Context(), m, "verbs", e.Software)

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 // Limits of the transports whose devices reach regions.
@@ -16,7 +16,7 @@ const (
 )
 
 // PeerSlow is why a user that has outlasted its Grace is cut off.
-var PeerSlow = finding.Finding{
+var PeerSlow = diag.Finding{
 	ID: "rdma-peer-slow", Evidence: "a region closed, and its user had not stopped within " + Grace.String(), Fix: "none is needed: the queue pair is made anew",
 }
 
@@ -28,6 +28,6 @@ var fixes = map[string]string{
 }
 
 // Found returns a finding, whose fix is the transport's own if it has one.
-func Found(own map[string]string, id, evidence string) finding.Finding {
-	return finding.Finding{ID: id, Evidence: evidence, Fix: cmp.Or(own[id], fixes[id], finding.CauseOf(id).Fix)}
+func Found(own map[string]string, id, evidence string) diag.Finding {
+	return diag.Finding{ID: id, Evidence: evidence, Fix: cmp.Or(own[id], fixes[id], diag.CauseOf(id).Fix)}
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/nonsense"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
 func FuzzDevices(f *testing.F) {
@@ -13,7 +13,7 @@ func FuzzDevices(f *testing.F) {
 	f.Add("a:0 b/gid=256 c/mtu=1000")
 	f.Fuzz(func(t *testing.T, list string) {
 		choices, err := parseChoices(list)
-		if nonsense.Refused(t, err) {
+		if malformed.Refused(t, err) {
 			return
 		}
 		var plain string
@@ -43,10 +43,10 @@ func FuzzProvider(f *testing.F) {
 	f.Setenv("YONDER_PROVIDER", "")
 	f.Fuzz(func(t *testing.T, given string) {
 		name, err := Provider("it", given)
-		if nonsense.Refused(t, err) {
+		if malformed.Refused(t, err) {
 			return
 		}
-		nonsense.Printable(t, name)
+		malformed.Printable(t, name)
 		if again, err := Provider("it", name); again != name || err != nil {
 			t.Errorf("%q came back as %q, %v", name, again, err)
 		}

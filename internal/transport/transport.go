@@ -13,13 +13,13 @@ import (
 	"net"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/aead"
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/ledger"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/wire/aead"
 )
 
 // Names are what users may call the transports.
@@ -46,9 +46,9 @@ type Node struct {
 	Regions       *region.Table
 	Workers       *progress.Pool
 	Log           *slog.Logger
-	Ledger        *ledger.Ledger // or nil
+	Ledger        *stats.Ledger // or nil
 	Timeout       time.Duration
-	RequireNative finding.Access
+	RequireNative diag.Access
 	Devices       []Choice // nil allows all
 	// Provider is the one of libfabric's that the user has named, or "".
 	Provider string
@@ -57,9 +57,9 @@ type Node struct {
 }
 
 // Impaired logs and counts a fallback that no trial and no lookup has shown.
-func (n *Node) Impaired(peer, path string, cause finding.Finding) {
+func (n *Node) Impaired(peer, path string, cause diag.Finding) {
 	n.Log.Warn("a path is impaired", "peer", peer, "path", path, "cause", cause)
-	n.Ledger.Fallback(finding.Refusal{Path: path, Finding: cause})
+	n.Ledger.Fallback(diag.Refusal{Path: path, Finding: cause})
 }
 
 // MinPatience keeps a short PeerTimeout from making a busy link look dead.
@@ -143,11 +143,11 @@ type Conn struct {
 	Widen func(ctx context.Context, m Meeting, n int) ([]Stream, error)
 
 	// Doubt says why the next transport may be faster. It is set at both ends or at neither.
-	Doubt *finding.Finding
+	Doubt *diag.Finding
 	// Failed gets a cause at both ends once the transport has no way left, and its Channel has gone aside for good.
-	Failed <-chan finding.Finding
+	Failed <-chan diag.Finding
 	// Describe, if set, brings a path up to date with the devices in use.
-	Describe func(*finding.Path)
+	Describe func(*diag.Path)
 }
 
 // Close closes everything in c.
@@ -206,7 +206,7 @@ type Rester interface{ Rest() }
 // A Shortcut reaches some of a peer's regions without the peer's engine.
 type Shortcut interface {
 	// Rung is the rung of the operations that take it.
-	Rung() finding.Rung
+	Rung() diag.Rung
 	// Export returns what the peer needs to attach r, or a finding. It does not block.
 	Export(r *region.Region) (ticket []byte, err error)
 	// Attach uses the ticket in an answer. It is called once for each ticket, and
@@ -225,9 +225,9 @@ const AssistFrom = 32 << 10
 
 // An Attachment is the shortcut to one region.
 type Attachment struct {
-	Serves finding.Access
+	Serves diag.Access
 	// Assists has the classes that stay emulated, and take the link all the same from AssistFrom bytes.
-	Assists finding.Access
+	Assists diag.Access
 	// Persists says that a completed write is durable, and that Persist takes the link to say so.
 	Persists bool
 	Link     Link
@@ -235,9 +235,9 @@ type Attachment struct {
 	// Near, in place of Link, is a GPU's region that is mapped into this process.
 	Near *region.Region
 	// Reaches, if set, says how Link can use a local region on a GPU as it is, or why not, or neither while it finds out.
-	Reaches func(local *region.Region) (way string, refusal *finding.Finding)
+	Reaches func(local *region.Region) (way string, refusal *diag.Finding)
 	// Describe turns the engine's path into the region's, as it is now.
-	Describe func(*finding.Path)
+	Describe func(*diag.Path)
 	// Detach is called once, when the attachment is no longer wanted.
 	Detach func()
 }

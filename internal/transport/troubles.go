@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 )
 
 // quiet is how long a trouble is not reported again, since it may come and go with each transfer.
@@ -14,14 +14,14 @@ const quiet = 10 * time.Second
 
 // Troubles say why parts of the way to one peer are out of use, by what they rule out. The zero Troubles has none.
 type Troubles struct {
-	causes     map[string]finding.Finding
+	causes     map[string]diag.Finding
 	quietUntil map[string]time.Duration
 }
 
 // Note records one until Clear, and reports whether it is news.
-func (t *Troubles) Note(what string, cause finding.Finding) (news bool) {
+func (t *Troubles) Note(what string, cause diag.Finding) (news bool) {
 	if t.causes == nil {
-		t.causes, t.quietUntil = map[string]finding.Finding{}, map[string]time.Duration{}
+		t.causes, t.quietUntil = map[string]diag.Finding{}, map[string]time.Duration{}
 	}
 	if now := progress.Now(); t.causes[what].ID != cause.ID && now >= t.quietUntil[what] {
 		t.quietUntil[what], news = now+quiet, true
@@ -34,13 +34,13 @@ func (t *Troubles) Note(what string, cause finding.Finding) (news bool) {
 func (t *Troubles) Clear(what string) { delete(t.causes, what) }
 
 // Cause returns that of one, if there is one.
-func (t *Troubles) Cause(what string) (finding.Finding, bool) {
+func (t *Troubles) Cause(what string) (diag.Finding, bool) {
 	cause, ok := t.causes[what]
 	return cause, ok
 }
 
 // All yields them in a fixed order.
-func (t *Troubles) All(yield func(what string, cause finding.Finding) bool) {
+func (t *Troubles) All(yield func(what string, cause diag.Finding) bool) {
 	for _, what := range slices.Sorted(maps.Keys(t.causes)) {
 		if !yield(what, t.causes[what]) {
 			return

@@ -3,12 +3,12 @@ package transport
 import (
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 func TestEachTroubleIsNewsOnceThoughTheyComeTogether(t *testing.T) {
 	var troubles Troubles
-	down := finding.Finding{ID: "port-down"}
+	down := diag.Finding{ID: "port-down"}
 	if !troubles.Note("rail 0", down) || !troubles.Note("rail 1", down) {
 		t.Error("a trouble has hidden another")
 	}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 // Version is that of the protocol. Two nodes meet only if theirs are the same.
@@ -62,8 +62,8 @@ type Loopback struct {
 type Step struct {
 	Data []byte `json:"data,omitempty"`
 	// Verdict ends a stage of the trial, which has failed if there is a Refusal.
-	Verdict bool             `json:"verdict,omitempty"`
-	Refusal *finding.Finding `json:"refusal,omitempty"`
+	Verdict bool          `json:"verdict,omitempty"`
+	Refusal *diag.Finding `json:"refusal,omitempty"`
 }
 
 // A Ranking is one end's timing of a path that is in doubt, and of the next.
@@ -89,17 +89,17 @@ type Fence struct {
 
 // Answer answers a Fence, a Drain, a ProveKeys or a Lookup. Region is 0 if there is none.
 type Answer struct {
-	Region  uint64          `json:"region,omitempty"`
-	Size    int64           `json:"size,omitempty"`
-	Access  finding.Access  `json:"access,omitempty"`
-	Storage finding.Storage `json:"storage,omitzero"`
+	Region  uint64       `json:"region,omitempty"`
+	Size    int64        `json:"size,omitempty"`
+	Access  diag.Access  `json:"access,omitempty"`
+	Storage diag.Storage `json:"storage,omitzero"`
 	// NICAtomics says that no CPU may run the region's atomics.
 	NICAtomics bool `json:"nic_atomics,omitempty"`
 	// Bounced says that the owner's engine copies large payloads through a buffer, since the memory may wait for a disk.
 	Bounced bool `json:"bounced,omitempty"`
 	// Ticket is the transport's way past the engine; Refusal says why there is none.
-	Ticket  []byte           `json:"ticket,omitempty"`
-	Refusal *finding.Refusal `json:"refusal,omitempty"`
+	Ticket  []byte        `json:"ticket,omitempty"`
+	Refusal *diag.Refusal `json:"refusal,omitempty"`
 	// Proofs has one for each of the sender's keys.
 	Proofs [][]byte `json:"proofs,omitempty"`
 }
@@ -131,7 +131,7 @@ func (n Note) Marshal() []byte {
 // ParseNote decodes a note.
 func ParseNote(b []byte) (n Note, err error) {
 	if err := json.Unmarshal(b, &n); err != nil {
-		return Note{}, fmt.Errorf("malformed control note: %s", finding.Text(err.Error()))
+		return Note{}, fmt.Errorf("malformed control note: %s", diag.Text(err.Error()))
 	}
 	return n, nil
 }

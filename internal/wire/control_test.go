@@ -6,7 +6,7 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 func TestRecordsHaveTheirGoldenBytes(t *testing.T) {
@@ -38,7 +38,7 @@ func TestARecordMustBeWholeAndWithinTheLimit(t *testing.T) {
 }
 
 func TestNotesHaveTheirGoldenText(t *testing.T) {
-	why := finding.Finding{ID: "i", Evidence: "e", Fix: "f"}
+	why := diag.Finding{ID: "i", Evidence: "e", Fix: "f"}
 	for _, c := range []struct {
 		note Note
 		want string
@@ -57,11 +57,11 @@ func TestNotesHaveTheirGoldenText(t *testing.T) {
 		{Note{ID: 1, Lookup: &Lookup{Region: 1<<64 - 1}}, `{"id":1,"lookup":{"region":18446744073709551615}}`},
 		{Note{ID: 2, Fence: &Fence{Session: 3, Newest: 4, Live: []uint64{3}}}, `{"id":2,"fence":{"session":3,"newest":4,"live":[3]}}`},
 		{
-			Note{ID: 1, Answer: &Answer{Region: 5, Size: 6, Access: finding.Read | finding.Atomic, Storage: finding.Storage{Medium: "m", Domain: "d", Method: "p", ID: 7}, Ticket: []byte("hi")}},
+			Note{ID: 1, Answer: &Answer{Region: 5, Size: 6, Access: diag.Read | diag.Atomic, Storage: diag.Storage{Medium: "m", Domain: "d", Method: "p", ID: 7}, Ticket: []byte("hi")}},
 			`{"id":1,"answer":{"region":5,"size":6,"access":5,"storage":{"medium":"m","domain":"d","method":"p","id":7},"ticket":"aGk="}}`,
 		},
 		{
-			Note{Answer: &Answer{Refusal: &finding.Refusal{Path: "direct", Finding: why}}},
+			Note{Answer: &Answer{Refusal: &diag.Refusal{Path: "direct", Finding: why}}},
 			`{"answer":{"refusal":{"path":"direct","id":"i","evidence":"e","fix":"f"}}}`,
 		},
 		{Note{Heartbeat: &Heartbeat{Lanes: []Lane{{Steps: 1, Replied: 2}}}}, `{"heartbeat":{"lanes":[{"steps":1,"replied":2}]}}`},

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"iter"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 // A FabricOffer begins the trial of the fabric path. The dialler's first provider that the other end has is taken.
@@ -21,13 +21,13 @@ type FabricPort struct {
 	Slot  int    `json:"slot"` // the largest message that it receives
 	Rails int    `json:"rails"`
 	// RMA has the classes that the provider may be asked for, and Native those of them that its device does.
-	RMA    finding.Access `json:"rma"`
-	Native finding.Access `json:"native"`
-	Chunks bool           `json:"chunks,omitempty"`
+	RMA    diag.Access `json:"rma"`
+	Native diag.Access `json:"native"`
+	Chunks bool        `json:"chunks,omitempty"`
 	// Kernel is set if the provider reaches into the other processes that run on it.
 	Kernel string `json:"kernel,omitempty"`
 	// Refusals say, by class, why it is not native.
-	Refusals map[finding.Access]finding.Finding `json:"refusals,omitempty"`
+	Refusals map[diag.Access]diag.Finding `json:"refusals,omitempty"`
 }
 
 // A FabricNote is a request, the answer to one, or news. Pipe is the number that its dialler has given it.
@@ -39,21 +39,21 @@ type FabricNote struct {
 	// Connect has the names of a pipe's endpoints. The answer has those of the far ones, and the Keys of a pad.
 	Connect [][]byte `json:"connect,omitempty"`
 	// Ready says of each pair of endpoints whether it has passed its trial.
-	Ready    []bool           `json:"ready,omitempty"`
-	Drop     bool             `json:"drop,omitempty"`     // answered once the pipe's far end is closed
-	Dropped  *finding.Finding `json:"dropped,omitempty"`  // why the far end of the receiver's pipe is gone
-	Open     uint64           `json:"open,omitempty"`     // a region, answered with Keys
-	Withdraw uint64           `json:"withdraw,omitempty"` // a region, answered once it is out of use
+	Ready    []bool        `json:"ready,omitempty"`
+	Drop     bool          `json:"drop,omitempty"`     // answered once the pipe's far end is closed
+	Dropped  *diag.Finding `json:"dropped,omitempty"`  // why the far end of the receiver's pipe is gone
+	Open     uint64        `json:"open,omitempty"`     // a region, answered with Keys
+	Withdraw uint64        `json:"withdraw,omitempty"` // a region, answered once it is out of use
 
-	Keys    *FabricKeys      `json:"keys,omitempty"`
-	Refusal *finding.Finding `json:"refusal,omitempty"`
+	Keys    *FabricKeys   `json:"keys,omitempty"`
+	Refusal *diag.Finding `json:"refusal,omitempty"`
 }
 
 // FabricKeys open a region to a pipe, for the classes in Serves.
 type FabricKeys struct {
-	Region uint64         `json:"region"`
-	Serves finding.Access `json:"serves"`
-	Places []Place        `json:"places,omitempty"` // for each endpoint
+	Region uint64      `json:"region"`
+	Serves diag.Access `json:"serves"`
+	Places []Place     `json:"places,omitempty"` // for each endpoint
 }
 
 // A Place is where RMA finds registered memory.

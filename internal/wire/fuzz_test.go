@@ -9,8 +9,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/nonsense"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
 func FuzzFrame(f *testing.F) {
@@ -23,7 +23,7 @@ func FuzzFrame(f *testing.F) {
 		header := given.Append(nil)
 		header[1] = spare
 		got, err := ParseFrame(header)
-		if nonsense.Refused(t, err) {
+		if malformed.Refused(t, err) {
 			return
 		}
 		if got != given || !bytes.Equal(got.Append(nil), header) || got.Kind == Await || got.Kind.String() == "" {
@@ -44,7 +44,7 @@ func FuzzTrailer(f *testing.F) {
 		if trailer.OK() {
 			return
 		}
-		if err := trailer.Err(); !nonsense.Refused(t, err) || errors.Is(err, finding.ErrUncertain) != (begun != 0) {
+		if err := trailer.Err(); !malformed.Refused(t, err) || errors.Is(err, diag.ErrUncertain) != (begun != 0) {
 			t.Errorf("the failure %x gives %v", trailer, err)
 		}
 	})
@@ -61,7 +61,7 @@ func FuzzRecords(f *testing.F) {
 			if kind, body, err = ReadRecord(r, body); cap(body) > 2*MaxRecord {
 				t.Fatalf("it has made room for %d bytes", cap(body))
 			}
-			if nonsense.Refused(t, err) {
+			if malformed.Refused(t, err) {
 				return
 			}
 			if again = AppendRecord(again, kind, body); !bytes.Equal(again, stream[:len(stream)-r.Len()]) {
@@ -74,27 +74,27 @@ func FuzzRecords(f *testing.F) {
 func FuzzNote(f *testing.F) {
 	for _, n := range []Note{
 		{Hello: &Hello{Version: 1, Node: NodeID{1}, Paths: []string{"tls"}}},
-		{Step: &Step{Data: []byte{1}, Refusal: &finding.Finding{ID: "a"}}},
+		{Step: &Step{Data: []byte{1}, Refusal: &diag.Finding{ID: "a"}}},
 		{ID: 1, Lookup: &Lookup{Name: "r"}},
 		{ID: 2, Fence: &Fence{1, 2, []uint64{1}}},
-		{Answer: &Answer{Region: 1, Size: 8, Storage: finding.Storage{Medium: "file", Refusal: &finding.Refusal{Path: "p"}}}},
+		{Answer: &Answer{Region: 1, Size: 8, Storage: diag.Storage{Medium: "file", Refusal: &diag.Refusal{Path: "p"}}}},
 		{Heartbeat: &Heartbeat{[]Lane{{1, 2, true}}, true}, Credit: new(int64(-1)), Goodbye: new("\x1b[2J")},
 	} {
 		f.Add(n.Marshal())
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		n, err := ParseNote(text)
-		if nonsense.Refused(t, err) {
+		if malformed.Refused(t, err) {
 			return
 		}
 		if again, err := ParseNote(n.Marshal()); err != nil || !bytes.Equal(again.Marshal(), n.Marshal()) {
 			t.Errorf("%s came back as %s, %v", n.Marshal(), again.Marshal(), err)
 		}
 		if n.Answer != nil {
-			var p finding.Path
+			var p diag.Path
 			n.Answer.Storage.Describe(&p)
-			nonsense.Printable(t, p.Medium+p.Domain+p.Persist)
-			nonsense.Refused(t, n.Answer.Storage.NotDurable())
+			malformed.Printable(t, p.Medium+p.Domain+p.Persist)
+			malformed.Refused(t, n.Answer.Storage.NotDurable())
 		}
 	})
 }
@@ -106,7 +106,7 @@ func FuzzMessages(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		same := func(what string, again, want []byte, err error, least int) {
-			if nonsense.Refused(t, err) != (len(b) < least) || err == nil && !bytes.Equal(again, want) {
+			if malformed.Refused(t, err) != (len(b) < least) || err == nil && !bytes.Equal(again, want) {
 				t.Errorf("as %s it came back as %x, %v", what, again, err)
 			}
 		}
@@ -135,11 +135,11 @@ func FuzzHandle(f *testing.F) {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
-		if h, err := ParseHandle(b); !nonsense.Refused(t, err) && !bytes.Equal(h.Binary(), b) {
+		if h, err := ParseHandle(b); !malformed.Refused(t, err) && !bytes.Equal(h.Binary(), b) {
 			t.Errorf("it came back as %x", h.Binary())
 		}
 		word, _ := Pasted(b)
-		if h, err := ParseHandleText(b); !nonsense.Refused(t, err) && h.Text() != strings.ToLower(strings.ToUpper(strings.Join(strings.Fields(word), ""))) {
+		if h, err := ParseHandleText(b); !malformed.Refused(t, err) && h.Text() != strings.ToLower(strings.ToUpper(strings.Join(strings.Fields(word), ""))) {
 			t.Errorf("it came back as %s", h.Text())
 		}
 		// A fuzzer cannot find a checksum, so this one is made for it.
@@ -180,7 +180,7 @@ func FuzzPasted(f *testing.F) {
 // A handle in a peer's message is pasted text of up to a mebibyte.
 func TestManyPastedLinesCostNoMoreThanTheirLength(t *testing.T) {
 	lines := bytes.Repeat([]byte("a\n"), 1<<15)
-	if n := nonsense.Allocated(func() { Pasted(lines) }); n > 16*len(lines) {
+	if n := malformed.Allocated(func() { Pasted(lines) }); n > 16*len(lines) {
 		t.Errorf("%d bytes took %d", len(lines), n)
 	}
 }

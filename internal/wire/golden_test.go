@@ -4,7 +4,7 @@ import (
 	"encoding/hex"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/golden"
+	"github.com/yonder-rdma/yonder/internal/test/golden"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 

@@ -2,7 +2,7 @@
 // policy. docs/protocol.md describes the same bytes in prose.
 package wire
 
-import "github.com/yonder-rdma/yonder/internal/finding"
+import "github.com/yonder-rdma/yonder/internal/diag"
 
 // A Kind is a type of operation.
 type Kind uint8
@@ -61,16 +61,16 @@ func (k Kind) Mutates() bool {
 }
 
 // Needs returns the rights of which k needs at least one.
-func (k Kind) Needs() finding.Access {
+func (k Kind) Needs() diag.Access {
 	switch {
 	case k == Read || k.Base() == Load:
-		return finding.Read
+		return diag.Read
 	case k == Write:
-		return finding.Write
+		return diag.Write
 	case k == Persist:
-		return finding.Write | finding.Atomic
+		return diag.Write | diag.Atomic
 	case k.IsAtomic():
-		return finding.Atomic
+		return diag.Atomic
 	}
 	return 0
 }

@@ -1,6 +1,6 @@
 package wire
 
-import "github.com/yonder-rdma/yonder/internal/finding"
+import "github.com/yonder-rdma/yonder/internal/diag"
 
 // A Report says what the sender has done on the receiver since its last.
 type Report struct {
@@ -10,8 +10,8 @@ type Report struct {
 
 // A Tally counts the operations of one class on one rung.
 type Tally struct {
-	Rung  finding.Rung `json:"rung"`
-	Class string       `json:"class"`
+	Rung  diag.Rung `json:"rung"`
+	Class string    `json:"class"`
 	Counts
 }
 
@@ -24,6 +24,6 @@ type Counts struct {
 
 // A Fallback is a refusal, and how often it has been met.
 type Fallback struct {
-	finding.Refusal
+	diag.Refusal
 	Count uint64 `json:"count"`
 }

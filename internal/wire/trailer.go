@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 // A Status says why an owner failed an operation.
@@ -29,17 +29,17 @@ const (
 )
 
 var statusErrors = [...]error{
-	Revoked: finding.ErrRevoked, Bounds: finding.ErrBounds, Denied: finding.ErrAccess,
-	Misaligned: finding.ErrMisaligned, NotDurable: finding.ErrNotDurable, Storage: finding.ErrStorage,
+	Revoked: diag.ErrRevoked, Bounds: diag.ErrBounds, Denied: diag.ErrAccess,
+	Misaligned: diag.ErrMisaligned, NotDurable: diag.ErrNotDurable, Storage: diag.ErrStorage,
 	InboxFull:      ErrInboxFull,
 	DeviceFailed:   errors.New("the adapter that runs the region's atomics failed"),
-	GPUFailed:      finding.Errorf(finding.ErrStorage, "the owner's GPU failed a copy"),
+	GPUFailed:      diag.Errorf(diag.ErrStorage, "the owner's GPU failed a copy"),
 	Flushing:       ErrFlushing,
-	TooManyFlushes: finding.Errorf(finding.ErrTooLarge, "too many calls of Persist wait for the owner's disk"),
+	TooManyFlushes: diag.Errorf(diag.ErrTooLarge, "too many calls of Persist wait for the owner's disk"),
 }
 
 // ErrInboxFull is the status InboxFull.
-var ErrInboxFull = finding.Errorf(finding.ErrTooLarge, "the peer holds too many unread messages")
+var ErrInboxFull = diag.Errorf(diag.ErrTooLarge, "the peer holds too many unread messages")
 
 // ErrFlushing is the status Flushing.
 var ErrFlushing = errors.New("the owner says that it is flushing")
@@ -100,12 +100,12 @@ func (t Trailer) Err() error {
 	case int(t[0]) >= len(statusErrors):
 		err = fmt.Errorf("the owner refused it with status %d, which this version does not know", t[0])
 	case errno != 0:
-		err = finding.Errorf(finding.ErrStorage, "the owner's storage failed: %w", syscall.Errno(errno))
+		err = diag.Errorf(diag.ErrStorage, "the owner's storage failed: %w", syscall.Errno(errno))
 	default:
 		err = statusErrors[t[0]]
 	}
 	if err != nil && t[1] != 0 {
-		return finding.Uncertain(err)
+		return diag.Uncertain(err)
 	}
 	return err
 }

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 func TestATrailerHasItsGoldenBytes(t *testing.T) {
@@ -26,7 +26,7 @@ func TestATrailerHasItsGoldenBytes(t *testing.T) {
 			t.Errorf("Failed(%d) is %t", i, trailer.Failed(i))
 		}
 	}
-	for _, want := range []error{finding.ErrStorage, finding.ErrUncertain, syscall.ENOSPC} {
+	for _, want := range []error{diag.ErrStorage, diag.ErrUncertain, syscall.ENOSPC} {
 		if !errors.Is(trailer.Err(), want) {
 			t.Errorf("%q does not match %q", trailer.Err(), want)
 		}
@@ -43,10 +43,10 @@ func TestATrailerHasABitForEachOperation(t *testing.T) {
 
 func TestEachStatusKeepsItsMeaning(t *testing.T) {
 	for status, want := range map[byte]error{
-		1: finding.ErrRevoked, 2: finding.ErrBounds, 3: finding.ErrAccess, 4: finding.ErrMisaligned,
-		5: finding.ErrNotDurable, 6: finding.ErrStorage, 7: finding.ErrTooLarge,
+		1: diag.ErrRevoked, 2: diag.ErrBounds, 3: diag.ErrAccess, 4: diag.ErrMisaligned,
+		5: diag.ErrNotDurable, 6: diag.ErrStorage, 7: diag.ErrTooLarge,
 	} {
-		if err := (Trailer{status, 0, 0, 0, 1}).Err(); !errors.Is(err, want) || errors.Is(err, finding.ErrUncertain) {
+		if err := (Trailer{status, 0, 0, 0, 1}).Err(); !errors.Is(err, want) || errors.Is(err, diag.ErrUncertain) {
 			t.Errorf("status %d means %v, want %v", status, err, want)
 		}
 	}

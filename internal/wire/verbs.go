@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 // A VerbsOffer is what each end says when the trial of the verbs path begins.
@@ -17,8 +17,8 @@ type VerbsOffer struct {
 
 // A VerbsVerdict says whether an end has its first pipe, and why another path may be faster.
 type VerbsVerdict struct {
-	Refusal *finding.Finding `json:"refusal,omitempty"`
-	Doubt   *finding.Finding `json:"doubt,omitempty"`
+	Refusal *diag.Finding `json:"refusal,omitempty"`
+	Doubt   *diag.Finding `json:"doubt,omitempty"`
 }
 
 // An Endpoint is one address of one port of an RDMA device.
@@ -56,8 +56,8 @@ type VerbsNote struct {
 	Ack      *Ack      `json:"ack,omitempty"`
 	Retry    bool      `json:"retry,omitempty"` // a port has come up
 
-	Refusal *finding.Finding `json:"refusal,omitempty"`
-	GiveUp  *finding.Finding `json:"give_up,omitempty"`
+	Refusal *diag.Finding `json:"refusal,omitempty"`
+	GiveUp  *diag.Finding `json:"give_up,omitempty"`
 }
 
 // Connect asks for the far end of a pipe: a queue pair that carries the sender's work only.
@@ -86,7 +86,7 @@ type Accept struct {
 	Window int `json:"window"`
 	Slot   int `json:"slot"`
 	// Cramped says why these are smaller than usual.
-	Cramped *finding.Finding `json:"cramped,omitempty"`
+	Cramped *diag.Finding `json:"cramped,omitempty"`
 }
 
 // PadSize is the size of a pad, and the largest MTU.
@@ -94,8 +94,8 @@ const PadSize = 4096
 
 // Drop names a pipe. In a Dropped note it is the receiver's, and Cause says why its far end is gone.
 type Drop struct {
-	Pipe  uint32          `json:"pipe"`
-	Cause finding.Finding `json:"cause,omitzero"`
+	Pipe  uint32       `json:"pipe"`
+	Cause diag.Finding `json:"cause,omitzero"`
 }
 
 // Open asks for a region's keys on some of the owner's devices.
@@ -115,14 +115,14 @@ type Keys struct {
 // A Key leads to a region through one device. Refusal says why Serves lacks a
 // class, and Unpinned why the region is paged on demand, or on a GPU why the key is not a dma-buf's.
 type Key struct {
-	Address  uint64           `json:"address,omitempty"`
-	Key      uint32           `json:"key,omitempty"`
-	Serves   finding.Access   `json:"serves"`
-	Refusal  *finding.Finding `json:"refusal,omitempty"`
-	Unpinned *finding.Finding `json:"unpinned,omitempty"`
+	Address  uint64        `json:"address,omitempty"`
+	Key      uint32        `json:"key,omitempty"`
+	Serves   diag.Access   `json:"serves"`
+	Refusal  *diag.Finding `json:"refusal,omitempty"`
+	Unpinned *diag.Finding `json:"unpinned,omitempty"`
 	// Durable says that a write is, once a read has followed it. For persistent memory, Cached says why not.
-	Durable bool             `json:"durable,omitempty"`
-	Cached  *finding.Finding `json:"cached,omitempty"`
+	Durable bool          `json:"durable,omitempty"`
+	Cached  *diag.Finding `json:"cached,omitempty"`
 }
 
 // Withdraw takes a region's keys back. Unless it is Closed, there are new ones to be had.

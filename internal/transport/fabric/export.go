@@ -4,9 +4,9 @@ import (
 	"context"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -15,14 +15,14 @@ import (
 type hold struct {
 	peer    *peer
 	bytes   []byte
-	serves  finding.Access
+	serves  diag.Access
 	pins    []*pin // for each end
 	closing bool
 }
 
 // carries returns the classes of operation on r that a pipe can take. A provider
 // cannot survive a fault as the engine does, unless its device has pinned the pages.
-func (p *peer) carries(r *region.Region) finding.Access {
+func (p *peer) carries(r *region.Region) diag.Access {
 	native := p.methods.using(byDevice)
 	switch {
 	case r.Memory.Medium == memory.Mapped || r.Memory.GPU != nil || r.Memory.WriteThrough != nil || r.Size() == 0:
@@ -38,9 +38,9 @@ func (p *peer) Export(r *region.Region) ([]byte, error) {
 	native := p.methods.using(byDevice)
 	switch {
 	case native != 0 && r.Memory.GPU != nil:
-		return nil, finding.Finding{ID: "gpu-needs-verbs", Evidence: "the fabric transport does not give " + p.hub.label() + " a GPU's memory", Fix: "none on this fabric: it is staged"}
+		return nil, diag.Finding{ID: "gpu-needs-verbs", Evidence: "the fabric transport does not give " + p.hub.label() + " a GPU's memory", Fix: "none on this fabric: it is staged"}
 	case native != 0 && r.Memory.WriteThrough != nil:
-		return nil, finding.Finding{
+		return nil, diag.Finding{
 			ID:       "nic-durable-needs-verbs",
 			Evidence: "peers persist the region without asking, and a completion from " + p.hub.label() + " does not say that a write has left the caches",
 			Fix:      "use the verbs transport, or leave out the option NICDurable",
@@ -90,7 +90,7 @@ func (h *hold) pin(s *pipe, r *region.Region) error {
 	for _, e := range s.ends {
 		p := e.scope.pinRegion(r, h.peer.methods.rights(owner, h.serves))
 		if p == nil {
-			return finding.ErrRevoked
+			return diag.ErrRevoked
 		}
 		h.pins = append(h.pins, p)
 	}
@@ -125,7 +125,7 @@ func (h *hold) keys(region uint64) *wire.FabricKeys {
 	return keys
 }
 
-func (h *hold) allows(class finding.Access, off, n uint64) bool {
+func (h *hold) allows(class diag.Access, off, n uint64) bool {
 	size := uint64(len(h.bytes))
 	return !h.closing && h.serves&class != 0 && h.peer.methods[class] != byEngine && off <= size && n <= size-off
 }

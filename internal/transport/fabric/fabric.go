@@ -20,7 +20,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -117,7 +117,7 @@ func (n *node) agree(ctx context.Context, m transport.Meeting) (*hub, error) {
 		}
 	}
 	return nil, found("fabric-provider-mismatch", "%s offers %s, and its peer %s",
-		n.Machine.Name(), strings.Join(mine.Providers, " or "), finding.Text(strings.Join(theirs.Providers, " or ")))
+		n.Machine.Name(), strings.Join(mine.Providers, " or "), diag.Text(strings.Join(theirs.Providers, " or ")))
 }
 
 // allowedHub returns the hub of a choice. One that runs on sockets or on a software device needs the consent of both ends.
@@ -145,7 +145,7 @@ func (n *node) hub(c *choice) (h *hub, err error) {
 	defer n.mu.Unlock()
 	key := c.name + " " + c.source
 	if n.closed {
-		return nil, finding.ErrClosed
+		return nil, diag.ErrClosed
 	}
 	if n.hubs[key] == nil {
 		if len(n.hubs) >= maxSources {

@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 func TestHubsAreLimited(t *testing.T) {
@@ -15,7 +15,7 @@ func TestHubsAreLimited(t *testing.T) {
 	if _, err := n.hub(&choice{name: "tcp", source: "0"}); err != nil {
 		t.Error(err)
 	}
-	if _, err := n.hub(&choice{name: "tcp", source: "another"}); err == nil || finding.Of(err).ID != "fabric-endpoint-limit" {
+	if _, err := n.hub(&choice{name: "tcp", source: "another"}); err == nil || diag.Of(err).ID != "fabric-endpoint-limit" {
 		t.Errorf("got %v", err)
 	}
 }

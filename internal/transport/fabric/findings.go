@@ -9,7 +9,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
@@ -31,7 +31,7 @@ var fixes = map[string]string{
 	"efa-rdma-unknown":         "use libfabric 1.18 or later, as the EFA installer's is",
 }
 
-func found(id, format string, args ...any) finding.Finding {
+func found(id, format string, args ...any) diag.Finding {
 	return transport.Found(fixes, id, fmt.Sprintf(format, args...))
 }
 
@@ -61,7 +61,7 @@ func (n *node) noProvider(library ofi.Library) error {
 		f.Evidence += " on the devices that are allowed"
 	}
 	if filter := os.Getenv("FI_PROVIDER"); filter != "" {
-		f.Evidence += ", with FI_PROVIDER=" + finding.Text(filter)
+		f.Evidence += ", with FI_PROVIDER=" + diag.Text(filter)
 	}
 	if others != nil {
 		f.Evidence += "; it has them from " + strings.Join(others, ", ")
@@ -69,9 +69,9 @@ func (n *node) noProvider(library ofi.Library) error {
 	return f
 }
 
-func (h *hub) unreachable(err error) finding.Finding { return h.unreachableBy(h.rails[0].info, err) }
+func (h *hub) unreachable(err error) diag.Finding { return h.unreachableBy(h.rails[0].info, err) }
 
-func (h *hub) unreachableBy(info ofi.Info, err error) finding.Finding {
+func (h *hub) unreachableBy(info ofi.Info, err error) diag.Finding {
 	id := "fabric-unreachable"
 	if h.isEFA() {
 		id = "efa-security-group"
@@ -82,7 +82,7 @@ func (h *hub) unreachableBy(info ofi.Info, err error) finding.Finding {
 func is(err error, errno syscall.Errno) bool { return errors.Is(err, ofi.Errno(errno)) }
 
 // explain gives the finding of a call that may have failed for want of memory to pin.
-func (h *hub) explain(info ofi.Info, err error) finding.Finding {
+func (h *hub) explain(info ofi.Info, err error) diag.Finding {
 	limit, pinned, limited := h.node.Machine.Memlock()
 	if limited && !h.sockets && (is(err, syscall.ENOMEM) || is(err, syscall.EPERM)) {
 		return found("memlock-limit", "%s: %v; the process may pin %d KiB, and has pinned %d", h.labelOf(info), err, limit>>10, pinned>>10)
@@ -90,11 +90,11 @@ func (h *hub) explain(info ofi.Info, err error) finding.Finding {
 	if h.hasty && is(err, syscall.EINVAL) {
 		return found("fabric-queue-too-large", "%s: %v, as when the device has no completion queue for 1,024 peers", h.labelOf(info), err)
 	}
-	return finding.Of(fmt.Errorf("%s: %w", h.labelOf(info), err))
+	return diag.Of(fmt.Errorf("%s: %w", h.labelOf(info), err))
 }
 
 // explainPinning gives the finding of memory that could not be registered.
-func (h *hub) explainPinning(info ofi.Info, n int, err error) finding.Finding {
+func (h *hub) explainPinning(info ofi.Info, n int, err error) diag.Finding {
 	switch f := h.explain(info, fmt.Errorf("pinning %d bytes: %w", n, err)); {
 	case f.ID == "memlock-limit":
 		return f

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/host"
-	"github.com/yonder-rdma/yonder/internal/nonsense"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -53,12 +53,12 @@ func FuzzPort(f *testing.F) {
 			return
 		}
 		p := withoutProvider(new(tape))
-		p.hub.offer, theirs.Name = wire.FabricPort{Slot: maxSlot, Rails: 1, RMA: finding.Read, Native: finding.Read, Kernel: "this"}, []byte("known")
-		if err := p.learn(theirs); err != nil || p.slot > maxSlot || p.methods != agreedMethods(theirs, p.hub.offer) || p.methods[finding.Write] == byDevice || p.methods.using(byChunks) != 0 {
+		p.hub.offer, theirs.Name = wire.FabricPort{Slot: maxSlot, Rails: 1, RMA: diag.Read, Native: diag.Read, Kernel: "this"}, []byte("known")
+		if err := p.learn(theirs); err != nil || p.slot > maxSlot || p.methods != agreedMethods(theirs, p.hub.offer) || p.methods[diag.Write] == byDevice || p.methods.using(byChunks) != 0 {
 			t.Errorf("it would use %v and slots of %d: %v", p.methods, p.slot, err)
 		}
 		for _, refusal := range p.refusals {
-			nonsense.Refused(t, refusal)
+			malformed.Refused(t, refusal)
 		}
 	})
 }
@@ -66,7 +66,7 @@ func FuzzPort(f *testing.F) {
 // Each line comes aside. Every request is answered, unless the session ends.
 func FuzzNotes(f *testing.F) {
 	for _, notes := range [][]wire.FabricNote{
-		{{ID: 1, Pipe: 1, Connect: [][]byte{{1}}}, {ID: 2, Open: 7}, {Ready: []bool{true}}, {ID: 3, Drop: true}, {Dropped: &finding.Finding{}}},
+		{{ID: 1, Pipe: 1, Connect: [][]byte{{1}}}, {ID: 2, Open: 7}, {Ready: []bool{true}}, {ID: 3, Drop: true}, {Dropped: &diag.Finding{}}},
 		{{Answer: true, Keys: &wire.FabricKeys{Region: 7, Serves: 255, Places: make([]wire.Place, 2)}}, {ID: 4, Withdraw: 7}},
 	} {
 		var lines bytes.Buffer
@@ -82,7 +82,7 @@ func FuzzNotes(f *testing.F) {
 		workers := progress.NewManual()
 		defer workers.Close()
 		p.hub.task = workers.NewTask(p.hub, false)
-		p.address, p.slot, p.ends, p.methods[finding.Read], p.keys[7] = new(address), minSlot, 2, byDevice, k
+		p.address, p.slot, p.ends, p.methods[diag.Read], p.keys[7] = new(address), minSlot, 2, byDevice, k
 		for line := range bytes.Lines(lines) {
 			if n := new(wire.FabricNote); line[0] == wire.AsideNote && json.Unmarshal(line[1:], n) == nil && !n.Answer &&
 				(n.Connect != nil || n.Open != 0 || n.Withdraw != 0 && n.ID != 0 || n.Withdraw == 0 && n.Drop) {
@@ -91,10 +91,10 @@ func FuzzNotes(f *testing.F) {
 			p.hear(line)
 		}
 		p.running.Wait()
-		if p.hub.running.Wait(); !nonsense.Refused(t, aside.failure) && aside.answers != asked || len(p.keys) > 1 {
+		if p.hub.running.Wait(); !malformed.Refused(t, aside.failure) && aside.answers != asked || len(p.keys) > 1 {
 			t.Errorf("it has answered %d of %d, and keeps %v", aside.answers, asked, p.keys)
 		}
-		if k.Region != 7 || k.Serves&^finding.Read != 0 || len(k.Places) != p.ends {
+		if k.Region != 7 || k.Serves&^diag.Read != 0 || len(k.Places) != p.ends {
 			t.Errorf("it would use %+v", k)
 		}
 	})
@@ -111,10 +111,10 @@ func FuzzErrands(f *testing.F) {
 	f.Add(read.Append(nil), wire.Chunk{Data: []byte("data")}.Append(nil))
 	f.Fuzz(func(t *testing.T, errands, chunk []byte) {
 		p, mem := withoutProvider(new(tape)), make([]byte, 4*size)
-		p.address, p.slot, p.methods = new(address), minSlot, methods{finding.Read: byChunks, finding.Write: byChunks}
+		p.address, p.slot, p.methods = new(address), minSlot, methods{diag.Read: byChunks, diag.Write: byChunks}
 		p.inlet = &pipe{peer: p, number: 1, holds: map[uint64]*hold{
-			readable: {peer: p, bytes: mem[readable*size:][:size], serves: finding.Read, pins: []*pin{{}}},
-			writable: {peer: p, bytes: mem[writable*size:][:size], serves: finding.Write, pins: []*pin{{}}},
+			readable: {peer: p, bytes: mem[readable*size:][:size], serves: diag.Read, pins: []*pin{{}}},
+			writable: {peer: p, bytes: mem[writable*size:][:size], serves: diag.Write, pins: []*pin{{}}},
 		}}
 		e := &end{endpoint: &endpoint{}, pipe: p.inlet, transfers: map[uint64]*transfer{}}
 		if p.inlet.ends = []*end{e}; len(errands) > 0 {

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -16,10 +16,10 @@ type hub struct {
 	*choice
 	node     *node
 	offer    wire.FabricPort
-	software bool              // the kernel emulates its device
-	hazard   *finding.Finding  // to the contract, or nil
-	lost     []finding.Finding // why devices are not among the rails
-	running  sync.WaitGroup    // what uses a domain without the lock
+	software bool           // the kernel emulates its device
+	hazard   *diag.Finding  // to the contract, or nil
+	lost     []diag.Finding // why devices are not among the rails
+	running  sync.WaitGroup // what uses a domain without the lock
 
 	mu      sync.Mutex
 	wanted  atomic.Int32 // by goroutines that are blocked on mu

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -58,7 +58,7 @@ func (p *peer) closeInlet() {
 }
 
 // dropInlet closes the inlet, and tells the peer why.
-func (p *peer) dropInlet(cause finding.Finding) {
+func (p *peer) dropInlet(cause diag.Finding) {
 	if s := p.inlet; s != nil {
 		p.closeInlet()
 		p.tell(wire.FabricNote{Pipe: s.number, Dropped: &cause})
@@ -71,9 +71,9 @@ func (p *peer) runErrand(ask wire.Errand) {
 	if s == nil || s.number != ask.Pipe {
 		return // The peer has been told.
 	}
-	class := finding.Read
+	class := diag.Read
 	if ask.Word == wire.AskWrite {
-		class = finding.Write
+		class = diag.Write
 	}
 	h, role := s.holds[ask.Region], p.methods.roleOf(owner, class)
 	if h == nil || !h.allows(class, ask.Off, uint64(ask.Size)) || role == watches || !s.takes(ask) {

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -24,8 +24,8 @@ type job struct {
 
 	place             transport.Place[job] // in its lane
 	paused, cancelled bool
-	hit               *finding.Finding // why the outlet cannot finish it
-	fault             bool             // its source is not there
+	hit               *diag.Finding // why the outlet cannot finish it
+	fault             bool          // its source is not there
 	tries             int
 }
 
@@ -57,9 +57,9 @@ func (p *peer) settle(j *job) {
 	case j.cancelled || j.landed == j.total:
 		p.finish(j, nil)
 	case j.fault:
-		p.finish(j, finding.ErrStorage)
+		p.finish(j, diag.ErrStorage)
 	case p.closed:
-		p.finish(j, finding.ErrRevoked) // The queue knows why a session has ended, and takes this for a sign to ask.
+		p.finish(j, diag.ErrRevoked) // The queue knows why a session has ended, and takes this for a sign to ask.
 	case k.closed || !p.requires(j.Batch):
 		b, engine := j.Batch, j.link.engine
 		p.dismiss(j)
@@ -71,7 +71,7 @@ func (p *peer) settle(j *job) {
 		j.tries++
 		p.settle(j)
 	case j.hit != nil || !p.mending:
-		p.finish(j, finding.Errorf(finding.ErrNotNative, "it would now be emulated, which RequireNative forbids: %w", *cmp.Or(j.hit, new(p.whyNot(k)))))
+		p.finish(j, diag.Errorf(diag.ErrNotNative, "it would now be emulated, which RequireNative forbids: %w", *cmp.Or(j.hit, new(p.whyNot(k)))))
 	}
 }
 
@@ -128,7 +128,7 @@ func (j *job) letGo(t *transfer) {
 	j.link.peer.checkKey(j.link.key)
 }
 
-var errDeclined = finding.Finding{ID: "rdma-transfer-failed", Evidence: "the owner has declined a transfer"}
+var errDeclined = diag.Finding{ID: "rdma-transfer-failed", Evidence: "the owner has declined a transfer"}
 
 func (j *job) ended(t *transfer, declined bool) {
 	j.letGo(t)
@@ -138,7 +138,7 @@ func (j *job) ended(t *transfer, declined bool) {
 		j.landed += len(t.bytes)
 	}
 	if !declined && t.bounce.bytes != nil && j.Kind != wire.Write && !j.cancelled && !memory.Copy(j.Buffer(t.from, t.from+len(t.bytes)), t.bytes) {
-		j.Fail(t.from/j.Size, finding.ErrStorage)
+		j.Fail(t.from/j.Size, diag.ErrStorage)
 	}
 	j.link.peer.settle(j)
 }

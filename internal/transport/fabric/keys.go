@@ -3,7 +3,7 @@ package fabric
 import (
 	"errors"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -11,15 +11,15 @@ import (
 // A key is what this end knows of one of the peer's regions.
 type key struct {
 	wire.FabricKeys
-	pipe    uint32           // the outlet that they have been asked for
-	refusal *finding.Finding // of the owner's
+	pipe    uint32        // the outlet that they have been asked for
+	refusal *diag.Finding // of the owner's
 	closed  bool
 	flying  int    // transfers
 	request uint64 // a withdrawal that waits for them
 }
 
 // Rung makes the peer a shortcut.
-func (*peer) Rung() finding.Rung { return finding.Native }
+func (*peer) Rung() diag.Rung { return diag.Native }
 
 // Attach dials the outlet if this is the first region, and asks for its keys.
 func (p *peer) Attach(a wire.Answer, engine transport.Link) (*transport.Attachment, error) {
@@ -51,7 +51,7 @@ func (p *peer) Attach(a wire.Answer, engine transport.Link) (*transport.Attachme
 func (p *peer) knows(k *key) bool { return k.closed || p.outlet != nil && k.pipe == p.outlet.number }
 
 // serves returns the classes of operation on a region that the outlet can take now.
-func (p *peer) serves(k *key) finding.Access {
+func (p *peer) serves(k *key) diag.Access {
 	if k.closed || !p.knows(k) {
 		return 0
 	}
@@ -70,7 +70,7 @@ func (p *peer) renewKey() bool {
 			k.pipe, k.Serves = number, 0
 		}
 		if err != nil {
-			k.refusal = new(finding.Of(err))
+			k.refusal = new(diag.Of(err))
 		}
 		return true
 	}
@@ -121,11 +121,11 @@ func (p *peer) Revoke(region uint64) {
 }
 
 // whyNot gives the reason that the outlet does not serve a region.
-func (p *peer) whyNot(k *key) finding.Finding {
+func (p *peer) whyNot(k *key) diag.Finding {
 	if cause, ok := p.troubles.Cause(pipes); ok {
 		return cause
 	} else if k.refusal != nil {
 		return *k.refusal
 	}
-	return finding.Of(errors.New("no endpoint reaches the region"))
+	return diag.Of(errors.New("no endpoint reaches the region"))
 }

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -20,9 +20,9 @@ type link struct {
 	peer    *peer
 	key     *key
 	engine  transport.Link
-	allows  finding.Access   // of the classes that a pipe can carry
-	serves  finding.Access   // when it was attached
-	refusal *finding.Finding // why that was nothing, which it then stays
+	allows  diag.Access   // of the classes that a pipe can carry
+	serves  diag.Access   // when it was attached
+	refusal *diag.Finding // why that was nothing, which it then stays
 }
 
 func (p *peer) requires(b *transport.Batch) bool { return p.hub.node.RequireNative&b.Kind.Needs() != 0 }
@@ -93,7 +93,7 @@ func (p *peer) reclaim(b *transport.Batch) *job {
 	for began := progress.Now(); j.held > 0; {
 		waited := progress.Now() - began
 		if waited > min(limit, h.node.Patience()) {
-			p.closeOutlet(finding.Of(errors.New("another transfer was cancelled")))
+			p.closeOutlet(diag.Of(errors.New("another transfer was cancelled")))
 			break
 		}
 		if h.unlock(); waited > time.Millisecond {
@@ -106,7 +106,7 @@ func (p *peer) reclaim(b *transport.Batch) *job {
 }
 
 // describe turns the engine's path into the region's.
-func (l *link) describe(path *finding.Path) {
+func (l *link) describe(path *diag.Path) {
 	p := l.peer
 	p.hub.lock()
 	defer p.hub.unlock()
@@ -114,9 +114,9 @@ func (l *link) describe(path *finding.Path) {
 	if !l.key.closed {
 		serves &= p.serves(l.key)
 	}
-	finding.Raise(path, serves&p.methods.using(byDevice), finding.Native)
+	diag.Raise(path, serves&p.methods.using(byDevice), diag.Native)
 	if refusal := cmp.Or(l.refusal, l.key.refusal); refusal != nil {
-		finding.Refuse(path, finding.Native.String(), *refusal)
+		diag.Refuse(path, diag.Native.String(), *refusal)
 	}
 	if serves == 0 {
 		return

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -20,12 +20,12 @@ const (
 	byChunks        // messages that are sent from where the bytes lie
 )
 
-const readWrite = finding.Read | finding.Write
+const readWrite = diag.Read | diag.Write
 
 var (
-	allClasses = [...]finding.Access{finding.Read, finding.Write, finding.Atomic}
+	allClasses = [...]diag.Access{diag.Read, diag.Write, diag.Atomic}
 	// classes are those that a pipe can carry.
-	classes = [...]finding.Access{finding.Read, finding.Write}
+	classes = [...]diag.Access{diag.Read, diag.Write}
 )
 
 // methods has one for each of the classes.
@@ -48,7 +48,7 @@ func agreedMethods(a, b wire.FabricPort) (m methods) {
 }
 
 // using returns the classes that take one of some methods.
-func (m methods) using(some ...method) (a finding.Access) {
+func (m methods) using(some ...method) (a diag.Access) {
 	for _, class := range classes {
 		for _, one := range some {
 			if m[class] == one {
@@ -65,7 +65,7 @@ type side bool
 const caller, owner side = false, true
 
 // rights returns those that a side's memory must be registered with, for some classes.
-func (m methods) rights(s side, a finding.Access) (rights uint64) {
+func (m methods) rights(s side, a diag.Access) (rights uint64) {
 	table := [...]struct{ source, sink uint64 }{
 		byDevice: {ofi.LocalWrite, ofi.LocalRead},
 		byOwner:  {ofi.RemoteRead, ofi.RemoteWrite},
@@ -77,7 +77,7 @@ func (m methods) rights(s side, a finding.Access) (rights uint64) {
 	for _, class := range classes {
 		if need := table[m[class]]; a&class == 0 {
 			continue
-		} else if (class == finding.Read) == (s == owner) {
+		} else if (class == diag.Read) == (s == owner) {
 			rights |= need.source
 		} else {
 			rights |= need.sink
@@ -89,7 +89,7 @@ func (m methods) rights(s side, a finding.Access) (rights uint64) {
 // learnAbilities fills in the offer.
 func (h *hub) learnAbilities() {
 	o := &h.offer
-	o.Refusals = map[finding.Access]finding.Finding{}
+	o.Refusals = map[diag.Access]diag.Finding{}
 	if h.intrudes {
 		o.Kernel = cmp.Or(h.node.Machine.Kernel(), "unknown")
 	}
@@ -98,13 +98,13 @@ func (h *hub) learnAbilities() {
 		h.askEFA()
 	case h.native && h.hasRMA():
 		o.RMA, o.Native = readWrite, readWrite
-		o.Refusals[finding.Atomic] = found("fabric-atomics", "the atomics of %s hold only among themselves, and not against a CPU's", h.label())
+		o.Refusals[diag.Atomic] = found("fabric-atomics", "the atomics of %s hold only among themselves, and not against a CPU's", h.label())
 	default:
 		if h.hasRMA() {
 			o.RMA = readWrite
 		}
 		if h.dreadsReads() {
-			o.RMA &^= finding.Read
+			o.RMA &^= diag.Read
 		}
 		for _, class := range allClasses {
 			o.Refusals[class] = found("fabric-emulates", "libfabric's provider %s has no device that reads and writes memory for it", h.name)
@@ -116,14 +116,14 @@ func (h *hub) learnAbilities() {
 // askEFA takes only the device's RMA. The library's emulation copies twice, and is the slower.
 func (h *hub) askEFA() {
 	o := &h.offer
-	o.Refusals[finding.Atomic] = found("nic-no-atomics", "%s has no atomics", h.label())
-	for class, ask := range map[finding.Access]struct {
+	o.Refusals[diag.Atomic] = found("nic-no-atomics", "%s has no atomics", h.label())
+	for class, ask := range map[diag.Access]struct {
 		emulated ofi.Option
 		right    uint64
-	}{finding.Read: {ofi.EmulatedRead, ofi.RemoteRead}, finding.Write: {ofi.EmulatedWrite, ofi.RemoteWrite}} {
+	}{diag.Read: {ofi.EmulatedRead, ofi.RemoteRead}, diag.Write: {ofi.EmulatedWrite, ofi.RemoteWrite}} {
 		lacks := found("efa-no-rdma-"+class.String(), "%s cannot %v remote memory", h.label(), class)
 		if setting := os.Getenv("FI_EFA_USE_DEVICE_RDMA"); setting != "" {
-			lacks.Evidence += fmt.Sprintf(", or is kept from it by FI_EFA_USE_DEVICE_RDMA=%s", finding.Text(setting))
+			lacks.Evidence += fmt.Sprintf(", or is kept from it by FI_EFA_USE_DEVICE_RDMA=%s", diag.Text(setting))
 		}
 		var emulated uint64
 		var err error

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -30,7 +30,7 @@ func (p *peer) ask(ctx context.Context, n wire.FabricNote) (wire.FabricNote, err
 		p.tell(n)
 	})
 	if a.Refusal != nil {
-		err = finding.Printable(*a.Refusal)
+		err = diag.Printable(*a.Refusal)
 	}
 	return a, err
 }
@@ -85,7 +85,7 @@ func (p *peer) hearNote(n wire.FabricNote) {
 		}
 		p.answer(n.ID, wire.FabricNote{})
 	case n.Dropped != nil && p.outlet != nil && p.outlet.number == n.Pipe:
-		p.failOutlet(finding.Printable(*n.Dropped))
+		p.failOutlet(diag.Printable(*n.Dropped))
 	}
 }
 
@@ -101,7 +101,7 @@ func (p *peer) serve(group *sync.WaitGroup, n wire.FabricNote, work func(wire.Fa
 		defer p.hub.unlock()
 		answer, err := work(n)
 		if p.serving--; err != nil {
-			answer.Refusal = new(finding.Of(err))
+			answer.Refusal = new(diag.Of(err))
 		}
 		p.answer(n.ID, answer)
 	})

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -54,7 +54,7 @@ func (p *peer) mendOne() bool {
 	case p.outlet == nil && progress.Now() >= p.retryAt:
 		if err := p.dial(); err != nil {
 			p.retry = max(p.retry, firstRetry)
-			p.failOutlet(finding.Of(err))
+			p.failOutlet(diag.Of(err))
 		}
 		return true
 	}
@@ -127,7 +127,7 @@ func (s *pipe) try(pads []wire.Place) (passed []bool) {
 				continue
 			}
 			t := e.newTransfer(&trial{pattern[off:][:size]}, make([]byte, size))
-			if class == finding.Write {
+			if class == diag.Write {
 				copy(t.bytes, pattern[off:])
 			}
 			var err error
@@ -150,7 +150,7 @@ func (s *pipe) try(pads []wire.Place) (passed []bool) {
 }
 
 // failOutlet closes the outlet for a fault, and makes the next one wait if that was not the first in a while.
-func (p *peer) failOutlet(cause finding.Finding) {
+func (p *peer) failOutlet(cause diag.Finding) {
 	now := progress.Now()
 	if p.outlet != nil && !p.outlet.trying && now > p.retryAt+2*p.retry+time.Second {
 		p.retry = 0
@@ -162,7 +162,7 @@ func (p *peer) failOutlet(cause finding.Finding) {
 
 // closeOutlet takes all memory back from the provider. The jobs that it cuts short wait
 // until the far end has closed too, since a write could otherwise land after a later one.
-func (p *peer) closeOutlet(cause finding.Finding) {
+func (p *peer) closeOutlet(cause diag.Finding) {
 	s := p.outlet
 	if s == nil {
 		return

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -37,7 +37,7 @@ type peer struct {
 	// Set in the trial.
 	methods  methods
 	ends     int // of a pipe
-	refusals []finding.Finding
+	refusals []diag.Finding
 
 	channel
 	outlet, inlet *pipe // nil while there is none
@@ -68,7 +68,7 @@ func (h *hub) newPeer(m transport.Meeting) (*peer, error) {
 	h.lock()
 	defer h.unlock()
 	if h.closed {
-		return nil, finding.ErrClosed
+		return nil, diag.ErrClosed
 	}
 	h.peers[p.token] = p
 	p.task = h.node.Workers.NewTask(p, true)
@@ -84,14 +84,14 @@ func (p *peer) learn(theirs wire.FabricPort) (err error) {
 	defer h.unlock()
 	p.methods, p.slot, p.ends = agreedMethods(h.offer, theirs), min(h.offer.Slot, theirs.Slot), max(h.offer.Rails, theirs.Rails)
 	// The first refusal is the one that an error will quote.
-	for _, some := range []finding.Access{h.node.RequireNative, finding.All} {
+	for _, some := range []diag.Access{h.node.RequireNative, diag.All} {
 		for _, class := range allClasses {
 			f, refused := h.offer.Refusals[class]
 			if !refused {
 				f, refused = theirs.Refusals[class]
 			}
 			if refused && some&class != 0 {
-				p.refusals = append(p.refusals, finding.Printable(f))
+				p.refusals = append(p.refusals, diag.Printable(f))
 			}
 		}
 	}
@@ -172,14 +172,14 @@ func (p *peer) progressed(t *transfer) {
 }
 
 // trouble records why something is out of use, until it is cleared.
-func (p *peer) trouble(what string, cause finding.Finding) {
+func (p *peer) trouble(what string, cause diag.Finding) {
 	if p.troubles.Note(what, cause) && !p.closed {
 		p.hub.node.Impaired(p.name, what, cause)
 	}
 }
 
 // describe says which devices the session uses now, and what they cannot do.
-func (p *peer) describe(path *finding.Path) {
+func (p *peer) describe(path *diag.Path) {
 	h := p.hub
 	h.lock()
 	defer h.unlock()
@@ -191,16 +191,16 @@ func (p *peer) describe(path *finding.Path) {
 	}
 	path.Device, path.Software = fmt.Sprintf("%s on %s", h.name, strings.Join(devices, ", ")), h.software
 	for _, f := range p.refusals {
-		finding.Refuse(path, finding.Native.String(), f)
+		diag.Refuse(path, diag.Native.String(), f)
 	}
 	if h.hazard != nil {
-		finding.Refuse(path, "noticing every lost peer", *h.hazard)
+		diag.Refuse(path, "noticing every lost peer", *h.hazard)
 	}
 	for _, f := range h.lost {
-		finding.Refuse(path, "a device", f)
+		diag.Refuse(path, "a device", f)
 	}
 	for what, cause := range p.troubles.All {
-		finding.Refuse(path, what, cause)
+		diag.Refuse(path, what, cause)
 	}
 }
 
@@ -220,7 +220,7 @@ func (p *peer) Close() {
 	first := !p.closed
 	if p.closed = true; first {
 		p.stop()
-		p.closeOutlet(finding.Of(finding.ErrClosed))
+		p.closeOutlet(diag.Of(diag.ErrClosed))
 		p.leave()
 		delete(h.peers, p.token)
 		h.changed.Broadcast()

@@ -1,9 +1,9 @@
 package fabric
 
 import (
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -84,7 +84,7 @@ func (s *pipe) pick(lane int) (best *end) {
 }
 
 // lend registers the caller's own memory for a transfer, or says why not if that is news.
-func (j *job) lend(t *transfer) (*pin, *finding.Finding) {
+func (j *job) lend(t *transfer) (*pin, *diag.Finding) {
 	p, s, class := j.link.peer, t.end.scope, j.Kind.Needs()
 	if j.Size <= transport.MaxPacked {
 		return nil, nil
@@ -122,7 +122,7 @@ func (j *job) lend(t *transfer) (*pin, *finding.Finding) {
 }
 
 // copyIn gives a transfer a slot of n bytes in place of the caller's memory, or says why it cannot.
-func (j *job) copyIn(t *transfer, n int) *finding.Finding {
+func (j *job) copyIn(t *transfer, n int) *diag.Finding {
 	var err error
 	if t.bounce, err = t.end.scope.slotFor(n); err != nil {
 		return new(j.link.peer.hub.explainPinning(t.end.rail.info, n, err))

@@ -3,9 +3,9 @@ package fabric
 import (
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 )
 
@@ -30,7 +30,7 @@ func (s *scope) pinRegion(r *region.Region, rights uint64) *pin {
 			return nil
 		}
 		h.pins[r] = slices.DeleteFunc(h.pins[r], func(p *pin) bool { return p.scope.closed })
-		i, h.pins[r] = len(h.pins[r]), append(h.pins[r], &pin{scope: s, rights: rights, users: 1, refusal: new(finding.Finding)})
+		i, h.pins[r] = len(h.pins[r]), append(h.pins[r], &pin{scope: s, rights: rights, users: 1, refusal: new(diag.Finding)})
 	}
 	p := h.pins[r][i]
 	if p.users++; p.refusal != nil && progress.Now() >= p.expires {
@@ -58,7 +58,7 @@ func (p *pin) fill(r *region.Region) {
 	}
 	h.lock()
 	defer h.unlock()
-	made, err := pin{}, finding.ErrRevoked
+	made, err := pin{}, diag.ErrRevoked
 	if open && !s.closed {
 		s.slowly(func() { made, err = s.register(r.Bytes, p.rights) })
 	}

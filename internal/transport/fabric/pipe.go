@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/fifo"
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -59,9 +59,9 @@ func (p *peer) openPipe(number uint32, s side) (*pipe, error) {
 	}
 	h.pipes++
 	made := &pipe{peer: p, number: number, trying: true, holds: map[uint64]*hold{}}
-	receives := finding.Read
+	receives := diag.Read
 	if s == owner {
-		receives = finding.Write
+		receives = diag.Write
 	}
 	for i := range p.ends {
 		r := h.rails[i%len(h.rails)]
@@ -74,7 +74,7 @@ func (p *peer) openPipe(number uint32, s side) (*pipe, error) {
 		}
 		h.unlock()
 		if h.lock(); err == nil && (p.closed || p.deaf) {
-			err = finding.ErrClosed
+			err = diag.ErrClosed
 		}
 		if err != nil {
 			made.close(nil)

@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -24,7 +24,7 @@ type scope struct {
 	small, large stock
 	closed       bool
 
-	refusal    *finding.Finding // of the latest buffer
+	refusal    *diag.Finding // of the latest buffer
 	quietUntil time.Duration
 }
 
@@ -44,7 +44,7 @@ type pin struct {
 	// Those of a region.
 	users   int
 	pending bool
-	refusal *finding.Finding
+	refusal *diag.Finding
 	expires time.Duration // the refusal
 }
 

@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
@@ -16,12 +16,12 @@ type Provider struct {
 	Devices []string `json:"devices"`
 	Native  string   `json:"native"` // classes of operation
 	// Refusals say why the others are not, or why a device is left out.
-	Refusals []finding.Finding `json:"refusals"`
+	Refusals []diag.Finding `json:"refusals"`
 }
 
 // Survey opens each provider of this host's hardware, and says why any cannot
 // be opened. It sends nothing, and loads nothing on a host that has no such hardware.
-func Survey(devices []transport.Choice) (providers []Provider, refusals []finding.Finding) {
+func Survey(devices []transport.Choice) (providers []Provider, refusals []diag.Finding) {
 	n := newNode(&transport.Node{Workers: progress.NewPool(0), Devices: devices})
 	defer n.Workers.Close()
 	defer n.close()
@@ -30,12 +30,12 @@ func Survey(devices []transport.Choice) (providers []Provider, refusals []findin
 	}
 	choices, err := n.choose(netip.Addr{})
 	if err != nil {
-		return nil, []finding.Finding{finding.Of(err)}
+		return nil, []diag.Finding{diag.Of(err)}
 	}
 	for _, c := range choices {
 		h, err := n.hub(c)
 		if err != nil {
-			refusals = append(refusals, finding.Of(err))
+			refusals = append(refusals, diag.Of(err))
 			continue
 		}
 		p := Provider{Name: c.name, Version: c.library.Version(), Native: h.offer.Native.String(), Refusals: slices.Clone(h.lost)}

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -23,8 +23,8 @@ const (
 )
 
 // roleOf returns a side's, in a class of operation.
-func (m methods) roleOf(s side, class finding.Access) role {
-	hasBytes := (class == finding.Read) == (s == owner)
+func (m methods) roleOf(s side, class diag.Access) role {
+	hasBytes := (class == diag.Read) == (s == owner)
 	switch way := m[class]; {
 	case way == byChunks && hasBytes:
 		return sends
@@ -82,7 +82,7 @@ func (t *transfer) free() {
 }
 
 // request starts a transfer of this end's, with a region at a place. own has its bytes, unless they are in a slot.
-func (t *transfer) request(class finding.Access, own *pin, region uint64, at wire.Place, off uint64) {
+func (t *transfer) request(class diag.Access, own *pin, region uint64, at wire.Place, off uint64) {
 	e, p := t.end, t.end.pipe.peer
 	e.pipe.lastID++
 	t.ID, t.role, t.far = e.pipe.lastID, p.methods.roleOf(caller, class), wire.Place{Address: at.Address + off, Key: at.Key}
@@ -95,7 +95,7 @@ func (t *transfer) request(class finding.Access, own *pin, region uint64, at wir
 		return
 	}
 	t.Word, t.End, t.Pipe, t.Region, t.Off, t.Size = wire.AskRead, uint8(e.index), e.pipe.number, region, off, uint32(len(t.bytes))
-	if t.awaitsOwner, t.Callers = true, own.place(t.bytes); class == finding.Write {
+	if t.awaitsOwner, t.Callers = true, own.place(t.bytes); class == diag.Write {
 		t.Word = wire.AskWrite
 	}
 	p.sendErrand(t.Errand)
@@ -201,7 +201,7 @@ func (t *transfer) completed(op *post, _ int, err error) {
 		e.fail(err)
 	case t.role == sends:
 		t.advance(len(op.Bufs[1]))
-	case t.role == writes && p.hub.hasty && p.methods[finding.Write] == byDevice:
+	case t.role == writes && p.hub.hasty && p.methods[diag.Write] == byDevice:
 		t.role = confirms
 		e.queue.Push(t)
 		p.touch()

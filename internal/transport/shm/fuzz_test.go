@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/nonsense"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -28,7 +28,7 @@ func FuzzRings(f *testing.F) {
 		s := &stream{in: openRing(segment, 2), out: openRing(segment, 3), bell: -1, chime: [][]byte{{0}}}
 		copy(s.in.data, noise)
 		var read, written uint64
-		for script := nonsense.Script(b[:min(len(b), 300)]); len(script) > 0; {
+		for script := malformed.Script(b[:min(len(b), 300)]); len(script) > 0; {
 			switch script.Below(3) {
 			case 0:
 				*[]*uint64{s.in.written, s.in.read, s.in.asleep, s.out.written, s.out.read, s.out.asleep}[script.Below(6)] = script.Number()
@@ -75,7 +75,7 @@ func oddDescriptors(f *testing.F) []int {
 	}
 	var fds []int
 	var stamp memory.StampRef
-	for _, access := range []finding.Access{finding.All, finding.Read} {
+	for _, access := range []diag.Access{diag.All, diag.Read} {
 		m, err := memory.Alloc(100)
 		if err != nil {
 			f.Fatal(err)
@@ -101,20 +101,20 @@ func oddDescriptors(f *testing.F) []int {
 // Each line of the text is an answer. Before each, the peer sends descriptors as the script says.
 func FuzzTickets(f *testing.F) {
 	odd := oddDescriptors(f)
-	answer := func(size int64, access finding.Access, ticket, medium string) string {
-		text, _ := json.Marshal(wire.Answer{Region: 1, Size: size, Access: access, Ticket: []byte(ticket), Storage: finding.Storage{Medium: medium}})
+	answer := func(size int64, access diag.Access, ticket, medium string) string {
+		text, _ := json.Marshal(wire.Answer{Region: 1, Size: size, Access: access, Ticket: []byte(ticket), Storage: diag.Storage{Medium: medium}})
 		return string(text) + "\n"
 	}
-	good := answer(100, finding.All, "1 2047 1", "")
+	good := answer(100, diag.All, "1 2047 1", "")
 	for i := range odd {
 		f.Add([]byte(good+good), []byte{1, 2, 2, byte(i), 1, 2, 2, 0})
 		f.Add([]byte(good), []byte{1, 2, byte(i), 0})
 	}
 	for _, ticket := range []string{"1", "1 2048 1", "1 -1 1", "1 0 0", "1 x y"} {
-		f.Add([]byte(answer(100, finding.All, ticket, "")), []byte{1, 2, 2, 0})
+		f.Add([]byte(answer(100, diag.All, ticket, "")), []byte{1, 2, 2, 0})
 	}
-	f.Add([]byte(answer(100, finding.Read, "2 0 1", "")+good), []byte{2, 2, 2, 1, 1, 2, 2, 1})
-	f.Add([]byte(answer(9999, finding.Read|finding.Write, "1 0 1 x", finding.GPUMedium)), []byte{1, 2, 2, 4})
+	f.Add([]byte(answer(100, diag.Read, "2 0 1", "")+good), []byte{2, 2, 2, 1, 1, 2, 2, 1})
+	f.Add([]byte(answer(9999, diag.Read|diag.Write, "1 0 1 x", diag.GPUMedium)), []byte{1, 2, 2, 4})
 	open := func() int {
 		entries, _ := os.ReadDir("/proc/self/fd")
 		return len(entries)
@@ -125,7 +125,7 @@ func FuzzTickets(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		m, script := newMapper(pair[0]), nonsense.Script(b)
+		m, script := newMapper(pair[0]), malformed.Script(b)
 		for line := range bytes.Lines(text) {
 			ticket, fds := []byte{'0' + byte(script.Below(4))}, make([]int, script.Below(8))
 			for i := range fds {
@@ -136,7 +136,7 @@ func FuzzTickets(f *testing.F) {
 				continue
 			}
 			attached, err := m.Attach(a, nil)
-			if nonsense.Refused(t, err) {
+			if malformed.Refused(t, err) {
 				continue
 			}
 			mem := attached.View.Bytes
@@ -144,7 +144,7 @@ func FuzzTickets(f *testing.F) {
 				t.Fatalf("%s has a view of %d bytes", line, len(mem))
 			}
 			attached.View.Live()
-			if copied := bytes.Clone(mem); a.Access&attached.Serves&^finding.Read != 0 && !memory.Copy(mem, copied) {
+			if copied := bytes.Clone(mem); a.Access&attached.Serves&^diag.Read != 0 && !memory.Copy(mem, copied) {
 				t.Fatalf("%s has a view that faults", line)
 			}
 		}

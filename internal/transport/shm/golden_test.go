@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/golden"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/golden"
 )
 
 func TestTheOfferKeepsItsFields(t *testing.T) {
@@ -62,7 +62,7 @@ func TestATicketNamesAWordOfTheBoard(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r, err := new(region.Table).Add(1, m, finding.All)
+	r, err := new(region.Table).Add(1, m, diag.All)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -3,9 +3,9 @@ package shm
 import (
 	"os"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -13,20 +13,20 @@ import (
 // A GPU's memory is shared by CUDA IPC.
 
 func noIPC(evidence, fix string) error {
-	return finding.Finding{ID: "gpu-no-ipc", Evidence: evidence, Fix: fix}
+	return diag.Finding{ID: "gpu-no-ipc", Evidence: evidence, Fix: fix}
 }
 
 func (m *mapper) exportGPU(r *region.Region) ([]byte, error) {
 	switch {
 	case !r.Whole() || !r.Memory.Shareable():
 		return nil, noIPC("the region is a grant, or memory that another library allocated, which could not be taken back from a peer", "make a whole region with gpu.Alloc")
-	case r.Access&finding.Read == 0:
+	case r.Access&diag.Read == 0:
 		return nil, noIPC("the region does not allow Read, and CUDA lets whoever maps memory read it", "allow Read and Write, if the peers on this host are trusted with them")
-	case r.Access&finding.Write == 0:
+	case r.Access&diag.Write == 0:
 		return nil, noIPC("the region is read-only, and CUDA lets whoever maps memory write to it", "allow Write, if the peers on this host are trusted with it")
 	}
 	if _, ok := r.Pin(); !ok {
-		return nil, finding.ErrRevoked
+		return nil, diag.ErrRevoked
 	}
 	defer r.Unpin()
 	handle, err := r.Memory.GPU.Share(r.Bytes)
@@ -71,11 +71,11 @@ func (m *mapper) attachGPU(a wire.Answer, t ticket) (*transport.Attachment, erro
 			m.drop(a.Region)
 		}
 	}
-	describe := func(p *finding.Path) {
-		p.GPU, p.Copies = finding.IPC, 1
-		finding.Raise(p, finding.All, finding.Direct)
+	describe := func(p *diag.Path) {
+		p.GPU, p.Copies = diag.IPC, 1
+		diag.Raise(p, diag.All, diag.Direct)
 	}
-	return &transport.Attachment{Serves: finding.All, Near: g.Region, Describe: describe, Detach: detach}, nil
+	return &transport.Attachment{Serves: diag.All, Near: g.Region, Describe: describe, Detach: detach}, nil
 }
 
 func importGPU(a wire.Answer, handle []byte, stamp memory.StampRef, lease *os.File) (*importedGPU, error) {
@@ -92,6 +92,6 @@ func importGPU(a wire.Answer, handle []byte, stamp memory.StampRef, lease *os.Fi
 		mapped.Free()
 		return nil, err
 	}
-	r, err := new(region.Table).Add(a.Region, mapped, finding.Read|finding.Write)
+	r, err := new(region.Table).Add(a.Region, mapped, diag.Read|diag.Write)
 	return &importedGPU{Region: r}, err
 }

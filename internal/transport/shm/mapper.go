@@ -6,11 +6,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/direct"
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/direct"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -39,7 +39,7 @@ func newMapper(socket int) *mapper {
 	return &mapper{socket: socket, early: map[string][]int{}, views: map[uint64]*sharedView{}, gpus: map[uint64]*importedGPU{}}
 }
 
-func (*mapper) Rung() finding.Rung { return finding.Direct }
+func (*mapper) Rung() diag.Rung { return diag.Direct }
 
 func (m *mapper) Export(r *region.Region) ([]byte, error) {
 	if r.Memory.GPU != nil {
@@ -53,21 +53,21 @@ func (m *mapper) Export(r *region.Region) ([]byte, error) {
 		if m := r.Memory.Medium; m == memory.Mapped || m == memory.Device {
 			fix = "if the bytes need not be in a file, " + fix
 		}
-		return nil, finding.Finding{
+		return nil, diag.Finding{
 			ID:       "shm-needs-alloc",
 			Evidence: "the region is " + what[r.Memory.Medium] + ", which could not be taken back from a peer that had mapped it",
 			Fix:      fix,
 		}
 	}
-	if r.Access&finding.Read == 0 {
-		return nil, finding.Finding{
+	if r.Access&diag.Read == 0 {
+		return nil, diag.Finding{
 			ID:       "shm-needs-read",
 			Evidence: "the region does not allow Read, and whoever maps memory can read it",
 			Fix:      "allow Read, if the peers on this host may see the region's bytes",
 		}
 	}
 	if _, ok := r.Pin(); !ok {
-		return nil, finding.ErrRevoked
+		return nil, diag.ErrRevoked
 	}
 	defer r.Unpin()
 	fd, done, err := r.Memory.Descriptor()
@@ -87,7 +87,7 @@ func unshared(err error) error {
 	if errors.Is(err, memory.ErrFewMappings) {
 		return fewMappings("the owner cannot share the region: ", err)
 	}
-	return finding.Finding{
+	return diag.Finding{
 		ID:       "shm-no-memfd",
 		Evidence: "the owner's memory is private: " + err.Error(),
 		Fix:      "raise the owner's limit on open files (ulimit -n), and allow it memfd_create on Linux 5.1 or later",
@@ -95,7 +95,7 @@ func unshared(err error) error {
 }
 
 func fewMappings(subject string, err error) error {
-	return finding.Finding{
+	return diag.Finding{
 		ID:       "shm-no-mapping",
 		Evidence: subject + err.Error(),
 		Fix:      "use fewer and larger regions, let go of closed Remotes, or raise vm.max_map_count with sysctl",
@@ -111,13 +111,13 @@ func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment,
 		return nil, err
 	}
 	defer unix.Close(t.stamp.Board)
-	if a.Storage.Medium == finding.GPUMedium {
+	if a.Storage.Medium == diag.GPUMedium {
 		return m.attachGPU(a, t)
 	}
 	defer unix.Close(t.fd)
 
 	mappable := memory.Mappable(a.Access, a.Size)
-	writable := mappable&^finding.Read != 0
+	writable := mappable&^diag.Read != 0
 	v := m.views[a.Region]
 	if v == nil {
 		view, err := memory.NewView(t.fd, a.Size, writable, t.stamp)
@@ -136,18 +136,18 @@ func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment,
 	v.users++
 
 	// A class that the region does not allow fails before it takes any path.
-	serves := finding.All &^ (a.Access &^ mappable)
+	serves := diag.All &^ (a.Access &^ mappable)
 	if a.NICAtomics {
-		serves &^= finding.Atomic
+		serves &^= diag.Atomic
 	}
-	describe := func(p *finding.Path) {
+	describe := func(p *diag.Path) {
 		p.Copies = 1
 		if a.NICAtomics {
-			finding.Refuse(p, finding.Direct.String(), errNICAtomics)
-		} else if serves != finding.All {
-			finding.Refuse(p, finding.Direct.String(), errPartialWord)
+			diag.Refuse(p, diag.Direct.String(), errNICAtomics)
+		} else if serves != diag.All {
+			diag.Refuse(p, diag.Direct.String(), errPartialWord)
 		}
-		finding.Raise(p, serves, finding.Direct)
+		diag.Raise(p, serves, diag.Direct)
 	}
 	detach := func() { m.detach(a.Region, v) }
 	return &transport.Attachment{Serves: serves, Link: direct.ToView(v.View), View: v.View, Describe: describe, Detach: detach}, nil
@@ -172,7 +172,7 @@ func (m *mapper) detach(region uint64, v *sharedView) {
 	m.idle = region
 }
 
-var errPartialWord = finding.Finding{
+var errPartialWord = diag.Finding{
 	ID:       "shm-partial-word",
 	Evidence: "the region allows Atomic but not Write, and a writable mapping would open the bytes behind its last whole word",
 	Fix:      "make the region's size a multiple of 8",
@@ -180,7 +180,7 @@ var errPartialWord = finding.Finding{
 
 var errTwoWays = errors.New("the peer has described one region in two ways")
 
-var errNICAtomics = finding.Finding{
+var errNICAtomics = diag.Finding{
 	ID:       "nic-atomics",
 	Evidence: "the region has the option NICAtomics, so all of its atomics go through the owner's adapter",
 	Fix:      "leave the option out if most atomics come from this host",

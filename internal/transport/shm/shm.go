@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -70,7 +70,7 @@ func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
 	}
 	here := host.This.Identity()
 	if differ(here.Boot, o.Boot) {
-		return nil, finding.Finding{ID: "shm-other-host", Evidence: "the peer runs on another host", Fix: "none is needed: memory is shared only within a host"}
+		return nil, diag.Finding{ID: "shm-other-host", Evidence: "the peer runs on another host", Fix: "none is needed: memory is shared only within a host"}
 	}
 	socket, err := newSocket()
 	if err != nil {
@@ -83,9 +83,9 @@ func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
 		err = errors.New("something else holds its name here")
 	}
 	if err != nil {
-		return fds, finding.Finding{
+		return fds, diag.Finding{
 			ID:       "shm-unreachable",
-			Evidence: fmt.Sprintf("the peer's local socket cannot be reached (%v); its network namespace is %s and this one is %s", err, finding.Text(o.Network), here.Network),
+			Evidence: fmt.Sprintf("the peer's local socket cannot be reached (%v); its network namespace is %s and this one is %s", err, diag.Text(o.Network), here.Network),
 			Fix:      "run both in one network namespace: one pod, or docker run --network container:NAME",
 		}
 	}

@@ -6,10 +6,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
-var errNoDescriptor = finding.Finding{
+var errNoDescriptor = diag.Finding{
 	ID:       "shm-no-descriptor",
 	Evidence: "a file descriptor from the peer did not arrive",
 	Fix:      "raise the limit on open files (ulimit -n), or let the security policy pass descriptors",

@@ -3,10 +3,10 @@ package tcp
 import (
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/aead"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire/aead"
 )
 
 // encryptedCopies are through the cipher at each end, and to the destination once the bytes are known to be authentic.

@@ -7,9 +7,9 @@ import (
 	"errors"
 	"syscall"
 
-	"github.com/yonder-rdma/yonder/internal/aead"
 	"github.com/yonder-rdma/yonder/internal/sys"
 	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire/aead"
 )
 
 // Sockets gives each lane its own connection, which is encrypted unless the session allows it to be clear.

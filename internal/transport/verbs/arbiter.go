@@ -6,9 +6,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -19,7 +19,7 @@ import (
 type arbiter struct {
 	device    *device
 	link      *link
-	cause     atomic.Pointer[finding.Finding] // why no key allows atomics any more
+	cause     atomic.Pointer[diag.Finding] // why no key allows atomics any more
 	resigning sync.Once
 	resigned  atomic.Bool // and none that did is left
 }
@@ -41,14 +41,14 @@ func (n *node) arbitrate(r *region.Region) {
 	if err == nil {
 		a.link, err = loop.attach(r.ID, nil)
 	}
-	if err == nil && a.link.serves&finding.Atomic == 0 {
+	if err == nil && a.link.serves&diag.Atomic == 0 {
 		loop.mu.Lock()
 		err = loop.whyNot(a.link.key)
 		loop.mu.Unlock()
 		loop.Revoke(r.ID) // It holds no key, and so would never be told to let go.
 	}
 	if err != nil {
-		a.resign(finding.Of(err))
+		a.resign(diag.Of(err))
 	}
 }
 
@@ -71,7 +71,7 @@ func (n *node) loop(here []endpoint) (p *peer, err error) {
 func (a *arbiter) Active() bool { return !a.resigned.Load() }
 
 // resign returns once no adapter runs the region's atomics.
-func (a *arbiter) resign(cause finding.Finding) {
+func (a *arbiter) resign(cause diag.Finding) {
 	a.resigning.Do(func() {
 		n := a.device.node
 		a.cause.Store(&cause)
@@ -114,13 +114,13 @@ func (a *arbiter) Apply(r *region.Region, f wire.Frame, offs []uint64, in, out [
 	status := wire.DeviceFailed
 	if r.Closed() {
 		status = wire.Revoked
-	} else if !errors.Is(e.Err, finding.ErrUncertain) {
-		a.resign(finding.Of(e.Err))
+	} else if !errors.Is(e.Err, diag.ErrUncertain) {
+		a.resign(diag.Of(e.Err))
 	}
 	for k, i := range e.places {
 		switch {
 		case !e.Failed(k):
-		case errors.Is(e.Err, finding.ErrUncertain):
+		case errors.Is(e.Err, diag.ErrUncertain):
 			t.Fail(i, status)
 			t.SetBegun()
 		case status == wire.Revoked:

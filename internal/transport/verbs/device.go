@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -41,7 +41,7 @@ type device struct {
 	context         *ibv.Context
 	attr            *ibv.DeviceAttr
 	iwarp, software bool
-	broken          atomic.Pointer[finding.Finding]
+	broken          atomic.Pointer[diag.Finding]
 	setback         atomic.Pointer[setback]
 	events          *os.File
 	running         sync.WaitGroup
@@ -68,7 +68,7 @@ type equipment struct {
 	memory               []byte
 	pad, inbox, bouncing buffer
 	slot, window         int
-	cramped              *finding.Finding
+	cramped              *diag.Finding
 }
 
 // A buffer is registered memory of the device's own.
@@ -80,7 +80,7 @@ type buffer struct {
 // open returns the node's device for an entry. The caller holds looking.
 func (n *node) open(entry *ibv.Device) (*device, error) {
 	if n.closed {
-		return nil, finding.ErrClosed
+		return nil, diag.ErrClosed
 	}
 	if i := slices.IndexFunc(n.devices, func(d *device) bool { return d.name == entry.Name() }); i >= 0 {
 		return n.devices[i], nil

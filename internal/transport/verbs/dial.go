@@ -10,8 +10,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -60,12 +60,12 @@ func (p *peer) dialSmall(ctx context.Context) (*pipe, error) {
 		p.trouble("messages", found("nic-no-shared-receive", "the peer's %s has no shared receive queue", p.small.there.Device))
 	}
 	if errs[0] != nil && !routes[0].shares(p.small.route) {
-		p.trouble(railName(routes[0]), finding.Of(errs[0]))
+		p.trouble(railName(routes[0]), diag.Of(errs[0]))
 	}
 	return p.small, nil
 }
 
-var errSpare = finding.Of(errors.New("a better route works"))
+var errSpare = diag.Of(errors.New("a better route works"))
 
 // mostPromising picks routes to try side by side: first one for each rail, so that no port is left out.
 func mostPromising(routes []route) []route {
@@ -101,7 +101,7 @@ func (p *peer) dialBulk(ctx context.Context) {
 		p.mu.Lock()
 		for i, err := range errs {
 			if err != nil && round == 0 {
-				p.trouble(railName(routes[i]), finding.Of(err))
+				p.trouble(railName(routes[i]), diag.Of(err))
 			}
 		}
 		for _, s := range pipes {
@@ -128,7 +128,7 @@ func (p *peer) employ(s *pipe) {
 	s.employed = true
 	p.troubles.Clear(railName(s.route))
 	if cramped := cmp.Or(s.device.cramped, s.far.Cramped); cramped != nil {
-		p.trouble("full-size buffers", finding.Printable(*cramped))
+		p.trouble("full-size buffers", diag.Printable(*cramped))
 	}
 	p.pump()
 }

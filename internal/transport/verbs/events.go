@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 )
 
@@ -62,7 +62,7 @@ func (d *device) fail(reason string) {
 }
 
 // strike ends the device's pipes and inlets that are hit.
-func (d *device) strike(cause finding.Finding, hit func(*queuePair) bool) {
+func (d *device) strike(cause diag.Finding, hit func(*queuePair) bool) {
 	d.mu.Lock()
 	pipes, inlets := slices.Collect(maps.Values(d.pipes)), slices.Collect(maps.Values(d.inlets))
 	d.mu.Unlock()

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -72,19 +72,19 @@ func (e *export) key(d *device) wire.Key {
 		return k
 	}
 	// The classes that the region does not allow never come this far, and count as served.
-	r, k := e.region, wire.Key{Serves: finding.All}
-	if r.Access&finding.Atomic != 0 {
+	r, k := e.region, wire.Key{Serves: diag.All}
+	if r.Access&diag.Atomic != 0 {
 		if k.Refusal = d.whyNoAtomics(r); k.Refusal != nil {
-			k.Serves &^= finding.Atomic
+			k.Serves &^= diag.Atomic
 		}
 	}
-	if d.software && r.Memory.WriteThrough != nil && r.Access&^finding.Read != 0 {
+	if d.software && r.Memory.WriteThrough != nil && r.Access&^diag.Read != 0 {
 		// A peer on another device persists without asking, and so nothing may be left in the caches.
-		k.Serves, k.Refusal = finding.Read, new(found("ddio-not-durable", "%s is a software device, whose writes stop in the CPU's caches", d.label()))
+		k.Serves, k.Refusal = diag.Read, new(found("ddio-not-durable", "%s is a software device, whose writes stop in the CPU's caches", d.label()))
 	}
 	var access ibv.Access
-	for class, rights := range map[finding.Access]ibv.Access{
-		finding.Read: ibv.RemoteRead, finding.Write: ibv.RemoteWrite | ibv.LocalWrite, finding.Atomic: ibv.RemoteAtomic | ibv.LocalWrite,
+	for class, rights := range map[diag.Access]ibv.Access{
+		diag.Read: ibv.RemoteRead, diag.Write: ibv.RemoteWrite | ibv.LocalWrite, diag.Atomic: ibv.RemoteAtomic | ibv.LocalWrite,
 	} {
 		if r.Access&k.Serves&class != 0 {
 			access |= rights
@@ -97,7 +97,7 @@ func (e *export) key(d *device) wire.Key {
 		}
 		k.Address, k.Key, k.Unpinned, e.entries = ibv.Address(r.Bytes), mr.RemoteKey, unpinned, append(e.entries, mr)
 	}
-	if r.Memory.Storage.Domain != "" && r.Access&k.Serves&finding.Write != 0 {
+	if r.Memory.Storage.Domain != "" && r.Access&k.Serves&diag.Write != 0 {
 		if k.Durable = r.Memory.NICDurable; !k.Durable {
 			k.Cached = new(found("ddio-not-durable", "the owner has not declared that what %s writes reaches the persistence domain", d.label()))
 		}
@@ -106,12 +106,12 @@ func (e *export) key(d *device) wire.Key {
 	return k
 }
 
-func (d *device) noAtomics() finding.Finding {
+func (d *device) noAtomics() diag.Finding {
 	return found("nic-no-atomics", "%s has no atomics", d.label())
 }
 
 // whyNoAtomics says why the device may not run the region's atomics, or returns nil.
-func (d *device) whyNoAtomics(r *region.Region) *finding.Finding {
+func (d *device) whyNoAtomics(r *region.Region) *diag.Finding {
 	a, _ := r.Arbiter().(*arbiter)
 	switch {
 	case d.attr.Atomics == ibv.AtomicNone:

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -22,7 +22,7 @@ var fixes = map[string]string{
 	"nic-no-shared-receive":  "none: reads and writes are native, and the rest goes through the control connection",
 }
 
-func found(id, format string, args ...any) finding.Finding {
+func found(id, format string, args ...any) diag.Finding {
 	return transport.Found(fixes, id, fmt.Sprintf(format, args...))
 }
 
@@ -30,7 +30,7 @@ func found(id, format string, args ...any) finding.Finding {
 func (d *device) label() string { return d.name + " on " + d.hostName }
 
 // explain gives the finding of a call that may have failed for want of memory to pin.
-func (d *device) explain(err error) finding.Finding {
+func (d *device) explain(err error) diag.Finding {
 	limit, pinned, limited := host.This.Memlock()
 	switch {
 	case limited && (errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM)):
@@ -38,15 +38,15 @@ func (d *device) explain(err error) finding.Finding {
 	case d.attr.Vendor == amazon:
 		return d.noRC()
 	}
-	return finding.Of(fmt.Errorf("%s: %w", d.label(), err))
+	return diag.Of(fmt.Errorf("%s: %w", d.label(), err))
 }
 
-func (d *device) noRC() finding.Finding {
+func (d *device) noRC() diag.Finding {
 	return found("efa-no-rc-qp", "%s is an Elastic Fabric Adapter", d.label())
 }
 
 // explainPinning gives the finding of memory that could not be registered.
-func (d *device) explainPinning(n int, err error) finding.Finding {
+func (d *device) explainPinning(n int, err error) diag.Finding {
 	switch f := d.explain(fmt.Errorf("pinning %d bytes: %w", n, err)); {
 	case errors.Is(err, syscall.EOPNOTSUPP):
 		return found("fsdax-needs-odp", "%s: %v, as for a file on a mount with dax", d.label(), err)
@@ -60,7 +60,7 @@ func (d *device) explainPinning(n int, err error) finding.Finding {
 }
 
 // explainStatus gives the finding of a work request that failed.
-func (s *pipe) explainStatus(status int32) finding.Finding {
+func (s *pipe) explainStatus(status int32) diag.Finding {
 	id := "rdma-transfer-failed"
 	if status == ibv.RetryExceeded {
 		id = "rdma-unreachable"
@@ -69,7 +69,7 @@ func (s *pipe) explainStatus(status int32) finding.Finding {
 }
 
 // doubt says why a pipe may be slower than TCP, or returns nil.
-func (s *pipe) doubt() *finding.Finding {
+func (s *pipe) doubt() *diag.Finding {
 	switch {
 	case s.here.Software:
 		return new(found("soft-rdma-no-offload", "%s is a software device", s.device.label()))

@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/nonsense"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -68,9 +68,9 @@ func FuzzOffer(f *testing.F) {
 		if p.learn(theirs); p.patience < transport.MinPatience || p.patience > p.node.Patience() || len(p.there) > maxEndpoints {
 			t.Errorf("it has a patience of %v, with %d endpoints", p.patience, len(p.there))
 		}
-		nonsense.Refused(t, noRoute(p.here, p.there))
+		malformed.Refused(t, noRoute(p.here, p.there))
 		for _, r := range mostPromising(p.routes) {
-			nonsense.Printable(t, r.String())
+			malformed.Printable(t, r.String())
 			if r.there != p.there[r.to] || r.there.Type != r.here.Type || !slices.Contains([]int{256, 512, 1024, 2048, 4096}, r.mtu) {
 				t.Errorf("it would try %v, with an MTU of %d", r, r.mtu)
 			}
@@ -80,7 +80,7 @@ func FuzzOffer(f *testing.F) {
 
 // Each line comes aside. Every request is answered, unless the session ends.
 func FuzzNotes(f *testing.F) {
-	rude := &finding.Finding{ID: "\x1b[2J", Evidence: "\n"}
+	rude := &diag.Finding{ID: "\x1b[2J", Evidence: "\n"}
 	for _, notes := range [][]wire.VerbsNote{
 		{{ID: 1, Connect: &wire.Connect{From: 0, To: -1}}, {ID: 2, Drop: &wire.Drop{Pipe: 1}}, {ID: 3, Open: &wire.Open{Region: 1}}, {Retry: true}},
 		{{Answer: true, Keys: &wire.Keys{Region: 7, ByDevice: map[string]wire.Key{"a0": {Refusal: rude, Cached: rude}, "other": {}}}}, {Ack: &wire.Ack{}}},
@@ -107,13 +107,13 @@ func FuzzNotes(f *testing.F) {
 			p.hear(line)
 		}
 		p.Close()
-		if p.node.close(); !nonsense.Refused(t, aside.failure) && aside.answers != asked || len(p.inlets) > 0 || len(p.keys) > 1 || len(k.byDevice) > 1 {
+		if p.node.close(); !malformed.Refused(t, aside.failure) && aside.answers != asked || len(p.inlets) > 0 || len(p.keys) > 1 || len(k.byDevice) > 1 {
 			t.Errorf("it has answered %d of %d, and keeps %v, %v and %v", aside.answers, asked, p.inlets, p.keys, k.byDevice)
 		}
 		given := k.byDevice["a0"]
-		for _, told := range []*finding.Finding{p.gaveUp, given.Refusal, given.Unpinned, given.Cached} {
+		for _, told := range []*diag.Finding{p.gaveUp, given.Refusal, given.Unpinned, given.Cached} {
 			if told != nil {
-				nonsense.Refused(t, told)
+				malformed.Refused(t, told)
 			}
 		}
 	})

@@ -4,15 +4,15 @@ import (
 	"errors"
 	"syscall"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 )
 
 // exposeGPU is expose for a GPU's memory: by dma-buf, or else by a peer-memory module, and then says why not by dma-buf.
-func (d *device) exposeGPU(r *region.Region, access ibv.Access) (mr *ibv.MR, noDMABuf, refusal *finding.Finding) {
+func (d *device) exposeGPU(r *region.Region, access ibv.Access) (mr *ibv.MR, noDMABuf, refusal *diag.Finding) {
 	buf, offset, err := r.Memory.GPU.Expose(r.Bytes)
-	if f := finding.Of; err != nil && f(err).ID != "gpu-dmabuf-unsupported" {
+	if f := diag.Of; err != nil && f(err).ID != "gpu-dmabuf-unsupported" {
 		return nil, nil, new(f(err))
 	}
 	if err == nil {
@@ -22,7 +22,7 @@ func (d *device) exposeGPU(r *region.Region, access ibv.Access) (mr *ibv.MR, noD
 		}
 		err = found("gpu-dmabuf-unsupported", "%s: %v", d.label(), err)
 	}
-	noDMABuf = new(finding.Of(err))
+	noDMABuf = new(diag.Of(err))
 	switch mr, err = d.register(r.Bytes, access); {
 	case err == nil:
 		return mr, noDMABuf, nil
@@ -32,19 +32,19 @@ func (d *device) exposeGPU(r *region.Region, access ibv.Access) (mr *ibv.MR, noD
 	return nil, nil, new(found("gpu-peermem-missing", "%s: %v; and with dma-buf, %s", d.label(), err, noDMABuf.Evidence))
 }
 
-func gpuWay(noDMABuf *finding.Finding) string {
+func gpuWay(noDMABuf *diag.Finding) string {
 	if noDMABuf != nil {
-		return finding.PeerMemory
+		return diag.PeerMemory
 	}
-	return finding.DMABuf
+	return diag.DMABuf
 }
 
 // reaches returns how the adapters use a local region on a GPU. With no way and no refusal, it is being registered.
-func (l *link) reaches(r *region.Region) (way string, refusal *finding.Finding) {
+func (l *link) reaches(r *region.Region) (way string, refusal *diag.Finding) {
 	p := l.peer
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.serves(l.key)&(finding.Read|finding.Write) == 0 {
+	if p.serves(l.key)&(diag.Read|diag.Write) == 0 {
 		return "", new(p.whyNot(l.key))
 	}
 	pending := false
@@ -63,4 +63,4 @@ func (l *link) reaches(r *region.Region) (way string, refusal *finding.Finding) 
 	return way, nil
 }
 
-var errUnregistered = finding.Of(errors.New("an adapter has not registered the GPU's memory"))
+var errUnregistered = diag.Of(errors.New("an adapter has not registered the GPU's memory"))

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -39,7 +39,7 @@ type inlet struct {
 func (p *peer) accept(request uint64, c *wire.Connect) {
 	if p.deaf || len(p.inlets) >= maxInlets || p.inlets[c.Pipe] != nil || c.From < 0 || c.From >= len(p.there) || c.To < 0 || c.To >= len(p.here) ||
 		!isMTU(c.MTU) || c.MTU > p.here[c.To].MTU || len(c.Secret) != secretSize {
-		p.answer(request, wire.VerbsNote{Refusal: new(finding.Of(errors.New("the peer does not take that queue pair")))})
+		p.answer(request, wire.VerbsNote{Refusal: new(diag.Of(errors.New("the peer does not take that queue pair")))})
 		return
 	}
 	ctx, cancel := context.WithTimeout(p.ctx, p.node.Timeout)
@@ -48,7 +48,7 @@ func (p *peer) accept(request uint64, c *wire.Connect) {
 	p.spawn(func() {
 		a, err := in.make(c)
 		if err != nil {
-			p.answer(request, wire.VerbsNote{Refusal: new(finding.Of(err))})
+			p.answer(request, wire.VerbsNote{Refusal: new(diag.Of(err))})
 		} else if p.answer(request, wire.VerbsNote{Accept: a}); in.device.iwarp {
 			err = in.answer(ctx, c.Secret, a.Reads)
 		}
@@ -115,7 +115,7 @@ func (in *inlet) close() {
 }
 
 // drop closes the inlet, and tells the peer why.
-func (in *inlet) drop(cause finding.Finding) {
+func (in *inlet) drop(cause diag.Finding) {
 	in.peer.tell(wire.VerbsNote{Dropped: &wire.Drop{Pipe: in.id, Cause: cause}})
 	in.close()
 }

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/rdmacm"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -26,7 +26,7 @@ func (c *connection) open(d *device) (id *rdmacm.ID, err error) {
 		return nil, found("verbs-library-missing", "%s connects only through rdma_cm, but: %v", d.label(), err)
 	}
 	if c.channel, err = rdmacm.NewChannel(); err != nil {
-		return nil, finding.Fill(found("rdma-module-missing", "%s connects only through rdma_cm, but: %v", d.label(), err), "MODULE", "rdma_ucm")
+		return nil, diag.Fill(found("rdma-module-missing", "%s connects only through rdma_cm, but: %v", d.label(), err), "MODULE", "rdma_ucm")
 	}
 	return c.channel.NewID()
 }

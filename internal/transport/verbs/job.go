@@ -5,9 +5,9 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -29,8 +29,8 @@ type job struct {
 
 	place             transport.Place[job] // in its lane
 	paused, cancelled bool
-	hit               *finding.Finding // why a pipe failed under it
-	fault             bool             // its source is not there
+	hit               *diag.Finding // why a pipe failed under it
+	fault             bool          // its source is not there
 	tries             int
 }
 
@@ -61,10 +61,10 @@ func (p *peer) settle(j *job) {
 	case j.cancelled || j.landed == j.total && (j.total > 0 || !j.key.closed):
 		p.finish(j, nil)
 	case j.fault:
-		p.finish(j, finding.ErrStorage)
+		p.finish(j, diag.ErrStorage)
 	case j.key.closed || closed:
 		// The queue knows why a session has ended, and takes this for a sign to ask.
-		p.finish(j, finding.ErrRevoked)
+		p.finish(j, diag.ErrRevoked)
 	case j.hit != nil && j.changesWords():
 		p.finish(j, *j.hit)
 	case j.hit != nil && required && j.tries < transport.MaxTries:
@@ -75,7 +75,7 @@ func (p *peer) settle(j *job) {
 	case j.hit == nil && (served || required && p.mended != nil):
 		p.await(j)
 	case required:
-		p.finish(j, finding.Errorf(finding.ErrNotNative, "it would now be emulated, which RequireNative forbids: %w", *cmp.Or(j.hit, new(p.whyNot(j.key)))))
+		p.finish(j, diag.Errorf(diag.ErrNotNative, "it would now be emulated, which RequireNative forbids: %w", *cmp.Or(j.hit, new(p.whyNot(j.key)))))
 	case j.landed > 0 && j.changesWords():
 		p.finish(j, p.whyNot(j.key)) // The engine would repeat those that are done.
 	default:
@@ -89,7 +89,7 @@ func (p *peer) settle(j *job) {
 }
 
 // whyNot gives the reason that the adapter does not serve a region.
-func (p *peer) whyNot(k *key) finding.Finding {
+func (p *peer) whyNot(k *key) diag.Finding {
 	if p.gaveUp != nil {
 		return *p.gaveUp
 	}
@@ -101,7 +101,7 @@ func (p *peer) whyNot(k *key) finding.Finding {
 	for _, cause := range p.troubles.All {
 		return cause
 	}
-	return finding.Of(errors.New("no queue pair reaches the region"))
+	return diag.Of(errors.New("no queue pair reaches the region"))
 }
 
 func (p *peer) await(j *job) {

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -22,7 +22,7 @@ type key struct {
 }
 
 // Rung makes the peer a shortcut.
-func (*peer) Rung() finding.Rung { return finding.Native }
+func (*peer) Rung() diag.Rung { return diag.Native }
 
 // Attach dials the bulk pipes if this is the first region, and asks for its keys.
 func (p *peer) Attach(a wire.Answer, engine transport.Link) (*transport.Attachment, error) {
@@ -58,7 +58,7 @@ func (p *peer) attach(region uint64, engine transport.Link) (*link, error) {
 	case p.gaveUp != nil:
 		return nil, *p.gaveUp
 	case k.closed:
-		l.serves = finding.All // To say so.
+		l.serves = diag.All // To say so.
 	}
 	return l, err
 }
@@ -105,9 +105,9 @@ func (p *peer) learnKeys(keys *wire.Keys) {
 	k.numa = keys.NUMA
 	for _, e := range p.there {
 		if given, ok := keys.ByDevice[e.Device]; ok && !k.closed {
-			for _, f := range []**finding.Finding{&given.Refusal, &given.Unpinned, &given.Cached} {
+			for _, f := range []**diag.Finding{&given.Refusal, &given.Unpinned, &given.Cached} {
 				if *f != nil {
-					*f = new(finding.Printable(**f))
+					*f = new(diag.Printable(**f))
 				}
 			}
 			k.byDevice[e.Device] = given
@@ -158,7 +158,7 @@ func (p *peer) Revoke(region uint64) {
 }
 
 // serves returns the classes of operation that some pipe can do on a region now.
-func (p *peer) serves(k *key) (a finding.Access) {
+func (p *peer) serves(k *key) (a diag.Access) {
 	for s := range p.live {
 		a |= s.serves(k)
 	}
@@ -172,15 +172,15 @@ func (p *peer) persists(k *key) bool {
 			return false
 		}
 	}
-	return p.serves(k)&finding.Write != 0
+	return p.serves(k)&diag.Write != 0
 }
 
-func (s *pipe) serves(k *key) finding.Access { return k.byDevice[s.there.Device].Serves & s.runs() }
+func (s *pipe) serves(k *key) diag.Access { return k.byDevice[s.there.Device].Serves & s.runs() }
 
 // runs returns the classes that this end's adapter can start.
-func (s *pipe) runs() finding.Access {
+func (s *pipe) runs() diag.Access {
 	if s.device.attr.Atomics == ibv.AtomicNone {
-		return finding.Read | finding.Write
+		return diag.Read | diag.Write
 	}
-	return finding.All
+	return diag.All
 }

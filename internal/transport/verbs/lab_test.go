@@ -13,18 +13,18 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/direct"
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/direct"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // These tests reach where a program cannot: they forge keys, and make a real
-// device stand in for one that the lab lacks. lab/test runs them.
+// device stand in for one that the lab lacks. tools/lab/test runs them.
 
 // A bench is a loop on real devices, whose engine is this CPU.
 type bench struct {
@@ -36,7 +36,7 @@ type bench struct {
 
 func newBench(t *testing.T, devices string, change func(*device)) *bench {
 	if os.Getenv("YONDER_LAB") == "" {
-		t.Skip("it runs in the lab: see lab/test")
+		t.Skip("it runs in the lab: see tools/lab/test")
 	}
 	choices, _ := transport.Chosen("", []string{devices})
 	n := newNode(&transport.Node{Regions: new(region.Table), Workers: progress.NewPool(0), Log: slog.New(slog.DiscardHandler), Timeout: 2 * time.Second, Devices: choices})
@@ -91,7 +91,7 @@ func (c counted) Post(b *transport.Batch) *progress.Task {
 }
 
 func (b *bench) link(m *memory.Memory) (*link, []byte) {
-	r, err := b.node.Regions.Add(region.NewID(), m, finding.All)
+	r, err := b.node.Regions.Add(region.NewID(), m, diag.All)
 	check(b.t, err)
 	l, err := b.attach(r.ID, counted{direct.ToRegion(r), &b.emulated})
 	check(b.t, err)
@@ -106,7 +106,7 @@ func (l *link) do(kind wire.Kind, value byte) error {
 	return e.Err
 }
 
-func (l *link) path() (p finding.Path) {
+func (l *link) path() (p diag.Path) {
 	l.peer.describe(&p)
 	l.describe(&p)
 	return p
@@ -157,16 +157,16 @@ func TestABadAccessCostsOnePipeAndNoWork(t *testing.T) {
 			if b.forge(l) == broken {
 				t.Fatal("the pipe is the same")
 			}
-			if err := l.do(wire.Write, 2); err != nil || mem[0] != 2 || b.emulated.Load() != 1 || l.path().Write != finding.Native {
+			if err := l.do(wire.Write, 2); err != nil || mem[0] != 2 || b.emulated.Load() != 1 || l.path().Write != diag.Native {
 				t.Fatalf("the next write was not native: %v, %v", err, l.path())
 			}
 
 			b.forge(l)
-			if err := l.do(wire.Add, 1); device == "rxe0" && (!errors.Is(err, finding.ErrUncertain) || mem[0] != 2) {
+			if err := l.do(wire.Add, 1); device == "rxe0" && (!errors.Is(err, diag.ErrUncertain) || mem[0] != 2) {
 				t.Fatalf("an atomic was repeated: %v, the byte is %d", err, mem[0])
 			}
-			b.locked(func() { b.required = finding.Write })
-			if err := l.do(wire.Write, 9); !errors.Is(err, finding.ErrNotNative) || mem[0] == 9 {
+			b.locked(func() { b.required = diag.Write })
+			if err := l.do(wire.Write, 9); !errors.Is(err, diag.ErrNotNative) || mem[0] == 9 {
 				t.Fatalf("a write that must be native gave %v", err)
 			}
 		})
@@ -177,7 +177,7 @@ func TestAdapterWithGlobalAtomicsRunsThemUnasked(t *testing.T) {
 	b := newBench(t, "rxe0", globalAtomics)
 	l, mem := b.link(memory.Borrow(make([]byte, 8)))
 	check(t, errors.Join(l.do(wire.Add, 3), l.do(wire.Xor, 6)))
-	if mem[0] != 5 || b.emulated.Load() != 0 || l.path().Atomic != finding.Native {
+	if mem[0] != 5 || b.emulated.Load() != 0 || l.path().Atomic != diag.Native {
 		t.Fatalf("the byte is %d, over %v", mem[0], l.path())
 	}
 }
@@ -186,10 +186,10 @@ func TestAdapterWithGlobalAtomicsRunsThemUnasked(t *testing.T) {
 func TestMemoryThatCannotBePinnedIsPagedOnDemand(t *testing.T) {
 	for name, c := range map[string]struct {
 		operations uint32
-		rung       finding.Rung
+		rung       diag.Rung
 		refused    string
 	}{
-		"reads and writes": {ibv.ODPRead | ibv.ODPWrite, finding.Native, "pinning"},
+		"reads and writes": {ibv.ODPRead | ibv.ODPWrite, diag.Native, "pinning"},
 		"only reads":       {ibv.ODPRead, "", "native"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -210,8 +210,8 @@ func TestMemoryThatCannotBePinnedIsPagedOnDemand(t *testing.T) {
 			l, mem := b.link(m)
 			check(t, l.do(wire.Write, 1))
 			p := l.path()
-			said := slices.ContainsFunc(p.Refusals, func(r finding.Refusal) bool { return r.Path == c.refused && r.ID == "fsdax-needs-odp" })
-			if mem[0] != 1 || p.Write != c.rung || (b.emulated.Load() == 0) != (c.rung == finding.Native) || !said {
+			said := slices.ContainsFunc(p.Refusals, func(r diag.Refusal) bool { return r.Path == c.refused && r.ID == "fsdax-needs-odp" })
+			if mem[0] != 1 || p.Write != c.rung || (b.emulated.Load() == 0) != (c.rung == diag.Native) || !said {
 				t.Fatalf("the byte is %d, over %v", mem[0], p)
 			}
 		})
@@ -237,7 +237,7 @@ func TestRegionThatNoAdapterCanArbitrateLeavesNoKey(t *testing.T) {
 		}
 		return d.pd.Register(mem, a)
 	}
-	r, err := b.node.Regions.Add(region.NewID(), memory.Borrow(make([]byte, 24)), finding.All)
+	r, err := b.node.Regions.Add(region.NewID(), memory.Borrow(make([]byte, 24)), diag.All)
 	check(t, err)
 	b.node.arbitrate(r)
 	loop := b.node.loops[d]
@@ -259,7 +259,7 @@ func TestGPUThatIsNotRegisteredGoesToTheEngineAtOnce(t *testing.T) {
 	l, mem := b.link(memory.Borrow(make([]byte, 8)))
 	m := memory.Borrow(bytes.Repeat([]byte{1}, 8))
 	m.GPU = hiddenGPU{}
-	local, err := b.node.Regions.Add(region.NewID(), m, finding.All)
+	local, err := b.node.Regions.Add(region.NewID(), m, diag.All)
 	check(t, err)
 	l.Post(&transport.Batch{Kind: wire.Write, Size: 8, Offs: []uint64{0}, Bufs: [][]byte{local.Bytes}, Local: local, Finished: func() {}})
 	if b.locked(b.pump); b.emulated.Load() != 1 || mem[0] != 1 {

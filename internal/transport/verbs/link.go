@@ -3,8 +3,8 @@ package verbs
 import (
 	"context"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -14,7 +14,7 @@ type link struct {
 	peer     *peer
 	key      *key
 	engine   transport.Link
-	serves   finding.Access
+	serves   diag.Access
 	persists bool
 }
 
@@ -108,7 +108,7 @@ func (l *link) abandon(b *transport.Batch, n int) (fate transport.Fate, passedOn
 }
 
 // describe turns the engine's path into the region's.
-func (l *link) describe(path *finding.Path) {
+func (l *link) describe(path *diag.Path) {
 	p := l.peer
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -116,32 +116,32 @@ func (l *link) describe(path *finding.Path) {
 	if l.key.closed {
 		serves = l.serves
 	}
-	if finding.Raise(path, serves, finding.Native); serves&(finding.Read|finding.Write) != 0 {
+	if diag.Raise(path, serves, diag.Native); serves&(diag.Read|diag.Write) != 0 {
 		path.Copies = 0
 		if _, bouncing := p.troubles.Cause(localBuffers); bouncing {
 			path.Copies = 1
 		}
 	}
 	if l.persists && p.persists(l.key) {
-		path.Persist = finding.ReadAfterWrite
+		path.Persist = diag.ReadAfterWrite
 	}
 	for s := range p.live {
 		// A rail that lacks what another serves is no news.
 		k := l.key.byDevice[s.there.Device]
-		if k.Refusal != nil && (serves != finding.All || k.Serves == 0) {
-			finding.Refuse(path, finding.Native.String(), *k.Refusal)
-		} else if k.Serves&^serves&finding.Atomic != 0 && s.runs()&finding.Atomic == 0 {
-			finding.Refuse(path, finding.Native.String(), s.device.noAtomics())
+		if k.Refusal != nil && (serves != diag.All || k.Serves == 0) {
+			diag.Refuse(path, diag.Native.String(), *k.Refusal)
+		} else if k.Serves&^serves&diag.Atomic != 0 && s.runs()&diag.Atomic == 0 {
+			diag.Refuse(path, diag.Native.String(), s.device.noAtomics())
 		}
 		if k.Cached != nil {
-			finding.Refuse(path, finding.ReadAfterWrite, *k.Cached)
+			diag.Refuse(path, diag.ReadAfterWrite, *k.Cached)
 		}
 		lesser := "pinning"
-		if path.GPU != "" && serves&k.Serves&finding.Read != 0 {
-			path.GPU, lesser = gpuWay(k.Unpinned), finding.DMABuf
+		if path.GPU != "" && serves&k.Serves&diag.Read != 0 {
+			path.GPU, lesser = gpuWay(k.Unpinned), diag.DMABuf
 		}
 		if k.Unpinned != nil {
-			finding.Refuse(path, lesser, *k.Unpinned)
+			diag.Refuse(path, lesser, *k.Unpinned)
 		}
 	}
 }

@@ -3,9 +3,9 @@ package verbs
 import (
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 )
 
@@ -17,13 +17,13 @@ const localBuffers = "pinning local buffers"
 type local struct {
 	*ibv.MR           // nil until it is registered
 	device            *device
-	unpinned, refusal *finding.Finding // as expose has them
-	users             int              // the pieces, the region while it is open, and the registering
+	unpinned, refusal *diag.Finding // as expose has them
+	users             int           // the pieces, the region while it is open, and the registering
 }
 
 // local returns a region's registration for the caller to release, or why there is
 // none. A large one takes seconds, so the first transfers go ahead without it.
-func (d *device) local(r *region.Region) (*local, *finding.Finding) {
+func (d *device) local(r *region.Region) (*local, *diag.Finding) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	l := d.locals[r]
@@ -74,12 +74,12 @@ func (d *device) Evict(r *region.Region) {
 
 // A setback is a registration that failed for a reason that will last a while.
 type setback struct {
-	finding.Finding
+	diag.Finding
 	until time.Duration
 }
 
 // registerOnce registers a buffer for one piece. Nothing is cached, since Go frees memory unseen.
-func (d *device) registerOnce(b []byte, sink bool) (*ibv.MR, *finding.Finding) {
+func (d *device) registerOnce(b []byte, sink bool) (*ibv.MR, *diag.Finding) {
 	if s := d.setback.Load(); s != nil && progress.Now() < s.until {
 		return nil, &s.Finding
 	}

@@ -6,13 +6,13 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
 // newLoop returns a peer that is this node itself, reached through the endpoints of one port.
 func (n *node) newLoop(here []endpoint) (*peer, error) {
-	p, err := n.newPeer("this node", new(echo), here, finding.All)
+	p, err := n.newPeer("this node", new(echo), here, diag.All)
 	if err != nil {
 		return nil, err
 	}

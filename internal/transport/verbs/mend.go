@@ -3,8 +3,8 @@ package verbs
 import (
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -78,7 +78,7 @@ func (p *peer) restoreSmall() {
 		if p.isLoop || progress.Now() > end {
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			p.giveUp(finding.Of(err))
+			p.giveUp(diag.Of(err))
 			return
 		}
 		select {
@@ -90,7 +90,7 @@ func (p *peer) restoreSmall() {
 }
 
 // giveUp ends the use of the adapters at both ends, for good. The caller holds the lock.
-func (p *peer) giveUp(cause finding.Finding) {
+func (p *peer) giveUp(cause diag.Finding) {
 	if p.gaveUp != nil || p.ctx.Err() != nil {
 		return
 	}

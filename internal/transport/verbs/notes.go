@@ -6,7 +6,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -30,7 +30,7 @@ func (p *peer) ask(ctx context.Context, n wire.VerbsNote) (wire.VerbsNote, error
 		p.tell(n)
 	})
 	if a.Refusal != nil {
-		err = finding.Printable(*a.Refusal)
+		err = diag.Printable(*a.Refusal)
 	}
 	return a, err
 }
@@ -72,7 +72,7 @@ func (p *peer) hear(msg []byte) {
 	case n.Dropped != nil:
 		for _, s := range p.pipes {
 			if s.id == n.Dropped.Pipe {
-				s.fail(finding.Printable(n.Dropped.Cause))
+				s.fail(diag.Printable(n.Dropped.Cause))
 			}
 		}
 	case n.Open != nil:
@@ -82,7 +82,7 @@ func (p *peer) hear(msg []byte) {
 	case n.Ack != nil:
 		p.acknowledge(*n.Ack)
 	case n.GiveUp != nil:
-		p.giveUp(finding.Printable(*n.GiveUp))
+		p.giveUp(diag.Printable(*n.GiveUp))
 	}
 	p.pump()
 }

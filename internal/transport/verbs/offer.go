@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -33,13 +33,13 @@ func portName(e wire.Endpoint) string { return fmt.Sprint(e.Device, ":", e.Port)
 
 // look opens the devices that are allowed and not yet open. It returns all that
 // are, and why others could not be. The caller holds looking.
-func (n *node) look() (devices []*device, refusals []finding.Finding) {
+func (n *node) look() (devices []*device, refusals []diag.Finding) {
 	if err := host.This.WhyNoRDMA(); err != nil {
-		return nil, []finding.Finding{finding.Of(err)}
+		return nil, []diag.Finding{diag.Of(err)}
 	}
 	name := host.This.Name()
 	if err := ibv.Load(); err != nil {
-		return nil, []finding.Finding{found("verbs-library-missing", "%s has an RDMA device, but: %v", name, err)}
+		return nil, []diag.Finding{found("verbs-library-missing", "%s has an RDMA device, but: %v", name, err)}
 	}
 	var listed []string
 	err := ibv.EachDevice(func(entry *ibv.Device) {
@@ -51,14 +51,14 @@ func (n *node) look() (devices []*device, refusals []finding.Finding) {
 		case errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist):
 			refusals = append(refusals, found("container-no-rdma-device", "%s on %s: %v", entry.Name(), name, err))
 		case err != nil:
-			refusals = append(refusals, finding.Of(fmt.Errorf("%s on %s: %w", entry.Name(), name, err)))
+			refusals = append(refusals, diag.Of(fmt.Errorf("%s on %s: %w", entry.Name(), name, err)))
 		default:
 			devices = append(devices, d)
 		}
 	})
 	switch {
 	case err != nil:
-		refusals = append(refusals, finding.Of(fmt.Errorf("%s: %w", name, err)))
+		refusals = append(refusals, diag.Of(fmt.Errorf("%s: %w", name, err)))
 	case listed == nil:
 		refusals = append(refusals, found("verbs-provider-missing", "the kernel of %s has an RDMA device, but libibverbs lists none", name))
 	}
@@ -82,7 +82,7 @@ func (n *node) endpoints() (all []endpoint, err error) {
 			if c, allowed := n.choice(d, port.Number); allowed {
 				usable, err := d.endpoints(port, c)
 				if all = append(all, usable...); err != nil {
-					refusals = append(refusals, finding.Of(err))
+					refusals = append(refusals, diag.Of(err))
 				}
 			}
 		}
@@ -92,7 +92,7 @@ func (n *node) endpoints() (all []endpoint, err error) {
 	}
 	if all == nil {
 		// A port that is down beside another is seldom the one that was meant.
-		return nil, refusals[max(slices.IndexFunc(refusals, func(f finding.Finding) bool { return f.ID != "port-down" }), 0)]
+		return nil, refusals[max(slices.IndexFunc(refusals, func(f diag.Finding) bool { return f.ID != "port-down" }), 0)]
 	}
 	return all[:min(len(all), maxEndpoints)], nil
 }

@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/fifo"
-	"github.com/yonder-rdma/yonder/internal/finding"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -21,11 +21,11 @@ type peer struct {
 	node       *node
 	name       string
 	aside      transport.Aside
-	required   finding.Access // the classes that must not go to the engine
+	required   diag.Access // the classes that must not go to the engine
 	isLoop     bool
 	requests   transport.Requests[wire.VerbsNote]
 	task       *progress.Task
-	failed     chan finding.Finding
+	failed     chan diag.Finding
 	ctx        context.Context
 	stop       context.CancelFunc
 	running    sync.WaitGroup
@@ -47,7 +47,7 @@ type peer struct {
 	bulk     []*pipe
 	inlets   map[uint32]*inlet
 	troubles transport.Troubles
-	gaveUp   *finding.Finding
+	gaveUp   *diag.Finding
 	deaf     bool
 	mender
 	serving int // the peer's requests
@@ -68,9 +68,9 @@ type peer struct {
 	ticking  bool
 }
 
-func (n *node) newPeer(name string, aside transport.Aside, here []endpoint, required finding.Access) (*peer, error) {
+func (n *node) newPeer(name string, aside transport.Aside, here []endpoint, required diag.Access) (*peer, error) {
 	p := &peer{
-		node: n, name: name, aside: aside, here: here, required: required, failed: make(chan finding.Finding, 1),
+		node: n, name: name, aside: aside, here: here, required: required, failed: make(chan diag.Finding, 1),
 		holds: map[*export]struct{}{}, inlets: map[uint32]*inlet{},
 		keys: map[uint64]*key{}, jobs: map[*transport.Batch]*job{},
 	}
@@ -80,7 +80,7 @@ func (n *node) newPeer(name string, aside transport.Aside, here []endpoint, requ
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed {
-		return nil, finding.ErrClosed
+		return nil, diag.ErrClosed
 	}
 	n.peers[p] = struct{}{}
 	p.task = n.Workers.NewTask(p, true)
@@ -105,7 +105,7 @@ func (p *peer) learn(offer wire.VerbsOffer) {
 	p.there = offer.Endpoints[:min(len(offer.Endpoints), maxEndpoints)]
 	for i := range p.there {
 		e := &p.there[i]
-		e.Device, e.Type = finding.Text(e.Device), finding.Text(e.Type)
+		e.Device, e.Type = diag.Text(e.Device), diag.Text(e.Type)
 	}
 	p.patience = max(min(p.node.Patience(), offer.Patience), transport.MinPatience)
 	p.routes = routes(p.here, p.there, memory.NUMAHere())
@@ -133,7 +133,7 @@ func (p *peer) spawn(f func()) {
 }
 
 // trouble records why something is out of use, until it is cleared. The caller holds the lock.
-func (p *peer) trouble(what string, cause finding.Finding) {
+func (p *peer) trouble(what string, cause diag.Finding) {
 	if p.troubles.Note(what, cause) && p.ctx.Err() == nil {
 		p.node.Impaired(p.name, what, cause)
 	}
@@ -152,7 +152,7 @@ func (p *peer) live(yield func(*pipe) bool) {
 }
 
 // describe says which devices the session uses now, and which it cannot.
-func (p *peer) describe(path *finding.Path) {
+func (p *peer) describe(path *diag.Path) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var names []string
@@ -164,7 +164,7 @@ func (p *peer) describe(path *finding.Path) {
 		path.Device = "the control connection"
 	}
 	for what, cause := range p.troubles.All {
-		finding.Refuse(path, what, cause)
+		diag.Refuse(path, what, cause)
 	}
 }
 
@@ -175,7 +175,7 @@ func (p *peer) Close() {
 		p.mu.Lock()
 		p.stop()
 		for _, s := range p.pipes {
-			s.fail(finding.Of(finding.ErrClosed))
+			s.fail(diag.Of(diag.ErrClosed))
 		}
 		if p.sendMessages(); p.ticker != nil { // The last replies still reach a peer that is left.
 			p.ticker.Stop()

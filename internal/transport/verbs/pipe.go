@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/fifo"
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/progress"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -29,9 +29,9 @@ type pipe struct {
 	peer     *peer
 	id       uint32
 	far      wire.Accept
-	employed bool             // it is, or was, the small pipe or a bulk one
-	cause    *finding.Finding // why it has failed
-	buried   bool             // its queue pair is gone
+	employed bool          // it is, or was, the small pipe or a bulk one
+	cause    *diag.Finding // why it has failed
+	buried   bool          // its queue pair is gone
 
 	// pieces is a ring as long as the send queue, from retired to pushed.
 	pieces          []piece
@@ -230,7 +230,7 @@ func (s *pipe) retire() {
 }
 
 // fail takes the pipe out of use. Its messages go another way at once, since the engine can take them twice.
-func (s *pipe) fail(cause finding.Finding) {
+func (s *pipe) fail(cause diag.Finding) {
 	if s.cause != nil {
 		return
 	}

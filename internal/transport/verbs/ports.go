@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 )
@@ -30,8 +30,8 @@ type Port struct {
 	LID       uint16    `json:"lid"`
 	Addresses []Address `json:"addresses"` // best first
 	// Passed lists the operations that have passed a trial through the port and back.
-	Passed  []string         `json:"passed"`
-	Refusal *finding.Finding `json:"refusal,omitempty"`
+	Passed  []string      `json:"passed"`
+	Refusal *diag.Finding `json:"refusal,omitempty"`
 }
 
 // An Address is an entry in a port's table of GIDs, or on iWARP an IP address of its interface.
@@ -69,7 +69,7 @@ func (d *device) ports() (ports []Port) {
 			err = d.noAddress(number)
 		}
 		if err != nil {
-			p.Refusal = new(finding.Of(err))
+			p.Refusal = new(diag.Of(err))
 		}
 		ports = append(ports, p)
 	}
@@ -98,7 +98,7 @@ func (d *device) usable(port int) (ibv.PortAttr, error) {
 	return attr, d.portDown(port)
 }
 
-func (d *device) portDown(port int) finding.Finding {
+func (d *device) portDown(port int) diag.Finding {
 	return found("port-down", "port %d of %s is down", port, d.label())
 }
 

@@ -3,7 +3,7 @@ package verbs
 import (
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/progress"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 

@@ -3,15 +3,15 @@ package verbs
 import (
 	"os"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 )
 
 // expose registers a region: pinned, or else paged on demand, and then says why
 // it is not pinned. If it can do neither it returns only a refusal.
-func (d *device) expose(r *region.Region, access ibv.Access) (mr *ibv.MR, unpinned, refusal *finding.Finding) {
+func (d *device) expose(r *region.Region, access ibv.Access) (mr *ibv.MR, unpinned, refusal *diag.Finding) {
 	if r.Memory.GPU != nil {
 		return d.exposeGPU(r, access)
 	}

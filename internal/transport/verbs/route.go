@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -84,7 +84,7 @@ func rails(routes, taken []route) (picked []route) {
 }
 
 // noRoute explains two offers that have nothing in common.
-func noRoute(here []endpoint, there []wire.Endpoint) finding.Finding {
+func noRoute(here []endpoint, there []wire.Endpoint) diag.Finding {
 	id, mine, theirs := "rdma-link-mismatch", []string{}, []string{"nothing"}
 	describe := func(e wire.Endpoint) string { return fmt.Sprintf("%s %s at %v", portName(e), e.Type, e.Address.Addr()) }
 	for _, a := range here {

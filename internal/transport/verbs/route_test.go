@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -69,7 +69,7 @@ func TestAFarRailGetsOnlyWhatTheNearOneCannotKeepUpWith(t *testing.T) {
 	local := &region.Region{Memory: memory.Borrow(make([]byte, 8))}
 	for _, end := range []string{"the owner's", "this"} {
 		here, there := offer("a0 infiniband fe80::1/64", "b0 infiniband fe80::2/64")
-		k := &key{byDevice: map[string]wire.Key{"a0": {Serves: finding.All}, "b0": {Serves: finding.All}}}
+		k := &key{byDevice: map[string]wire.Key{"a0": {Serves: diag.All}, "b0": {Serves: diag.All}}}
 		j := &job{Batch: &transport.Batch{Kind: wire.Write}, key: k, total: 1 << 30}
 		if end == "this" {
 			if j.home = local; local.Memory.NUMA() < 0 {

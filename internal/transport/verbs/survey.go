@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/progress"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -33,7 +33,7 @@ type Device struct {
 }
 
 // Survey describes the devices that the choices allow, tries each port, and says why others could not be opened.
-func Survey(choices []transport.Choice) (devices []Device, refusals []finding.Finding) {
+func Survey(choices []transport.Choice) (devices []Device, refusals []diag.Finding) {
 	n := newNode(&transport.Node{Regions: new(region.Table), Workers: progress.NewPool(0), Log: slog.New(slog.DiscardHandler), Timeout: 10 * time.Second, Devices: choices})
 	defer n.Workers.Close()
 	defer n.close()
@@ -49,7 +49,7 @@ func Survey(choices []transport.Choice) (devices []Device, refusals []finding.Fi
 		for _, port := range d.ports() {
 			if c, allowed := n.choice(d, port.Number); allowed {
 				if err := d.try(&port, c); err != nil {
-					port.Refusal = new(finding.Of(err))
+					port.Refusal = new(diag.Of(err))
 				}
 				device.Ports = append(device.Ports, port)
 			}
@@ -76,7 +76,7 @@ func (d *device) try(port *Port, c transport.Choice) error {
 		port.Passed = append(port.Passed, "send")
 	}
 	word := new(uint64)
-	r, err := n.Regions.Add(region.NewID(), memory.Borrow(wire.WordBytes(word)), finding.All)
+	r, err := n.Regions.Add(region.NewID(), memory.Borrow(wire.WordBytes(word)), diag.All)
 	if err != nil {
 		return err
 	}

@@ -1,9 +1,9 @@
 package verbs
 
 import (
-	"github.com/yonder-rdma/yonder/internal/finding"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -76,7 +76,7 @@ func (s *pipe) addTransfers(j *job, k wire.Key) (pc piece, ok bool) {
 // hold lets the adapter use the caller's own memory for a piece, if it can, and returns the key.
 func (s *pipe) hold(pc *piece) (key uint32, ok bool) {
 	j, d := pc.job, s.device
-	var refusal *finding.Finding
+	var refusal *diag.Finding
 	switch {
 	case j.home != nil && j.home.Memory.Medium == memory.Mapped:
 		return 0, false // Its file may be truncated under the adapter.
@@ -129,7 +129,7 @@ func (j *job) land(pc *piece, bounce []byte) {
 	j.landed += pc.to - pc.from
 	for at := pc.from; bounce != nil && j.Kind != wire.Write && !j.cancelled && at < pc.to; at += j.Size - at%j.Size {
 		if !memory.Copy(j.Buffer(at, pc.to), bounce[at-pc.from:]) {
-			j.Fail(at/j.Size, finding.ErrStorage)
+			j.Fail(at/j.Size, diag.ErrStorage)
 		}
 	}
 }

@@ -20,8 +20,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/finding"
-	"github.com/yonder-rdma/yonder/internal/region"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -76,7 +76,7 @@ func (n *node) connect(ctx context.Context, m transport.Meeting) (*transport.Con
 }
 
 // meet swaps offers and dials the small pipe. It returns why another transport may be faster.
-func (p *peer) meet(ctx context.Context, m transport.Meeting) (*finding.Finding, error) {
+func (p *peer) meet(ctx context.Context, m transport.Meeting) (*diag.Finding, error) {
 	theirs, err := transport.Swap(ctx, m, p.offer())
 	if err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func (p *peer) meet(ctx context.Context, m transport.Meeting) (*finding.Finding,
 	}
 	var verdict wire.VerbsVerdict
 	if small, err := p.dialSmall(ctx); err != nil {
-		verdict.Refusal = new(finding.Of(err))
+		verdict.Refusal = new(diag.Of(err))
 	} else {
 		verdict.Doubt = small.doubt()
 	}
@@ -99,9 +99,9 @@ func (p *peer) meet(ctx context.Context, m transport.Meeting) (*finding.Finding,
 	case err != nil:
 		return nil, err
 	case other.Refusal != nil:
-		return nil, finding.Printable(*other.Refusal)
+		return nil, diag.Printable(*other.Refusal)
 	case verdict.Doubt == nil && other.Doubt != nil:
-		verdict.Doubt = new(finding.Printable(*other.Doubt))
+		verdict.Doubt = new(diag.Printable(*other.Doubt))
 	}
 	p.begin()
 	return verdict.Doubt, nil

@@ -1,0 +1,202 @@
+package filecopy
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// mapped returns a writable mapping of a file, and holds no descriptor of it.
+func mapped(t *testing.T, path string) (b []byte, unmap func()) {
+	f, err := os.OpenFile(path, os.O_RDWR, 0)
+	ok(t, err)
+	defer f.Close()
+	b, err = unix.Mmap(int(f.Fd()), 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	ok(t, err)
+	unmap = sync.OnceFunc(func() { _ = unix.Munmap(b) })
+	t.Cleanup(unmap)
+	return b, unmap
+}
+
+// memoryFolder is on tmpfs, where a store to a page that has been read leaves the timestamps alone.
+func memoryFolder(t *testing.T) string {
+	dir, err := os.MkdirTemp("/dev/shm", "yonder-test-")
+	ok(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	return dir
+}
+
+func makeSparse(t *testing.T, path string, size int64) {
+	ok(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, size)))
+}
+
+func (r *rig) publish(name, path string) *yonder.Region {
+	region, err := r.server.Node.MapFile(path, yonder.Read)
+	ok(r.t, err)
+	info, err := os.Stat(path)
+	ok(r.t, err)
+	r.server.Published, r.server.Mapped = map[string]*yonder.Region{name: region}, map[string]Mapped{name: {path, info}}
+	return region
+}
+
+// atTheEnd has f run once the client has moved the last chunk, and before the copy is judged.
+func atTheEnd(c *Client, f func()) *Client {
+	c.Progress = func(moved, size int64) {
+		if moved == size {
+			f()
+		}
+	}
+	return c
+}
+
+func TestACopyFailsHoweverItsSourceIsChanged(t *testing.T) {
+	// Each prepares before the copy, and returns the change.
+	changes := map[string]func(t *testing.T, path string) func(){
+		"nothing, with a writer": func(t *testing.T, path string) func() {
+			b, _ := mapped(t, path)
+			b[0] = 1
+			return func() {}
+		},
+		"nothing, with a writer that comes and goes": func(t *testing.T, path string) func() {
+			return func() {
+				_, unmap := mapped(t, path)
+				unmap()
+			}
+		},
+		"a write that hides its time": func(t *testing.T, path string) func() {
+			info, err := os.Stat(path)
+			ok(t, err)
+			return func() {
+				f, err := os.OpenFile(path, os.O_WRONLY, 0)
+				ok(t, err)
+				_, err = f.WriteAt([]byte{1}, info.Size()-1)
+				ok(t, errors.Join(err, f.Close(), os.Chtimes(path, time.Time{}, info.ModTime())))
+			}
+		},
+		"a store to a dirty page": func(t *testing.T, path string) func() {
+			b, _ := mapped(t, path)
+			b[0] = 1
+			return func() { b[0]++ }
+		},
+		"a mapping that comes": func(t *testing.T, path string) func() {
+			return func() {
+				b, _ := mapped(t, path)
+				b[0] = b[1] + 1
+			}
+		},
+		"a mapping that comes and goes": func(t *testing.T, path string) func() {
+			return func() {
+				b, unmap := mapped(t, path)
+				b[0] = b[1] + 1
+				unmap()
+			}
+		},
+		"a record with its own CRC": func(t *testing.T, path string) func() {
+			b, _ := mapped(t, path)
+			update := func() {
+				b[0]++
+				binary.LittleEndian.PutUint32(b[8:], crc32.Checksum(b[:8], castagnoli))
+			}
+			update()
+			return update
+		},
+	}
+	for name, prepare := range changes {
+		for _, way := range []string{"put", "get", "published"} {
+			t.Run(name+"/"+way, func(t *testing.T) {
+				r, dir, to := newRig(t, "shm"), memoryFolder(t), memoryFolder(t)
+				source := dir + "/f"
+				makeSparse(t, source, minWatched+5)
+				var err error
+				r.server.Root, err = os.OpenRoot(dir)
+				ok(t, err)
+				if way == "published" {
+					r.publish("f", source)
+				}
+				c := atTheEnd(r.client(), prepare(t, source))
+				copied := to + "/f"
+				if way == "put" {
+					copied = dir + "/copy"
+					_, err = c.Put(t.Context(), source, "copy")
+				} else {
+					_, err = c.Get(t.Context(), "f", copied)
+				}
+				if name[:7] == "nothing" {
+					ok(t, err)
+					return
+				}
+				says(t, err, "changed during the copy")
+				if _, err := os.Stat(copied); err == nil {
+					t.Error("the copy is there")
+				}
+			})
+		}
+	}
+}
+
+func TestACopyOfMemoryFailsIfThatChanges(t *testing.T) {
+	r := newRig(t, "shm")
+	region, err := r.server.Node.Alloc(chunk+1, yonder.Read|yonder.Write)
+	ok(t, err)
+	r.server.Published = map[string]*yonder.Region{"m": region}
+	_, err = r.client().Get(t.Context(), "m", r.local)
+	ok(t, err)
+	_, err = atTheEnd(r.client(), func() { ok(t, region.Remote().Write(t.Context(), []byte{1}, chunk)) }).Get(t.Context(), "m", r.local)
+	says(t, err, "changed during the copy")
+	r.holds(r.local, "m", make([]byte, chunk+1))
+}
+
+func TestOnADiskAStoreThatIsUndoneCountsAsAChange(t *testing.T) {
+	path := t.TempDir() + "/f"
+	makeSparse(t, path, 4096)
+	var system unix.Statfs_t
+	ok(t, unix.Statfs(path, &system))
+	if system.Type != unix.EXT4_SUPER_MAGIC && system.Type != unix.XFS_SUPER_MAGIC {
+		t.Skip("the temporary folder is not on ext4 or XFS")
+	}
+	b, _ := mapped(t, path)
+	b[0] = 1
+	ok(t, os.Chtimes(path, time.Time{}, time.Unix(1, 0)))
+	s, err := openSource(os.OpenFile, path, false)
+	ok(t, err)
+	defer s.close()
+	ok(t, s.pass(make([]byte, 4096), 0))
+	b[0]++
+	b[0]--
+	_, err = s.seal(t.Context())
+	says(t, err, "changed during the copy")
+}
+
+type unreadable struct{}
+
+func (unreadable) ReadAt([]byte, int64) (int, error) { return 0, io.ErrClosedPipe }
+
+func TestAFileThatNobodyCanWriteIsReadOnce(t *testing.T) {
+	path := memoryFolder(t) + "/f"
+	makeSparse(t, path, minWatched)
+	s, err := openSource(os.OpenFile, path, false)
+	ok(t, err)
+	defer s.close()
+	ok(t, s.pass(make([]byte, minWatched), 0))
+	s.reader = unreadable{}
+	_, err = s.seal(t.Context())
+	ok(t, err)
+
+	mapped(t, path)
+	_, err = s.seal(t.Context())
+	says(t, err, io.ErrClosedPipe.Error())
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err = s.seal(ctx)
+	says(t, err, "canceled")
+}

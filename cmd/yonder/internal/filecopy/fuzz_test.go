@@ -1,0 +1,132 @@
+package filecopy
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"testing"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
+)
+
+// connected returns a client, and the node that it has dialled.
+func connected(f *testing.F) (*Client, *yonder.Node) {
+	open := func(listen string) *yonder.Node {
+		n, err := yonder.Open(yonder.Config{Listen: listen, Key: []byte("0f6c2b8e41d7a9355e1c"), Transports: []string{"tcp"}})
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Cleanup(func() { n.Close() })
+		return n
+	}
+	near, far := open(""), open("127.0.0.1:0")
+	peer, err := near.Dial(f.Context(), far.Addr())
+	if err != nil {
+		f.Fatal(err)
+	}
+	return &Client{Node: near, Peer: peer}, far
+}
+
+// fillsTheDisk reports whether a size is large, and might yet be granted.
+func fillsTheDisk(size int64) bool { return size > 1<<16 && size < 1<<60 }
+
+// Each line is a request. None may reach past the folder, nor change it unless that is allowed.
+func FuzzServer(f *testing.F) {
+	for _, steps := range [][]request{
+		{{Step: get, Name: []byte("file")}, {Step: pass, N: 4}, {Step: pass, At: 1, Off: 1 << 62, N: 1 << 62}, {Step: finish}},
+		{{Step: put, Name: []byte("."), Base: []byte("../secret")}, {Step: put, Name: []byte("new"), Mode: 0o777 | os.ModeSetuid}, {Step: finish}},
+		{{Step: get, Name: []byte("link")}, {Step: put, Name: []byte("link")}, {Step: put, Name: []byte("../secret")}, {Step: finish}},
+		{{Step: fill, Name: []byte("r"), Size: 8}, {Step: pass, N: 8}, {Step: finish, Sum: 1}, {Step: get, Name: []byte("r")}},
+	} {
+		var lines bytes.Buffer
+		for _, step := range steps {
+			_ = json.NewEncoder(&lines).Encode(step)
+		}
+		f.Add(lines.Bytes(), true)
+		f.Add(lines.Bytes(), false)
+	}
+	client, _ := connected(f)
+	f.Fuzz(func(t *testing.T, lines []byte, writable bool) {
+		outer := t.TempDir()
+		dir, secret, mem := filepath.Join(outer, "served"), filepath.Join(outer, "secret"), noise(48)
+		ok(t, os.Mkdir(dir, 0o700))
+		ok(t, os.WriteFile(secret, []byte("secret"), 0o600))
+		ok(t, os.WriteFile(filepath.Join(dir, "file"), []byte("text"), 0o600))
+		ok(t, os.Symlink("../secret", filepath.Join(dir, "link")))
+		root, err := os.OpenRoot(dir)
+		ok(t, err)
+		defer root.Close()
+		region, err := client.Node.Register(mem[16:32], yonder.Read|yonder.Write)
+		ok(t, err)
+		defer region.Close()
+		s := &Server{Node: client.Node, Root: root, Writable: writable, Published: map[string]*yonder.Region{"r": region}}
+		for line := range bytes.Lines(lines) {
+			var req request
+			if json.Unmarshal(line, &req) != nil || fillsTheDisk(req.Size) {
+				continue
+			}
+			if rep, err := s.answer(client.Peer, req); err == nil && req.Step == get && rep.Size == int64(len("secret")) && !writable {
+				t.Errorf("%s reads outside the folder", line)
+			}
+		}
+		s.Stop()
+		beside, _ := os.ReadDir(outer)
+		if text, _ := os.ReadFile(secret); string(text) != "secret" || len(beside) != 2 || !bytes.Equal(slices.Concat(mem[:16], mem[32:]), slices.Delete(noise(48), 16, 32)) {
+			t.Error("something outside the folder or the region has changed")
+		}
+		within, _ := os.ReadDir(dir)
+		if text, _ := root.ReadFile("file"); !writable && (string(text) != "text" || len(within) != 2 || !bytes.Equal(mem, noise(48))) {
+			t.Error("a server that only reads has written")
+		}
+		for _, entry := range within {
+			if info, _ := entry.Info(); info.Mode()&^(os.ModePerm|os.ModeSymlink) != 0 {
+				t.Errorf("it has made %v", info)
+			}
+		}
+	})
+}
+
+// The server says the same to every call. A file appears only if it is what the server has described.
+func FuzzClient(f *testing.F) {
+	client, server := connected(f)
+	staging, err := server.Register(noise(100), yonder.Read)
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add([]byte(`{"staging":"HANDLE","size":100,"mode":8389119,"sum":` + strconv.Itoa(int(crc32.Checksum(noise(100), castagnoli))) + `}`))
+	f.Add([]byte(`{"staging":"HANDLE","size":101}`))
+	f.Add([]byte(`{"staging":"HANDLE","size":9223372036854775807}`))
+	f.Add([]byte(`{"error":"\u001b[2J"}`))
+	var says atomic.Pointer[[]byte]
+	go func(ctx context.Context) {
+		for m, err := server.Receive(ctx); err == nil; m, err = server.Receive(ctx) {
+			_ = m.Reply(ctx, *says.Load())
+		}
+	}(f.Context())
+	f.Fuzz(func(t *testing.T, text []byte) {
+		text = bytes.Replace(text[:min(len(text), 1<<16)], []byte("HANDLE"), []byte(staging.Handle().String()), 1)
+		var rep reply
+		if _ = json.Unmarshal(text, &rep); fillsTheDisk(rep.Size) {
+			return
+		}
+		says.Store(&text)
+		dir := t.TempDir()
+		_, err := client.Get(t.Context(), "file", dir)
+		entries, _ := os.ReadDir(dir)
+		if malformed.Refused(t, err) {
+			if len(entries) > 0 {
+				t.Errorf("it has left %v", entries)
+			}
+		} else if info, err := os.Stat(filepath.Join(dir, "file")); err != nil || len(entries) != 1 || info.Size() != rep.Size ||
+			info.Mode()&^os.ModePerm != 0 || crc32.Checksum(noise(100)[:rep.Size], castagnoli) != rep.Sum {
+			t.Errorf("it has made %v, %v", info, err)
+		}
+	})
+}

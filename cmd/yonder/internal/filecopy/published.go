@@ -1,0 +1,85 @@
+package filecopy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// A Mapped is the file behind a published region.
+type Mapped struct {
+	Path string
+	Info fs.FileInfo
+}
+
+// regionSource reads what is published under a name. It fails if the name also stands for another file.
+func (s *Server) regionSource(r *yonder.Region, name string) (*source, error) {
+	mapped, isFile := s.Mapped[name]
+	if s.Root != nil {
+		info, err := s.Root.Stat(name)
+		if err == nil && info.Mode().IsRegular() && !os.SameFile(info, mapped.Info) {
+			return nil, fmt.Errorf("%q is both a published region and a file under --dir; ask for %q to get the file, or rename that to get the region", name, "./"+name)
+		}
+	}
+	src := newSource(name, r.Size(), r.Remote())
+	src.mode = 0o666
+	if isFile {
+		src.watch = mapped.watch()
+		info := mapped.Info
+		if src.watch != nil {
+			info = src.watch.opened
+		}
+		src.mode &= info.Mode() | 0o600 // The copy of a private file is private.
+	}
+	return src, nil
+}
+
+// watch returns nil if the path no longer leads to the file. Reading again then shows changes all the same.
+func (m Mapped) watch() *watch {
+	f, err := os.OpenFile(m.Path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return nil
+	}
+	w, err := newWatch(f)
+	if err != nil {
+		f.Close()
+		return nil
+	}
+	if !os.SameFile(w.opened, m.Info) {
+		w.close()
+		return nil
+	}
+	return w
+}
+
+// checkDestination fails if a copy to base in dir would replace what is published, or be hidden by it.
+// It compares folders and not their names, since links and dots give one folder many.
+func (s *Server) checkDestination(dir *os.File, base string, old fs.FileInfo) error {
+	for _, mapped := range s.Mapped {
+		if os.SameFile(mapped.Info, old) {
+			return errors.New("it is published by --file, whose users would go on writing to a file with no name")
+		}
+	}
+	here, err := dir.Stat()
+	if err != nil {
+		return err
+	}
+	for name := range s.Published {
+		folder, last := path.Split(name)
+		if last != base {
+			continue
+		}
+		there, err := s.Root.Stat(cmp.Or(folder, "."))
+		if err == nil && os.SameFile(here, there) {
+			return fmt.Errorf("%q is a published region, which would hide the file; copy it to another name", name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package filecopy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/sys/atomicfile"
+)
+
+// A source is what a copy reads, at either end.
+type source struct {
+	checksum
+	ieee   checksum // the other half of its fingerprint
+	name   string
+	mode   fs.FileMode
+	reader io.ReaderAt
+	watch  *watch // or nil for a region with no file
+}
+
+func newSource(name string, size int64, reader io.ReaderAt) *source {
+	return &source{checksum: checksum{size: size}, ieee: checksum{size: size, polynomial: crc32.IEEE}, name: name, reader: reader}
+}
+
+// An opener is os.OpenFile, or the same within a root.
+type opener func(name string, flag int, perm fs.FileMode) (*os.File, error)
+
+// openSource takes a block device too if it is asked to. One under a served folder would lead out of that.
+func openSource(open opener, name string, devices bool) (*source, error) {
+	// Without O_NONBLOCK a named pipe would wait here for a writer.
+	f, err := open(name, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return nil, about("read", name, err)
+	}
+	info, err := f.Stat()
+	var size int64
+	if err == nil && devices && info.Mode().Type() == fs.ModeDevice {
+		size, err = f.Seek(0, io.SeekEnd)
+	} else if err == nil {
+		size, err = info.Size(), regular(info)
+	}
+	var w *watch
+	if err == nil {
+		w, err = newWatch(f)
+	}
+	if err == nil && w.opened.Size() != info.Size() {
+		w.close()
+		err = errChanged
+	}
+	if err != nil {
+		f.Close()
+		return nil, about("read", name, err)
+	}
+	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_SEQUENTIAL)
+	s := newSource(name, size, f)
+	s.mode, s.watch = info.Mode().Perm(), w
+	return s, nil
+}
+
+func regular(info fs.FileInfo) error {
+	switch {
+	case info.IsDir():
+		return errors.New("it is a folder")
+	case info.Mode()&fs.ModeSymlink != 0:
+		return errors.New("it is a symbolic link")
+	case info.Mode().Type() == fs.ModeDevice:
+		return errors.New("it is a block device, which takes --in-place, or --file at a server")
+	case !info.Mode().IsRegular():
+		return errors.New("it is not a regular file")
+	}
+	return nil
+}
+
+// about puts the action and the name before an error, if there is one.
+func about(action, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s %.300q: %w", action, name, atomicfile.Classify(err))
+}
+
+func (s *source) pass(b []byte, off int64) error { return about("read", s.name, s.read(b, off)) }
+
+// read fills b, and counts it in the source's fingerprint.
+func (s *source) read(b []byte, off int64) error {
+	_, err := s.reader.ReadAt(b, off)
+	if err == io.EOF {
+		return errChanged
+	}
+	if err != nil {
+		return err
+	}
+	s.add(b, off)
+	s.ieee.add(b, off)
+	return nil
+}
+
+func (s *source) fingerprint() (sums fingerprint, whole bool) {
+	sums.ieee, _ = s.ieee.result()
+	sums.castagnoli, whole = s.result()
+	return sums, whole
+}
+
+// seal returns the checksum, if what was read is one state of the source.
+func (s *source) seal(ctx context.Context) (uint32, error) {
+	sums, whole := s.fingerprint()
+	if !whole {
+		return 0, about("read", s.name, errIncomplete)
+	}
+	if err := s.checkUnchanged(ctx, sums); err != nil {
+		return 0, about("read", s.name, err)
+	}
+	if f, isFile := s.reader.(*os.File); isFile {
+		if n, _ := f.ReadAt([]byte{0}, s.size); n > 0 {
+			return 0, about("read", s.name, errors.New("it holds more than its size says, as files in /proc do"))
+		}
+	}
+	return sums.castagnoli, nil
+}
+
+var errIncomplete = errors.New("the chunks do not come to its size")
+
+func (s *source) close() {
+	if s.watch != nil {
+		s.watch.close()
+	}
+}

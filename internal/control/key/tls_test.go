@@ -1,0 +1,95 @@
+package key
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/diag"
+)
+
+// shake uses sockets, since a net.Pipe has no room for an alert that crosses the peer's data.
+func shake(t *testing.T, dialler, listener Ring) (dialErr, listenErr error) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	near, err := net.Dial("tcp", l.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer near.Close()
+	far, err := l.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer far.Close()
+	listened := make(chan error)
+	go func() {
+		_, _, err := listener.Handshake(ctx, far, false)
+		listened <- err
+	}()
+	_, _, dialErr = dialler.Handshake(ctx, near, true)
+	return dialErr, <-listened
+}
+
+func TestAKeyIsTheSameHoweverItWasSaved(t *testing.T) {
+	isolate(t)
+	clean := first(t, []byte(secret))
+	wide := strings.Join(strings.Split(secret+"\r\n", ""), "\x00")
+	for name, content := range map[string]string{
+		"CRLF":     secret + "\r\n",
+		"BOM":      "\ufeff" + secret + "\n",
+		"UTF-16LE": "\xff\xfe" + wide + "\x00",
+		"UTF-16BE": "\xfe\xff\x00" + wide,
+		"quotes":   `"` + secret + "\" \r\n",
+		"wrapped":  secret[:20] + "\n" + secret[20:] + "\n",
+	} {
+		useKeyFile(t, content)
+		if err := errors.Join(shake(t, Ring{first(t, nil)}, Ring{clean})); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestRingsMeetIfTheyShareAnyKey(t *testing.T) {
+	ring := func(names string) (r Ring) {
+		for _, name := range names {
+			r = append(r, first(t, []byte(secret+string(name))))
+		}
+		return r
+	}
+	for _, c := range [][2]string{{"ab", "b"}, {"b", "ab"}, {"ab", "ba"}, {"abc", "dec"}, {"a", "b"}, {"ab", "cd"}} {
+		dialErr, listenErr := shake(t, ring(c[0]), ring(c[1]))
+		if shared := strings.ContainsAny(c[0], c[1]); (dialErr == nil) != shared || (listenErr == nil) != shared {
+			t.Errorf("%s dials %s: got %v, and at the listener %v", c[0], c[1], dialErr, listenErr)
+		}
+	}
+}
+
+func TestTheWrongKeyErrorSaysWhichWasMadeAutomatically(t *testing.T) {
+	isolate(t)
+	theirs := first(t, nil)
+	path := isolate(t)
+	mine, given := first(t, nil), first(t, []byte(secret))
+	for _, c := range []struct {
+		dialler, listener Key
+		want              string
+	}{
+		{mine, theirs, `was made automatically in "` + path + `", and the peer's was made automatically`},
+		{mine, given, `was made automatically in "` + path + `", and the peer's is another`},
+		{given, theirs, "is from Config.Key, and the peer's was made automatically"},
+		{given, first(t, []byte(secret+"2")), "is from Config.Key, and the peer's is another"},
+	} {
+		if err, _ := shake(t, Ring{c.dialler}, Ring{c.listener}); !errors.Is(err, diag.ErrUnauthorized) || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
+	}
+}

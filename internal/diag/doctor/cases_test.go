@@ -1,0 +1,175 @@
+package doctor
+
+import (
+	"flag"
+	"fmt"
+	"html"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"unicode/utf16"
+
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/diag/paste"
+)
+
+func diagnose(t *testing.T, text string) []Finding {
+	t.Helper()
+	known := paste.New()
+	if err := paste.Read(known, strings.NewReader(text)); err != nil {
+		t.Fatal(err)
+	}
+	return Diagnose(known)
+}
+
+// leading returns the first cause and its severity. A note on what to paste is no cause.
+func leading(findings []Finding) (id, severity string) {
+	if len(findings) == 0 || findings[0].ID == "undecided" {
+		return "none", ""
+	}
+	return findings[0].ID, findings[0].Severity
+}
+
+func eachCase(t *testing.T, f func(t *testing.T, text, want string)) {
+	names, _ := filepath.Glob("testdata/cases/*.txt")
+	if len(names) == 0 {
+		t.Fatal("there are no cases")
+	}
+	for _, name := range names {
+		text, err := os.ReadFile(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		name = strings.TrimSuffix(filepath.Base(name), ".txt")
+		t.Run(name, func(t *testing.T) { f(t, string(text), name[len("001-"):]) })
+	}
+}
+
+func TestEachCaseLeadsWithItsCause(t *testing.T) {
+	eachCase(t, func(t *testing.T, text, want string) {
+		findings := diagnose(t, text)
+		if got, _ := leading(findings); got != want {
+			t.Fatalf("got %+v", findings)
+		}
+		for i, f := range findings {
+			if f.Summary == "" || f.Evidence == "" || f.Fix == "" || i > 0 && f.Severity == Fault {
+				t.Errorf("finding %d is incomplete, or a second fault: %+v", i, f)
+			}
+		}
+	})
+}
+
+func perLine(f func(i int, line string) string) func(string) string {
+	return func(text string) string {
+		lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
+		for i := range lines {
+			lines[i] = f(i, lines[i])
+		}
+		return strings.Join(lines, "\n") + "\n"
+	}
+}
+
+func prefixed(format string) func(string) string {
+	return perLine(func(i int, line string) string {
+		return strings.ReplaceAll(format, "NN", fmt.Sprintf("%02d", i%60)) + line
+	})
+}
+
+func wrapped(width int) func(string) string {
+	at := regexp.MustCompile(fmt.Sprintf(`(.{1,%d})(?: +|$)`, width))
+	return perLine(func(_ int, line string) string {
+		line = strings.ReplaceAll(line, "\t", " ")
+		return strings.TrimSuffix(at.ReplaceAllString(line, "$1\n"), "\n")
+	})
+}
+
+func inUTF16(mark bool, high int) func(string) string {
+	return func(text string) string {
+		if mark {
+			text = "\ufeff" + text
+		}
+		var b []byte
+		for _, u := range utf16.Encode([]rune(strings.ReplaceAll(text, "\n", "\r\n"))) {
+			b = append(b, byte(u>>high), byte(u>>(8-high)))
+		}
+		return string(b)
+	}
+}
+
+var manglings = map[string]func(string) string{
+	"crlf":       strings.NewReplacer("\n", "\r\n").Replace,
+	"cr":         strings.NewReplacer("\n", "\r").Replace,
+	"bom":        func(text string) string { return "\ufeff" + text },
+	"utf-16le":   inUTF16(true, 0),
+	"utf-16be":   inUTF16(true, 8),
+	"unmarked":   inUTF16(false, 0),
+	"spaces":     strings.NewReplacer("\t", "    ").Replace,
+	"unbreaking": strings.NewReplacer(" ", "\u00a0", "\t", "\u00a0\u00a0").Replace,
+	"typography": strings.NewReplacer("'", "’", `"`, "”").Replace,
+	"html":       html.EscapeString,
+	"doubled":    strings.NewReplacer("\n", "\n\n").Replace,
+	"quoted":     prefixed("> > "),
+	"indented":   prefixed("    "),
+	"timed":      prefixed("2026-01-05T10:11:NN.123456Z "),
+	"clocked":    prefixed("[10:11:NN] "),
+	"journal":    prefixed("Jan  5 10:11:NN node7 job[4121]: "),
+	"ranked":     prefixed("[1,3]<stderr>:"),
+	"labelled":   prefixed(" 3: "),
+	"torch":      prefixed("[rank3]: "),
+	"pdsh":       prefixed("node07: "),
+	"compose":    prefixed("worker-1  | "),
+	"coloured": perLine(func(_ int, line string) string {
+		return "\x1b[01;32m" + strings.Replace(line, " ", "\x1b[0m ", 1) + "\x1b[K"
+	}),
+	"wrapped 72": wrapped(72),
+	"wrapped 80": wrapped(80),
+	"mailed": func(text string) string {
+		return "Hi all,\n\nthis came up on Monday.\n\n" + prefixed("> ")("```text\n"+wrapped(76)(text)+"```\n") + "\nThanks in advance\n-- \nSent from my phone\n"
+	},
+}
+
+func TestACaseGivesTheSameAnswerHoweverItIsPasted(t *testing.T) {
+	skipIfShort(t)
+	eachCase(t, func(t *testing.T, text, _ string) {
+		want, severity := leading(diagnose(t, text))
+		for name, mangle := range manglings {
+			if got, s := leading(diagnose(t, mangle(text))); got != want || s != severity {
+				t.Errorf("%s: got the %s %s", name, s, got)
+			}
+		}
+	})
+}
+
+// manual returns the page that lists every cause.
+func manual() string {
+	var b strings.Builder
+	b.WriteString("# Causes\n\n[`yonder doctor`](doctor.md) names these, and prefers the earlier of two that explain a failure equally well.\n" +
+		"It fills in the words in capitals where it knows them. `go test ./internal/diag/doctor -update` writes this page.\n")
+	for _, r := range rules {
+		c := diag.CauseOf(r.id)
+		fmt.Fprintf(&b, "\n## %s\n\n%s.\n\n- Fix: %s.\n- Risk: %s.\n", c.ID, c.Summary, c.Fix, c.Risk)
+		if r.next != "" {
+			fmt.Fprintf(&b, "- Decided by: `%s`\n", r.next)
+		}
+	}
+	return b.String()
+}
+
+var update = flag.Bool("update", false, "write docs/causes.md")
+
+func TestTheManualHasEveryRule(t *testing.T) {
+	const page = "../../../docs/causes.md"
+	if *update {
+		_ = os.WriteFile(page, []byte(manual()), 0o666)
+	}
+	if text, _ := os.ReadFile(page); string(text) != manual() {
+		t.Error("docs/causes.md is out of date: run this test with -update")
+	}
+	for _, r := range rules {
+		if c := diag.CauseOf(r.id); c.Summary == "" || c.Fix == "" || c.Risk == "" {
+			t.Errorf("%s lacks a summary, a fix or a risk", r.id)
+		}
+	}
+}

@@ -1,0 +1,34 @@
+package doctor
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/diag/paste"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
+)
+
+func FuzzPaste(f *testing.F) {
+	names, _ := filepath.Glob("testdata/cases/*.txt")
+	for _, name := range names {
+		text, _ := os.ReadFile(name)
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		known := paste.New()
+		if malformed.Refused(t, paste.Read(known, bytes.NewReader(text))) {
+			return
+		}
+		for _, found := range Diagnose(known) {
+			if found.ID == "" || found.Summary == "" || found.Evidence == "" || found.Fix == "" {
+				t.Errorf("%+v is incomplete", found)
+			}
+			for _, line := range append(strings.Split(found.Evidence, "\n"), found.Summary, found.Fix, found.Next) {
+				malformed.Printable(t, line)
+			}
+		}
+	})
+}

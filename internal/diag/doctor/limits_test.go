@@ -1,0 +1,110 @@
+package doctor
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/diag/paste"
+)
+
+// writeLog writes lines that all differ, many of them with something for the doctor to keep.
+func writeLog(w io.Writer, size int) {
+	for i := 0; size > 0; i++ {
+		n, _ := fmt.Fprintf(w, "node%d:%d:77 [0] NCCL INFO Channel %02d : %d[0] -> 1[1] [send] via NET/IB/0/GDRDMA\n", i%90, i, i%32, i)
+		if size -= n; i%16 == 0 {
+			n, _ = fmt.Fprintf(w, "[%d.5] [h:1:0] ib_md.c:3 UCX DIAG ibv_reg_mr(address=%#x, length=4096) failed: No such process\nuser@host%[1]d:~$ ibstat\nCA 'dev_%[1]d'\nmod%[1]d 16384 0\n", i, i<<24)
+			size -= n
+		}
+	}
+}
+
+func TestTheLastLineOfALongLogCountsAndTheRestIsNotKept(t *testing.T) {
+	skipIfShort(t)
+	r, w := io.Pipe()
+	go func() {
+		writeLog(w, 4<<20)
+		fmt.Fprintln(w, "[node1:4412] Read -1, expected 131072, errno = 1")
+		w.Close()
+	}()
+	diagnose(t, "The phrases are compiled once.")
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	known := paste.New()
+	err := paste.Read(known, r)
+	runtime.GC()
+	runtime.ReadMemStats(&after)
+	if id, _ := leading(Diagnose(known)); err != nil || id != "cma-ptrace-denied" || after.HeapAlloc > before.HeapAlloc+1<<20 {
+		t.Errorf("got %s and %v, and it keeps %d bytes", id, err, after.HeapAlloc-before.HeapAlloc)
+	}
+}
+
+func BenchmarkLog(b *testing.B) {
+	var log bytes.Buffer
+	writeLog(&log, 100e6)
+	b.SetBytes(int64(log.Len()))
+	for b.Loop() {
+		_ = paste.Read(paste.New(), bytes.NewReader(log.Bytes()))
+	}
+}
+
+func TestWhatIsNotTextIsRefused(t *testing.T) {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	writeLog(w, 1<<16)
+	w.Close()
+	if err := paste.Read(paste.New(), &packed); err == nil || !strings.Contains(err.Error(), "unpack it") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestNamesInTheTextStayText(t *testing.T) {
+	const table = "link mlx5_0/1 state DOWN physical_state DISABLED netdev "
+	for name, want := range map[string]string{"ens2f0": "ens2f0", "$(reboot)": "INTERFACE", "a;b": "INTERFACE", "-x": "INTERFACE", "a\u202e\a'b": "INTERFACE"} {
+		f := diagnose(t, table+name)[0]
+		if !strings.Contains(f.Fix, "`sudo ip link set "+want+" up`") || strings.ContainsAny(f.Evidence, "\a\u202e") {
+			t.Errorf("%q: got %+v", name, f)
+		}
+	}
+}
+
+func TestScrambledCasesBreakNothing(t *testing.T) {
+	skipIfShort(t)
+	var lines []string
+	names, _ := filepath.Glob("testdata/cases/*.txt")
+	for _, name := range names {
+		text, _ := os.ReadFile(name)
+		lines = append(lines, strings.Split(string(text), "\n")...)
+	}
+	random := rand.New(rand.NewPCG(7, 8))
+	for range 400 {
+		var text strings.Builder
+		for at := 0; text.Len() < 2000; at++ {
+			if random.IntN(4) == 0 {
+				at = random.IntN(len(lines))
+			}
+			line := lines[at%len(lines)]
+			cut := random.IntN(len(line) + 1)
+			text.WriteString([]string{line + "\n", line + "\n", line[:cut] + "\n", line[cut:] + " ", line[:cut] + "İ\xff" + line[cut:] + "\n"}[random.IntN(5)])
+		}
+		for _, f := range diagnose(t, text.String()) {
+			if f.Evidence == "" || f.Fix == "" {
+				t.Fatalf("got %+v for:\n%s", f, &text)
+			}
+		}
+	}
+}
+
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it reads megabytes")
+	}
+}

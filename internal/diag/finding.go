@@ -1,0 +1,30 @@
+// Package diag holds what Yonder tells its users: the kinds of error, the
+// path that a region's operations take, and why a better one was refused.
+package diag
+
+import "errors"
+
+// A Finding is a cause, what showed it, and the way out.
+type Finding struct {
+	ID       string `json:"id"`
+	Evidence string `json:"evidence"`
+	Fix      string `json:"fix"`
+}
+
+// Error lets a trial return its finding as an error.
+func (f Finding) Error() string {
+	return f.ID + ": " + f.Evidence + " (fix: " + f.Fix + ")"
+}
+
+// Printable returns f with a peer's text made safe to print. It is no method, since a Finding's are public.
+func Printable(f Finding) Finding {
+	return Finding{Text(f.ID), Text(f.Evidence), Text(f.Fix)}
+}
+
+// Of returns the finding in err, or else a general one that quotes err.
+func Of(err error) Finding {
+	if f, ok := errors.AsType[Finding](err); ok {
+		return f
+	}
+	return Finding{"trial-failed", Text(err.Error()), "remove the cause above, and dial again"}
+}

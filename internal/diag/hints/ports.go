@@ -1,0 +1,94 @@
+package hints
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"net"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/yonder-rdma/yonder/internal/diag"
+)
+
+// portFindings names the RDMA ports that the hints may be meant for, and that have no IP address.
+func (q inquiry) portFindings() (found []diag.Finding) {
+	other := func(name string) bool { return name != "verbs" && !isLayer(name) }
+	// Datagrams, and ofi_rxd over them, need no address.
+	if slices.ContainsFunc(q.named(), other) || q.hidden("verbs") || q.Hints.get(endpoint).value == datagrams || slices.Contains(q.named(), "ofi_rxd") {
+		return nil
+	}
+	ports, _ := fs.Glob(q.machine, "sys/class/infiniband/*/ports/*")
+	for _, port := range ports {
+		device := path.Base(path.Dir(path.Dir(port)))
+		if !q.wants(device) || q.machine.Adapter(device).Driver == "efa" || !strings.Contains(q.machine.Text(port+"/state"), "ACTIVE") {
+			continue
+		}
+		links := q.linksOf(port)
+		if slices.ContainsFunc(links, hasAddress) {
+			continue
+		}
+		lack, fix := "has no network interface", "modprobe ib_ipoib, and bring the new interface up with an IP address, at both ends"
+		if links != nil {
+			lack = "is active, but its interface " + links[0] + " has no IP address"
+			fix = fmt.Sprintf("ip address add ADDRESS/PREFIX dev %s, and ip link set %[1]s up, at both ends", links[0])
+		}
+		effect := "verbs offers no FI_EP_MSG there, and ofi_rxm no FI_EP_RDM"
+		if slices.Contains(q.connected(), device) {
+			effect = "verbs can use it only at a link-local address, or as FI_SOCKADDR_IB"
+		}
+		evidence := fmt.Sprintf("port %s of %s %s, so %s", path.Base(port), device, lack, effect)
+		found = append(found, diag.Finding{ID: "rdma-netdev-no-ip", Evidence: evidence, Fix: fix})
+	}
+	return found
+}
+
+func (q inquiry) wants(device string) bool {
+	return strings.TrimSuffix(cmp.Or(q.Hints.get(domain).name, device), "-xrc") == device
+}
+
+// connected returns the devices on which verbs has connected endpoints with the program's kind of address.
+func (q inquiry) connected() (devices []string) {
+	for _, o := range q.ask(obliging(q.Hints.only(func(h hint) bool { return h.field == format }))) {
+		if o.Provider == "verbs" && o.endpoint == connected {
+			devices = append(devices, o.Domain)
+		}
+	}
+	return devices
+}
+
+// linksOf returns the names of a port's network interfaces, with its VLANs and partitions.
+func (q inquiry) linksOf(port string) (links []string) {
+	device := path.Dir(path.Dir(port))
+	// RoCE names them beside its GIDs, and a software device has one as its parent.
+	files, _ := fs.Glob(q.machine, port+"/gid_attrs/ndevs/*")
+	for _, file := range append(files, device+"/parent") {
+		if link := q.machine.Text(file); link != "" {
+			links = append(links, link)
+		}
+	}
+	// IP over InfiniBand shares the adapter, and counts its ports from 0.
+	number, _ := strconv.Atoi(path.Base(port))
+	files, _ = fs.Glob(q.machine, device+"/device/net/*/dev_port")
+	for _, file := range files {
+		if q.machine.Text(file) == strconv.Itoa(number-1) {
+			links = append(links, path.Base(path.Dir(file)))
+		}
+	}
+	return links
+}
+
+// hasAddress does not count the link-local one that every interface gets.
+func hasAddress(name string) bool {
+	link, err := net.InterfaceByName(name)
+	if err != nil {
+		return false
+	}
+	addresses, _ := link.Addrs()
+	return slices.ContainsFunc(addresses, func(a net.Addr) bool {
+		ip, ok := a.(*net.IPNet)
+		return ok && !ip.IP.IsLinkLocalUnicast()
+	})
+}

@@ -1,0 +1,162 @@
+package diag
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Access is a set of classes of operation.
+type Access uint8
+
+// The classes of operation.
+const (
+	Read Access = 1 << iota
+	Write
+	Atomic
+
+	All = Read | Write | Atomic
+)
+
+var classes = []struct {
+	access Access
+	name   string
+}{{Read, "read"}, {Write, "write"}, {Atomic, "atomic"}}
+
+// String names the classes, as in "read|write".
+func (a Access) String() string {
+	var names []string
+	for _, c := range classes {
+		if a&c.access != 0 {
+			names = append(names, c.name)
+		}
+	}
+	if names == nil {
+		return "none"
+	}
+	return strings.Join(names, "|")
+}
+
+// A Rung says who does the work of an operation.
+type Rung string
+
+// The rungs, best first.
+const (
+	Direct   Rung = "direct"
+	Native   Rung = "native"
+	Emulated Rung = "emulated"
+)
+
+// String returns the rung's name.
+func (r Rung) String() string { return string(r) }
+
+// A Refusal is a better path that was not taken.
+type Refusal struct {
+	// Path is the transport, the rung or the method of Persist that was refused.
+	Path string `json:"path"`
+	Finding
+}
+
+// Error keeps the path, which the Finding's own would leave out of a log.
+func (r Refusal) Error() string { return r.Path + " refused: " + r.Finding.Error() }
+
+// A Path is a snapshot of how operations reach one remote region.
+type Path struct {
+	Region    string `json:"region"` // its name, if it was found by one
+	Peer      string `json:"peer"`
+	Transport string `json:"transport"`
+	Device    string `json:"device,omitempty"`
+	Software  bool   `json:"software"` // the device is itself emulated by the kernel
+	Encrypted bool   `json:"encrypted"`
+	Read      Rung   `json:"read"`
+	Write     Rung   `json:"write"`
+	Atomic    Rung   `json:"atomic"`
+	// Copies counts how often a CPU copies a large payload in user space, at both ends together.
+	Copies int `json:"copies"`
+	// Stripes counts the connections or the rails that carry large transfers now.
+	Stripes int `json:"stripes"`
+	// Medium is "memory", "file", "block-device", "gpu", "fsdax" or "devdax". For the last two,
+	// Domain is the platform's persistence domain, "memory_controller" or "cpu_cache", if it claims one.
+	Medium string `json:"medium"`
+	Domain string `json:"domain,omitempty"`
+	// Persist is its method: "none", "msync", "deep-flush", "cache-flush", "fence" or "read-after-write".
+	Persist string `json:"persist"`
+	// GPU is how a region on one is reached: "ipc", "dma-buf", "peer-memory" or "staged".
+	GPU string `json:"gpu,omitempty"`
+	// With a local region, LocalGPU is the same for that, or "direct" if the other end is a GPU or a disk
+	// that it reaches by itself. Storage is how this process reaches a file: "cufile", "o-direct" or "buffered".
+	LocalGPU string    `json:"local_gpu,omitempty"`
+	Storage  string    `json:"storage,omitempty"`
+	Refusals []Refusal `json:"refusals,omitempty"`
+}
+
+// Rung returns the rung of a class of operation; for several, the lowest of theirs.
+func (p Path) Rung(a Access) Rung {
+	lowest := Direct
+	for i, r := range []Rung{p.Read, p.Write, p.Atomic} {
+		if a&classes[i].access != 0 && r != Direct && lowest != Emulated {
+			lowest = r
+		}
+	}
+	return lowest
+}
+
+// String explains the path in a line, and each refusal in three more.
+func (p Path) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%s over %s", Subject(p.Region, p.Peer), p.Transport)
+	if p.Device != "" {
+		fmt.Fprintf(&b, " (%s)", p.Device)
+	}
+	if p.Software {
+		b.WriteString(", a software device")
+	}
+	if p.Encrypted {
+		b.WriteString(", encrypted")
+	}
+	if p.Read == p.Write && p.Read == p.Atomic {
+		fmt.Fprintf(&b, ", %s", p.Read)
+	} else {
+		fmt.Fprintf(&b, ", reads %s, writes %s, atomics %s", p.Read, p.Write, p.Atomic)
+	}
+	if p.Stripes > 1 {
+		fmt.Fprintf(&b, ", %d stripes", p.Stripes)
+	}
+	fmt.Fprintf(&b, ", copies in user space: %d", p.Copies)
+	for _, way := range [][2]string{{"GPU", p.GPU}, {"local GPU", p.LocalGPU}, {"storage", p.Storage}} {
+		if way[1] != "" {
+			fmt.Fprintf(&b, "; %s: %s", way[0], way[1])
+		}
+	}
+	if p.Persist != "" && p.Persist != "none" {
+		fmt.Fprintf(&b, "; %s persisted by %s", strings.TrimSuffix(p.Medium+" in the domain "+p.Domain, " in the domain "), p.Persist)
+	}
+	for _, r := range p.Refusals {
+		fmt.Fprintf(&b, "\n  %s refused: %s\n    evidence: %s\n    fix: %s", r.Path, r.ID, r.Evidence, r.Fix)
+	}
+	return b.String()
+}
+
+// Subject names a region at a peer, as errors and paths do.
+func Subject(region, peer string) string {
+	if region == "" {
+		return "a region at " + peer
+	}
+	return fmt.Sprintf("%q at %s", region, peer)
+}
+
+// Raise puts some classes of operation on a rung. Like Refuse it is no method, since Path's are public.
+func Raise(p *Path, a Access, to Rung) {
+	for i, rung := range []*Rung{&p.Read, &p.Write, &p.Atomic} {
+		if a&classes[i].access != 0 {
+			*rung = to
+		}
+	}
+}
+
+// Refuse adds a refusal to p, unless it has it.
+func Refuse(p *Path, path string, f Finding) {
+	if r := (Refusal{path, f}); !slices.Contains(p.Refusals, r) {
+		p.Refusals = append(p.Refusals, r)
+	}
+}

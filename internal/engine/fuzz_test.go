@@ -1,0 +1,301 @@
+package engine
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A trickle is a stream that has all of its input from the start, and moves only so much at a time.
+type trickle struct {
+	in, out []byte
+	most    int
+}
+
+func (s *trickle) Read(bufs [][]byte) (n int, _ error) {
+	for _, b := range bufs {
+		n += copy(b, s.in[n:min(len(s.in), s.most)])
+	}
+	s.in = s.in[n:]
+	return n, nil
+}
+
+func (s *trickle) Write(bufs [][]byte) (n int, _ error) {
+	for _, b := range bufs {
+		b = b[:min(len(b), s.most-n)]
+		s.out, n = append(s.out, b...), n+len(b)
+	}
+	return n, nil
+}
+
+func (s *trickle) Watch(t *progress.Task, read, write bool) error {
+	if write || read && len(s.in) > 0 {
+		t.Wake()
+	}
+	return nil
+}
+
+func (*trickle) Close() {}
+
+// A bench is a dialler's engine on trickles, which runs only when it is told to.
+type bench struct {
+	*Engine
+	workers  *progress.Manual
+	regions  region.Table
+	streams  [2 * transport.Lanes]trickle
+	messages []byte
+	broken   error
+}
+
+func newBench(most int) *bench {
+	b, conn := &bench{workers: progress.NewManual()}, &transport.Conn{}
+	for i := range b.streams {
+		b.streams[i].most, conn.Streams = most, append(conn.Streams, &b.streams[i])
+	}
+	b.Engine = Start(conn, true, Host{
+		Regions: &b.regions, Workers: b.workers.Pool, Broken: func(err error) { b.broken = err },
+		Deliver: func(_ wire.Kind, _ uint64, data []byte) wire.Status {
+			b.messages = append(b.messages, data...)
+			return wire.OK
+		},
+	})
+	return b
+}
+
+// run runs the engine until it sleeps, and closes it.
+func (b *bench) run(t *testing.T) {
+	for turns := 0; b.workers.Runnable() > 0; turns++ {
+		if b.workers.Turn(0); turns > 1<<22 {
+			t.Fatal("the engine never sleeps")
+		}
+	}
+	b.Close(diag.ErrClosed)
+	b.workers.Close()
+}
+
+// The regions lie side by side, with as much again before and after them.
+const regionSize = 4096
+
+var rights = []diag.Access{1: diag.All, 2: diag.Read, 3: diag.Write}
+
+// A model is an owner as docs/protocol.md describes it.
+type model struct {
+	memory, replies, messages []byte
+	broken                    bool
+}
+
+// serve returns as much of the requests as it has taken: all, unless they end within a payload or ask for too much.
+func (m *model) serve(requests []byte, limit int) []byte {
+	for rest := requests; len(rest) >= wire.HeaderSize; {
+		f, err := wire.ParseFrame(rest)
+		if m.broken = err != nil; m.broken {
+			break
+		}
+		split := wire.HeaderSize + 8*f.Count
+		if len(rest) < split+f.Sends() || len(m.replies)+f.Returns() > limit {
+			return requests[:len(requests)-len(rest)+min(len(rest), split-1)]
+		}
+		trailer, sends := make(wire.Trailer, wire.TrailerSize(f.Count)), f.Kind.Sends(f.Size)
+		for i, off := range wire.Words(rest[wire.HeaderSize:split]) {
+			result := make([]byte, f.Kind.Returns(f.Size))
+			if status := m.perform(f, off, rest[split+i*sends:][:sends], result); status != wire.OK {
+				trailer.Fail(i, status)
+			}
+			m.replies = append(m.replies, result...)
+		}
+		m.replies, rest = append(m.replies, trailer...), rest[split+f.Sends():]
+	}
+	return requests
+}
+
+func (m *model) perform(f wire.Frame, off uint64, payload, result []byte) wire.Status {
+	le, size := binary.LittleEndian, uint64(f.Size)
+	if f.Kind == wire.Persist {
+		size = le.Uint64(payload)
+	}
+	switch {
+	case f.Kind.IsMessage():
+		m.messages = append(m.messages, payload...)
+		return wire.OK
+	case f.Kind == wire.Ping || f.Kind == wire.Persisted:
+		return wire.OK
+	case f.Region == 0 || f.Region >= uint64(len(rights)):
+		return wire.Revoked
+	case rights[f.Region]&f.Kind.Needs() == 0:
+		return wire.Denied
+	case off > regionSize || size > regionSize-off:
+		return wire.Bounds
+	case f.Kind == wire.Persist:
+		return wire.NotDurable
+	case f.Kind.IsAtomic() && off%8 != 0:
+		return wire.Misaligned
+	}
+	target := m.memory[f.Region*regionSize+off:][:size]
+	copy(result, target)
+	switch kind := f.Kind.Base(); {
+	case kind == wire.Write || kind == wire.Swap:
+		copy(target, payload)
+	case kind == wire.CompareAndSwap && bytes.Equal(target, payload[:8]):
+		copy(target, payload[8:])
+	case kind == wire.Add || kind == wire.And || kind == wire.Or || kind == wire.Xor:
+		a, b := le.Uint64(target), le.Uint64(payload)
+		le.PutUint64(target, [...]uint64{wire.Add: a + b, wire.And: a & b, wire.Or: a | b, wire.Xor: a ^ b}[kind])
+	}
+	return wire.OK
+}
+
+// counting returns bytes of a stream in which few places look alike.
+func counting(from uint64, n int) []byte {
+	b := make([]byte, n)
+	for i := range b {
+		b[i] = byte((from + uint64(i)) % 251)
+	}
+	return b
+}
+
+func FuzzResponder(f *testing.F) {
+	request := func(kind wire.Kind, size int, offs ...uint64) []byte {
+		frame := wire.Frame{Kind: kind, Count: len(offs), Size: size, Region: 1}
+		return slices.Concat(frame.Append(nil), wire.Bytes(offs), counting(9, frame.Sends()))
+	}
+	for kind := wire.Read; kind <= wire.CompareAndSwap; kind++ {
+		f.Add(slices.Concat(request(kind, 8, 0, regionSize-4, 12), request(kind|wire.Fetch, 8, 16)), uint16(kind), false)
+	}
+	f.Add(slices.Concat(request(wire.Write, 1100, 8, 3000), request(wire.Read, 2000, 0, 1<<63), request(wire.Ping, 0, 0)), uint16(700), true)
+	f.Add(slices.Concat(request(wire.Send, 3, 0), request(wire.Call, 1030, 1), request(wire.Persist, wire.PersistSize, 0), request(wire.Persisted, 8, 1)), uint16(60000), false)
+	f.Fuzz(func(t *testing.T, requests []byte, most uint16, bulk bool) {
+		b, mem := newBench(int(most)+1), counting(0, (len(rights)+1)*regionSize)
+		for id := 1; id < len(rights); id++ {
+			if _, err := b.regions.Add(uint64(id), memory.Borrow(mem[id*regionSize:][:regionSize]), rights[id]); err != nil {
+				t.Fatal(err)
+			}
+		}
+		want, stream := model{memory: bytes.Clone(mem)}, &b.streams[transport.Lanes+transport.SmallLane]
+		if bulk {
+			stream = &b.streams[transport.Lanes+transport.BulkLane]
+		}
+		stream.in = want.serve(requests, min(stream.most*4096, 2*wire.MaxPayload))
+		b.run(t)
+		if malformed.Refused(t, b.broken) != want.broken {
+			t.Errorf("the stream ended with %v", b.broken)
+		}
+		if !bytes.Equal(mem, want.memory) || !bytes.Equal(b.messages, want.messages) {
+			t.Error("the memory or the messages are wrong")
+		}
+		// A stream that breaks need not carry the last replies.
+		if !bytes.HasPrefix(want.replies, stream.out) || !want.broken && len(stream.out) < len(want.replies) {
+			t.Errorf("the replies are %.200x, want %.200x", stream.out, want.replies)
+		}
+	})
+}
+
+func FuzzRequester(f *testing.F) {
+	f.Add(make([]byte, 1300), uint16(2000))
+	f.Add(counting(0, 1300), uint16(3))
+	f.Fuzz(func(t *testing.T, replies []byte, most uint16) {
+		b, mem := newBench(int(most)+1), make([]byte, 2*regionSize)
+		b.streams[transport.SmallLane].in = replies
+		want, at := bytes.Clone(mem), 0
+		var checks []func()
+		for _, frame := range []wire.Frame{
+			{Kind: wire.Read, Count: 3, Size: 5}, {Kind: wire.Add | wire.Fetch, Count: 9, Size: 8}, {Kind: wire.Write, Count: 2, Size: 30},
+			{Kind: wire.Read, Count: 1, Size: transport.MaxPacked + 1}, {Kind: wire.Send, Count: 1, Size: 4},
+		} {
+			finished, returns := 0, frame.Kind.Returns(frame.Size)
+			batch := &transport.Batch{Kind: frame.Kind, Size: frame.Size, Offs: make([]uint64, frame.Count), Finished: func() { finished++ }}
+			if frame.Kind.IsAtomic() {
+				batch.Data = make([]byte, frame.Sends())
+			}
+			reply := replies[:min(len(replies), frame.Returns()+wire.TrailerSize(frame.Count))]
+			whole, trailer := len(reply) == frame.Returns()+wire.TrailerSize(frame.Count), wire.Trailer(reply[min(len(reply), frame.Returns()):])
+			replies = replies[len(reply):]
+			for i := range frame.Count {
+				at += 16 // which stay as they are
+				batch.Bufs = append(batch.Bufs, mem[at:][:frame.Size])
+				fails := !whole || !trailer.OK() && trailer.Failed(i)
+				if !fails || frame.Size > transport.MaxPacked { // A large result goes straight to its place.
+					copy(want[at:][:returns], reply[i*returns:])
+				}
+				at += frame.Size
+				checks = append(checks, func() {
+					if finished != 1 || batch.Failed(i) != fails || fails && !malformed.Refused(t, batch.Err) {
+						t.Errorf("operation %d of %+v was finished %d times, with %v", i, frame, finished, batch.Err)
+					}
+				})
+			}
+			b.Post(batch).Wake()
+		}
+		b.run(t)
+		for _, check := range checks {
+			check()
+		}
+		if !bytes.Equal(mem, want) {
+			t.Error("the callers' memory is wrong")
+		}
+	})
+}
+
+// A sink is a channel that loses what it is given.
+type sink struct{ deliver func([]byte) }
+
+func (*sink) MaxMessage() int              { return transport.MaxMessage }
+func (*sink) Send(msg *transport.Message)  { msg.Free() }
+func (s *sink) Start(deliver func([]byte)) { s.deliver = deliver }
+func (*sink) Close()                       {}
+
+// A window has held other peers' bytes, so a stream must give none that have not come.
+func FuzzMux(f *testing.F) {
+	f.Add([]byte{0, 0, 9, 0, 5, 0, 0, 0, 0, 9, 1, 0, 99, 0, 0, 3, 0, 2, 1, 0, 99})
+	f.Add([]byte{0, 2, 0xff, 0xff, 0x0f, 0, 1, 2, 1, 0, 0x80, 3, 0, 7, 0, 0, 0, 2, 0, 0, 3, 1, 2, 0, 0, 4})
+	source := counting(0, wire.MaxRecord+251)
+	f.Fuzz(func(t *testing.T, b []byte) {
+		var broken error
+		channel, script := &sink{}, malformed.Script(b[:min(len(b), 400)])
+		s := newMux(channel, 1, func(err error) { broken = err })[0]
+		var came [][2]uint64
+		var read, written, receipted uint64
+		for len(script) > 0 && !malformed.Refused(t, broken) {
+			switch script.Below(4) {
+			case 0:
+				off, n := read+script.Number(), script.Number()%wire.MaxRecord+1
+				came = append(came, [2]uint64{off, off + n})
+				if channel.deliver(wire.Segment{Offset: off, Data: source[off%251:][:n]}.Append(nil)); broken == nil && off >= read+muxWindow {
+					t.Fatalf("it took a segment at %d, having given %d bytes", off, read)
+				}
+			case 1:
+				buf := make([]byte, script.Number()%wire.MaxRecord+1)
+				n, _ := s.Read([][]byte{buf})
+				if !bytes.Equal(buf[:n], source[read%251:][:n]) {
+					t.Fatalf("the %d bytes at %d are wrong", n, read)
+				}
+				for end := read + uint64(n); read < end; {
+					i := slices.IndexFunc(came, func(c [2]uint64) bool { return c[0] <= read && read < c[1] })
+					if i < 0 {
+						t.Fatalf("byte %d has never come", read)
+					}
+					read = min(came[i][1], end)
+				}
+			case 2:
+				n, _ := s.Write([][]byte{source[:script.Number()%wire.MaxRecord+1]})
+				if written += uint64(n); written-receipted > muxWindow {
+					t.Fatalf("it has sent %d bytes, with a receipt for %d", written, receipted)
+				}
+			case 3:
+				off := script.Number()
+				if channel.deliver(wire.Segment{Offset: off}.Append(nil)); (broken != nil) != (off > written) {
+					t.Fatalf("a receipt for %d bytes of %d gives %v", off, written, broken)
+				}
+				receipted = max(receipted, off)
+			}
+		}
+	})
+}

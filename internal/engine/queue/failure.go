@@ -1,0 +1,132 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+const (
+	// maxJoined limits the failures that one wait spells out, beyond one of each kind.
+	maxJoined = 32
+	// maxFailures limits those that are kept one by one until a wait reports them.
+	maxFailures = 1 << 16
+)
+
+// An OpError is the failure of one operation.
+type OpError struct {
+	Op     Op     // 0 for a blocking call
+	Action string // such as "read", "fetch-add" or "send"
+	Region string // its name, if it was found by one
+	Peer   string
+	Offset int64
+	Err    error
+
+	message bool
+}
+
+func (e *OpError) Error() string {
+	subject := diag.Subject(e.Region, e.Peer)
+	if e.message {
+		subject = "to " + e.Peer
+	} else if e.Action == wire.Await.String() {
+		subject = e.Peer
+	}
+	if e.Op != 0 {
+		subject += fmt.Sprintf(" (op %d)", e.Op)
+	}
+	return fmt.Sprintf("yonder: %s %s: %v", e.Action, subject, e.Err)
+}
+
+func (e *OpError) Unwrap() error { return e.Err }
+
+type failure struct {
+	op     Op
+	target *Target
+	kind   wire.Kind
+	off    int64
+	err    error
+}
+
+func (f failure) opError() *OpError {
+	e := &OpError{f.op, f.kind.String(), f.target.Name, f.target.Addr, f.off, f.err, f.kind.IsMessage()}
+	if e.message {
+		e.Offset = 0
+	}
+	return e
+}
+
+// failures are those that no wait has reported.
+type failures struct {
+	list     []failure
+	earliest Op
+	// Beyond the limit, only the span of the others is known.
+	spill       failure
+	spillLast   Op
+	spillLength int
+}
+
+func (fs *failures) add(f failure) {
+	if fs.earliest == 0 || f.op < fs.earliest {
+		fs.earliest = f.op
+	}
+	if len(fs.list) < maxFailures {
+		fs.list = append(fs.list, f)
+		return
+	}
+	if fs.spillLength == 0 || f.op < fs.spill.op {
+		fs.spill = f
+	}
+	fs.spillLast = max(fs.spillLast, f.op)
+	fs.spillLength++
+}
+
+// before reports whether an operation before op has failed.
+func (fs *failures) before(op Op) bool { return fs.earliest != 0 && fs.earliest < op }
+
+var kinds = []error{
+	diag.ErrBounds, diag.ErrAccess, diag.ErrMisaligned, diag.ErrRevoked, diag.ErrNotDurable,
+	diag.ErrTooLarge, diag.ErrPeerLost, diag.ErrUncertain, diag.ErrSkipped, diag.ErrClosed,
+	diag.ErrNotNative, diag.ErrStorage, context.Canceled, context.DeadlineExceeded,
+}
+
+// report returns the failures up to op, oldest first, and forgets them.
+// errors.Is finds every kind among them, however many there are.
+func (fs *failures) report(op Op) error {
+	byOp := func(a, b failure) int { return cmp.Compare(a.op, b.op) }
+	slices.SortFunc(fs.list, byOp)
+	n, _ := slices.BinarySearchFunc(fs.list, failure{op: op + 1}, byOp)
+	var errs []error
+	unseen := slices.Clone(kinds)
+	for _, f := range fs.list[:n] {
+		before := len(unseen)
+		unseen = slices.DeleteFunc(unseen, func(kind error) bool { return errors.Is(f.err, kind) })
+		if len(errs) < maxJoined || len(unseen) < before {
+			errs = append(errs, f.opError())
+		}
+	}
+	if more := n - len(errs); more > 0 {
+		errs = append(errs, fmt.Errorf("yonder: %d more operations failed", more))
+	}
+	if fs.spillLength > 0 && fs.spill.op <= op {
+		errs = append(errs, fmt.Errorf("yonder: up to %d more of ops %d to %d failed, too many to tell which, such as: %w",
+			fs.spillLength, fs.spill.op, fs.spillLast, diag.Uncertain(fs.spill.err)))
+		if fs.spill.op = op + 1; op >= fs.spillLast {
+			fs.spill, fs.spillLast, fs.spillLength = failure{}, 0, 0
+		}
+	}
+	if fs.list, fs.earliest = fs.list[n:], fs.spill.op; len(fs.list) == 0 {
+		fs.list = nil
+	} else if fs.earliest == 0 || fs.list[0].op < fs.earliest {
+		fs.earliest = fs.list[0].op
+	}
+	if len(errs) == 1 {
+		return errs[0]
+	}
+	return errors.Join(errs...)
+}

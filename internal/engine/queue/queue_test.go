@@ -1,0 +1,134 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A counter is a peer and a link that sums the operands which reach it.
+type counter struct {
+	gate         progress.Gate
+	sum, batches atomic.Uint64
+}
+
+func (c *counter) Gate() *progress.Gate                       { return &c.gate }
+func (*counter) Err() error                                   { return nil }
+func (*counter) Abandon(*transport.Batch, int) transport.Fate { return transport.Finished }
+
+func (c *counter) Post(b *transport.Batch) *progress.Task {
+	var sum uint64
+	for _, operand := range wire.Words(b.Data) {
+		sum += operand
+	}
+	c.sum.Add(sum)
+	c.batches.Add(1)
+	b.Finished()
+	return nil
+}
+
+func newQueue(n *Node) (*Queue, *Target, *counter) {
+	q, c := &Queue{}, &counter{}
+	t := &Target{Peer: c, Engine: c, Size: 8, Access: diag.All}
+	t.Open()
+	q.Init(n)
+	return q, t, c
+}
+
+func newNode() *Node { return &Node{Patience: time.Minute, Workers: progress.NewManual().Pool} }
+
+func TestNoPostIsLostOrDoubledWhileTheTimerSeals(t *testing.T) {
+	memory.AllowPublish()
+	for end := time.Now().Add(time.Second); !memory.CanPublish() && time.Now().Before(end); {
+		time.Sleep(time.Millisecond)
+	}
+	q, target, c := newQueue(newNode())
+	defer q.Close()
+	var ticks atomic.Int32
+	q.Word(target, wire.Add, 0, 0, nil)
+	go func() {
+		for ; ticks.Load() < 20000; ticks.Add(1) {
+			q.tick()
+			for start := time.Now(); time.Since(start) < 3*time.Microsecond; {
+			}
+		}
+	}()
+	var want uint64
+	for i := uint64(1); ticks.Load() < 20000; i++ {
+		q.Word(target, wire.Add, 0, i, nil)
+		want += i
+	}
+	if err := q.Wait(t.Context()); err != nil || c.sum.Load() != want {
+		t.Fatalf("the sum is off by %d, with the error %v", int64(c.sum.Load()-want), err)
+	}
+}
+
+func TestPostsStartAtOnceOnlyForAPosterThatWalksAway(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node := newNode()
+		q, target, c := newQueue(node)
+		burst := func(what string, posts int, away time.Duration, wantStarted, wantBatches uint64) {
+			t.Helper()
+			sum, batches := c.sum.Load(), c.batches.Load()
+			for range posts {
+				q.Word(target, wire.Add, 0, 1, nil)
+			}
+			if started, batches := c.sum.Load()-sum, c.batches.Load()-batches; started != wantStarted || batches != wantBatches {
+				t.Errorf("%s: %d posts have started in %d batches, want %d in %d", what, started, batches, wantStarted, wantBatches)
+			}
+			time.Sleep(away)
+			if err := q.Wait(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+		}
+		burst("the first burst", 5, 0, 0, 0)
+		time.Sleep(time.Second)
+		burst("after one that was waited for", 5, time.Millisecond, 0, 0)
+		burst("after a short one that was left", 5, time.Millisecond, 5, 5)
+		burst("a longer one", 500, time.Millisecond, 10, 10)
+		burst("after a long one that was left", 500, time.Second, 500, 1)
+		q.Close()
+		q, target, c = newQueue(node)
+		burst("a new queue of the node", 3, 0, 3, 3)
+		burst("after the poster has taken to waiting", 3, 0, 0, 0)
+		q.Close()
+	})
+}
+
+// A backlog is a link that has not come to its batches, as the engine is on a busy lane.
+type backlog struct{}
+
+func (backlog) Post(*transport.Batch) *progress.Task { return nil }
+
+func (backlog) Abandon(b *transport.Batch, n int) transport.Fate {
+	if n < len(b.Offs) {
+		return transport.Detached
+	}
+	return transport.Withdrawn
+}
+
+func TestTheGateOpensWhenTheRestOfACancelledBatchIsWithdrawn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, target, c := newQueue(newNode())
+		defer q.Close()
+		target.Engine = backlog{}
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		first, second := q.Word(target, wire.Add, 0, 1, nil), q.Word(target, wire.Add, 0, 1, nil)
+		if err := q.WaitFor(ended, first); !errors.Is(err, diag.ErrUncertain) || c.gate.Open() {
+			t.Fatalf("the first gave %v, and that the gate is open is %v", err, c.gate.Open())
+		}
+		if err := q.WaitFor(ended, second); !errors.Is(err, context.Canceled) || !c.gate.Open() {
+			t.Fatalf("the second gave %v, and that the gate is open is %v", err, c.gate.Open())
+		}
+	})
+}

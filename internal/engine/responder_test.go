@@ -1,0 +1,244 @@
+package engine_test
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+const patience = 20 * time.Second
+
+// A pipe is a stream whose other end is the test.
+type pipe struct {
+	mu      sync.Mutex
+	in, out bytes.Buffer
+	reader  *progress.Task
+}
+
+func (p *pipe) Read(bufs [][]byte) (n int, _ error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, b := range bufs {
+		n += copy(b, p.in.Next(len(b)))
+	}
+	return n, nil
+}
+
+func (p *pipe) Write(bufs [][]byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.out.Write(slices.Concat(bufs...))
+}
+
+func (p *pipe) Watch(t *progress.Task, read, write bool) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.reader = t; write || read && p.in.Len() > 0 {
+		t.Wake()
+	}
+	return nil
+}
+
+func (p *pipe) Close() {}
+
+func (p *pipe) send(b []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.in.Write(b); p.reader != nil {
+		p.reader.Wake()
+	}
+}
+
+// ask sends one frame, and returns its results and its trailer.
+func (p *pipe) ask(t *testing.T, f wire.Frame, offs []uint64, payload []byte) ([]byte, wire.Trailer) {
+	t.Helper()
+	p.send(slices.Concat(f.Append(nil), wire.Bytes(offs), payload))
+	var reply []byte
+	n := f.Returns() + wire.TrailerSize(f.Count)
+	for deadline := time.Now().Add(patience); len(reply) < n && time.Now().Before(deadline); time.Sleep(50 * time.Microsecond) {
+		p.mu.Lock()
+		reply = append(reply, p.out.Next(p.out.Len())...)
+		p.mu.Unlock()
+	}
+	if len(reply) != n {
+		t.Fatalf("the reply to %+v has %d bytes, want %d", f, len(reply), n)
+	}
+	return reply[:f.Returns()], reply[f.Returns():]
+}
+
+// An owner is the engine at the end that did not dial.
+type owner struct {
+	*engine.Engine
+	regions region.Table
+	broken  chan error
+}
+
+func start(t *testing.T, conn *transport.Conn) *owner {
+	o, workers := &owner{broken: make(chan error, 1)}, progress.NewPool(0)
+	o.Engine = engine.Start(conn, false, engine.Host{Regions: &o.regions, Workers: workers, Broken: func(err error) {
+		select {
+		case o.broken <- err:
+		default:
+		}
+	}})
+	t.Cleanup(func() {
+		o.Close(diag.ErrClosed)
+		workers.Close()
+	})
+	return o
+}
+
+func startOnPipes(t *testing.T, lane int) (*owner, *pipe) {
+	conn := &transport.Conn{}
+	for range 2 * transport.Lanes {
+		conn.Streams = append(conn.Streams, &pipe{})
+	}
+	return start(t, conn), conn.Streams[lane].(*pipe)
+}
+
+func (o *owner) add(t *testing.T, id uint64, b []byte, a diag.Access) {
+	t.Helper()
+	if _, err := o.regions.Add(id, memory.Borrow(b), a); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (o *owner) awaitBreak(t *testing.T) {
+	t.Helper()
+	select {
+	case <-o.broken:
+	case <-time.After(patience):
+		t.Fatal("the host was not told of a broken stream")
+	}
+}
+
+func noise(n int, seed byte) []byte {
+	b := make([]byte, n)
+	rand.NewChaCha8([32]byte{seed}).Read(b)
+	return b
+}
+
+func TestAMistakeFailsOnlyItsOwnOperation(t *testing.T) {
+	const open, guarded, unknown = 1, 2, 3
+	type mistake struct {
+		name   string
+		region uint64
+		off    int // of the second of three operations
+		want   wire.Status
+	}
+	for _, f := range []wire.Frame{
+		{Kind: wire.Read, Size: 8}, {Kind: wire.Read, Size: 104}, {Kind: wire.Read, Size: 40 << 10},
+		{Kind: wire.Write, Size: 8}, {Kind: wire.Write, Size: 104}, {Kind: wire.Write, Size: 40 << 10},
+		{Kind: wire.Swap, Size: 8}, {Kind: wire.Swap | wire.Fetch, Size: 8}, {Kind: wire.Load | wire.Fetch, Size: 8},
+	} {
+		size, sends, returns := 3*f.Size, f.Kind.Sends(f.Size), f.Kind.Returns(f.Size)
+		right := map[wire.Kind]diag.Access{
+			wire.Read: diag.Read, wire.Load: diag.Read, wire.Write: diag.Write, wire.Swap: diag.Atomic,
+		}[f.Kind.Base()]
+		mistakes := []mistake{
+			{"a byte too far", open, size - f.Size + 1, wire.Bounds},
+			{"past the end", open, size, wire.Bounds},
+			{"an end that wraps to zero", open, -f.Size, wire.Bounds},
+			{"an offset with its top bit set", open, math.MinInt64, wire.Bounds},
+			{"every right but the one", guarded, f.Size, wire.Denied},
+			{"an unknown region", unknown, f.Size, wire.Revoked},
+		}
+		if f.Kind.IsAtomic() {
+			mistakes = append(mistakes, mistake{"misaligned", open, f.Size + 4, wire.Misaligned})
+		}
+		for lane := range transport.Lanes {
+			t.Run(fmt.Sprintf("%v of %d on lane %d", f.Kind, f.Size, lane), func(t *testing.T) {
+				o, p := startOnPipes(t, lane)
+				all := noise(3*size, 0) // The regions are its middle third.
+				o.add(t, open, all[size:2*size], diag.All)
+				o.add(t, guarded, all[size:2*size], diag.All&^right)
+				var seed byte
+				try := func(m mistake) {
+					seed++
+					f.Count, f.Region = 3, m.region
+					offs, payload := []uint64{0, uint64(m.off), uint64(2 * f.Size)}, noise(f.Sends(), seed)
+					want := bytes.Clone(all)
+					wantResults, wantTrailer := make([]byte, f.Returns()), make(wire.Trailer, wire.TrailerSize(3))
+					for i, off := range offs {
+						if m.want != wire.OK && (i == 1 || m.region != open) {
+							wantTrailer.Fail(i, m.want)
+							continue
+						}
+						copy(wantResults[i*returns:][:returns], want[size:][off:])
+						copy(want[size:][off:], payload[i*sends:][:sends])
+					}
+					results, trailer := p.ask(t, f, offs, payload)
+					if !bytes.Equal(trailer, wantTrailer) || !bytes.Equal(results, wantResults) || !bytes.Equal(all, want) {
+						t.Errorf("%s: trailer %x, want %x; results match: %t; memory matches: %t",
+							m.name, trailer, wantTrailer, bytes.Equal(results, wantResults), bytes.Equal(all, want))
+					}
+				}
+				// A good frame shows that the lane lives, and leaves bytes in the engine for the next to leak.
+				good := mistake{"no mistake", open, f.Size, wire.OK}
+				try(good)
+				for _, m := range mistakes {
+					try(m)
+					try(good)
+				}
+				if len(o.broken) > 0 {
+					t.Errorf("the stream broke: %v", <-o.broken)
+				}
+			})
+		}
+	}
+}
+
+func TestAMistakenPersistIsRefused(t *testing.T) {
+	o, p := startOnPipes(t, transport.BulkLane)
+	o.add(t, 1, make([]byte, 64), diag.Write)
+	o.add(t, 2, make([]byte, 64), diag.Read)
+	for _, c := range []struct {
+		region, off, n uint64
+		want           wire.Status
+	}{
+		{1, 1, 64, wire.Bounds}, {1, 8, math.MaxUint64, wire.Bounds}, {1, math.MaxUint64, 8, wire.Bounds},
+		{2, 0, 64, wire.Denied}, {3, 0, 64, wire.Revoked}, {1, 0, 64, wire.NotDurable},
+	} {
+		_, trailer := p.ask(t, wire.Frame{Kind: wire.Persist, Count: 1, Size: wire.PersistSize, Region: c.region}, []uint64{c.off}, wire.Bytes([]uint64{c.n, 1}))
+		if wire.Status(trailer[0]) != c.want || !trailer.Failed(0) {
+			t.Errorf("%+v: got %v", c, trailer.Err())
+		}
+	}
+}
+
+func TestAMalformedHeaderBreaksTheStream(t *testing.T) {
+	write := slices.Concat(wire.Frame{Kind: wire.Write, Count: 1, Size: 8, Region: 1}.Append(nil), make([]byte, 8), noise(8, 1))
+	for name, f := range map[string]wire.Frame{
+		"an unknown kind":  {Kind: 0x7f, Count: 1, Size: 8, Region: 1},
+		"no operations":    {Kind: wire.Write, Count: 0, Size: 8, Region: 1},
+		"too many":         {Kind: wire.Read, Count: wire.MaxCount + 1, Size: 8, Region: 1},
+		"a huge message":   {Kind: wire.Send, Count: 1, Size: math.MaxUint32},
+		"a 4-byte operand": {Kind: wire.Add, Count: 1, Size: 4, Region: 1},
+	} {
+		for lane := range transport.Lanes {
+			t.Run(fmt.Sprintf("%s on lane %d", name, lane), func(t *testing.T) {
+				o, p := startOnPipes(t, lane)
+				word := make([]uint64, 1)
+				o.add(t, 1, wire.Bytes(word), diag.All)
+				p.send(append(f.Append(nil), write...))
+				o.awaitBreak(t)
+				if o.Deafen(); word[0] != 0 {
+					t.Error("the write behind it was applied")
+				}
+			})
+		}
+	}
+}

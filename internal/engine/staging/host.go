@@ -1,0 +1,21 @@
+package staging
+
+import (
+	"sync"
+	"unsafe"
+
+	"github.com/yonder-rdma/yonder/internal/memory"
+)
+
+// A hostStage is for when neither end is a GPU's.
+type hostStage struct{ bytes []byte }
+
+var hostStages = sync.Pool{New: func() any {
+	b := make([]byte, memory.StageSize+memory.Block)
+	return &hostStage{b[-uintptr(unsafe.Pointer(&b[0]))%memory.Block:][:memory.StageSize]}
+}}
+
+func (s *hostStage) Bytes() []byte      { return s.bytes }
+func (*hostStage) Copy(dst, src []byte) { copy(dst, src) }
+func (*hostStage) Wait() error          { return nil }
+func (s *hostStage) Release()           { hostStages.Put(s) }

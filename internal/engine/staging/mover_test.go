@@ -1,0 +1,178 @@
+package staging
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A heldLink finishes a batch only when the test says so. It has sent the first few, and can withdraw the others.
+type heldLink struct {
+	mu   sync.Mutex
+	held []*transport.Batch
+	sent int
+}
+
+func (l *heldLink) Post(b *transport.Batch) *progress.Task {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.held = append(l.held, b)
+	return nil
+}
+
+func (l *heldLink) Abandon(b *transport.Batch, _ int) transport.Fate {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := slices.Index(l.held, b)
+	if i < l.sent {
+		return transport.Detached
+	}
+	l.held = slices.Delete(l.held, i, i+1)
+	return transport.Withdrawn
+}
+
+// settled returns what the link holds once the mover can do no more.
+func (l *heldLink) settled() []*transport.Batch {
+	synctest.Wait()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.held)
+}
+
+func (l *heldLink) finishOldest() *transport.Batch {
+	synctest.Wait()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	b := l.held[0]
+	l.held = l.held[1:]
+	b.Finished()
+	return b
+}
+
+func (l *heldLink) finishAll() {
+	for len(l.settled()) > 0 {
+		l.finishOldest()
+	}
+}
+
+// A hostGPU lends stages, and its memory is the host's.
+type hostGPU struct{ memory.GPU }
+
+func (hostGPU) Stage() (memory.Stage, error) { return hostStages.Get().(*hostStage), nil }
+
+// A rig writes from a hostGPU through a mover to a heldLink.
+type rig struct {
+	Mover
+	heldLink *heldLink
+	local    *region.Region
+	finished atomic.Int32
+}
+
+func withRig(t *testing.T, test func(*testing.T, *rig)) {
+	mem := &memory.Memory{Bytes: make([]byte, 2*depth*memory.Piece), GPU: hostGPU{}}
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{heldLink: &heldLink{}, local: &region.Region{Memory: mem, Bytes: mem.Bytes}}
+		r.Far = r.heldLink
+		defer r.heldLink.finishAll()
+		test(t, r)
+	})
+}
+
+func (r *rig) write(flow uint64, size int, offs ...uint64) *transport.Batch {
+	b := &transport.Batch{Kind: wire.Write, Size: size, Offs: offs, Local: r.local, Flow: flow}
+	for range offs {
+		b.Bufs = append(b.Bufs, r.local.Bytes[:size])
+	}
+	b.Finished = func() { r.finished.Add(1) }
+	r.Post(b)
+	return b
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func TestAnAbandonedBatchIsFinishedOnlyOnceWhatWasSentIsAnswered(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		link := r.heldLink
+		link.sent = 2
+		b := r.write(1, len(r.local.Bytes), 0)
+		equal(t, "chunks at the link", len(link.settled()), depth)
+		equal(t, "the fate", r.Abandon(b, 1), transport.Detached)
+		equal(t, "chunks left at the link", len(link.settled()), 2)
+		link.finishOldest()
+		equal(t, "chunks left at the link", len(link.settled()), 1)
+		equal(t, "finished while a write could land", r.finished.Load(), 0)
+		link.finishAll()
+		equal(t, "finished", r.finished.Load(), 1)
+		equal(t, "the fate afterwards", r.Abandon(b, 1), transport.Finished)
+		r.write(1, len(r.local.Bytes), 0)
+		equal(t, "chunks of the next batch", len(link.settled()), depth)
+	})
+}
+
+func TestQueuesTakeTurnsAtAMover(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		link := r.heldLink
+		for range 10 * depth {
+			r.write(1, 8, 0)
+		}
+		link.settled()
+		for range 10 * depth {
+			r.write(2, 8, 0)
+		}
+		held := link.settled()
+		equal(t, "chunks at the link", len(held), depth+1)
+		equal(t, "the flow of the newest", held[depth].Flow, 2)
+		for range 2 * depth {
+			link.finishOldest()
+		}
+		second := 0
+		for range depth {
+			second += int(link.finishOldest().Flow) - 1
+		}
+		equal(t, "the second queue's share", second, depth/2)
+		for flow := range uint64(10 * depth) {
+			r.write(3+flow, 8, 0)
+		}
+		equal(t, "chunks of many queues", len(link.settled()), maxDepth)
+		link.finishAll()
+		equal(t, "finished", r.finished.Load(), 30*depth)
+	})
+}
+
+func TestABatchThatWaitsHasNoGoroutineAndCanBeWithdrawn(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		const posts = 1000
+		link, before := r.heldLink, runtime.NumGoroutine()
+		for range posts {
+			r.write(1, 8, 0)
+		}
+		whole, part := r.write(1, 8, 8), r.write(1, 8, 16, 24)
+		link.settled()
+		if n := runtime.NumGoroutine() - before; n > maxDepth {
+			t.Fatalf("there are %d more goroutines", n)
+		}
+		equal(t, "the fate of a whole batch", r.Abandon(whole, 1), transport.Withdrawn)
+		equal(t, "the fate of a part", r.Abandon(part, 1), transport.Detached)
+		var written []uint64
+		for len(link.settled()) > 0 {
+			written = append(written, link.finishOldest().Offs...)
+		}
+		equal(t, "writes", len(written), posts+1)
+		equal(t, "the highest offset", slices.Max(written), 24)
+		equal(t, "finished", r.finished.Load(), posts+1)
+	})
+}

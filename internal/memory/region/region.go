@@ -1,0 +1,158 @@
+package region
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/memory"
+)
+
+// A Region is memory with rights, or a part of another region with fewer.
+type Region struct {
+	ID     uint64
+	Access diag.Access
+	Memory *memory.Memory
+	// Bytes may be touched only while the region is pinned or borrowed.
+	Bytes []byte
+
+	table   *Table
+	parent  *Region
+	arbiter Arbiter              // or nil
+	base    int64                // of Bytes within Memory
+	names   []string             // guarded by table.mu
+	grants  map[*Region]struct{} // guarded by table.mu
+
+	closing sync.Once
+	closed  atomic.Bool
+	pins    sync.RWMutex
+
+	borrowMu  sync.Mutex
+	borrowers map[Borrower]int
+}
+
+// Size returns the region's size in bytes.
+func (r *Region) Size() int64 { return int64(len(r.Bytes)) }
+
+// Closed reports whether Close has begun.
+func (r *Region) Closed() bool { return r.closed.Load() }
+
+// Disposable reports whether closing r takes its pages from the owner for good,
+// so that others may hold on to them unchecked.
+func (r *Region) Disposable() bool { return r.parent == nil && r.Memory.Medium == memory.Allocated }
+
+// Whole reports whether r is no grant.
+func (r *Region) Whole() bool { return r.parent == nil }
+
+// Root returns the region that has all of r's memory.
+func (r *Region) Root() *Region {
+	for r.parent != nil {
+		r = r.parent
+	}
+	return r
+}
+
+// Grant makes a region of n bytes of r, which closes with r or before it.
+func (r *Region) Grant(off, n int64, a diag.Access) (*Region, error) {
+	if err := diag.Outside(off, n, r.Size()); err != nil {
+		return nil, err
+	}
+	if a&^r.Access != 0 {
+		return nil, diag.Errorf(diag.ErrAccess, "a region that allows %v cannot grant %v", r.Access, a)
+	}
+	g := &Region{ID: NewID(), Access: a, Memory: r.Memory, Bytes: r.Bytes[off : off+n : off+n], table: r.table, parent: r, arbiter: r.arbiter, base: r.base + off}
+	if err := r.table.insert(g); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// Pin keeps Close from returning until Unpin, and returns the bytes that still
+// exist. It reports false once the region is closed. A pin is never held while
+// waiting for a peer, which is why a frozen one cannot delay Close.
+func (r *Region) Pin() ([]byte, bool) {
+	if !r.pin() {
+		return nil, false
+	}
+	return r.Bytes[:min(max(r.Memory.Present()-r.base, 0), r.Size())], true
+}
+
+// pin is Pin without asking for a file's size, which may wait for its server.
+func (r *Region) pin() bool {
+	if !r.pins.TryRLock() {
+		return false
+	}
+	if r.closed.Load() || !r.Memory.Live() {
+		r.pins.RUnlock()
+		return false
+	}
+	return true
+}
+
+// Unpin ends a Pin, and reports whether what was done under it counts. Only another process's memory can go meanwhile.
+func (r *Region) Unpin() bool {
+	r.pins.RUnlock()
+	return r.Memory.Live()
+}
+
+// A Borrower holds on to a region for longer than a pin may.
+type Borrower interface {
+	// Evict returns once the borrower has let go of r.
+	Evict(r *Region)
+}
+
+// Borrow has Close evict b, unless each Borrow has had its Return by then.
+// It reports false once the region is closed.
+func (r *Region) Borrow(b Borrower) bool {
+	r.borrowMu.Lock()
+	defer r.borrowMu.Unlock()
+	if r.closed.Load() {
+		return false
+	}
+	if r.borrowers == nil {
+		r.borrowers = map[Borrower]int{}
+	}
+	r.borrowers[b]++
+	return true
+}
+
+// Return ends a Borrow.
+func (r *Region) Return(b Borrower) {
+	r.borrowMu.Lock()
+	defer r.borrowMu.Unlock()
+	if r.borrowers[b]--; r.borrowers[b] <= 0 {
+		delete(r.borrowers, b)
+	}
+}
+
+// Close revokes r and its grants. When it returns, nothing touches their memory through them.
+func (r *Region) Close() {
+	r.closing.Do(func() {
+		r.closed.Store(true)
+		for _, g := range r.table.remove(r) {
+			g.Close()
+		}
+		r.borrowMu.Lock()
+		borrowers := slices.Collect(maps.Keys(r.borrowers))
+		r.borrowMu.Unlock()
+		for _, b := range borrowers {
+			b.Evict(r)
+		}
+		r.table.Index.awaitReader()
+		r.pins.Lock()
+		defer r.pins.Unlock()
+		if r.Memory.GPU != nil { // A copy goes on after the pin under which it began.
+			r.Memory.GPU.Quiesce()
+		}
+		if r.parent == nil {
+			r.Memory.Free()
+			return
+		}
+		// Only now, so that a parent that is closing waits for this grant.
+		r.table.mu.Lock()
+		delete(r.parent.grants, r)
+		r.table.mu.Unlock()
+	})
+}

@@ -1,0 +1,163 @@
+package stats
+
+import (
+	"slices"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A Rung is a diag.Rung that can index an array.
+type Rung uint8
+
+// The rungs.
+const (
+	Emulated Rung = iota
+	Native
+	Direct
+)
+
+var (
+	rungs   = [...]diag.Rung{Emulated: diag.Emulated, Native: diag.Native, Direct: diag.Direct}
+	classes = [...]string{"read", "write", "atomic", "persist", "message"}
+	classOf = [...]uint8{
+		wire.Read: 0, wire.Load: 0, wire.Write: 1, wire.Add: 2, wire.Swap: 2, wire.And: 2, wire.Or: 2, wire.Xor: 2, wire.CompareAndSwap: 2,
+		wire.Persist: 3, wire.Send: 4, wire.Call: 4, wire.Reply: 4,
+	}
+)
+
+const (
+	// columnBits gives a sheet 8 columns.
+	columnBits = 3
+	// maxReported keeps a report's fallbacks within a record.
+	maxReported = 8
+)
+
+type cell struct{ ops, bytes, errors atomic.Uint64 }
+
+// A Sheet counts one session's operations, with no lock. The nil Sheet counts nothing.
+type Sheet struct {
+	ledger *Ledger
+	closed atomic.Bool
+	// Goroutines write in different columns, so that few fight for a cache line.
+	columns [1 << columnBits][len(rungs)][len(classes)]cell
+
+	// Guarded by the ledger's lock.
+	transport  string
+	unreported [len(rungs)][len(classes)]wire.Counts
+	fallbacks  fallbacks
+}
+
+// Sheet returns one that Totals reads until it is closed.
+func (l *Ledger) Sheet(transport string) *Sheet {
+	s := &Sheet{ledger: l, transport: transport}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open == nil {
+		l.open = map[*Sheet]struct{}{}
+	}
+	l.open[s] = struct{}{}
+	return s
+}
+
+// Add counts n finished operations of one kind and size, of which some have failed.
+func (s *Sheet) Add(rung Rung, kind wire.Kind, size, n, failed int) {
+	if s == nil {
+		return
+	}
+	// A goroutine has no id, so a hash of its stack's address picks the column. No pointer is made of it.
+	stack := uint64(uintptr(unsafe.Pointer(&n))) >> 13
+	c := &s.columns[stack*0x9e3779b97f4a7c15>>(64-columnBits)][rung][classOf[kind.Base()]]
+	if c.ops.Add(uint64(n)); kind != wire.Persist {
+		c.bytes.Add(uint64(size * (n - failed)))
+	}
+	if failed > 0 {
+		c.errors.Add(uint64(failed))
+	}
+	if s.closed.Load() { // A Remote outlives its session, and Totals no longer collects its failures.
+		s.Close()
+	}
+}
+
+// Fallback counts a refusal that only this end knows of, and so reports it too.
+func (s *Sheet) Fallback(r diag.Refusal) {
+	if s == nil {
+		return
+	}
+	s.ledger.Fallback(r)
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	s.fallbacks.add(wire.Fallback{Refusal: r, Count: 1}, maxReported)
+}
+
+// Use names the transport of all that is counted from now on.
+func (s *Sheet) Use(transport string) {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	s.settle()
+	s.transport = transport
+}
+
+// Report returns what has been counted since the last call, for the peer, or nil if that is nothing.
+func (s *Sheet) Report() *wire.Report {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	s.settle()
+	r := wire.Report{Fallbacks: s.fallbacks}
+	for rung, row := range s.unreported {
+		for class, counts := range row {
+			if counts != (wire.Counts{}) {
+				r.Tallies = append(r.Tallies, wire.Tally{Rung: rungs[rung], Class: classes[class], Counts: counts})
+			}
+		}
+	}
+	clear(s.unreported[:])
+	if s.fallbacks = nil; r.Tallies == nil && r.Fallbacks == nil {
+		return nil
+	}
+	return &r
+}
+
+// Hear takes in the peer's report.
+func (s *Sheet) Hear(r *wire.Report) {
+	l := s.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, t := range r.Tallies {
+		if s.transport != "" && slices.Contains(rungs[:], t.Rung) && slices.Contains(classes[:], t.Class) {
+			l.add(Way{true, s.transport, t.Rung, t.Class}, t.Counts)
+		}
+	}
+	for _, f := range r.Fallbacks[:min(len(r.Fallbacks), maxReported+1)] {
+		l.fallbacks.add(f, maxFallbacks)
+	}
+}
+
+// Close lets the ledger forget the sheet. It may be called again.
+func (s *Sheet) Close() {
+	s.closed.Store(true)
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	s.settle()
+	delete(s.ledger.open, s)
+}
+
+// settle moves the cells' counts to the ledger, whose lock the caller holds.
+func (s *Sheet) settle() {
+	for i := range s.columns {
+		for rung := range rungs {
+			for class := range classes {
+				c := &s.columns[i][rung][class]
+				if c.ops.Load()|c.bytes.Load()|c.errors.Load() == 0 {
+					continue
+				}
+				// In the reverse of Add's order, so that no error is seen before its operation.
+				counts := wire.Counts{Errors: c.errors.Swap(0), Bytes: c.bytes.Swap(0), Ops: c.ops.Swap(0)}
+				s.ledger.add(Way{false, s.transport, rungs[rung], classes[class]}, counts)
+				s.unreported[rung][class] = sum(s.unreported[rung][class], counts)
+			}
+		}
+	}
+}

@@ -1,0 +1,178 @@
+package conformance
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/gpu"
+	"github.com/yonder-rdma/yonder/internal/sys/cuda"
+	"github.com/yonder-rdma/yonder/internal/sys/dl"
+	"github.com/yonder-rdma/yonder/internal/test/standin"
+)
+
+const gpuVariable = "CONFORMANCE_GPU"
+
+// withGPU runs a test's body in a process of its own, since CUDA and cuFile are loaded for good.
+// That has the machine's GPU, or a stand-in if there is none or traits are given.
+func withGPU(t *testing.T, body func(), traits ...string) {
+	if os.Getenv(gpuVariable) != "" {
+		body()
+		return
+	}
+	skipUnlessChosen(t)
+	levels := strings.Split(regexp.QuoteMeta(t.Name()), "/")
+	cmd := exec.Command(os.Args[0], "-test.v", "-test.timeout=5m", "-test.run=^"+strings.Join(levels, "$/^")+"$")
+	if testing.Short() {
+		cmd.Args = append(cmd.Args, "-test.short")
+	}
+	cmd.Env = append(append(os.Environ(), standin.Env(t, traits...)...), gpuVariable+"=1", "GORACE=atexit_sleep_ms=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	} else if !bytes.Contains(out, []byte("--- PASS: "+t.Name()+" ")) {
+		t.Skipf("%s", out)
+	}
+}
+
+// A program is another library's use of the first GPU. Its copies take the place of kernels: they see what those would.
+type program struct {
+	sync.Mutex
+	context cuda.Context
+	stream  cuda.Stream
+	pinned  []byte
+
+	launch, newEvent, record, sleep dl.Func
+}
+
+var theProgram = sync.OnceValue(func() *program {
+	p, loading := &program{}, cuda.Load()
+	var err [5]error
+	var pinned uintptr
+	p.context, err[0] = cuda.Device(0).Context()
+	p.stream, err[1] = p.context.NewStream()
+	pinned, err[2] = p.context.HostAlloc(mib)
+	err[3] = dl.Load("libcuda.so.1", map[string]*dl.Func{"cuLaunchHostFunc": &p.launch, "cuEventCreate": &p.newEvent, "cuEventRecord": &p.record})
+	err[4] = dl.Load("libc.so.6", map[string]*dl.Func{"usleep": &p.sleep})
+	if err := errors.Join(loading, errors.Join(err[:]...)); err != nil {
+		panic(err)
+	}
+	p.pinned = cuda.Bytes(pinned, mib)
+	return p
+})
+
+// copy moves bytes between the host and device memory.
+func (p *program) copy(host []byte, device uintptr, toDevice bool) {
+	p.Lock()
+	defer p.Unlock()
+	for at := 0; at < len(host); at += mib {
+		n := min(mib, len(host)-at)
+		dst, src := p.pinned[:n], cuda.Bytes(device+uintptr(at), int64(n))
+		if toDevice {
+			dst, src = src, dst
+			copy(src, host[at:])
+		}
+		if err := errors.Join(p.stream.Copy(dst, src), p.stream.Wait()); err != nil {
+			panic(err)
+		}
+		if !toDevice {
+			copy(host[at:], dst)
+		}
+	}
+}
+
+// compute starts to fill device memory with src after a delay, and returns an event that follows that.
+func (p *program) compute(t *testing.T, device uintptr, src []byte, delay time.Duration) (event uintptr) {
+	ok(t, p.context.Do(func() error {
+		results := p.launch.Call(p.stream.Handle, uintptr(p.sleep), uintptr(delay.Microseconds()), 0, 0)
+		err := p.stream.Copy(cuda.Bytes(device, int64(len(src))), p.pinned[:copy(p.pinned, src)])
+		results |= p.newEvent.Call(uintptr(unsafe.Pointer(&event)), 0, 0, 0, 0) | p.record.Call(event, p.stream.Handle, 0, 0, 0)
+		equal(t, "CUDA's results", uint32(results), 0)
+		return err
+	}))
+	return event
+}
+
+func makeOnGPU(n *yonder.Node, s Spec) (*yonder.Region, error) {
+	access := s.Access &^ yonder.Atomic
+	switch s.Memory {
+	case "gpu-register":
+		pointer, err := theProgram().context.Alloc(s.Size + 8192)
+		if err != nil {
+			return nil, err
+		}
+		theProgram().copy(make([]byte, s.Size), pointer+4104, true)
+		return gpu.Register(n, pointer+4104, s.Size, access)
+	case "gpu-grant":
+		devices, _ := gpu.Devices()
+		whole, err := gpu.Alloc(n, len(devices)-1, s.Size+4096, access)
+		if err != nil {
+			return nil, err
+		}
+		return whole.Grant(2048, s.Size, access)
+	}
+	return gpu.Alloc(n, 0, s.Size, access)
+}
+
+func (o *owned) peek(off int64, n int) []byte {
+	b := make([]byte, n)
+	if o.device != 0 {
+		theProgram().copy(b, o.device+uintptr(off), false)
+	} else {
+		copy(b, o.bytes[off:][:n])
+	}
+	return b
+}
+
+func (o *owned) poke(off int64, b []byte) {
+	if o.device != 0 {
+		theProgram().copy(b, o.device+uintptr(off), true)
+	} else {
+		copy(o.bytes[off:], b)
+	}
+}
+
+// local makes a region in this process.
+func (p *pair) local(memory string, size int64) *owned {
+	p.t.Helper()
+	name := rand.Text()
+	return must(makeRegion(p.node, Spec{name, memory, p.t.TempDir() + "/local", size, all}))(p.t)
+}
+
+// seen returns what the owner finds in its region when a message arrives, which is when it would launch a kernel.
+func (p *pair) seen(q *yonder.Queue) []byte {
+	p.t.Helper()
+	q.Send(p.peer, nil)
+	got := later[[]byte](p.owner, "Receive", Range{Name: "r", N: int(p.r.Size())})
+	ok(p.t, q.Wait(p.ctx))
+	return must(got())(p.t)
+}
+
+// Allocated reports whether CUDA still has the memory of a region that has been closed.
+func (a *Agent) Allocated(name string, is *bool) error {
+	in, err := cuda.Describe(a.region(name).device)
+	*is = in.OnDevice
+	return err
+}
+
+// Hold looks up the region "r" at addr, and keeps it.
+func (a *Agent) Hold(addr string, path *yonder.Path) error {
+	r, err := a.lookUp(addr)
+	if err == nil {
+		a.held, *path = r, r.Path()
+	}
+	return err
+}
+
+func (a *Agent) Counts(_ None, c *standin.Counts) error {
+	*c = standin.Count()
+	return nil
+}

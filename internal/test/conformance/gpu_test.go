@@ -1,0 +1,311 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/gpu"
+	"github.com/yonder-rdma/yonder/internal/test/standin"
+)
+
+var (
+	byIPC     = route{transport: "shm", memory: "gpu", rung: yonder.Direct}
+	gpuOnTCP  = route{transport: "tcp", memory: "gpu", rung: yonder.Emulated}
+	gpuRoutes = []route{
+		byIPC,
+		gpuOnTCP,
+		{transport: "shm", memory: "gpu-register", rung: yonder.Emulated},
+		{transport: "tcp", memory: "gpu-grant", rung: yonder.Emulated, encrypt: true},
+		{transport: "tcp", memory: "gpu-register", rung: yonder.Emulated, stripes: 3},
+		{transport: "fabric", memory: "gpu", rung: yonder.Emulated, efa: "p5"},
+	}
+)
+
+func onRoutes(t *testing.T, routes []route, size int64, test func(*testing.T, *pair)) {
+	withGPU(t, func() {
+		for _, route := range routes {
+			t.Run(route.String(), func(t *testing.T) { test(t, suite{size: size}.connect(t, route)) })
+		}
+	})
+}
+
+// shuffle moves seeded ranges of every size and alignment each way, and compares both ends with a model.
+func shuffle(t *testing.T, q *yonder.Queue, r *yonder.Remote, seen func() []byte, local *owned, rounds int) {
+	t.Helper()
+	size, random := int(r.Size()), rand.New(rand.NewPCG(5, 6))
+	here, there := pattern(byte(local.Size()%251), size), seen()
+	local.poke(0, here)
+	for round := range rounds {
+		writes, most := round%2 == 0, []int{size, 9, 9000, 70 << 10}[round/2%4]
+		turn := random.IntN(size) &^ []int{0, 4095}[round/8%2]
+		for at, posts := 0, 0; at < size && posts < 40; posts++ {
+			n := 1 + random.IntN(most)
+			if round >= 8 { // Whole blocks, and runs of one size.
+				n = (most + 4095) &^ 4095
+			}
+			far := (at + turn) % size
+			if n = min(n, size-at, size-far); writes {
+				q.WriteRegion(r, int64(far), local.Region, int64(at), int64(n))
+				copy(there[far:], here[at:][:n])
+			} else {
+				q.ReadRegion(r, int64(far), local.Region, int64(at), int64(n))
+				copy(here[at:], there[far:][:n])
+			}
+			at += n
+		}
+		q.ReadRegion(r, int64(size), local.Region, 0, 0)
+		if ok(t, q.Wait(limited(t))); writes {
+			sameBytes(t, fmt.Sprint("the target after round ", round), seen(), there)
+		} else {
+			sameBytes(t, fmt.Sprint("the local region after round ", round), local.peek(0, size), here)
+		}
+	}
+}
+
+func rounds() int {
+	if testing.Short() {
+		return 4
+	}
+	return 16
+}
+
+func TestEveryKindOfRegionMovesToAndFromEveryOther(t *testing.T) {
+	const size = 2*mib + 12345
+	routes := append(slices.Clone(gpuRoutes), hostRoutes[0], hostRoutes[2], hostRoutes[6])
+	onRoutes(t, routes, size, func(t *testing.T, p *pair) {
+		q := p.queue()
+		for _, kind := range []string{"gpu", "gpu-grant", "register", "file"} {
+			t.Log(kind)
+			shuffle(t, q, p.r, func() []byte { return p.seen(q) }, p.local(kind, size+int64(len(kind))), rounds())
+		}
+	})
+}
+
+func TestRegionsOfOneNodeMoveToEachOther(t *testing.T) {
+	const size = 2*mib + 12345
+	withGPU(t, func() {
+		p := &pair{t: t, node: open(t, Options{}.config())}
+		kinds := []string{"gpu", "gpu-grant", "alloc", "file"}
+		for i, far := range kinds {
+			for j, near := range kinds {
+				t.Log(near, "and", far)
+				target := p.local(far, size)
+				shuffle(t, p.queue(), target.Remote(), func() []byte { return target.peek(0, size) }, p.local(near, int64(size+i+j)), rounds())
+			}
+		}
+	})
+}
+
+func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
+	onRoutes(t, gpuRoutes, 3*mib, func(t *testing.T, p *pair) {
+		sameBytes(t, "new memory", p.owner.peek(0, 3*mib), make([]byte, 3*mib))
+		for i, n := range []int{3*mib - 1, 70000, 1000, 8, 1} {
+			src, dst := pattern(byte(i), n), make([]byte, n)
+			ok(t, p.r.Write(p.ctx, src, 1))
+			sameBytes(t, "what a kernel sees", p.owner.peek(1, n), src)
+			p.owner.poke(0, src)
+			ok(t, p.r.Read(p.ctx, dst, 0))
+			sameBytes(t, "what was read", dst, src)
+		}
+		p.owner.poke(8, []byte{7, 0, 0, 0, 0, 0, 0, 0})
+		equal(t, "Load", must(p.r.Load(p.ctx, 8))(t), 7)
+		is(t, failure(p.r.FetchAdd(p.ctx, 0, 1)), yonder.ErrAccess)
+		is(t, p.r.Persist(p.ctx, 0, 8), yonder.ErrNotDurable)
+		is(t, p.r.Write(p.ctx, []byte{1, 2}, 3*mib-1), yonder.ErrBounds)
+
+		local, q, before := p.local("gpu", mib), p.queue(), standin.Count()
+		path := p.r.PathWith(local.Region)
+		want, moved := "gpu staged staged", standin.Counts{Staged: before.Staged + mib, OnDevice: before.OnDevice}
+		if p.rung == yonder.Direct {
+			want, moved = "gpu ipc direct", standin.Counts{Staged: before.Staged, OnDevice: before.OnDevice + mib}
+		} else if p.transport == "shm" {
+			refusal(t, path, "gpu-no-ipc")
+		}
+		equal(t, "the path", path.Medium+" "+path.GPU+" "+path.LocalGPU, want)
+		q.ReadRegion(p.r, 0, local.Region, 0, mib)
+		if ok(t, q.Wait(p.ctx)); standin.Active() {
+			equal(t, "the bytes that took each way", standin.Count(), moved)
+		}
+
+		view := p.make("view", 4096, yonder.Read)
+		equal(t, "the way to what peers may not write", view.Path().GPU, "staged")
+		is(t, view.Write(p.ctx, []byte{1}, 0), yonder.ErrAccess)
+	})
+}
+
+func TestThousandsOfScatteredBlocksTakeOneWait(t *testing.T) {
+	const blocks, block = 4096, 2048
+	onRoutes(t, gpuRoutes[:2], blocks*block, func(t *testing.T, p *pair) {
+		local, q, src, want := p.local("gpu", blocks*block), p.queue(), pattern(1, blocks*block), make([]byte, blocks*block)
+		local.poke(0, src)
+		for from, to := range rand.New(rand.NewPCG(1, 2)).Perm(blocks) {
+			q.WriteRegion(p.r, int64(to*block), local.Region, int64(from*block), block)
+			copy(want[to*block:], src[from*block:][:block])
+		}
+		sameBytes(t, "the cache", p.seen(q), want)
+	})
+}
+
+func TestPostsWaitForACUDAEvent(t *testing.T) {
+	onRoutes(t, gpuRoutes[:2], mib, func(t *testing.T, p *pair) {
+		local, q, src := p.local("gpu", mib), p.queue(), pattern(1, mib)
+		gpu.After(q, theProgram().compute(t, local.device, src, 50*time.Millisecond))
+		q.WriteRegion(p.r, 0, local.Region, 0, mib)
+		sameBytes(t, "what was computed", p.seen(q), src)
+
+		wait := gpu.After(q, theProgram().compute(t, local.device, filled(1, mib), time.Second/2))
+		write := q.WriteRegion(p.r, 0, local.Region, 0, mib)
+		err := q.Wait(within(t, time.Millisecond))
+		says(t, err, "a CUDA event")
+		is(t, failures(err)[wait], context.DeadlineExceeded)
+		equal(t, "the write after it has failed", failures(err)[write] != nil, true)
+		sameBytes(t, "the source in the end", local.peek(0, 8), filled(1, 8))
+		sameBytes(t, "the target", p.seen(q), src)
+
+		gpu.After(q, 0)
+		write = q.WriteRegion(p.r, 0, local.Region, 0, mib)
+		is(t, failures(q.Wait(p.ctx))[write], yonder.ErrSkipped)
+	})
+}
+
+func TestAGPUsRegionClosesUnderFire(t *testing.T) {
+	onRoutes(t, gpuRoutes, 4*mib, func(t *testing.T, p *pair) {
+		fire := func(local *owned, want error) {
+			q := p.node.NewQueue()
+			defer q.Close()
+			var err error
+			for i := int64(0); err == nil; i++ {
+				q.WriteRegion(p.r, 0, local.Region, i%100, 4*mib)
+				q.ReadRegion(p.r, 0, local.Region, 5*mib, 2*mib)
+				q.Write(p.r, []byte{byte(i)}, i%100)
+				err = q.Wait(p.ctx)
+			}
+			if !errors.Is(err, want) {
+				t.Errorf("got %v, want %v", err, want)
+			}
+		}
+		for _, closes := range []error{yonder.ErrClosed, yonder.ErrRevoked} {
+			var firing sync.WaitGroup
+			local := p.local("gpu", 8*mib)
+			local.poke(0, bytes.ReplaceAll(pattern(1, 5*mib), []byte{0}, []byte{1}))
+			p.owner.poke(4*mib-8, make([]byte, 8))
+			firing.Go(func() { fire(local, closes) })
+			firing.Go(func() { fire(local, closes) })
+			eventually(t, "writes arrive", func() bool { return must(p.r.Load(p.ctx, 4*mib-8))(t) != 0 })
+			if closes == yonder.ErrClosed {
+				ok(t, local.Close())
+				equal(t, "the pointer", gpu.Pointer(local.Region), 0)
+			} else if order[None](p.owner, "Close", "r"); p.memory != "gpu" {
+				atClose := p.owner.peek(0, 4*mib)
+				firing.Wait()
+				sameBytes(t, "the memory since Close", p.owner.peek(0, 4*mib), atClose)
+			}
+			firing.Wait()
+		}
+	})
+}
+
+func TestACancelledReadLeavesAGPUAlone(t *testing.T) {
+	onRoutes(t, []route{gpuOnTCP}, 8*mib, func(t *testing.T, p *pair) {
+		local, q := p.local("gpu", 8*mib), p.queue()
+		p.owner.poke(0, filled(1, 8*mib))
+		p.owner.freeze()
+		q.ReadRegion(p.r, 0, local.Region, 0, 8*mib)
+		is(t, q.Wait(within(t, 20*time.Millisecond)), context.DeadlineExceeded)
+		p.owner.thaw()
+		q.ReadRegion(p.r, 0, p.local("gpu", 8*mib).Region, 0, 8*mib) // The late replies come before these.
+		ok(t, q.Wait(p.ctx))
+		sameBytes(t, "the destination", local.peek(0, 8*mib), make([]byte, 8*mib))
+
+		p.owner.freeze()
+		q.WriteRegion(p.r, 0, local.Region, 0, 8*mib)
+		time.AfterFunc(20*time.Millisecond, func() { _ = p.owner.cmd.Process.Kill() })
+		p.owner.killed = true
+		is(t, q.Wait(p.ctx), yonder.ErrPeerLost, yonder.ErrUncertain)
+	})
+}
+
+func TestAGPUsMemoryIsFreedOnceItsImportersCloseOrDie(t *testing.T) {
+	onRoutes(t, []route{byIPC}, mib, func(t *testing.T, p *pair) {
+		allocated := func(name string) bool { return order[bool](p.owner, "Allocated", name) }
+		frozen := start(t, p.options(0))
+		equal(t, "the way", order[yonder.Path](frozen, "Hold", p.owner.addr).GPU, "ipc")
+		frozen.freeze()
+		second := must(p.peer.Lookup(p.ctx, "r"))(t)
+		ok(t, second.Close())
+		ok(t, p.r.Write(p.ctx, []byte{1}, 0))
+		order[None](p.owner, "Close", "r")
+		is(t, p.r.Write(p.ctx, []byte{1}, 0), yonder.ErrRevoked)
+
+		other := p.make("other", mib, all)
+		equal(t, "while a frozen process has it", allocated("r"), true)
+		frozen.kill()
+		eventually(t, "it is freed", func() bool { return !allocated("r") })
+		order[None](p.owner, "Close", "other")
+		eventually(t, "one that a live process had is freed", func() bool { return !allocated("other") })
+		is(t, other.Read(p.ctx, make([]byte, 8), 0), yonder.ErrRevoked)
+
+		last := p.make("last", mib, all)
+		p.owner.kill()
+		<-p.peer.Done()
+		says(t, last.Write(p.ctx, []byte{1}, 0), "lost")
+	})
+}
+
+func TestMistakesWithAGPUNameTheirCause(t *testing.T) {
+	withGPU(t, func() {
+		n, devices := open(t, Options{}.config()), must(gpu.Devices())(t)
+		equal(t, "the first device is described", devices[0].Name != "" && devices[0].Memory >= mib, true)
+		r := must(gpu.Alloc(n, 0, 100, yonder.Read))(t)
+		equal(t, "its Bytes are nil", r.Bytes() == nil, true)
+		equal(t, "a grant's pointer", gpu.Pointer(must(r.Grant(8, 8, yonder.Read))(t)), gpu.Pointer(r)+8)
+		host := must(n.Alloc(8, 0))(t)
+		equal(t, "the pointer of the host's memory", gpu.Pointer(host), 0)
+		is(t, failure(gpu.Alloc(n, len(devices), 8, 0)), yonder.ErrNotFound)
+		is(t, failure(gpu.Alloc(n, 0, 0, 0)), yonder.ErrBounds)
+		is(t, failure(gpu.Alloc(n, 0, 1<<63-1, 0)), yonder.ErrTooLarge)
+		is(t, failure(gpu.Alloc(n, 0, 8, all)), yonder.ErrAccess)
+		is(t, failure(gpu.Register(n, gpu.Pointer(r), 1<<40, 0)), yonder.ErrBounds)
+		says(t, failure(gpu.Register(n, uintptr(unsafe.Pointer(&host.Bytes()[0])), 8, 0)), "not device memory")
+	})
+}
+
+func TestWithNoGPUTheErrorSaysWhy(t *testing.T) {
+	withGPU(t, func() {
+		f, _ := errors.AsType[yonder.Finding](failure(gpu.Alloc(open(t, Options{}.config()), 0, 8, 0)))
+		equal(t, "the finding", f.ID, "no-gpu")
+	}, standin.NoDevice)
+}
+
+func TestAGPUThatFailsIsAnErrorAtEitherEnd(t *testing.T) {
+	withGPU(t, func() {
+		p := suite{size: 2 * mib}.connect(t, gpuOnTCP)
+		for _, n := range []int{8, 2 * mib} {
+			says(t, p.r.Read(p.ctx, make([]byte, n), 0), "the owner's GPU failed")
+			is(t, p.r.Write(p.ctx, make([]byte, n), 0), yonder.ErrStorage, yonder.ErrUncertain)
+		}
+		p.memory = "alloc"
+		host, q := p.make("host", 2*mib, all), p.queue()
+		q.WriteRegion(host, 0, p.local("gpu", mib).Region, 0, mib)
+		says(t, q.Wait(p.ctx), "CUDA_ERROR_ECC_UNCORRECTABLE")
+		works(t, host)
+	}, standin.Failing)
+}
+
+func TestAProgramThatDoesNotImportGPULinksNoneOfIt(t *testing.T) {
+	skipUnlessChosen(t)
+	imports := string(must(exec.Command("go", "list", "-deps", "../../..").Output())(t))
+	equal(t, "its binding to verbs", strings.Contains(imports, "/sys/ibv"), true)
+	equal(t, "those to CUDA", strings.Contains(imports, "/sys/cu"), false)
+}

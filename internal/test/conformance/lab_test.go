@@ -1,0 +1,122 @@
+package conformance
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// In the lab, which tools/lab/test starts, the suite runs on verbs alone. The CPU is emulated there, so some sizes are smaller.
+var inLab = os.Getenv("YONDER_LAB") != ""
+
+// cramped is set where the process may pin too little for a region.
+var cramped = os.Getenv("YONDER_LAB") == "cramped"
+
+func orInLab[T any](usual, lab T) T {
+	if inLab {
+		return lab
+	}
+	return usual
+}
+
+// A cable is the devices of this process and of the other. The lab joins rxe0 to rxe1, and rxe2 to rxe3.
+type cable struct {
+	name      string
+	near, far []string
+}
+
+var (
+	oneRail  = cable{"rxe", []string{"rxe0"}, []string{"rxe1"}}
+	twoRails = cable{"rails", []string{"rxe0", "rxe2"}, []string{"rxe1", "rxe3"}}
+	iWARP    = cable{"siw", []string{"siw0"}, []string{"siw0"}}
+)
+
+func over(c cable, memory string) route {
+	r := route{transport: "verbs", memory: memory, rung: yonder.Native, cable: c}
+	if onFile(r) || cramped {
+		r.rung = yonder.Emulated
+	}
+	return r
+}
+
+var rxmOnVerbs = route{transport: "fabric", memory: "alloc", rung: yonder.Native, provider: "verbs;ofi_rxm", cable: cable{"rxe", oneRail.near, oneRail.near}}
+
+func labRoutes() []route {
+	if cramped {
+		return []route{over(oneRail, "alloc")}
+	}
+	return []route{over(twoRails, "nic"), over(oneRail, "file"), over(iWARP, "grant"), over(iWARP, "file"), rxmOnVerbs}
+}
+
+// chosen is a word that a test must have in its name, or in its route's.
+var chosen = orInLab(os.Getenv("CONFORMANCE_ONLY"), "verbs")
+
+func skipUnlessChosen(t *testing.T) {
+	if !strings.Contains(strings.ToLower(t.Name()), chosen) {
+		t.Skip("this run is only of", chosen)
+	}
+}
+
+// needLab is for a test that changes the lab's network, or counts on its devices.
+func needLab(t *testing.T) {
+	if !inLab {
+		t.Skip("it runs in the lab: see tools/lab/test")
+	}
+}
+
+// meanwhile runs a shell command, and another to undo it when the returned function is called or the test ends.
+func meanwhile(t *testing.T, do, undo string) func() {
+	t.Helper()
+	shell(t, do)
+	undone := false
+	end := func() {
+		if !undone {
+			undone = true
+			shell(t, undo)
+		}
+	}
+	t.Cleanup(end)
+	return end
+}
+
+func shell(t *testing.T, command string) string {
+	t.Helper()
+	out, err := exec.Command("sh", "-ec", command).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", command, err, out)
+	}
+	return string(out)
+}
+
+func portDown(t *testing.T, link string) (up func()) {
+	return meanwhile(t, "ip link set "+link+" down", "ip link set "+link+" up")
+}
+
+// shape puts a queueing discipline on what leaves by a link.
+func shape(t *testing.T, link, discipline string) (undo func()) {
+	return meanwhile(t, "tc qdisc add dev "+link+" root "+discipline, "tc qdisc del dev "+link+" root")
+}
+
+// shapeLoopback is shape for one address. Software iWARP takes the loopback too, but with its own.
+func shapeLoopback(t *testing.T, address, discipline string) (undo func()) {
+	return meanwhile(t, "tc qdisc add dev lo root handle 1: prio; tc qdisc add dev lo parent 1:3 "+discipline+
+		"; tc filter add dev lo parent 1: protocol ip u32 match ip dst "+address+" flowid 1:3", "tc qdisc del dev lo root")
+}
+
+// packets returns how many a Soft-RoCE device has sent and received, by its own counters.
+func packets(t *testing.T, device string) (n int) {
+	for _, counter := range []string{"sent_pkts", "rcvd_pkts"} {
+		text := must(os.ReadFile("/sys/class/infiniband/" + device + "/ports/1/hw_counters/" + counter))(t)
+		n += must(strconv.Atoi(strings.TrimSpace(string(text))))(t)
+	}
+	return n
+}
+
+func refuses(p yonder.Path, id string) bool {
+	return slices.ContainsFunc(p.Refusals, func(r yonder.Refusal) bool { return r.ID == id })
+}

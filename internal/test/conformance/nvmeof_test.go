@@ -1,0 +1,194 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/standin"
+)
+
+// These tests use the lab's NVMe over Fabrics, and the stand-in for a GPU.
+
+const (
+	namespace = "/dev/nvme0n1"
+	strict    = `{"properties": {"allow_compat_mode": false` + "\n" + `// "use_pci_p2pdma": true` + "\n}}"
+	p2pdma    = `{"properties": {"allow_compat_mode": false, "use_pci_p2pdma": true}}`
+)
+
+func configureCuFile(t *testing.T, text string) {
+	path := t.TempDir() + "/cufile.json"
+	ok(t, os.WriteFile(path, []byte(text), 0o600))
+	t.Setenv("CUFILE_ENV_PATH_JSON", path)
+}
+
+// thereAndBack moves a file into the owner's GPU and back to where it was, and returns the path that reads of it have then.
+func thereAndBack(t *testing.T, p *pair, path string) yonder.Path {
+	t.Helper()
+	size := p.r.Size()
+	data := pattern(byte(len(t.Name())), int(size))
+	cold(t, path, data)
+	source, file, q := must(p.node.MapFile(path, yonder.Read))(t), must(p.node.MapFile(path, all))(t), p.queue()
+	defer source.Close()
+	defer file.Close()
+	q.WriteRegion(p.r, 0, source, 0, 1000)
+	q.WriteRegion(p.r, 1000, source, 1000, size-1000)
+	sameBytes(t, "the GPU's memory", p.seen(q), data)
+
+	data = pattern(0, int(size))
+	p.owner.poke(0, data)
+	q.ReadRegion(p.r, 0, file, 0, 5000)
+	q.ReadRegion(p.r, 5000, file, 5000, size-5000)
+	q.Persist(file.Remote(), 0, size)
+	ok(t, q.Wait(p.ctx))
+	equal(t, "the way of writes", p.r.PathWith(file).Storage, "buffered")
+	way := p.r.PathWith(source)
+	ok(t, file.Close())
+	sameBytes(t, "the disk", []byte(shell(t, "dd status=none iflag=direct bs=3M count=1 if="+path))[:size], data)
+	return way
+}
+
+func TestVerbsCarryAFileOnNVMeOFToAGPUAndBackOnEveryRung(t *testing.T) {
+	needLab(t)
+	const size = mib + mib/2 + 123
+	for _, c := range []struct {
+		name, config, mount string
+		traits              []string
+		storage, whyNot     string // into a GPU that this process maps
+		way, whyNotNative   string // over verbs
+	}{
+		{"direct", strict, "data=ordered", []string{standin.NvidiaFS, standin.DMABuf}, "cufile", "", "dma-buf", ""},
+		{"p2pdma", p2pdma, "data=ordered", []string{standin.NvidiaFS, standin.PeerMemory}, "o-direct", "gds-p2pdma-nvmeof", "peer-memory", "gpu-dmabuf-unsupported"},
+		{"compatible", "{}", "data=ordered", nil, "o-direct", "gds-nvidia-fs-missing", "staged", "gpu-peermem-missing"},
+		{"eio", strict, "data=ordered", []string{standin.NvidiaFS, standin.EIO}, "o-direct", "gds-io-error", "", ""},
+		{"no-hooks", "{}", "data=ordered", []string{standin.NvidiaFS, standin.NoNVMeOF}, "o-direct", "gds-nvme-not-registered", "", ""},
+		{"journal", strict, "data=journal", []string{standin.NvidiaFS, standin.NoGPUDirect}, "buffered", "no-direct-io", "staged", "gpu-no-gpudirect"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			withGPU(t, func() {
+				dir := t.TempDir()
+				configureCuFile(t, c.config)
+				meanwhile(t, "mkfs.ext4 -qF -b 4096 -E nodiscard,lazy_journal_init "+namespace+" 16M; mount -o "+c.mount+" "+namespace+" "+dir, "umount -l "+dir)
+				path := thereAndBack(t, suite{size: size}.connect(t, byIPC), dir+"/near")
+				if equal(t, "the ways", path.GPU+" "+path.Storage, "ipc "+c.storage); c.whyNot != "" {
+					refusal(t, path, c.whyNot)
+				}
+				counts := standin.Count()
+				equal(t, "bytes in compatibility mode", counts.Compatible, 0)
+				equal(t, "nearly all was read straight", counts.Direct > size-32<<10 && counts.Staged < size+32<<10, c.storage == "cufile")
+				if c.way != "" {
+					overVerbs(t, size, dir+"/far", cmp.Or(map[string]string{"cufile": "o-direct"}[c.storage], c.storage), c.way, c.whyNotNative)
+				}
+			}, c.traits...)
+		})
+	}
+}
+
+func overVerbs(t *testing.T, size int64, file, storage, way, whyNot string) {
+	p := dial(t, oneRail, "gpu", func(_ *yonder.Config, far *Options) { far.Transports = []string{"verbs", "tcp"} })
+	order[None](p.owner, "Close", "r")
+	p.r = p.make("r", size, all)
+	path := thereAndBack(t, p, file)
+	if equal(t, "the ways", path.GPU+" "+path.Storage, way+" "+storage); whyNot != "" {
+		refusal(t, path, whyNot)
+	}
+
+	local, q := p.local("gpu-register", size), p.queue()
+	equal(t, "the local GPU's way", p.r.PathWith(local.Region).LocalGPU, way)
+	shuffle(t, q, p.r, func() []byte { return p.seen(q) }, local, 4)
+	near, far := standin.Count(), order[standin.Counts](p.owner, "Counts", None{})
+	for _, counts := range []standin.Counts{near, far} {
+		equal(t, "registered by dma-buf and by peer memory", [2]bool{counts.DMABuf > 0, counts.PeerMemory > 0}, [2]bool{way == "dma-buf", way == "peer-memory"})
+	}
+	if way != "staged" {
+		local.poke(0, pattern(9, 1000))
+		near = standin.Count()
+		p.owner.freeze()
+		q.WriteRegion(p.r, 0, local.Region, 0, size)
+		ok(t, q.Wait(p.ctx))
+		equal(t, "bytes staged", standin.Count().Staged, near.Staged)
+		p.owner.thaw()
+		cancelSomeBehindOthers(t, p, local)
+		p.r = must(must(open(t, gpuOnTCP.options(0).config()).Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
+		got := make([]byte, 1000)
+		ok(t, p.r.Read(p.ctx, got, 0))
+		sameBytes(t, "a staged read of what the adapter wrote", got, local.peek(0, 1000))
+	}
+}
+
+// cancelSomeBehindOthers cancels a part of a batch that waits for room in the adapter.
+func cancelSomeBehindOthers(t *testing.T, p *pair, local *owned) {
+	const block = 4096
+	src, crowd, q := pattern(10, 16*block), p.queue(), p.queue()
+	local.poke(mib, src)
+	undo := shape(t, "lab0", "netem loss 100%")
+	for range 600 {
+		crowd.WriteRegion(p.r, 0, local.Region, 0, 2*block)
+	}
+	crowd.Flush()
+	for i := range int64(16) {
+		q.WriteRegion(p.r, mib+i*block, local.Region, mib+i*block, block)
+	}
+	is(t, q.WaitFor(within(t, time.Millisecond), 8), context.DeadlineExceeded, yonder.ErrUncertain)
+	undo()
+	ok(t, errors.Join(crowd.Wait(p.ctx), q.Wait(p.ctx)))
+	sameBytes(t, "the blocks that were not cancelled", p.seen(q)[mib+8*block:][:8*block], src[8*block:])
+}
+
+func TestVerbsFindNVMeOFBeneathAPartitionAndDeviceMapper(t *testing.T) {
+	needLab(t)
+	withGPU(t, func() {
+		configureCuFile(t, p2pdma)
+		meanwhile(t, "addpart "+namespace+" 1 2048 8192", "delpart "+namespace+" 1")
+		p := suite{size: mib}.connect(t, byIPC)
+		says(t, refusal(t, thereAndBack(t, p, namespace+"p1"), "gds-p2pdma-nvmeof"), "nvme0n1 is NVMe over Fabrics")
+		meanwhile(t, "modprobe dm_mod; dmsetup --noudevsync create over --table '0 4096 linear "+namespace+"p1 0'; dmsetup mknodes", "dmsetup --noudevsync remove over")
+		says(t, refusal(t, thereAndBack(t, p, "/dev/mapper/over"), "gds-unsupported-fs"), "dm lies between it and nvme0n1")
+	}, standin.NvidiaFS)
+}
+
+// It leaves the lab with no NVMe over Fabrics, and so comes last.
+func TestVerbsLoseTheNVMeOFTargetInMidRead(t *testing.T) {
+	needLab(t)
+	withGPU(t, func() {
+		configureCuFile(t, strict)
+		near, far := suite{size: 2 * mib}.connect(t, byIPC), suite{size: 2 * mib}.connect(t, gpuOnTCP)
+		equal(t, "a block device's way", thereAndBack(t, near, namespace).Storage, "cufile")
+		disks := map[*pair]*yonder.Region{near: must(near.node.MapFile(namespace, yonder.Read))(t), far: must(far.node.MapFile(namespace, yonder.Read))(t)}
+		stuck, cancel := context.WithCancel(far.ctx)
+		read := func(ctx context.Context, p *pair) <-chan error {
+			ended, begun, disk, q := make(chan error, 1), make(chan struct{}), disks[p], p.queue()
+			go func() {
+				var err error
+				for i := int64(0); err == nil; i++ {
+					q.WriteRegion(p.r, 0, disk, (8+i%100)*2*mib, 2*mib)
+					if err = q.Wait(ctx); i == 0 {
+						close(begun)
+					}
+				}
+				ended <- err
+			}()
+			<-begun
+			return ended
+		}
+		direct, staged := read(near.ctx, near), read(stuck, far)
+		giveUp := meanwhile(t, "rm /sys/kernel/config/nvmet/ports/1/subsystems/lab", "echo 1 >/sys/class/nvme/nvme0/delete_controller")
+		// The kernel now holds the reads, and would try to reconnect for ten minutes.
+		time.AfterFunc(time.Second, cancel)
+		equal(t, "a staged read can be cancelled", errors.Is(<-staged, context.Canceled), true)
+		q := far.queue()
+		q.WriteRegion(far.r, 0, far.local("gpu", mib).Region, 0, mib)
+		ok(t, q.Wait(within(t, hang/4)))
+
+		giveUp()
+		for _, err := range []error{<-direct, <-read(far.ctx, far)} {
+			equal(t, err.Error()+": ErrStorage", errors.Is(err, yonder.ErrStorage), true)
+		}
+		equal(t, "cuFile is blamed", refuses(near.r.PathWith(disks[near]), "gds-io-error"), false)
+		ok(t, near.r.Write(near.ctx, []byte{1}, 0))
+	}, standin.NvidiaFS)
+}

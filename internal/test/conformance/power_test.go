@@ -1,0 +1,172 @@
+package conformance
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+// The host boots the lab's guest again and again on the same disks. There, logs are appended to
+// on every medium and transport, and each acknowledged record is announced, until the host kills QEMU.
+// The next boot looks for those records.
+const (
+	labVariable    = "CONFORMANCE_VM" // on the host: the path of tools/lab/vm
+	ackedVariable  = "CONFORMANCE_ACKED"
+	domainVariable = "CONFORMANCE_DOMAIN"
+
+	powerCuts  = 10
+	logSize    = 16 * mib
+	recordSize = 1000
+	// unflushed is the same as the others, but for its Persist.
+	unflushed = "ext4-tcp-unflushed"
+)
+
+var logs = []string{"ext4-tcp", "ext4-verbs", "fsdax-tcp", "fsdax-verbs", "devdax-tcp", "devdax-verbs", unflushed}
+
+func record(log, n int) []byte {
+	b := pattern(byte(log), recordSize)
+	for at := 0; at < recordSize; at += 8 {
+		binary.LittleEndian.PutUint32(b[at:], uint32(n))
+	}
+	return b
+}
+
+func TestPowerCutsLoseNothingThatWasPersisted(t *testing.T) {
+	vm := os.Getenv(labVariable)
+	if vm == "" {
+		t.Skip("it boots the lab: see tools/lab/test")
+	}
+	state, random := t.TempDir(), rand.New(rand.NewPCG(5, 6))
+	acked, lossy := map[string]int{}, 0
+	for boot := range powerCuts + 1 {
+		lost := runUntilCut(t, vm, state, boot, acked, time.Duration(random.IntN(300))*time.Millisecond)
+		for _, name := range logs {
+			switch n, checked := lost[name]; {
+			case !checked:
+				t.Fatalf("boot %d did not check %s", boot, name)
+			case n > 0 && name != unflushed:
+				t.Fatalf("after cut %d, %s has lost %d records", boot, name, n)
+			case n > 0:
+				lossy++
+			}
+		}
+	}
+	t.Logf("acknowledged: %v; without its flush, the log lost records in %d of %d cuts", acked, lossy, powerCuts)
+	if lossy < powerCuts/2 {
+		t.Errorf("the test cannot tell: without its flush, the log lost records in only %d cuts", lossy)
+	}
+}
+
+// runUntilCut brings acked up to date, and returns how many of the earlier records each log had lost.
+func runUntilCut(t *testing.T, vm, state string, boot int, acked map[string]int, delay time.Duration) (lost map[string]int) {
+	domain, tests := []string{"", "mem-ctrl", "cpu"}[boot%3], "TestVerbsAndTCPAppend"
+	args := []string{"--state", state, "--timeout", "300"}
+	if domain != "" {
+		args = append(args, "--domain", domain)
+	}
+	if boot < 3 {
+		args, tests = append(args, "--rails"), tests+"|OnPersistentMemory"
+	}
+	cmd := exec.Command(vm, append(args, "--", "env", domainVariable+"="+domain, ackedVariable+"="+string(must(json.Marshal(acked))(t)),
+		must(os.Executable())(t), "-test.failfast", "-test.run", tests)...)
+	output := must(cmd.StdoutPipe())(t)
+	var said bytes.Buffer
+	cmd.Dir, cmd.Stderr = t.TempDir(), cmd.Stdout
+	ok(t, cmd.Start())
+
+	lost, fresh, ready := map[string]int{}, map[string]int{}, 0
+	var cut *time.Timer
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		var word, name string
+		var n int
+		switch _, err := fmt.Sscanf(lines.Text(), "%s %s %d.", &word, &name, &n); {
+		case err == nil && word == "lost":
+			lost[name] = n
+		case err == nil && word == "acked":
+			if acked[name], fresh[name] = n, fresh[name]+1; fresh[name] == 5 {
+				ready++
+			}
+		default:
+			said.WriteString(lines.Text() + "\n")
+		}
+		if ready == len(logs) && cut == nil {
+			qemu := must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile(state + "/qemu.pid"))(t)))))(t)
+			cut = time.AfterFunc(delay, func() { _ = syscall.Kill(qemu, syscall.SIGKILL) })
+		}
+	}
+	if err := cmd.Wait(); cut == nil || cut.Stop() || strings.Contains(said.String(), "FAIL") {
+		t.Fatalf("boot %d did not last until its cut: %v\n%s", boot, err, &said)
+	}
+	return lost
+}
+
+// This is the guest's part, which does not return.
+func TestVerbsAndTCPAppendUntilThePowerIsCut(t *testing.T) {
+	var acked map[string]int
+	if json.Unmarshal([]byte(os.Getenv(ackedVariable)), &acked) != nil {
+		t.Skip("it is a part of the power cuts")
+	}
+	ctx, devices := limited(t), []string{"rxe0"}
+	owner, users, peers := open(t, Options{Listen: "127.0.0.1:0", Devices: devices, PeerTimeout: hang}.config()), map[string]*yonder.Node{}, map[string]*yonder.Peer{}
+	for _, transport := range []string{"tcp", "verbs"} {
+		users[transport] = open(t, Options{Transports: []string{transport}, Devices: devices, PeerTimeout: hang}.config())
+		peers[transport] = must(users[transport].Dial(ctx, owner.Addr()))(t)
+	}
+	device := must(owner.MapFile(os.Getenv("LAB_DEVDAX"), all, yonder.NICDurable()))(t)
+	begin, ended := make(chan None), make(chan error)
+	for log, name := range logs {
+		medium, transport := strings.Split(name, "-")[0], strings.Split(name, "-")[1]
+		var region *yonder.Region
+		switch path := map[string]string{"ext4": "/mnt/disk/", "fsdax": "/mnt/pmem/"}[medium] + name; {
+		case medium == "devdax":
+			region = must(device.Grant(int64(log)*logSize, logSize, all))(t)
+		case len(acked) == 0:
+			region = must(owner.CreateFile(path, logSize, all))(t)
+		default:
+			region = must(owner.MapFile(path, all))(t)
+		}
+		lost := 0
+		for n := range acked[name] {
+			if place := region.Bytes()[n*recordSize:][:recordSize]; !bytes.Equal(place, record(log, n)) {
+				lost++
+				copy(place, record(log, n)) // so that the next cut counts only its own
+			}
+		}
+		fmt.Printf("lost %s %d.\n", name, lost)
+		if lost > 0 {
+			ok(t, region.Remote().Persist(ctx, 0, logSize))
+		}
+		r, q := must(peers[transport].Attach(ctx, region.Handle()))(t), users[transport].NewQueue()
+		go func() {
+			<-begin
+			for n := acked[name]; ; n++ {
+				// The two halves are completed in turn, so that an adapter writes the first where it can.
+				src, off := record(log, n), int64(n)*recordSize
+				err := r.Write(ctx, src[:recordSize/2], off)
+				if q.Write(r, src[recordSize/2:], off+recordSize/2); name != unflushed {
+					q.Persist(r, off, recordSize)
+				}
+				if err = errors.Join(err, q.Wait(ctx)); err != nil {
+					ended <- fmt.Errorf("%s: %w", name, err)
+					return
+				}
+				fmt.Printf("acked %s %d.\n", name, n+1)
+			}
+		}()
+	}
+	close(begin)
+	t.Fatal(<-ended)
+}

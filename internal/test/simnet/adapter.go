@@ -1,0 +1,133 @@
+package simnet
+
+import (
+	"context"
+	"slices"
+
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/direct"
+	protocol "github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// Adapter returns Datagrams with a shortcut that reads and writes the owner's
+// host memory, batch by batch in any order, past both engines.
+func (n *Network) Adapter() transport.Transport {
+	return transport.Transport{Name: "verbs", ID: "adapter", Connect: func(_ context.Context, m transport.Meeting) (*transport.Conn, error) {
+		c := n.openChannel(m)
+		return &transport.Conn{Channel: c, Failed: c.failed, Shortcut: &adapter{channel: c}}, nil
+	}}
+}
+
+type adapter struct {
+	channel *channel
+	closed  bool
+}
+
+// An errand is a batch on its way to a region.
+type errand struct {
+	batch *transport.Batch
+	link  transport.Link
+}
+
+func (w *wire) hasErrand() bool { return len(w.errands) > 0 && !w.deaf }
+
+func (w *wire) takeErrand(i int) errand {
+	e := w.errands[i]
+	w.errands = slices.Delete(w.errands, i, i+1)
+	return e
+}
+
+func (e errand) fail() {
+	e.batch.FailAll(e.batch.Interrupted(diag.ErrPeerLost))
+	e.batch.Finished()
+}
+
+func (*adapter) Rung() diag.Rung { return diag.Native }
+func (*adapter) Revoke(uint64)   {}
+
+func (a *adapter) Export(r *region.Region) ([]byte, error) {
+	if r.Memory.GPU != nil {
+		return nil, diag.Finding{ID: "gpu-no-gpudirect"}
+	}
+	n := a.channel.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.exported[r.ID] = r
+	return []byte{1}, nil
+}
+
+func (a *adapter) Attach(answer protocol.Answer, _ transport.Link) (*transport.Attachment, error) {
+	n := a.channel.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return &transport.Attachment{
+		Serves: diag.Read | diag.Write, Link: &link{a, direct.ToRegion(n.exported[answer.Region])},
+		Describe: func(p *diag.Path) { p.Read, p.Write = diag.Native, diag.Native }, Detach: func() {},
+	}, nil
+}
+
+func (a *adapter) Deafen() {
+	a.channel.network.mu.Lock()
+	defer a.channel.network.mu.Unlock()
+	a.channel.in.deaf = true
+}
+
+// Close fails what is under way. The writes among that have left already, and arrive unless the owner is deaf.
+func (a *adapter) Close() {
+	c := a.channel
+	c.network.mu.Lock()
+	var errands []errand
+	if !a.closed {
+		a.closed, errands, c.out.errands = true, c.out.errands, nil
+	}
+	for _, e := range errands {
+		if b := e.batch; b.Kind == protocol.Write {
+			left := &transport.Batch{Kind: b.Kind, Size: b.Size, Offs: slices.Clone(b.Offs), Data: slices.Clone(b.Data), Bufs: slices.Clone(b.Bufs), Finished: func() {}}
+			transport.ReplaceSources(left.Bufs)
+			c.out.errands = append(c.out.errands, errand{left, e.link})
+		}
+	}
+	c.network.mu.Unlock()
+	for _, e := range errands {
+		e.fail()
+	}
+}
+
+type link struct {
+	*adapter
+	region transport.Link
+}
+
+func (l *link) Post(b *transport.Batch) *progress.Task {
+	c, e := l.channel, errand{b, l.region}
+	c.network.mu.Lock()
+	closed := l.closed
+	if b.Lane = transport.ShortcutLane; !closed {
+		c.out.errands = append(c.out.errands, e)
+	}
+	if c.network.mu.Unlock(); closed {
+		e.fail()
+	}
+	return nil
+}
+
+// Abandon finishes the batch, since an adapter cannot be made to let go of a buffer.
+func (l *link) Abandon(b *transport.Batch, _ int) transport.Fate {
+	c := l.channel
+	c.network.mu.Lock()
+	i := slices.IndexFunc(c.out.errands, func(e errand) bool { return e.batch == b })
+	if i < 0 {
+		c.network.mu.Unlock()
+		return transport.Finished
+	}
+	e, deaf := c.out.takeErrand(i), c.out.deaf
+	if c.network.mu.Unlock(); deaf {
+		e.fail()
+	} else {
+		e.link.Post(b)
+	}
+	return transport.Finished
+}

@@ -1,0 +1,170 @@
+package simnet
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+)
+
+var errReset = errors.New("connection reset")
+
+// A conn is one end of two wires. It blocks, as a net.Conn does.
+type conn struct {
+	network *Network
+	in, out *wire
+	peer    address
+	read    waiter
+	write   waiter
+}
+
+type waiter struct {
+	bell     chan struct{}
+	deadline time.Time
+}
+
+func (w *waiter) ring() {
+	select {
+	case w.bell <- struct{}{}:
+	default:
+	}
+}
+
+func newConn(n *Network, in, out *wire, peer string) *conn {
+	c := &conn{network: n, in: in, out: out, peer: address(peer)}
+	c.read.bell, c.write.bell = make(chan struct{}, 1), make(chan struct{}, 1)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	in.wakeReader, out.wakeWriter = c.read.ring, c.write.ring
+	return c
+}
+
+// take and give do not block. They and the two tests run under the network's lock.
+func (c *conn) take(b []byte) (int, error) {
+	switch w := c.in; {
+	case w.abandoned:
+		return 0, net.ErrClosed
+	case w.readerReset:
+		return 0, errReset
+	case len(w.arrived) == 0 && w.endSeen:
+		return 0, io.EOF
+	}
+	n := copy(b, c.in.arrived)
+	c.in.arrived = c.in.arrived[n:]
+	wake(&c.in.wakeWriter)
+	return n, nil
+}
+
+func (c *conn) give(b []byte) (int, error) {
+	if c.out.ended || c.out.writerReset {
+		return 0, errReset
+	}
+	n := min(len(b), c.room())
+	c.out.flying = append(c.out.flying, b[:n]...)
+	return n, nil
+}
+
+func (c *conn) room() int { return c.out.capacity - len(c.out.flying) - len(c.out.arrived) }
+
+func (c *conn) readable() bool { return len(c.in.arrived) > 0 || c.in.endSeen || c.in.readerReset }
+func (c *conn) writable() bool { return c.room() > 0 || c.out.writerReset }
+
+func (c *conn) block(w *waiter, try func([]byte) (int, error), b []byte) (int, error) {
+	for {
+		c.network.mu.Lock()
+		n, err := try(b)
+		deadline := w.deadline
+		c.network.mu.Unlock()
+		if n > 0 || err != nil || len(b) == 0 {
+			return n, err
+		}
+		var expired <-chan time.Time
+		if !deadline.IsZero() {
+			expired = time.After(time.Until(deadline))
+		}
+		select {
+		case <-w.bell:
+		case <-expired:
+			return 0, os.ErrDeadlineExceeded
+		}
+	}
+}
+
+func (c *conn) Read(b []byte) (int, error) { return c.block(&c.read, c.take, b) }
+
+func (c *conn) Write(b []byte) (total int, err error) {
+	for n := 0; total < len(b) && err == nil; total += n {
+		n, err = c.block(&c.write, c.give, b[total:])
+	}
+	return total, err
+}
+
+func (c *conn) Close() error {
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	c.out.ended, c.in.abandoned, c.in.arrived = true, true, nil
+	wake(&c.in.wakeWriter)
+	c.read.ring()
+	c.write.ring()
+	return nil
+}
+
+func (c *conn) setDeadline(t time.Time, waiters ...*waiter) error {
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	for _, w := range waiters {
+		w.deadline = t
+		w.ring()
+	}
+	return nil
+}
+
+func (c *conn) SetDeadline(t time.Time) error      { return c.setDeadline(t, &c.read, &c.write) }
+func (c *conn) SetReadDeadline(t time.Time) error  { return c.setDeadline(t, &c.read) }
+func (c *conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(t, &c.write) }
+func (c *conn) LocalAddr() net.Addr                { return address("here:1") }
+func (c *conn) RemoteAddr() net.Addr               { return c.peer }
+
+// A stream is a conn that never blocks.
+type stream struct{ c *conn }
+
+func (s stream) each(move func([]byte) (int, error), bufs [][]byte) (total int, err error) {
+	s.c.network.mu.Lock()
+	defer s.c.network.mu.Unlock()
+	for _, b := range bufs {
+		if len(b) == 0 {
+			panic("a stream was given an empty buffer")
+		}
+		n, err := move(b)
+		if err != nil && total == 0 {
+			return 0, err
+		}
+		if total += n; n < len(b) {
+			break
+		}
+	}
+	return total, nil
+}
+
+func (s stream) Read(bufs [][]byte) (int, error)  { return s.each(s.c.take, bufs) }
+func (s stream) Write(bufs [][]byte) (int, error) { return s.each(s.c.give, bufs) }
+func (s stream) Close()                           { s.c.Close() }
+
+// Watch wakes t only for what it has asked for, and only once, so that a missing Watch is a hang.
+func (s stream) Watch(t *progress.Task, read, write bool) error {
+	c := s.c
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	check := func() {
+		if read && c.readable() || write && c.writable() {
+			read, write = false, false
+			t.Wake()
+		}
+	}
+	c.in.wakeReader, c.out.wakeWriter = check, check
+	check()
+	return nil
+}

@@ -1,0 +1,168 @@
+// Package direct performs batches with the CPU's own loads and stores: on a
+// node's own regions, and on a peer's that are mapped into this process.
+package direct
+
+import (
+	"sync"
+
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// pinnable is memory that can be taken away. What was done between Pin and
+// Unpin counts only if both report true.
+type pinnable interface {
+	Pin() ([]byte, bool)
+	Unpin() bool
+}
+
+type link struct {
+	mem   pinnable
+	local *region.Region // nil for a view, which is never durable
+}
+
+// ToRegion returns a link to one of this node's own regions.
+func ToRegion(r *region.Region) transport.Link { return &link{r, r} }
+
+// ToView returns a link to a peer's region.
+func ToView(v *memory.View) transport.Link { return &link{mem: view{v}} }
+
+type view struct{ *memory.View }
+
+func (v view) Pin() ([]byte, bool) { return v.Bytes, v.Live() }
+func (v view) Unpin() bool         { return v.Live() }
+
+// stalls reports whether the memory may wait for a disk.
+func (l *link) stalls() bool { return l.local != nil && l.local.Memory.Stalls() }
+
+// copy is memory.Copy, where one side lies in the link's memory.
+func (l *link) copy(dst, src []byte) bool {
+	if l.local == nil {
+		return memory.Copy(dst, src)
+	}
+	return l.local.Memory.Copy(dst, src)
+}
+
+// Post performs b before it returns, unless it is a Persist.
+func (l *link) Post(b *transport.Batch) *progress.Task {
+	if b.Kind == wire.Persist {
+		l.persist(b)
+		return nil
+	}
+	if l.stalls() {
+		write := b.Kind.Mutates()
+		l.local.Memory.BeginAccess(write, nil)
+		defer l.local.Memory.EndAccess(write)
+	}
+	if len(b.Bufs) > 0 && !b.Kind.IsAtomic() {
+		l.copyAll(b)
+	} else {
+		l.apply(b)
+	}
+	b.Finished()
+	return nil
+}
+
+// Abandon has nothing to do, since only a Persist outlives Post and it has no buffer.
+func (l *link) Abandon(b *transport.Batch, _ int) transport.Fate {
+	if b.Kind == wire.Persist {
+		return transport.Detached
+	}
+	return transport.Finished
+}
+
+func (l *link) persist(b *transport.Batch) {
+	done := func(outcome wire.Outcome) {
+		b.Settle(nil, outcome[:])
+		b.Finished()
+	}
+	if outcome, later := l.local.Persist(int64(b.Offs[0]), int64(wire.Words(b.Data)[0]), nil, done); !later {
+		done(outcome)
+	}
+}
+
+var replies = sync.Pool{New: func() any { return new([wire.MaxCount*8 + wire.MaxTrailer]byte) }}
+
+// apply performs atomics and packed writes.
+func (l *link) apply(b *transport.Batch) {
+	mem, ok := l.mem.Pin()
+	if !ok {
+		b.FailAll(diag.ErrRevoked)
+		return
+	}
+	f := b.Frame()
+	reply := replies.Get().(*[wire.MaxCount*8 + wire.MaxTrailer]byte)
+	defer replies.Put(reply)
+	out, t := reply[:f.Returns()], wire.Trailer(reply[f.Returns():][:wire.TrailerSize(f.Count)])
+	clear(t)
+	if l.local != nil {
+		l.local.Apply(mem, f, b.Offs, b.Data, out, t)
+	} else {
+		memory.Apply(mem, int64(len(mem)), f, b.Offs, b.Data, out, t)
+	}
+	if l.mem.Unpin() {
+		b.Settle(out, t)
+	} else {
+		b.FailAll(b.Interrupted(diag.ErrRevoked))
+	}
+}
+
+// copyAll copies between the region and the callers' buffers.
+func (l *link) copyAll(b *transport.Batch) {
+	defer memory.Fence()
+	done, faulted := 0, false
+	if len(b.Bufs) > 1 && !l.stalls() && (l.local == nil || l.local.Memory.WriteThrough == nil) {
+		if mem, ok := l.mem.Pin(); ok {
+			done = memory.CopyEach(mem, b.Offs, b.Bufs, b.Kind == wire.Write)
+			faulted = done < len(b.Offs) && b.Offs[done]+uint64(b.Size) <= uint64(len(mem))
+			if memory.Fence(); !l.mem.Unpin() {
+				b.FailAll(b.Interrupted(diag.ErrRevoked))
+				return
+			}
+		}
+	}
+	// One by one, to tell which fail and how.
+	for i := done; i < len(b.Bufs); i++ {
+		buf := b.Bufs[i]
+		for at := 0; ; at += memory.Piece {
+			// Pinning piece by piece keeps a huge copy from delaying the region's Close.
+			piece := buf[at:min(at+memory.Piece, len(buf))]
+			begun, err := l.copyPiece(b.Kind, piece, int(b.Offs[i])+at)
+			if err != nil && (begun || at > 0 || faulted && i == done) {
+				err = b.Interrupted(err)
+			}
+			if err != nil {
+				b.Fail(i, err)
+			}
+			if err != nil || at+len(piece) == len(buf) {
+				break
+			}
+		}
+	}
+}
+
+func (l *link) copyPiece(kind wire.Kind, buf []byte, off int) (begun bool, err error) {
+	mem, ok := l.mem.Pin()
+	if !ok {
+		return false, diag.ErrRevoked
+	}
+	if begun = off+len(buf) <= len(mem); begun && kind == wire.Write {
+		if ok = l.copy(mem[off:], buf); l.local != nil {
+			l.local.Stored(mem, []uint64{uint64(off)}, len(buf))
+		}
+	} else if begun {
+		ok = l.copy(buf, mem[off:])
+		memory.LoadFence()
+	}
+	switch {
+	case !l.mem.Unpin():
+		return begun, diag.ErrRevoked
+	case !ok || !begun:
+		return begun, diag.ErrStorage
+	}
+	return true, nil
+}

@@ -1,0 +1,117 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"net"
+	"strconv"
+
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/diag"
+)
+
+// rooted is a Launcher that has only variables: the ranks meet at an address of rank 0's.
+type rooted struct {
+	place  Place
+	root   string
+	job    string // the launcher's name for it, if any
+	config yonder.Config
+}
+
+func fromEnvironment(c yonder.Config) (Launcher, error) {
+	l := new(rooted)
+	if err := l.locate(); err != nil {
+		return nil, err
+	}
+	l.config = yonder.Config{
+		Key: c.Key, Transports: []string{"tcp"}, Encrypt: true, PeerTimeout: c.PeerTimeout, MaxPeers: 2 * l.place.Size, Logger: c.Logger,
+	}
+	return l, nil
+}
+
+// locate finds the rank, the size and the root. For each, what the user has set comes before what the launcher has.
+func (l *rooted) locate() error {
+	s, script := findStarter()
+	size, sizeFrom, sizeErr := number("YONDER_SIZE", "WORLD_SIZE", s.size)
+	rank, rankFrom, rankErr := number("YONDER_RANK", "RANK", "JOB_COMPLETION_INDEX", s.rank)
+	started := rankFrom != "" && rankFrom == s.rank
+	if sizeFrom == "" && (rankFrom == "" || started && script) {
+		l.place = Place{"none", 0, 1}
+		return nil
+	}
+	root, rootErr := rootAddress()
+	if err := cmp.Or(sizeErr, rankErr, rootErr); err != nil {
+		return err
+	}
+	if started {
+		rank -= s.first
+		l.job = s.jobName()
+	} else if rankFrom == "RANK" {
+		l.job = variable("TORCHELASTIC_RUN_ID")
+	}
+	var layoutErr error
+	if started && s.layout != nil {
+		var count int
+		var host string
+		count, host, layoutErr = s.layout()
+		if sizeFrom == "" && count > 0 {
+			size, sizeFrom = count, s.name
+		}
+		if root == "" && host != "" {
+			root, layoutErr = checkRoot(s.name, s.rootOn(host))
+		}
+	}
+	l.place, l.root = Place{"environment", rank, size}, root
+	switch {
+	case sizeFrom == "" && started:
+		return s.noSize(layoutErr)
+	case sizeFrom == "":
+		return fmt.Errorf("$%s gives a rank, but nothing gives the job's size: set $YONDER_SIZE", rankFrom)
+	case size <= 1:
+	case rankFrom == "":
+		return fmt.Errorf("$%s gives a size, but nothing gives this process's rank: set $YONDER_RANK", sizeFrom)
+	case root == "" && started && !script:
+		return s.noRoot(size, layoutErr)
+	case root == "":
+		return fmt.Errorf("$%s gives %d ranks, but nothing says where they meet: set $YONDER_ROOT to a HOST:PORT of rank 0", sizeFrom, size)
+	}
+	return nil
+}
+
+// rootAddress returns the root that the user has given, or "".
+func rootAddress() (string, error) {
+	if isSet("YONDER_ROOT") {
+		return checkRoot("$YONDER_ROOT", variable("YONDER_ROOT"))
+	}
+	if !isSet("MASTER_ADDR") {
+		return "", nil
+	}
+	port, _, err := number("MASTER_PORT")
+	if err != nil {
+		return "", err
+	}
+	// PyTorch's own store listens on that port, and another job's often on the next.
+	const offset = 1000
+	port = cmp.Or(port, 29500)
+	if port > math.MaxUint16-offset && port <= math.MaxUint16 {
+		port -= offset
+	} else {
+		port += offset
+	}
+	return checkRoot("$MASTER_ADDR with $MASTER_PORT", net.JoinHostPort(variable("MASTER_ADDR"), strconv.Itoa(port)))
+}
+
+func checkRoot(source, addr string) (string, error) {
+	host, port, err := net.SplitHostPort(addr)
+	n, portErr := strconv.ParseUint(port, 10, 16)
+	if err != nil || portErr != nil || n == 0 || host == "" || diag.Text(addr) != addr {
+		return "", fmt.Errorf("%s gives %.300q, which is not of the form HOST:PORT", source, addr)
+	}
+	return addr, nil
+}
+
+func (l *rooted) Place() Place                            { return l.place }
+func (*rooted) Key(context.Context, bool) ([]byte, error) { return nil, nil }
+func (*rooted) Close(context.Context) error               { return nil }

@@ -1,0 +1,44 @@
+package launch
+
+import (
+	"crypto/ecdh"
+	"crypto/hpke"
+	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/golden"
+)
+
+func TestTheMeetingAtTheRootKeepsItsProtocol(t *testing.T) {
+	golden.JSON[arrival](t, `{"job":"j","rank":1,"size":3,"card":"aGk=","others":[2,0]}`)
+	golden.JSON[welcome](t, `{"error":"why","cards":["aGk="]}`)
+}
+
+// Rank 1 is the test, with the names and the ciphers of the first version.
+func TestALaunchersStoreKeepsItsEntries(t *testing.T) {
+	private, err := hpke.DHKEM(ecdh.X25519()).GenerateKey()
+	if err != nil {
+		t.Fatal(err)
+	}
+	shared := new(table)
+	shared.texts.Store("yonder-public-1", "x"+encoding.EncodeToString(private.PublicKey().Bytes()))
+	shared.texts.Store("yonder-card-1", "xPz8_Pw")
+	alone := func() *storing {
+		shared.fences[0].Add(1)
+		return &storing{&seat{table: shared}, Place{"pmi", 0, 2}}
+	}
+	cards, err := alone().Introduce(t.Context(), []byte(">>>>"), []int{1})
+	if mine, _ := shared.texts.Load("yonder-card-0"); err != nil || string(cards[0]) != "????" || mine != "xPj4-Pg" {
+		t.Errorf("it has put %q, and got %q, %v", mine, cards, err)
+	}
+
+	shared.fences[1].Add(1)
+	key, err := alone().Key(t.Context(), true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	text, _ := shared.Get(0, "yonder-key1-0")
+	sealed, _ := encoding.DecodeString(text[1:])
+	if got, err := hpke.Open(private, hpke.HKDFSHA256(), hpke.ChaCha20Poly1305(), []byte("yonder job key"), sealed); string(got) != string(key) {
+		t.Errorf("rank 1 has got %q, %v; want %q", got, err, key)
+	}
+}
