@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 const defaultPort = "7471"
@@ -22,7 +22,7 @@ func hostPort(addr, port string) (string, error) {
 		name = addr[1 : len(addr)-1]
 	}
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil || addr != ":"+port && !isHost(name) {
-		return "", fmt.Errorf(`"%s" is not an address: it takes the form HOST:PORT or [IPV6]:PORT`, diag.Text(addr))
+		return "", fmt.Errorf(`"%s" is not an address: it takes the form HOST:PORT or [IPV6]:PORT`, sanitize.Text(addr))
 	}
 	return net.JoinHostPort(name, port), nil
 }

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/engine/queue"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -18,7 +18,7 @@ func (r *Remote) FetchAdd(ctx context.Context, off int64, delta uint64) (old uin
 	if !r.target.HoldsWord(off) || r.words&Atomic == 0 || !r.gate.Clear() || !stamp.Live() {
 		return r.atomic(ctx, wire.Add, off, delta, 0)
 	}
-	old = atomic.AddUint64(memory.Word(bytes, off), delta) - delta
+	old = atomic.AddUint64(memops.Word(bytes, off), delta) - delta
 	if !stamp.Live() {
 		return 0, queue.Interrupted(&r.target, wire.Add|wire.Fetch, off)
 	}
@@ -33,7 +33,7 @@ func (r *Remote) CompareAndSwap(ctx context.Context, off int64, want, next uint6
 // Load returns the word at off, never torn. It needs only the right to Read.
 func (r *Remote) Load(ctx context.Context, off int64) (uint64, error) {
 	if r.maps(Read, off, 8) && off%8 == 0 {
-		if v := atomic.LoadUint64(memory.Word(r.bytes, off)); r.stamp.Live() {
+		if v := atomic.LoadUint64(memops.Word(r.bytes, off)); r.stamp.Live() {
 			r.count(wire.Load, 8)
 			return v, nil
 		}
@@ -71,7 +71,7 @@ func (r *Remote) atomic(ctx context.Context, kind wire.Kind, off int64, a, b uin
 	if !r.maps(Atomic, off, 8) || off%8 != 0 || !r.stamp.Live() {
 		return r.callAtomic(ctx, kind, off, a, b)
 	}
-	old := memory.Atomic(kind, memory.Word(r.bytes, off), a, b)
+	old := memops.Atomic(kind, memops.Word(r.bytes, off), a, b)
 	if !r.stamp.Live() {
 		return 0, queue.Interrupted(&r.target, kind|wire.Fetch, off)
 	}

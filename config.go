@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/transport"
-	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // Config configures a [Node]. The zero Config works.
@@ -95,7 +95,7 @@ func (c *Config) complete() (err error) {
 		return fmt.Errorf("only one of Encrypt and Plaintext may be set")
 	case c.MaxPeers < 0:
 		return fmt.Errorf("MaxPeers is negative")
-	case c.RequireNative&^diag.All != 0:
+	case c.RequireNative&^access.All != 0:
 		return fmt.Errorf("RequireNative has bits other than Read, Write and Atomic")
 	}
 	// A caller and a worker may both spin. Past a quota, the kernel stops the
@@ -119,7 +119,7 @@ func (c *Config) complete() (err error) {
 // switchedOn reads a variable that is on or off. One that is empty is off.
 func switchedOn(variable string) (bool, error) {
 	value := os.Getenv(variable)
-	switch strings.ToLower(strings.TrimFunc(value, wire.Padding)) {
+	switch strings.ToLower(strings.TrimFunc(value, sanitize.Padding)) {
 	case "1", "true", "yes", "on":
 		return true, nil
 	case "", "0", "false", "no", "off":
@@ -132,11 +132,12 @@ func switchedOn(variable string) (bool, error) {
 func listedTransports(given []string) ([]string, error) {
 	source, list := "Config.Transports", strings.Join(given, ",")
 	if given == nil {
-		if source, list = "$YONDER_TRANSPORTS", os.Getenv("YONDER_TRANSPORTS"); pasted(list) == "" {
+		source, list = "$YONDER_TRANSPORTS", os.Getenv("YONDER_TRANSPORTS")
+		if pasted(list) == "" {
 			return nil, nil
 		}
 	}
-	names := wire.List(list)
+	names := sanitize.List(list)
 	for _, name := range names {
 		if !slices.Contains(transport.Names, name) {
 			return nil, fmt.Errorf("%s has %q, which is none of %s", source, name, strings.Join(transport.Names, ", "))
@@ -150,7 +151,7 @@ func listedTransports(given []string) ([]string, error) {
 
 // pasted returns one word of a user's text without what pasting may have added.
 func pasted(s string) string {
-	if word, ok := wire.Pasted([]byte(s)); ok {
+	if word, ok := sanitize.Pasted([]byte(s)); ok {
 		return word
 	}
 	return s

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -66,7 +66,7 @@ func (in *inbox) take(ctx context.Context) (Message, error) {
 		if m, ok := in.pop(); ok {
 			return m, nil
 		} else if ended {
-			return Message{}, diag.ErrNodeClosed
+			return Message{}, errs.ErrNodeClosed
 		}
 		select {
 		case <-in.bell:

@@ -3,7 +3,7 @@ package yonder
 import (
 	"context"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/engine/queue"
 	"github.com/yonder-rdma/yonder/internal/inside"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
@@ -25,7 +25,7 @@ func init() {
 	inside.Name = func(r inside.Sized, name string) { r.(*Remote).target.Name = name }
 	inside.Unreachable = func(addr string, size int64, err error) inside.Sized {
 		r := &Remote{path: func() Path { return Path{Peer: addr} }}
-		r.target.Addr, r.target.Peer, r.target.Size, r.target.Access = addr, &unreachable{err: err}, size, diag.All
+		r.target.Addr, r.target.Peer, r.target.Size, r.target.Access = addr, &unreachable{err: err}, size, access.All
 		r.target.Open()
 		return r
 	}

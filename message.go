@@ -7,9 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/queue"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -53,7 +53,7 @@ func (p *Peer) Call(ctx context.Context, msg []byte) (reply []byte, err error) {
 		case <-p.Done():
 			err = p.session.Err()
 		}
-		err = fmt.Errorf("yonder: call to %s: no reply: %w", p.Addr(), diag.Uncertain(err))
+		err = fmt.Errorf("yonder: call to %s: no reply: %w", p.Addr(), errs.Uncertain(err))
 	}
 	select {
 	case reply = <-replies: // The peer answered and then left.
@@ -95,8 +95,8 @@ func (n *Node) Receive(ctx context.Context) (Message, error) {
 type peerInbox struct{ *Peer }
 
 func (p peerInbox) Deliver(kind wire.Kind, id uint64, data []byte) wire.Status {
-	if flush := memory.FlushGPUs.Load(); flush != nil {
-		(*flush)()
+	if gpus := device.Registered(); gpus != nil {
+		gpus.FlushExposed()
 	}
 	m := Message{From: p.Peer, Data: data}
 	switch {

@@ -16,7 +16,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/engine/sentry"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/inside"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -56,7 +56,7 @@ func Open(c Config) (*Node, error) {
 	listen := func(network, addr string) (net.Listener, error) {
 		return listener.Listen(context.Background(), network, addr)
 	}
-	memory.AllowPublish()
+	memops.AllowPublish()
 	n, err := open(c, world{transports, progress.NewPool, listen, dialler.DialContext})
 	if err != nil {
 		return nil, fmt.Errorf("yonder: open: %w", err)
@@ -155,7 +155,8 @@ func (n *Node) Dial(ctx context.Context, addr string) (*Peer, error) {
 func (n *Node) Shutdown(ctx context.Context) error {
 	n.config.Logger.Info("shutting down")
 	err := n.endpoint.Shutdown(ctx)
-	if n.inbox.end(); err != nil {
+	n.inbox.end()
+	if err != nil {
 		return fmt.Errorf("yonder: shutdown: work may have been cut short: %w", err)
 	}
 	return nil

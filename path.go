@@ -1,15 +1,18 @@
 package yonder
 
-import "github.com/yonder-rdma/yonder/internal/diag"
+import (
+	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/diag"
+)
 
 // Access is a set of classes of operation.
-type Access = diag.Access
+type Access = access.Set
 
 // The classes of operation.
 const (
-	Read   Access = diag.Read   // reads and Load
-	Write  Access = diag.Write  // writes
-	Atomic Access = diag.Atomic // the atomics that change a word
+	Read   Access = access.Read   // reads and Load
+	Write  Access = access.Write  // writes
+	Atomic Access = access.Atomic // the atomics that change a word
 )
 
 // A Rung says who does the work of an operation.

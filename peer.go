@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/queue"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -37,9 +37,9 @@ func (p *Peer) Lookup(ctx context.Context, name string) (*Remote, error) {
 	var r *Remote
 	err := region.CheckName(name)
 	if err != nil {
-		err = diag.Errorf(ErrNotFound, "%w", err)
+		err = errs.Errorf(ErrNotFound, "%w", err)
 	} else {
-		r, err = p.find(ctx, wire.Lookup{Name: name}, diag.Errorf(ErrNotFound, "nothing is published under that name"))
+		r, err = p.find(ctx, wire.Lookup{Name: name}, errs.Errorf(ErrNotFound, "nothing is published under that name"))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("yonder: look up %.300q at %s: %w", name, p.Addr(), err)
@@ -53,11 +53,11 @@ func (p *Peer) Lookup(ctx context.Context, name string) (*Remote, error) {
 func (p *Peer) Attach(ctx context.Context, h Handle) (r *Remote, err error) {
 	switch {
 	case h == Handle{}:
-		err = diag.Errorf(ErrNotFound, "the handle is empty")
+		err = errs.Errorf(ErrNotFound, "the handle is empty")
 	case h.inner.Node != p.session.Node():
-		err = diag.Errorf(errors.Join(ErrRevoked, ErrNotFound), "the handle is stale: it is from another node, or from an earlier run of this one")
+		err = errs.Errorf(errors.Join(ErrRevoked, ErrNotFound), "the handle is stale: it is from another node, or from an earlier run of this one")
 	default:
-		r, err = p.find(ctx, wire.Lookup{Region: h.inner.Region}, diag.Errorf(ErrRevoked, "the handle is stale: the owner has closed its region"))
+		r, err = p.find(ctx, wire.Lookup{Region: h.inner.Region}, errs.Errorf(ErrRevoked, "the handle is stale: the owner has closed its region"))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("yonder: attach a region at %s: %w", p.Addr(), err)

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/inside"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
@@ -48,7 +49,7 @@ func NICDurable() RegionOption { return func(o *inside.Options) { o.NICDurable =
 func (n *Node) Alloc(size int64, a Access, opts ...RegionOption) (*Region, error) {
 	return n.add(fmt.Sprintf("alloc %d bytes", size), a, opts, func() (*memory.Memory, error) {
 		if size <= 0 {
-			return nil, diag.Errorf(ErrBounds, "the size must be positive")
+			return nil, errs.Errorf(ErrBounds, "the size must be positive")
 		}
 		return memory.Alloc(size)
 	})
@@ -61,7 +62,7 @@ func (n *Node) Alloc(size int64, a Access, opts ...RegionOption) (*Region, error
 func (n *Node) Register(b []byte, a Access, opts ...RegionOption) (*Region, error) {
 	return n.add(fmt.Sprintf("register %d bytes", len(b)), a, opts, func() (*memory.Memory, error) {
 		if len(b) == 0 {
-			return nil, diag.Errorf(ErrBounds, "the slice is empty")
+			return nil, errs.Errorf(ErrBounds, "the slice is empty")
 		}
 		return memory.Borrow(b), nil
 	})
@@ -83,13 +84,13 @@ func (n *Node) MapFile(path string, a Access, opts ...RegionOption) (*Region, er
 func (n *Node) CreateFile(path string, size int64, a Access, opts ...RegionOption) (*Region, error) {
 	return n.add(fmt.Sprintf("create %q of %d bytes", path, size), a, opts, func() (*memory.Memory, error) {
 		if size < 0 {
-			return nil, diag.Errorf(ErrBounds, "the size is negative")
+			return nil, errs.Errorf(ErrBounds, "the size is negative")
 		}
 		return memory.CreateFile(path, size)
 	})
 }
 
-var errUnknownAccess = diag.Errorf(ErrAccess, "the rights have bits other than Read, Write and Atomic")
+var errUnknownAccess = errs.Errorf(ErrAccess, "the rights have bits other than Read, Write and Atomic")
 
 func (n *Node) add(what string, a Access, opts []RegionOption, obtain func() (*memory.Memory, error)) (*Region, error) {
 	var o inside.Options
@@ -101,9 +102,9 @@ func (n *Node) add(what string, a Access, opts []RegionOption, obtain func() (*m
 	}
 	fail := func(err error) (*Region, error) { return nil, fmt.Errorf("yonder: %s: %w", what, err) }
 	if n.inbox.ended() {
-		return fail(diag.ErrNodeClosed)
+		return fail(errs.ErrNodeClosed)
 	}
-	if a&^diag.All != 0 {
+	if a&^access.All != 0 {
 		return fail(errUnknownAccess)
 	}
 	m, err := obtain()
@@ -164,7 +165,7 @@ func (r *Region) Grant(off, n int64, a Access) (*Region, error) {
 
 func regionErr(err error) error {
 	if errors.Is(err, ErrClosed) {
-		return diag.Errorf(ErrClosed, "the region is closed")
+		return errs.Errorf(ErrClosed, "the region is closed")
 	}
 	return err
 }
@@ -182,7 +183,7 @@ func (r *Region) Remote() *Remote {
 		return p
 	}}
 	t, link := &remote.target, direct.ToRegion(r.inner)
-	t.Addr, t.Peer, t.Engine, t.Shortcut, t.Serves = peer, &r.node.self, link, link, diag.All
+	t.Addr, t.Peer, t.Engine, t.Shortcut, t.Serves = peer, &r.node.self, link, link, access.All
 	t.Near, t.Rung, t.Sheet = r.inner, stats.Direct, r.node.self.sheet
 	t.Size, t.Access, t.Storage = r.Size(), r.inner.Access, r.inner.Memory.Storage
 	t.Open()

@@ -12,7 +12,9 @@ import (
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/engine/queue"
 	"github.com/yonder-rdma/yonder/internal/engine/staging"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -45,7 +47,8 @@ func newRemote(p *Peer, name string, found *control.Found) *Remote {
 	t.Region, t.Size, t.Access, t.Storage = found.Region, found.Size, found.Access, found.Storage
 	if a := found.Attachment; a != nil {
 		t.Shortcut, t.Serves, t.Assists, t.Persists, r.detach = a.Link, a.Serves, a.Assists, a.Persists, a.Detach
-		if t.Near, t.Reaches, t.Rung = a.Near, a.Reaches, stats.Native; found.Rung == Direct {
+		t.Near, t.Reaches, t.Rung = a.Near, a.Reaches, stats.Native
+		if found.Rung == Direct {
 			t.Rung = stats.Direct
 		}
 		if v := a.View; v != nil {
@@ -59,7 +62,8 @@ func newRemote(p *Peer, name string, found *control.Found) *Remote {
 		r.words = r.mapped
 	}
 	t.Required = p.node.config.RequireNative
-	if t.Barred = t.Required &^ t.Serves; t.Barred != 0 {
+	t.Barred = t.Required &^ t.Serves
+	if t.Barred != 0 {
 		t.BarredBy = notNative(r.Path())
 	}
 	t.Open()
@@ -72,7 +76,7 @@ type mappedOwner struct {
 	mapping interface{ OwnerDied() bool }
 }
 
-var errOwnerDied = diag.Errorf(ErrPeerLost, "peer lost: its process has died")
+var errOwnerDied = errs.Errorf(ErrPeerLost, "peer lost: its process has died")
 
 // Err says why no operation will succeed any more, or is nil.
 func (o *mappedOwner) Err() error {
@@ -96,7 +100,7 @@ func notNative(p Path) error {
 	if i := slices.IndexFunc(p.Refusals, func(r Refusal) bool { return r.Path == string(Direct) || r.Path == string(Native) }); i >= 0 {
 		cause = p.Refusals[i].Finding
 	}
-	return diag.Errorf(ErrNotNative, "it would be emulated over %s, which RequireNative forbids: %w", p.Transport, cause)
+	return errs.Errorf(ErrNotNative, "it would be emulated over %s, which RequireNative forbids: %w", p.Transport, cause)
 }
 
 // Size returns the region's size in bytes.
@@ -128,14 +132,16 @@ func (r *Remote) PathWith(local *Region) Path {
 	if !staging.Needs(local.inner, near) {
 		return p
 	}
-	if staging.Describe(&p, local.inner, near); p.LocalGPU == "" || t.Reaches == nil {
+	staging.Describe(&p, local.inner, near)
+	if p.LocalGPU == "" || t.Reaches == nil {
 		return p
 	}
 	way, refusal := t.Reaches(local.inner)
 	for ; way == "" && refusal == nil && !local.inner.Root().Closed() && t.Gone() == nil; way, refusal = t.Reaches(local.inner) {
 		time.Sleep(time.Millisecond)
 	}
-	if p.LocalGPU = cmp.Or(way, p.LocalGPU); refusal != nil {
+	p.LocalGPU = cmp.Or(way, p.LocalGPU)
+	if refusal != nil {
 		diag.Refuse(&p, diag.NativeLocalGPU, *refusal)
 	}
 	return p
@@ -171,8 +177,9 @@ func (r *Remote) Read(ctx context.Context, dst []byte, off int64) error {
 	if !r.target.HoldsWord(off) || len(dst) != 8 || r.words&Read == 0 || !r.gate.Clear() {
 		return r.read(ctx, dst, off)
 	}
-	*memory.Word(dst, 0) = *memory.Word(r.bytes, off)
-	if memory.LoadFence(); !r.stamp.Live() {
+	*memops.Word(dst, 0) = *memops.Word(r.bytes, off)
+	memops.LoadFence()
+	if !r.stamp.Live() {
 		return r.transfer(ctx, wire.Read, dst, off)
 	}
 	return nil
@@ -181,8 +188,9 @@ func (r *Remote) Read(ctx context.Context, dst []byte, off int64) error {
 // read is Read for all but one word.
 func (r *Remote) read(ctx context.Context, dst []byte, off int64) error {
 	if r.maps(Read, off, len(dst)) {
-		memory.Move(dst, r.bytes[off:])
-		if memory.LoadFence(); r.stamp.Live() {
+		memops.Move(dst, r.bytes[off:])
+		memops.LoadFence()
+		if r.stamp.Live() {
 			r.count(wire.Read, len(dst))
 			return nil
 		}
@@ -196,7 +204,8 @@ func (r *Remote) Write(ctx context.Context, src []byte, off int64) error {
 	if !r.target.HoldsWord(off) || len(src) != 8 || r.words&Write == 0 || !r.gate.Clear() || !stamp.Live() {
 		return r.write(ctx, src, off)
 	}
-	if memory.Store(memory.Word(bytes, off), *memory.Word(src, 0)); !stamp.Live() {
+	memops.Store(memops.Word(bytes, off), *memops.Word(src, 0))
+	if !stamp.Live() {
 		return queue.Interrupted(&r.target, wire.Write, off)
 	}
 	return nil
@@ -207,8 +216,9 @@ func (r *Remote) write(ctx context.Context, src []byte, off int64) error {
 	if !r.maps(Write, off, len(src)) || !r.stamp.Live() {
 		return r.transfer(ctx, wire.Write, src, off)
 	}
-	memory.Move(r.bytes[off:], src)
-	if memory.Fence(); !r.stamp.Live() {
+	memops.Move(r.bytes[off:], src)
+	memops.Fence()
+	if !r.stamp.Live() {
 		return queue.Interrupted(&r.target, wire.Write, off)
 	}
 	r.count(wire.Write, len(src))

@@ -3,8 +3,8 @@ package yonder
 import (
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/stats"
 )
 
@@ -22,7 +22,7 @@ func (s *self) Gate() *progress.Gate { return &s.gate }
 
 func (s *self) Err() error {
 	if s.closed.Load() {
-		return diag.ErrNodeClosed
+		return errs.ErrNodeClosed
 	}
 	return nil
 }

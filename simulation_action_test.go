@@ -41,18 +41,21 @@ func (c *client) plan(n int, after, blocking bool) (actions []*action) {
 	for i := range n {
 		room := (size - 8) / n &^ 7
 		a := &action{way: c.ways[random.IntN(len(c.ways))], kind: kinds[random.IntN(len(kinds))], after: after}
-		if a.n = min(sizes[random.IntN(len(sizes))], room); room > 2<<20 && random.IntN(3) > 0 {
+		a.n = min(sizes[random.IntN(len(sizes))], room)
+		if room > 2<<20 && random.IntN(3) > 0 {
 			a.n = room - random.IntN(1<<20)
 		}
 		a.off = 8 + i*room + random.IntN(room-a.n+1)
 		switch fence := i == 0 && (after || blocking); {
 		case fence && (c.plot.disk != nil && random.IntN(3) > 0 || random.IntN(30) == 0):
-			if a.kind, a.off, a.n = wire.Persist, 0, size; random.IntN(2) == 0 {
+			a.kind, a.off, a.n = wire.Persist, 0, size
+			if random.IntN(2) == 0 {
 				a.off = 8 + random.IntN(size-8)
 				a.n = random.IntN(min(size-a.off, 100<<10) + 1)
 			}
 		case fence && random.IntN(3) == 0:
-			if a.kind, a.way, a.n = wire.Send, c.ways[0], 8+min(a.n, 1<<20-8); blocking && random.IntN(2) == 0 {
+			a.kind, a.way, a.n = wire.Send, c.ways[0], 8+min(a.n, 1<<20-8)
+			if blocking && random.IntN(2) == 0 {
 				a.kind = wire.Call
 			}
 		case random.IntN(3) == 0 && (c.plot.gpu == nil || random.IntN(10) == 0):
@@ -90,7 +93,8 @@ func (c *client) planMistakes(a *action) {
 	case n == 0:
 		a.off, a.mistakes = -8, []error{ErrBounds}
 	case n < 3 && a.n > 0:
-		if a.off, a.mistakes = size, []error{ErrBounds}; !a.kind.IsAtomic() {
+		a.off, a.mistakes = size, []error{ErrBounds}
+		if !a.kind.IsAtomic() {
 			a.off -= c.random.IntN(min(a.n, 8))
 		}
 	case n < 6 && a.kind.IsAtomic() && a.off+16 <= size:
@@ -103,7 +107,8 @@ func (c *client) planMistakes(a *action) {
 	case wire.Write:
 		needs = Write
 	case wire.Persist:
-		if needs = Write | Atomic; c.plot.disk == nil {
+		needs = Write | Atomic
+		if c.plot.disk == nil {
 			a.mistakes = append(a.mistakes, ErrNotDurable)
 		}
 	}

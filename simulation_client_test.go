@@ -138,7 +138,8 @@ func (c *client) context() (context.Context, context.CancelFunc) {
 func (c *client) call(a *action) {
 	ctx, cancel := c.context()
 	defer cancel()
-	if a.begunIn = c.sim.epoch; a.kind.IsMessage() {
+	a.begunIn = c.sim.epoch
+	if a.kind.IsMessage() {
 		c.send(ctx, a)
 	} else {
 		a.call(ctx)

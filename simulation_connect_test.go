@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 )
 
 // A way leads to a client's plot, through one of its site's connections.
@@ -43,7 +43,8 @@ func (c *client) find(w *way) (err error) {
 	if w.peer == nil || w.peer.Err() != nil {
 		c.dialling = true
 		w.peer, err = c.here.node.Dial(ctx, c.there.addr)
-		if c.dialling = false; err != nil {
+		c.dialling = false
+		if err != nil {
 			return err
 		}
 		c.here.mu.Lock()
@@ -71,7 +72,7 @@ func (c *client) find(w *way) (err error) {
 		c.failf("it has found a region that was closed")
 	}
 	if t := &w.remote.target; t.Shortcut == nil && c.random.IntN(3) == 0 {
-		t.Access, t.Size = diag.All, 4*t.Size // This leaves mistakes for the owner to find.
+		t.Access, t.Size = access.All, 4*t.Size // This leaves mistakes for the owner to find.
 		t.Open()
 	}
 	return nil
@@ -95,10 +96,11 @@ func (c *client) attachStale(peer *Peer) error {
 
 // regrant gives the client a new grant, at times with too few rights.
 func (c *client) regrant() {
-	if c.plot.revoke(); c.plot.changedAfterClose() {
+	c.plot.revoke()
+	if c.plot.changedAfterClose() {
 		c.failf("the memory changed after Close")
 	}
-	rights := diag.All
+	rights := access.All
 	if c.random.IntN(4) == 0 {
 		rights &^= []Access{Read, Write, Atomic, Write | Atomic}[c.random.IntN(4)]
 	}

@@ -13,6 +13,9 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
 // A disk keeps the least that it may: what a range held when a flush of it began, once that has ended.
@@ -31,7 +34,7 @@ type disk struct {
 // mapping is what MapFile would give.
 func (d *disk) mapping() *memory.Memory {
 	d.failed = false
-	return memory.OnMedium(d.cache, diag.Storage{Medium: "file", Method: diag.DeepFlush, ID: 1}, d.flush)
+	return memory.OnFile(file.Simulated(d.cache, diag.Storage{Medium: "file", Method: diag.DeepFlush, ID: 1}, d.flush))
 }
 
 // flush does as Linux does: it reports a failure once, and then says that all is well.
@@ -45,7 +48,7 @@ func (d *disk) flush(from, to int64) error {
 		d.sim.count("flush shared by two clients")
 	}
 	pages, takes := make([]byte, to-from), upTo(d.random, 3*time.Millisecond)
-	memory.Copy(pages, d.cache[from:to]) // It races with stores, as a kernel does, and this the detector does not see.
+	memops.Copy(pages, d.cache[from:to]) // It races with stores, as a kernel does, and this the detector does not see.
 	if d.random.IntN(30) == 0 {
 		takes += simTimeout
 		d.sim.count("flush slower than the timeout")
@@ -54,7 +57,8 @@ func (d *disk) flush(from, to int64) error {
 	d.mu.Unlock()
 	time.Sleep(takes)
 	d.mu.Lock()
-	switch d.flushing = false; {
+	d.flushing = false
+	switch {
 	case d.failed:
 	case d.random.IntN(30) == 0:
 		d.failed = true
@@ -82,7 +86,7 @@ var gpuSpace, _ = unix.Mmap(-1, 0, 8<<20, unix.PROT_NONE, unix.MAP_PRIVATE|unix.
 
 // A gpu has one allocation. It makes a copy when the simulation chooses, or else when that is waited for.
 type gpu struct {
-	memory.GPU // for what only adapters and disks ask
+	device.GPU // for what only adapters and disks ask
 	*stages
 	cells  []byte
 	delay  time.Duration // of a stage, which an owner's engine cannot wait for in simulated time
@@ -106,7 +110,7 @@ type gpuStage struct {
 
 func (g *gpu) allocation() *memory.Memory { return memory.OnGPU(g, gpuSpace[:len(g.cells)], nil) }
 
-func (g *gpu) Stage() (memory.Stage, error) {
+func (g *gpu) Stage() (device.Stage, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.count++
@@ -117,7 +121,7 @@ func (g *gpu) Stage() (memory.Stage, error) {
 		g.mu.Lock()
 	}
 	if len(g.idle) == 0 {
-		g.idle = append(g.idle, &gpuStage{bytes: make([]byte, memory.StageSize)})
+		g.idle = append(g.idle, &gpuStage{bytes: make([]byte, device.StageSize)})
 	}
 	s := g.idle[len(g.idle)-1]
 	s.gpu, s.lazy, g.idle, g.lent = g, count%3 > 0, g.idle[:len(g.idle)-1], append(g.lent, s)

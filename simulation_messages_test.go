@@ -32,7 +32,8 @@ func answer(call []byte) []byte {
 }
 
 func (c *client) send(ctx context.Context, a *action) {
-	if c.number(a); a.kind == wire.Send {
+	c.number(a)
+	if a.kind == wire.Send {
 		a.err = a.peer.Send(ctx, a.buf)
 		return
 	}
@@ -58,14 +59,16 @@ func (s *simulation) receive(id int, site *site, random *rand.Rand) {
 			word := binary.LittleEndian.Uint64(m.Data)
 			c := s.clients[word>>32]
 			l := c.sent[uint32(word)]
-			if c.received = append(c.received, l); !bytes.Equal(m.Data, l.data) || m.IsCall() != (l.kind == wire.Call) {
+			c.received = append(c.received, l)
+			if !bytes.Equal(m.Data, l.data) || m.IsCall() != (l.kind == wire.Call) {
 				c.failf("message %d came changed", l.number)
 			}
 			if !m.IsCall() {
 				continue
 			}
 			err := m.Reply(context.Background(), answer(m.Data))
-			if s.account(node, wire.Reply, len(m.Data), err); err != nil && !s.faulty && s.epoch == 0 {
+			s.account(node, wire.Reply, len(m.Data), err)
+			if err != nil && !s.faulty && s.epoch == 0 {
 				c.failf("nothing explains %v", err)
 			}
 		}

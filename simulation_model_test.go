@@ -80,7 +80,8 @@ func (m *model) apply(actions []*action, count func(outcome string)) error {
 		case uncertain:
 			m.most++
 		default:
-			if m.least, m.most = m.least+1, m.most+1; a.kind&wire.Fetch != 0 {
+			m.least, m.most = m.least+1, m.most+1
+			if a.kind&wire.Fetch != 0 {
 				olds = append(olds, a.old)
 			}
 		}

@@ -72,7 +72,8 @@ func (s *simulation) checkStats() {
 		if s.faulty || s.epoch > 0 { // What a lost session has not reported is missing.
 			continue
 		}
-		if s.count("served as issued"); !maps.Equal(byClass(mine.Served), byClass(theirs.Issued)) {
+		s.count("served as issued")
+		if !maps.Equal(byClass(mine.Served), byClass(theirs.Issued)) {
 			s.fail(fmt.Sprintf("Stats says that %v was served, and %v issued", mine.Served, theirs.Issued))
 		}
 	}

@@ -44,7 +44,8 @@ func TestSimulation(t *testing.T) {
 	}
 	t.Logf("%d seeds", seed-*firstSeed)
 	for _, outcome := range outcomes {
-		if t.Logf("%9d %s", seen[outcome], outcome); seen[outcome] == 0 && seed-*firstSeed >= 150 {
+		t.Logf("%9d %s", seen[outcome], outcome)
+		if seen[outcome] == 0 && seed-*firstSeed >= 150 {
 			t.Errorf("there was no %q, so the simulation has gone soft", outcome)
 		}
 	}

@@ -97,7 +97,8 @@ func TestExamples(t *testing.T) {
 			defer cancel()
 			var notes strings.Builder
 			cmd := exec.CommandContext(ctx, filepath.Join(bin, name))
-			if cmd.Stderr = &notes; name == "09-load-into-gpu" || name == "10-kv-cache" {
+			cmd.Stderr = &notes
+			if name == "09-load-into-gpu" || name == "10-kv-cache" {
 				cmd.Env = append(os.Environ(), standin.Env(t)...)
 			}
 			if got, err := cmd.Output(); err != nil || string(got) != want {

@@ -8,12 +8,12 @@ import (
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
 )
 
-// A device is a memory.GPU.
-type device struct {
+// A cudaDevice is a device.GPU.
+type cudaDevice struct {
 	Device
 	uuid [16]byte
 	// An older GPU's kernels may not see an adapter's writes until they are flushed, and not every one can flush.
@@ -26,7 +26,7 @@ type device struct {
 	stages
 }
 
-var devices = sync.OnceValues(func() (all []*device, err error) {
+var devices = sync.OnceValues(func() (all []*cudaDevice, err error) {
 	var handles []cuda.Device
 	if err = cuda.Load(); err == nil {
 		handles, err = cuda.Devices()
@@ -37,7 +37,7 @@ var devices = sync.OnceValues(func() (all []*device, err error) {
 		return nil, diag.Finding{ID: "gpu-driver-missing", Evidence: err.Error(), Fix: "install NVIDIA's driver 515 or later, give a container its GPUs, and build without the tag static"}
 	}
 	for i, h := range handles {
-		d := &device{retain: sync.OnceValues(h.Context)}
+		d := &cudaDevice{retain: sync.OnceValues(h.Context)}
 		d.Index, d.GPUDirect, d.DMABuf = i, h.Attribute(cuda.HasGPUDirectRDMA) != 0, h.Attribute(cuda.HasDMABuf) != 0
 		d.Name, d.uuid, d.Memory = h.Describe()
 		d.needsFlush, d.canFlush = h.Attribute(cuda.WriteOrdering) < cuda.OrderedForOwner, h.Attribute(cuda.FlushOptions)&cuda.HostCanFlush != 0
@@ -49,13 +49,13 @@ var devices = sync.OnceValues(func() (all []*device, err error) {
 // latest is the index of the device that was last opened. Any context can wait for an event, and a new one costs memory.
 var latest atomic.Int32
 
-func open(index int) (*device, error) {
+func open(index int) (*cudaDevice, error) {
 	all, err := devices()
 	if err != nil {
 		return nil, err
 	}
 	if index < 0 || index >= len(all) {
-		return nil, diag.Errorf(diag.ErrNotFound, "the GPUs are numbered from 0 to %d", len(all)-1)
+		return nil, errs.Errorf(errs.ErrNotFound, "the GPUs are numbered from 0 to %d", len(all)-1)
 	}
 	d := all[index]
 	context, err := d.retain()
@@ -64,7 +64,7 @@ func open(index int) (*device, error) {
 	return d, err
 }
 
-func (d *device) clear(b []byte) error {
+func (d *cudaDevice) clear(b []byte) error {
 	stream, err := d.context.NewStream()
 	if err != nil {
 		return err
@@ -73,19 +73,20 @@ func (d *device) clear(b []byte) error {
 	return errors.Join(stream.Clear(b), stream.Wait())
 }
 
-func (d *device) noGPUDirect(why string) diag.Finding {
+func (d *cudaDevice) noGPUDirect(why string) diag.Finding {
 	return diag.Finding{ID: "gpu-no-gpudirect", Evidence: fmt.Sprintf("GPU %d (%s) %s", d.Index, d.Name, why), Fix: "none with this GPU: it is staged"}
 }
 
-func (d *device) Expose(b []byte) (*os.File, uint64, error) {
+func (d *cudaDevice) Expose(b []byte) (*os.File, uint64, error) {
 	switch {
 	case !d.GPUDirect:
 		return nil, 0, d.noGPUDirect("has no GPUDirect RDMA")
 	case d.needsFlush && !d.canFlush:
 		return nil, 0, d.noGPUDirect("cannot be made to show its kernels what an adapter has written")
 	}
-	if d.exposed.Store(true); d.needsFlush {
-		memory.FlushGPUs.Store(new(flushAll))
+	d.exposed.Store(true)
+	if d.needsFlush {
+		anyNeedsFlush.Store(true)
 	}
 	_ = d.context.SyncCopies(cuda.Pointer(b)) // Memory from cuMemCreate has no such attribute.
 	if !d.DMABuf {
@@ -100,13 +101,19 @@ func (d *device) Expose(b []byte) (*os.File, uint64, error) {
 	return os.NewFile(uintptr(fd), "dma-buf"), uint64(offset), nil
 }
 
-func (d *device) Flush() {
+func (d *cudaDevice) Flush() {
 	if d.needsFlush && d.exposed.Load() {
 		_ = d.context.Flush()
 	}
 }
 
-func flushAll() {
+// anyNeedsFlush is set once a GPU that needs its Flush is open to an adapter.
+var anyNeedsFlush atomic.Bool
+
+func (driver) FlushExposed() {
+	if !anyNeedsFlush.Load() {
+		return
+	}
 	all, _ := devices()
 	for _, d := range all {
 		d.Flush()

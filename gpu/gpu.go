@@ -12,7 +12,7 @@ import (
 	"runtime"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/inside"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
@@ -55,7 +55,7 @@ func Alloc(n *yonder.Node, device int, size int64, a yonder.Access) (*yonder.Reg
 		whole := (min(size, 1<<60) + granule - 1) &^ (granule - 1)
 		pointer, err := d.context.Alloc(whole)
 		if failed, ok := errors.AsType[*cuda.Error](err); ok && failed.Result == cuda.OutOfMemory {
-			return nil, diag.Errorf(yonder.ErrTooLarge, "%w", err)
+			return nil, errs.Errorf(yonder.ErrTooLarge, "%w", err)
 		} else if err != nil {
 			return nil, err
 		}
@@ -81,9 +81,9 @@ func Register(n *yonder.Node, pointer uintptr, size int64, a yonder.Access) (*yo
 		case err != nil:
 			return nil, err
 		case !in.OnDevice || in.Managed:
-			return nil, diag.Errorf(yonder.ErrBounds, "that is not device memory, but the host's, managed, or unknown to CUDA")
+			return nil, errs.Errorf(yonder.ErrBounds, "that is not device memory, but the host's, managed, or unknown to CUDA")
 		case uintptr(size) > in.Start+in.Size-pointer:
-			return nil, diag.Errorf(yonder.ErrBounds, "its allocation ends after %d bytes", in.Start+in.Size-pointer)
+			return nil, errs.Errorf(yonder.ErrBounds, "its allocation ends after %d bytes", in.Start+in.Size-pointer)
 		default:
 			d, err := open(in.Ordinal)
 			if err != nil {
@@ -100,9 +100,9 @@ func add(n *yonder.Node, what string, size int64, a yonder.Access, obtain func()
 		o.What, o.Obtain = what, func() (*memory.Memory, error) {
 			switch {
 			case size <= 0:
-				return nil, diag.Errorf(yonder.ErrBounds, "the size must be positive")
+				return nil, errs.Errorf(yonder.ErrBounds, "the size must be positive")
 			case a&yonder.Atomic != 0:
-				return nil, diag.Errorf(yonder.ErrAccess, "a GPU's memory has no atomics; keep counters in a region of the host's")
+				return nil, errs.Errorf(yonder.ErrAccess, "a GPU's memory has no atomics; keep counters in a region of the host's")
 			}
 			return obtain()
 		}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
 )
 
@@ -22,9 +22,9 @@ type stages struct {
 	closing sync.RWMutex
 }
 
-// A stage is a memory.Stage.
+// A stage is a device.Stage.
 type stage struct {
-	device  *device
+	device  *cudaDevice
 	stream  cuda.Stream
 	pinned  uintptr
 	bytes   []byte // within the pinned memory, from the start of a block
@@ -32,12 +32,12 @@ type stage struct {
 	err     error
 }
 
-func (d *device) Stage() (memory.Stage, error) {
+func (d *cudaDevice) Stage() (device.Stage, error) {
 	d.Flush() // A copy is the GPU's work too.
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(d.idle) == 0 {
-		pinned, err := d.context.HostAlloc(memory.StageSize + memory.Block)
+		pinned, err := d.context.HostAlloc(device.StageSize + device.Block)
 		if err != nil {
 			return nil, err
 		}
@@ -46,7 +46,7 @@ func (d *device) Stage() (memory.Stage, error) {
 			d.context.HostFree(pinned)
 			return nil, err
 		}
-		d.idle = append(d.idle, &stage{device: d, stream: stream, pinned: pinned, bytes: cuda.Bytes(pinned+-pinned%memory.Block, memory.StageSize)})
+		d.idle = append(d.idle, &stage{device: d, stream: stream, pinned: pinned, bytes: cuda.Bytes(pinned+-pinned%device.Block, device.StageSize)})
 	}
 	if d.lent == nil {
 		d.lent = map[*stage]struct{}{}
@@ -56,7 +56,7 @@ func (d *device) Stage() (memory.Stage, error) {
 	return s, nil
 }
 
-func (d *device) Quiesce() {
+func (d *cudaDevice) Quiesce() {
 	d.closing.RLock()
 	defer d.closing.RUnlock()
 	d.mu.Lock()
@@ -92,7 +92,8 @@ func (s *stage) Release() {
 	if kept {
 		d.idle = append(d.idle, s)
 	}
-	if d.mu.Unlock(); !kept {
+	d.mu.Unlock()
+	if !kept {
 		go s.free() // That may wait for the program's kernels.
 	}
 }

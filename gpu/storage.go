@@ -13,7 +13,8 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
 	"github.com/yonder-rdma/yonder/internal/sys/cufile"
 )
@@ -24,7 +25,7 @@ import (
 // settings are read once, as cuFile reads them.
 var settings = sync.OnceValue(host.ReadCuFile)
 
-func (d *device) Direct(f *os.File) (memory.DirectFile, error) {
+func (d *cudaDevice) Direct(f *os.File) (device.DirectFile, error) {
 	backing, err := suitable(f)
 	if err != nil {
 		return nil, err
@@ -34,9 +35,9 @@ func (d *device) Direct(f *os.File) (memory.DirectFile, error) {
 	case !d.GPUDirect:
 		return nil, d.noGPUDirect("has no GPUDirect Storage")
 	case config.ForceCompat != "":
-		return nil, diag.New("gds-compat-forced", "force_compat_mode is on in %s", diag.Text(config.ForceCompat))
+		return nil, diag.New("gds-compat-forced", "force_compat_mode is on in %s", sanitize.Text(config.ForceCompat))
 	case config.P2PDMA != "" && backing.OverFabrics():
-		return nil, diag.New("gds-p2pdma-nvmeof", "use_pci_p2pdma is on in %s, and %s is NVMe over Fabrics", diag.Text(config.P2PDMA), disks)
+		return nil, diag.New("gds-p2pdma-nvmeof", "use_pci_p2pdma is on in %s, and %s is NVMe over Fabrics", sanitize.Text(config.P2PDMA), disks)
 	}
 	if err := cufile.Load(); err != nil {
 		return nil, diag.Finding{ID: "gds-library-missing", Evidence: err.Error(), Fix: "install libcufile, with its folder in the loader's path"}
@@ -91,7 +92,8 @@ func hasDriver(b host.Backing) error {
 	for _, transport := range b.Transports {
 		needed := uint32(1 << cufile.NVMeOF)
 		if transport == "pcie" {
-			if needed = 1 << cufile.NVMe; b.Layers == nil && settings().P2PDMA != "" {
+			needed = 1 << cufile.NVMe
+			if b.Layers == nil && settings().P2PDMA != "" {
 				needed |= 1 << cufile.NVMeP2P
 			}
 		}
@@ -110,8 +112,8 @@ func hasDriver(b host.Backing) error {
 
 type directFile struct{ cufile.File }
 
-func (f directFile) Read(g memory.GPU, b []byte, off int64) error {
-	return g.(*device).context.Do(func() error {
+func (f directFile) Read(g device.GPU, b []byte, off int64) error {
+	return g.(*cudaDevice).context.Do(func() error {
 		for len(b) > 0 {
 			n, err := f.File.Read(cuda.Pointer(b), len(b), off)
 			if err != nil {

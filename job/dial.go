@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
@@ -21,7 +21,7 @@ func (m *mesh) dial(rank int, c card) (*yonder.Peer, error) {
 	peer, err := launch.DialAny(ctx, m.node, addrs, func(p *yonder.Peer) error {
 		err := m.greet(ctx, p, rank, c.ID)
 		if errors.Is(err, yonder.ErrAccess) {
-			return diag.Errorf(yonder.ErrPeerLost, "another node answers at %s", p.Addr())
+			return errs.Errorf(yonder.ErrPeerLost, "another node answers at %s", p.Addr())
 		}
 		return err
 	})

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 )
 
 // Each rank is connected to its successors from the start. So some rank sees any other die, and tells
@@ -22,7 +22,8 @@ import (
 func (m *mesh) lose(rank int, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.lost[rank] = err; !m.leaving.Load() {
+	m.lost[rank] = err
+	if !m.leaving.Load() {
 		m.announce(m.blame(rank, err))
 	}
 	m.ring()
@@ -122,5 +123,5 @@ func retold(err error, rank int) error {
 	if failure, ok := err.(*RankError); ok && failure.Rank == rank {
 		told = failure.Err
 	}
-	return diag.Errorf(err, "%s", libraryName.ReplaceAllString(told.Error(), "$1"))
+	return errs.Errorf(err, "%s", libraryName.ReplaceAllString(told.Error(), "$1"))
 }

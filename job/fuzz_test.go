@@ -48,7 +48,8 @@ func FuzzLetter(f *testing.F) {
 			t.Fatal("it took a stranger's letter")
 		}
 		taken := m.take(member, b)
-		if m.running.Wait(); taken != (m.cause != nil || len(m.mail[1]) == 1 || m.ready[1]) || len(m.mail) > len(m.mail[1]) {
+		m.running.Wait()
+		if taken != (m.cause != nil || len(m.mail[1]) == 1 || m.ready[1]) || len(m.mail) > len(m.mail[1]) {
 			t.Fatalf("it has %v and the mail %v", m.cause, m.mail)
 		}
 		if failure, ok := errors.AsType[*RankError](m.cause); malformed.Refused(t, m.cause) && (!ok || failure.Rank < 0 || failure.Rank >= m.size) {

@@ -98,7 +98,8 @@ func succeed(t *testing.T, all ...*process) (output string) {
 	t.Helper()
 	for i, p := range all {
 		said, fine := p.end()
-		if output += said; !fine {
+		output += said
+		if !fine {
 			t.Fatalf("process %d: %s", i, said)
 		}
 	}

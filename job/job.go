@@ -22,7 +22,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
@@ -152,7 +152,7 @@ func (j *Job) Peer(ctx context.Context, rank int) (p *yonder.Peer, err error) {
 
 func (j *Job) checkRank(rank int) error {
 	if rank < 0 || rank >= j.Size() {
-		return diag.Errorf(yonder.ErrNotFound, "the ranks are from 0 to %d, and none is %d", j.Size()-1, rank)
+		return errs.Errorf(yonder.ErrNotFound, "the ranks are from 0 to %d, and none is %d", j.Size()-1, rank)
 	}
 	return nil
 }

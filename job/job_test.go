@@ -108,7 +108,8 @@ func TestWithNoLauncherAProcessIsAJobOfOne(t *testing.T) {
 	}
 	ok(t, programs["collectives"](t.Context(), j))
 	ok(t, j.Leave(t.Context()))
-	if <-j.Done(); !errors.Is(j.Barrier(t.Context()), yonder.ErrClosed) {
+	<-j.Done()
+	if !errors.Is(j.Barrier(t.Context()), yonder.ErrClosed) {
 		t.Fatal("a barrier works after Leave")
 	}
 }

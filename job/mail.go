@@ -7,8 +7,9 @@ import (
 	"errors"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/inside"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // A letter is a line of JSON and a body. It is a greeting, a notice, or part of a step of a collective.
@@ -49,7 +50,8 @@ func tell(ctx context.Context, p *yonder.Peer, l letter) error {
 func (m *mesh) take(from inside.Peer, b []byte) bool {
 	var l letter
 	head, body, _ := bytes.Cut(b, []byte("\n"))
-	if l.body = body; json.Unmarshal(head, &l) != nil || l.From < 0 || l.From >= m.size || l.From == m.rank {
+	l.body = body
+	if json.Unmarshal(head, &l) != nil || l.From < 0 || l.From >= m.size || l.From == m.rank {
 		return false
 	}
 	m.mu.Lock()
@@ -62,7 +64,8 @@ func (m *mesh) take(from inside.Peer, b []byte) bool {
 		if l.Hello != m.own.ID || greeted {
 			return false
 		}
-		if m.watch(l.From, p); m.links[l.From] == nil {
+		m.watch(l.From, p)
+		if m.links[l.From] == nil {
 			m.links[l.From] = &link{ready: make(chan struct{}), peer: p}
 			close(m.links[l.From].ready)
 		}
@@ -89,9 +92,9 @@ func (m *mesh) take(from inside.Peer, b []byte) bool {
 
 func (n *notice) error() *RankError {
 	if n.Lost {
-		return &RankError{n.Rank, diag.Errorf(yonder.ErrPeerLost, "%s", diag.Text(n.Cause))}
+		return &RankError{n.Rank, errs.Errorf(yonder.ErrPeerLost, "%s", sanitize.Text(n.Cause))}
 	}
-	return &RankError{n.Rank, errors.New(diag.Text(n.Cause))}
+	return &RankError{n.Rank, errors.New(sanitize.Text(n.Cause))}
 }
 
 // await returns once arrived reports true, which it calls with the lock held. It fails if the rank is lost first.

@@ -100,7 +100,8 @@ func (m *mesh) peer(ctx context.Context, rank int) (*yonder.Peer, error) {
 			m.mu.Lock()
 			m.watch(rank, l.peer)
 			m.mu.Unlock()
-			if close(l.ready); l.err != nil {
+			close(l.ready)
+			if l.err != nil {
 				m.lose(rank, l.err)
 			}
 		})

@@ -109,7 +109,8 @@ func TestScaleTo64RanksInNetworksOfTheirOwn(t *testing.T) {
 		size = 5
 	}
 	out, err := isolated(t, environment(t, "JOB_PROGRAM=all-to-all", fmt.Sprint("YONDER_SIZE=", size), "YONDER_ROOT=198.18.0.2:7470", "JOB_LISTEN=:7471"), islands, meekRank...)
-	if t.Log(out); err != nil || !strings.Contains(out, "after all have used all") {
+	t.Log(out)
+	if err != nil || !strings.Contains(out, "after all have used all") {
 		t.Fatal(err)
 	}
 }

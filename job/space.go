@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/inside"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // A Space is a region at each rank. It is safe for many goroutines.
@@ -59,7 +59,7 @@ func (j *Job) Alloc(ctx context.Context, size int64, a yonder.Access, opts ...yo
 	}
 	for rank := 0; rank < j.Size() && err == nil; rank++ {
 		if text := s.parts[rank].Error; text != "" {
-			err = &RankError{rank, errors.New(diag.Text(text))}
+			err = &RankError{rank, errors.New(sanitize.Text(text))}
 		}
 	}
 	if err == nil {

@@ -7,7 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // A step is the bytes that one rank sends to another within a collective. Its first letter leaves at once, and may
@@ -80,7 +81,7 @@ func allocate(size uint64) ([]byte, error) {
 	if size > maxBody && unix.Sysinfo(&info) == nil {
 		memory := (info.Totalram + info.Totalswap) * uint64(info.Unit)
 		if size > memory {
-			return nil, diag.Errorf(yonder.ErrTooLarge, "it would receive %d bytes, and its host has %d of memory", size, memory)
+			return nil, errs.Errorf(yonder.ErrTooLarge, "it would receive %d bytes, and its host has %d of memory", size, memory)
 		}
 	}
 	return make([]byte, size), nil
@@ -119,7 +120,7 @@ func (m *mesh) startReceive(ctx context.Context, rank int, in string, room func(
 		return nil, err
 	}
 	if l.In != in {
-		return nil, fmt.Errorf("it has called %s, where rank %d has called %s", in, rank, diag.Text(fmt.Sprintf("%.200s", l.In)))
+		return nil, fmt.Errorf("it has called %s, where rank %d has called %s", in, rank, sanitize.Text(fmt.Sprintf("%.200s", l.In)))
 	}
 	b, err := room(uint64(len(l.body)) + uint64(l.More))
 	if err != nil {

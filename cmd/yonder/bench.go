@@ -14,10 +14,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/bench"
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/scratch"
-	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // maxResults limits what sweeps multiply to.
@@ -104,7 +105,7 @@ func (f *benchFlags) plan() (plan []bench.Workload, err error) {
 	if !slices.Contains([]scratch.Kind{"", scratch.Alloc, scratch.Register, scratch.File, scratch.GPU, scratch.NICAtomics}, scratch.Kind(f.memory)) {
 		return nil, fmt.Errorf("--memory %q is none of alloc, register, file, gpu, nic-atomics", f.memory)
 	}
-	chosen := wire.List(f.workloads...)
+	chosen := sanitize.List(f.workloads...)
 	if f.from != "" && (f.fromGPU || f.method.Verify) {
 		return nil, errors.New("--from goes with neither --local-gpu nor --verify")
 	}
@@ -119,10 +120,12 @@ func (f *benchFlags) plan() (plan []bench.Workload, err error) {
 		if flag := f.rulesOut(w); flag != "" {
 			return nil, fmt.Errorf("--workload %s does not go with %s", name, flag)
 		}
-		if plan = append(plan, w); w.Operation != bench.Persist {
+		plan = append(plan, w)
+		if w.Operation != bench.Persist {
 			continue
 		}
-		if f.memory = cmp.Or(f.memory, string(scratch.File)); f.memory != string(scratch.File) {
+		f.memory = cmp.Or(f.memory, string(scratch.File))
+		if f.memory != string(scratch.File) {
 			return nil, fmt.Errorf("--workload %s needs --memory file", name)
 		}
 	}
@@ -237,8 +240,9 @@ func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []stri
 
 func (f *benchFlags) runOver(ctx context.Context, table *table, addr, transport string, plan []bench.Workload) error {
 	config := f.config
-	if config.Transports = []string{transport}; f.native {
-		config.RequireNative = diag.All
+	config.Transports = []string{transport}
+	if f.native {
+		config.RequireNative = access.All
 	}
 	node, err := yonder.Open(config)
 	if err != nil {

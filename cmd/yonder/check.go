@@ -84,7 +84,8 @@ func printReport(out io.Writer, report check.Report) {
 		}
 		names = names[:0]
 		for _, op := range r.Operations {
-			if names = append(names, op.Name); op.Error != "" {
+			names = append(names, op.Name)
+			if op.Error != "" {
 				fmt.Fprintf(out, "  %s: %s\n", op.Name, op.Error)
 			}
 		}

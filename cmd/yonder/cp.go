@@ -15,7 +15,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/filecopy"
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 type cpFlags struct {
@@ -37,7 +37,7 @@ var remotePattern = regexp.MustCompile(`(?s)^(\[[^/\]]+\]|[^/:]+):(\d*)/(.*)$`)
 
 // parsePlace reads HOST:PORT/NAME or a path. A name may hold any byte, so only the address is cleaned.
 func parsePlace(text string) place {
-	m := remotePattern.FindStringSubmatch(strings.TrimLeftFunc(text, wire.Padding))
+	m := remotePattern.FindStringSubmatch(strings.TrimLeftFunc(text, sanitize.Padding))
 	if m == nil {
 		return place{name: text}
 	}
@@ -114,7 +114,8 @@ func (f *cpFlags) run(ctx context.Context, out io.Writer, src, dst place) error 
 	began := time.Now()
 	res, err := move(ctx, src.name, dst.name)
 	took := time.Since(began)
-	if bar.end(); err != nil {
+	bar.end()
+	if err != nil {
 		return err
 	}
 	dst.name = res.Name

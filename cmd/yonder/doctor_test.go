@@ -24,7 +24,8 @@ func diagnose(ts *testscript.TestScript, args []string) {
 		fmt.Fprintf(&script, "echo 'root@lab:~# %s'; %[1]s\n", command)
 	}
 	ts.Check(ts.Exec("bash", "-c", "exec >pasted.txt 2>&1\n"+script.String()+"true"))
-	if _ = ts.Exec("yonder", "doctor", "pasted.txt"); !strings.HasPrefix(ts.ReadFile("stdout"), args[0]+"\n") {
+	_ = ts.Exec("yonder", "doctor", "pasted.txt")
+	if !strings.HasPrefix(ts.ReadFile("stdout"), args[0]+"\n") {
 		ts.Fatalf("want %s for:\n%s", args[0], ts.ReadFile("pasted.txt"))
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/transport"
-	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // nodeFlags are those of every command that opens a node.
@@ -50,14 +50,15 @@ func (f *nodeFlags) parse() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	allowed := wire.List(f.named...)
+	allowed := sanitize.List(f.named...)
 	for _, name := range allowed {
 		if !slices.Contains(transport.Names, name) {
 			return nil, fmt.Errorf("--transport %q is none of %s", name, strings.Join(transport.Names, ", "))
 		}
 	}
-	if f.config.Transports = allowed; allowed == nil {
-		allowed = wire.List(os.Getenv("YONDER_TRANSPORTS"))
+	f.config.Transports = allowed
+	if allowed == nil {
+		allowed = sanitize.List(os.Getenv("YONDER_TRANSPORTS"))
 	}
 	usable := slices.DeleteFunc(slices.Clone(transport.Names), func(t string) bool { return allowed != nil && !slices.Contains(allowed, t) })
 	if allowed == nil && provider == "" && host.This.FabricProviders() == nil {
@@ -74,7 +75,7 @@ var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)[\s\p{Zs}]*(?:([kmgt])(i?)
 // parseSize reads a number of bytes. As with dd, K, M, G and T are powers of 1024
 // alone or before iB, and of 1000 before B.
 func parseSize(text string) (int64, error) {
-	m := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimFunc(text, wire.Padding)))
+	m := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimFunc(text, sanitize.Padding)))
 	if m == nil {
 		return 0, fmt.Errorf("%q is not a size such as 4096, 64K, 1.5GiB or 10MB", text)
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // matches reports whether err contains want, or is nil as an empty want asks.
@@ -102,8 +102,8 @@ func TestWords(t *testing.T) {
 		{[]string{"put8-rate"}, []string{"put8-rate"}},
 	} {
 		// Callers take nil to mean that nothing was given.
-		if got := wire.List(c.lists...); !slices.Equal(got, c.want) || (got == nil) != (c.want == nil) {
-			t.Errorf("wire.List(%q) = %#v, want %#v", c.lists, got, c.want)
+		if got := sanitize.List(c.lists...); !slices.Equal(got, c.want) || (got == nil) != (c.want == nil) {
+			t.Errorf("sanitize.List(%q) = %#v, want %#v", c.lists, got, c.want)
 		}
 	}
 }

@@ -23,7 +23,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // A failure is an error that is not the fault of the command line.
@@ -45,7 +45,7 @@ func main() {
 		SilenceUsage:  true,
 	}
 	// An unknown flag is repeated unquoted, and a line break in it would pass for a second error.
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return errors.New(diag.Text(err.Error())) })
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return errors.New(sanitize.Text(err.Error())) })
 	root.AddCommand(checkCommand(), serveCommand(), cpCommand(), benchCommand(), infoCommand(), doctorCommand(), keyCommand())
 	root.AddCommand(versionCommand(root), manualCommand())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -56,7 +56,7 @@ func main() {
 	}
 	for line := range strings.Lines(err.Error()) {
 		if line = strings.TrimSpace(line); line != "" {
-			fmt.Fprintln(os.Stderr, "yonder:", diag.Text(strings.TrimPrefix(line, "yonder: ")))
+			fmt.Fprintln(os.Stderr, "yonder:", sanitize.Text(strings.TrimPrefix(line, "yonder: ")))
 		}
 	}
 	if _, failed := errors.AsType[failure](err); failed {

@@ -55,7 +55,8 @@ func page(c *cobra.Command) string {
 	c.InitDefaultHelpFlag()
 	put(`.TH %s 1 "" "yonder %s" "Yonder Manual"`, strings.ToUpper(pageName(c)), c.Root().Version)
 	put(".nh\n.ad l\n.SH NAME\n%s \\- %s", pageName(c), c.Short)
-	if put(".SH SYNOPSIS"); c.HasAvailableSubCommands() {
+	put(".SH SYNOPSIS")
+	if c.HasAvailableSubCommands() {
 		put("%s COMMAND [flags]", c.CommandPath())
 	} else {
 		put("%s", c.UseLine())
@@ -76,7 +77,8 @@ func page(c *cobra.Command) string {
 		if !slices.Contains([]string{"", "false", "0", "0s", "[]"}, f.DefValue) {
 			usage += " (default " + f.DefValue + ")"
 		}
-		if put(".TP"); f.Shorthand != "" {
+		put(".TP")
+		if f.Shorthand != "" {
 			fmt.Fprintf(&b, `\fB\-%s\fR, `, f.Shorthand)
 		}
 		put(`\fB%s\fR \fI%s\fR`+"\n%s", "--"+f.Name, value, usage)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/diag/hints"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // addNeedFlag gives info its other job, which alone loads libfabric.
@@ -77,10 +77,10 @@ func printVerdicts(out io.Writer, r hints.Report) {
 			if v.Matches {
 				verdict = "matches as " + v.Endpoints.String()
 			}
-			fmt.Fprintf(w, "%s\t%s\t%s\n", diag.Text(v.Provider), diag.Text(domain), verdict)
+			fmt.Fprintf(w, "%s\t%s\t%s\n", sanitize.Text(v.Provider), sanitize.Text(domain), verdict)
 		}
 		for _, name := range r.Idle {
-			fmt.Fprintf(w, "%s\t-\toffers no domain\n", diag.Text(name))
+			fmt.Fprintf(w, "%s\t-\toffers no domain\n", sanitize.Text(name))
 		}
 		w.Flush()
 	}

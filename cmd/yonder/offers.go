@@ -12,7 +12,7 @@ import (
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/gpu"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // An offer is a region to publish: memory of a size, a file, or a file that is made at a size if it is missing.
@@ -44,8 +44,9 @@ func (f *serveFlags) offers() (offers []offer, err error) {
 			o.path = value
 		case flag == "--gpu":
 			size, index, _ := strings.Cut(value, "@")
-			device, bad := strconv.ParseUint(cmp.Or(strings.TrimFunc(index, wire.Padding), "0"), 10, 16)
-			if o.size, err = parsePositiveSize(size); bad != nil {
+			device, bad := strconv.ParseUint(cmp.Or(strings.TrimFunc(index, sanitize.Padding), "0"), 10, 16)
+			o.size, err = parsePositiveSize(size)
+			if bad != nil {
 				err = fmt.Errorf("the index of a GPU is a number from 0")
 			}
 			o.onGPU, o.device = true, int(device)

@@ -10,7 +10,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // onTerminal reports whether standard error can show progress.
@@ -33,7 +33,7 @@ func newBar(name string) *bar {
 	if !onTerminal() {
 		return nil
 	}
-	return &bar{name: fmt.Sprintf("%.24s ", diag.Text(path.Base(name)))}
+	return &bar{name: fmt.Sprintf("%.24s ", sanitize.Text(path.Base(name)))}
 }
 
 func (b *bar) set(moved, size int64) {

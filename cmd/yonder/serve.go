@@ -19,8 +19,8 @@ import (
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/filecopy"
 	"github.com/yonder-rdma/yonder/internal/bench"
 	"github.com/yonder-rdma/yonder/internal/control"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/scratch"
-	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 const listening = "listening on "
@@ -56,7 +56,7 @@ func serveCommand() *cobra.Command {
 			switch {
 			case strings.TrimSpace(f.config.Listen) == "":
 				return errors.New("--listen is empty")
-			case f.metrics != "" && strings.TrimFunc(f.metrics, wire.Padding) == "":
+			case f.metrics != "" && strings.TrimFunc(f.metrics, sanitize.Padding) == "":
 				return errors.New("--metrics is blank")
 			case f.config.MaxPeers < 1:
 				return errors.New("--max-peers is 1 or more")
@@ -129,7 +129,8 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 		if err == nil {
 			err = r.Publish(o.name)
 		}
-		if copies.Published[o.name] = r; err != nil {
+		copies.Published[o.name] = r
+		if err != nil {
 			return err
 		}
 		if file, err := os.Stat(o.path); err == nil {
@@ -139,7 +140,7 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 	watch := &monitor{node: node, published: copies.Published, maxPeers: f.config.MaxPeers}
 	banner := listening + node.Addr()
 	if f.metrics != "" {
-		addr, stop, err := watch.listen(strings.TrimFunc(f.metrics, wire.Padding), f.config.Logger)
+		addr, stop, err := watch.listen(strings.TrimFunc(f.metrics, sanitize.Padding), f.config.Logger)
 		if err != nil {
 			return fmt.Errorf("--metrics: %w", err)
 		}

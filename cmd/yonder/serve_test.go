@@ -245,7 +245,8 @@ func TestTerminationLetsACopyFinish(t *testing.T) {
 
 func TestTerminationWaitsOnlySoLong(t *testing.T) {
 	s, cp, copied := stalledCopy(t, "--drain-timeout", "100ms")
-	if _ = s.Wait(); s.ProcessState.ExitCode() != 1 {
+	_ = s.Wait()
+	if s.ProcessState.ExitCode() != 1 {
 		t.Error(s.ProcessState)
 	}
 	await(t, s.logged, "the --drain-timeout of 100ms has passed")

@@ -122,7 +122,8 @@ func (l *leader) recover(i int, theirs records) {
 	if l.recovered() {
 		return
 	}
-	if l.found[i] = true; theirs.newer(l.log) {
+	l.found[i] = true
+	if theirs.newer(l.log) {
 		l.log = theirs
 	}
 	if !l.recovered() {
@@ -178,7 +179,8 @@ func (l *leader) until(ctx context.Context, holds func() bool) error {
 	for {
 		l.mu.Lock()
 		done, changed := holds(), l.changed
-		if l.mu.Unlock(); done {
+		l.mu.Unlock()
+		if done {
 			return nil
 		}
 		select {

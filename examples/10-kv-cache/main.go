@@ -48,7 +48,8 @@ func main() {
 	// Once the message is here, the decoder's kernels see the blocks.
 	request, got, intact := must(decoder.Receive(ctx)), make([]byte, block), 0
 	for i, at := range to {
-		if check(theirs.Remote().Read(ctx, got, int64(at*block))); bytes.Equal(got, contents(i)) {
+		check(theirs.Remote().Read(ctx, got, int64(at*block)))
+		if bytes.Equal(got, contents(i)) {
 			intact++
 		}
 	}

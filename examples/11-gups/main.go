@@ -67,7 +67,8 @@ func update(ctx context.Context, j *job.Job, table *job.Space) (sum uint64) {
 		rank, rest := bits.Mul64(x, ranks)
 		word, _ := bits.Mul64(rest, *words)
 		queue.Xor(table.At(int(rank)), int64(8*word), x)
-		if sum ^= x; i%window == window-1 {
+		sum ^= x
+		if i%window == window-1 {
 			check(wait(ctx, j, queue))
 		}
 	}

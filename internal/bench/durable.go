@@ -42,7 +42,8 @@ func (d *driver) postDurable() {
 	var from, to int64
 	for i := range d.Depth {
 		remote, local := d.place(d.ops+i, 0)
-		if d.queue.Write(d.remote, d.buffer[local:][:d.Size], remote); i == 0 || remote < from {
+		d.queue.Write(d.remote, d.buffer[local:][:d.Size], remote)
+		if i == 0 || remote < from {
 			from = remote
 		}
 		to = max(to, remote+int64(d.Size))

@@ -85,7 +85,8 @@ func newRun(n *yonder.Node, r *yonder.Remote, buffer []byte, w Workload, m Metho
 	run := &run{Method: m, batch: 1}
 	for i := range w.Goroutines {
 		d := &driver{Workload: w, remote: r, queue: n.NewQueue(), buffer: buffer, index: i}
-		if d.x = d.firstX(); w.Operation == FetchAdd {
+		d.x = d.firstX()
+		if w.Operation == FetchAdd {
 			d.olds = make([]uint64, w.Depth)
 		}
 		run.drivers = append(run.drivers, d)
@@ -152,7 +153,8 @@ func (r *run) measure(ctx context.Context, targetCPU func() (time.Duration, erro
 	var floors floors
 	for i := 0; i < r.Samples && err == nil; i++ {
 		r.Vet(take)
-		if figures[i] = w.figure(rate); r.localSync != nil && err == nil {
+		figures[i] = w.figure(rate)
+		if r.localSync != nil && err == nil {
 			err = floors.take(ctx, first.remote, r.localSync, rate)
 		}
 	}
@@ -200,7 +202,8 @@ func (r *run) percentiles(ctx context.Context) (p50, p99, p999 int64, err error)
 
 // Median sorts the figures, and is 0 for none.
 func Median(figures []float64) float64 {
-	if slices.Sort(figures); len(figures) == 0 {
+	slices.Sort(figures)
+	if len(figures) == 0 {
 		return 0
 	}
 	return (figures[(len(figures)-1)/2] + figures[len(figures)/2]) / 2

@@ -18,7 +18,8 @@ func TwoCPUs() (first, last int, err error) {
 	first = -1
 	for cpu, left := 0, allowed.Count(); left > 0; cpu++ {
 		if allowed.IsSet(cpu) {
-			if left, last = left-1, cpu; first < 0 {
+			left, last = left-1, cpu
+			if first < 0 {
 				first = cpu
 			}
 		}

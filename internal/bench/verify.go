@@ -51,7 +51,8 @@ func markEqual(marks, a, b []byte) {
 func prepare(ctx context.Context, r *yonder.Remote, buffer []byte) error {
 	fill(buffer, regionPattern)
 	err := r.Write(ctx, buffer, 0)
-	if fill(buffer, bufferPattern); err == nil && r.Path().Persist != "none" {
+	fill(buffer, bufferPattern)
+	if err == nil && r.Path().Persist != "none" {
 		err = r.Persist(ctx, 0, RegionSize) // Or the first samples would pay for it.
 	}
 	return err

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"log/slog"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 )
 
 // A Census counts an endpoint's peers.
@@ -38,9 +38,10 @@ func (s *Session) arrive(log *slog.Logger) {
 
 // depart logs and counts a session that has ended. It must follow the peer's last note, which may be a goodbye.
 func (s *Session) depart(log *slog.Logger, cause error) {
-	lost := !s.heardGoodbye.Load() && !errors.Is(cause, diag.ErrClosed)
+	lost := !s.heardGoodbye.Load() && !errors.Is(cause, errs.ErrClosed)
 	s.endpoint.count(func(c *Census) {
-		if c.Present--; lost {
+		c.Present--
+		if lost {
 			c.Lost++
 		}
 	})

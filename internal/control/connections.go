@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -62,7 +63,7 @@ func (m *meeting) dial(ctx context.Context, first, n int) ([]net.Conn, error) {
 	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
 		return allOrNone(conns, diag.Finding{
 			ID:       "data-connection-refused",
-			Evidence: fmt.Sprintf("a further connection to %s did not reach the same node: %s", addr, diag.Text(errs[i].Error())),
+			Evidence: fmt.Sprintf("a further connection to %s did not reach the same node: %s", addr, sanitize.Text(errs[i].Error())),
 			Fix:      "dial the node itself, or have the load balancer keep each client on one node",
 		})
 	}
@@ -99,7 +100,8 @@ func (m *meeting) accept(ctx context.Context, first, n int) ([]net.Conn, error) 
 	conns := make([]net.Conn, n)
 	for i := range n {
 		t, _ := m.tokens(first + i)
-		if conns[i] = port.collect(t); conns[i] == nil && err == nil {
+		conns[i] = port.collect(t)
+		if conns[i] == nil && err == nil {
 			err = errors.New("a data connection did not arrive")
 		}
 	}

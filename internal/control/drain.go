@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 var (
-	errLeaving     = diag.Errorf(diag.ErrClosed, "the node is shutting down")
-	errPeerLeaving = diag.Errorf(diag.ErrPeerLost, "the peer is shutting down")
+	errLeaving     = errs.Errorf(errs.ErrClosed, "the node is shutting down")
+	errPeerLeaving = errs.Errorf(errs.ErrPeerLost, "the peer is shutting down")
 )
 
 // drainNotes is how often a node that shuts down asks each peer to drain.
@@ -65,7 +65,8 @@ func (s *Session) drain(cause error) {
 
 // obeyDrain answers the peer's askToDrain.
 func (s *Session) obeyDrain(id uint64) {
-	if s.drains++; s.drains > drainNotes {
+	s.drains++
+	if s.drains > drainNotes {
 		s.lose(errors.New("it shuts down again and again"))
 		return
 	}

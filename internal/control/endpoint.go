@@ -10,10 +10,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/control/key"
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/engine/sentry"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -30,7 +31,7 @@ type Config struct {
 	Allowed       []string              // their names
 	Encrypt       bool
 	Plaintext     bool
-	RequireNative diag.Access
+	RequireNative access.Set
 	Timeout       time.Duration
 	MaxPeers      int
 	Stripes       int
@@ -92,7 +93,7 @@ func (e *Endpoint) Connect(ctx context.Context, addr string) (*Session, error) {
 	}
 	s := e.newSession(addr, true)
 	if !e.spawn(func() { s.run(nil, func() {}) }) {
-		return nil, diag.ErrNodeClosed
+		return nil, errs.ErrNodeClosed
 	}
 	select {
 	case <-s.ready:
@@ -133,12 +134,12 @@ func inParallel(sessions []*Session, f func(*Session)) {
 	running.Wait()
 }
 
-var errPeerClosed = diag.Errorf(diag.ErrClosed, "the Peer is closed")
+var errPeerClosed = errs.Errorf(errs.ErrClosed, "the Peer is closed")
 
 // Close stops listening, and ends every session.
 func (e *Endpoint) Close() {
 	e.mu.Lock()
-	e.stop(diag.ErrNodeClosed)
+	e.stop(errs.ErrNodeClosed)
 	e.mu.Unlock()
 	e.running.Wait()
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/control/keepalive"
 	"github.com/yonder-rdma/yonder/internal/control/key"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -22,7 +22,8 @@ func (s *Session) shakeHands(c net.Conn) error {
 	err := s.secure(ctx, c)
 	if err == nil {
 		unwatch := context.AfterFunc(ctx, func() { _ = s.line.conn.SetReadDeadline(time.Unix(1, 0)) })
-		if err = s.swapHellos(); !unwatch() {
+		err = s.swapHellos()
+		if !unwatch() {
 			err = ctx.Err()
 		}
 	}
@@ -30,7 +31,7 @@ func (s *Session) shakeHands(c net.Conn) error {
 	case err != nil && s.ctx.Err() != nil:
 		return context.Cause(s.ctx)
 	case err != nil && ctx.Err() != nil:
-		return diag.Errorf(diag.ErrPeerLost, "no answer within the PeerTimeout of %v", e.Timeout)
+		return errs.Errorf(errs.ErrPeerLost, "no answer within the PeerTimeout of %v", e.Timeout)
 	case err != nil:
 		return err
 	}
@@ -48,7 +49,7 @@ func (s *Session) secure(ctx context.Context, c net.Conn) (err error) {
 			if op, ok := errors.AsType[*net.OpError](err); ok {
 				err = op.Err // The caller names the address.
 			}
-			return diag.Errorf(diag.ErrPeerLost, "%w", err)
+			return errs.Errorf(errs.ErrPeerLost, "%w", err)
 		}
 	}
 	_ = c.SetDeadline(time.Time{})
@@ -56,10 +57,10 @@ func (s *Session) secure(ctx context.Context, c net.Conn) (err error) {
 	conn, shared, err := s.endpoint.Ring().Handshake(ctx, c, s.dialled)
 	if err != nil {
 		c.Close()
-		if errors.Is(err, diag.ErrUnauthorized) {
+		if errors.Is(err, errs.ErrUnauthorized) {
 			return err
 		}
-		return diag.Errorf(diag.ErrPeerLost, "the handshake failed: %w", err)
+		return errs.Errorf(errs.ErrPeerLost, "the handshake failed: %w", err)
 	}
 	s.sharedKey.Store(&shared)
 	s.line = newLine(conn, s.lose)
@@ -83,7 +84,7 @@ func (s *Session) swapHellos() error {
 	n, err := s.line.next(func() {})
 	switch {
 	case err != nil:
-		return diag.Errorf(diag.ErrPeerLost, "the peer did not say hello: %w", err)
+		return errs.Errorf(errs.ErrPeerLost, "the peer did not say hello: %w", err)
 	case n.Hello == nil:
 		return errors.New("the peer did not begin with a hello")
 	case n.Hello.Version != wire.Version:

@@ -15,10 +15,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/control"
 	"github.com/yonder-rdma/yonder/internal/control/key"
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/stats"
@@ -106,7 +107,7 @@ func connectEndpoints(t *testing.T, dialler, listener dialect) (s *control.Sessi
 	check(t, err)
 	front, back := listen(t), listen(t)
 	owner = newEndpoint(t, keys)
-	r, err := owner.Regions.Add(7, memory.Borrow(make([]byte, 64)), diag.Read)
+	r, err := owner.Regions.Add(7, memory.Borrow(make([]byte, 64)), access.Read)
 	check(t, err)
 	check(t, r.Publish("r"))
 	owner.Listen(back)
@@ -196,7 +197,8 @@ func TestAPeerThatDoesNotProveAnotherKeyIsPutOut(t *testing.T) {
 			check(t, err)
 			owner.SetKeys(slices.Concat(owner.Ring(), next))
 			dialler.SetKeys(next)
-			if <-s.Done(); !errors.Is(s.Err(), diag.ErrUnauthorized) {
+			<-s.Done()
+			if !errors.Is(s.Err(), errs.ErrUnauthorized) {
 				t.Errorf("the session ended with %v", s.Err())
 			}
 		})

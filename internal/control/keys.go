@@ -4,11 +4,11 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control/key"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-var errKeyDropped = diag.Errorf(diag.ErrUnauthorized, "the key that the two nodes met with has been dropped, and they share no other")
+var errKeyDropped = errs.Errorf(errs.ErrUnauthorized, "the key that the two nodes met with has been dropped, and they share no other")
 
 // SetKeys replaces the keys. It returns once the peers that hold none of the new ones are no longer served.
 func (e *Endpoint) SetKeys(keys key.Ring) {

@@ -8,6 +8,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/staging"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -34,7 +35,8 @@ func (f *Found) Path() diag.Path {
 	if f.refusal != nil {
 		p.Refusals = append(p.Refusals, *f.refusal)
 	}
-	if f.Storage.Describe(&p); f.Attachment != nil {
+	f.Storage.Describe(&p)
+	if f.Attachment != nil {
 		f.Attachment.Describe(&p)
 	}
 	return p
@@ -84,7 +86,7 @@ func (s *Session) attach(a wire.Answer) *Found {
 	a.Size = max(a.Size, 0)
 	found := &Found{Answer: a, session: s}
 	if a.Refusal != nil {
-		found.refusal = &diag.Refusal{Path: diag.Text(a.Refusal.Path), Finding: diag.Printable(a.Refusal.Finding)}
+		found.refusal = &diag.Refusal{Path: sanitize.Text(a.Refusal.Path), Finding: diag.Printable(a.Refusal.Finding)}
 	}
 	if shortcut := s.shortcut(); a.Ticket != nil && shortcut != nil {
 		var err error

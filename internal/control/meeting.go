@@ -78,7 +78,8 @@ func (m *meeting) conclude(err error) error {
 		}
 	}
 	theirs := m.verdict.Refusal
-	if m.verdict = nil; err == nil && theirs != nil {
+	m.verdict = nil
+	if err == nil && theirs != nil {
 		return diag.Printable(*theirs)
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
@@ -32,7 +33,7 @@ func (s *Session) move(cause diag.Finding) {
 		p.Refusals = append(p.Refusals, diag.Refusal{Path: t.Name, Finding: diag.Of(err)})
 	}
 	// Both ends know the cause before either hangs up, which would otherwise pass for it.
-	err := diag.Errorf(diag.ErrPeerLost, "peer lost: %s has failed, and no other transport reaches it: %w", p.Transport, cause)
+	err := errs.Errorf(errs.ErrPeerLost, "peer lost: %s has failed, and no other transport reaches it: %w", p.Transport, cause)
 	s.stranded.Store(&err)
 	_ = (&meeting{Session: s}).conclude(nil)
 	s.end(err)

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -33,7 +33,7 @@ func (e *Endpoint) join(s *Session) error {
 		return errors.New(errLeaving.Error())
 	}
 	if e.sessions >= e.MaxPeers {
-		return diag.Errorf(diag.ErrTooLarge, "the node has reached its limit of %d peers (Config.MaxPeers)", e.MaxPeers)
+		return errs.Errorf(errs.ErrTooLarge, "the node has reached its limit of %d peers (Config.MaxPeers)", e.MaxPeers)
 	}
 	o := e.owners[s.Node()]
 	if o == nil {
@@ -52,7 +52,8 @@ func (e *Endpoint) leave(s *Session) {
 	defer e.mu.Unlock()
 	e.sessions--
 	o := s.owner
-	if o.sessions = slices.DeleteFunc(o.sessions, func(other *Session) bool { return other == s }); len(o.sessions) == 0 {
+	o.sessions = slices.DeleteFunc(o.sessions, func(other *Session) bool { return other == s })
+	if len(o.sessions) == 0 {
 		delete(e.owners, s.Node())
 	}
 }

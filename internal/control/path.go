@@ -32,7 +32,8 @@ func (p *path) close(cause error) {
 func (s *Session) describePath() diag.Path {
 	now := s.path.Load()
 	p := now.Path
-	if p.Refusals = slices.Clone(p.Refusals); now.conn.Describe != nil {
+	p.Refusals = slices.Clone(p.Refusals)
+	if now.conn.Describe != nil {
 		now.conn.Describe(&p)
 	}
 	s.plaintextRefused(&p)
@@ -81,10 +82,12 @@ func (s *Session) choosePath() error {
 			}
 			continue
 		}
-		if p.Refusals, p.untried = slices.Clip(refusals), order[i+1:]; best != nil {
+		p.Refusals, p.untried = slices.Clip(refusals), order[i+1:]
+		if best != nil {
 			return s.keepFaster(best, p)
 		}
-		if best = p; p.conn.Doubt == nil {
+		best = p
+		if p.conn.Doubt == nil {
 			break
 		}
 	}

@@ -12,9 +12,10 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control/key"
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -150,14 +151,15 @@ func (s *Session) lose(err error) {
 	} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("it closed the connection, or died")
 	}
-	s.end(departure{diag.Errorf(diag.ErrPeerLost, "peer lost: %w", err)})
+	s.end(departure{errs.Errorf(errs.ErrPeerLost, "peer lost: %w", err)})
 }
 
 // run is the whole life of a session. It dials if c is nil.
 func (s *Session) run(c net.Conn, proved func()) {
 	log := s.endpoint.Log.With("peer", s.Addr)
 	err := s.shakeHands(c)
-	if proved(); err == nil {
+	proved()
+	if err == nil {
 		s.readerDone = make(chan struct{})
 		go s.read()
 		s.watch.start(s)
@@ -217,7 +219,8 @@ func (s *Session) tearDown(cause error) {
 	s.watch.stop()
 	p := s.path.Load()
 	if p != nil {
-		if p.engine.Deafen(); p.conn.Shortcut != nil {
+		p.engine.Deafen()
+		if p.conn.Shortcut != nil {
 			p.conn.Shortcut.Deafen()
 		}
 	}
@@ -243,7 +246,7 @@ func (s *Session) tearDown(cause error) {
 	}
 	if s.line != nil {
 		reason := "it closed the connection"
-		if !errors.Is(cause, diag.ErrClosed) {
+		if !errors.Is(cause, errs.ErrClosed) {
 			reason = "it ended the session: " + strings.TrimPrefix(cause.Error(), "peer lost: ")
 		}
 		s.line.note(wire.Note{Goodbye: &reason})
@@ -288,7 +291,7 @@ func (s *Session) read() {
 			return
 		case n.Goodbye != nil:
 			s.heardGoodbye.Store(true)
-			s.lose(errors.New(diag.Text(*n.Goodbye)))
+			s.lose(errors.New(sanitize.Text(*n.Goodbye)))
 			return
 		case n.Report != nil:
 			s.sheet.Hear(n.Report)

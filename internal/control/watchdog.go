@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control/key"
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -117,7 +117,7 @@ func (w *watchdog) tick(s *Session) {
 	w.timer.Reset(w.untilTick())
 	s.line.keepalive.Refill()
 	lost := func(what string) {
-		s.end(diag.Errorf(diag.ErrPeerLost, "peer lost: %s within the PeerTimeout of %v", what, s.endpoint.Timeout))
+		s.end(errs.Errorf(errs.ErrPeerLost, "peer lost: %s within the PeerTimeout of %v", what, s.endpoint.Timeout))
 	}
 	w.silent++
 	if w.heard.Swap(false) || w.arrived(s.line) {

@@ -2,7 +2,11 @@
 // path that a region's operations take, and why a better one was refused.
 package diag
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/yonder-rdma/yonder/internal/sanitize"
+)
 
 // A Finding is a cause, what showed it, and the way out.
 type Finding struct {
@@ -18,7 +22,7 @@ func (f Finding) Error() string {
 
 // Printable returns f with a peer's text made safe to print. It is no method, since a Finding's are public.
 func Printable(f Finding) Finding {
-	return Finding{Text(f.ID), Text(f.Evidence), Text(f.Fix)}
+	return Finding{sanitize.Text(f.ID), sanitize.Text(f.Evidence), sanitize.Text(f.Fix)}
 }
 
 // Of returns the finding in err, or else a general one that quotes err.
@@ -26,5 +30,5 @@ func Of(err error) Finding {
 	if f, ok := errors.AsType[Finding](err); ok {
 		return f
 	}
-	return Finding{"trial-failed", Text(err.Error()), "remove the cause above, and dial again"}
+	return Finding{"trial-failed", sanitize.Text(err.Error()), "remove the cause above, and dial again"}
 }

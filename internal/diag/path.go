@@ -4,38 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/yonder-rdma/yonder/internal/access"
 )
-
-// Access is a set of classes of operation.
-type Access uint8
-
-// The classes of operation.
-const (
-	Read Access = 1 << iota
-	Write
-	Atomic
-
-	All = Read | Write | Atomic
-)
-
-var classes = []struct {
-	access Access
-	name   string
-}{{Read, "read"}, {Write, "write"}, {Atomic, "atomic"}}
-
-// String names the classes, as in "read|write".
-func (a Access) String() string {
-	var names []string
-	for _, c := range classes {
-		if a&c.access != 0 {
-			names = append(names, c.name)
-		}
-	}
-	if names == nil {
-		return "none"
-	}
-	return strings.Join(names, "|")
-}
 
 // A Rung says who does the work of an operation.
 type Rung string
@@ -91,10 +62,10 @@ type Path struct {
 }
 
 // Rung returns the rung of a class of operation; for several, the lowest of theirs.
-func (p Path) Rung(a Access) Rung {
+func (p Path) Rung(a access.Set) Rung {
 	lowest := Direct
 	for i, r := range []Rung{p.Read, p.Write, p.Atomic} {
-		if a&classes[i].access != 0 && r != Direct && lowest != Emulated {
+		if a&(access.Read<<i) != 0 && r != Direct && lowest != Emulated {
 			lowest = r
 		}
 	}
@@ -146,9 +117,9 @@ func Subject(region, peer string) string {
 }
 
 // Raise puts some classes of operation on a rung. Like Refuse it is no method, since Path's are public.
-func Raise(p *Path, a Access, to Rung) {
+func Raise(p *Path, a access.Set, to Rung) {
 	for i, rung := range []*Rung{&p.Read, &p.Write, &p.Atomic} {
-		if a&classes[i].access != 0 {
+		if a&(access.Read<<i) != 0 {
 			*rung = to
 		}
 	}

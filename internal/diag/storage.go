@@ -1,6 +1,11 @@
 package diag
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
+)
 
 // The methods of Persist.
 const (
@@ -46,12 +51,12 @@ type Storage struct {
 
 // Describe adds s to a path.
 func (s Storage) Describe(p *Path) {
-	p.Medium, p.Domain, p.Persist = Text(cmp.Or(s.Medium, "memory")), Text(s.Domain), Text(cmp.Or(s.Method, "none"))
+	p.Medium, p.Domain, p.Persist = sanitize.Text(cmp.Or(s.Medium, "memory")), sanitize.Text(s.Domain), sanitize.Text(cmp.Or(s.Method, "none"))
 	if s.Medium == GPUMedium {
 		p.GPU = Staged
 	}
 	if s.Refusal != nil {
-		Refuse(p, Text(s.Refusal.Path), Printable(s.Refusal.Finding))
+		Refuse(p, sanitize.Text(s.Refusal.Path), Printable(s.Refusal.Finding))
 	}
 }
 
@@ -61,7 +66,7 @@ func (s Storage) NotDurable() error {
 	case s.Method != "":
 		return nil
 	case s.Refusal != nil:
-		return Errorf(ErrNotDurable, "the memory is volatile: %w", Printable(s.Refusal.Finding))
+		return errs.Errorf(errs.ErrNotDurable, "the memory is volatile: %w", Printable(s.Refusal.Finding))
 	}
-	return Errorf(ErrNotDurable, "the memory is volatile; only a file or a device can be persisted")
+	return errs.Errorf(errs.ErrNotDurable, "the memory is volatile; only a file or a device can be persisted")
 }

@@ -45,7 +45,8 @@ func (e *Engine) Try(ctx context.Context, op transport.Single) (attempt transpor
 	for polls := 1; x.got < len(reply); polls++ {
 		x.buf[0] = reply[x.got:]
 		n, err := r.stream.Read(x.buf[:])
-		switch x.got += n; {
+		x.got += n
+		switch {
 		case err != nil && err != transport.ErrIncomplete:
 			return r.stall(err, transport.Begun), 0, nil
 		case n > 0 || polls%spin.PollsPerStep() != 0:
@@ -88,7 +89,8 @@ func (e *Engine) Adopt(b *transport.Batch) *progress.Task {
 	r.frames.Push(f)
 	r.flight.bytes += f.payload
 	r.unsent += len(f.head) - x.sent
-	if f.request.consume(x.sent); f.request.done() {
+	f.request.consume(x.sent)
+	if f.request.done() {
 		r.written++
 	}
 	f.reply.consume(copy(f.tail, x.bytes[:x.got]))

@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
@@ -97,7 +97,7 @@ var cells = make([]byte, 256*mib)
 func newTimedLink(t *testing.T, rate float64, delay time.Duration, stripes int) *timedLink {
 	l := &timedLink{rate: rate, delay: delay, pool: progress.NewManual()}
 	host := Host{Regions: &region.Table{}, Workers: l.pool.Pool, Broken: func(err error) { t.Error(err) }, Widen: func() {}}
-	if _, err := host.Regions.Add(1, memory.Borrow(cells), diag.All); err != nil {
+	if _, err := host.Regions.Add(1, memory.Borrow(cells), access.All); err != nil {
 		t.Fatal(err)
 	}
 	near, far := l.open(2 * transport.Lanes)

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -115,13 +115,13 @@ func (f *frame) free() {
 // next. The stream's shape is fixed by now, so something has to take its place.
 func (f *frame) sourceFaulted() {
 	r := &f.request
-	f.batch.Fail(r.at-1, diag.Uncertain(diag.ErrStorage))
+	f.batch.Fail(r.at-1, errs.Uncertain(errs.ErrStorage))
 	r.bufs[r.at] = zeros[:len(r.bufs[r.at])]
 }
 
 func (f *frame) destinationFaulted() {
 	r := &f.reply
-	f.batch.Fail(r.at, diag.ErrStorage)
+	f.batch.Fail(r.at, errs.ErrStorage)
 	r.bufs[r.at] = transport.Discard[:len(r.bufs[r.at])]
 }
 

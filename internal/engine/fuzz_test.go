@@ -6,8 +6,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
@@ -74,18 +75,19 @@ func newBench(most int) *bench {
 // run runs the engine until it sleeps, and closes it.
 func (b *bench) run(t *testing.T) {
 	for turns := 0; b.workers.Runnable() > 0; turns++ {
-		if b.workers.Turn(0); turns > 1<<22 {
+		b.workers.Turn(0)
+		if turns > 1<<22 {
 			t.Fatal("the engine never sleeps")
 		}
 	}
-	b.Close(diag.ErrClosed)
+	b.Close(errs.ErrClosed)
 	b.workers.Close()
 }
 
 // The regions lie side by side, with as much again before and after them.
 const regionSize = 4096
 
-var rights = []diag.Access{1: diag.All, 2: diag.Read, 3: diag.Write}
+var rights = []access.Set{1: access.All, 2: access.Read, 3: access.Write}
 
 // A model is an owner as docs/protocol.md describes it.
 type model struct {
@@ -97,7 +99,8 @@ type model struct {
 func (m *model) serve(requests []byte, limit int) []byte {
 	for rest := requests; len(rest) >= wire.HeaderSize; {
 		f, err := wire.ParseFrame(rest)
-		if m.broken = err != nil; m.broken {
+		m.broken = err != nil
+		if m.broken {
 			break
 		}
 		split := wire.HeaderSize + 8*f.Count
@@ -268,7 +271,8 @@ func FuzzMux(f *testing.F) {
 			case 0:
 				off, n := read+script.Number(), script.Number()%wire.MaxRecord+1
 				came = append(came, [2]uint64{off, off + n})
-				if channel.deliver(wire.Segment{Offset: off, Data: source[off%251:][:n]}.Append(nil)); broken == nil && off >= read+muxWindow {
+				channel.deliver(wire.Segment{Offset: off, Data: source[off%251:][:n]}.Append(nil))
+				if broken == nil && off >= read+muxWindow {
 					t.Fatalf("it took a segment at %d, having given %d bytes", off, read)
 				}
 			case 1:
@@ -286,12 +290,14 @@ func FuzzMux(f *testing.F) {
 				}
 			case 2:
 				n, _ := s.Write([][]byte{source[:script.Number()%wire.MaxRecord+1]})
-				if written += uint64(n); written-receipted > muxWindow {
+				written += uint64(n)
+				if written-receipted > muxWindow {
 					t.Fatalf("it has sent %d bytes, with a receipt for %d", written, receipted)
 				}
 			case 3:
 				off := script.Number()
-				if channel.deliver(wire.Segment{Offset: off}.Append(nil)); (broken != nil) != (off > written) {
+				channel.deliver(wire.Segment{Offset: off}.Append(nil))
+				if (broken != nil) != (off > written) {
 					t.Fatalf("a receipt for %d bytes of %d gives %v", off, written, broken)
 				}
 				receipted = max(receipted, off)

@@ -21,7 +21,8 @@ func (e *Engine) Move(streams []transport.Stream, settle func() error) error {
 		for _, end := range []*end{&l.requester.end, &l.responder.end} {
 			end.mu.Lock()
 			old := end.stream.(*muxStream)
-			if end.stream = streams[old.id]; old.unread.Load() {
+			end.stream = streams[old.id]
+			if old.unread.Load() {
 				end.stream = &sequel{end.stream, old, end}
 			}
 			end.mu.Unlock()

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -118,12 +118,14 @@ func (s *muxStream) Read(bufs [][]byte) (int, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n, ok := memory.Scatter(bufs, s.window[:], s.consumed-s.base, int(s.arrived-s.consumed))
+	n, ok := memops.Scatter(bufs, s.window[:], s.consumed-s.base, int(s.arrived-s.consumed))
 	if !ok {
 		return 0, transport.ErrFault
 	}
-	if s.consumed += uint64(n); s.consumed == s.arrived {
-		if s.unread.Store(false); len(s.early) == 0 {
+	s.consumed += uint64(n)
+	if s.consumed == s.arrived {
+		s.unread.Store(false)
+		if len(s.early) == 0 {
 			spareWindows.Put(s.window)
 			s.window = nil
 		}
@@ -146,14 +148,16 @@ func (s *muxStream) Write(bufs [][]byte) (total int, err error) {
 		msg := s.segment(s.sent, min(left-total, s.room(), s.channel.MaxMessage()-wire.SegmentHeader))
 		n, data := 0, msg.Bytes[wire.SegmentHeader:]
 		for ok && n < len(data) {
-			if ok = memory.Copy(data[n:], bufs[0][skip:]); ok {
+			if ok = memops.Copy(data[n:], bufs[0][skip:]); ok {
 				k := min(len(data)-n, len(bufs[0])-skip)
-				if n, skip = n+k, skip+k; skip == len(bufs[0]) {
+				n, skip = n+k, skip+k
+				if skip == len(bufs[0]) {
 					bufs, skip = bufs[1:], 0
 				}
 			}
 		}
-		if total += n; total == 0 {
+		total += n
+		if total == 0 {
 			return 0, transport.ErrFault
 		} else if n > 0 {
 			msg.Bytes, s.sent = msg.Bytes[:wire.SegmentHeader+n], s.sent+uint64(n)
@@ -181,7 +185,8 @@ func (s *muxStream) Watch(t *progress.Task, read, write bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sleeper, s.wantsRead, s.wantsWrite = t, read, write
-	if s.wakeIfReady(); s.polled != nil {
+	s.wakeIfReady()
+	if s.polled != nil {
 		s.polled.Sleep()
 	}
 	return nil

@@ -70,7 +70,8 @@ func (ps *persists) post(b *transport.Batch, lanes []lane) (first *progress.Task
 func (ps *persists) replied(p *persistPart) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	if p.promised = p.Err == wire.ErrFlushing; !p.promised {
+	p.promised = p.Err == wire.ErrFlushing
+	if !p.promised {
 		ps.finish(p, p.Err)
 	} else if p.told {
 		ps.finish(p, p.outcome)
@@ -85,7 +86,8 @@ func (ps *persists) hear(id uint64, t wire.Trailer) {
 	if p == nil {
 		return
 	}
-	if p.told = true; !t.OK() {
+	p.told = true
+	if !t.OK() {
 		p.outcome = t.Err()
 	}
 	if p.promised {
@@ -94,10 +96,12 @@ func (ps *persists) hear(id uint64, t wire.Trailer) {
 }
 
 func (ps *persists) finish(p *persistPart, err error) {
-	if delete(ps.parts, p.words[2]); err != nil {
+	delete(ps.parts, p.words[2])
+	if err != nil {
 		p.whole.Fail(0, err)
 	}
-	if p.open--; p.open == 0 {
+	p.open--
+	if p.open == 0 {
 		p.whole.Finished()
 	}
 	if next := ps.limit.leave(); next != nil {

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -38,7 +38,7 @@ func TestPersistsThatAnOwnerWouldRefuseWait(t *testing.T) {
 	if off := wire.Words(mine.take(t, request))[2]; off != limit+1 {
 		t.Fatalf("Persist %d took the room", off)
 	}
-	o.Close(diag.ErrPeerLost)
+	o.Close(errs.ErrPeerLost)
 	for deadline := time.Now().Add(patience); finished.Load() != limit+2; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("%d have finished", finished.Load())

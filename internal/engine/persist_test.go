@@ -9,8 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/direct"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -22,7 +25,8 @@ func (p *pipe) take(t *testing.T, n int) (b []byte) {
 	for deadline := time.Now().Add(patience); len(b) < n; time.Sleep(50 * time.Microsecond) {
 		p.mu.Lock()
 		b = append(b, p.out.Next(n-len(b))...)
-		if p.mu.Unlock(); time.Now().After(deadline) {
+		p.mu.Unlock()
+		if time.Now().After(deadline) {
 			t.Fatalf("it has sent %d bytes, and not %d", len(b), n)
 		}
 	}
@@ -61,7 +65,7 @@ func TestAPromiseAndItsOutcomeMayComeInEitherOrder(t *testing.T) {
 					theirs.ask(t, wire.Frame{Kind: wire.Persisted, Count: 1, Size: 8}, []uint64{id}, outcome[:])
 				}
 			case "close":
-				want = diag.ErrPeerLost
+				want = errs.ErrPeerLost
 				o.Close(want)
 			}
 		}
@@ -73,9 +77,8 @@ func TestAPromiseAndItsOutcomeMayComeInEitherOrder(t *testing.T) {
 
 func TestAPeerThatTakesNoOutcomesIsPromisedNoMore(t *testing.T) {
 	o, theirs, _ := startWithAllPipes(t)
-	m := memory.Borrow(make([]byte, 64))
-	m.Storage.Method = diag.Msync
-	if _, err := o.regions.Add(1, m, diag.Write); err != nil {
+	m := memory.OnFile(file.Simulated(make([]byte, 64), diag.Storage{Method: diag.Msync}, nil))
+	if _, err := o.regions.Add(1, m, access.Write); err != nil {
 		t.Fatal(err)
 	}
 	const limit, size = 16384, wire.TrailerHead + 1
@@ -100,7 +103,7 @@ func TestWhatTheCPUStoresForAPeerIsWrittenThroughBeforeItIsComplete(t *testing.T
 		copy(medium[cap(m.Bytes)-cap(b):], b)
 		return true
 	}
-	r, err := o.regions.Add(1, m, diag.All)
+	r, err := o.regions.Add(1, m, access.All)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -199,7 +199,8 @@ func (r *requester) send() (faulted bool) {
 	}
 	r.unsent -= n
 	for i := 0; n > 0; i++ {
-		if n = pending[i].request.consume(n); pending[i].request.done() {
+		n = pending[i].request.consume(n)
+		if pending[i].request.done() {
 			r.written++
 		}
 	}
@@ -232,7 +233,8 @@ func (r *requester) receive() (faulted bool) {
 		if joined != nil {
 			joined = joined[copy(f.reply.bufs[0], joined[:n]):]
 		}
-		if n = f.reply.consume(n); f.reply.done() {
+		n = f.reply.consume(n)
+		if f.reply.done() {
 			r.written--
 			f.settle()
 			if f.stamp.timed {
@@ -258,7 +260,8 @@ func (r *requester) retire() {
 	r.flight.answered(f.payload, f.stamp)
 	r.weigh(b, -int64(f.payload))
 	f.free()
-	if b.Parts--; b.Parts > 0 {
+	b.Parts--
+	if b.Parts > 0 {
 		return
 	}
 	if b.Place.Waiting() && b.Err != nil {

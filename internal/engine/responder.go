@@ -44,7 +44,7 @@ type responder struct {
 	out               []byte // replies not yet sent
 	last              *region.Region
 	current           transfer
-	access            access
+	access            deferredAccess
 	worked, detouring bool         // in this step
 	post              *sentry.Post // while the sentry may serve the stream
 }
@@ -114,7 +114,8 @@ func (r *responder) stop() {
 	if !r.access.pending.Load() {
 		r.current.endStaged()
 	}
-	if r.stopped = true; r.post != nil {
+	r.stopped = true
+	if r.post != nil {
 		r.post.Seize()
 		r.post = nil
 	}
@@ -182,7 +183,8 @@ func (r *responder) work() bool {
 		return r.resume()
 	}
 	if len(r.out) >= outLimit {
-		if r.flush(); len(r.out) >= outLimit {
+		r.flush()
+		if len(r.out) >= outLimit {
 			return false
 		}
 	}
@@ -211,7 +213,8 @@ func (r *responder) work() bool {
 // find returns the region of a frame, or why the frame may not have it.
 func (r *responder) find(f wire.Frame) (*region.Region, wire.Status) {
 	if r.last == nil || r.last.ID != f.Region {
-		if r.last = r.engine.host.Regions.Get(f.Region); r.last == nil {
+		r.last = r.engine.host.Regions.Get(f.Region)
+		if r.last == nil {
 			return nil, wire.Revoked
 		}
 	}

@@ -10,9 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/engine"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -46,7 +47,8 @@ func (p *pipe) Write(bufs [][]byte) (int, error) {
 func (p *pipe) Watch(t *progress.Task, read, write bool) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.reader = t; write || read && p.in.Len() > 0 {
+	p.reader = t
+	if write || read && p.in.Len() > 0 {
 		t.Wake()
 	}
 	return nil
@@ -57,7 +59,8 @@ func (p *pipe) Close() {}
 func (p *pipe) send(b []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.in.Write(b); p.reader != nil {
+	p.in.Write(b)
+	if p.reader != nil {
 		p.reader.Wake()
 	}
 }
@@ -95,7 +98,7 @@ func start(t *testing.T, conn *transport.Conn) *owner {
 		}
 	}})
 	t.Cleanup(func() {
-		o.Close(diag.ErrClosed)
+		o.Close(errs.ErrClosed)
 		workers.Close()
 	})
 	return o
@@ -109,7 +112,7 @@ func startOnPipes(t *testing.T, lane int) (*owner, *pipe) {
 	return start(t, conn), conn.Streams[lane].(*pipe)
 }
 
-func (o *owner) add(t *testing.T, id uint64, b []byte, a diag.Access) {
+func (o *owner) add(t *testing.T, id uint64, b []byte, a access.Set) {
 	t.Helper()
 	if _, err := o.regions.Add(id, memory.Borrow(b), a); err != nil {
 		t.Fatal(err)
@@ -145,8 +148,8 @@ func TestAMistakeFailsOnlyItsOwnOperation(t *testing.T) {
 		{Kind: wire.Swap, Size: 8}, {Kind: wire.Swap | wire.Fetch, Size: 8}, {Kind: wire.Load | wire.Fetch, Size: 8},
 	} {
 		size, sends, returns := 3*f.Size, f.Kind.Sends(f.Size), f.Kind.Returns(f.Size)
-		right := map[wire.Kind]diag.Access{
-			wire.Read: diag.Read, wire.Load: diag.Read, wire.Write: diag.Write, wire.Swap: diag.Atomic,
+		right := map[wire.Kind]access.Set{
+			wire.Read: access.Read, wire.Load: access.Read, wire.Write: access.Write, wire.Swap: access.Atomic,
 		}[f.Kind.Base()]
 		mistakes := []mistake{
 			{"a byte too far", open, size - f.Size + 1, wire.Bounds},
@@ -163,8 +166,8 @@ func TestAMistakeFailsOnlyItsOwnOperation(t *testing.T) {
 			t.Run(fmt.Sprintf("%v of %d on lane %d", f.Kind, f.Size, lane), func(t *testing.T) {
 				o, p := startOnPipes(t, lane)
 				all := noise(3*size, 0) // The regions are its middle third.
-				o.add(t, open, all[size:2*size], diag.All)
-				o.add(t, guarded, all[size:2*size], diag.All&^right)
+				o.add(t, open, all[size:2*size], access.All)
+				o.add(t, guarded, all[size:2*size], access.All&^right)
 				var seed byte
 				try := func(m mistake) {
 					seed++
@@ -203,8 +206,8 @@ func TestAMistakeFailsOnlyItsOwnOperation(t *testing.T) {
 
 func TestAMistakenPersistIsRefused(t *testing.T) {
 	o, p := startOnPipes(t, transport.BulkLane)
-	o.add(t, 1, make([]byte, 64), diag.Write)
-	o.add(t, 2, make([]byte, 64), diag.Read)
+	o.add(t, 1, make([]byte, 64), access.Write)
+	o.add(t, 2, make([]byte, 64), access.Read)
 	for _, c := range []struct {
 		region, off, n uint64
 		want           wire.Status
@@ -232,10 +235,11 @@ func TestAMalformedHeaderBreaksTheStream(t *testing.T) {
 			t.Run(fmt.Sprintf("%s on lane %d", name, lane), func(t *testing.T) {
 				o, p := startOnPipes(t, lane)
 				word := make([]uint64, 1)
-				o.add(t, 1, wire.Bytes(word), diag.All)
+				o.add(t, 1, wire.Bytes(word), access.All)
 				p.send(append(f.Append(nil), write...))
 				o.awaitBreak(t)
-				if o.Deafen(); word[0] != 0 {
+				o.Deafen()
+				if word[0] != 0 {
 					t.Error("the write behind it was applied")
 				}
 			})

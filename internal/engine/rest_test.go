@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -28,7 +28,7 @@ func TestAFlushThatEndsWhileItsLaneRestsIsAnswered(t *testing.T) {
 	}
 	m, err := memory.MapFile(path, true)
 	if err == nil {
-		_, err = o.regions.Add(1, m, diag.All)
+		_, err = o.regions.Add(1, m, access.All)
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -1,7 +1,8 @@
 package engine
 
 import (
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -10,7 +11,7 @@ const stride = 128 << 10
 
 // staged is the part of a transfer whose region is a GPU's. The stream then uses a stage, in which the payloads lie end to end.
 type staged struct {
-	stage  memory.Stage
+	stage  device.Stage
 	places []uint64 // of the operations, in the region
 	copied int      // bytes of the payload whose copies have begun
 }
@@ -24,12 +25,13 @@ func (t *transfer) beginStaged(places []uint64) {
 	}
 	t.places = append(places[:0], t.offs...)
 	for i, off := range t.places {
-		if status := memory.Check(t.region.Bytes, t.size, t.Frame, off); status != wire.OK {
+		if status := memops.Check(t.region.Bytes, t.size, t.Frame, off); status != wire.OK {
 			t.trailer.Fail(i, status)
 		}
 		t.offs[i] = uint64(i * t.Size)
 	}
-	if t.size = int64(t.total()); t.sending() {
+	t.size = int64(t.total())
+	if t.sending() {
 		t.ready = 0
 	}
 }
@@ -39,7 +41,8 @@ func (t *transfer) copyUpTo(end int) {
 	for t.copied < end {
 		i, skip := t.copied/t.Size, t.copied%t.Size
 		host := t.stage.Bytes()[t.copied:min(end, (i+1)*t.Size)]
-		switch t.copied += len(host); {
+		t.copied += len(host)
+		switch {
 		case t.trailer.Failed(i):
 		case t.sending():
 			t.stage.Copy(host, t.region.Bytes[t.places[i]:][skip:])

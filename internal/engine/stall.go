@@ -7,6 +7,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -36,7 +37,7 @@ func (t *transfer) endBounced() {
 
 // An access is a responder's use of memory that stalls: a packed frame, or else a piece of the current transfer.
 // While it is pending it owns the responder's input and its transfer, and later requests wait. Earlier replies do not.
-type access struct {
+type deferredAccess struct {
 	pending atomic.Bool // changed under the responder's lock
 	run     func()      // the responder's runAccess, made once so that no access allocates
 
@@ -156,7 +157,7 @@ func (r *responder) changeUnlessStopped() {
 }
 
 // refuse returns once no access changes memory any more.
-func (a *access) refuse() {
+func (a *deferredAccess) refuse() {
 	a.changing.Lock()
 	defer a.changing.Unlock()
 	a.refused = true
@@ -205,12 +206,12 @@ func (t *transfer) movePiece() {
 		t.at += len(part)
 		rest = rest[len(part):]
 	}
-	memory.Fence()
+	memops.Fence()
 }
 
 // movePart copies between part and its place, which is skip bytes into operation i.
 func (t *transfer) movePart(mem []byte, i, skip int, part []byte) {
-	status := memory.Check(mem, t.size, t.Frame, t.offs[i])
+	status := memops.Check(mem, t.size, t.Frame, t.offs[i])
 	if status != wire.OK {
 		t.fail(i, status)
 		return

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -40,8 +40,8 @@ func TestWhatAStreamHoldsLeavesWhileAnAccessWaits(t *testing.T) {
 	copy(file.Bytes, "the file")
 	p := &hoardingPipe{}
 	o := start(t, &transport.Conn{Streams: []transport.Stream{p, &pipe{}, &pipe{}, &pipe{}}})
-	o.add(t, 1, []byte("earlier!"), diag.Read)
-	if _, err := o.regions.Add(2, file, diag.Read); err != nil {
+	o.add(t, 1, []byte("earlier!"), access.Read)
+	if _, err := o.regions.Add(2, file, access.Read); err != nil {
 		t.Fatal(err)
 	}
 	// With every turn at the device taken, the next access waits.

@@ -146,7 +146,8 @@ func (ss *splits) abandon(b *transport.Batch, lanes []lane) transport.Fate {
 	for i := range count {
 		p := &s.parts[i].Batch
 		fate := lanes[p.Lane].requester.abandon(p, 1)
-		if fates[fate]++; fate == transport.Withdrawn {
+		fates[fate]++
+		if fate == transport.Withdrawn {
 			s.open.Add(-1)
 		}
 	}
@@ -156,7 +157,8 @@ func (ss *splits) abandon(b *transport.Batch, lanes []lane) transport.Fate {
 		s.free()
 		return transport.Withdrawn
 	}
-	if s.release(); fates[transport.Finished] == count {
+	s.release()
+	if fates[transport.Finished] == count {
 		return transport.Finished
 	}
 	return transport.Detached

@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -67,7 +67,7 @@ func (t *transfer) gather(vector [][]byte, mem, filler []byte) ([][]byte, bool) 
 			return vector, false
 		}
 		if !t.trailer.Failed(i) {
-			status := memory.Check(mem, t.size, t.Frame, t.offs[i])
+			status := memops.Check(mem, t.size, t.Frame, t.offs[i])
 			if status == wire.OK {
 				vector = append(vector, mem[t.offs[i]:][skip:end])
 				continue
@@ -109,7 +109,8 @@ func (r *responder) resume() bool {
 		defer t.region.Unpin()
 	}
 	if pinned && t.stage != nil {
-		if mem = t.stage.Bytes(); t.sending() {
+		mem = t.stage.Bytes()
+		if t.sending() {
 			t.fetch()
 		}
 	}
@@ -122,7 +123,8 @@ func (r *responder) resume() bool {
 // finish ends the current transfer, of whose trailer sent bytes have gone out.
 func (r *responder) finish(sent int) {
 	t := &r.current
-	if t.endStaged(); t.message != nil {
+	t.endStaged()
+	if t.message != nil {
 		r.deliver(t.Kind, t.offs[0], t.message, t.trailer)
 	}
 	r.out = append(r.out, t.trailer[sent:]...)
@@ -136,7 +138,8 @@ func (r *responder) sendPayload(mem []byte) bool {
 	lender, lend := r.stream.(transport.Lender)
 	lend = lend && t.total() >= lendFrom && t.region != nil && t.region.Disposable()
 	if len(r.out) > 0 && lend {
-		if r.flush(); len(r.out) > 0 {
+		r.flush()
+		if len(r.out) > 0 {
 			return false
 		}
 	}
@@ -157,7 +160,8 @@ func (r *responder) sendPayload(mem []byte) bool {
 	if faulted {
 		t.fail(t.at/t.Size, wire.Storage)
 	}
-	if t.at += r.sent(n); t.at >= t.total() {
+	t.at += r.sent(n)
+	if t.at >= t.total() {
 		r.finish(t.at - t.total())
 	}
 	return n > 0 || faulted
@@ -169,14 +173,15 @@ func (r *responder) receivePayload(mem []byte) bool {
 	var n int
 	r.vector, whole = t.gather(r.vector, mem, transport.Discard[:])
 	if len(r.in) > 0 { // The small lane reads ahead.
-		if faulted = !memory.Copy(r.vector[0], r.in); !faulted {
+		if faulted = !memops.Copy(r.vector[0], r.in); !faulted {
 			n = min(len(r.vector[0]), len(r.in))
 			r.in = r.in[n:]
 		}
 		clear(r.vector)
 		r.vector = r.vector[:0]
 	} else {
-		if r.in = r.buf.in[:0]; whole {
+		r.in = r.buf.in[:0]
+		if whole {
 			r.vector = append(r.vector, r.in[:wire.MinRequest])
 		}
 		n, faulted = r.read(1)
@@ -186,11 +191,13 @@ func (r *responder) receivePayload(mem []byte) bool {
 		t.fail(t.at/t.Size, wire.Storage)
 		t.trailer.SetBegun() // Part of the copy may have come before the fault.
 	}
-	if t.at += n; t.stage != nil && t.region != nil {
+	t.at += n
+	if t.stage != nil && t.region != nil {
 		t.copyUpTo(min(t.at, t.total()))
 	}
 	if t.at >= t.total() {
-		if memory.Fence(); t.region != nil {
+		memops.Fence()
+		if t.region != nil {
 			t.region.Stored(mem, t.offs, t.Size)
 		}
 		r.finish(0)

@@ -27,7 +27,8 @@ func (f *Queue[T]) Push(item *T) {
 func (f *Queue[T]) Pop() *T {
 	item := f.items[f.head]
 	f.items[f.head] = nil
-	if f.head++; f.head == len(f.items) {
+	f.head++
+	if f.head == len(f.items) {
 		f.items, f.head = f.items[:0], 0
 	}
 	return item

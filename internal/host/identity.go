@@ -5,12 +5,12 @@ import (
 	"io/fs"
 	"strings"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // Name returns the host's name. A finding may be read at either end, so it cannot say "this host".
 func (m Machine) Name() string {
-	return cmp.Or(diag.Text(strings.TrimPrefix(m.Text("/proc/sys/kernel/hostname"), "(none)")), "an unnamed host")
+	return cmp.Or(sanitize.Text(strings.TrimPrefix(m.Text("/proc/sys/kernel/hostname"), "(none)")), "an unnamed host")
 }
 
 // Kernel tells this kernel from all others, and from itself after a restart.

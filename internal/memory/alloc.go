@@ -8,8 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
 // allocating lets one goroutine allocate at a time, so that a process has one claim at most.
@@ -23,13 +24,13 @@ func Alloc(size int64) (*Memory, error) {
 	defer allocating.Unlock()
 	claim, err := host.This.ClaimMemory(size)
 	if err != nil {
-		return nil, diag.Errorf(diag.ErrTooLarge, "%w", err)
+		return nil, errs.Errorf(errs.ErrTooLarge, "%w", err)
 	}
 	defer claim.Release()
 	m := &Memory{Medium: Allocated, Steady: true}
 	if err := m.allocate(int(size), claim); err != nil {
 		m.Free()
-		return nil, diag.Errorf(diag.ErrTooLarge, "%w", err)
+		return nil, errs.Errorf(errs.ErrTooLarge, "%w", err)
 	}
 	return m, nil
 }
@@ -39,11 +40,11 @@ func (m *Memory) allocate(size int, claim *host.MemoryClaim) error {
 	// Each memfd takes a mapping, whereas the kernel joins private neighbours into one.
 	m.unshared = mappings.plentiful()
 	if m.unshared == nil {
-		m.file, m.unshared = NewShared(n)
+		m.memfd, m.unshared = NewShared(n)
 	}
 	fd := -1
-	if m.file != nil {
-		fd = int(m.file.Fd())
+	if m.memfd != nil {
+		fd = int(m.memfd.Fd())
 	}
 	mapping, b, err := mapAligned(fd, n, 0, true, unix.MAP_SHARED)
 	if err != nil {
@@ -78,7 +79,7 @@ func populate(b []byte, shared bool) error {
 	err := unix.Madvise(b, unix.MADV_POPULATE_WRITE)
 	if errors.Is(err, unix.EINVAL) { // Linux before 5.14
 		err = nil
-		if !Guard(func() {
+		if !memops.Guard(func() {
 			for i := 0; i < len(b); i += page {
 				b[i] = 0
 			}

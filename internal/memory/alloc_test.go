@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 )
 
 func TestLendingAGPUsMemoryWaitsForNoAllocation(t *testing.T) {
@@ -41,9 +41,9 @@ func allocate(t *testing.T, peersWrite bool) (*Memory, int) {
 	}
 	t.Cleanup(m.Free)
 	if peersWrite {
-		m.Offer(diag.Read | diag.Write)
+		m.Offer(access.Read | access.Write)
 	} else {
-		m.Offer(diag.Read)
+		m.Offer(access.Read)
 	}
 	fd, done, err := m.Descriptor()
 	if err != nil {
@@ -61,7 +61,8 @@ func TestADescriptorAllowsWritesOnlyIfPeersMayWrite(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer reader.Free()
-		if m.Bytes[0] = 7; reader.Bytes[0] != 7 {
+		m.Bytes[0] = 7
+		if reader.Bytes[0] != 7 {
 			t.Error("a peer does not see the owner's store")
 		}
 		writer, mapErr := MapShared(fd, page, true)

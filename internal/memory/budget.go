@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/host"
 )
 
@@ -56,7 +56,7 @@ func (b *mappingBudget) within(share int) error {
 	if b.estimate+mappingCost <= b.limit-b.limit/share {
 		return nil
 	}
-	return diag.Errorf(diag.ErrTooLarge, "the process has about %d of the %d mappings that vm.max_map_count allows, and %w", b.estimate, b.limit, ErrFewMappings)
+	return errs.Errorf(errs.ErrTooLarge, "the process has about %d of the %d mappings that vm.max_map_count allows, and %w", b.estimate, b.limit, ErrFewMappings)
 }
 
 // plentiful fails once three quarters of the limit are in use. Whatever has another way takes that from then on.

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 )
 
 // NewShared makes a memfd of n bytes that can neither shrink nor grow. It has
@@ -70,12 +70,12 @@ func MapShared(fd, n int, writable bool) (*Memory, error) {
 //
 // Every mapping can be read. A writable one is no more than Write, and also no
 // more than Atomic if the region is all whole words, since Swap can set any of them.
-func Mappable(a diag.Access, size int64) diag.Access {
+func Mappable(a access.Set, size int64) access.Set {
 	switch {
-	case a&diag.Read == 0:
+	case a&access.Read == 0:
 		return 0
-	case a&diag.Write == 0 && size%8 != 0:
-		return diag.Read
+	case a&access.Write == 0 && size%8 != 0:
+		return access.Read
 	}
 	return a
 }
@@ -85,15 +85,15 @@ const largeRegion = 1 << 20
 
 // Offer tells allocated memory the rights that peers have to it, before any of them can map it.
 // The memory then keeps its descriptor only if it needs one and the program can spare it.
-func (m *Memory) Offer(a diag.Access) {
-	if m.Medium != Allocated || m.file == nil {
+func (m *Memory) Offer(a access.Set) {
+	if m.Medium != Allocated || m.memfd == nil {
 		return
 	}
 	mappable := Mappable(a, int64(len(m.Bytes)))
-	m.unshared = seal(m.file, mappable&^diag.Read != 0)
-	if m.unshared != nil || mappable == 0 || !canSpare(int(m.file.Fd()), len(m.Bytes)) {
-		m.file.Close()
-		m.file = nil
+	m.unshared = seal(m.memfd, mappable&^access.Read != 0)
+	if m.unshared != nil || mappable == 0 || !canSpare(int(m.memfd.Fd()), len(m.Bytes)) {
+		m.memfd.Close()
+		m.memfd = nil
 	}
 }
 
@@ -115,8 +115,8 @@ func (m *Memory) Descriptor() (fd int, done func(), err error) {
 	if m.unshared != nil {
 		return -1, nil, m.unshared
 	}
-	if m.file != nil {
-		return int(m.file.Fd()), func() {}, nil
+	if m.memfd != nil {
+		return int(m.memfd.Fd()), func() {}, nil
 	}
 	// The mapping keeps the memfd, and a process with CAP_CHECKPOINT_RESTORE or CAP_SYS_ADMIN can open it again.
 	start := address(m.Bytes)

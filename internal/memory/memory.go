@@ -1,13 +1,15 @@
-// Package memory makes the memory behind regions, and performs operations on it.
+// Package memory owns the memory behind regions. It allocates and maps it, shares it with other
+// processes of the host, and frees it. Its subpackages handle files, GPUs and the loops that touch memory.
 package memory
 
 import (
 	"os"
 	"sync"
-	"syscall"
 	"unsafe"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
 )
 
 // A Medium is where memory came from.
@@ -29,26 +31,20 @@ type Memory struct {
 	ReadOnly bool // for the owner too
 	Steady   bool // no access to it can fault
 
-	GPU  GPU   // or nil
-	Disk *Disk // of a file that has a page cache and a disk, or nil
+	GPU  device.GPU // or nil
+	Disk *file.Disk // of a file that has a page cache and a disk, or nil
 
 	Storage    diag.Storage
 	NICDurable bool // a NIC's write is durable once it is complete
 	// WriteThrough, if set, must then follow what a CPU writes for a peer.
 	WriteThrough func([]byte) bool
 
-	mapping  []byte   // what Free unmaps or retires
-	file     *os.File // the mapped file, or the memfd behind shared memory
-	shrinks  bool     // the file can be truncated, or the device resized
-	unshared error    // why peers cannot map allocated memory
-
-	backing   *backing        // or nil if no access waits for a disk
-	freezable syscall.RawConn // the file, if it lies in a file system; a call on it may outlast Free
-
-	sharing   sharing
-	flusher   flusher
-	drain     func(from, to int64) error // the kernel's part in a flush, or nil
-	deepFlush *os.File                   // the region's, if a DAX device needs it
+	mapping  []byte        // what Free unmaps or retires
+	file     *file.File    // nil unless a file or a device is mapped
+	backing  *file.Backing // nil unless an access can wait for a disk
+	memfd    *os.File      // behind allocated memory that peers can map
+	unshared error         // why peers cannot map allocated memory
+	sharing  sharing
 
 	locate sync.Once
 	node   int
@@ -59,12 +55,7 @@ func Borrow(b []byte) *Memory {
 	if OnHeap(b) {
 		return &Memory{Bytes: b, Steady: true}
 	}
-	return &Memory{Bytes: b, backing: backingOf(b)}
-}
-
-// OnMedium wraps memory that drain makes durable. The simulation has its disks so.
-func OnMedium(b []byte, s diag.Storage, drain func(from, to int64) error) *Memory {
-	return &Memory{Bytes: b, Medium: Mapped, Storage: s, drain: drain}
+	return &Memory{Bytes: b, backing: file.BackingOf(b)}
 }
 
 // OnHeap reports whether b is in Go's heap. Elsewhere it may be a file, or read-only.
@@ -80,12 +71,10 @@ func findObject(p, refBase, refOff uintptr) (base uintptr, span unsafe.Pointer, 
 
 // Free releases the memory. Nothing in this process may use it any more.
 func (m *Memory) Free() {
-	if m.flusher.busy.Wait(); m.deepFlush != nil {
-		m.deepFlush.Close()
+	if m.file != nil {
+		m.file.Close()
 	}
-	if m.sharing.free(); m.Disk != nil {
-		m.Disk.close()
-	}
+	m.sharing.free()
 	if m.Medium == Allocated && m.mapping != nil {
 		m.discardPages()
 	}
@@ -96,10 +85,7 @@ func (m *Memory) Free() {
 	default:
 		retire(m.mapping)
 	}
-	if m.file != nil {
-		m.file.Close()
+	if m.memfd != nil {
+		m.memfd.Close()
 	}
 }
-
-// Aligned reports whether b begins on a word.
-func Aligned(b []byte) bool { return uintptr(unsafe.Pointer(unsafe.SliceData(b)))%8 == 0 }

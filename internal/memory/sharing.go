@@ -49,14 +49,15 @@ func (m *Memory) Lend() (*os.File, error) {
 		watch.Close()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.importers--; s.importers == 0 && s.freed {
+		s.importers--
+		if s.importers == 0 && s.freed {
 			s.release()
 		}
 	}()
 	return lease, nil
 }
 
-// Imported ties memory from ImportGPU to its owner's stamp, and takes the lease over.
+// Imported ties memory that a driver has imported to its owner's stamp, and takes the lease over.
 func (m *Memory) Imported(stamp StampRef, lease *os.File) (err error) {
 	s, unmap := &m.sharing, m.sharing.release
 	s.release = func() { unmap(); lease.Close() }
@@ -80,7 +81,8 @@ func (s *sharing) free() {
 	if s.view != nil {
 		s.view.Drop()
 	}
-	if s.freed = true; s.importers == 0 && s.release != nil {
+	s.freed = true
+	if s.importers == 0 && s.release != nil {
 		s.release()
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
 // status returns a size from /proc/self/status, in bytes.
@@ -50,7 +51,7 @@ func cycle(t *testing.T, rounds int, obtain func() (*Memory, error)) {
 			t.Fatal(err)
 		}
 		for _, b := range stale {
-			if Copy(b, []byte{1}) || Copy(b[len(b)-1:], []byte{1}) {
+			if memops.Copy(b, []byte{1}) || memops.Copy(b[len(b)-1:], []byte{1}) {
 				t.Fatalf("round %d: a store through a stale slice has landed", round)
 			}
 		}
@@ -78,7 +79,7 @@ func TestClosedRegionsCostFewMappingsAndPageTables(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		Copy(make([]byte, 1), m.Bytes)
+		memops.Copy(make([]byte, 1), m.Bytes)
 		slot := i * i % len(open) // Regions close in another order than they open.
 		if open[slot] != nil {
 			open[slot].Free()
@@ -114,7 +115,7 @@ func TestClosedRegionsLeaveMostAddressesFree(t *testing.T) {
 }
 
 func TestAStaleSliceFaultsUnderALimitOnAddresses(t *testing.T) {
-	if raceEnabled {
+	if memops.RaceEnabled {
 		t.Skip("the race detector takes addresses as it likes")
 	}
 	// What earlier tests have closed would use the limit up.

@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
 // A stamp is a word of shared memory that tells the peers who map a region whether
@@ -79,15 +81,15 @@ func takeStamp() (*board, StampRef, error) {
 	b.free = b.free[:len(b.free)-1]
 	b.serial++
 	ref := StampRef{Board: int(b.file.Fd()), Slot: slot, Live: uint64(b.serial)<<32 | uint64(b.thread)}
-	Store(b.word(slot), ref.Live)
+	memops.Store(b.word(slot), ref.Live)
 	return b, ref, nil
 }
 
-func (b *board) word(slot int) *uint64 { return Word(b.words, int64(8*slot)) }
+func (b *board) word(slot int) *uint64 { return memops.Word(b.words, int64(8*slot)) }
 
 // release tells peers that a stamp's region is closed.
 func (b *board) release(slot int) {
-	Store(b.word(slot), 0)
+	memops.Store(b.word(slot), 0)
 	boards.mu.Lock()
 	defer boards.mu.Unlock()
 	b.free = append(b.free, slot)

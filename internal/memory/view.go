@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
 // A View is another process's allocated memory, mapped into this one, and behind it the board with its stamp.
@@ -55,7 +57,7 @@ func NewView(fd int, size int64, writable bool, stamp StampRef) (*View, error) {
 	dropped := new(atomic.Bool)
 	v := &View{
 		Bytes: b[:size:size], ReadOnly: !writable,
-		stamp: Stamp{Word(board, int64(8*stamp.Slot)), stamp.Live}, mapping: mapping, board: board, dropped: dropped,
+		stamp: Stamp{memops.Word(board, int64(8*stamp.Slot)), stamp.Live}, mapping: mapping, board: board, dropped: dropped,
 	}
 	runtime.AddCleanup(v, func(mapping []byte) {
 		unmap(mapping)

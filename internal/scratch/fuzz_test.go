@@ -62,14 +62,16 @@ func FuzzServer(f *testing.F) {
 		var loans []yonder.Handle
 		for line := range bytes.Lines(lines[:min(len(lines), 1<<16)]) {
 			var req request
-			if _ = json.Unmarshal(line, &req); req.Sync > time.Millisecond && req.Sync <= maxSyncTime {
+			_ = json.Unmarshal(line, &req)
+			if req.Sync > time.Millisecond && req.Sync <= maxSyncTime {
 				continue
 			}
 			var rep reply
 			if text, err := p.Call(t.Context(), line); err != nil || json.Unmarshal(text, &rep) != nil {
 				t.Fatalf("the reply is %q, %v", text, err)
 			}
-			if malformed.Printable(t, rep.Error); rep.Handle != (yonder.Handle{}) {
+			malformed.Printable(t, rep.Error)
+			if rep.Handle != (yonder.Handle{}) {
 				loans = append(loans, rep.Handle)
 			}
 			if lent, held := s.onLoan(); lent != held || lent > limit {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // A Kind is a way of making a region.
@@ -63,7 +63,7 @@ func call(ctx context.Context, p *yonder.Peer, req request) (rep reply, err erro
 	case errors.Is(err, context.DeadlineExceeded) || err == nil && json.Unmarshal(text, &rep) != nil:
 		return rep, fmt.Errorf("%s is a Yonder node, but does not answer as `yonder serve` does", p.Addr())
 	case rep.Error != "":
-		return rep, fmt.Errorf("%s says: %s", p.Addr(), diag.Text(rep.Error))
+		return rep, fmt.Errorf("%s says: %s", p.Addr(), sanitize.Text(rep.Error))
 	}
 	return rep, err
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // maxCalls limits the requests of one client that a server works on at once. The commands make far fewer.
@@ -83,7 +83,7 @@ func (s *Server) handle(ctx context.Context, c *client, m yonder.Message) {
 	rep, err := s.answer(c, m)
 	rep.CPU = ProcessTime()
 	if err != nil {
-		rep.Error = diag.Text(err.Error()) // It may quote more than a reply holds.
+		rep.Error = sanitize.Text(err.Error()) // It may quote more than a reply holds.
 	}
 	text, _ := json.Marshal(rep)
 	_ = m.Reply(ctx, text)

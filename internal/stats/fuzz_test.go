@@ -20,7 +20,8 @@ func FuzzReport(f *testing.F) {
 		var l Ledger
 		s := l.Sheet("tcp")
 		for round := range maxFallbacks + 2 {
-			if s.Hear(&r); len(r.Fallbacks) > 0 {
+			s.Hear(&r)
+			if len(r.Fallbacks) > 0 {
 				r.Fallbacks, r.Fallbacks[0].ID = r.Fallbacks[:1], fmt.Sprint(round)
 			}
 		}

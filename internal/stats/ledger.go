@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -86,7 +87,7 @@ func (fs *fallbacks) add(f wire.Fallback, limit int) {
 	find := func() (int, bool) {
 		return slices.BinarySearchFunc(*fs, f, func(a, b wire.Fallback) int { return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.ID, b.ID)) })
 	}
-	f.Refusal = diag.Refusal{Path: diag.Text(f.Path), Finding: diag.Printable(f.Finding)}
+	f.Refusal = diag.Refusal{Path: sanitize.Text(f.Path), Finding: diag.Printable(f.Finding)}
 	i, known := find()
 	if !known && len(*fs) >= limit {
 		f.Refusal = others

@@ -70,7 +70,8 @@ func (s *Sheet) Add(rung Rung, kind wire.Kind, size, n, failed int) {
 	// A goroutine has no id, so a hash of its stack's address picks the column. No pointer is made of it.
 	stack := uint64(uintptr(unsafe.Pointer(&n))) >> 13
 	c := &s.columns[stack*0x9e3779b97f4a7c15>>(64-columnBits)][rung][classOf[kind.Base()]]
-	if c.ops.Add(uint64(n)); kind != wire.Persist {
+	c.ops.Add(uint64(n))
+	if kind != wire.Persist {
 		c.bytes.Add(uint64(size * (n - failed)))
 	}
 	if failed > 0 {
@@ -114,7 +115,8 @@ func (s *Sheet) Report() *wire.Report {
 		}
 	}
 	clear(s.unreported[:])
-	if s.fallbacks = nil; r.Tallies == nil && r.Fallbacks == nil {
+	s.fallbacks = nil
+	if r.Tallies == nil && r.Fallbacks == nil {
 		return nil
 	}
 	return &r

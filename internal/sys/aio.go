@@ -112,7 +112,8 @@ func (r *ring) take(fd uintptr, ios []IO, waiter *sync.WaitGroup) []*request {
 		}
 		requests[i], r.free = &s.request, r.free[:len(r.free)-1]
 	}
-	if waiter.Add(len(requests)); !r.reaping {
+	waiter.Add(len(requests))
+	if !r.reaping {
 		r.reaping = true
 		go r.reap()
 	}
@@ -141,7 +142,8 @@ func (r *ring) reap() {
 		}
 		more = len(r.free) < maxIOs
 		r.reaping = more
-		if r.mu.Unlock(); more && int(n) < len(events) {
+		r.mu.Unlock()
+		if more && int(n) < len(events) {
 			_, _ = r.bell.Read(count[:])
 		}
 	}

@@ -30,7 +30,8 @@ type layout struct {
 func (l *layout) Import(name string) (*types.Package, error) {
 	dir := path.Base(name)
 	sources, _ := filepath.Glob(dir + "/*_" + l.arch + ".go")
-	if sources = append(sources, dir+"/abi.go"); name == "structs" {
+	sources = append(sources, dir+"/abi.go")
+	if name == "structs" {
 		sources = []string{filepath.Join(build.Default.GOROOT, "src/structs/hostlayout.go")}
 	}
 	var files []*ast.File

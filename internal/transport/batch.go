@@ -4,9 +4,9 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -137,8 +137,8 @@ func (b *Batch) Fail(i int, err error) {
 	if b.Err == nil {
 		b.Err = err
 	}
-	if b.Begun && b.Kind.Mutates() || err != b.Err && errors.Is(err, diag.ErrUncertain) {
-		b.Err = diag.Uncertain(b.Err)
+	if b.Begun && b.Kind.Mutates() || err != b.Err && errors.Is(err, errs.ErrUncertain) {
+		b.Err = errs.Uncertain(b.Err)
 	}
 	b.failed[i/64] |= 1 << (i % 64)
 }
@@ -183,7 +183,7 @@ var Discard [wire.MaxPayload]byte
 func ReplaceSources(bufs [][]byte) {
 	for i, b := range bufs {
 		bufs[i] = make([]byte, len(b))
-		memory.Copy(bufs[i], b)
+		memops.Copy(bufs[i], b)
 	}
 }
 
@@ -207,12 +207,12 @@ func (b *Batch) Settle(out []byte, t wire.Trailer) {
 	if len(out) == 0 {
 		return
 	}
-	if b.Err == nil && memory.Deal(b.Bufs, out, b.Size) {
+	if b.Err == nil && memops.Deal(b.Bufs, out, b.Size) {
 		return
 	}
 	for i, dst := range b.Bufs {
-		if !b.Failed(i) && !memory.Copy(dst, out[i*b.Size:][:b.Size]) {
-			b.Fail(i, diag.ErrStorage)
+		if !b.Failed(i) && !memops.Copy(dst, out[i*b.Size:][:b.Size]) {
+			b.Fail(i, errs.ErrStorage)
 		}
 	}
 }
@@ -220,7 +220,7 @@ func (b *Batch) Settle(out []byte, t wire.Trailer) {
 // Interrupted returns the error of an operation of b that had begun when err ended it.
 func (b *Batch) Interrupted(err error) error {
 	if b.Kind.Mutates() {
-		return diag.Uncertain(err)
+		return errs.Uncertain(err)
 	}
 	return err
 }

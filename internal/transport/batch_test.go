@@ -4,18 +4,18 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 )
 
 func TestACertainFailureDoesNotHideAnUncertainOne(t *testing.T) {
 	var b Batch
-	b.Fail(0, diag.ErrStorage)
-	b.Fail(1, diag.ErrRevoked)
-	if errors.Is(b.Err, diag.ErrUncertain) {
+	b.Fail(0, errs.ErrStorage)
+	b.Fail(1, errs.ErrRevoked)
+	if errors.Is(b.Err, errs.ErrUncertain) {
 		t.Errorf("two certain failures came to: %v", b.Err)
 	}
-	b.Fail(2, diag.Uncertain(diag.ErrStorage))
-	if !errors.Is(b.Err, diag.ErrUncertain) || !errors.Is(b.Err, diag.ErrStorage) {
+	b.Fail(2, errs.Uncertain(errs.ErrStorage))
+	if !errors.Is(b.Err, errs.ErrUncertain) || !errors.Is(b.Err, errs.ErrStorage) {
 		t.Errorf("got %v, want the first cause, and uncertain", b.Err)
 	}
 }

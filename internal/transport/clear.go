@@ -7,6 +7,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // A software RDMA device and libfabric's socket providers send data over an ordinary network, as TCP does, and cannot
@@ -47,7 +48,7 @@ func (n *Node) AllowSoftware(ctx context.Context, m Meeting, transport string, s
 	case agrees(mine) && agrees(theirs):
 		return nil, nil
 	case agrees(mine):
-		who = "the end on " + diag.Text(theirs.Host) + " has not"
+		who = "the end on " + sanitize.Text(theirs.Host) + " has not"
 	case agrees(theirs):
 		who = "the end on " + mine.Host + " has not"
 	default:
@@ -55,7 +56,7 @@ func (n *Node) AllowSoftware(ctx context.Context, m Meeting, transport string, s
 	}
 	return &diag.Finding{
 		ID:       "software-not-encrypted",
-		Evidence: cmp.Or(mine.What, diag.Text(theirs.What)) + " would send data over an ordinary network in the clear, and " + who + " named it",
+		Evidence: cmp.Or(mine.What, sanitize.Text(theirs.What)) + " would send data over an ordinary network in the clear, and " + who + " named it",
 		Fix: "none is needed where TCP is allowed; on a trusted network, name it at both ends " +
 			"(a device in Config.Devices or --device, a socket provider in Config.Provider or --provider), or set Plaintext at both",
 	}, nil

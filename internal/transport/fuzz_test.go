@@ -18,7 +18,8 @@ func FuzzDevices(f *testing.F) {
 		}
 		var plain string
 		for _, c := range choices {
-			if plain += " " + c.Device; c.Port != 0 {
+			plain += " " + c.Device
+			if c.Port != 0 {
 				plain += fmt.Sprint(":", c.Port)
 			}
 			if c.GID != -1 {

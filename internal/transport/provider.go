@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 var providerPattern = regexp.MustCompile(`^[a-z][\w-]{0,31}(;\w{1,32}){0,2}$`)
@@ -19,7 +19,7 @@ func Provider(source, given string) (string, error) {
 	layers := strings.Split(strings.ToLower(given), ";")
 	for i, layer := range layers {
 		layers[i] = strings.TrimFunc(layer, func(r rune) bool {
-			return wire.Padding(r) || r == '\\' || r == '`'
+			return sanitize.Padding(r) || r == '\\' || r == '`'
 		})
 		if layers[i] == "rxm" || layers[i] == "rxd" {
 			layers[i] = "ofi_" + layers[i]

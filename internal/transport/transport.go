@@ -13,6 +13,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -48,7 +49,7 @@ type Node struct {
 	Log           *slog.Logger
 	Ledger        *stats.Ledger // or nil
 	Timeout       time.Duration
-	RequireNative diag.Access
+	RequireNative access.Set
 	Devices       []Choice // nil allows all
 	// Provider is the one of libfabric's that the user has named, or "".
 	Provider string
@@ -225,9 +226,9 @@ const AssistFrom = 32 << 10
 
 // An Attachment is the shortcut to one region.
 type Attachment struct {
-	Serves diag.Access
+	Serves access.Set
 	// Assists has the classes that stay emulated, and take the link all the same from AssistFrom bytes.
-	Assists diag.Access
+	Assists access.Set
 	// Persists says that a completed write is durable, and that Persist takes the link to say so.
 	Persists bool
 	Link     Link

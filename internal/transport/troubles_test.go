@@ -12,7 +12,8 @@ func TestEachTroubleIsNewsOnceThoughTheyComeTogether(t *testing.T) {
 	if !troubles.Note("rail 0", down) || !troubles.Note("rail 1", down) {
 		t.Error("a trouble has hidden another")
 	}
-	if troubles.Clear("rail 0"); troubles.Note("rail 0", down) || troubles.Note("rail 1", down) {
+	troubles.Clear("rail 0")
+	if troubles.Note("rail 0", down) || troubles.Note("rail 1", down) {
 		t.Error("one that comes and goes is reported each time")
 	}
 }

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // Version is that of the protocol. Two nodes meet only if theirs are the same.
@@ -91,7 +93,7 @@ type Fence struct {
 type Answer struct {
 	Region  uint64       `json:"region,omitempty"`
 	Size    int64        `json:"size,omitempty"`
-	Access  diag.Access  `json:"access,omitempty"`
+	Access  access.Set   `json:"access,omitempty"`
 	Storage diag.Storage `json:"storage,omitzero"`
 	// NICAtomics says that no CPU may run the region's atomics.
 	NICAtomics bool `json:"nic_atomics,omitempty"`
@@ -131,7 +133,7 @@ func (n Note) Marshal() []byte {
 // ParseNote decodes a note.
 func ParseNote(b []byte) (n Note, err error) {
 	if err := json.Unmarshal(b, &n); err != nil {
-		return Note{}, fmt.Errorf("malformed control note: %s", diag.Text(err.Error()))
+		return Note{}, fmt.Errorf("malformed control note: %s", sanitize.Text(err.Error()))
 	}
 	return n, nil
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
@@ -57,7 +58,7 @@ func TestNotesHaveTheirGoldenText(t *testing.T) {
 		{Note{ID: 1, Lookup: &Lookup{Region: 1<<64 - 1}}, `{"id":1,"lookup":{"region":18446744073709551615}}`},
 		{Note{ID: 2, Fence: &Fence{Session: 3, Newest: 4, Live: []uint64{3}}}, `{"id":2,"fence":{"session":3,"newest":4,"live":[3]}}`},
 		{
-			Note{ID: 1, Answer: &Answer{Region: 5, Size: 6, Access: diag.Read | diag.Atomic, Storage: diag.Storage{Medium: "m", Domain: "d", Method: "p", ID: 7}, Ticket: []byte("hi")}},
+			Note{ID: 1, Answer: &Answer{Region: 5, Size: 6, Access: access.Read | access.Atomic, Storage: diag.Storage{Medium: "m", Domain: "d", Method: "p", ID: 7}, Ticket: []byte("hi")}},
 			`{"id":1,"answer":{"region":5,"size":6,"access":5,"storage":{"medium":"m","domain":"d","method":"p","id":7},"ticket":"aGk="}}`,
 		},
 		{

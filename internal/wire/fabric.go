@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
@@ -21,13 +22,13 @@ type FabricPort struct {
 	Slot  int    `json:"slot"` // the largest message that it receives
 	Rails int    `json:"rails"`
 	// RMA has the classes that the provider may be asked for, and Native those of them that its device does.
-	RMA    diag.Access `json:"rma"`
-	Native diag.Access `json:"native"`
-	Chunks bool        `json:"chunks,omitempty"`
+	RMA    access.Set `json:"rma"`
+	Native access.Set `json:"native"`
+	Chunks bool       `json:"chunks,omitempty"`
 	// Kernel is set if the provider reaches into the other processes that run on it.
 	Kernel string `json:"kernel,omitempty"`
 	// Refusals say, by class, why it is not native.
-	Refusals map[diag.Access]diag.Finding `json:"refusals,omitempty"`
+	Refusals map[access.Set]diag.Finding `json:"refusals,omitempty"`
 }
 
 // A FabricNote is a request, the answer to one, or news. Pipe is the number that its dialler has given it.
@@ -51,9 +52,9 @@ type FabricNote struct {
 
 // FabricKeys open a region to a pipe, for the classes in Serves.
 type FabricKeys struct {
-	Region uint64      `json:"region"`
-	Serves diag.Access `json:"serves"`
-	Places []Place     `json:"places,omitempty"` // for each endpoint
+	Region uint64     `json:"region"`
+	Serves access.Set `json:"serves"`
+	Places []Place    `json:"places,omitempty"` // for each endpoint
 }
 
 // A Place is where RMA finds registered memory.

@@ -10,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
@@ -44,7 +46,7 @@ func FuzzTrailer(f *testing.F) {
 		if trailer.OK() {
 			return
 		}
-		if err := trailer.Err(); !malformed.Refused(t, err) || errors.Is(err, diag.ErrUncertain) != (begun != 0) {
+		if err := trailer.Err(); !malformed.Refused(t, err) || errors.Is(err, errs.ErrUncertain) != (begun != 0) {
 			t.Errorf("the failure %x gives %v", trailer, err)
 		}
 	})
@@ -138,7 +140,7 @@ func FuzzHandle(f *testing.F) {
 		if h, err := ParseHandle(b); !malformed.Refused(t, err) && !bytes.Equal(h.Binary(), b) {
 			t.Errorf("it came back as %x", h.Binary())
 		}
-		word, _ := Pasted(b)
+		word, _ := sanitize.Pasted(b)
 		if h, err := ParseHandleText(b); !malformed.Refused(t, err) && h.Text() != strings.ToLower(strings.ToUpper(strings.Join(strings.Fields(word), ""))) {
 			t.Errorf("it came back as %s", h.Text())
 		}
@@ -156,7 +158,7 @@ func FuzzPasted(f *testing.F) {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
-		word, isText := Pasted(b)
+		word, isText := sanitize.Pasted(b)
 		if !isText {
 			return
 		}
@@ -170,7 +172,7 @@ func FuzzPasted(f *testing.F) {
 			return
 		}
 		for _, saved := range []string{"\ufeff" + string(b) + "\r\n", strings.ReplaceAll(string(b), "\n", "\r\n")} {
-			if again, _ := Pasted([]byte(saved)); again != word {
+			if again, _ := sanitize.Pasted([]byte(saved)); again != word {
 				t.Errorf("%q gives %q, and not %q", saved, again, word)
 			}
 		}
@@ -180,7 +182,7 @@ func FuzzPasted(f *testing.F) {
 // A handle in a peer's message is pasted text of up to a mebibyte.
 func TestManyPastedLinesCostNoMoreThanTheirLength(t *testing.T) {
 	lines := bytes.Repeat([]byte("a\n"), 1<<15)
-	if n := malformed.Allocated(func() { Pasted(lines) }); n > 16*len(lines) {
+	if n := malformed.Allocated(func() { sanitize.Pasted(lines) }); n > 16*len(lines) {
 		t.Errorf("%d bytes took %d", len(lines), n)
 	}
 }

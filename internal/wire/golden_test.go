@@ -40,7 +40,8 @@ func TestVerbsMessagesHaveTheirGoldenBytes(t *testing.T) {
 		`"refusal":`+goldenFinding+`,"give_up":`+goldenFinding+`}`)
 
 	e, b := wire.Envelope{Pipe: 0x0102, Ack: wire.Ack{Pipe: 3, Count: 4}}, make([]byte, wire.EnvelopeSize)
-	if e.Put(b); hex.EncodeToString(b) != "02010000"+"03000000"+"04000000" || wire.ParseEnvelope(b) != e {
+	e.Put(b)
+	if hex.EncodeToString(b) != "02010000"+"03000000"+"04000000" || wire.ParseEnvelope(b) != e {
 		t.Errorf("an envelope is %x, and comes back as %v", b, wire.ParseEnvelope(b))
 	}
 }

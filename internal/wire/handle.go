@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"hash/crc32"
 	"strings"
+
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // A NodeID comes from a key that is drawn at random when a node opens.
@@ -66,7 +68,7 @@ func ParseHandle(b []byte) (Handle, error) {
 
 // ParseHandleText is the inverse of Text, for text as people paste it.
 func ParseHandleText(text []byte) (Handle, error) {
-	clean, isText := Pasted(text)
+	clean, isText := sanitize.Pasted(text)
 	if isText && clean == "" {
 		return Handle{}, fmt.Errorf("the handle is damaged: it is empty")
 	}

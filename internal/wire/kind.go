@@ -2,7 +2,9 @@
 // policy. docs/protocol.md describes the same bytes in prose.
 package wire
 
-import "github.com/yonder-rdma/yonder/internal/diag"
+import (
+	"github.com/yonder-rdma/yonder/internal/access"
+)
 
 // A Kind is a type of operation.
 type Kind uint8
@@ -61,16 +63,16 @@ func (k Kind) Mutates() bool {
 }
 
 // Needs returns the rights of which k needs at least one.
-func (k Kind) Needs() diag.Access {
+func (k Kind) Needs() access.Set {
 	switch {
 	case k == Read || k.Base() == Load:
-		return diag.Read
+		return access.Read
 	case k == Write:
-		return diag.Write
+		return access.Write
 	case k == Persist:
-		return diag.Write | diag.Atomic
+		return access.Write | access.Atomic
 	case k.IsAtomic():
-		return diag.Atomic
+		return access.Atomic
 	}
 	return 0
 }

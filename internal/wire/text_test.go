@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 func inUTF16(text string, order binary.AppendByteOrder) string {
@@ -35,7 +37,7 @@ func pastedForms(word string) map[string]string {
 func TestPastedUndoesPasting(t *testing.T) {
 	const word = "Zm9v+YmFy/YmF6=="
 	for name, text := range pastedForms(word) {
-		if got, ok := Pasted([]byte(text)); got != word || !ok {
+		if got, ok := sanitize.Pasted([]byte(text)); got != word || !ok {
 			t.Errorf("%s: got %q, %t", name, got, ok)
 		}
 	}
@@ -43,7 +45,7 @@ func TestPastedUndoesPasting(t *testing.T) {
 
 func TestPastedLeavesTheWordItselfAlone(t *testing.T) {
 	for _, text := range []string{"", "a b", "it's", `"`, `"open`, `"unlike'`, "größe"} {
-		if got, ok := Pasted([]byte(text)); got != text || !ok {
+		if got, ok := sanitize.Pasted([]byte(text)); got != text || !ok {
 			t.Errorf("%q became %q, %t", text, got, ok)
 		}
 	}
@@ -51,7 +53,7 @@ func TestPastedLeavesTheWordItselfAlone(t *testing.T) {
 
 func TestPastedKnowsWhatIsNotText(t *testing.T) {
 	for _, b := range []string{"a\x00b", "a\x1b[0m", "a\x80", "\xff\xfea", "\xff\xfe\x01\x00"} {
-		if got, ok := Pasted([]byte(b)); ok {
+		if got, ok := sanitize.Pasted([]byte(b)); ok {
 			t.Errorf("%q was taken for %q", b, got)
 		}
 	}

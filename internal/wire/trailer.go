@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 )
 
 // A Status says why an owner failed an operation.
@@ -29,17 +29,17 @@ const (
 )
 
 var statusErrors = [...]error{
-	Revoked: diag.ErrRevoked, Bounds: diag.ErrBounds, Denied: diag.ErrAccess,
-	Misaligned: diag.ErrMisaligned, NotDurable: diag.ErrNotDurable, Storage: diag.ErrStorage,
+	Revoked: errs.ErrRevoked, Bounds: errs.ErrBounds, Denied: errs.ErrAccess,
+	Misaligned: errs.ErrMisaligned, NotDurable: errs.ErrNotDurable, Storage: errs.ErrStorage,
 	InboxFull:      ErrInboxFull,
 	DeviceFailed:   errors.New("the adapter that runs the region's atomics failed"),
-	GPUFailed:      diag.Errorf(diag.ErrStorage, "the owner's GPU failed a copy"),
+	GPUFailed:      errs.Errorf(errs.ErrStorage, "the owner's GPU failed a copy"),
 	Flushing:       ErrFlushing,
-	TooManyFlushes: diag.Errorf(diag.ErrTooLarge, "too many calls of Persist wait for the owner's disk"),
+	TooManyFlushes: errs.Errorf(errs.ErrTooLarge, "too many calls of Persist wait for the owner's disk"),
 }
 
 // ErrInboxFull is the status InboxFull.
-var ErrInboxFull = diag.Errorf(diag.ErrTooLarge, "the peer holds too many unread messages")
+var ErrInboxFull = errs.Errorf(errs.ErrTooLarge, "the peer holds too many unread messages")
 
 // ErrFlushing is the status Flushing.
 var ErrFlushing = errors.New("the owner says that it is flushing")
@@ -100,12 +100,12 @@ func (t Trailer) Err() error {
 	case int(t[0]) >= len(statusErrors):
 		err = fmt.Errorf("the owner refused it with status %d, which this version does not know", t[0])
 	case errno != 0:
-		err = diag.Errorf(diag.ErrStorage, "the owner's storage failed: %w", syscall.Errno(errno))
+		err = errs.Errorf(errs.ErrStorage, "the owner's storage failed: %w", syscall.Errno(errno))
 	default:
 		err = statusErrors[t[0]]
 	}
 	if err != nil && t[1] != 0 {
-		return diag.Uncertain(err)
+		return errs.Uncertain(err)
 	}
 	return err
 }

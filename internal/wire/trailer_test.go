@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 )
 
 func TestATrailerHasItsGoldenBytes(t *testing.T) {
@@ -26,7 +26,7 @@ func TestATrailerHasItsGoldenBytes(t *testing.T) {
 			t.Errorf("Failed(%d) is %t", i, trailer.Failed(i))
 		}
 	}
-	for _, want := range []error{diag.ErrStorage, diag.ErrUncertain, syscall.ENOSPC} {
+	for _, want := range []error{errs.ErrStorage, errs.ErrUncertain, syscall.ENOSPC} {
 		if !errors.Is(trailer.Err(), want) {
 			t.Errorf("%q does not match %q", trailer.Err(), want)
 		}
@@ -43,10 +43,10 @@ func TestATrailerHasABitForEachOperation(t *testing.T) {
 
 func TestEachStatusKeepsItsMeaning(t *testing.T) {
 	for status, want := range map[byte]error{
-		1: diag.ErrRevoked, 2: diag.ErrBounds, 3: diag.ErrAccess, 4: diag.ErrMisaligned,
-		5: diag.ErrNotDurable, 6: diag.ErrStorage, 7: diag.ErrTooLarge,
+		1: errs.ErrRevoked, 2: errs.ErrBounds, 3: errs.ErrAccess, 4: errs.ErrMisaligned,
+		5: errs.ErrNotDurable, 6: errs.ErrStorage, 7: errs.ErrTooLarge,
 	} {
-		if err := (Trailer{status, 0, 0, 0, 1}).Err(); !errors.Is(err, want) || errors.Is(err, diag.ErrUncertain) {
+		if err := (Trailer{status, 0, 0, 0, 1}).Err(); !errors.Is(err, want) || errors.Is(err, errs.ErrUncertain) {
 			t.Errorf("status %d means %v, want %v", status, err, want)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
@@ -117,7 +118,7 @@ type Keys struct {
 type Key struct {
 	Address  uint64        `json:"address,omitempty"`
 	Key      uint32        `json:"key,omitempty"`
-	Serves   diag.Access   `json:"serves"`
+	Serves   access.Set    `json:"serves"`
 	Refusal  *diag.Finding `json:"refusal,omitempty"`
 	Unpinned *diag.Finding `json:"unpinned,omitempty"`
 	// Durable says that a write is, once a read has followed it. For persistent memory, Cached says why not.

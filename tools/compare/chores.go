@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/scratch"
 )
 
@@ -59,7 +59,7 @@ func (o *chorist) do(_ context.Context, s *scratch.Server, _ *yonder.Peer, job j
 		runtime.GOMAXPROCS(2) // The watching must not starve the engine.
 	}
 	for len(answer) < c.Await {
-		if posted := atomic.SwapUint64(memory.Word(o.published.Bytes(), 0), 0); posted != 0 {
+		if posted := atomic.SwapUint64(memops.Word(o.published.Bytes(), 0), 0); posted != 0 {
 			answer = append(answer, hostClock()-int64(posted))
 		}
 		nap(50 * time.Microsecond)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/bench"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
 // A hypervisor may move two virtual CPUs between sharing a cache and not, which
@@ -44,7 +45,7 @@ func watchCores(other int) (*cores, error) {
 	if err = errors.Join(mapErr, err); err != nil {
 		return nil, err
 	}
-	return &cores{word: memory.Word(shared.Bytes, 0), wake: wake}, process.Start()
+	return &cores{word: memops.Word(shared.Bytes, 0), wake: wake}, process.Start()
 }
 
 func echo(args []string) error {
@@ -53,7 +54,7 @@ func echo(args []string) error {
 	if err = errors.Join(err, bench.Pin(cpu)); err != nil {
 		return err
 	}
-	word, signal := memory.Word(shared.Bytes, 0), make([]byte, 1)
+	word, signal := memops.Word(shared.Bytes, 0), make([]byte, 1)
 	for {
 		if n, err := unix.Read(0, signal); n == 0 {
 			return err

@@ -45,7 +45,8 @@ func printTables(out io.Writer, rows []row) {
 			header = append(header, rival.title)
 		}
 		limited := rows[0].goal.limit != 0
-		if header = append(header, "over best (goal)"); limited {
+		header = append(header, "over best (goal)")
+		if limited {
 			header = append(header, "over limit (goal)")
 		}
 		if rows[0].encryptedGoal != 0 {
@@ -58,7 +59,8 @@ func printTables(out io.Writer, rows []row) {
 			for _, rival := range r.others() {
 				cells = append(cells, summarise(r.results[rival.name]).String())
 			}
-			if cells = append(cells, verdict(r.over(r.best().name), r.goal.rival)); limited {
+			cells = append(cells, verdict(r.over(r.best().name), r.goal.rival))
+			if limited {
 				cells = append(cells, verdict(r.over("limit"), r.goal.limit))
 			}
 			if r.encryptedGoal != 0 {

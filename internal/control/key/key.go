@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"unicode"
 
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // Limits on a key's bytes.
@@ -115,7 +115,7 @@ func load(path, origin string, first, automatic bool) (ring Ring, err error) {
 			return nil, fmt.Errorf("%s: %w", source, err)
 		}
 		// A note among the keys would let in whoever can guess its words.
-		if text, ok := wire.Pasted(secret); ok && file != path && strings.ContainsFunc(text, unicode.IsSpace) {
+		if text, ok := sanitize.Pasted(secret); ok && file != path && strings.ContainsFunc(text, unicode.IsSpace) {
 			return nil, fmt.Errorf("%s has several words, and is not a key", source)
 		}
 		k, err := derive(secret, source, automatic)
@@ -144,9 +144,9 @@ func canonical(secret []byte, source string) ([]byte, error) {
 		return nil, fmt.Errorf("the key in %s is over the limit of %d bytes", source, maxSize)
 	}
 	var mistake string
-	if text, ok := wire.Pasted(secret); ok {
+	if text, ok := sanitize.Pasted(secret); ok {
 		secret, mistake = []byte(text), mistakeIn(text)
-	} else if text, ok := wire.Pasted(withoutControls(secret)); ok && len(text) >= minSize {
+	} else if text, ok := sanitize.Pasted(withoutControls(secret)); ok && len(text) >= minSize {
 		mistake = mistakeIn(text)
 	}
 	if mistake == "" && len(secret) >= minSize && isPatterned(secret) {

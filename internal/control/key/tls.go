@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 )
 
 const (
@@ -104,7 +104,7 @@ func (r Ring) Handshake(ctx context.Context, c net.Conn, dialled bool) (*tls.Con
 	if _, foreign := errors.AsType[tls.RecordHeaderError](err); foreign {
 		err = errForeign
 	} else if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Error() == "remote error: tls: bad certificate" {
-		err = diag.Errorf(diag.ErrUnauthorized, "the keys differ: the peer has none of %s", strings.Join(r.IDs(), ", "))
+		err = errs.Errorf(errs.ErrUnauthorized, "the keys differ: the peer has none of %s", strings.Join(r.IDs(), ", "))
 	}
 	return conn, shared, err
 }
@@ -128,6 +128,6 @@ func (r Ring) match(s tls.ConnectionState) (Key, error) {
 	if theirs.Subject.CommonName == automaticName {
 		peers = "was made automatically on its host"
 	}
-	return Key{}, diag.Errorf(diag.ErrUnauthorized,
+	return Key{}, errs.Errorf(errs.ErrUnauthorized,
 		"the keys differ: this node's key %s, and the peer's %s; copy one key file to both hosts, or give both the same $YONDER_KEY", mine, peers)
 }

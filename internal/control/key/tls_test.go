@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 )
 
 // shake uses sockets, since a net.Pipe has no room for an alert that crosses the peer's data.
@@ -88,7 +88,7 @@ func TestTheWrongKeyErrorSaysWhichWasMadeAutomatically(t *testing.T) {
 		{given, theirs, "is from Config.Key, and the peer's was made automatically"},
 		{given, first(t, []byte(secret+"2")), "is from Config.Key, and the peer's is another"},
 	} {
-		if err, _ := shake(t, Ring{c.dialler}, Ring{c.listener}); !errors.Is(err, diag.ErrUnauthorized) || !strings.Contains(err.Error(), c.want) {
+		if err, _ := shake(t, Ring{c.dialler}, Ring{c.listener}); !errors.Is(err, errs.ErrUnauthorized) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // A Finding is a cause, as the doctor reports it.
@@ -119,7 +120,7 @@ func (r rule) report(v verdict) Finding {
 func quoted(quotes ...facts.Quote) string {
 	var lines []string
 	for _, q := range quotes {
-		if line := diag.Text(string(q)); q != "" && !slices.Contains(lines, line) {
+		if line := sanitize.Text(string(q)); q != "" && !slices.Contains(lines, line) {
 			lines = append(lines, line)
 		}
 	}

@@ -19,7 +19,8 @@ import (
 func writeLog(w io.Writer, size int) {
 	for i := 0; size > 0; i++ {
 		n, _ := fmt.Fprintf(w, "node%d:%d:77 [0] NCCL INFO Channel %02d : %d[0] -> 1[1] [send] via NET/IB/0/GDRDMA\n", i%90, i, i%32, i)
-		if size -= n; i%16 == 0 {
+		size -= n
+		if i%16 == 0 {
 			n, _ = fmt.Fprintf(w, "[%d.5] [h:1:0] ib_md.c:3 UCX DIAG ibv_reg_mr(address=%#x, length=4096) failed: No such process\nuser@host%[1]d:~$ ibstat\nCA 'dev_%[1]d'\nmod%[1]d 16384 0\n", i, i<<24)
 			size -= n
 		}

@@ -72,7 +72,8 @@ func journalUnordered(c *patient) verdict {
 	} else if c.saw(facts.UsesCuFile) && !c.saw(facts.Succeeded) {
 		v = strongest(given(likely, m.Quote, c.sign(facts.HandleRefused)), given(suspect, m.Quote))
 	}
-	if v = strongest(given(proven, c.sign(facts.JournalUnknown), cmp.Or(m.Quote, c.sign(facts.JournalUnknown))), v); m.Point == "/" {
+	v = strongest(given(proven, c.sign(facts.JournalUnknown), cmp.Or(m.Quote, c.sign(facts.JournalUnknown))), v)
+	if m.Point == "/" {
 		return v // That one cannot be unmounted.
 	}
 	return v.with("FOLDER", m.Point).with("DISK", m.Source)

@@ -206,7 +206,8 @@ func (p *parser) value(f *field) (h hint, err error) {
 		if m == nil {
 			return h, p.expected("the name of a " + f.short)
 		}
-		if h.name = cmp.Or(m...); len(h.name) > maxWord {
+		h.name = cmp.Or(m...)
+		if len(h.name) > maxWord {
 			return h, fmt.Errorf("the name of the %s is longer than %d bytes", f.short, maxWord)
 		}
 		if f == provider {

@@ -3,6 +3,7 @@ package hints
 import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 )
 
@@ -23,7 +24,7 @@ func Explain(hints Hints) (Report, error) {
 	library, err := ofi.Load()
 	if err != nil {
 		return Report{Hints: hints, Verdicts: []Verdict{}, Idle: []string{}, Findings: []diag.Finding{{
-			ID: "fabric-library-missing", Evidence: diag.Text(err.Error()),
+			ID: "fabric-library-missing", Evidence: sanitize.Text(err.Error()),
 			Fix: "install libfabric 1.17 or later (libfabric1 on Debian) or put its directory in $LD_LIBRARY_PATH, and build without the tag static",
 		}}}, nil
 	}
@@ -43,7 +44,8 @@ func explain(library ofi.Library, machine host.Machine, hints Hints) (Report, er
 	q.Report = Report{Version: library.Version(), Hints: hints, Verdicts: q.verdicts(hints), Idle: []string{}, Findings: []diag.Finding{}}
 	q.Matches = len(q.Verdicts) > 0 && q.Verdicts[0].Matches
 	for _, o := range q.find(ofi.Hints{Providers: true}) {
-		if q.providers = append(q.providers, o.Provider); !isLayer(o.Provider) && !q.offers(o.Provider) {
+		q.providers = append(q.providers, o.Provider)
+		if !isLayer(o.Provider) && !q.offers(o.Provider) {
 			q.Idle = append(q.Idle, o.Provider)
 		}
 	}

@@ -54,7 +54,8 @@ func (passes test) conflict(h hint, kept, all Hints) Hints {
 			if fails(others) {
 				return others.with(h)
 			}
-			if tries++; tries == maxTries {
+			tries++
+			if tries == maxTries {
 				return best.with(h)
 			}
 		}

@@ -161,7 +161,8 @@ func (s *survey) verdicts(hints Hints) []Verdict {
 // judge gives the verdict on a place that shows with the given hints.
 func (s *survey) judge(p Place, hints, given Hints) Verdict {
 	v := Verdict{Place: p, Endpoints: s.endpoints(p, hints), Conflicts: []Hints{}, Drop: Hints{}, Add: Hints{}}
-	if v.Matches = len(v.Endpoints) > 0; v.Matches {
+	v.Matches = len(v.Endpoints) > 0
+	if v.Matches {
 		return v
 	}
 	shows := func(some Hints) bool { return len(s.endpoints(p, given.with(some...))) > 0 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
 )
 
 // describeFile tells of a file's mount and medium, and changes nothing.
@@ -31,7 +32,7 @@ func (s *snapshot) describeFile(name string) error {
 	mount := s.MountOf(name)
 	// Other options may hold addresses and user names.
 	options := slices.DeleteFunc(mount.Options, func(o string) bool { return !strings.HasPrefix(o, "dax") && !strings.HasPrefix(o, "data=") })
-	if m.Storage.Medium == memory.FSDAX {
+	if m.Storage.Medium == file.FSDAX {
 		options = append(options, "dax")
 	}
 	if !strings.HasPrefix(mount.Source, "/dev/") {

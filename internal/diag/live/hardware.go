@@ -64,7 +64,8 @@ func (s *snapshot) describeInterfaces() {
 			if !infiniband && !strings.Contains(described, ":"+parent+"\n") && !strings.Contains(described, "/net/"+parent+"/") {
 				continue
 			}
-			if s.line("%d: %s: <%s> mtu %d", l.Index, l.Name, cmp.Or(strings.ToUpper(strings.ReplaceAll(l.Flags.String(), "|", ",")), "0"), l.MTU); infiniband {
+			s.line("%d: %s: <%s> mtu %d", l.Index, l.Name, cmp.Or(strings.ToUpper(strings.ReplaceAll(l.Flags.String(), "|", ",")), "0"), l.MTU)
+			if infiniband {
 				s.line("link/infiniband")
 			}
 			addresses, _ := l.Addrs()

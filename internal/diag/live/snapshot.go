@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // A Subject is what to examine besides the host. Both parts are optional.
@@ -61,7 +61,7 @@ func (s *snapshot) command(line string) { s.WriteString("\n$ " + line + "\n") }
 
 // line keeps whatever is in a name from making a second line.
 func (s *snapshot) line(format string, args ...any) {
-	s.WriteString(diag.Text(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " ")) + "\n")
+	s.WriteString(sanitize.Text(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " ")) + "\n")
 }
 
 func (s *snapshot) glob(pattern string) []string {

@@ -32,7 +32,8 @@ func (s *snapshot) runTrial(ctx context.Context, command []string, ownLimits boo
 	child.Stdout = input
 	child.Env = append(key.ChildEnvironment(), "GOTRACEBACK=none")
 	err = child.Start()
-	if input.Close(); err != nil {
+	input.Close()
+	if err != nil {
 		s.trial("it crashed: %v", err)
 		return
 	}

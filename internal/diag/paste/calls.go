@@ -140,7 +140,8 @@ func failure(call facts.Call) func(*reader, match) {
 // errnoAlone takes the line with which a traceback or a table goes on after a call.
 func errnoAlone(r *reader, m match) {
 	if f := r.unexplained; r.within > 0 {
-		if f.Errno, f.Quote = r.errnoIn(m.groups[0]+m.after), f.Quote+" ... "+r.quote; f.Errno != 0 {
+		f.Errno, f.Quote = r.errnoIn(m.groups[0]+m.after), f.Quote+" ... "+r.quote
+		if f.Errno != 0 {
 			r.addFailure(f)
 		}
 	}

@@ -91,7 +91,8 @@ func (r *reader) layer(value string) {
 func (r *reader) rate(value string) {
 	if m := rate().FindStringSubmatch(value); m != nil {
 		p := r.thePort()
-		if p.Gbps = shown(r, number(m[1])); m[2] != "" {
+		p.Gbps = shown(r, number(m[1]))
+		if m[2] != "" {
 			p.Width, p.Lane = shown(r, int(number(m[2]))), shown(r, number(m[1])/max(number(m[2]), 1))
 		}
 	}
@@ -242,8 +243,10 @@ func deviceRows() []phrase {
 	gidRow := func(r *reader, m match) {
 		p := port(r, m.groups[1], m.groups[2])
 		rest := gidTail().FindStringSubmatch(strings.ToLower(r.long))
-		if r.gid(int(number(m.groups[3])), m.groups[4], 0); rest != nil {
-			if r.gid(int(number(m.groups[3])), "", int(number(rest[1]))); rest[2] != "" && !p.Link.Shown() {
+		r.gid(int(number(m.groups[3])), m.groups[4], 0)
+		if rest != nil {
+			r.gid(int(number(m.groups[3])), "", int(number(rest[1])))
+			if rest[2] != "" && !p.Link.Shown() {
 				p.Link = shown(r, r.cased(rest[2]))
 			}
 			if rest[1] == "2" {
@@ -283,7 +286,8 @@ func deviceRows() []phrase {
 		}},
 		{`^(?:[[:xdigit:]:.]{12} )?(\w+) .*?port (\d)(?: \((\w+) ?\))? ==> (\S+) \((up|down)\)`, func(r *reader, m match) {
 			p := port(r, m.groups[1], m.groups[2])
-			if p.Link, p.NoCarrier = shown(r, r.cased(m.groups[4])), ""; m.groups[5] == "down" {
+			p.Link, p.NoCarrier = shown(r, r.cased(m.groups[4])), ""
+			if m.groups[5] == "down" {
 				p.NoCarrier = r.quote
 			}
 			r.state(m.groups[3], false)

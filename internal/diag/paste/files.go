@@ -32,7 +32,8 @@ var (
 func (r *reader) file(name, value string) bool {
 	lower := strings.ToLower(value)
 	if m := deviceFile().FindStringSubmatch(name); m != nil && len(value) < 60 {
-		if r.enter(m[1]); m[2] != "" {
+		r.enter(m[1])
+		if m[2] != "" {
 			r.enterPort(int(number(m[2])))
 		}
 		r.list(facts.KernelRDMA, m[1])
@@ -43,13 +44,15 @@ func (r *reader) file(name, value string) bool {
 	case base == "ptrace_scope" && len(value) == 1:
 		r.set(facts.PtraceScope, value)
 	case base == "transport" && strings.Contains(name, "nvme"):
-		if r.note(facts.OnNVMe); value != "pcie" {
+		r.note(facts.OnNVMe)
+		if value != "pcie" {
 			r.note(facts.OnNVMeOF)
 		}
 	case base == "type" && strings.Contains(name, "iommu_group"):
 		r.note(map[bool]facts.Sign{true: facts.IOMMUTranslates, false: facts.IOMMUPassesThrough}[strings.HasPrefix(value, "DMA")])
 	case base == "persistence_domain":
-		if r.note(facts.OnPersistentMemory); value == "memory_controller" {
+		r.note(facts.OnPersistentMemory)
+		if value == "memory_controller" {
 			r.note(facts.OnADR)
 		}
 	case base == "uevent" && strings.Contains(name, "/dax") && value == "DRIVER=kmem":
@@ -64,7 +67,8 @@ func (r *reader) file(name, value string) bool {
 func (r *reader) deviceFile(name, value, lower string) {
 	link := func(best bool) *facts.PCIeLink {
 		f := r.enterFunction(r.device.Name)
-		if f.Kind = facts.Adapter; best {
+		f.Kind = facts.Adapter
+		if best {
 			return &f.Best
 		}
 		return &f.Actual

@@ -60,7 +60,8 @@ func (r *reader) readRuleList(text string) {
 		case strings.HasPrefix(part, `"IpProtocol"`):
 			l.allTraffic = true
 		case l.allTraffic: // It names a group, and a rule for TCP alone would not cover EFA.
-			if l.named[l.direction] = true; l.named[1-l.direction] {
+			l.named[l.direction] = true
+			if l.named[1-l.direction] {
 				r.note(facts.GroupHasSelf)
 			}
 		}

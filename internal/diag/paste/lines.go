@@ -56,7 +56,8 @@ func eachLine(r io.Reader, f func(line)) error {
 	for lines.Scan() {
 		hosts.pass(clean(lines.Text()), f)
 	}
-	if hosts.flush(f); limited.N == 0 {
+	hosts.flush(f)
+	if limited.N == 0 {
 		return ErrTooLong
 	}
 	return lines.Err()
@@ -151,7 +152,8 @@ func plain(text string, width *int) string {
 			if !blank {
 				b.WriteByte(' ')
 			}
-			if blank = true; r == '\t' {
+			blank = true
+			if r == '\t' {
 				*width |= 7
 			}
 		case unicode.IsControl(r) || unicode.Is(unicode.Cf, r):
@@ -197,7 +199,8 @@ func (h *hostPrefixes) pass(l line, f func(line)) {
 			h.known[name] = true
 		}
 	}
-	if h.flush(f); name == "" {
+	h.flush(f)
+	if name == "" {
 		f(l)
 	} else {
 		h.held = &l

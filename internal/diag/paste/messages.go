@@ -93,7 +93,8 @@ func fabricMessages() []phrase {
 		}},
 		{`unsupported (endpoint type|capabilities|protocol)|(needed mode) not set|invalid (memory registration mode|threading model|progress model|resource mgmt model)|(address format|caps|op_flags|msg_order|comp_order) not supported|unknown (domain|fabric) name|(\w+_(?:size|limit)) (?:is )?(?:too large|greater than supported|exceeds supported)`, func(r *reader, m match) {
 			if strings.Contains(m.before, "libfabric") || strings.Contains(m.before, "<info>") {
-				if r.note(facts.HintMismatch); !r.Settings[facts.Mismatch].Shown() {
+				r.note(facts.HintMismatch)
+				if !r.Settings[facts.Mismatch].Shown() {
 					r.set(facts.Mismatch, strings.Join(m.groups[1:], ""))
 				}
 			}

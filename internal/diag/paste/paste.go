@@ -55,7 +55,8 @@ func Read(f *facts.Facts, text io.Reader) error {
 	err := eachLine(text, r.take)
 	r.endParagraph()
 	r.endCommand()
-	if r.endRules(); r.Signs[facts.Failed] != "" { // With a failure beside it, a snapshot is only more output.
+	r.endRules()
+	if r.Signs[facts.Failed] != "" { // With a failure beside it, a snapshot is only more output.
 		delete(r.Signs, facts.Snapshot)
 	}
 	return err
@@ -120,7 +121,8 @@ func (r *reader) endParagraph() {
 			r.prefix = l.host
 			r.turnTo(l.host)
 		}
-		if r.raw, r.quote = l.text, quote(l.text); r.readPrompt(l) {
+		r.raw, r.quote = l.text, quote(l.text)
+		if r.readPrompt(l) {
 			l.text = searches().ReplaceAllString(l.text, "") // What is looked for is not thereby there.
 		} else if l.text != "" {
 			r.readRow(l)
@@ -134,7 +136,8 @@ func (r *reader) endParagraph() {
 			r.inSnapshot = !strings.HasPrefix(part, "the end")
 			r.note(facts.Snapshot)
 		}
-		if options().read(r, lower); !r.inSnapshot { // Its paths and names are nobody's words.
+		options().read(r, lower)
+		if !r.inSnapshot { // Its paths and names are nobody's words.
 			words().read(r, lower)
 		}
 		r.within--
@@ -155,7 +158,8 @@ var (
 )
 
 func (r *reader) readRow(l line) {
-	if r.long = l.long; r.readOutput(l.text) || r.readFile(l.text) {
+	r.long = l.long
+	if r.readOutput(l.text) || r.readFile(l.text) {
 		return
 	}
 	r.readKeys(l.text)

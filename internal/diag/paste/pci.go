@@ -57,7 +57,8 @@ func (r *reader) readFunction(text string) {
 	}
 	r.rows++
 	f, class, all := r.enterFunction(m[1]), m[2], strings.ToLower(r.long)
-	switch f.Kind, f.Quote = facts.Other, r.quote; {
+	f.Kind, f.Quote = facts.Other, r.quote
+	switch {
 	case strings.Contains(class, "bridge"):
 		f.Kind = facts.Bridge
 	case strings.Contains(all, "nvidia") && !strings.Contains(all, "connectx") || strings.Contains(all, "instinct") || strings.Contains(all, "amd/ati"):

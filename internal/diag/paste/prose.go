@@ -37,7 +37,8 @@ func settings() []phrase {
 			}
 		}},
 		{`--mmap[= ](/\S+)|opening file (/\S+)|gdsio .*?-[fd] (/\S+)|^trial: the file is (/.*)`, func(r *reader, m match) {
-			if r.set(facts.File, r.cased(strings.Join(m.groups[1:], ""))); m.groups[1] != "" {
+			r.set(facts.File, r.cased(strings.Join(m.groups[1:], "")))
+			if m.groups[1] != "" {
 				r.note(facts.UsesFileMapping)
 			}
 		}},
@@ -52,7 +53,8 @@ func settings() []phrase {
 		{`\b(c5n|p3dn|g4dn|m5dn|r5dn|m5zn|i3en|p4de?|c7gn|hpc7g|hpc6a|hpc7a|trn1n?)\b`, instance},
 		{`(?:docker|podman|nerdctl) run (.*)`, func(r *reader, m match) {
 			given := strings.Contains(m.groups[1], "infiniband") || strings.Contains(m.groups[1], "--privileged") || strings.Contains(m.groups[1], "/dev:/dev")
-			if r.note(facts.InContainer); !given && !strings.HasSuffix(m.groups[1], `\`) {
+			r.note(facts.InContainer)
+			if !given && !strings.HasSuffix(m.groups[1], `\`) {
 				r.note(facts.NotGivenDevices)
 			}
 		}},
@@ -74,7 +76,8 @@ func option(name facts.Setting) func(*reader, match) {
 			strings.LastIndex(before, "/*") > strings.LastIndex(before, "*/") || r.inComment {
 			return
 		}
-		if r.note(facts.UsesCuFile); r.Settings[name].Is != "true" {
+		r.note(facts.UsesCuFile)
+		if r.Settings[name].Is != "true" {
 			r.set(name, map[string]string{"true": "true", "1": "true", "false": "false", "0": "false"}[m.groups[1]])
 		}
 	}

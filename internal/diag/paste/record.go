@@ -55,7 +55,8 @@ func (r *reader) list(list facts.List, name string) {
 // limit takes a limit on locked memory, and reports whether value is one.
 func (r *reader) limit(value string, unit int64, ofProcess bool) bool {
 	n, err := strconv.ParseInt(value, 10, 53)
-	if n *= unit; value == "unlimited" || value == "infinity" || value == "-1" || len(value) > 15 && strings.Trim(value, "0123456789") == "" {
+	n *= unit
+	if value == "unlimited" || value == "infinity" || value == "-1" || len(value) > 15 && strings.Trim(value, "0123456789") == "" {
 		n, err = facts.Unlimited, nil
 	}
 	if l := (facts.Limit{Bytes: n, OfProcess: ofProcess, Quote: r.quote}); err == nil &&

@@ -126,7 +126,8 @@ func (c *command) pipe(stage []string) {
 		if !strings.HasPrefix(arg, "-") {
 			patterns = append(patterns, arg)
 		} else if !strings.HasPrefix(arg, "--") {
-			if extended = extended || strings.ContainsAny(arg, "EP"); strings.Contains(arg, "i") {
+			extended = extended || strings.ContainsAny(arg, "EP")
+			if strings.Contains(arg, "i") {
 				flags = "(?i)"
 			}
 			c.partial = c.partial || strings.ContainsAny(arg, "vcmqo")
@@ -138,7 +139,8 @@ func (c *command) pipe(stage []string) {
 		}
 	}
 	filter, err := regexp.Compile(flags + strings.Join(patterns, "|"))
-	if c.partial = c.partial || err != nil || patterns == nil; err == nil {
+	c.partial = c.partial || err != nil || patterns == nil
+	if err == nil {
 		c.filters = append(c.filters, filter)
 	}
 }
@@ -222,7 +224,8 @@ func (r *reader) readOutput(text string) bool {
 		}
 	}
 	if name, ok := strings.CutSuffix(text, ":"); ok && strings.HasPrefix(name, "/") {
-		if r.folder = ""; slices.Contains(folders, facts.List(strings.TrimRight(name, "/"))) {
+		r.folder = ""
+		if slices.Contains(folders, facts.List(strings.TrimRight(name, "/"))) {
 			r.folder, _ = folderOf(name)
 		}
 		return true

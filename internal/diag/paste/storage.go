@@ -75,7 +75,8 @@ func storageRows() []phrase {
 				r.set(facts.GDSNVMe, map[bool]string{true: "supported", false: "unsupported"}[works])
 			}
 			// Its head names the module's version if it is loaded.
-			if r.note(facts.UsesCuFile); r.section == "gdscheck" && r.Signs[facts.NvidiaFSLoaded] == "" && !works {
+			r.note(facts.UsesCuFile)
+			if r.section == "gdscheck" && r.Signs[facts.NvidiaFSLoaded] == "" && !works {
 				r.note(facts.NoNvidiaFSVersion)
 			}
 		}},

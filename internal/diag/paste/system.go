@@ -25,7 +25,8 @@ func systemRows() []phrase {
 		{`^(?:memorylocked|-l: locked-in-memory size \(kbytes\)) (\w+)`, func(r *reader, m match) { r.limit(m.groups[1], 1024, false) }},
 		{`^limitmemlock(?:soft)?=(\d+)$`, func(r *reader, m match) { r.limit(m.groups[1], 1, true) }},
 		{`^module size used by`, func(r *reader, _ match) {
-			if r.rows++; len(r.commands) == 0 {
+			r.rows++
+			if len(r.commands) == 0 {
 				r.commands, r.typed, r.typedOn = []command{{name: "lsmod"}}, r.quote, r.host
 			}
 		}},

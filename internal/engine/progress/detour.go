@@ -68,7 +68,8 @@ func (w *worker) lookIn() {
 			go w.run(true)
 		}
 		// A detour that has begun meanwhile has left the watching to this timer.
-		if d.watched.Store(false); d.count.Load()%2 == 0 || d.watched.Swap(true) {
+		d.watched.Store(false)
+		if d.count.Load()%2 == 0 || d.watched.Swap(true) {
 			return
 		}
 	}

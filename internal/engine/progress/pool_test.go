@@ -16,7 +16,8 @@ type chore struct {
 func (c *chore) Sleep() {}
 
 func (c *chore) Step(int) Status {
-	if c.steps.Add(1); c.stopped.Load() {
+	c.steps.Add(1)
+	if c.stopped.Load() {
 		return Idle
 	}
 	return Moved
@@ -137,7 +138,8 @@ func TestAWorkerThatIsStuckOnADetourIsReplaced(t *testing.T) {
 	defer close(release)
 	for i := range cap(w.detours) {
 		w.detours <- func() {
-			if begun.Add(1); i%10 == 0 {
+			begun.Add(1)
+			if i%10 == 0 {
 				<-release
 			}
 		}

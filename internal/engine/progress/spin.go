@@ -65,7 +65,8 @@ func (s *Spin) Moved(status Status) {
 		p.misses.Store(0)
 	}
 	*s = s.task.Spin(status&Streaming != 0)
-	if s.clock = clock; status&Streaming != 0 {
+	s.clock = clock
+	if status&Streaming != 0 {
 		s.clock = Now()
 	}
 }
@@ -99,10 +100,12 @@ func (s *Spin) PollsPerStep() int {
 // making. Otherwise it is time to sleep.
 func (s *Spin) Again() bool {
 	p := &s.task.pace
-	if s.polls++; s.polls == 1 && (p.budget == 0 || p.skip.Load() > 0 && p.skip.Add(-1) >= 0) {
+	s.polls++
+	if s.polls == 1 && (p.budget == 0 || p.skip.Load() > 0 && p.skip.Add(-1) >= 0) {
 		return false
 	}
-	if s.clock = Now(); s.polls == 1 {
+	s.clock = Now()
+	if s.polls == 1 {
 		s.deadline, s.nextYield = s.clock+s.patience, s.clock+yieldEvery
 		if away := s.clock - time.Duration(p.spunAt.Swap(int64(s.clock))); away > courtesyEvery && !s.streaming {
 			p.pauseAt.Store(int64(s.clock + courtesyEvery))

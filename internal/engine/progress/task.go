@@ -89,7 +89,8 @@ func (t *Task) leave() {
 func (t *Task) Nudge() {
 	t.attend()
 	status := t.job.Step(1)
-	if t.leave(); status == Waiting {
+	t.leave()
+	if status == Waiting {
 		t.Wake()
 	}
 }
@@ -97,7 +98,8 @@ func (t *Task) Nudge() {
 // Breathe gives other work a chance, for a caller that nudges large transfers on and on.
 func (t *Task) Breathe() {
 	spin := t.Spin(true)
-	if spin.clock = Now(); spin.Greedy() {
+	spin.clock = Now()
+	if spin.Greedy() {
 		spin.pause(1)
 	}
 }
@@ -111,7 +113,8 @@ func (t *Task) Unwatch(fd int) { t.pool.poller.unwatch(fd) }
 // turn steps the task for a worker, and returns Idle when the worker is to let go of it.
 func (t *Task) turn(alone bool) Status {
 	if t.attendants.Load() > 0 {
-		if t.owed.Store(true); t.attendants.Load() > 0 {
+		t.owed.Store(true)
+		if t.attendants.Load() > 0 {
 			return Idle
 		}
 	}

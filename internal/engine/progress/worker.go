@@ -101,12 +101,14 @@ func (w *worker) work() bool {
 			status := w.turn(t)
 			crowd = crowd || status&Woke != 0 && t.callers.Load() > 1
 			detour = detour || status != Idle && t.detour != nil // An idle task may be another worker's by now.
-			if all |= status; status != Idle {
+			all |= status
+			if status != Idle {
 				kept = append(kept, t)
 			}
 		}
 		clear(w.hot[len(kept):])
-		if w.hot = kept; len(kept) == 0 {
+		w.hot = kept
+		if len(kept) == 0 {
 			continue
 		}
 		if detour {
@@ -122,7 +124,8 @@ func (w *worker) work() bool {
 		} else if all&Woke != 0 || all&Moved == 0 && w.pool.contended() {
 			w.pool.makeWay(true)
 		}
-		if slack = slack || all&Moved == 0; all&Streaming == 0 && round%8 != 0 {
+		slack = slack || all&Moved == 0
+		if all&Streaming == 0 && round%8 != 0 {
 			continue
 		}
 		now := Now()

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -80,7 +81,8 @@ func (b *batch) mayFill(s diag.Storage) bool {
 
 // hold keeps the outcome of a batch that has landed ahead of its turn.
 func (q *Queue) hold(b *batch) {
-	if b.ahead = answeredAhead; b.task != nil {
+	b.ahead = answeredAhead
+	if b.task != nil {
 		q.depend(b, -1)
 		b.task = nil
 	}
@@ -92,7 +94,7 @@ func (q *Queue) takeTurn(b *batch, skipped bool) {
 	b.ahead = notAhead
 	switch {
 	case skipped:
-		q.report(b, 1, diag.ErrSkipped)
+		q.report(b, 1, errs.ErrSkipped)
 	case b.first <= q.cut:
 		q.report(b, 1, q.cutBy)
 	case !answered:

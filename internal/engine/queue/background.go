@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
 // lingering is how long posts gather before they start by themselves.
@@ -59,7 +59,8 @@ func (q *Queue) arm() {
 	if q.habit.walks { // For others the timer is only a safeguard, and not worth a system call.
 		delay = q.node.Workers.Punctual(lingering / 2)
 	}
-	if q.armed = true; q.timer == nil {
+	q.armed = true
+	if q.timer == nil {
 		q.timer = time.AfterFunc(delay, q.tick)
 	} else {
 		q.timer.Reset(delay)
@@ -69,7 +70,8 @@ func (q *Queue) arm() {
 func (q *Queue) tick() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.armed = false; q.attended || q.closed {
+	q.armed = false
+	if q.attended || q.closed {
 		return
 	}
 	q.sealBehindPoster()
@@ -89,7 +91,7 @@ func (q *Queue) sealBehindPoster() {
 		first = b
 	}
 	if first != nil {
-		memory.AwaitPublishers()
+		memops.AwaitPublishers()
 	}
 	for b := first; b != nil; b = b.next {
 		b.taken = atomic.LoadUint64(&b.n)
@@ -106,7 +108,8 @@ func (q *Queue) push(background bool) {
 		f := &q.tasks[i]
 		if f.fresh > 0 && (background || f.worthNudging()) {
 			f.fresh, f.freshBytes = 0, 0
-			if f.task.Nudge(); f.bulky {
+			f.task.Nudge()
+			if f.bulky {
 				streaming = f.task
 			}
 		}
@@ -115,7 +118,8 @@ func (q *Queue) push(background bool) {
 		}
 	}
 	q.leave()
-	if q.mu.Unlock(); streaming != nil {
+	q.mu.Unlock()
+	if streaming != nil {
 		streaming.Breathe()
 	}
 }
@@ -134,7 +138,8 @@ func (q *Queue) keepWatch() {
 		q.setMode(unwatched)
 		return
 	}
-	if q.mode.Store(eager); q.alerted() {
+	q.mode.Store(eager)
+	if q.alerted() {
 		q.alert()
 	}
 }

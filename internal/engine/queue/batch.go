@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -116,12 +116,13 @@ type batch struct {
 // open begins the batch with one operation. The caller holds the queue's lock.
 func (b *batch) open(s shape, op Op, e entry) {
 	b.shape, b.words, b.n, b.sealed = s, nil, 0, 0
-	if s.size == 8 && !s.hasBufs() && memory.CanPublish() {
+	if s.size == 8 && !s.hasBufs() && memops.CanPublish() {
 		b.words = s.target
 	}
 	b.reserve(4)
 	b.put(op, e)
-	if b.n = 1; b.mistake != nil {
+	b.n = 1
+	if b.mistake != nil {
 		b.room = 1
 	}
 }

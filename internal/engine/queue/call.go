@@ -5,7 +5,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -36,7 +36,8 @@ func Do(ctx context.Context, t *Target, kind wire.Kind, off int64, buf []byte, a
 			old, err = ride(ctx, t, &op)
 		}
 		if attempt == transport.Done || attempt == transport.Crowded {
-			if t.countOne(kind, op.Size(), err); err != nil {
+			t.countOne(kind, op.Size(), err)
+			if err != nil {
 				return 0, failure{0, t, kind, off, err}.opError()
 			}
 			return old, nil
@@ -87,8 +88,8 @@ func (c *call) adopt(overdue bool) {
 func Interrupted(t *Target, kind wire.Kind, off int64) error {
 	cause := t.Gone()
 	if cause == nil {
-		cause = diag.ErrRevoked
+		cause = errs.ErrRevoked
 	}
 	t.countOne(kind, 0, cause)
-	return failure{0, t, kind, off, diag.Uncertain(cause)}.opError()
+	return failure{0, t, kind, off, errs.Uncertain(cause)}.opError()
 }

@@ -1,7 +1,7 @@
 package queue
 
 import (
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
@@ -53,14 +53,16 @@ func (q *Queue) abandon(b *batch, n int, cause error) bool {
 	}
 	if b.kind.Mutates() {
 		// Nothing later may reach the owner while this still could.
-		if peer.Gate().Hold(); !b.stage.CompareAndSwap(flying, holding) {
+		peer.Gate().Hold()
+		if !b.stage.CompareAndSwap(flying, holding) {
 			peer.Gate().Release()
 		}
 	}
 	if b.task != nil {
 		b.task.Wake()
 	}
-	if q.report(b, n, b.Interrupted(cause)); n == len(b.numbers) {
+	q.report(b, n, b.Interrupted(cause))
+	if n == len(b.numbers) {
 		q.remove(b)
 	}
 	return b.listed
@@ -85,7 +87,7 @@ func (q *Queue) Evict(r *region.Region) {
 	q.Wake()
 }
 
-var errQueueClosed = diag.Errorf(diag.ErrClosed, "the Queue is closed")
+var errQueueClosed = errs.Errorf(errs.ErrClosed, "the Queue is closed")
 
 // Close cancels what is unfinished, and returns the failures that no wait has reported.
 func (q *Queue) Close() error {

@@ -107,7 +107,8 @@ func (c *convoy) desert() bool {
 		cs.mu.Unlock()
 		return false
 	}
-	if c.deserters++; c.deserters == 1 && c.Kind.Mutates() {
+	c.deserters++
+	if c.deserters == 1 && c.Kind.Mutates() {
 		c.target.Peer.Gate().Hold()
 	}
 	empty := c.deserters == len(c.bells)

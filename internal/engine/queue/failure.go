@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -90,9 +91,9 @@ func (fs *failures) add(f failure) {
 func (fs *failures) before(op Op) bool { return fs.earliest != 0 && fs.earliest < op }
 
 var kinds = []error{
-	diag.ErrBounds, diag.ErrAccess, diag.ErrMisaligned, diag.ErrRevoked, diag.ErrNotDurable,
-	diag.ErrTooLarge, diag.ErrPeerLost, diag.ErrUncertain, diag.ErrSkipped, diag.ErrClosed,
-	diag.ErrNotNative, diag.ErrStorage, context.Canceled, context.DeadlineExceeded,
+	errs.ErrBounds, errs.ErrAccess, errs.ErrMisaligned, errs.ErrRevoked, errs.ErrNotDurable,
+	errs.ErrTooLarge, errs.ErrPeerLost, errs.ErrUncertain, errs.ErrSkipped, errs.ErrClosed,
+	errs.ErrNotNative, errs.ErrStorage, context.Canceled, context.DeadlineExceeded,
 }
 
 // report returns the failures up to op, oldest first, and forgets them.
@@ -101,22 +102,23 @@ func (fs *failures) report(op Op) error {
 	byOp := func(a, b failure) int { return cmp.Compare(a.op, b.op) }
 	slices.SortFunc(fs.list, byOp)
 	n, _ := slices.BinarySearchFunc(fs.list, failure{op: op + 1}, byOp)
-	var errs []error
+	var all []error
 	unseen := slices.Clone(kinds)
 	for _, f := range fs.list[:n] {
 		before := len(unseen)
 		unseen = slices.DeleteFunc(unseen, func(kind error) bool { return errors.Is(f.err, kind) })
-		if len(errs) < maxJoined || len(unseen) < before {
-			errs = append(errs, f.opError())
+		if len(all) < maxJoined || len(unseen) < before {
+			all = append(all, f.opError())
 		}
 	}
-	if more := n - len(errs); more > 0 {
-		errs = append(errs, fmt.Errorf("yonder: %d more operations failed", more))
+	if more := n - len(all); more > 0 {
+		all = append(all, fmt.Errorf("yonder: %d more operations failed", more))
 	}
 	if fs.spillLength > 0 && fs.spill.op <= op {
-		errs = append(errs, fmt.Errorf("yonder: up to %d more of ops %d to %d failed, too many to tell which, such as: %w",
-			fs.spillLength, fs.spill.op, fs.spillLast, diag.Uncertain(fs.spill.err)))
-		if fs.spill.op = op + 1; op >= fs.spillLast {
+		all = append(all, fmt.Errorf("yonder: up to %d more of ops %d to %d failed, too many to tell which, such as: %w",
+			fs.spillLength, fs.spill.op, fs.spillLast, errs.Uncertain(fs.spill.err)))
+		fs.spill.op = op + 1
+		if op >= fs.spillLast {
 			fs.spill, fs.spillLast, fs.spillLength = failure{}, 0, 0
 		}
 	}
@@ -125,8 +127,8 @@ func (fs *failures) report(op Op) error {
 	} else if fs.earliest == 0 || fs.list[0].op < fs.earliest {
 		fs.earliest = fs.list[0].op
 	}
-	if len(errs) == 1 {
-		return errs[0]
+	if len(all) == 1 {
+		return all[0]
 	}
-	return errors.Join(errs...)
+	return errors.Join(all...)
 }

@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -91,10 +91,11 @@ const WriteOfSrc wire.Kind = 0
 // src. For 8 bytes, which come by the million, it does what post does without a call.
 func (q *Queue) Word(t *Target, kind wire.Kind, off int64, value uint64, src []byte) Op {
 	if kind == WriteOfSrc {
-		if kind = wire.Write; len(src) != 8 {
+		kind = wire.Write
+		if len(src) != 8 {
 			return q.Transfer(t, kind, off, src)
 		}
-		value = *memory.Word(src, 0)
+		value = *memops.Word(src, 0)
 	}
 	b, op := q.last, q.posts+1
 	n := b.n
@@ -102,9 +103,10 @@ func (q *Queue) Word(t *Target, kind wire.Kind, off int64, value uint64, src []b
 		return q.otherWord(t, kind, off, value)
 	}
 	// All loads come before any store: many hosts keep a load from passing one.
-	offs, ops, data := &b.offs[n], &b.ops[n], memory.Word(b.data, int64(8*n))
+	offs, ops, data := &b.offs[n], &b.ops[n], memops.Word(b.data, int64(8*n))
 	*offs, *ops, *data, q.posts = uint64(off), op, value, op
-	if memory.Publish(&b.n, n+1); b.unsealed() {
+	memops.Publish(&b.n, n+1)
+	if b.unsealed() {
 		return op
 	}
 	return q.lateWord()
@@ -143,7 +145,7 @@ func (q *Queue) TransferRegion(t *Target, kind wire.Kind, off int64, local *regi
 	return q.post(shape{t, kind, len(buf), local}, entry{off: off, buf: buf}, err)
 }
 
-var errLocalClosed = diag.Errorf(diag.ErrClosed, "the local region is closed")
+var errLocalClosed = errs.Errorf(errs.ErrClosed, "the local region is closed")
 
 func localBuffer(kind wire.Kind, r *region.Region, off, n int64) ([]byte, error) {
 	mem, ok := r.Pin()
@@ -151,13 +153,13 @@ func localBuffer(kind wire.Kind, r *region.Region, off, n int64) ([]byte, error)
 		return nil, errLocalClosed
 	}
 	defer r.Unpin()
-	switch err := diag.Outside(off, n, r.Size()); {
+	switch err := errs.Outside(off, n, r.Size()); {
 	case err != nil:
-		return nil, diag.Errorf(diag.ErrBounds, "in the local region, %w", err)
+		return nil, errs.Errorf(errs.ErrBounds, "in the local region, %w", err)
 	case off+n > int64(len(mem)):
-		return nil, diag.Errorf(diag.ErrStorage, "the local region's file was truncated")
+		return nil, errs.Errorf(errs.ErrStorage, "the local region's file was truncated")
 	case kind == wire.Read && r.Memory.ReadOnly:
-		return nil, diag.Errorf(diag.ErrAccess, "the local region is a file that was mapped read-only")
+		return nil, errs.Errorf(errs.ErrAccess, "the local region is a file that was mapped read-only")
 	}
 	return mem[off : off+n], nil
 }
@@ -199,8 +201,8 @@ func (q *Queue) post(s shape, e entry, mistake error) Op {
 	added := false
 	if mistake == nil && b.n < b.room {
 		b.put(q.posts, e)
-		if memory.CanPublish() {
-			memory.Publish(&b.n, b.n+1)
+		if memops.CanPublish() {
+			memops.Publish(&b.n, b.n+1)
 		} else {
 			atomic.StoreUint64(&b.n, b.n+1)
 		}
@@ -264,7 +266,8 @@ func (q *Queue) begin(s shape, e entry, mistake error) *batch {
 	}
 	b := q.newBatch(s)
 	b.queue, b.first, b.barrier, b.mistake = q, q.posts, q.fenced, mistake
-	if b.shape = s; mistake == nil && !q.blocking { // A blocking call has passed the door itself.
+	b.shape = s
+	if mistake == nil && !q.blocking { // A blocking call has passed the door itself.
 		b.mistake = b.enter()
 	}
 	b.open(s, q.posts, e)

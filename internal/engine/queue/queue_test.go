@@ -8,9 +8,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -38,7 +39,7 @@ func (c *counter) Post(b *transport.Batch) *progress.Task {
 
 func newQueue(n *Node) (*Queue, *Target, *counter) {
 	q, c := &Queue{}, &counter{}
-	t := &Target{Peer: c, Engine: c, Size: 8, Access: diag.All}
+	t := &Target{Peer: c, Engine: c, Size: 8, Access: access.All}
 	t.Open()
 	q.Init(n)
 	return q, t, c
@@ -47,8 +48,8 @@ func newQueue(n *Node) (*Queue, *Target, *counter) {
 func newNode() *Node { return &Node{Patience: time.Minute, Workers: progress.NewManual().Pool} }
 
 func TestNoPostIsLostOrDoubledWhileTheTimerSeals(t *testing.T) {
-	memory.AllowPublish()
-	for end := time.Now().Add(time.Second); !memory.CanPublish() && time.Now().Before(end); {
+	memops.AllowPublish()
+	for end := time.Now().Add(time.Second); !memops.CanPublish() && time.Now().Before(end); {
 		time.Sleep(time.Millisecond)
 	}
 	q, target, c := newQueue(newNode())
@@ -124,7 +125,7 @@ func TestTheGateOpensWhenTheRestOfACancelledBatchIsWithdrawn(t *testing.T) {
 		ended, cancel := context.WithCancel(t.Context())
 		cancel()
 		first, second := q.Word(target, wire.Add, 0, 1, nil), q.Word(target, wire.Add, 0, 1, nil)
-		if err := q.WaitFor(ended, first); !errors.Is(err, diag.ErrUncertain) || c.gate.Open() {
+		if err := q.WaitFor(ended, first); !errors.Is(err, errs.ErrUncertain) || c.gate.Open() {
 			t.Fatalf("the first gave %v, and that the gate is open is %v", err, c.gate.Open())
 		}
 		if err := q.WaitFor(ended, second); !errors.Is(err, context.Canceled) || !c.gate.Open() {

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -60,7 +60,7 @@ func (q *Queue) makeRoom() error {
 	}
 	for q.full() && q.stuck == nil {
 		if !q.awaitFewer(q.length, q.node.Patience) {
-			q.stuck = diag.Errorf(diag.ErrTooLarge, "the queue is full, and none of its work has finished within the PeerTimeout of %v", q.node.Patience)
+			q.stuck = errs.Errorf(errs.ErrTooLarge, "the queue is full, and none of its work has finished within the PeerTimeout of %v", q.node.Patience)
 		}
 	}
 	return q.stuck

@@ -7,8 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -79,7 +79,7 @@ func TestAFullQueueWaitsWhileItMovesAndOnlyOnceWhenItStands(t *testing.T) {
 		if took := post(1); took != 0 || len(q.failures.list) != 10 {
 			t.Errorf("once it had moved again, a post took %v and %d had failed", took, len(q.failures.list))
 		}
-		if err := q.Close(); !errors.Is(err, diag.ErrTooLarge) {
+		if err := q.Close(); !errors.Is(err, errs.ErrTooLarge) {
 			t.Errorf("got %.200v", err)
 		}
 	})

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -38,7 +38,7 @@ func (q *Queue) advance() {
 		if skipped := q.skips(b); b.ahead != notAhead {
 			q.takeTurn(b, skipped)
 		} else if b.seal(); skipped && b.mistake == nil {
-			q.drop(b, diag.ErrSkipped)
+			q.drop(b, errs.ErrSkipped)
 		} else if !q.start(b) {
 			q.held = append(q.held, b)
 		}
@@ -99,7 +99,8 @@ func (q *Queue) start(b *batch) bool {
 func (q *Queue) launch(b *batch) {
 	b.stage.Store(flying)
 	b.link = b.way()
-	if b.task = b.link.Post(&b.Batch); b.task != nil {
+	b.task = b.link.Post(&b.Batch)
+	if b.task != nil {
 		q.depend(b, 1)
 	}
 }
@@ -122,7 +123,8 @@ func (q *Queue) depend(b *batch, delta int) {
 	if delta > 0 {
 		f.fresh, f.freshBytes = f.fresh+1, f.freshBytes+b.size*len(b.Offs)
 	}
-	if f.batches += delta; f.batches == 0 {
+	f.batches += delta
+	if f.batches == 0 {
 		q.tasks = slices.Delete(q.tasks, i, i+1)
 	}
 }
@@ -158,7 +160,7 @@ func (b *batch) explain() error {
 	if gone == nil || b.link == b.target.Engine && b.link != b.target.Shortcut {
 		return b.Err
 	}
-	if b.Err == diag.ErrRevoked || b.link != b.target.Shortcut && !errors.Is(b.Err, diag.ErrUncertain) {
+	if b.Err == errs.ErrRevoked || b.link != b.target.Shortcut && !errors.Is(b.Err, errs.ErrUncertain) {
 		return gone
 	}
 	return b.Interrupted(gone)

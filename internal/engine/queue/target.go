@@ -5,9 +5,11 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/engine/staging"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -30,18 +32,18 @@ type Target struct {
 	Sheet      *stats.Sheet
 	Region     uint64
 	Size       int64
-	Access     diag.Access
+	Access     access.Set
 	Storage    diag.Storage
 
 	Engine   transport.Link
 	Express  transport.Express // the engine again, or nil
 	Shortcut transport.Link
-	Rung     stats.Rung  // of the shortcut
-	Serves   diag.Access // the classes that take it
-	Assists  diag.Access // and those that do when they are large
-	Persists bool        // so does Persist
-	Required diag.Access // the classes that may not be emulated
-	Barred   diag.Access // those of them that fail with BarredBy
+	Rung     stats.Rung // of the shortcut
+	Serves   access.Set // the classes that take it
+	Assists  access.Set // and those that do when they are large
+	Persists bool       // so does Persist
+	Required access.Set // the classes that may not be emulated
+	Barred   access.Set // those of them that fail with BarredBy
 	BarredBy error
 
 	// Near is the region itself, if it is in this process. Reaches is the attachment's.
@@ -94,7 +96,7 @@ func (t *Target) Gone() error {
 	return t.Peer.Err()
 }
 
-var errRemoteClosed = diag.Errorf(diag.ErrClosed, "the Remote is closed")
+var errRemoteClosed = errs.Errorf(errs.ErrClosed, "the Remote is closed")
 
 // check finds the mistakes that can be found without asking the owner.
 func (t *Target) check(kind wire.Kind, off, n int64) error {
@@ -103,22 +105,22 @@ func (t *Target) check(kind wire.Kind, off, n int64) error {
 	}
 	if kind.IsMessage() {
 		if n > wire.MaxMessage {
-			return diag.Errorf(diag.ErrTooLarge, "a message may have %d bytes, and this has %d", wire.MaxMessage, n)
+			return errs.Errorf(errs.ErrTooLarge, "a message may have %d bytes, and this has %d", wire.MaxMessage, n)
 		}
 		return nil
 	}
-	if err := diag.Outside(off, n, t.Size); err != nil {
+	if err := errs.Outside(off, n, t.Size); err != nil {
 		return err
 	}
 	switch needs := kind.Needs(); {
 	case kind == wire.Persist && t.Storage.Method == "":
 		return t.Storage.NotDurable()
 	case t.Access == 0:
-		return diag.Errorf(diag.ErrAccess, "the region gives no rights")
+		return errs.Errorf(errs.ErrAccess, "the region gives no rights")
 	case t.Access&needs == 0:
-		return diag.Errorf(diag.ErrAccess, "the region allows only %v, and this needs %v", t.Access, needs)
+		return errs.Errorf(errs.ErrAccess, "the region allows only %v, and this needs %v", t.Access, needs)
 	case kind.IsAtomic() && off%8 != 0:
-		return diag.Errorf(diag.ErrMisaligned, "the offset %d is not a multiple of 8", off)
+		return errs.Errorf(errs.ErrMisaligned, "the offset %d is not a multiple of 8", off)
 	case kind != wire.Persist && t.Barred&needs != 0:
 		return t.BarredBy
 	}
@@ -135,7 +137,7 @@ func (t *Target) expresses(kind wire.Kind, off int64, n int) bool {
 func (t *Target) persistsAtOwner() bool { return t.Storage.Method != "" && !t.Persists }
 
 // shortens reports whether a kind of operation takes a shortcut that serves these classes.
-func (t *Target) shortens(kind wire.Kind, classes diag.Access) bool {
+func (t *Target) shortens(kind wire.Kind, classes access.Set) bool {
 	if kind == wire.Persist {
 		return t.Persists
 	}

@@ -40,7 +40,8 @@ func (q *Queue) WaitFor(ctx context.Context, op Op) error {
 func (q *Queue) await(ctx context.Context) {
 	bulky := 0
 	for _, f := range q.tasks {
-		if q.polled = append(q.polled, f.task); f.bulky {
+		q.polled = append(q.polled, f.task)
+		if f.bulky {
 			bulky++
 		}
 	}

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
@@ -45,7 +45,7 @@ func newLane(t *testing.T) *lane {
 	})
 	l.ours, _ = aead.New([]byte("one way"), []byte("the other"))
 	l.theirs, _ = aead.New([]byte("the other"), []byte("one way"))
-	if _, err := l.regions.Add(1, &memory.Memory{Bytes: l.word, Steady: true}, diag.All); err != nil {
+	if _, err := l.regions.Add(1, &memory.Memory{Bytes: l.word, Steady: true}, access.All); err != nil {
 		t.Fatal(err)
 	}
 	return l

@@ -4,8 +4,9 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -18,7 +19,7 @@ func FuzzServe(f *testing.F) {
 	}
 	var regions region.Table
 	s, mem := &Sentry{index: &regions.Index}, make([]byte, 3*size)
-	if _, err := regions.Add(1, &memory.Memory{Bytes: mem[size:][:size], Steady: true}, diag.All); err != nil {
+	if _, err := regions.Add(1, &memory.Memory{Bytes: mem[size:][:size], Steady: true}, access.All); err != nil {
 		f.Fatal(err)
 	}
 	f.Fuzz(func(t *testing.T, in []byte) {
@@ -34,7 +35,7 @@ func FuzzServe(f *testing.F) {
 				t.Fatalf("it took %d bytes for %+v, %v", n, frame, err)
 			}
 			reply = make([]byte, frame.Returns()+wire.TrailerSize(frame.Count))
-			memory.Apply(model[size:][:size], size, frame, wire.Offsets(in, frame, new([wire.MaxCount]uint64)), in[split:n], reply[:frame.Returns()], reply[frame.Returns():])
+			memops.Apply(model[size:][:size], size, frame, wire.Offsets(in, frame, new([wire.MaxCount]uint64)), in[split:n], reply[:frame.Returns()], reply[frame.Returns():])
 		}
 		if !bytes.Equal(mem, model) || !bytes.Equal(bytesOf(&s.out)[:s.to], reply) {
 			t.Error("the memory or the reply is wrong")

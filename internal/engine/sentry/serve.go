@@ -4,8 +4,8 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -17,7 +17,7 @@ type request struct {
 	narrow         bool
 	payloads       int // where they begin
 	length, reply  int
-	needs          diag.Access
+	needs          access.Set
 }
 
 // serve performs the request that in begins with, adds its reply to s.out, and
@@ -86,29 +86,29 @@ func (q *request) perform(in, mem, out []byte) {
 			*word(out, 8*i) = old
 		}
 	}
-	memory.Fence()
+	memops.Fence()
 }
 
 // shapeOf is wire's Needs, Sends and Returns, with no right that would do for what the sentry leaves alone.
 //
 //go:nosplit
-func shapeOf(kind wire.Kind, size int) (needs diag.Access, sends, returns int) {
+func shapeOf(kind wire.Kind, size int) (needs access.Set, sends, returns int) {
 	if kind&wire.Fetch != 0 {
 		returns = 8
 	}
 	switch base := kind &^ wire.Fetch; {
 	case kind == wire.Read:
-		return diag.Read, 0, size
+		return access.Read, 0, size
 	case kind == wire.Write:
-		return diag.Write, size, 0
+		return access.Write, size, 0
 	case size != 8 || base < wire.Load || base > wire.CompareAndSwap:
 		return 0, 0, 0
 	case base == wire.Load:
-		return diag.Read, 0, returns
+		return access.Read, 0, returns
 	case base == wire.CompareAndSwap:
-		return diag.Atomic, 16, returns
+		return access.Atomic, 16, returns
 	}
-	return diag.Atomic, 8, returns
+	return access.Atomic, 8, returns
 }
 
 //go:nosplit

@@ -6,8 +6,9 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -28,11 +29,11 @@ func TestServeDoesAsTheEngineWouldOrElseNothing(t *testing.T) {
 			return b
 		}
 		mem := noise(size + 1)[pick(0, 1):][:size]
-		access := diag.Access(pick(7, 0, 1, 2, 3, 4, 5, 6))
-		if !memory.Aligned(mem) {
-			access &^= diag.Atomic
+		rights := access.Set(pick(7, 0, 1, 2, 3, 4, 5, 6))
+		if !memops.Aligned(mem) {
+			rights &^= access.Atomic
 		}
-		reg, err := regions.Add(seed+1, &memory.Memory{Bytes: mem, Steady: pick(1, 0) == 1}, access)
+		reg, err := regions.Add(seed+1, &memory.Memory{Bytes: mem, Steady: pick(1, 0) == 1}, rights)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -49,9 +50,9 @@ func TestServeDoesAsTheEngineWouldOrElseNothing(t *testing.T) {
 
 		model, reply := bytes.Clone(mem), make([]byte, f.Returns()+wire.TrailerSize(f.Count))
 		_, err = wire.ParseFrame(request)
-		good := err == nil && cut == 0 && f.Region == reg.ID && reg.Memory.Steady && f.Kind != wire.Persist && f.Kind.Needs()&access != 0 && (memory.Aligned(mem) || !f.Kind.IsAtomic())
+		good := err == nil && cut == 0 && f.Region == reg.ID && reg.Memory.Steady && f.Kind != wire.Persist && f.Kind.Needs()&rights != 0 && (memops.Aligned(mem) || !f.Kind.IsAtomic())
 		if trailer := wire.Trailer(reply[f.Returns():]); good {
-			memory.Apply(model, size, f, offs, payload, reply[:f.Returns()], trailer)
+			memops.Apply(model, size, f, offs, payload, reply[:f.Returns()], trailer)
 			good = trailer.OK()
 		}
 		length := len(request)

@@ -73,7 +73,8 @@ func (s *Sentry) wait(d time.Duration) bool {
 	s.waitFor[0].Fd, s.waitFor[0].Events, s.waitFor[0].Revents = int32(s.stop), unix.POLLIN, 0
 	s.waitFor[1].Fd, s.waitFor[1].Events = int32(s.pulse.Epoll), unix.POLLIN
 	count, timeout := uintptr(2), uintptr(0)
-	if s.timeout.Nsec = int64(d); d != forever {
+	s.timeout.Nsec = int64(d)
+	if d != forever {
 		count, timeout = 1, uintptr(unsafe.Pointer(&s.timeout))
 	}
 	_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&s.waitFor)), count, timeout, 0, 0, 0)

@@ -5,7 +5,10 @@ import (
 	"slices"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
 // A chunk is spans that fit in one stage.
@@ -15,7 +18,7 @@ type chunk struct {
 	// doubted is why cuFile has failed a span. If the host fails it too, the disk is to blame.
 	doubted error
 	// reading is the disk at which the chunk has a turn, until it is done with its source.
-	reading *memory.Disk
+	reading *file.Disk
 }
 
 // run is the chunk's goroutine.
@@ -57,7 +60,7 @@ func (c *chunk) move() {
 	if len(rest) == 0 {
 		return
 	}
-	var stage memory.Stage
+	var stage device.Stage
 	if g := cmp.Or(src.gpu(), dst.gpu()); g == nil {
 		stage = hostStages.Get().(*hostStage)
 	} else if lent, err := g.Stage(); err == nil {
@@ -76,11 +79,11 @@ func (c *chunk) move() {
 
 // moveStraight moves what needs no stage, and returns the rest.
 func (c *chunk) moveStraight(src, dst end, spans []span) (rest []span) {
-	file, other, write := src, dst, false
+	onDisk, other, write := src, dst, false
 	if dst.disk() != nil {
-		file, other, write = dst, src, true
+		onDisk, other, write = dst, src, true
 	}
-	switch disk := file.disk(); {
+	switch disk := onDisk.disk(); {
 	case src.gpu() != nil && dst.gpu() != nil:
 		stage, err := dst.gpu().Stage()
 		if err == nil {
@@ -95,23 +98,24 @@ func (c *chunk) moveStraight(src, dst end, spans []span) (rest []span) {
 		}
 	case disk != nil && !write && other.gpu() != nil && c.mover.allows(diag.CuFile, disk.WhyNotCuFile(other.gpu())):
 		for _, s := range spans {
-			if off := file.offset(s); off%memory.Block != 0 || s.n%memory.Block != 0 || c.doubted != nil {
+			if off := onDisk.offset(s); off%device.Block != 0 || s.n%device.Block != 0 || c.doubted != nil {
 				rest = append(rest, s)
 			} else if c.doubted = disk.ReadToGPU(other.gpu(), other.bytes(s), off); c.doubted != nil {
 				rest = append(rest, s)
 			}
 		}
 	case disk != nil && other.host():
-		var requests []memory.Request
+		var requests []file.Request
 		var straight []span
 		for _, s := range spans {
-			if r := file.request(s, write, other.bytes(s)); r.Direct && !memory.OnBlock(r.Bytes) {
+			if r := onDisk.request(s, write, other.bytes(s)); r.Direct && !file.OnBlock(r.Bytes) {
 				rest = append(rest, s)
 			} else {
 				requests, straight = append(requests, r), append(straight, s)
 			}
 		}
-		if c.transfer(disk, write, requests, straight, true); !write {
+		c.transfer(disk, write, requests, straight, true)
+		if !write {
 			for _, s := range straight {
 				other.stored(s)
 			}
@@ -122,7 +126,7 @@ func (c *chunk) moveStraight(src, dst end, spans []span) (rest []span) {
 	return rest
 }
 
-func (c *chunk) transfer(d *memory.Disk, write bool, requests []memory.Request, spans []span, touches bool) {
+func (c *chunk) transfer(d *file.Disk, write bool, requests []file.Request, spans []span, touches bool) {
 	if write {
 		d.Write(requests)
 	} else {
@@ -136,7 +140,7 @@ func (c *chunk) transfer(d *memory.Disk, write bool, requests []memory.Request, 
 }
 
 // pass moves spans from an end into a stage, or out of it, and returns those that it has moved.
-func (c *chunk) pass(e end, out bool, stage memory.Stage, spans []span) []span {
+func (c *chunk) pass(e end, out bool, stage device.Stage, spans []span) []span {
 	slot := func(s span) []byte { return stage.Bytes()[s.slot:][:s.n] }
 	sides := func(s span) (dst, src []byte) {
 		if out {
@@ -154,7 +158,7 @@ func (c *chunk) pass(e end, out bool, stage memory.Stage, spans []span) []span {
 				c.change(func() { c.exchanges-- })
 			}
 		case disk != nil:
-			requests := make([]memory.Request, len(spans))
+			requests := make([]file.Request, len(spans))
 			for i, s := range spans {
 				requests[i] = e.request(s, out, slot(s))
 			}
@@ -173,12 +177,12 @@ func (c *chunk) pass(e end, out bool, stage memory.Stage, spans []span) []span {
 		default:
 			for _, s := range spans {
 				if !e.copy(sides(s)) {
-					c.fail(s, diag.ErrStorage, out)
+					c.fail(s, errs.ErrStorage, out)
 				} else if out {
 					e.stored(s)
 				}
 			}
-			memory.Fence()
+			memops.Fence()
 		}
 	}, e)
 	unheld()

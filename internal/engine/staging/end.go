@@ -4,7 +4,9 @@ import (
 	"unsafe"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 )
 
@@ -20,14 +22,14 @@ type end struct {
 
 func (e end) far() bool { return !e.local && e.region == nil }
 
-func (e end) gpu() memory.GPU {
+func (e end) gpu() device.GPU {
 	if e.region == nil {
 		return nil
 	}
 	return e.region.Memory.GPU
 }
 
-func (e end) disk() *memory.Disk {
+func (e end) disk() *file.Disk {
 	if e.region == nil {
 		return nil
 	}
@@ -38,10 +40,10 @@ func (e end) stalls() bool { return e.region != nil && e.region.Memory.Stalls() 
 
 func (e end) host() bool { return !e.far() && e.gpu() == nil && !e.stalls() }
 
-// copy is memory.Copy, where one side lies in the end.
+// copy is memops.Copy, where one side lies in the end.
 func (e end) copy(dst, src []byte) bool {
 	if e.region == nil {
-		return memory.Copy(dst, src)
+		return memops.Copy(dst, src)
 	}
 	return e.region.Memory.Copy(dst, src)
 }
@@ -67,14 +69,14 @@ func (e end) offset(s span) int64 {
 }
 
 // request is for a span of an end that is a file. What the page cache has is read from there.
-func (e end) request(s span, write bool, b []byte) memory.Request {
+func (e end) request(s span, write bool, b []byte) file.Request {
 	d, off := e.disk(), e.offset(s)
-	refusal := &memory.BufferedWrites
+	refusal := &file.BufferedWrites
 	if !write {
 		refusal = d.WhyNotDirect()
 	}
-	direct := e.job.mover.allows(diag.DirectIO, refusal) && s.n > 0 && (off|int64(s.n))%memory.Block == 0 && !d.Cached(off, s.n)
-	return memory.Request{Bytes: b, Off: off, Direct: direct}
+	direct := e.job.mover.allows(diag.DirectIO, refusal) && s.n > 0 && (off|int64(s.n))%device.Block == 0 && !d.Cached(off, s.n)
+	return file.Request{Bytes: b, Off: off, Direct: direct}
 }
 
 // stored follows a store to a span, for memory that has to write it through.

@@ -1,8 +1,8 @@
 package staging
 
 import (
-	"github.com/yonder-rdma/yonder/internal/diag"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 )
 
@@ -36,12 +36,12 @@ func (j *job) hold(spans []span, touches bool, f func([]span), ends ...end) []sp
 			present = e.region.Offset() + int64(len(mem))
 			defer func(spans []span) { j.unpin(e.region, spans, touches) }(kept)
 		} else {
-			j.failAll(kept, diag.ErrRevoked, false)
+			j.failAll(kept, errs.ErrRevoked, false)
 			return nil
 		}
 		for _, s := range kept {
 			if s.n > 0 && e.offset(s)+int64(s.n) > present {
-				j.fail(s, memory.ErrTruncated, false)
+				j.fail(s, file.ErrTruncated, false)
 			}
 		}
 		kept = j.unfailed(kept)
@@ -54,7 +54,7 @@ func (j *job) hold(spans []span, touches bool, f func([]span), ends ...end) []sp
 
 func (j *job) unpin(r *region.Region, spans []span, touched bool) {
 	if !r.Unpin() {
-		j.failAll(spans, diag.ErrRevoked, touched)
+		j.failAll(spans, errs.ErrRevoked, touched)
 	}
 }
 
@@ -89,4 +89,4 @@ func (j *job) unfailed(spans []span) (kept []span) {
 	return kept
 }
 
-func gpuFailed(err error) error { return diag.Errorf(diag.ErrStorage, "the GPU failed: %w", err) }
+func gpuFailed(err error) error { return errs.Errorf(errs.ErrStorage, "the GPU failed: %w", err) }

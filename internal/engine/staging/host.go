@@ -4,15 +4,15 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
 )
 
 // A hostStage is for when neither end is a GPU's.
 type hostStage struct{ bytes []byte }
 
 var hostStages = sync.Pool{New: func() any {
-	b := make([]byte, memory.StageSize+memory.Block)
-	return &hostStage{b[-uintptr(unsafe.Pointer(&b[0]))%memory.Block:][:memory.StageSize]}
+	b := make([]byte, device.StageSize+device.Block)
+	return &hostStage{b[-uintptr(unsafe.Pointer(&b[0]))%device.Block:][:device.StageSize]}
 }}
 
 func (s *hostStage) Bytes() []byte      { return s.bytes }

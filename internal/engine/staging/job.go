@@ -4,7 +4,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -84,18 +85,18 @@ func (j *job) planned() bool { return j.op == len(j.Offs) }
 func (j *job) nextChunk() *chunk {
 	c, file, size := &chunk{job: j}, j.file(), 0
 	for !j.planned() {
-		s := span{op: j.op, at: j.at, n: min(j.Size-j.at, memory.Piece), slot: size}
-		if file != nil && j.Size >= memory.Block {
-			phase := int(file.offset(s) % memory.Block)
+		s := span{op: j.op, at: j.at, n: min(j.Size-j.at, memops.Piece), slot: size}
+		if file != nil && j.Size >= device.Block {
+			phase := int(file.offset(s) % device.Block)
 			if phase != 0 {
-				s.n = min(s.n, memory.Block-phase)
-			} else if s.n > memory.Block {
-				s.n -= s.n % memory.Block
+				s.n = min(s.n, device.Block-phase)
+			} else if s.n > device.Block {
+				s.n -= s.n % device.Block
 			}
-			s.slot += (phase - size) & (memory.Block - 1)
+			s.slot += (phase - size) & (device.Block - 1)
 		}
 		size = s.slot + s.n
-		if size > memory.StageSize {
+		if size > device.StageSize {
 			break
 		}
 		c.spans = append(c.spans, s)

@@ -10,6 +10,8 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -65,9 +67,9 @@ func (l *heldLink) finishAll() {
 }
 
 // A hostGPU lends stages, and its memory is the host's.
-type hostGPU struct{ memory.GPU }
+type hostGPU struct{ device.GPU }
 
-func (hostGPU) Stage() (memory.Stage, error) { return hostStages.Get().(*hostStage), nil }
+func (hostGPU) Stage() (device.Stage, error) { return hostStages.Get().(*hostStage), nil }
 
 // A rig writes from a hostGPU through a mover to a heldLink.
 type rig struct {
@@ -78,7 +80,7 @@ type rig struct {
 }
 
 func withRig(t *testing.T, test func(*testing.T, *rig)) {
-	mem := &memory.Memory{Bytes: make([]byte, 2*depth*memory.Piece), GPU: hostGPU{}}
+	mem := &memory.Memory{Bytes: make([]byte, 2*depth*memops.Piece), GPU: hostGPU{}}
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{heldLink: &heldLink{}, local: &region.Region{Memory: mem, Bytes: mem.Bytes}}
 		r.Far = r.heldLink

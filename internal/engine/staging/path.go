@@ -4,14 +4,15 @@ import (
 	"cmp"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 )
 
 // Describe adds how a mover would take bytes between a local region and its own, if that is near.
 // Both must be pinned. Storage is the lower rung of reading and writing, as far as each is allowed.
 func Describe(p *diag.Path, local, near *region.Region) {
-	var nearGPU memory.GPU
+	var nearGPU device.GPU
 	if near != nil {
 		nearGPU = near.Memory.GPU
 	}
@@ -39,7 +40,7 @@ func Describe(p *diag.Path, local, near *region.Region) {
 			}
 		}
 		if !r.Memory.ReadOnly {
-			refusal := memory.BufferedWrites
+			refusal := file.BufferedWrites
 			refusal.Evidence += "; reads take the way " + p.Storage
 			p.Storage = diag.Buffered
 			diag.Refuse(p, diag.DirectIO, refusal)

@@ -1,14 +1,14 @@
 package staging
 
 import (
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
 // Queues take turns at a mover, a chunk at a time. Everything here runs under the mover's lock.
 const (
 	// depth is how many chunks one mover keeps under way.
-	depth = memory.DiskDepth
+	depth = file.DiskDepth
 	// Up to maxDepth, a queue that has none under way starts one all the same.
 	// So it does not wait until a slow link or a stalled disk has finished another's.
 	maxDepth = 2 * depth

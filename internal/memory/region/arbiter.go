@@ -1,7 +1,7 @@
 package region
 
 import (
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -9,7 +9,7 @@ import (
 type Arbiter interface {
 	// Active reports whether that is still so. Once it is not, the NIC runs none of them any more.
 	Active() bool
-	// Apply is memory.Apply for atomics on r. It reports false, with nothing done, if it is not Active.
+	// Apply is memops.Apply for atomics on r. It reports false, with nothing done, if it is not Active.
 	Apply(r *Region, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) bool
 }
 
@@ -27,10 +27,10 @@ func (r *Region) Arbiter() Arbiter { return r.arbiter }
 // Arbitrated reports whether a CPU must keep its atomics off the region.
 func (r *Region) Arbitrated() bool { return r.arbiter != nil && r.arbiter.Active() }
 
-// Apply is memory.Apply on the bytes that Pin has returned.
+// Apply is memops.Apply on the bytes that Pin has returned.
 func (r *Region) Apply(mem []byte, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) {
 	if g := r.Memory.GPU; g != nil {
-		memory.ApplyOnGPU(g, mem, f, offs, in, out, t)
+		device.Apply(g, mem, f, offs, in, out, t)
 	} else if r.arbiter == nil || !f.Kind.IsAtomic() || !f.Kind.Mutates() || !r.arbiter.Apply(r, f, offs, in, out, t) {
 		r.Memory.Apply(mem, r.Size(), f, offs, in, out, t)
 	}

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"syscall"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -16,7 +16,7 @@ func (r *Region) Persist(off, n int64, soon func(func()), done func(wire.Outcome
 	}
 	defer r.Unpin()
 	switch {
-	case diag.Outside(off, n, r.Size()) != nil:
+	case errs.Outside(off, n, r.Size()) != nil:
 		return wire.OutcomeOf(wire.Bounds), false
 	case r.Memory.Storage.Method == "":
 		return wire.OutcomeOf(wire.NotDurable), false

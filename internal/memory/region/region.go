@@ -6,14 +6,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
 )
 
 // A Region is memory with rights, or a part of another region with fewer.
 type Region struct {
 	ID     uint64
-	Access diag.Access
+	Access access.Set
 	Memory *memory.Memory
 	// Bytes may be touched only while the region is pinned or borrowed.
 	Bytes []byte
@@ -55,12 +56,12 @@ func (r *Region) Root() *Region {
 }
 
 // Grant makes a region of n bytes of r, which closes with r or before it.
-func (r *Region) Grant(off, n int64, a diag.Access) (*Region, error) {
-	if err := diag.Outside(off, n, r.Size()); err != nil {
+func (r *Region) Grant(off, n int64, a access.Set) (*Region, error) {
+	if err := errs.Outside(off, n, r.Size()); err != nil {
 		return nil, err
 	}
 	if a&^r.Access != 0 {
-		return nil, diag.Errorf(diag.ErrAccess, "a region that allows %v cannot grant %v", r.Access, a)
+		return nil, errs.Errorf(errs.ErrAccess, "a region that allows %v cannot grant %v", r.Access, a)
 	}
 	g := &Region{ID: NewID(), Access: a, Memory: r.Memory, Bytes: r.Bytes[off : off+n : off+n], table: r.table, parent: r, arbiter: r.arbiter, base: r.base + off}
 	if err := r.table.insert(g); err != nil {
@@ -122,7 +123,8 @@ func (r *Region) Borrow(b Borrower) bool {
 func (r *Region) Return(b Borrower) {
 	r.borrowMu.Lock()
 	defer r.borrowMu.Unlock()
-	if r.borrowers[b]--; r.borrowers[b] <= 0 {
+	r.borrowers[b]--
+	if r.borrowers[b] <= 0 {
 		delete(r.borrowers, b)
 	}
 }

@@ -13,8 +13,10 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
 // Limits on a table.
@@ -44,7 +46,7 @@ func NewID() uint64 {
 }
 
 // Add makes a region of all of m, which is freed when the region closes or if Add fails.
-func (t *Table) Add(id uint64, m *memory.Memory, a diag.Access) (*Region, error) {
+func (t *Table) Add(id uint64, m *memory.Memory, a access.Set) (*Region, error) {
 	m.Offer(a)
 	r := &Region{ID: id, Access: a, Memory: m, Bytes: m.Bytes[:len(m.Bytes):len(m.Bytes)], table: t}
 	if err := t.insert(r); err != nil {
@@ -59,11 +61,11 @@ func (t *Table) insert(r *Region) error {
 	defer t.mu.Unlock()
 	switch {
 	case t.closed || r.parent != nil && t.byID[r.parent.ID] == nil:
-		return diag.ErrClosed
-	case r.Access&diag.Atomic != 0 && !memory.Aligned(r.Bytes):
-		return diag.Errorf(diag.ErrMisaligned, "memory that allows atomics must begin on a multiple of 8 bytes")
+		return errs.ErrClosed
+	case r.Access&access.Atomic != 0 && !memops.Aligned(r.Bytes):
+		return errs.Errorf(errs.ErrMisaligned, "memory that allows atomics must begin on a multiple of 8 bytes")
 	case len(t.byID) >= maxRegions:
-		return diag.Errorf(diag.ErrTooLarge, "the node has reached its limit of %d regions", maxRegions)
+		return errs.Errorf(errs.ErrTooLarge, "the node has reached its limit of %d regions", maxRegions)
 	}
 	if t.byID == nil {
 		t.byID, t.byName = map[uint64]*Region{}, map[string]*Region{}
@@ -88,7 +90,8 @@ func (t *Table) remove(r *Region) []*Region {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.byID, r.ID)
-	if t.Index.replace(r.ID, r, nil); r.parent == nil {
+	t.Index.replace(r.ID, r, nil)
+	if r.parent == nil {
 		t.displace(r)
 	}
 	for _, name := range r.names {
@@ -122,7 +125,7 @@ func (t *Table) Find(name string) *Region {
 func CheckName(name string) error {
 	switch {
 	case len(name) > maxName:
-		return diag.Errorf(diag.ErrTooLarge, "a name may have %d bytes, and this has %d", maxName, len(name))
+		return errs.Errorf(errs.ErrTooLarge, "a name may have %d bytes, and this has %d", maxName, len(name))
 	case name == "":
 		return fmt.Errorf("the name is empty")
 	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
@@ -141,11 +144,11 @@ func (r *Region) Publish(name string) error {
 	defer t.mu.Unlock()
 	switch {
 	case t.byID[r.ID] == nil:
-		return diag.ErrClosed
+		return errs.ErrClosed
 	case t.byName[name] != nil:
-		return diag.Errorf(fs.ErrExist, "the name is already taken; it is free again once its region is closed")
+		return errs.Errorf(fs.ErrExist, "the name is already taken; it is free again once its region is closed")
 	case len(t.byName) >= maxNames:
-		return diag.Errorf(diag.ErrTooLarge, "the node has reached its limit of %d names", maxNames)
+		return errs.Errorf(errs.ErrTooLarge, "the node has reached its limit of %d names", maxNames)
 	}
 	t.byName[name] = r
 	r.names = append(r.names, name)

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 )
 
 // A Draft is a file that does not have its name yet. Where the file system
@@ -164,7 +164,7 @@ func Classify(err error) error {
 	}
 	switch errno, _ := errors.AsType[unix.Errno](err); errno {
 	case unix.ENOSPC, unix.EDQUOT, unix.EROFS, unix.EIO:
-		return diag.Errorf(diag.ErrStorage, "%w", err)
+		return errs.Errorf(errs.ErrStorage, "%w", err)
 	}
 	return err
 }

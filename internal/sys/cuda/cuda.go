@@ -49,7 +49,8 @@ type Error struct {
 
 func (e *Error) Error() string {
 	var name uintptr
-	if c.errorName.Call(uintptr(e.Result), uintptr(unsafe.Pointer(&name)), 0, 0, 0); name == 0 {
+	c.errorName.Call(uintptr(e.Result), uintptr(unsafe.Pointer(&name)), 0, 0, 0)
+	if name == 0 {
 		return fmt.Sprintf("%s: error %d", e.Call, e.Result)
 	}
 	return e.Call + ": " + unix.BytePtrToString(dl.At[byte](name))

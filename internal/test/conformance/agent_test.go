@@ -91,7 +91,8 @@ type Options struct {
 
 // config also puts the stand-in in place, or takes it away, for the next node that is opened.
 func (o Options) config() yonder.Config {
-	if fabric.Here = realSystem; o.EFA.Devices > 0 {
+	fabric.Here = realSystem
+	if o.EFA.Devices > 0 {
 		fabric.Here, o.Devices = o.EFA.system(o.Devices)
 	}
 	return yonder.Config{
@@ -192,7 +193,8 @@ func (a *Agent) Poke(r Range, _ *None) error {
 // Receive returns the next message. If r names a range, it returns what that held when the message came.
 func (a *Agent) Receive(r Range, data *[]byte) error {
 	m, err := a.node.Receive(context.Background())
-	if *data = m.Data; err == nil && r.Name != "" {
+	*data = m.Data
+	if err == nil && r.Name != "" {
 		return a.Peek(r, data)
 	}
 	return err

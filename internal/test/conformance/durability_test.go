@@ -31,7 +31,8 @@ func unwritten(t *testing.T, path string) uint64 {
 
 func needDisk(t *testing.T) {
 	var system unix.Statfs_t
-	if ok(t, unix.Statfs(t.TempDir(), &system)); system.Type == unix.TMPFS_MAGIC {
+	ok(t, unix.Statfs(t.TempDir(), &system))
+	if system.Type == unix.TMPFS_MAGIC {
 		t.Skip("$TMPDIR is not on a disk")
 	}
 }

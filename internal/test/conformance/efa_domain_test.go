@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 )
 
@@ -67,7 +67,7 @@ func (d *efaDomain) native(v ofi.Verb) bool {
 
 // move copies for v. What is no longer mapped is nothing to a device, which has pinned the pages.
 func (d *efaDomain) move(v ofi.Verb, dst, src []byte) {
-	if !memory.Copy(dst, src) && !d.native(v) {
+	if !memops.Copy(dst, src) && !d.native(v) {
 		efaCounts.fatal.Add(1)
 	}
 }

@@ -205,7 +205,8 @@ func (e *efaEndpoint) Poll(room []ofi.Completion) (n int, err error) {
 			failure.Context = e.retire(f)
 			return 0, &failure
 		}
-		if room[n] = (ofi.Completion{Context: e.retire(f), Length: uint64(f.received)}); f.op != nil {
+		room[n] = (ofi.Completion{Context: e.retire(f), Length: uint64(f.received)})
+		if f.op != nil {
 			n++
 		}
 	}

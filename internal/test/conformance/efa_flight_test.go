@@ -99,7 +99,8 @@ func (e *efaEndpoint) launch(f *efaFlight) {
 		return
 	}
 	if f.to.link == nil || f.to.link.closed {
-		if f.to.link = e.dial(f.to.id); f.to.link == nil {
+		f.to.link = e.dial(f.to.id)
+		if f.to.link == nil {
 			f.status = efaNoEndpoint
 			e.finish(f)
 			return
@@ -146,11 +147,13 @@ func (e *efaEndpoint) fill(l *efaLink) {
 		v := open[e.rand.IntN(len(open))]
 		f := efaDraw(e.rand, &l.ready[v])
 		off := efaDraw(e.rand, &f.unsent)
-		if f.unanswered++; len(f.unsent) > 0 {
+		f.unanswered++
+		if len(f.unsent) > 0 {
 			l.ready[v] = append(l.ready[v], f)
 		}
 		h := efaHeader{from: e.id, id: f.id, verb: v, key: f.terms.key, address: f.terms.address, size: f.size, offset: off, length: min(f.piece, f.size-off)}
-		if l.unanswered[v] += h.length; v != ofi.Read {
+		l.unanswered[v] += h.length
+		if v != ofi.Read {
 			h.carried = h.length
 		}
 		head, data := e.room(l, h.carried)
@@ -167,7 +170,8 @@ func (e *efaEndpoint) answered(p efaPacket) {
 		p.status = e.exchange(f, p.offset, p.data)
 	}
 	f.status = max(f.status, p.status)
-	if f.unanswered--; f.unanswered > 0 || len(f.unsent) > 0 {
+	f.unanswered--
+	if f.unanswered > 0 || len(f.unsent) > 0 {
 		return
 	}
 	// A piece lands again a whole round trip after the target could see all of them.
@@ -200,13 +204,15 @@ func (e *efaEndpoint) count(l *efaLink, f *efaFlight) {
 	if f.repeated {
 		efaCounts.twice.Add(1)
 	}
-	if l.newest = max(l.newest, f.id); f.id < l.newest {
+	l.newest = max(l.newest, f.id)
+	if f.id < l.newest {
 		efaCounts.reordered.Add(1)
 	}
 }
 
 func (e *efaEndpoint) finish(f *efaFlight) {
-	if e.done = append(e.done, f); f.op != nil {
+	e.done = append(e.done, f)
+	if f.op != nil {
 		e.sending--
 	}
 }

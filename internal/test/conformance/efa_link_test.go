@@ -154,7 +154,8 @@ func (e *efaEndpoint) turn() {
 	var events [16]unix.EpollEvent
 	n, _ := unix.EpollWait(e.epoll, events[:], 0)
 	for _, event := range events[:max(n, 0)] {
-		if e.serving = e.links[event.Fd]; e.serving == nil {
+		e.serving = e.links[event.Fd]
+		if e.serving == nil {
 			e.accept()
 			continue
 		}
@@ -177,7 +178,8 @@ func (e *efaEndpoint) read(l *efaLink) {
 	for b := e.in[:max(n, 0)]; len(b) > 0; {
 		p := efaPacket{link: l}
 		b = b[copy(p.bytes(), b):]
-		if p.data, b = b[:p.carried], b[p.carried:]; l.flights != nil {
+		p.data, b = b[:p.carried], b[p.carried:]
+		if l.flights != nil {
 			e.answered(p)
 		} else {
 			e.serve(p)

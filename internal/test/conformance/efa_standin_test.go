@@ -77,10 +77,12 @@ func (e *efaEnd) run(limit time.Duration, meanwhile func(), ops ...*ofi.Op) (don
 			posted++
 		}
 		n, err := e.Poll(room[:])
-		if done = append(done, room[:n]...); err != nil {
+		done = append(done, room[:n]...)
+		if err != nil {
 			return done, err
 		}
-		if meanwhile(); time.Now().After(end) {
+		meanwhile()
+		if time.Now().After(end) {
 			return done, os.ErrDeadlineExceeded
 		}
 	}

@@ -92,7 +92,8 @@ func (e *efaEndpoint) assemble(p efaPacket) {
 		if m.data == nil {
 			m.data = make([]byte, p.size)
 		}
-		if m.length += copy(m.data[p.offset:], p.data); m.length < p.size {
+		m.length += copy(m.data[p.offset:], p.data)
+		if m.length < p.size {
 			p.link.partial[p.id] = m
 			e.answer(p, efaOK, nil)
 			return
@@ -110,7 +111,8 @@ func (e *efaEndpoint) assemble(p efaPacket) {
 func (e *efaEndpoint) match() {
 	for len(e.posted) > 0 && len(e.waiting) > 0 {
 		f, p := e.posted[0], efaDraw(e.rand, &e.waiting)
-		if f.status = efaTooLong; p.size <= f.size {
+		f.status = efaTooLong
+		if p.size <= f.size {
 			f.status, f.received = e.exchange(f, 0, p.data), p.size
 		}
 		e.posted, e.done = e.posted[1:], append(e.done, f)

@@ -145,7 +145,8 @@ func TestRequireNativeOnEFANamesWhatTheDeviceLacks(t *testing.T) {
 						t.Fatalf("got %v, want %q", err, id)
 					}
 				})
-				if way, _, _ = strings.Cut(way, " "); id == "" {
+				way, _, _ = strings.Cut(way, " ")
+				if id == "" {
 					equal(t, "small operations", way, map[yonder.Access]string{yonder.Read: "read", yonder.Write: "written"}[class])
 				}
 			})

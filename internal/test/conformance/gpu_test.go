@@ -55,7 +55,8 @@ func shuffle(t *testing.T, q *yonder.Queue, r *yonder.Remote, seen func() []byte
 				n = (most + 4095) &^ 4095
 			}
 			far := (at + turn) % size
-			if n = min(n, size-at, size-far); writes {
+			n = min(n, size-at, size-far)
+			if writes {
 				q.WriteRegion(r, int64(far), local.Region, int64(at), int64(n))
 				copy(there[far:], here[at:][:n])
 			} else {
@@ -65,7 +66,8 @@ func shuffle(t *testing.T, q *yonder.Queue, r *yonder.Remote, seen func() []byte
 			at += n
 		}
 		q.ReadRegion(r, int64(size), local.Region, 0, 0)
-		if ok(t, q.Wait(limited(t))); writes {
+		ok(t, q.Wait(limited(t)))
+		if writes {
 			sameBytes(t, fmt.Sprint("the target after round ", round), seen(), there)
 		} else {
 			sameBytes(t, fmt.Sprint("the local region after round ", round), local.peek(0, size), here)
@@ -134,7 +136,8 @@ func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
 		}
 		equal(t, "the path", path.Medium+" "+path.GPU+" "+path.LocalGPU, want)
 		q.ReadRegion(p.r, 0, local.Region, 0, mib)
-		if ok(t, q.Wait(p.ctx)); standin.Active() {
+		ok(t, q.Wait(p.ctx))
+		if standin.Active() {
 			equal(t, "the bytes that took each way", standin.Count(), moved)
 		}
 

@@ -39,7 +39,8 @@ func newSite(t *testing.T, peerTimeout time.Duration) *site {
 
 // make has the owner make the region "r", and returns it by transport.
 func (s *site) make(memory, path string, size int64) map[string]*yonder.Remote {
-	if s.made++; s.made > 1 {
+	s.made++
+	if s.made > 1 {
 		order[None](s.owner, "Close", "r")
 	}
 	order[yonder.Handle](s.owner, "Make", Spec{"r", memory, path, size, all})

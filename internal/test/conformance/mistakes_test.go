@@ -83,7 +83,8 @@ func TestNamesAndHandles(t *testing.T) {
 
 		for _, name := range []string{"absent", "", "a\x1b[2J", "\xff", strings.Repeat("n", 1<<20)} {
 			err := failure(p.peer.Lookup(p.ctx, name))
-			if is(t, err, yonder.ErrNotFound); strings.Contains(err.Error(), "\x1b") || !utf8.ValidString(err.Error()) || len(err.Error()) > 1000 {
+			is(t, err, yonder.ErrNotFound)
+			if strings.Contains(err.Error(), "\x1b") || !utf8.ValidString(err.Error()) || len(err.Error()) > 1000 {
 				t.Fatalf("the name is not made printable: %q", err)
 			}
 		}

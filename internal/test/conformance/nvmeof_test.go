@@ -74,7 +74,8 @@ func TestVerbsCarryAFileOnNVMeOFToAGPUAndBackOnEveryRung(t *testing.T) {
 				configureCuFile(t, c.config)
 				meanwhile(t, "mkfs.ext4 -qF -b 4096 -E nodiscard,lazy_journal_init "+namespace+" 16M; mount -o "+c.mount+" "+namespace+" "+dir, "umount -l "+dir)
 				path := thereAndBack(t, suite{size: size}.connect(t, byIPC), dir+"/near")
-				if equal(t, "the ways", path.GPU+" "+path.Storage, "ipc "+c.storage); c.whyNot != "" {
+				equal(t, "the ways", path.GPU+" "+path.Storage, "ipc "+c.storage)
+				if c.whyNot != "" {
 					refusal(t, path, c.whyNot)
 				}
 				counts := standin.Count()
@@ -93,7 +94,8 @@ func overVerbs(t *testing.T, size int64, file, storage, way, whyNot string) {
 	order[None](p.owner, "Close", "r")
 	p.r = p.make("r", size, all)
 	path := thereAndBack(t, p, file)
-	if equal(t, "the ways", path.GPU+" "+path.Storage, way+" "+storage); whyNot != "" {
+	equal(t, "the ways", path.GPU+" "+path.Storage, way+" "+storage)
+	if whyNot != "" {
 		refusal(t, path, whyNot)
 	}
 
@@ -166,7 +168,8 @@ func TestVerbsLoseTheNVMeOFTargetInMidRead(t *testing.T) {
 				var err error
 				for i := int64(0); err == nil; i++ {
 					q.WriteRegion(p.r, 0, disk, (8+i%100)*2*mib, 2*mib)
-					if err = q.Wait(ctx); i == 0 {
+					err = q.Wait(ctx)
+					if i == 0 {
 						close(begun)
 					}
 				}

@@ -96,7 +96,8 @@ func runUntilCut(t *testing.T, vm, state string, boot int, acked map[string]int,
 		case err == nil && word == "lost":
 			lost[name] = n
 		case err == nil && word == "acked":
-			if acked[name], fresh[name] = n, fresh[name]+1; fresh[name] == 5 {
+			acked[name], fresh[name] = n, fresh[name]+1
+			if fresh[name] == 5 {
 				ready++
 			}
 		default:
@@ -156,7 +157,8 @@ func TestVerbsAndTCPAppendUntilThePowerIsCut(t *testing.T) {
 				// The two halves are completed in turn, so that an adapter writes the first where it can.
 				src, off := record(log, n), int64(n)*recordSize
 				err := r.Write(ctx, src[:recordSize/2], off)
-				if q.Write(r, src[recordSize/2:], off+recordSize/2); name != unflushed {
+				q.Write(r, src[recordSize/2:], off+recordSize/2)
+				if name != unflushed {
 					q.Persist(r, off, recordSize)
 				}
 				if err = errors.Join(err, q.Wait(ctx)); err != nil {

@@ -49,7 +49,8 @@ func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
 				q.Write(p.r, buf[:16], 0)
 			}
 			ok(t, q.Wait(p.ctx))
-			if small += 100; path.Write == yonder.Native {
+			small += 100
+			if path.Write == yonder.Native {
 				packed = counted(p.node.Stats().Issued, yonder.Traffic{Transport: p.transport, Rung: yonder.Emulated, Class: "write"}).Operations
 			}
 			return path.Write != yonder.Native || packed > 0

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/control/key"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -103,7 +104,8 @@ func (r *rogue) stumble() {
 	}
 	turn := r.IntN(7)
 	r.note = func(text []byte) []byte {
-		if turn--; turn != -1 {
+		turn--
+		if turn != -1 {
 			return text
 		}
 		if bytes.Contains(text, []byte("hello")) {
@@ -118,7 +120,7 @@ func (r *rogue) stumble() {
 func (r *rogue) anyAnswer() *wire.Answer {
 	refusal := &diag.Refusal{Path: rude, Finding: diag.Finding{ID: rude, Evidence: rude, Fix: rude}}
 	return &wire.Answer{
-		Region: 1, Size: pick(r, 1<<20, 1<<20, int64(r.number())), Access: pick(r, diag.All, diag.Access(r.Uint32())), NICAtomics: r.IntN(4) == 0,
+		Region: 1, Size: pick(r, 1<<20, 1<<20, int64(r.number())), Access: pick(r, access.All, access.Set(r.Uint32())), NICAtomics: r.IntN(4) == 0,
 		Storage: diag.Storage{Medium: pick(r, rude, "file", diag.GPUMedium), Method: pick(r, "", rude), Refusal: pick(r, nil, refusal)},
 		Ticket:  pick(r, nil, []byte("1"), []byte("1 0 1"), []byte("1 2047 1 2")), Refusal: pick(r, nil, refusal),
 	}
@@ -223,7 +225,8 @@ type cutShort struct {
 }
 
 func (c *cutShort) Write(b []byte) (int, error) {
-	if c.left -= len(b); c.left >= 0 || c.left+len(b) < 0 {
+	c.left -= len(b)
+	if c.left >= 0 || c.left+len(b) < 0 {
 		return c.Conn.Write(b)
 	}
 	at := c.left + len(b)

@@ -39,7 +39,8 @@ func TestNonsenseEndsItsOwnConnectionAndNothingElse(t *testing.T) {
 			t.Fatalf("run it again with -seed %d -seeds %d", first, min(crowd, end-first))
 		}
 	}
-	if t.Logf("%d rogues passed a trial, while the healthy peers made %d rounds", kept.Load(), s.healthy[0].rounds); kept.Load() < *seeds/10 {
+	t.Logf("%d rogues passed a trial, while the healthy peers made %d rounds", kept.Load(), s.healthy[0].rounds)
+	if kept.Load() < *seeds/10 {
 		t.Error("too few came far enough to test anything")
 	}
 }
@@ -143,7 +144,8 @@ func (s *scene) use(addr string) {
 	} {
 		calls.Go(func() { malformed.Refused(s.t, call()) })
 	}
-	if calls.Wait(); !bytes.Equal(slices.Concat(mem[:8], mem[16:24], mem[len(mem)-8:]), make([]byte, 24)) {
+	calls.Wait()
+	if !bytes.Equal(slices.Concat(mem[:8], mem[16:24], mem[len(mem)-8:]), make([]byte, 24)) {
 		s.t.Error("a read has gone past its buffer")
 	}
 }
@@ -165,7 +167,8 @@ func TestAnyNumberOfStripesIsSurvived(t *testing.T) {
 	r := s.newRogue(0, "tcp")
 	r.hello = func(h *wire.Hello) { h.Stripes = math.MinInt }
 	s.admit(r).tell(wire.Note{Widen: true})
-	if r.patience = timeout / 4; r.agree() || len(r.steps) > 0 {
+	r.patience = timeout / 4
+	if r.agree() || len(r.steps) > 0 {
 		t.Error("the node has added stripes")
 	}
 	s.work()
@@ -175,7 +178,8 @@ func TestNoTimeoutKeepsASilentPeerAlive(t *testing.T) {
 	t.Parallel()
 	r := newScene(t).newRogue(0, "tls")
 	r.hello = func(h *wire.Hello) { h.TimeoutMillis = wraps }
-	if r.admit(r).silent.Store(true); !r.hungUpWithin(hang) {
+	r.admit(r).silent.Store(true)
+	if !r.hungUpWithin(hang) {
 		t.Error("the node keeps it")
 	}
 }
@@ -186,7 +190,8 @@ func TestABellThatCannotRingEndsItsSession(t *testing.T) {
 	for kind := range oddDescriptors {
 		r := s.newRogue(0, "shm")
 		r.descriptors = func(fds []int) []int { return slices.Replace(fds, 1, 2, r.oddDescriptor(kind)) }
-		if r.dial(); !r.hungUpWithin(hang) {
+		r.dial()
+		if !r.hungUpWithin(hang) {
 			t.Fatalf("the node waits on a descriptor of kind %d", kind)
 		}
 	}
@@ -198,7 +203,8 @@ func TestAFenceEndsOnlyItsSendersSessions(t *testing.T) {
 	for _, h := range s.healthy {
 		r := s.newRogue(0, "tls")
 		r.hello = func(hello *wire.Hello) { hello.Node = h.id }
-		if r.dialled = true; r.greet() {
+		r.dialled = true
+		if r.greet() {
 			r.tell(wire.Note{Fence: &wire.Fence{Newest: math.MaxUint64}})
 			receive(r, r.answers)
 		}
@@ -213,7 +219,8 @@ func TestAFenceThatIsNeverAnsweredEndsTheSession(t *testing.T) {
 	first, second := s.admit(s.newRogue(0, "tls")), s.newRogue(0, "tls")
 	second.identity = first.identity
 	first.deaf.Store(true)
-	if s.admit(second).close(); !first.hungUpWithin(hang) {
+	s.admit(second).close()
+	if !first.hungUpWithin(hang) {
 		t.Error("the node still waits")
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/control/key"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -349,7 +350,7 @@ func (r *rogue) write(stream int, b []byte) {
 		if r.dialled {
 			ring--
 		}
-		memory.Gather(r.segment[counters+ring*ringSize:][:ringSize], r.sent[stream], [][]byte{b}, len(b))
+		memops.Gather(r.segment[counters+ring*ringSize:][:ringSize], r.sent[stream], [][]byte{b}, len(b))
 		r.setCounter(3*ring, r.sent[stream]+uint64(len(b)))
 	}
 	r.sent[stream] += uint64(len(b))
@@ -357,6 +358,6 @@ func (r *rogue) write(stream int, b []byte) {
 
 // setCounter stores to one of the three that each ring has, and rings its bell.
 func (r *rogue) setCounter(i int, value uint64) {
-	atomic.StoreUint64(memory.Word(r.segment, int64(i*counterSize)), value)
+	atomic.StoreUint64(memops.Word(r.segment, int64(i*counterSize)), value)
 	_ = unix.Sendmsg(r.bells[i/6], []byte{1}, nil, nil, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
 }

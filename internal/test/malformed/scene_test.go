@@ -125,7 +125,8 @@ func (s *scene) work() {
 		old, addErr := h.remote.FetchAdd(ctx, 0, 1)
 		reply, callErr := h.peer.Call(ctx, data[:9])
 		err := errors.Join(addErr, callErr, h.remote.Write(ctx, data, 8), h.remote.Read(ctx, back, 8))
-		if h.rounds++; err != nil || old != h.rounds-1 || !bytes.Equal(back, data) || !bytes.Equal(reply, data[:9]) {
+		h.rounds++
+		if err != nil || old != h.rounds-1 || !bytes.Equal(back, data) || !bytes.Equal(reply, data[:9]) {
 			s.t.Errorf("a healthy peer fails in round %d, over %v: %v", h.rounds, h.remote.Path().Transport, err)
 		}
 	}

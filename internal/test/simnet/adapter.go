@@ -4,8 +4,10 @@ import (
 	"context"
 	"slices"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/direct"
@@ -41,7 +43,7 @@ func (w *wire) takeErrand(i int) errand {
 }
 
 func (e errand) fail() {
-	e.batch.FailAll(e.batch.Interrupted(diag.ErrPeerLost))
+	e.batch.FailAll(e.batch.Interrupted(errs.ErrPeerLost))
 	e.batch.Finished()
 }
 
@@ -64,7 +66,7 @@ func (a *adapter) Attach(answer protocol.Answer, _ transport.Link) (*transport.A
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return &transport.Attachment{
-		Serves: diag.Read | diag.Write, Link: &link{a, direct.ToRegion(n.exported[answer.Region])},
+		Serves: access.Read | access.Write, Link: &link{a, direct.ToRegion(n.exported[answer.Region])},
 		Describe: func(p *diag.Path) { p.Read, p.Write = diag.Native, diag.Native }, Detach: func() {},
 	}, nil
 }
@@ -105,10 +107,12 @@ func (l *link) Post(b *transport.Batch) *progress.Task {
 	c, e := l.channel, errand{b, l.region}
 	c.network.mu.Lock()
 	closed := l.closed
-	if b.Lane = transport.ShortcutLane; !closed {
+	b.Lane = transport.ShortcutLane
+	if !closed {
 		c.out.errands = append(c.out.errands, e)
 	}
-	if c.network.mu.Unlock(); closed {
+	c.network.mu.Unlock()
+	if closed {
 		e.fail()
 	}
 	return nil
@@ -124,7 +128,8 @@ func (l *link) Abandon(b *transport.Batch, _ int) transport.Fate {
 		return transport.Finished
 	}
 	e, deaf := c.out.takeErrand(i), c.out.deaf
-	if c.network.mu.Unlock(); deaf {
+	c.network.mu.Unlock()
+	if deaf {
 		e.fail()
 	} else {
 		e.link.Post(b)

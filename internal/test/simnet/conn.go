@@ -142,7 +142,8 @@ func (s stream) each(move func([]byte) (int, error), bufs [][]byte) (total int, 
 		if err != nil && total == 0 {
 			return 0, err
 		}
-		if total += n; n < len(b) {
+		total += n
+		if n < len(b) {
 			break
 		}
 	}

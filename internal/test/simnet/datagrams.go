@@ -32,7 +32,8 @@ func (n *Network) openChannel(m transport.Meeting) *channel {
 	defer n.mu.Unlock()
 	session := string(m.Secret("datagrams"))
 	c := n.halves[session]
-	if delete(n.halves, session); c == nil {
+	delete(n.halves, session)
+	if c == nil {
 		in, out := n.newWires()
 		c = &channel{network: n, in: in, out: out}
 		c.far = &channel{network: n, in: out, out: in, far: c}

@@ -25,7 +25,8 @@ func (n *Network) openStreams(ctx context.Context, m transport.Meeting, count in
 	for i, c := range conns {
 		c := c.Conn.(*conn)
 		streams = append(streams, stream{c})
-		if c.out.capacity = 300 << 10; count == 2*transport.Lanes && i%transport.Lanes == transport.SmallLane {
+		c.out.capacity = 300 << 10
+		if count == 2*transport.Lanes && i%transport.Lanes == transport.SmallLane {
 			c.out.capacity = 3000
 		}
 		// They were dialled at once. From here on their order must be the same in every run.

@@ -75,7 +75,8 @@ func (g *group) strike() {
 	if g.rand.IntN(2) == 0 {
 		if second, other := g.draw(); first.network != second.network || !first.network && other != victim {
 			g.linger(*peerTimeout / 2)
-			if heals = append(heals, g.begin(second, other, false)); !second.network {
+			heals = append(heals, g.begin(second, other, false))
+			if !second.network {
 				busy = other
 			}
 		}

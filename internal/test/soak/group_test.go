@@ -54,7 +54,8 @@ func (g *group) run(t *testing.T) {
 		g.orderAll("Work")
 		for until := g.struck + 100; g.struck < until && unfinished(); {
 			// Otherwise the next fault meets processes that are still dialling.
-			if g.strike(); g.rand.IntN(3) > 0 {
+			g.strike()
+			if g.rand.IntN(3) > 0 {
 				g.awaitRecovery()
 			}
 		}
@@ -87,7 +88,8 @@ func (g *group) end() {
 			case <-time.After(5 * time.Second):
 			}
 		}
-		if p.kill(); g.t.Failed() {
+		p.kill()
+		if g.t.Failed() {
 			g.t.Logf("member %d said:\n%s", i, p.lastWords())
 		}
 	}

@@ -48,7 +48,8 @@ var routes = map[string]yonder.Config{
 const roleVariable = "SOAK_ROLE"
 
 func TestMain(m *testing.M) {
-	if flag.Parse(); os.Getenv(roleVariable) == "member" {
+	flag.Parse()
+	if os.Getenv(roleVariable) == "member" {
 		serveOrders()
 		return
 	}

@@ -62,7 +62,8 @@ func (w *worker) plan(t *target, queued bool) (ops []op) {
 				w.planAtomic(t, &o, word)
 			} else if n := min(size, slotSize()-off); n > 0 {
 				o.span, o.buf = span{off, w.noise(n)}, w.buffer[off:off+n]
-				if off += n + r.IntN(2)*8; v == write {
+				off += n + r.IntN(2)*8
+				if v == write {
 					copy(o.buf, o.data)
 				}
 			} else {
@@ -181,7 +182,8 @@ func (w *worker) waitFor(ctx context.Context, ops []op) error {
 		}
 	}
 	for i, failures := 0, 0; i < len(ops); i++ {
-		if ops[i].outcome = named[ops[i].number]; ops[i].outcome != nil {
+		ops[i].outcome = named[ops[i].number]
+		if ops[i].outcome != nil {
 			failures++
 		} else if failures >= spelledOut {
 			ops[i].outcome = errUntold

@@ -141,7 +141,8 @@ func (w *worker) judge(t *target, o *op) {
 		if !slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) }) {
 			breach("an error that no fault explains: %v", err)
 		}
-		if w.progress.failed.Add(1); uncertain {
+		w.progress.failed.Add(1)
+		if uncertain {
 			w.progress.uncertain.Add(1)
 		}
 		return
@@ -189,7 +190,8 @@ func (w *worker) recover(t *target) {
 		if err == nil {
 			return
 		}
-		if w.failed(t, err); tries%100 == 0 {
+		w.failed(t, err)
+		if tries%100 == 0 {
 			log.Printf("%v has tried %d times: %v", w, tries, err)
 		}
 		time.Sleep(min(time.Duration(tries-1)*time.Millisecond, *peerTimeout/10))
@@ -236,7 +238,8 @@ func (w *worker) audit(t *target) error {
 	later.data = w.noise(min(64, slotSize()-later.off))
 	later.buf = slices.Clone(later.data)
 	err := w.call(ctx, t.remote, &later)
-	if w.judge(t, &later); err != nil {
+	w.judge(t, &later)
+	if err != nil {
 		return err
 	}
 	shared, lane := make([]byte, 8*words), make([]byte, words)

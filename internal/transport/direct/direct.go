@@ -5,9 +5,10 @@ package direct
 import (
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -39,10 +40,10 @@ func (v view) Unpin() bool         { return v.Live() }
 // stalls reports whether the memory may wait for a disk.
 func (l *link) stalls() bool { return l.local != nil && l.local.Memory.Stalls() }
 
-// copy is memory.Copy, where one side lies in the link's memory.
+// copy is memops.Copy, where one side lies in the link's memory.
 func (l *link) copy(dst, src []byte) bool {
 	if l.local == nil {
-		return memory.Copy(dst, src)
+		return memops.Copy(dst, src)
 	}
 	return l.local.Memory.Copy(dst, src)
 }
@@ -91,7 +92,7 @@ var replies = sync.Pool{New: func() any { return new([wire.MaxCount*8 + wire.Max
 func (l *link) apply(b *transport.Batch) {
 	mem, ok := l.mem.Pin()
 	if !ok {
-		b.FailAll(diag.ErrRevoked)
+		b.FailAll(errs.ErrRevoked)
 		return
 	}
 	f := b.Frame()
@@ -102,25 +103,26 @@ func (l *link) apply(b *transport.Batch) {
 	if l.local != nil {
 		l.local.Apply(mem, f, b.Offs, b.Data, out, t)
 	} else {
-		memory.Apply(mem, int64(len(mem)), f, b.Offs, b.Data, out, t)
+		memops.Apply(mem, int64(len(mem)), f, b.Offs, b.Data, out, t)
 	}
 	if l.mem.Unpin() {
 		b.Settle(out, t)
 	} else {
-		b.FailAll(b.Interrupted(diag.ErrRevoked))
+		b.FailAll(b.Interrupted(errs.ErrRevoked))
 	}
 }
 
 // copyAll copies between the region and the callers' buffers.
 func (l *link) copyAll(b *transport.Batch) {
-	defer memory.Fence()
+	defer memops.Fence()
 	done, faulted := 0, false
 	if len(b.Bufs) > 1 && !l.stalls() && (l.local == nil || l.local.Memory.WriteThrough == nil) {
 		if mem, ok := l.mem.Pin(); ok {
-			done = memory.CopyEach(mem, b.Offs, b.Bufs, b.Kind == wire.Write)
+			done = memops.CopyEach(mem, b.Offs, b.Bufs, b.Kind == wire.Write)
 			faulted = done < len(b.Offs) && b.Offs[done]+uint64(b.Size) <= uint64(len(mem))
-			if memory.Fence(); !l.mem.Unpin() {
-				b.FailAll(b.Interrupted(diag.ErrRevoked))
+			memops.Fence()
+			if !l.mem.Unpin() {
+				b.FailAll(b.Interrupted(errs.ErrRevoked))
 				return
 			}
 		}
@@ -128,9 +130,9 @@ func (l *link) copyAll(b *transport.Batch) {
 	// One by one, to tell which fail and how.
 	for i := done; i < len(b.Bufs); i++ {
 		buf := b.Bufs[i]
-		for at := 0; ; at += memory.Piece {
+		for at := 0; ; at += memops.Piece {
 			// Pinning piece by piece keeps a huge copy from delaying the region's Close.
-			piece := buf[at:min(at+memory.Piece, len(buf))]
+			piece := buf[at:min(at+memops.Piece, len(buf))]
 			begun, err := l.copyPiece(b.Kind, piece, int(b.Offs[i])+at)
 			if err != nil && (begun || at > 0 || faulted && i == done) {
 				err = b.Interrupted(err)
@@ -148,21 +150,22 @@ func (l *link) copyAll(b *transport.Batch) {
 func (l *link) copyPiece(kind wire.Kind, buf []byte, off int) (begun bool, err error) {
 	mem, ok := l.mem.Pin()
 	if !ok {
-		return false, diag.ErrRevoked
+		return false, errs.ErrRevoked
 	}
 	if begun = off+len(buf) <= len(mem); begun && kind == wire.Write {
-		if ok = l.copy(mem[off:], buf); l.local != nil {
+		ok = l.copy(mem[off:], buf)
+		if l.local != nil {
 			l.local.Stored(mem, []uint64{uint64(off)}, len(buf))
 		}
 	} else if begun {
 		ok = l.copy(buf, mem[off:])
-		memory.LoadFence()
+		memops.LoadFence()
 	}
 	switch {
 	case !l.mem.Unpin():
-		return begun, diag.ErrRevoked
+		return begun, errs.ErrRevoked
 	case !ok || !begun:
-		return begun, diag.ErrStorage
+		return begun, errs.ErrStorage
 	}
 	return true, nil
 }

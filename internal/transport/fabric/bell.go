@@ -25,7 +25,8 @@ func (p *peer) ring(dozing bool) {
 
 // wake notes that the peer takes this end to be polling.
 func (p *peer) wake() {
-	if p.told = false; !p.isAwake {
+	p.told = false
+	if !p.isAwake {
 		p.isAwake, p.hub.awake = true, append(p.hub.awake, p)
 	}
 	p.hub.stir()
@@ -33,21 +34,24 @@ func (p *peer) wake() {
 
 func (p *peer) countSent() {
 	p.sent++
-	if p.wake(); p.theirs.Dozing {
+	p.wake()
+	if p.theirs.Dozing {
 		p.theirs.Dozing = false
 		p.ring(false)
 	}
 }
 
 func (p *peer) countReceived() {
-	if p.received++; p.received > p.theirs.Sent {
+	p.received++
+	if p.received > p.theirs.Sent {
 		p.theirs.Dozing = false
 	}
 	p.wake()
 }
 
 func (p *peer) hearBell(b wire.Bell) {
-	if p.theirs = b; b.Dozing && b.Received < p.sent {
+	p.theirs = b
+	if b.Dozing && b.Received < p.sent {
 		p.theirs.Dozing = false
 		p.ring(false)
 		p.wake() // What has been injected may need a poll to leave, too.

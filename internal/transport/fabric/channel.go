@@ -69,7 +69,8 @@ func (p *peer) send(msg *transport.Message) {
 	}
 	if outbox := &p.outbox[sizeClass(wire.TokenSize+len(msg.Bytes))]; outbox.Len() > 0 || !p.transmit(msg) {
 		outbox.Push(msg)
-		if p.held += len(msg.Bytes); p.held > transport.MaxHeld {
+		p.held += len(msg.Bytes)
+		if p.held > transport.MaxHeld {
 			p.aside.Fail(transport.ErrHeld)
 		}
 	}
@@ -89,7 +90,8 @@ func (p *peer) sendErrand(e wire.Errand) {
 		p.errands.Bytes = p.errands.Bytes[:0]
 		p.touch()
 	}
-	if p.errands.Bytes = e.Append(p.errands.Bytes); wire.TokenSize+len(p.errands.Bytes)+wire.ErrandSize > smallSlot {
+	p.errands.Bytes = e.Append(p.errands.Bytes)
+	if wire.TokenSize+len(p.errands.Bytes)+wire.ErrandSize > smallSlot {
 		p.flushErrands()
 	}
 }
@@ -179,7 +181,8 @@ func (p *peer) post(msg *transport.Message, n int) error {
 // divert follows a refusal, and sends msg aside if the port has had no room for a long while.
 func (p *peer) divert(msg *transport.Message) bool {
 	now := progress.Now()
-	if p.refusedAt = cmp.Or(p.refusedAt, now); p.welcomed != nil || now-p.refusedAt < p.hub.node.Patience()/4 {
+	p.refusedAt = cmp.Or(p.refusedAt, now)
+	if p.welcomed != nil || now-p.refusedAt < p.hub.node.Patience()/4 {
 		p.touch()
 		return false
 	}
@@ -197,7 +200,8 @@ func (p *peer) enclose(room []byte, msg *transport.Message) []byte {
 // completed ends a send.
 func (p *peer) completed(op *post, _ int, err error) {
 	class := sizeClass(len(op.Bufs[0]))
-	if p.sending[class]--; err != nil {
+	p.sending[class]--
+	if err != nil {
 		p.lose(err)
 	} else if p.outbox[class].Len() > 0 {
 		p.touch()

@@ -97,7 +97,8 @@ func (e *endpoint) restock() error {
 
 // post starts op, or frees it.
 func (e *endpoint) post(op *post) (err error) {
-	if err = ofi.ErrAgain; e.room > 0 {
+	err = ofi.ErrAgain
+	if e.room > 0 {
 		err = e.Post(&op.Op)
 	}
 	if err != nil {
@@ -158,7 +159,8 @@ func (e *endpoint) close() {
 	if e.stopped {
 		return
 	}
-	if e.stopped = true; e.scope.on != nil {
+	e.stopped = true
+	if e.scope.on != nil {
 		e.scope.close() // An endpoint does not close while registrations are bound to it.
 	}
 	e.Close()

@@ -4,8 +4,11 @@ import (
 	"context"
 	"sync"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -15,14 +18,14 @@ import (
 type hold struct {
 	peer    *peer
 	bytes   []byte
-	serves  diag.Access
+	serves  access.Set
 	pins    []*pin // for each end
 	closing bool
 }
 
 // carries returns the classes of operation on r that a pipe can take. A provider
 // cannot survive a fault as the engine does, unless its device has pinned the pages.
-func (p *peer) carries(r *region.Region) diag.Access {
+func (p *peer) carries(r *region.Region) access.Set {
 	native := p.methods.using(byDevice)
 	switch {
 	case r.Memory.Medium == memory.Mapped || r.Memory.GPU != nil || r.Memory.WriteThrough != nil || r.Size() == 0:
@@ -45,7 +48,7 @@ func (p *peer) Export(r *region.Region) ([]byte, error) {
 			Evidence: "peers persist the region without asking, and a completion from " + p.hub.label() + " does not say that a write has left the caches",
 			Fix:      "use the verbs transport, or leave out the option NICDurable",
 		}
-	case native != 0 && r.Memory.Storage.Medium == memory.FSDAX:
+	case native != 0 && r.Memory.Storage.Medium == file.FSDAX:
 		return nil, found("fsdax-needs-odp", "the file is on a mount with dax, whose pages %s cannot pin", p.hub.label())
 	case native != 0 && r.Memory.Medium == memory.Mapped:
 		return nil, found("file-mapping-not-pinnable", "%s would go on using a pinned file's pages after they were truncated or written back", p.hub.label())
@@ -77,7 +80,8 @@ func (p *peer) open(n wire.FabricNote) (answer wire.FabricNote, err error) {
 	default:
 		answer.Pipe, answer.Keys = s.number, s.holds[r.ID].keys(r.ID)
 		// What the region does not allow never comes this far, and nor does anything on an empty one.
-		if answer.Keys.Serves |= p.methods.using(byDevice) &^ r.Access; r.Size() == 0 {
+		answer.Keys.Serves |= p.methods.using(byDevice) &^ r.Access
+		if r.Size() == 0 {
 			answer.Keys.Serves = p.methods.using(byDevice)
 		}
 	}
@@ -90,7 +94,7 @@ func (h *hold) pin(s *pipe, r *region.Region) error {
 	for _, e := range s.ends {
 		p := e.scope.pinRegion(r, h.peer.methods.rights(owner, h.serves))
 		if p == nil {
-			return diag.ErrRevoked
+			return errs.ErrRevoked
 		}
 		h.pins = append(h.pins, p)
 	}
@@ -125,7 +129,7 @@ func (h *hold) keys(region uint64) *wire.FabricKeys {
 	return keys
 }
 
-func (h *hold) allows(class diag.Access, off, n uint64) bool {
+func (h *hold) allows(class access.Set, off, n uint64) bool {
 	size := uint64(len(h.bytes))
 	return !h.closing && h.serves&class != 0 && h.peer.methods[class] != byEngine && off <= size && n <= size-off
 }

@@ -20,8 +20,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -96,7 +97,8 @@ func (n *node) agree(ctx context.Context, m transport.Meeting) (*hub, error) {
 	}
 	var mine wire.FabricOffer
 	for _, c := range choices {
-		if mine.Providers = append(mine.Providers, c.offered()); c.spare() {
+		mine.Providers = append(mine.Providers, c.offered())
+		if c.spare() {
 			mine.Spares = append(mine.Spares, c.offered())
 		}
 	}
@@ -117,7 +119,7 @@ func (n *node) agree(ctx context.Context, m transport.Meeting) (*hub, error) {
 		}
 	}
 	return nil, found("fabric-provider-mismatch", "%s offers %s, and its peer %s",
-		n.Machine.Name(), strings.Join(mine.Providers, " or "), diag.Text(strings.Join(theirs.Providers, " or ")))
+		n.Machine.Name(), strings.Join(mine.Providers, " or "), sanitize.Text(strings.Join(theirs.Providers, " or ")))
 }
 
 // allowedHub returns the hub of a choice. One that runs on sockets or on a software device needs the consent of both ends.
@@ -145,7 +147,7 @@ func (n *node) hub(c *choice) (h *hub, err error) {
 	defer n.mu.Unlock()
 	key := c.name + " " + c.source
 	if n.closed {
-		return nil, diag.ErrClosed
+		return nil, errs.ErrClosed
 	}
 	if n.hubs[key] == nil {
 		if len(n.hubs) >= maxSources {

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
@@ -61,7 +62,7 @@ func (n *node) noProvider(library ofi.Library) error {
 		f.Evidence += " on the devices that are allowed"
 	}
 	if filter := os.Getenv("FI_PROVIDER"); filter != "" {
-		f.Evidence += ", with FI_PROVIDER=" + diag.Text(filter)
+		f.Evidence += ", with FI_PROVIDER=" + sanitize.Text(filter)
 	}
 	if others != nil {
 		f.Evidence += "; it has them from " + strings.Join(others, ", ")

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/host"
@@ -53,8 +54,8 @@ func FuzzPort(f *testing.F) {
 			return
 		}
 		p := withoutProvider(new(tape))
-		p.hub.offer, theirs.Name = wire.FabricPort{Slot: maxSlot, Rails: 1, RMA: diag.Read, Native: diag.Read, Kernel: "this"}, []byte("known")
-		if err := p.learn(theirs); err != nil || p.slot > maxSlot || p.methods != agreedMethods(theirs, p.hub.offer) || p.methods[diag.Write] == byDevice || p.methods.using(byChunks) != 0 {
+		p.hub.offer, theirs.Name = wire.FabricPort{Slot: maxSlot, Rails: 1, RMA: access.Read, Native: access.Read, Kernel: "this"}, []byte("known")
+		if err := p.learn(theirs); err != nil || p.slot > maxSlot || p.methods != agreedMethods(theirs, p.hub.offer) || p.methods[access.Write] == byDevice || p.methods.using(byChunks) != 0 {
 			t.Errorf("it would use %v and slots of %d: %v", p.methods, p.slot, err)
 		}
 		for _, refusal := range p.refusals {
@@ -82,7 +83,7 @@ func FuzzNotes(f *testing.F) {
 		workers := progress.NewManual()
 		defer workers.Close()
 		p.hub.task = workers.NewTask(p.hub, false)
-		p.address, p.slot, p.ends, p.methods[diag.Read], p.keys[7] = new(address), minSlot, 2, byDevice, k
+		p.address, p.slot, p.ends, p.methods[access.Read], p.keys[7] = new(address), minSlot, 2, byDevice, k
 		for line := range bytes.Lines(lines) {
 			if n := new(wire.FabricNote); line[0] == wire.AsideNote && json.Unmarshal(line[1:], n) == nil && !n.Answer &&
 				(n.Connect != nil || n.Open != 0 || n.Withdraw != 0 && n.ID != 0 || n.Withdraw == 0 && n.Drop) {
@@ -91,10 +92,11 @@ func FuzzNotes(f *testing.F) {
 			p.hear(line)
 		}
 		p.running.Wait()
-		if p.hub.running.Wait(); !malformed.Refused(t, aside.failure) && aside.answers != asked || len(p.keys) > 1 {
+		p.hub.running.Wait()
+		if !malformed.Refused(t, aside.failure) && aside.answers != asked || len(p.keys) > 1 {
 			t.Errorf("it has answered %d of %d, and keeps %v", aside.answers, asked, p.keys)
 		}
-		if k.Region != 7 || k.Serves&^diag.Read != 0 || len(k.Places) != p.ends {
+		if k.Region != 7 || k.Serves&^access.Read != 0 || len(k.Places) != p.ends {
 			t.Errorf("it would use %+v", k)
 		}
 	})
@@ -111,13 +113,14 @@ func FuzzErrands(f *testing.F) {
 	f.Add(read.Append(nil), wire.Chunk{Data: []byte("data")}.Append(nil))
 	f.Fuzz(func(t *testing.T, errands, chunk []byte) {
 		p, mem := withoutProvider(new(tape)), make([]byte, 4*size)
-		p.address, p.slot, p.methods = new(address), minSlot, methods{diag.Read: byChunks, diag.Write: byChunks}
+		p.address, p.slot, p.methods = new(address), minSlot, methods{access.Read: byChunks, access.Write: byChunks}
 		p.inlet = &pipe{peer: p, number: 1, holds: map[uint64]*hold{
-			readable: {peer: p, bytes: mem[readable*size:][:size], serves: diag.Read, pins: []*pin{{}}},
-			writable: {peer: p, bytes: mem[writable*size:][:size], serves: diag.Write, pins: []*pin{{}}},
+			readable: {peer: p, bytes: mem[readable*size:][:size], serves: access.Read, pins: []*pin{{}}},
+			writable: {peer: p, bytes: mem[writable*size:][:size], serves: access.Write, pins: []*pin{{}}},
 		}}
 		e := &end{endpoint: &endpoint{}, pipe: p.inlet, transfers: map[uint64]*transfer{}}
-		if p.inlet.ends = []*end{e}; len(errands) > 0 {
+		p.inlet.ends = []*end{e}
+		if len(errands) > 0 {
 			p.receive(errands)
 		}
 		for _, tr := range e.transfers {
@@ -129,7 +132,8 @@ func FuzzErrands(f *testing.F) {
 		op := newPost(e, ofi.Receive, 0, slot{})
 		op.Bufs[0] = chunk
 		e.completed(op, len(chunk), nil)
-		if clear(mem[writable*size:][:size]); !bytes.Equal(mem, make([]byte, len(mem))) {
+		clear(mem[writable*size:][:size])
+		if !bytes.Equal(mem, make([]byte, len(mem))) {
 			t.Error("a chunk has landed outside its region")
 		}
 	})
@@ -152,10 +156,12 @@ func TestAPeerThatTakesNoMessagesIsLost(t *testing.T) {
 	hold(transport.MaxHeld)
 	p.hub.port.endpoint, p.hub.port.inject = &endpoint{Endpoint: injector{}}, make([]byte, maxSlot)
 	p.flush()
-	if hold(transport.MaxHeld); aside.failure != nil {
+	hold(transport.MaxHeld)
+	if aside.failure != nil {
 		t.Fatalf("what has been sent still counts: %v", aside.failure)
 	}
-	if hold(1); aside.failure != transport.ErrHeld {
+	hold(1)
+	if aside.failure != transport.ErrHeld {
 		t.Errorf("got %v", aside.failure)
 	}
 }

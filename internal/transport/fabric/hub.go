@@ -61,7 +61,8 @@ func (n *node) openHub(c *choice) (*hub, error) {
 			continue
 		}
 		r := &rail{Domain: domain, info: info}
-		if h.rails = append(h.rails, r); info.MRMode&ofi.MREndpoint == 0 {
+		h.rails = append(h.rails, r)
+		if info.MRMode&ofi.MREndpoint == 0 {
 			r.scope = h.newScope(r, nil)
 		}
 	}
@@ -74,7 +75,8 @@ func (n *node) openHub(c *choice) (*hub, error) {
 	}
 	h.offer.Name, h.offer.Rails = h.port.Name(), len(h.rails)
 	h.software = n.isSoftware(h.rails[0].info)
-	if h.learnAbilities(); c.name == "shm" {
+	h.learnAbilities()
+	if c.name == "shm" {
 		h.hazard = new(found("fabric-shm-locks", "libfabric's shm provider waits for ever on a peer that is frozen or killed while it holds a lock"))
 	}
 	h.startPolling()

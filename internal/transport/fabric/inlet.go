@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -71,9 +72,9 @@ func (p *peer) runErrand(ask wire.Errand) {
 	if s == nil || s.number != ask.Pipe {
 		return // The peer has been told.
 	}
-	class := diag.Read
+	class := access.Read
 	if ask.Word == wire.AskWrite {
-		class = diag.Write
+		class = access.Write
 	}
 	h, role := s.holds[ask.Region], p.methods.roleOf(owner, class)
 	if h == nil || !h.allows(class, ask.Off, uint64(ask.Size)) || role == watches || !s.takes(ask) {
@@ -84,7 +85,8 @@ func (p *peer) runErrand(ask wire.Errand) {
 	e := s.ends[ask.End]
 	t := e.newTransfer(h, h.bytes[ask.Off:][:ask.Size])
 	t.Errand, t.role, t.far, t.descriptor = ask, role, ask.Callers, h.pins[ask.End].Descriptor
-	if t.begin(); role == receives {
+	t.begin()
+	if role == receives {
 		ask.Word = wire.Proceed
 		p.sendErrand(ask)
 		return

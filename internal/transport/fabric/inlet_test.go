@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -24,16 +24,16 @@ func TestTheOwnerDeclinesAnErrandThatItsRegionDoesNotAllow(t *testing.T) {
 		"another end":          func(e *wire.Errand, _ *peer) { e.End++ },
 		"an id in use":         func(e *wire.Errand, _ *peer) { e.ID = 1 },
 		"a closing region":     func(_ *wire.Errand, p *peer) { p.inlet.holds[7].closing = true },
-		"the device's work":    func(_ *wire.Errand, p *peer) { p.methods[diag.Read] = byDevice },
-		"the engine's work":    func(_ *wire.Errand, p *peer) { p.methods[diag.Read] = byEngine },
+		"the device's work":    func(_ *wire.Errand, p *peer) { p.methods[access.Read] = byDevice },
+		"the engine's work":    func(_ *wire.Errand, p *peer) { p.methods[access.Read] = byEngine },
 		"a full end": func(_ *wire.Errand, p *peer) {
 			for id := range uint64(depth) {
 				p.inlet.ends[0].transfers[id+3] = nil
 			}
 		},
 	} {
-		p := &peer{hub: &hub{}, methods: methods{diag.Read: byOwner, diag.Write: byOwner}, lingers: true}
-		p.inlet = &pipe{peer: p, number: 1, holds: map[uint64]*hold{7: {peer: p, bytes: make([]byte, size), serves: diag.Read, pins: []*pin{{}}}}}
+		p := &peer{hub: &hub{}, methods: methods{access.Read: byOwner, access.Write: byOwner}, lingers: true}
+		p.inlet = &pipe{peer: p, number: 1, holds: map[uint64]*hold{7: {peer: p, bytes: make([]byte, size), serves: access.Read, pins: []*pin{{}}}}}
 		e := &end{endpoint: &endpoint{}, pipe: p.inlet, transfers: map[uint64]*transfer{1: {}}}
 		p.inlet.ends = []*end{e}
 		ask := good

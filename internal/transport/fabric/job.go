@@ -6,7 +6,8 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -57,9 +58,9 @@ func (p *peer) settle(j *job) {
 	case j.cancelled || j.landed == j.total:
 		p.finish(j, nil)
 	case j.fault:
-		p.finish(j, diag.ErrStorage)
+		p.finish(j, errs.ErrStorage)
 	case p.closed:
-		p.finish(j, diag.ErrRevoked) // The queue knows why a session has ended, and takes this for a sign to ask.
+		p.finish(j, errs.ErrRevoked) // The queue knows why a session has ended, and takes this for a sign to ask.
 	case k.closed || !p.requires(j.Batch):
 		b, engine := j.Batch, j.link.engine
 		p.dismiss(j)
@@ -71,7 +72,7 @@ func (p *peer) settle(j *job) {
 		j.tries++
 		p.settle(j)
 	case j.hit != nil || !p.mending:
-		p.finish(j, diag.Errorf(diag.ErrNotNative, "it would now be emulated, which RequireNative forbids: %w", *cmp.Or(j.hit, new(p.whyNot(k)))))
+		p.finish(j, errs.Errorf(errs.ErrNotNative, "it would now be emulated, which RequireNative forbids: %w", *cmp.Or(j.hit, new(p.whyNot(k)))))
 	}
 }
 
@@ -132,13 +133,14 @@ var errDeclined = diag.Finding{ID: "rdma-transfer-failed", Evidence: "the owner 
 
 func (j *job) ended(t *transfer, declined bool) {
 	j.letGo(t)
-	if j.flying--; declined {
+	j.flying--
+	if declined {
 		j.hit = &errDeclined
 	} else {
 		j.landed += len(t.bytes)
 	}
-	if !declined && t.bounce.bytes != nil && j.Kind != wire.Write && !j.cancelled && !memory.Copy(j.Buffer(t.from, t.from+len(t.bytes)), t.bytes) {
-		j.Fail(t.from/j.Size, diag.ErrStorage)
+	if !declined && t.bounce.bytes != nil && j.Kind != wire.Write && !j.cancelled && !memops.Copy(j.Buffer(t.from, t.from+len(t.bytes)), t.bytes) {
+		j.Fail(t.from/j.Size, errs.ErrStorage)
 	}
 	j.link.peer.settle(j)
 }

@@ -3,6 +3,7 @@ package fabric
 import (
 	"errors"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -51,7 +52,7 @@ func (p *peer) Attach(a wire.Answer, engine transport.Link) (*transport.Attachme
 func (p *peer) knows(k *key) bool { return k.closed || p.outlet != nil && k.pipe == p.outlet.number }
 
 // serves returns the classes of operation on a region that the outlet can take now.
-func (p *peer) serves(k *key) diag.Access {
+func (p *peer) serves(k *key) access.Set {
 	if k.closed || !p.knows(k) {
 		return 0
 	}
@@ -66,7 +67,8 @@ func (p *peer) renewKey() bool {
 		}
 		number := p.outlet.number
 		_, err := p.askUnlocked(wire.FabricNote{Pipe: number, Open: k.Region})
-		if k.refusal = nil; k.pipe != number {
+		k.refusal = nil
+		if k.pipe != number {
 			k.pipe, k.Serves = number, 0
 		}
 		if err != nil {

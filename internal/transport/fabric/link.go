@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -20,8 +21,8 @@ type link struct {
 	peer    *peer
 	key     *key
 	engine  transport.Link
-	allows  diag.Access   // of the classes that a pipe can carry
-	serves  diag.Access   // when it was attached
+	allows  access.Set    // of the classes that a pipe can carry
+	serves  access.Set    // when it was attached
 	refusal *diag.Finding // why that was nothing, which it then stays
 }
 
@@ -56,7 +57,8 @@ func (l *link) Abandon(b *transport.Batch, n int) transport.Fate {
 	j := p.reclaim(b)
 	if j == nil {
 		passedOn := b.Lane != transport.ShortcutLane
-		if p.hub.unlock(); passedOn {
+		p.hub.unlock()
+		if passedOn {
 			return b.AbandonAt(l.engine, n)
 		}
 		return transport.Finished
@@ -87,7 +89,8 @@ func (p *peer) reclaim(b *transport.Batch) *job {
 	if j == nil {
 		return nil
 	}
-	if j.paused = true; p.methods[b.Kind.Needs()] == byDevice {
+	j.paused = true
+	if p.methods[b.Kind.Needs()] == byDevice {
 		limit = deviceWait
 	}
 	for began := progress.Now(); j.held > 0; {
@@ -96,7 +99,8 @@ func (p *peer) reclaim(b *transport.Batch) *job {
 			p.closeOutlet(diag.Of(errors.New("another transfer was cancelled")))
 			break
 		}
-		if h.unlock(); waited > time.Millisecond {
+		h.unlock()
+		if waited > time.Millisecond {
 			time.Sleep(firstPause)
 		}
 		h.poll()

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -20,12 +22,12 @@ const (
 	byChunks        // messages that are sent from where the bytes lie
 )
 
-const readWrite = diag.Read | diag.Write
+const readWrite = access.Read | access.Write
 
 var (
-	allClasses = [...]diag.Access{diag.Read, diag.Write, diag.Atomic}
+	allClasses = [...]access.Set{access.Read, access.Write, access.Atomic}
 	// classes are those that a pipe can carry.
-	classes = [...]diag.Access{diag.Read, diag.Write}
+	classes = [...]access.Set{access.Read, access.Write}
 )
 
 // methods has one for each of the classes.
@@ -48,7 +50,7 @@ func agreedMethods(a, b wire.FabricPort) (m methods) {
 }
 
 // using returns the classes that take one of some methods.
-func (m methods) using(some ...method) (a diag.Access) {
+func (m methods) using(some ...method) (a access.Set) {
 	for _, class := range classes {
 		for _, one := range some {
 			if m[class] == one {
@@ -65,7 +67,7 @@ type side bool
 const caller, owner side = false, true
 
 // rights returns those that a side's memory must be registered with, for some classes.
-func (m methods) rights(s side, a diag.Access) (rights uint64) {
+func (m methods) rights(s side, a access.Set) (rights uint64) {
 	table := [...]struct{ source, sink uint64 }{
 		byDevice: {ofi.LocalWrite, ofi.LocalRead},
 		byOwner:  {ofi.RemoteRead, ofi.RemoteWrite},
@@ -77,7 +79,7 @@ func (m methods) rights(s side, a diag.Access) (rights uint64) {
 	for _, class := range classes {
 		if need := table[m[class]]; a&class == 0 {
 			continue
-		} else if (class == diag.Read) == (s == owner) {
+		} else if (class == access.Read) == (s == owner) {
 			rights |= need.source
 		} else {
 			rights |= need.sink
@@ -89,7 +91,7 @@ func (m methods) rights(s side, a diag.Access) (rights uint64) {
 // learnAbilities fills in the offer.
 func (h *hub) learnAbilities() {
 	o := &h.offer
-	o.Refusals = map[diag.Access]diag.Finding{}
+	o.Refusals = map[access.Set]diag.Finding{}
 	if h.intrudes {
 		o.Kernel = cmp.Or(h.node.Machine.Kernel(), "unknown")
 	}
@@ -98,13 +100,13 @@ func (h *hub) learnAbilities() {
 		h.askEFA()
 	case h.native && h.hasRMA():
 		o.RMA, o.Native = readWrite, readWrite
-		o.Refusals[diag.Atomic] = found("fabric-atomics", "the atomics of %s hold only among themselves, and not against a CPU's", h.label())
+		o.Refusals[access.Atomic] = found("fabric-atomics", "the atomics of %s hold only among themselves, and not against a CPU's", h.label())
 	default:
 		if h.hasRMA() {
 			o.RMA = readWrite
 		}
 		if h.dreadsReads() {
-			o.RMA &^= diag.Read
+			o.RMA &^= access.Read
 		}
 		for _, class := range allClasses {
 			o.Refusals[class] = found("fabric-emulates", "libfabric's provider %s has no device that reads and writes memory for it", h.name)
@@ -116,14 +118,14 @@ func (h *hub) learnAbilities() {
 // askEFA takes only the device's RMA. The library's emulation copies twice, and is the slower.
 func (h *hub) askEFA() {
 	o := &h.offer
-	o.Refusals[diag.Atomic] = found("nic-no-atomics", "%s has no atomics", h.label())
-	for class, ask := range map[diag.Access]struct {
+	o.Refusals[access.Atomic] = found("nic-no-atomics", "%s has no atomics", h.label())
+	for class, ask := range map[access.Set]struct {
 		emulated ofi.Option
 		right    uint64
-	}{diag.Read: {ofi.EmulatedRead, ofi.RemoteRead}, diag.Write: {ofi.EmulatedWrite, ofi.RemoteWrite}} {
+	}{access.Read: {ofi.EmulatedRead, ofi.RemoteRead}, access.Write: {ofi.EmulatedWrite, ofi.RemoteWrite}} {
 		lacks := found("efa-no-rdma-"+class.String(), "%s cannot %v remote memory", h.label(), class)
 		if setting := os.Getenv("FI_EFA_USE_DEVICE_RDMA"); setting != "" {
-			lacks.Evidence += fmt.Sprintf(", or is kept from it by FI_EFA_USE_DEVICE_RDMA=%s", diag.Text(setting))
+			lacks.Evidence += fmt.Sprintf(", or is kept from it by FI_EFA_USE_DEVICE_RDMA=%s", sanitize.Text(setting))
 		}
 		var emulated uint64
 		var err error

@@ -59,7 +59,8 @@ func (p *peer) hear(msg []byte) {
 			p.hearNote(n)
 		}
 	}
-	if p.hub.unlock(); err != nil {
+	p.hub.unlock()
+	if err != nil {
 		p.aside.Fail(errors.New("it sent a malformed note about its endpoints"))
 	} else if segment {
 		p.deliverSegment(msg[1:])
@@ -80,7 +81,8 @@ func (p *peer) hearNote(n wire.FabricNote) {
 	case n.Ready != nil && p.inlet != nil && p.inlet.number == n.Pipe:
 		p.inlet.ready(n.Ready)
 	case n.Drop:
-		if p.lastInlet = max(p.lastInlet, n.Pipe); p.inlet != nil && p.inlet.number <= n.Pipe {
+		p.lastInlet = max(p.lastInlet, n.Pipe)
+		if p.inlet != nil && p.inlet.number <= n.Pipe {
 			p.closeInlet()
 		}
 		p.answer(n.ID, wire.FabricNote{})
@@ -100,7 +102,8 @@ func (p *peer) serve(group *sync.WaitGroup, n wire.FabricNote, work func(wire.Fa
 		p.hub.lock()
 		defer p.hub.unlock()
 		answer, err := work(n)
-		if p.serving--; err != nil {
+		p.serving--
+		if err != nil {
 			answer.Refusal = new(diag.Of(err))
 		}
 		p.answer(n.ID, answer)

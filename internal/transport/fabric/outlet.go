@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -127,7 +128,7 @@ func (s *pipe) try(pads []wire.Place) (passed []bool) {
 				continue
 			}
 			t := e.newTransfer(&trial{pattern[off:][:size]}, make([]byte, size))
-			if class == diag.Write {
+			if class == access.Write {
 				copy(t.bytes, pattern[off:])
 			}
 			var err error

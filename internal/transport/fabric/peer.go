@@ -9,8 +9,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -61,14 +63,15 @@ func (h *hub) newPeer(m transport.Meeting) (*peer, error) {
 		keys: map[uint64]*key{}, jobs: map[*transport.Batch]*job{},
 	}
 	secret := m.Secret("fabric")
-	if p.token, p.theirToken = binary.LittleEndian.Uint64(secret), binary.LittleEndian.Uint64(secret[wire.TokenSize:]); !m.Dialled() {
+	p.token, p.theirToken = binary.LittleEndian.Uint64(secret), binary.LittleEndian.Uint64(secret[wire.TokenSize:])
+	if !m.Dialled() {
 		p.token, p.theirToken = p.theirToken, p.token
 	}
 	p.theirs.Dozing, p.welcomed = true, make(chan error, 1)
 	h.lock()
 	defer h.unlock()
 	if h.closed {
-		return nil, diag.ErrClosed
+		return nil, errs.ErrClosed
 	}
 	h.peers[p.token] = p
 	p.task = h.node.Workers.NewTask(p, true)
@@ -84,7 +87,7 @@ func (p *peer) learn(theirs wire.FabricPort) (err error) {
 	defer h.unlock()
 	p.methods, p.slot, p.ends = agreedMethods(h.offer, theirs), min(h.offer.Slot, theirs.Slot), max(h.offer.Rails, theirs.Rails)
 	// The first refusal is the one that an error will quote.
-	for _, some := range []diag.Access{h.node.RequireNative, diag.All} {
+	for _, some := range []access.Set{h.node.RequireNative, access.All} {
 		for _, class := range allClasses {
 			f, refused := h.offer.Refusals[class]
 			if !refused {
@@ -137,14 +140,16 @@ func (p *peer) pump() {
 func (p *peer) Step(int) progress.Status {
 	h := p.hub
 	h.lock()
-	if p.pump(); p.moved == 0 && p.busy() {
+	p.pump()
+	if p.moved == 0 && p.busy() {
 		h.unlock()
 		h.poll()
 		h.lock()
 	}
 	defer h.unlock()
 	status := p.moved
-	if p.moved = 0; status == progress.Waiting && !p.busy() {
+	p.moved = 0
+	if status == progress.Waiting && !p.busy() {
 		return progress.Idle
 	}
 	return status
@@ -162,7 +167,8 @@ func (p *peer) Sleep() {
 
 // progressed notes that a transfer has begun or ended.
 func (p *peer) progressed(t *transfer) {
-	if p.moved |= progress.Moved; len(t.bytes) >= transport.AssistFrom {
+	p.moved |= progress.Moved
+	if len(t.bytes) >= transport.AssistFrom {
 		p.moved |= progress.Streaming
 	}
 	if t.end.pipe == p.inlet && !p.lingers {
@@ -218,9 +224,10 @@ func (p *peer) Close() {
 	p.Deafen()
 	h.lock()
 	first := !p.closed
-	if p.closed = true; first {
+	p.closed = true
+	if first {
 		p.stop()
-		p.closeOutlet(diag.Of(diag.ErrClosed))
+		p.closeOutlet(diag.Of(errs.ErrClosed))
 		p.leave()
 		delete(h.peers, p.token)
 		h.changed.Broadcast()

@@ -4,6 +4,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -101,7 +102,8 @@ func (j *job) lend(t *transfer) (*pin, *diag.Finding) {
 	}
 	// An owner never gets a lasting key to write with.
 	if j.home != nil && steady && s.pinsLocally() && rights&remoteRights != ofi.RemoteWrite {
-		if t.shared = s.pinRegion(j.home, rights); t.shared != nil && !t.shared.pending && t.shared.refusal == nil {
+		t.shared = s.pinRegion(j.home, rights)
+		if t.shared != nil && !t.shared.pending && t.shared.refusal == nil {
 			p.troubles.Clear(localBuffers)
 			return t.shared, nil
 		}
@@ -129,6 +131,6 @@ func (j *job) copyIn(t *transfer, n int) *diag.Finding {
 	}
 	src := t.bytes
 	t.bytes = t.bounce.bytes[:n]
-	j.fault = j.Kind == wire.Write && !memory.Copy(t.bytes, src)
+	j.fault = j.Kind == wire.Write && !memops.Copy(t.bytes, src)
 	return nil
 }

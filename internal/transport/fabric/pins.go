@@ -5,6 +5,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 )
@@ -33,7 +34,8 @@ func (s *scope) pinRegion(r *region.Region, rights uint64) *pin {
 		i, h.pins[r] = len(h.pins[r]), append(h.pins[r], &pin{scope: s, rights: rights, users: 1, refusal: new(diag.Finding)})
 	}
 	p := h.pins[r][i]
-	if p.users++; p.refusal != nil && progress.Now() >= p.expires {
+	p.users++
+	if p.refusal != nil && progress.Now() >= p.expires {
 		p.pending, p.refusal = true, nil
 		p.users++
 		h.running.Go(func() { p.fill(r) })
@@ -58,11 +60,12 @@ func (p *pin) fill(r *region.Region) {
 	}
 	h.lock()
 	defer h.unlock()
-	made, err := pin{}, diag.ErrRevoked
+	made, err := pin{}, errs.ErrRevoked
 	if open && !s.closed {
 		s.slowly(func() { made, err = s.register(r.Bytes, p.rights) })
 	}
-	if p.MR, p.base, p.pending = s.keep(made).MR, made.base, false; err != nil {
+	p.MR, p.base, p.pending = s.keep(made).MR, made.base, false
+	if err != nil {
 		p.refusal, p.expires = new(h.explainPinning(s.rail.info, len(r.Bytes), err)), progress.Now()+setback
 	}
 	p.release()
@@ -70,7 +73,8 @@ func (p *pin) fill(r *region.Region) {
 }
 
 func (p *pin) release() {
-	if p.users--; p.users == 0 {
+	p.users--
+	if p.users == 0 {
 		p.unpin()
 	}
 }
@@ -80,7 +84,8 @@ func (h *hub) unpinRegion(r *region.Region) {
 	pins := h.pins[r]
 	delete(h.pins, r)
 	for _, p := range pins {
-		if p.users--; p.users == 0 && p.forget() {
+		p.users--
+		if p.users == 0 && p.forget() {
 			p.scope.slowly(func() { p.scope.rail.Deregister(p.MR) })
 		}
 	}

@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -59,22 +60,24 @@ func (p *peer) openPipe(number uint32, s side) (*pipe, error) {
 	}
 	h.pipes++
 	made := &pipe{peer: p, number: number, trying: true, holds: map[uint64]*hold{}}
-	receives := diag.Read
+	receives := access.Read
 	if s == owner {
-		receives = diag.Write
+		receives = access.Write
 	}
 	for i := range p.ends {
 		r := h.rails[i%len(h.rails)]
 		endpoint, err := h.openEndpoint(r, depth, depth, p.methods.using(byChunks) != 0)
 		if err == nil {
 			e := &end{endpoint: endpoint, pipe: made, index: i, transfers: map[uint64]*transfer{}}
-			if made.ends = append(made.ends, e); p.methods[receives] == byChunks {
+			made.ends = append(made.ends, e)
+			if p.methods[receives] == byChunks {
 				err = e.listen(e, chunkBytes, depth)
 			}
 		}
 		h.unlock()
-		if h.lock(); err == nil && (p.closed || p.deaf) {
-			err = diag.ErrClosed
+		h.lock()
+		if err == nil && (p.closed || p.deaf) {
+			err = errs.ErrClosed
 		}
 		if err != nil {
 			made.close(nil)
@@ -143,7 +146,8 @@ func (e *end) checkProgress() {
 func (s *pipe) pump() {
 	p := s.peer
 	for e := range s.live {
-		if e.pump(); e.broken == nil {
+		e.pump()
+		if e.broken == nil {
 			continue
 		}
 		switch cause := found("rdma-transfer-failed", "%s: %v", p.hub.labelOf(e.rail.info), e.broken); {

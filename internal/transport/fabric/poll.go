@@ -67,7 +67,8 @@ func (h *hub) watch() {
 
 // stir says that the provider has new work.
 func (h *hub) stir() {
-	if h.stirred = true; h.pause > busyPause && !h.closed {
+	h.stirred = true
+	if h.pause > busyPause && !h.closed {
 		h.pause = attendedPause
 		h.timer.Reset(h.pause)
 	}
@@ -113,7 +114,8 @@ func (h *hub) reapPipes() (taken int) {
 			began = progress.Now()
 		}
 		n, err := e.reap(h.completions[:])
-		if taken += n; err != nil {
+		taken += n
+		if err != nil {
 			e.fail(err)
 		}
 		if h.sockets && progress.Now()-began > fruitfulPoll {

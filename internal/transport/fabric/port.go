@@ -76,7 +76,8 @@ func (p *port) addressOf(name []byte) (*address, error) {
 }
 
 func (p *port) release(a *address) {
-	if a.users--; a.users == 0 {
+	a.users--
+	if a.users == 0 {
 		p.unused = append(p.unused, a)
 	}
 	if len(p.unused) > keptAddresses {

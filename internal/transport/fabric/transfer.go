@@ -4,8 +4,8 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -23,8 +23,8 @@ const (
 )
 
 // roleOf returns a side's, in a class of operation.
-func (m methods) roleOf(s side, class diag.Access) role {
-	hasBytes := (class == diag.Read) == (s == owner)
+func (m methods) roleOf(s side, class access.Set) role {
+	hasBytes := (class == access.Read) == (s == owner)
 	switch way := m[class]; {
 	case way == byChunks && hasBytes:
 		return sends
@@ -82,11 +82,12 @@ func (t *transfer) free() {
 }
 
 // request starts a transfer of this end's, with a region at a place. own has its bytes, unless they are in a slot.
-func (t *transfer) request(class diag.Access, own *pin, region uint64, at wire.Place, off uint64) {
+func (t *transfer) request(class access.Set, own *pin, region uint64, at wire.Place, off uint64) {
 	e, p := t.end, t.end.pipe.peer
 	e.pipe.lastID++
 	t.ID, t.role, t.far = e.pipe.lastID, p.methods.roleOf(caller, class), wire.Place{Address: at.Address + off, Key: at.Key}
-	if t.descriptor = t.bounce.descriptor; own != nil {
+	t.descriptor = t.bounce.descriptor
+	if own != nil {
 		t.descriptor = own.Descriptor
 	}
 	t.begin()
@@ -95,7 +96,8 @@ func (t *transfer) request(class diag.Access, own *pin, region uint64, at wire.P
 		return
 	}
 	t.Word, t.End, t.Pipe, t.Region, t.Off, t.Size = wire.AskRead, uint8(e.index), e.pipe.number, region, off, uint32(len(t.bytes))
-	if t.awaitsOwner, t.Callers = true, own.place(t.bytes); class == diag.Write {
+	t.awaitsOwner, t.Callers = true, own.place(t.bytes)
+	if class == access.Write {
 		t.Word = wire.AskWrite
 	}
 	p.sendErrand(t.Errand)
@@ -201,7 +203,7 @@ func (t *transfer) completed(op *post, _ int, err error) {
 		e.fail(err)
 	case t.role == sends:
 		t.advance(len(op.Bufs[1]))
-	case t.role == writes && p.hub.hasty && p.methods[diag.Write] == byDevice:
+	case t.role == writes && p.hub.hasty && p.methods[access.Write] == byDevice:
 		t.role = confirms
 		e.queue.Push(t)
 		p.touch()
@@ -222,14 +224,15 @@ func (e *end) completed(op *post, n int, err error) {
 	} else if t == nil || t.role != receives || int(c.Off)+len(c.Data) > len(t.bytes) || t.moved+len(c.Data) > len(t.bytes) {
 		e.fail(errors.New("a chunk that was not asked for"))
 	} else {
-		memory.Move(t.bytes[c.Off:], c.Data)
+		memops.Move(t.bytes[c.Off:], c.Data)
 		t.advance(len(c.Data))
 	}
 }
 
 func (t *transfer) advance(n int) {
 	t.end.steps++
-	if t.moved += n; !t.awaitsOwner && (t.moved == len(t.bytes) || t.role == watches) {
+	t.moved += n
+	if !t.awaitsOwner && (t.moved == len(t.bytes) || t.role == watches) {
 		t.finish(false)
 	}
 }

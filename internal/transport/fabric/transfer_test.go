@@ -3,7 +3,7 @@ package fabric
 import (
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -22,14 +22,14 @@ func (r *recorder) Post(op *ofi.Op) error {
 
 func TestATransferThatTheProviderHadNoRoomForIsNotPostedOnceCancelled(t *testing.T) {
 	p, provider := withoutProvider(new(tape)), new(recorder)
-	p.methods[diag.Write], p.outlet = byDevice, &pipe{peer: p}
+	p.methods[access.Write], p.outlet = byDevice, &pipe{peer: p}
 	e := &end{endpoint: &endpoint{Endpoint: provider, posted: map[uintptr]*post{}}, pipe: p.outlet, transfers: map[uint64]*transfer{}}
 	l := &link{peer: p, key: &key{flying: 2}}
 	var jobs [2]*job
 	for i := range jobs {
 		b := &transport.Batch{Kind: wire.Write, Size: 8, Offs: []uint64{0}}
 		jobs[i] = &job{Batch: b, link: l, total: 8, issued: 8, flying: 1, held: 1}
-		e.newTransfer(jobs[i], make([]byte, 8)).request(diag.Write, nil, 1, wire.Place{}, uint64(i))
+		e.newTransfer(jobs[i], make([]byte, 8)).request(access.Write, nil, 1, wire.Place{}, uint64(i))
 	}
 	e.pump()
 	jobs[0].Cancelling.Store(true)

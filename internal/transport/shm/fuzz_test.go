@@ -9,8 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -75,7 +77,7 @@ func oddDescriptors(f *testing.F) []int {
 	}
 	var fds []int
 	var stamp memory.StampRef
-	for _, access := range []diag.Access{diag.All, diag.Read} {
+	for _, access := range []access.Set{access.All, access.Read} {
 		m, err := memory.Alloc(100)
 		if err != nil {
 			f.Fatal(err)
@@ -101,20 +103,20 @@ func oddDescriptors(f *testing.F) []int {
 // Each line of the text is an answer. Before each, the peer sends descriptors as the script says.
 func FuzzTickets(f *testing.F) {
 	odd := oddDescriptors(f)
-	answer := func(size int64, access diag.Access, ticket, medium string) string {
+	answer := func(size int64, access access.Set, ticket, medium string) string {
 		text, _ := json.Marshal(wire.Answer{Region: 1, Size: size, Access: access, Ticket: []byte(ticket), Storage: diag.Storage{Medium: medium}})
 		return string(text) + "\n"
 	}
-	good := answer(100, diag.All, "1 2047 1", "")
+	good := answer(100, access.All, "1 2047 1", "")
 	for i := range odd {
 		f.Add([]byte(good+good), []byte{1, 2, 2, byte(i), 1, 2, 2, 0})
 		f.Add([]byte(good), []byte{1, 2, byte(i), 0})
 	}
 	for _, ticket := range []string{"1", "1 2048 1", "1 -1 1", "1 0 0", "1 x y"} {
-		f.Add([]byte(answer(100, diag.All, ticket, "")), []byte{1, 2, 2, 0})
+		f.Add([]byte(answer(100, access.All, ticket, "")), []byte{1, 2, 2, 0})
 	}
-	f.Add([]byte(answer(100, diag.Read, "2 0 1", "")+good), []byte{2, 2, 2, 1, 1, 2, 2, 1})
-	f.Add([]byte(answer(9999, diag.Read|diag.Write, "1 0 1 x", diag.GPUMedium)), []byte{1, 2, 2, 4})
+	f.Add([]byte(answer(100, access.Read, "2 0 1", "")+good), []byte{2, 2, 2, 1, 1, 2, 2, 1})
+	f.Add([]byte(answer(9999, access.Read|access.Write, "1 0 1 x", diag.GPUMedium)), []byte{1, 2, 2, 4})
 	open := func() int {
 		entries, _ := os.ReadDir("/proc/self/fd")
 		return len(entries)
@@ -144,12 +146,13 @@ func FuzzTickets(f *testing.F) {
 				t.Fatalf("%s has a view of %d bytes", line, len(mem))
 			}
 			attached.View.Live()
-			if copied := bytes.Clone(mem); a.Access&attached.Serves&^diag.Read != 0 && !memory.Copy(mem, copied) {
+			if copied := bytes.Clone(mem); a.Access&attached.Serves&^access.Read != 0 && !memops.Copy(mem, copied) {
 				t.Fatalf("%s has a view that faults", line)
 			}
 		}
 		m.Close()
-		if unix.Close(pair[1]); open() > before {
+		unix.Close(pair[1])
+		if open() > before {
 			t.Errorf("%d descriptors are left open", open()-before)
 		}
 	})

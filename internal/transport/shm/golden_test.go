@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/test/golden"
@@ -62,7 +62,7 @@ func TestATicketNamesAWordOfTheBoard(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r, err := new(region.Table).Add(1, m, diag.All)
+	r, err := new(region.Table).Add(1, m, access.All)
 	if err != nil {
 		t.Fatal(err)
 	}

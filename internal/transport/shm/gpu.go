@@ -3,8 +3,11 @@ package shm
 import (
 	"os"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -20,13 +23,13 @@ func (m *mapper) exportGPU(r *region.Region) ([]byte, error) {
 	switch {
 	case !r.Whole() || !r.Memory.Shareable():
 		return nil, noIPC("the region is a grant, or memory that another library allocated, which could not be taken back from a peer", "make a whole region with gpu.Alloc")
-	case r.Access&diag.Read == 0:
+	case r.Access&access.Read == 0:
 		return nil, noIPC("the region does not allow Read, and CUDA lets whoever maps memory read it", "allow Read and Write, if the peers on this host are trusted with them")
-	case r.Access&diag.Write == 0:
+	case r.Access&access.Write == 0:
 		return nil, noIPC("the region is read-only, and CUDA lets whoever maps memory write to it", "allow Write, if the peers on this host are trusted with it")
 	}
 	if _, ok := r.Pin(); !ok {
-		return nil, diag.ErrRevoked
+		return nil, errs.ErrRevoked
 	}
 	defer r.Unpin()
 	handle, err := r.Memory.GPU.Share(r.Bytes)
@@ -60,38 +63,42 @@ func (m *mapper) attachGPU(a wire.Answer, t ticket) (*transport.Attachment, erro
 	} else if g, err = importGPU(a, t.handle, t.stamp, lease); err != nil {
 		return nil, err
 	}
-	if m.gpus[a.Region] = g; g.Size() != a.Size {
+	m.gpus[a.Region] = g
+	if g.Size() != a.Size {
 		return nil, errTwoWays
 	}
 	g.users++
 	detach := func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if g.users--; g.users == 0 && m.gpus[a.Region] == g {
+		g.users--
+		if g.users == 0 && m.gpus[a.Region] == g {
 			m.drop(a.Region)
 		}
 	}
 	describe := func(p *diag.Path) {
 		p.GPU, p.Copies = diag.IPC, 1
-		diag.Raise(p, diag.All, diag.Direct)
+		diag.Raise(p, access.All, diag.Direct)
 	}
-	return &transport.Attachment{Serves: diag.All, Near: g.Region, Describe: describe, Detach: detach}, nil
+	return &transport.Attachment{Serves: access.All, Near: g.Region, Describe: describe, Detach: detach}, nil
 }
 
 func importGPU(a wire.Answer, handle []byte, stamp memory.StampRef, lease *os.File) (*importedGPU, error) {
-	if memory.ImportGPU == nil {
+	driver := device.Registered()
+	if driver == nil {
 		lease.Close()
 		return nil, noIPC("this program does not import package gpu", `import _ "github.com/yonder-rdma/yonder/gpu"`)
 	}
-	mapped, err := memory.ImportGPU(handle, a.Size)
+	g, b, unmap, err := driver.Import(handle, a.Size)
 	if err != nil {
 		lease.Close()
 		return nil, noIPC(err.Error(), "let both processes see the GPU and share an IPC namespace; a process cannot open its own memory")
 	}
+	mapped := memory.OnGPU(g, b, unmap)
 	if err := mapped.Imported(stamp, lease); err != nil {
 		mapped.Free()
 		return nil, err
 	}
-	r, err := new(region.Table).Add(a.Region, mapped, diag.Read|diag.Write)
+	r, err := new(region.Table).Add(a.Region, mapped, access.Read|access.Write)
 	return &importedGPU{Region: r}, err
 }

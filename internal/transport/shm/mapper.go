@@ -6,7 +6,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -59,7 +61,7 @@ func (m *mapper) Export(r *region.Region) ([]byte, error) {
 			Fix:      fix,
 		}
 	}
-	if r.Access&diag.Read == 0 {
+	if r.Access&access.Read == 0 {
 		return nil, diag.Finding{
 			ID:       "shm-needs-read",
 			Evidence: "the region does not allow Read, and whoever maps memory can read it",
@@ -67,7 +69,7 @@ func (m *mapper) Export(r *region.Region) ([]byte, error) {
 		}
 	}
 	if _, ok := r.Pin(); !ok {
-		return nil, diag.ErrRevoked
+		return nil, errs.ErrRevoked
 	}
 	defer r.Unpin()
 	fd, done, err := r.Memory.Descriptor()
@@ -117,7 +119,7 @@ func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment,
 	defer unix.Close(t.fd)
 
 	mappable := memory.Mappable(a.Access, a.Size)
-	writable := mappable&^diag.Read != 0
+	writable := mappable&^access.Read != 0
 	v := m.views[a.Region]
 	if v == nil {
 		view, err := memory.NewView(t.fd, a.Size, writable, t.stamp)
@@ -136,15 +138,15 @@ func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment,
 	v.users++
 
 	// A class that the region does not allow fails before it takes any path.
-	serves := diag.All &^ (a.Access &^ mappable)
+	serves := access.All &^ (a.Access &^ mappable)
 	if a.NICAtomics {
-		serves &^= diag.Atomic
+		serves &^= access.Atomic
 	}
 	describe := func(p *diag.Path) {
 		p.Copies = 1
 		if a.NICAtomics {
 			diag.Refuse(p, diag.Direct.String(), errNICAtomics)
-		} else if serves != diag.All {
+		} else if serves != access.All {
 			diag.Refuse(p, diag.Direct.String(), errPartialWord)
 		}
 		diag.Raise(p, serves, diag.Direct)

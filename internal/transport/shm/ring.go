@@ -9,6 +9,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/sys"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
@@ -37,7 +38,7 @@ type ring struct {
 }
 
 func openRing(segment []byte, i int) ring {
-	counter := func(n int) *uint64 { return memory.Word(segment, int64((3*i+n)*counterSize)) }
+	counter := func(n int) *uint64 { return memops.Word(segment, int64((3*i+n)*counterSize)) }
 	return ring{written: counter(0), read: counter(1), asleep: counter(2), data: segment[counterPage+i*ringSize:][:ringSize]}
 }
 
@@ -89,12 +90,12 @@ func (s *stream) Read(bufs [][]byte) (int, error) {
 	case ready == 0:
 		return 0, nil
 	}
-	n, ok := memory.Scatter(bufs, s.in.data, s.in.at, min(int(ready), stride))
+	n, ok := memops.Scatter(bufs, s.in.data, s.in.at, min(int(ready), stride))
 	if !ok {
 		return 0, transport.ErrFault
 	}
 	s.in.at += uint64(n)
-	memory.Store(s.in.read, s.in.at)
+	memops.Store(s.in.read, s.in.at)
 	s.ring(wantsRoom)
 	return n, nil
 }
@@ -112,13 +113,13 @@ func (s *stream) Write(bufs [][]byte) (int, error) {
 		}
 		s.room = ringSize - int(used)
 	}
-	n, ok := memory.Gather(s.out.data, s.out.at, bufs, min(s.room, stride))
+	n, ok := memops.Gather(s.out.data, s.out.at, bufs, min(s.room, stride))
 	if !ok {
 		return 0, transport.ErrFault
 	}
 	s.out.at += uint64(n)
 	s.room -= n
-	memory.Store(s.out.written, s.out.at)
+	memops.Store(s.out.written, s.out.at)
 	s.ring(wantsData)
 	return n, nil
 }
@@ -157,7 +158,7 @@ func (s *stream) Watch(t *progress.Task, read, write bool) error {
 		wants |= wantsRoom
 	}
 	// The other side publishes and then looks here, so one of the two sees the other.
-	memory.Store(s.out.asleep, wants)
+	memops.Store(s.out.asleep, wants)
 	if s.ended || read && atomic.LoadUint64(s.in.written) != s.in.at || write && s.out.at-atomic.LoadUint64(s.out.read) != ringSize {
 		t.Wake()
 		return nil

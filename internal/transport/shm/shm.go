@@ -20,6 +20,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
@@ -85,7 +86,7 @@ func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
 	if err != nil {
 		return fds, diag.Finding{
 			ID:       "shm-unreachable",
-			Evidence: fmt.Sprintf("the peer's local socket cannot be reached (%v); its network namespace is %s and this one is %s", err, diag.Text(o.Network), here.Network),
+			Evidence: fmt.Sprintf("the peer's local socket cannot be reached (%v); its network namespace is %s and this one is %s", err, sanitize.Text(o.Network), here.Network),
 			Fix:      "run both in one network namespace: one pod, or docker run --network container:NAME",
 		}
 	}

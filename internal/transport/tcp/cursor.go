@@ -1,6 +1,8 @@
 package tcp
 
-import "github.com/yonder-rdma/yonder/internal/memory"
+import (
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
+)
 
 // directFrom is the size from which a buffer is sealed where it lies, and not copied beside its neighbours first.
 const directFrom = 2 << 10
@@ -26,7 +28,7 @@ func (c *cursor) advance(n int) {
 // fill copies as much of src as the first buffer has room for.
 func (c *cursor) fill(src []byte) int {
 	n := min(len(c.front()), len(src))
-	memory.Move(c.front(), src)
+	memops.Move(c.front(), src)
 	c.advance(n)
 	return n
 }
@@ -39,7 +41,7 @@ func (c *cursor) nextPlaintext(room []byte) []byte {
 		n := 0
 		for !c.done() && len(c.front()) < directFrom && n+len(c.front()) <= len(room) {
 			k := len(c.front())
-			if !memory.Copy(room[n:], c.front()) {
+			if !memops.Copy(room[n:], c.front()) {
 				break
 			}
 			n += k
@@ -52,7 +54,7 @@ func (c *cursor) nextPlaintext(room []byte) []byte {
 	front = front[:min(len(front), len(room))]
 	c.advance(len(front))
 	if !c.done() {
-		memory.Prefetch(c.front()) // It arrives while the cipher works on this one.
+		memops.Prefetch(c.front()) // It arrives while the cipher works on this one.
 	}
 	return front
 }

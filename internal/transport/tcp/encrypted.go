@@ -4,7 +4,7 @@ import (
 	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire/aead"
 )
@@ -59,7 +59,7 @@ func (s *encryptedStream) Write(bufs [][]byte) (total int, err error) {
 		}
 		s.out = spareSendBuffers.Get().(*sendBuffer)
 		filled := 0
-		faulted = !memory.Guard(func() {
+		faulted = !memops.Guard(func() {
 			for !source.done() && len(s.out)-filled >= minRoom {
 				plaintext := source.nextPlaintext(s.out[filled+aead.HeaderSize:][:len(s.out)-filled-aead.Overhead])
 				filled += s.ciphers.Seal(s.out[filled:], plaintext)
@@ -104,7 +104,7 @@ func (s *encryptedStream) Read(bufs [][]byte) (total int, err error) {
 		}
 	}
 	destination := cursor{bufs: bufs}
-	mapped := memory.Guard(func() {
+	mapped := memops.Guard(func() {
 		for !destination.done() && s.readable() {
 			if len(s.plaintext) == 0 && !s.open() {
 				err = aead.ErrForged

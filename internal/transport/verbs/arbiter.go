@@ -6,8 +6,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -41,7 +43,7 @@ func (n *node) arbitrate(r *region.Region) {
 	if err == nil {
 		a.link, err = loop.attach(r.ID, nil)
 	}
-	if err == nil && a.link.serves&diag.Atomic == 0 {
+	if err == nil && a.link.serves&access.Atomic == 0 {
 		loop.mu.Lock()
 		err = loop.whyNot(a.link.key)
 		loop.mu.Unlock()
@@ -101,26 +103,27 @@ func (a *arbiter) Apply(r *region.Region, f wire.Frame, offs []uint64, in, out [
 	sends, returns := f.Kind.Sends(8), f.Kind.Returns(8)
 	clear(out)
 	for i, off := range offs {
-		if status := memory.Check(r.Bytes, r.Size(), f, off); status != wire.OK {
+		if status := memops.Check(r.Bytes, r.Size(), f, off); status != wire.OK {
 			t.Fail(i, status)
 			continue
 		}
 		e.Offs, e.Data, e.places = append(e.Offs, off+uint64(r.Offset())), append(e.Data, in[i*sends:][:sends]...), append(e.places, i)
 		e.Bufs = append(e.Bufs, out[i*returns:][:returns])
 	}
-	if a.link.run(e); e.Err == nil {
+	a.link.run(e)
+	if e.Err == nil {
 		return true
 	}
 	status := wire.DeviceFailed
 	if r.Closed() {
 		status = wire.Revoked
-	} else if !errors.Is(e.Err, diag.ErrUncertain) {
+	} else if !errors.Is(e.Err, errs.ErrUncertain) {
 		a.resign(diag.Of(e.Err))
 	}
 	for k, i := range e.places {
 		switch {
 		case !e.Failed(k):
-		case errors.Is(e.Err, diag.ErrUncertain):
+		case errors.Is(e.Err, errs.ErrUncertain):
 			t.Fail(i, status)
 			t.SetBegun()
 		case status == wire.Revoked:
@@ -128,7 +131,8 @@ func (a *arbiter) Apply(r *region.Region, f wire.Frame, offs []uint64, in, out [
 		default: // It was not applied, and now a CPU may.
 			one, outcome := f, make(wire.Trailer, wire.TrailerSize(1))
 			one.Count = 1
-			if memory.Apply(r.Bytes, r.Size(), one, offs[i:i+1], in[i*sends:], out[i*returns:], outcome); !outcome.OK() {
+			memops.Apply(r.Bytes, r.Size(), one, offs[i:i+1], in[i*sends:], out[i*returns:], outcome)
+			if !outcome.OK() {
 				t.Fail(i, wire.Storage)
 			}
 		}

@@ -1,7 +1,7 @@
 package verbs
 
 import (
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -50,7 +50,7 @@ func (s *pipe) addAtomics(j *job, k wire.Key) (pc piece, ok bool) {
 			operand, swap = operands[2*i], operands[2*i+1]
 		default:
 			operand, j.scratch = j.guessed[i-first], j.guessed[i-first]
-			memory.Atomic(j.Kind, &j.scratch, operands[i], 0)
+			memops.Atomic(j.Kind, &j.scratch, operands[i], 0)
 			swap = j.scratch
 		}
 		if !j.applied(i) {
@@ -72,7 +72,8 @@ func (j *job) landAtomics(pc *piece, olds []uint64) {
 			j.guessed[at] = olds[at]
 		default:
 			j.done[i/64] |= 1 << (i % 64)
-			if j.landed += 8; len(j.Bufs) > 0 && !j.cancelled {
+			j.landed += 8
+			if len(j.Bufs) > 0 && !j.cancelled {
 				copy(j.Bufs[i], wire.WordBytes(&olds[at]))
 			}
 		}

@@ -34,7 +34,8 @@ func (p *peer) deliverSegment(segment []byte) {
 func (p *peer) Send(msg *transport.Message) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.held += len(msg.Bytes); p.held > transport.MaxHeld {
+	p.held += len(msg.Bytes)
+	if p.held > transport.MaxHeld {
 		p.aside.Fail(transport.ErrHeld)
 	}
 	p.enqueue(msg)
@@ -134,7 +135,8 @@ func (p *peer) ackAside() {
 
 // arrived counts a message whose slot can take another.
 func (p *peer) arrived(a arrival) {
-	if p.acknowledge(a.ack); !a.segment {
+	p.acknowledge(a.ack)
+	if !a.segment {
 		return
 	}
 	if p.owed != a.inlet {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
@@ -80,7 +81,7 @@ type buffer struct {
 // open returns the node's device for an entry. The caller holds looking.
 func (n *node) open(entry *ibv.Device) (*device, error) {
 	if n.closed {
-		return nil, diag.ErrClosed
+		return nil, errs.ErrClosed
 	}
 	if i := slices.IndexFunc(n.devices, func(d *device) bool { return d.name == entry.Name() }); i >= 0 {
 		return n.devices[i], nil
@@ -130,7 +131,8 @@ func (d *device) equip() error {
 		if err == nil {
 			break
 		}
-		if d.equipment.close(0); size == leastBuffers || !errors.Is(err, unix.ENOMEM) {
+		d.equipment.close(0)
+		if size == leastBuffers || !errors.Is(err, unix.ENOMEM) {
 			return d.explain(err)
 		}
 	}

@@ -225,7 +225,8 @@ func (s *pipe) connect(ctx context.Context, here site, c *wire.Connect) error {
 	case a == nil || a.Reads < 1 || a.Reads > c.Reads || a.Window < 0 || a.Window > 0 && a.Slot < 1024:
 		return errors.New("the peer's queue pair is not as it was asked for")
 	}
-	if s.far = *a; !s.device.iwarp {
+	s.far = *a
+	if !s.device.iwarp {
 		return s.join(here, s.there, c, a.QP, a.Reads, 1, s.peer.patience)
 	}
 	ctx, cancel := s.peer.trialContext(ctx)

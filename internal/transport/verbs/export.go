@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
@@ -55,7 +56,8 @@ func (p *peer) open(request uint64, o *wire.Open) {
 			continue
 		}
 		k := e.key(d)
-		if keys.ByDevice[d.name], keys.NUMA = k, e.region.Memory.NUMA(); k.Serves != 0 {
+		keys.ByDevice[d.name], keys.NUMA = k, e.region.Memory.NUMA()
+		if k.Serves != 0 {
 			n.mu.Lock()
 			if _, known := n.peers[p]; known {
 				e.holders[p], p.holds[e] = struct{}{}, struct{}{}
@@ -72,33 +74,35 @@ func (e *export) key(d *device) wire.Key {
 		return k
 	}
 	// The classes that the region does not allow never come this far, and count as served.
-	r, k := e.region, wire.Key{Serves: diag.All}
-	if r.Access&diag.Atomic != 0 {
-		if k.Refusal = d.whyNoAtomics(r); k.Refusal != nil {
-			k.Serves &^= diag.Atomic
+	r, k := e.region, wire.Key{Serves: access.All}
+	if r.Access&access.Atomic != 0 {
+		k.Refusal = d.whyNoAtomics(r)
+		if k.Refusal != nil {
+			k.Serves &^= access.Atomic
 		}
 	}
-	if d.software && r.Memory.WriteThrough != nil && r.Access&^diag.Read != 0 {
+	if d.software && r.Memory.WriteThrough != nil && r.Access&^access.Read != 0 {
 		// A peer on another device persists without asking, and so nothing may be left in the caches.
-		k.Serves, k.Refusal = diag.Read, new(found("ddio-not-durable", "%s is a software device, whose writes stop in the CPU's caches", d.label()))
+		k.Serves, k.Refusal = access.Read, new(found("ddio-not-durable", "%s is a software device, whose writes stop in the CPU's caches", d.label()))
 	}
-	var access ibv.Access
-	for class, rights := range map[diag.Access]ibv.Access{
-		diag.Read: ibv.RemoteRead, diag.Write: ibv.RemoteWrite | ibv.LocalWrite, diag.Atomic: ibv.RemoteAtomic | ibv.LocalWrite,
+	var flags ibv.Access
+	for class, rights := range map[access.Set]ibv.Access{
+		access.Read: ibv.RemoteRead, access.Write: ibv.RemoteWrite | ibv.LocalWrite, access.Atomic: ibv.RemoteAtomic | ibv.LocalWrite,
 	} {
 		if r.Access&k.Serves&class != 0 {
-			access |= rights
+			flags |= rights
 		}
 	}
-	if access != 0 && r.Size() > 0 {
-		mr, unpinned, refusal := d.expose(r, access)
+	if flags != 0 && r.Size() > 0 {
+		mr, unpinned, refusal := d.expose(r, flags)
 		if mr == nil {
 			return wire.Key{Refusal: refusal}
 		}
 		k.Address, k.Key, k.Unpinned, e.entries = ibv.Address(r.Bytes), mr.RemoteKey, unpinned, append(e.entries, mr)
 	}
-	if r.Memory.Storage.Domain != "" && r.Access&k.Serves&diag.Write != 0 {
-		if k.Durable = r.Memory.NICDurable; !k.Durable {
+	if r.Memory.Storage.Domain != "" && r.Access&k.Serves&access.Write != 0 {
+		k.Durable = r.Memory.NICDurable
+		if !k.Durable {
 			k.Cached = new(found("ddio-not-durable", "the owner has not declared that what %s writes reaches the persistence domain", d.label()))
 		}
 	}

@@ -65,7 +65,8 @@ func FuzzOffer(f *testing.F) {
 		}
 		p := inTrial(t, new(tape), here)
 		defer p.Close()
-		if p.learn(theirs); p.patience < transport.MinPatience || p.patience > p.node.Patience() || len(p.there) > maxEndpoints {
+		p.learn(theirs)
+		if p.patience < transport.MinPatience || p.patience > p.node.Patience() || len(p.there) > maxEndpoints {
 			t.Errorf("it has a patience of %v, with %d endpoints", p.patience, len(p.there))
 		}
 		malformed.Refused(t, noRoute(p.here, p.there))
@@ -107,7 +108,8 @@ func FuzzNotes(f *testing.F) {
 			p.hear(line)
 		}
 		p.Close()
-		if p.node.close(); !malformed.Refused(t, aside.failure) && aside.answers != asked || len(p.inlets) > 0 || len(p.keys) > 1 || len(k.byDevice) > 1 {
+		p.node.close()
+		if !malformed.Refused(t, aside.failure) && aside.answers != asked || len(p.inlets) > 0 || len(p.keys) > 1 || len(k.byDevice) > 1 {
 			t.Errorf("it has answered %d of %d, and keeps %v, %v and %v", aside.answers, asked, p.inlets, p.keys, k.byDevice)
 		}
 		given := k.byDevice["a0"]
@@ -133,10 +135,12 @@ func TestAPeerThatAcknowledgesNothingIsLost(t *testing.T) {
 	full := &pipe{queuePair: &queuePair{device: &device{equipment: equipment{slot: 2 * size}}}, far: wire.Accept{Window: 1, Slot: 2 * size}}
 	full.unacked.Push(transport.NewMessage(0))
 	p.small = full
-	if send(transport.MaxHeld); aside.failure != nil {
+	send(transport.MaxHeld)
+	if aside.failure != nil {
 		t.Fatalf("what has been sent still counts: %v", aside.failure)
 	}
-	if send(1); aside.failure != transport.ErrHeld {
+	send(1)
+	if aside.failure != transport.ErrHeld {
 		t.Errorf("got %v", aside.failure)
 	}
 	p.small = nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"syscall"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
@@ -44,7 +45,7 @@ func (l *link) reaches(r *region.Region) (way string, refusal *diag.Finding) {
 	p := l.peer
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.serves(l.key)&(diag.Read|diag.Write) == 0 {
+	if p.serves(l.key)&(access.Read|access.Write) == 0 {
 		return "", new(p.whyNot(l.key))
 	}
 	pending := false

@@ -52,7 +52,8 @@ func (p *peer) accept(request uint64, c *wire.Connect) {
 		} else if p.answer(request, wire.VerbsNote{Accept: a}); in.device.iwarp {
 			err = in.answer(ctx, c.Secret, a.Reads)
 		}
-		if close(in.made); err != nil {
+		close(in.made)
+		if err != nil {
 			in.close()
 		}
 	})
@@ -80,7 +81,8 @@ func (in *inlet) make(c *wire.Connect) (a *wire.Accept, err error) {
 	d.mu.Lock()
 	d.inlets[in.number] = in
 	d.mu.Unlock()
-	if a.QP = in.number; d.iwarp {
+	a.QP = in.number
+	if d.iwarp {
 		a.Port, err = in.listen(here)
 	} else {
 		err = in.join(here, p.there[c.From], c, c.QP, 1, a.Reads, p.patience)
@@ -92,10 +94,12 @@ func (in *inlet) make(c *wire.Connect) (a *wire.Accept, err error) {
 func (in *inlet) close() {
 	in.closing.Do(func() {
 		in.cancel()
-		if <-in.made; in.queuePair != nil {
+		<-in.made
+		if in.queuePair != nil {
 			d := in.device
 			// An adapter completes the slot that it has begun to fill, and then says that it has.
-			if in.halt(); in.emptied != nil && !d.iwarp {
+			in.halt()
+			if in.emptied != nil && !d.iwarp {
 				select {
 				case <-in.emptied:
 				case <-time.After(20 * time.Millisecond):

@@ -7,6 +7,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -61,10 +62,10 @@ func (p *peer) settle(j *job) {
 	case j.cancelled || j.landed == j.total && (j.total > 0 || !j.key.closed):
 		p.finish(j, nil)
 	case j.fault:
-		p.finish(j, diag.ErrStorage)
+		p.finish(j, errs.ErrStorage)
 	case j.key.closed || closed:
 		// The queue knows why a session has ended, and takes this for a sign to ask.
-		p.finish(j, diag.ErrRevoked)
+		p.finish(j, errs.ErrRevoked)
 	case j.hit != nil && j.changesWords():
 		p.finish(j, *j.hit)
 	case j.hit != nil && required && j.tries < transport.MaxTries:
@@ -75,7 +76,7 @@ func (p *peer) settle(j *job) {
 	case j.hit == nil && (served || required && p.mended != nil):
 		p.await(j)
 	case required:
-		p.finish(j, diag.Errorf(diag.ErrNotNative, "it would now be emulated, which RequireNative forbids: %w", *cmp.Or(j.hit, new(p.whyNot(j.key)))))
+		p.finish(j, errs.Errorf(errs.ErrNotNative, "it would now be emulated, which RequireNative forbids: %w", *cmp.Or(j.hit, new(p.whyNot(j.key)))))
 	case j.landed > 0 && j.changesWords():
 		p.finish(j, p.whyNot(j.key)) // The engine would repeat those that are done.
 	default:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -40,7 +41,8 @@ func (p *peer) attach(region uint64, engine transport.Link) (*link, error) {
 		p.mend()
 	}
 	mended := p.mended
-	if p.mu.Unlock(); mended != nil {
+	p.mu.Unlock()
+	if mended != nil {
 		<-mended
 	}
 	p.mu.Lock()
@@ -58,7 +60,7 @@ func (p *peer) attach(region uint64, engine transport.Link) (*link, error) {
 	case p.gaveUp != nil:
 		return nil, *p.gaveUp
 	case k.closed:
-		l.serves = diag.All // To say so.
+		l.serves = access.All // To say so.
 	}
 	return l, err
 }
@@ -68,11 +70,13 @@ func (p *peer) askForKeys(k *key) error {
 	open := &wire.Open{Region: k.region}
 	p.mu.Lock()
 	for s := range p.live {
-		if k.software = s.there.Software; !slices.Contains(open.Devices, s.there.Device) {
+		k.software = s.there.Software
+		if !slices.Contains(open.Devices, s.there.Device) {
 			open.Devices = append(open.Devices, s.there.Device)
 		}
 	}
-	if p.mu.Unlock(); open.Devices == nil {
+	p.mu.Unlock()
+	if open.Devices == nil {
 		return errors.New("no queue pair reaches the peer just now")
 	}
 	_, err := p.ask(p.ctx, wire.VerbsNote{Open: open})
@@ -125,7 +129,8 @@ func (p *peer) surrender(request uint64, w *wire.Withdraw) {
 		k = &key{}
 	}
 	clear(k.byDevice)
-	if k.closed, k.request = k.closed || w.Closed, max(k.request, request); !k.closed {
+	k.closed, k.request = k.closed || w.Closed, max(k.request, request)
+	if !k.closed {
 		p.mend()
 	}
 	p.checkKey(k)
@@ -158,7 +163,7 @@ func (p *peer) Revoke(region uint64) {
 }
 
 // serves returns the classes of operation that some pipe can do on a region now.
-func (p *peer) serves(k *key) (a diag.Access) {
+func (p *peer) serves(k *key) (a access.Set) {
 	for s := range p.live {
 		a |= s.serves(k)
 	}
@@ -172,15 +177,15 @@ func (p *peer) persists(k *key) bool {
 			return false
 		}
 	}
-	return p.serves(k)&diag.Write != 0
+	return p.serves(k)&access.Write != 0
 }
 
-func (s *pipe) serves(k *key) diag.Access { return k.byDevice[s.there.Device].Serves & s.runs() }
+func (s *pipe) serves(k *key) access.Set { return k.byDevice[s.there.Device].Serves & s.runs() }
 
 // runs returns the classes that this end's adapter can start.
-func (s *pipe) runs() diag.Access {
+func (s *pipe) runs() access.Set {
 	if s.device.attr.Atomics == ibv.AtomicNone {
-		return diag.Read | diag.Write
+		return access.Read | access.Write
 	}
-	return diag.All
+	return access.All
 }

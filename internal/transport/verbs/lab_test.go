@@ -13,9 +13,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	gpumem "github.com/yonder-rdma/yonder/internal/memory/device"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -91,7 +94,7 @@ func (c counted) Post(b *transport.Batch) *progress.Task {
 }
 
 func (b *bench) link(m *memory.Memory) (*link, []byte) {
-	r, err := b.node.Regions.Add(region.NewID(), m, diag.All)
+	r, err := b.node.Regions.Add(region.NewID(), m, access.All)
 	check(b.t, err)
 	l, err := b.attach(r.ID, counted{direct.ToRegion(r), &b.emulated})
 	check(b.t, err)
@@ -162,11 +165,11 @@ func TestABadAccessCostsOnePipeAndNoWork(t *testing.T) {
 			}
 
 			b.forge(l)
-			if err := l.do(wire.Add, 1); device == "rxe0" && (!errors.Is(err, diag.ErrUncertain) || mem[0] != 2) {
+			if err := l.do(wire.Add, 1); device == "rxe0" && (!errors.Is(err, errs.ErrUncertain) || mem[0] != 2) {
 				t.Fatalf("an atomic was repeated: %v, the byte is %d", err, mem[0])
 			}
-			b.locked(func() { b.required = diag.Write })
-			if err := l.do(wire.Write, 9); !errors.Is(err, diag.ErrNotNative) || mem[0] == 9 {
+			b.locked(func() { b.required = access.Write })
+			if err := l.do(wire.Write, 9); !errors.Is(err, errs.ErrNotNative) || mem[0] == 9 {
 				t.Fatalf("a write that must be native gave %v", err)
 			}
 		})
@@ -237,7 +240,7 @@ func TestRegionThatNoAdapterCanArbitrateLeavesNoKey(t *testing.T) {
 		}
 		return d.pd.Register(mem, a)
 	}
-	r, err := b.node.Regions.Add(region.NewID(), memory.Borrow(make([]byte, 24)), diag.All)
+	r, err := b.node.Regions.Add(region.NewID(), memory.Borrow(make([]byte, 24)), access.All)
 	check(t, err)
 	b.node.arbitrate(r)
 	loop := b.node.loops[d]
@@ -248,7 +251,7 @@ func TestRegionThatNoAdapterCanArbitrateLeavesNoKey(t *testing.T) {
 	}
 }
 
-type hiddenGPU struct{ memory.GPU }
+type hiddenGPU struct{ gpumem.GPU }
 
 func (hiddenGPU) Quiesce()                                {}
 func (hiddenGPU) Expose([]byte) (*os.File, uint64, error) { return nil, 0, errors.New("it is hidden") }
@@ -259,10 +262,11 @@ func TestGPUThatIsNotRegisteredGoesToTheEngineAtOnce(t *testing.T) {
 	l, mem := b.link(memory.Borrow(make([]byte, 8)))
 	m := memory.Borrow(bytes.Repeat([]byte{1}, 8))
 	m.GPU = hiddenGPU{}
-	local, err := b.node.Regions.Add(region.NewID(), m, diag.All)
+	local, err := b.node.Regions.Add(region.NewID(), m, access.All)
 	check(t, err)
 	l.Post(&transport.Batch{Kind: wire.Write, Size: 8, Offs: []uint64{0}, Bufs: [][]byte{local.Bytes}, Local: local, Finished: func() {}})
-	if b.locked(b.pump); b.emulated.Load() != 1 || mem[0] != 1 {
+	b.locked(b.pump)
+	if b.emulated.Load() != 1 || mem[0] != 1 {
 		t.Fatalf("the engine has had %d posts, and the byte is %d", b.emulated.Load(), mem[0])
 	}
 }
@@ -312,11 +316,13 @@ func TestSlotOfAMessageThatWasCutShortComesBack(t *testing.T) {
 		defer d.polling.Unlock()
 		return d.receives[0].turn > 1
 	}
-	if d.drain(); firstIsBack() {
+	d.drain()
+	if firstIsBack() {
 		t.Fatal("the kernel has completed the slot, and no sweep is needed")
 	}
 	for end := time.Now().Add(time.Minute); !firstIsBack(); time.Sleep(100 * time.Millisecond) {
-		if b.echoes(100); time.Now().After(end) {
+		b.echoes(100)
+		if time.Now().After(end) {
 			t.Fatal("the slot is lost")
 		}
 	}

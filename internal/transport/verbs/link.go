@@ -3,6 +3,7 @@ package verbs
 import (
 	"context"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -14,7 +15,7 @@ type link struct {
 	peer     *peer
 	key      *key
 	engine   transport.Link
-	serves   diag.Access
+	serves   access.Set
 	persists bool
 }
 
@@ -116,7 +117,8 @@ func (l *link) describe(path *diag.Path) {
 	if l.key.closed {
 		serves = l.serves
 	}
-	if diag.Raise(path, serves, diag.Native); serves&(diag.Read|diag.Write) != 0 {
+	diag.Raise(path, serves, diag.Native)
+	if serves&(access.Read|access.Write) != 0 {
 		path.Copies = 0
 		if _, bouncing := p.troubles.Cause(localBuffers); bouncing {
 			path.Copies = 1
@@ -128,16 +130,16 @@ func (l *link) describe(path *diag.Path) {
 	for s := range p.live {
 		// A rail that lacks what another serves is no news.
 		k := l.key.byDevice[s.there.Device]
-		if k.Refusal != nil && (serves != diag.All || k.Serves == 0) {
+		if k.Refusal != nil && (serves != access.All || k.Serves == 0) {
 			diag.Refuse(path, diag.Native.String(), *k.Refusal)
-		} else if k.Serves&^serves&diag.Atomic != 0 && s.runs()&diag.Atomic == 0 {
+		} else if k.Serves&^serves&access.Atomic != 0 && s.runs()&access.Atomic == 0 {
 			diag.Refuse(path, diag.Native.String(), s.device.noAtomics())
 		}
 		if k.Cached != nil {
 			diag.Refuse(path, diag.ReadAfterWrite, *k.Cached)
 		}
 		lesser := "pinning"
-		if path.GPU != "" && serves&k.Serves&diag.Read != 0 {
+		if path.GPU != "" && serves&k.Serves&access.Read != 0 {
 			path.GPU, lesser = gpuWay(k.Unpinned), diag.DMABuf
 		}
 		if k.Unpinned != nil {

@@ -58,7 +58,8 @@ func (l *local) release() {
 	l.device.mu.Lock()
 	l.users--
 	last := l.users == 0 && l.MR != nil
-	if l.device.mu.Unlock(); last {
+	l.device.mu.Unlock()
+	if last {
 		l.Close()
 	}
 }

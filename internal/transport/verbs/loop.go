@@ -6,13 +6,13 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
 // newLoop returns a peer that is this node itself, reached through the endpoints of one port.
 func (n *node) newLoop(here []endpoint) (*peer, error) {
-	p, err := n.newPeer("this node", new(echo), here, diag.All)
+	p, err := n.newPeer("this node", new(echo), here, access.All)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,8 @@ func (e *echo) Send(parts ...[]byte) {
 	if e.deliver == nil {
 		return
 	}
-	if e.messages = append(e.messages, bytes.Join(parts, nil)); len(e.messages) == 1 {
+	e.messages = append(e.messages, bytes.Join(parts, nil))
+	if len(e.messages) == 1 {
 		e.running.Go(e.run)
 	}
 }

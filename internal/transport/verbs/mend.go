@@ -17,7 +17,8 @@ type mender struct {
 
 // mend has the pipes and keys looked after in the background. The caller holds the lock.
 func (p *peer) mend() {
-	if p.again = true; p.mended == nil && p.ctx.Err() == nil {
+	p.again = true
+	if p.mended == nil && p.ctx.Err() == nil {
 		p.mended = make(chan struct{})
 		p.spawn(p.mendAll)
 	}
@@ -27,7 +28,8 @@ func (p *peer) mend() {
 func (p *peer) begin() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.mended = nil; p.small == nil {
+	p.mended = nil
+	if p.small == nil {
 		p.mend()
 	}
 }

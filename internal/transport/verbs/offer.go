@@ -81,7 +81,8 @@ func (n *node) endpoints() (all []endpoint, err error) {
 		for _, port := range d.ports() {
 			if c, allowed := n.choice(d, port.Number); allowed {
 				usable, err := d.endpoints(port, c)
-				if all = append(all, usable...); err != nil {
+				all = append(all, usable...)
+				if err != nil {
 					refusals = append(refusals, diag.Of(err))
 				}
 			}

@@ -8,10 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -21,7 +24,7 @@ type peer struct {
 	node       *node
 	name       string
 	aside      transport.Aside
-	required   diag.Access // the classes that must not go to the engine
+	required   access.Set // the classes that must not go to the engine
 	isLoop     bool
 	requests   transport.Requests[wire.VerbsNote]
 	task       *progress.Task
@@ -68,7 +71,7 @@ type peer struct {
 	ticking  bool
 }
 
-func (n *node) newPeer(name string, aside transport.Aside, here []endpoint, required diag.Access) (*peer, error) {
+func (n *node) newPeer(name string, aside transport.Aside, here []endpoint, required access.Set) (*peer, error) {
 	p := &peer{
 		node: n, name: name, aside: aside, here: here, required: required, failed: make(chan diag.Finding, 1),
 		holds: map[*export]struct{}{}, inlets: map[uint32]*inlet{},
@@ -80,7 +83,7 @@ func (n *node) newPeer(name string, aside transport.Aside, here []endpoint, requ
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed {
-		return nil, diag.ErrClosed
+		return nil, errs.ErrClosed
 	}
 	n.peers[p] = struct{}{}
 	p.task = n.Workers.NewTask(p, true)
@@ -105,7 +108,7 @@ func (p *peer) learn(offer wire.VerbsOffer) {
 	p.there = offer.Endpoints[:min(len(offer.Endpoints), maxEndpoints)]
 	for i := range p.there {
 		e := &p.there[i]
-		e.Device, e.Type = diag.Text(e.Device), diag.Text(e.Type)
+		e.Device, e.Type = sanitize.Text(e.Device), sanitize.Text(e.Type)
 	}
 	p.patience = max(min(p.node.Patience(), offer.Patience), transport.MinPatience)
 	p.routes = routes(p.here, p.there, memory.NUMAHere())
@@ -160,7 +163,8 @@ func (p *peer) describe(path *diag.Path) {
 		names, path.Software = append(names, s.device.name), s.here.Software || s.there.Software
 	}
 	slices.Sort(names)
-	if path.Device, path.Stripes = strings.Join(slices.Compact(names), ", "), max(len(p.bulk), 1); names == nil {
+	path.Device, path.Stripes = strings.Join(slices.Compact(names), ", "), max(len(p.bulk), 1)
+	if names == nil {
 		path.Device = "the control connection"
 	}
 	for what, cause := range p.troubles.All {
@@ -175,9 +179,10 @@ func (p *peer) Close() {
 		p.mu.Lock()
 		p.stop()
 		for _, s := range p.pipes {
-			s.fail(diag.Of(diag.ErrClosed))
+			s.fail(diag.Of(errs.ErrClosed))
 		}
-		if p.sendMessages(); p.ticker != nil { // The last replies still reach a peer that is left.
+		p.sendMessages()
+		if p.ticker != nil { // The last replies still reach a peer that is left.
 			p.ticker.Stop()
 		}
 		p.mu.Unlock()

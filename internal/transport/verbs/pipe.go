@@ -111,7 +111,8 @@ func (s *pipe) add(op ibv.Opcode, local []byte, key uint32, remote, operand uint
 	if op != ibv.Read && len(local) >= wire.PadSize && s.device.attr.Vendor == softIWARP {
 		r.Flags = ibv.Signalled
 	}
-	if r.Address, r.Operand = remote, operand; c.n > 0 {
+	r.Address, r.Operand = remote, operand
+	if c.n > 0 {
 		c.requests[c.n-1].Next = r
 	}
 	c.n++
@@ -132,7 +133,8 @@ func (s *pipe) push(pc piece) {
 	s.pushed++
 	s.requests += pc.requests
 	s.bytes += pc.to - pc.from
-	if c.open += pc.to - pc.from; c.open >= groupBytes && (pc.local == nil || s.bytes == c.open) {
+	c.open += pc.to - pc.from
+	if c.open >= groupBytes && (pc.local == nil || s.bytes == c.open) {
 		s.post() // The adapter can work while the next is copied or registered.
 	} else if c.open >= groupBytes || c.n-c.sealed >= groupRequests {
 		s.seal()
@@ -152,7 +154,8 @@ func (s *pipe) seal() {
 		last.requests++
 		s.requests++
 	}
-	if last.sealed = true; c.n-c.sealed >= deep {
+	last.sealed = true
+	if c.n-c.sealed >= deep {
 		last.deep = progress.Now()
 	}
 	c.requests[c.n-1].ID = s.requestID(s.pushed - 1)
@@ -222,7 +225,8 @@ func (s *pipe) retire() {
 	pc := s.piece(s.retired)
 	j := pc.job
 	*pc = piece{}
-	if s.retired++; j != nil {
+	s.retired++
+	if j != nil {
 		j.flying--
 		s.peer.keyReturned(j.key)
 		s.peer.settle(j)
@@ -244,7 +248,8 @@ func (s *pipe) fail(cause diag.Finding) {
 	for s.unacked.Len() > 0 {
 		p.enqueue(s.unacked.Pop())
 	}
-	if p.bulk = slices.DeleteFunc(slices.Clone(p.bulk), func(other *pipe) bool { return other == s }); p.small == s {
+	p.bulk = slices.DeleteFunc(slices.Clone(p.bulk), func(other *pipe) bool { return other == s })
+	if p.small == s {
 		p.small = nil
 		p.tell(wire.VerbsNote{Ack: new(p.takeAck())}) // The last may have been lost with it.
 	}

@@ -46,7 +46,8 @@ func (d *device) startPolling() {
 func (d *device) stopPolling() {
 	d.polling.Lock()
 	defer d.polling.Unlock()
-	if d.stopped = true; d.channel != nil {
+	d.stopped = true
+	if d.channel != nil {
 		d.task.Unwatch(int(d.channel.FD))
 	}
 	if d.timer != nil {
@@ -67,7 +68,8 @@ func (d *device) poll() {
 
 // watch says that the caller has stopped polling, and still waits.
 func (d *device) watch() {
-	if d.attended.Store(false); !d.armed.Load() {
+	d.attended.Store(false)
+	if !d.armed.Load() {
 		d.task.Wake()
 	}
 }
@@ -126,7 +128,8 @@ func (d *device) Step(int) progress.Status {
 func (d *device) Sleep() {
 	d.polling.Lock()
 	defer d.polling.Unlock()
-	switch d.due = true; {
+	d.due = true
+	switch {
 	case d.stopped || d.broken.Load() != nil:
 	case d.armed.Load():
 		if err := d.task.Watch(int(d.channel.FD), true, false); err != nil {

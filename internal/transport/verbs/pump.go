@@ -14,7 +14,8 @@ func (p *peer) Step(int) progress.Status {
 	var busy [transport.MaxStripes + 1]*device
 	devices, requests := busy[:0], 0
 	for s := range p.live {
-		if requests += s.requests; s.busy() && p.moved == 0 && !slices.Contains(devices, s.device) {
+		requests += s.requests
+		if s.busy() && p.moved == 0 && !slices.Contains(devices, s.device) {
 			devices = append(devices, s.device)
 		}
 	}
@@ -35,7 +36,8 @@ func (p *peer) Step(int) progress.Status {
 	}
 	defer p.mu.Unlock()
 	status := p.moved
-	if p.moved = 0; status == progress.Waiting && len(p.jobs) == 0 {
+	p.moved = 0
+	if status == progress.Waiting && len(p.jobs) == 0 {
 		return progress.Idle
 	}
 	return status
@@ -81,7 +83,8 @@ func (p *peer) issue(lane int) {
 		if !p.issuePiece(j) {
 			break
 		}
-		if p.moved |= progress.Moved; j.Size >= bulkBytes {
+		p.moved |= progress.Moved
+		if j.Size >= bulkBytes {
 			p.moved |= progress.Streaming
 		}
 		waiting.Pass(j.issued == j.total || j.retries())

@@ -35,7 +35,8 @@ func (at site) newQueuePair(depth int, serves ibv.Access, srq *ibv.SRQ) (*queueP
 			MaxSend: uint32(depth), MaxRecv: 1, MaxSendSGE: 1, MaxRecvSGE: 1, MaxInline: uint32(inline * cost(serves == 0)),
 		}
 		q.qp, err = d.pd.NewQP(a)
-		if q.inline = min(inline, int(a.MaxInline)); !errors.Is(err, syscall.EINVAL) {
+		q.inline = min(inline, int(a.MaxInline))
+		if !errors.Is(err, syscall.EINVAL) {
 			break
 		}
 	}
@@ -68,7 +69,8 @@ func (q *queuePair) join(here site, there wire.Endpoint, c *wire.Connect, peer u
 		a.Global, a.PeerGID, a.GIDIndex, a.HopLimit = 1, there.Address.Addr().As16(), uint8(here.index), 64
 	}
 	err := q.qp.Modify(a, ibv.ToRTR)
-	if a.State = ibv.StateRTS; err == nil {
+	a.State = ibv.StateRTS
+	if err == nil {
 		err = q.qp.Modify(a, ibv.ToRTS)
 	}
 	if err != nil {

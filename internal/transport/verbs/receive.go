@@ -48,7 +48,8 @@ func (d *device) spend(r *receive) { r.request.Next, d.spent = d.spent, &r.reque
 
 func (d *device) restock() error {
 	first := d.spent
-	if d.spent = nil; first == nil {
+	d.spent = nil
+	if first == nil {
 		return nil
 	}
 	for request := first; request != nil; request = request.Next {

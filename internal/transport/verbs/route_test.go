@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
@@ -69,10 +69,11 @@ func TestAFarRailGetsOnlyWhatTheNearOneCannotKeepUpWith(t *testing.T) {
 	local := &region.Region{Memory: memory.Borrow(make([]byte, 8))}
 	for _, end := range []string{"the owner's", "this"} {
 		here, there := offer("a0 infiniband fe80::1/64", "b0 infiniband fe80::2/64")
-		k := &key{byDevice: map[string]wire.Key{"a0": {Serves: diag.All}, "b0": {Serves: diag.All}}}
+		k := &key{byDevice: map[string]wire.Key{"a0": {Serves: access.All}, "b0": {Serves: access.All}}}
 		j := &job{Batch: &transport.Batch{Kind: wire.Write}, key: k, total: 1 << 30}
 		if end == "this" {
-			if j.home = local; local.Memory.NUMA() < 0 {
+			j.home = local
+			if local.Memory.NUMA() < 0 {
 				t.Skip("the kernel does not say where memory is")
 			}
 			here[0].NUMA, here[1].NUMA = local.Memory.NUMA()+1, local.Memory.NUMA()
@@ -125,7 +126,8 @@ func TestStockNeverLendsAUnitTwiceAndFindsAnyGap(t *testing.T) {
 		if !ok {
 			continue
 		}
-		if lent = append(lent, e); before[e.slot]&e.units != 0 || len(strings.Trim(fmt.Sprintf("%b", e.units), "0")) != len(need) {
+		lent = append(lent, e)
+		if before[e.slot]&e.units != 0 || len(strings.Trim(fmt.Sprintf("%b", e.units), "0")) != len(need) {
 			t.Fatalf("%d bytes in %064b: got %064b", n, before, e)
 		}
 	}

@@ -33,7 +33,8 @@ func (p *peer) tick() {
 		if !s.employed || s.cause != nil {
 			continue
 		}
-		if s.stalled++; !s.busy() || s.retired != s.retiredAtTick {
+		s.stalled++
+		if !s.busy() || s.retired != s.retiredAtTick {
 			s.stalled, s.retiredAtTick = 0, s.retired
 		}
 		if s.stalled >= stallTicks {

@@ -68,7 +68,8 @@ func (s *pipe) borrow(n int) (e extent, ok bool) {
 	if !s.yields() && s.borrowed <= d.free {
 		e, ok = d.take(n)
 	}
-	if s.borrowed += bits.OnesCount64(e.units); !ok {
+	s.borrowed += bits.OnesCount64(e.units)
+	if !ok {
 		s.starve()
 	}
 	return e, ok

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -76,7 +77,7 @@ func (d *device) try(port *Port, c transport.Choice) error {
 		port.Passed = append(port.Passed, "send")
 	}
 	word := new(uint64)
-	r, err := n.Regions.Add(region.NewID(), memory.Borrow(wire.WordBytes(word)), diag.All)
+	r, err := n.Regions.Add(region.NewID(), memory.Borrow(wire.WordBytes(word)), access.All)
 	if err != nil {
 		return err
 	}
@@ -103,7 +104,8 @@ func (d *device) try(port *Port, c transport.Choice) error {
 		if err = e.Err; err == nil && (got != step.got || atomic.LoadUint64(word) != step.now) {
 			err = errors.New("a " + step.name + " completed with the wrong bytes")
 		}
-		if e.free(); err != nil {
+		e.free()
+		if err != nil {
 			return err
 		}
 		port.Passed = append(port.Passed, step.name)

@@ -2,7 +2,9 @@ package verbs
 
 import (
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -111,7 +113,8 @@ func (s *pipe) bounce(pc *piece) (bounce []byte) {
 	bounce = s.device.bytesOf(pc.bounce)
 	for at := pc.from; j.Kind == wire.Write && at < pc.to; {
 		src := j.Buffer(at, pc.to)
-		if j.fault = !memory.Copy(bounce[at-pc.from:], src); j.fault {
+		j.fault = !memops.Copy(bounce[at-pc.from:], src)
+		if j.fault {
 			s.giveBack(0, pc.bounce)
 			return nil
 		}
@@ -128,8 +131,8 @@ func (j *job) land(pc *piece, bounce []byte) {
 	}
 	j.landed += pc.to - pc.from
 	for at := pc.from; bounce != nil && j.Kind != wire.Write && !j.cancelled && at < pc.to; at += j.Size - at%j.Size {
-		if !memory.Copy(j.Buffer(at, pc.to), bounce[at-pc.from:]) {
-			j.Fail(at/j.Size, diag.ErrStorage)
+		if !memops.Copy(j.Buffer(at, pc.to), bounce[at-pc.from:]) {
+			j.Fail(at/j.Size, errs.ErrStorage)
 		}
 	}
 }

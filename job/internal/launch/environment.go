@@ -9,7 +9,7 @@ import (
 	"strconv"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // rooted is a Launcher that has only variables: the ranks meet at an address of rank 0's.
@@ -106,7 +106,7 @@ func rootAddress() (string, error) {
 func checkRoot(source, addr string) (string, error) {
 	host, port, err := net.SplitHostPort(addr)
 	n, portErr := strconv.ParseUint(port, 10, 16)
-	if err != nil || portErr != nil || n == 0 || host == "" || diag.Text(addr) != addr {
+	if err != nil || portErr != nil || n == 0 || host == "" || sanitize.Text(addr) != addr {
 		return "", fmt.Errorf("%s gives %.300q, which is not of the form HOST:PORT", source, addr)
 	}
 	return addr, nil

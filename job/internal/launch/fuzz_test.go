@@ -81,7 +81,8 @@ func FuzzEnvironment(f *testing.F) {
 			return
 		}
 		p, root := l.Place(), l.(*rooted).root
-		if malformed.Printable(t, root); p.Rank < 0 || p.Rank >= p.Size || p.Size > maxSize || p.Size > 1 && root == "" {
+		malformed.Printable(t, root)
+		if p.Rank < 0 || p.Rank >= p.Size || p.Size > maxSize || p.Size > 1 && root == "" {
 			t.Errorf("it is at %+v, and meets at %q", p, root)
 		}
 	})

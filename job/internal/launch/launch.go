@@ -8,7 +8,7 @@ import (
 	"strconv"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // maxSize limits the ranks of a job.
@@ -61,7 +61,7 @@ func Find(ctx context.Context, c yonder.Config) (l Launcher, err error) {
 
 // variable returns the value of an environment variable, without what pasting may have put around it.
 func variable(name string) string {
-	word, ok := wire.Pasted([]byte(os.Getenv(name)))
+	word, ok := sanitize.Pasted([]byte(os.Getenv(name)))
 	if !ok {
 		return os.Getenv(name)
 	}

@@ -95,7 +95,8 @@ func TestAllRanksGetOneKeyThatTheLauncherNeverSees(t *testing.T) {
 			keys[rank], _ = (&storing{&seat{table: shared}, Place{"pmi", rank, size}}).Key(t.Context(), rank == 0)
 		})
 	}
-	if ranks.Wait(); len(keys[0]) < 16 || !bytes.Equal(keys[0], keys[1]) || !bytes.Equal(keys[0], keys[2]) {
+	ranks.Wait()
+	if len(keys[0]) < 16 || !bytes.Equal(keys[0], keys[1]) || !bytes.Equal(keys[0], keys[2]) {
 		t.Fatalf("the keys are %q", keys)
 	}
 	for name, text := range shared.texts.Range {

@@ -57,7 +57,8 @@ func openPMI() (s store, place Place, err error) {
 }
 
 func (p *pmi) begin(place *Place, dialled bool) (err error) {
-	if p.lines = bufio.NewReaderSize(p.conn, 2*maxLine); dialled {
+	p.lines = bufio.NewReaderSize(p.conn, 2*maxLine)
+	if dialled {
 		id, _, _ := number("PMI_ID")
 		_, err = p.ask(fmt.Sprint("initack pmiid=", id), "initack")
 		for i := 0; i < 3 && err == nil; i++ { // It goes on with the size, the rank, and whether to debug.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // An arrival is a rank's Call to the root, and a welcome its reply.
@@ -66,7 +66,7 @@ func (l *rooted) visit(ctx context.Context, node *yonder.Node, mine arrival) ([]
 		case err == nil && json.Unmarshal(reply, &w) == nil && len(w.Cards) == len(mine.Others):
 			return w.Cards, nil
 		case err == nil:
-			return nil, fmt.Errorf("rank 0 at %s says: %s", l.root, diag.Text(w.Error))
+			return nil, fmt.Errorf("rank 0 at %s says: %s", l.root, sanitize.Text(w.Error))
 		case ctx.Err() != nil:
 			return nil, fmt.Errorf("rank 0 at %s: %w; %w", l.root, ctx.Err(), last)
 		case !errors.Is(err, yonder.ErrPeerLost) || errors.Is(err, yonder.ErrUnauthorized):

@@ -121,12 +121,14 @@ func (t trial) queue() error {
 	q.Write(t.Remote, make([]byte, 8), counter)
 	q.Fence()
 	for i := range posts {
-		if q.Write(t.Remote, src[i*piece:][:piece], int64(i*piece)); counts {
+		q.Write(t.Remote, src[i*piece:][:piece], int64(i*piece))
+		if counts {
 			q.Add(t.Remote, counter, 3)
 		}
 	}
 	q.Fence()
-	if q.Read(t.Remote, dst, 0); counts {
+	q.Read(t.Remote, dst, 0)
+	if counts {
 		q.FetchAdd(t.Remote, counter, 0, &total)
 	}
 	if err := q.Wait(t.ctx); err != nil {

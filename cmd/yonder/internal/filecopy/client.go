@@ -64,14 +64,16 @@ func (c *Client) Put(ctx context.Context, local, remote string) (res Result, err
 		}
 		return err
 	})
-	if res.Path = staging.Path(); err == nil {
+	res.Path = staging.Path()
+	if err == nil {
 		res.Sum, err = src.seal(ctx)
 	}
 	if err != nil {
 		return res, err
 	}
 	finished, err := call(ctx, c.Peer, request{Step: finish, Sum: res.Sum})
-	if res.Durable = finished.Durable; errors.Is(err, yonder.ErrUncertain) && !c.InPlace {
+	res.Durable = finished.Durable
+	if errors.Is(err, yonder.ErrUncertain) && !c.InPlace {
 		err = fmt.Errorf("the destination is either whole or as it was: %w", err)
 	}
 	return res, err
@@ -107,11 +109,13 @@ func (c *Client) Get(ctx context.Context, remote, local string) (res Result, err
 		}
 		return err
 	})
-	if res = (Result{Name: dst.name, Size: dst.size, Durable: dst.durable, Path: staging.Path()}); err != nil {
+	res = (Result{Name: dst.name, Size: dst.size, Durable: dst.durable, Path: staging.Path()})
+	if err != nil {
 		return res, err
 	}
 	finished, err := call(ctx, c.Peer, request{Step: finish})
-	if res.Sum = finished.Sum; err == nil {
+	res.Sum = finished.Sum
+	if err == nil {
 		err = dst.commit(res.Sum)
 	}
 	return res, err

@@ -113,7 +113,8 @@ func FuzzClient(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		text = bytes.Replace(text[:min(len(text), 1<<16)], []byte("HANDLE"), []byte(staging.Handle().String()), 1)
 		var rep reply
-		if _ = json.Unmarshal(text, &rep); fillsTheDisk(rep.Size) {
+		_ = json.Unmarshal(text, &rep)
+		if fillsTheDisk(rep.Size) {
 			return
 		}
 		says.Store(&text)

@@ -12,7 +12,7 @@ import (
 	"io/fs"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 const (
@@ -65,7 +65,7 @@ func call(ctx context.Context, p *yonder.Peer, req request) (rep reply, err erro
 	case json.Unmarshal(text, &rep) != nil:
 		return rep, notAServer(p)
 	case rep.Error != "":
-		return rep, fmt.Errorf("%s says: %s", p.Addr(), diag.Text(rep.Error))
+		return rep, fmt.Errorf("%s says: %s", p.Addr(), sanitize.Text(rep.Error))
 	}
 	return rep, nil
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
 )
 
 // served is the server's half of a copy.
@@ -36,7 +36,7 @@ func (c *served) pass(req request) error {
 		size, move = c.sink.size, c.sink.pass
 	}
 	slot := c.turn.staging.Bytes()
-	if err := errors.Join(diag.Outside(req.At, req.N, int64(len(slot))), diag.Outside(req.Off, req.N, size)); err != nil {
+	if err := errors.Join(errs.Outside(req.At, req.N, int64(len(slot))), errs.Outside(req.Off, req.N, size)); err != nil {
 		return err
 	}
 	return move(slot[req.At:][:req.N], req.Off)

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // A Server answers the calls of this package.
@@ -44,7 +44,7 @@ func (s *Server) Take(ctx context.Context, m yonder.Message) bool {
 		rep, err = s.answer(m.From, req)
 	}
 	if err != nil {
-		rep = reply{Error: diag.Text(err.Error())} // It may quote more than a reply holds.
+		rep = reply{Error: sanitize.Text(err.Error())} // It may quote more than a reply holds.
 	}
 	text, _ = json.Marshal(rep)
 	_ = m.Reply(ctx, text)
@@ -57,7 +57,8 @@ func (s *Server) answer(p *yonder.Peer, req request) (rep reply, err error) {
 	}
 	s.mu.Lock()
 	c := s.copies[p]
-	if s.mu.Unlock(); c == nil {
+	s.mu.Unlock()
+	if c == nil {
 		return rep, errNoCopy
 	}
 	switch req.Step {

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
 	"github.com/yonder-rdma/yonder/internal/sys/atomicfile"
 )
 
@@ -31,7 +31,8 @@ func fileSink(f *os.File, name string, size int64, durable bool) *sink {
 	return &sink{checksum: checksum{size: size}, name: name, durable: durable, write: func(b []byte, off int64) error {
 		writing.Lock()
 		_, err := f.WriteAt(b, off)
-		if writing.Unlock(); err == nil && durable {
+		writing.Unlock()
+		if err == nil && durable {
 			_ = unix.SyncFileRange(int(f.Fd()), off, int64(len(b)), unix.SYNC_FILE_RANGE_WRITE)
 		}
 		return err
@@ -77,7 +78,7 @@ func openSink(open opener, name, base string, size int64, mode fs.FileMode, veto
 	if err != nil {
 		return nil, about("write", name, err)
 	}
-	s := fileSink(d.File, name, size, !memory.Volatile(d.File))
+	s := fileSink(d.File, name, size, !file.Volatile(d.File))
 	s.close = func() { d.Close() }
 	s.finish = func() error {
 		// It syncs first and looks last, since the old file may have come or changed its rights meanwhile.

@@ -1,0 +1,77 @@
+// Package device describes memory that the CPU cannot touch, such as a GPU's, to the code that moves it.
+package device
+
+import (
+	"os"
+
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A GPU holds memory that has addresses in this process, which the CPU cannot touch. Package gpu has the real ones.
+type GPU interface {
+	// Stage lends a stage, to be released.
+	Stage() (Stage, error)
+	// Quiesce returns once the copies that have begun on its stages are done.
+	Quiesce()
+	// Expose readies b for an adapter. It returns a dma-buf and b's offset in it, or a finding.
+	Expose(b []byte) (dmaBuf *os.File, offset uint64, err error)
+	// Flush makes an adapter's writes visible to the kernels that are launched next.
+	Flush()
+	// Share returns what Driver.Import needs in another process.
+	Share(allocation []byte) ([]byte, error)
+	// Direct registers a file that is open with O_DIRECT, or returns a finding.
+	Direct(*os.File) (DirectFile, error)
+}
+
+// Block is what direct I/O is aligned to, in a file and in memory.
+const Block = 4096
+
+// StageSize has room for a Piece at any offset within a block.
+const StageSize = memops.Piece + Block
+
+// A Stage is pinned host memory, and a stream of copies.
+type Stage interface {
+	// Bytes are StageSize, and begin on a Block.
+	Bytes() []byte
+	// Copy starts a copy. Each side is a GPU's memory, or among the stage's bytes.
+	Copy(dst, src []byte)
+	// Wait returns when the copies are done, with the first error since the last Wait.
+	Wait() error
+	Release()
+}
+
+// A DirectFile moves its bytes to a GPU without the host's memory.
+type DirectFile interface {
+	Read(g GPU, b []byte, off int64) error
+	Close()
+}
+
+// Apply is memops.Apply for reads, loads and writes.
+func Apply(g GPU, mem []byte, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) {
+	clear(out)
+	stage, err := g.Stage()
+	if err != nil {
+		t.FailAll(f.Count, wire.GPUFailed)
+		return
+	}
+	defer stage.Release()
+	host := stage.Bytes()
+	copy(host, in)
+	for i, off := range offs {
+		switch status, packed := memops.Check(mem, int64(len(mem)), f, off), host[i*f.Size:][:f.Size]; {
+		case status != wire.OK:
+			t.Fail(i, status)
+			clear(packed)
+		case f.Kind == wire.Write:
+			stage.Copy(mem[off:], packed)
+		default:
+			stage.Copy(packed, mem[off:])
+		}
+	}
+	if stage.Wait() == nil {
+		copy(out, host)
+	} else if t.FailAll(f.Count, wire.GPUFailed); f.Kind == wire.Write {
+		t.SetBegun()
+	}
+}

@@ -1,0 +1,134 @@
+package memops
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+var page = os.Getpagesize()
+
+// halfGone maps two pages of a file, and truncates it to the first.
+func halfGone(t *testing.T) []byte {
+	f, err := os.CreateTemp(t.TempDir(), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	if _, err := f.Write(noise(page, 1)); err != nil {
+		t.Fatal(err)
+	}
+	b, err := unix.Mmap(int(f.Fd()), 0, 2*page, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = unix.Munmap(b) })
+	return b
+}
+
+func TestAnUnscheduledCopyIsTheBuiltInCopy(t *testing.T) {
+	for _, n := range []int{0, 1, 7, 8, 9, 31, 32, 33, 100, 2047, 2048, 5001} {
+		for _, places := range [][2]int{{0, 6000}, {6003, 1}, {10, 13}, {13, 10}} {
+			got, want := noise(12000, 1), noise(12000, 1)
+			copy(want[places[0]:][:n], want[places[1]:])
+			if !CopyBlocking(got[places[0]:][:n], got[places[1]:]) || !bytes.Equal(got, want) {
+				t.Errorf("%d bytes to %d from %d went wrong", n, places[0], places[1])
+			}
+		}
+	}
+}
+
+func TestAnUnscheduledCopySurvivesFaultsAndLeavesOthersToGo(t *testing.T) {
+	forbidden, err := unix.Mmap(-1, 0, page, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unix.Munmap(forbidden)
+	for name, bad := range map[string][]byte{"SIGBUS": halfGone(t)[page:], "SIGSEGV": forbidden} {
+		for _, n := range []int{1, 8, 64, page} {
+			good := make([]byte, n)
+			if CopyBlocking(bad, good) || CopyBlocking(good, bad) {
+				t.Errorf("a copy of %d bytes has missed a %s", n, name)
+			}
+		}
+	}
+	if Copy(forbidden, []byte{1}) {
+		t.Error("Go has missed a fault of its own")
+	}
+}
+
+func TestAnUnscheduledApplyIsApply(t *testing.T) {
+	random, got, want := rand.New(rand.NewPCG(1, 2)), halfGone(t), halfGone(t)
+	if err := unix.Mprotect(want[page:], unix.PROT_NONE); err != nil { // Under an emulator, Go takes a SIGBUS for a nil pointer.
+		t.Fatal(err)
+	}
+	kinds := []wire.Kind{wire.Read, wire.Write, wire.Load, wire.Add, wire.And, wire.Or, wire.Xor, wire.Swap, wire.CompareAndSwap}
+	for round := range 2000 {
+		f := wire.Frame{Kind: kinds[round%len(kinds)], Count: 1 + random.IntN(60), Size: 8}
+		if !f.Kind.IsAtomic() {
+			f.Size = 8 * random.IntN(3)
+		} else if random.IntN(2) == 0 {
+			f.Kind |= wire.Fetch
+		}
+		offs, in := make([]uint64, f.Count), noise(f.Sends(), byte(round))
+		for i := range offs {
+			offs[i] = 16 * random.Uint64N(8)
+			if f.Kind.Base() == wire.CompareAndSwap && i%2 == 0 {
+				copy(in[16*i:][:8], want[offs[i]:])
+			}
+			if random.IntN(20) == 0 { // It is misaligned, faults, or is out of bounds.
+				offs[i] += []uint64{4, uint64(page), uint64(4 * page)}[random.IntN(3)]
+			}
+		}
+		reply := func(apply func([]byte, int64, wire.Frame, []uint64, []byte, []byte, wire.Trailer), mem []byte) []byte {
+			out, trailer := bytes.Repeat([]byte{1}, f.Returns()), make(wire.Trailer, wire.TrailerSize(f.Count))
+			apply(mem, int64(len(mem)), f, offs, in, out, trailer)
+			return slices.Concat(out, trailer)
+		}
+		if !bytes.Equal(reply(ApplyBlocking, got), reply(Apply, want)) || !bytes.Equal(got[:page], want[:page]) {
+			t.Fatalf("%+v at %d has another outcome", f, offs)
+		}
+	}
+}
+
+func TestAnUnscheduledAtomicIsAtomicAndSurvivesAFaultInItsStore(t *testing.T) {
+	const rounds = 100000
+	mem := halfGone(t)[:page]
+	add := func() wire.Trailer {
+		trailer := make(wire.Trailer, wire.TrailerSize(1))
+		ApplyBlocking(mem, int64(page), wire.Frame{Kind: wire.Add, Count: 1, Size: 8}, []uint64{0}, wire.Bytes([]uint64{1}), nil, trailer)
+		return trailer
+	}
+	word := Word(mem, 0)
+	*word = 0
+	var others sync.WaitGroup
+	var done atomic.Bool
+	var theirs uint64
+	others.Go(func() {
+		for ; !done.Load(); theirs++ {
+			atomic.AddUint64(word, 1)
+		}
+	})
+	for range rounds {
+		add()
+	}
+	done.Store(true)
+	others.Wait()
+	if *word != rounds+theirs {
+		t.Errorf("the sum is %d, want %d", *word, rounds+theirs)
+	}
+	if err := unix.Mprotect(mem, unix.PROT_READ); err != nil {
+		t.Fatal(err)
+	}
+	if add().OK() {
+		t.Error("an add to read-only memory has succeeded")
+	}
+}
