@@ -29,8 +29,11 @@ func (s *Session) looksLocal() bool {
 // The two ends give the same description only if they share a kernel and a network namespace, and
 // hold the two sockets of one connection. A proxy or a tunnel between them has connections of its own.
 func (s *Session) loopback() *wire.Loopback {
+	if !s.looksLocal() {
+		return nil
+	}
 	id := host.This.Identity()
-	if !s.looksLocal() || id.Boot == "" || id.Network == "" {
+	if !id.Known() {
 		return nil
 	}
 	dialler, listener := s.ends()

@@ -23,6 +23,9 @@ type Identity struct {
 	Network string `json:"network"`
 }
 
+// Known reports whether both parts could be read. Only then do equal identities prove one network namespace.
+func (id Identity) Known() bool { return id.Boot != "" && id.Network != "" }
+
 // Identity returns the identity of this process's surroundings.
 func (m Machine) Identity() Identity {
 	network, _ := fs.ReadLink(m.FS, "proc/self/ns/net")
