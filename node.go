@@ -13,7 +13,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/control/key"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/engine/queue"
-	"github.com/yonder-rdma/yonder/internal/engine/sentry"
+	progressthread "github.com/yonder-rdma/yonder/internal/engine/sentry"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/inside"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
@@ -24,20 +24,20 @@ import (
 
 // A Node owns regions and talks to peers. A program usually has one. It is safe for many goroutines.
 type Node struct {
-	config   Config
-	addr     string
-	keyErr   error // why a node that does not listen has begun with no key
-	keyGiven bool  // in Config.Key, which config does not keep
-	ledger   stats.Ledger
-	regions  region.Table
-	workers  *progress.Pool
-	sentry   *sentry.Sentry
-	endpoint *control.Endpoint
-	queues   queue.Node
-	inbox    *inbox
-	overhear atomic.Pointer[func(inside.Peer, []byte) bool] // see inside.Overhear
-	self     self
-	closing  sync.Once
+	config         Config
+	addr           string
+	keyErr         error // why a node that does not listen has begun with no key
+	keyGiven       bool  // in Config.Key, which config does not keep
+	ledger         stats.Ledger
+	regions        region.Table
+	workers        *progress.Pool
+	progressThread *progressthread.Thread
+	endpoint       *control.Endpoint
+	queues         queue.Node
+	inbox          *inbox
+	overhear       atomic.Pointer[func(inside.Peer, []byte) bool] // see inside.Overhear
+	self           self
+	closing        sync.Once
 }
 
 // A world is what a node reaches its peers through. The simulation has its own.
@@ -78,7 +78,7 @@ func open(c Config, w world) (*Node, error) {
 	}
 	n := &Node{config: c, keyErr: err, keyGiven: c.Key != nil, workers: w.workers(c.Spin), inbox: newInbox()}
 	n.config.Key = nil
-	n.self.sheet, n.sentry = n.ledger.Sheet(local), sentry.New(&n.regions, n.workers)
+	n.self.sheet, n.progressThread = n.ledger.Sheet(local), progressthread.New(&n.regions, n.workers)
 	n.queues.Patience, n.queues.Workers, n.queues.Self = c.PeerTimeout, n.workers, &n.self
 	built := w.transports(&transport.Node{
 		Regions: &n.regions, Workers: n.workers, Log: c.Logger, Ledger: &n.ledger, Timeout: c.PeerTimeout, RequireNative: c.RequireNative,
@@ -89,7 +89,7 @@ func open(c Config, w world) (*Node, error) {
 	}
 	n.endpoint = control.NewEndpoint(control.Config{
 		Keys: keys, Transports: built, Allowed: c.Transports, Encrypt: c.Encrypt, Plaintext: c.Plaintext, RequireNative: c.RequireNative,
-		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Stripes: c.Stripes, Regions: &n.regions, Workers: n.workers, Sentry: n.sentry, Log: c.Logger, Ledger: &n.ledger,
+		Timeout: c.PeerTimeout, MaxPeers: c.MaxPeers, Stripes: c.Stripes, Regions: &n.regions, Workers: n.workers, ProgressThread: n.progressThread, Log: c.Logger, Ledger: &n.ledger,
 		Dial: w.dial, Welcome: func(s *control.Session) control.Receiver { return n.newPeer(s) },
 	})
 	if c.Listen != "" {
@@ -174,7 +174,7 @@ func (n *Node) Close() error {
 				t.Close()
 			}
 		}
-		n.sentry.Close()
+		n.progressThread.Close()
 		n.workers.Close()
 	})
 	return nil

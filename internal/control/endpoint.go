@@ -13,7 +13,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/control/key"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	"github.com/yonder-rdma/yonder/internal/engine/sentry"
+	progressthread "github.com/yonder-rdma/yonder/internal/engine/sentry"
 	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/stats"
@@ -26,21 +26,21 @@ const DefaultMaxPeers = 16384
 
 // Config is what an endpoint needs from its node.
 type Config struct {
-	Keys          key.Ring
-	Transports    []transport.Transport // best first
-	Allowed       []string              // their names
-	Encrypt       bool
-	Plaintext     bool
-	RequireNative access.Set
-	Timeout       time.Duration
-	MaxPeers      int
-	Stripes       int
-	Regions       *region.Table
-	Workers       *progress.Pool
-	Sentry        *sentry.Sentry // or nil
-	Log           *slog.Logger
-	Ledger        *stats.Ledger
-	Dial          func(ctx context.Context, network, addr string) (net.Conn, error)
+	Keys           key.Ring
+	Transports     []transport.Transport // best first
+	Allowed        []string              // their names
+	Encrypt        bool
+	Plaintext      bool
+	RequireNative  access.Set
+	Timeout        time.Duration
+	MaxPeers       int
+	Stripes        int
+	Regions        *region.Table
+	Workers        *progress.Pool
+	ProgressThread *progressthread.Thread // or nil
+	Log            *slog.Logger
+	Ledger         *stats.Ledger
+	Dial           func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Welcome is told of each session before its first message.
 	Welcome func(*Session) Receiver
 }

@@ -156,7 +156,7 @@ func (s *Session) try(t transport.Transport) (p *path, err error) {
 		broke(err)
 		return nil, m.conclude(err)
 	}
-	engine := engine.Start(conn, s.dialled, engine.Host{Regions: e.Regions, Workers: e.Workers, Sentry: e.Sentry, Admit: s.admit, Deliver: s.deliver, Broken: broke, Widen: s.wantStripes})
+	engine := engine.Start(conn, s.dialled, engine.Host{Regions: e.Regions, Workers: e.Workers, ProgressThread: e.ProgressThread, Admit: s.admit, Deliver: s.deliver, Broken: broke, Widen: s.wantStripes})
 	p = &path{conn: conn, engine: engine, intact: intact, broke: broke, Path: diag.Path{
 		Peer: s.Addr, Transport: t.Name, Device: conn.Device, Encrypted: conn.Encrypted,
 		Read: diag.Emulated, Write: diag.Emulated, Atomic: diag.Emulated, Copies: engine.Copies, Stripes: 1,

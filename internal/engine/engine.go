@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	"github.com/yonder-rdma/yonder/internal/engine/sentry"
+	progressthread "github.com/yonder-rdma/yonder/internal/engine/sentry"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -29,9 +29,9 @@ var zeros [wire.MaxPayload]byte
 
 // A Host is what an engine serves to its peer.
 type Host struct {
-	Regions *region.Table
-	Workers *progress.Pool
-	Sentry  *sentry.Sentry // or nil
+	Regions        *region.Table
+	Workers        *progress.Pool
+	ProgressThread *progressthread.Thread // or nil
 	// Admit, if set, says whether there is room for a message, before its data is read. It must not block.
 	Admit func(kind wire.Kind, size int) bool
 	// Deliver takes a message, and its data, without blocking.

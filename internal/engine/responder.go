@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	"github.com/yonder-rdma/yonder/internal/engine/sentry"
+	progressthread "github.com/yonder-rdma/yonder/internal/engine/sentry"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -20,7 +20,7 @@ const (
 // buffers are a busy responder's. An idle one has none.
 type buffers struct {
 	in           [inSize]byte
-	out          [max(outLimit+transport.MaxPackedBytes, sentry.BufferSize) + 2*wire.MaxTrailer]byte
+	out          [max(outLimit+transport.MaxPackedBytes, progressthread.BufferSize) + 2*wire.MaxTrailer]byte
 	offs, places [wire.MaxCount]uint64
 	trailer      [wire.MaxTrailer]byte
 }
@@ -45,8 +45,8 @@ type responder struct {
 	last              *region.Region
 	current           transfer
 	access            deferredAccess
-	worked, detouring bool         // in this step
-	post              *sentry.Post // while the sentry may serve the stream
+	worked, detouring bool                 // in this step
+	post              *progressthread.Post // while the sentry may serve the stream
 }
 
 // Step receives once, performs what is there, and sends the replies.
@@ -103,7 +103,7 @@ func (r *responder) Sleep() {
 		r.buf, r.in, r.out, r.last = nil, nil, nil, nil
 	}
 	if socket, ok := r.stream.(transport.Socket); ok && r.buf == nil && r.post == nil && !r.stopped {
-		r.post = r.engine.host.Sentry.Offer(socket, r.task, &r.steps, &r.replies)
+		r.post = r.engine.host.ProgressThread.Offer(socket, r.task, &r.steps, &r.replies)
 	}
 }
 

@@ -1,4 +1,4 @@
-package sentry
+package progressthread
 
 import (
 	"golang.org/x/sys/unix"
@@ -10,7 +10,7 @@ import (
 //
 // A record leaves the socket once all of it has been served. Of one that goes on with a request
 // for the engine, the ciphers remember how much has been, and the engine opens it again.
-func (s *Sentry) visitEncrypted(fd int, ciphers *aead.Duplex) (replied int) {
+func (s *Thread) visitEncrypted(fd int, ciphers *aead.Duplex) (replied int) {
 	if ciphers.Sealer.Spent() {
 		return 0 // A new key takes an allocation.
 	}

@@ -1,6 +1,6 @@
 //go:build !static && !race
 
-package sentry
+package progressthread
 
 import (
 	"bytes"
@@ -63,7 +63,7 @@ func addTo(region uint64) []byte {
 func TestTheEngineGoesOnWhereTheSentryStoppedHoweverRecordsAreCut(t *testing.T) {
 	for seed := range uint64(200) {
 		r, l := rand.New(rand.NewPCG(seed, 0)), newLane(t)
-		s, adds := &Sentry{index: &l.regions.Index}, r.IntN(10)
+		s, adds := &Thread{index: &l.regions.Index}, r.IntN(10)
 		forTheEngine := slices.Concat(addTo(2), addTo(1))
 		for rest := slices.Concat(bytes.Repeat(addTo(1), adds), forTheEngine); len(rest) > 0; {
 			n := min(1+r.IntN(100), len(rest))

@@ -1,6 +1,6 @@
 //go:build !static
 
-package sentry
+package progressthread
 
 import (
 	"unsafe"
@@ -21,13 +21,13 @@ func cgocall(fn, arg unsafe.Pointer) int32
 var entryAddress unsafe.Pointer
 
 type watchCall struct {
-	sentry *Sentry
+	sentry *Thread
 	fd     int
 }
 
 // watchUnscheduled runs watch as if it were C: without a processor, and on the thread's own stack,
 // where checks of the stack always pass. The runtime runs its own monitor under the same conditions.
-func (s *Sentry) watchUnscheduled() int {
+func (s *Thread) watchUnscheduled() int {
 	call := watchCall{sentry: s}
 	cgocall(entryAddress, unsafe.Pointer(&call))
 	return call.fd

@@ -1,6 +1,6 @@
 //go:build static
 
-package sentry
+package progressthread
 
 import _ "unsafe" // for go:linkname
 
@@ -19,7 +19,7 @@ func exitsyscall()
 //
 // It takes just over 4 KiB, and so a stack of 8 KiB or more. Go never shrinks a
 // stack to less than twice what is in use, so over 3 KiB are always free below.
-func (s *Sentry) watchUnscheduled() int {
+func (s *Thread) watchUnscheduled() int {
 	var ballast [4096]byte
 	fd := s.watchAsSystemCall()
 	keep(&ballast)
@@ -31,7 +31,7 @@ func keep(*[4096]byte) {}
 
 //go:nosplit
 //go:noinline
-func (s *Sentry) watchAsSystemCall() int {
+func (s *Thread) watchAsSystemCall() int {
 	entersyscallblock()
 	fd := s.watch()
 	exitsyscall()

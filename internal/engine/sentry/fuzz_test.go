@@ -1,4 +1,4 @@
-package sentry
+package progressthread
 
 import (
 	"bytes"
@@ -18,7 +18,7 @@ func FuzzServe(f *testing.F) {
 		f.Add(append(wire.Frame{Kind: kind, Count: 2, Size: 8, Region: 1}.Append(nil), wire.Bytes([]uint64{0, size - 8, 0x0f0f, 0xffff, 3, 4})...))
 	}
 	var regions region.Table
-	s, mem := &Sentry{index: &regions.Index}, make([]byte, 3*size)
+	s, mem := &Thread{index: &regions.Index}, make([]byte, 3*size)
 	if _, err := regions.Add(1, &memory.Memory{Bytes: mem[size:][:size], Steady: true}, access.All); err != nil {
 		f.Fatal(err)
 	}

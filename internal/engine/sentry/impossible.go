@@ -1,6 +1,6 @@
 //go:build race || msan || asan
 
-package sentry
+package progressthread
 
 // Instrumented code needs a processor.
 const possible = false

@@ -1,5 +1,5 @@
 //go:build !race && !msan && !asan
 
-package sentry
+package progressthread
 
 const possible = true

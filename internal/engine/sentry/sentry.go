@@ -1,11 +1,11 @@
-// Package sentry serves small operations while the program leaves no processor free.
+// Package progressthread serves small operations while the program leaves no processor free.
 //
 // Go lets a goroutine that has become ready wait for 10 to 20 ms behind each one
 // that computes. The sentry is a thread that the scheduler takes to be in a
 // system call, and so needs no processor. It steps in when a sleeping lane's
 // requests have gone unheard, and leaves all that is out of the ordinary,
 // mistakes too, in the socket for the engine.
-package sentry
+package progressthread
 
 import (
 	"bytes"
@@ -30,8 +30,8 @@ const (
 	BufferSize = aead.MaxPlaintext
 )
 
-// A Sentry guards the lanes of one node. The nil Sentry guards nothing.
-type Sentry struct {
+// A Thread guards the lanes of one node. The nil Thread guards nothing.
+type Thread struct {
 	index *region.Index
 	pool  *progress.Pool
 
@@ -54,11 +54,11 @@ type Sentry struct {
 }
 
 // New returns a sentry, whose thread starts with the first post.
-func New(regions *region.Table, pool *progress.Pool) *Sentry {
+func New(regions *region.Table, pool *progress.Pool) *Thread {
 	if !possible {
 		return nil
 	}
-	return &Sentry{index: &regions.Index, pool: pool}
+	return &Thread{index: &regions.Index, pool: pool}
 }
 
 // Who has a post.
@@ -79,7 +79,7 @@ type Post struct {
 
 // Offer lets the sentry serve the socket that task watches, until Recall. The
 // sentry adds to the two counters atomically. It returns nil if it cannot.
-func (s *Sentry) Offer(socket transport.Socket, task *progress.Task, steps, replied *uint64) *Post {
+func (s *Thread) Offer(socket transport.Socket, task *progress.Task, steps, replied *uint64) *Post {
 	fd, ciphers := socket.Descriptor()
 	if s == nil || fd < 0 || fd >= maxChunks*chunkSize || ciphers != nil && !(canDecrypt && ciphers.Builtin()) {
 		return nil
@@ -119,7 +119,7 @@ func (p *Post) Seize() []byte {
 	}
 }
 
-func (s *Sentry) prepare(chunk *unsafe.Pointer) bool {
+func (s *Thread) prepare(chunk *unsafe.Pointer) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.pulse == nil {
@@ -135,7 +135,7 @@ func (s *Sentry) prepare(chunk *unsafe.Pointer) bool {
 }
 
 // handBack gives the engine a socket that did not take all of its replies.
-func (s *Sentry) handBack(p *Post) {
+func (s *Thread) handBack(p *Post) {
 	task, replies := p.task, bytesOf(&s.out)[:]
 	if p.ciphers != nil {
 		replies = s.records[:]
@@ -146,7 +146,7 @@ func (s *Sentry) handBack(p *Post) {
 }
 
 // Close ends the thread. It comes after the last Recall, and before the pool's Close.
-func (s *Sentry) Close() {
+func (s *Thread) Close() {
 	if s == nil || s.pulse == nil {
 		return
 	}

@@ -1,4 +1,4 @@
-package sentry
+package progressthread
 
 import (
 	"sync/atomic"
@@ -25,7 +25,7 @@ type request struct {
 // request is there and every operation in it will succeed.
 //
 //go:nosplit
-func (s *Sentry) serve(in []byte) int {
+func (s *Thread) serve(in []byte) int {
 	q := &s.request
 	if !q.parse(in) || s.to+q.reply > BufferSize {
 		return 0

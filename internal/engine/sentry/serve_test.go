@@ -1,4 +1,4 @@
-package sentry
+package progressthread
 
 import (
 	"bytes"
@@ -17,7 +17,7 @@ import (
 func TestServeDoesAsTheEngineWouldOrElseNothing(t *testing.T) {
 	const size = 256
 	var regions region.Table
-	s, served := &Sentry{index: &regions.Index}, map[wire.Kind]bool{}
+	s, served := &Thread{index: &regions.Index}, map[wire.Kind]bool{}
 	for seed := range uint64(20000) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		pick := func(usual int, odd ...int) int { return append(odd, usual)[min(r.IntN(10*len(odd)), len(odd))] }

@@ -1,4 +1,4 @@
-package sentry
+package progressthread
 
 import (
 	"sync/atomic"
@@ -16,13 +16,13 @@ import (
 // The linker limits a chain of direct nosplit calls to 800 bytes of stack, which
 // a build for a debugger would pass. These calls end a chain, and watchUnscheduled has the room.
 var (
-	visit    = (*Sentry).visit
-	serveAll = (*Sentry).serveAll
-	serve    = (*Sentry).serve
+	visit    = (*Thread).visit
+	serveAll = (*Thread).serveAll
+	serve    = (*Thread).serve
 	perform  = (*request).perform
 )
 
-func (s *Sentry) run() {
+func (s *Thread) run() {
 	for fd := s.watchUnscheduled(); fd >= 0; fd = s.watchUnscheduled() {
 		s.handBack(s.post(fd))
 	}
@@ -42,7 +42,7 @@ const (
 //
 //go:nosplit
 //go:noinline
-func (s *Sentry) watch() int {
+func (s *Thread) watch() int {
 	for s.wait(forever) {
 		harvests := atomic.LoadUint64(&s.pulse.Harvests)
 		pause := grace
@@ -69,7 +69,7 @@ func (s *Sentry) watch() int {
 // wait sleeps for d, or forever until a sleeping task has work. It reports false at Close.
 //
 //go:nosplit
-func (s *Sentry) wait(d time.Duration) bool {
+func (s *Thread) wait(d time.Duration) bool {
 	s.waitFor[0].Fd, s.waitFor[0].Events, s.waitFor[0].Revents = int32(s.stop), unix.POLLIN, 0
 	s.waitFor[1].Fd, s.waitFor[1].Events = int32(s.pulse.Epoll), unix.POLLIN
 	count, timeout := uintptr(2), uintptr(0)
@@ -82,7 +82,7 @@ func (s *Sentry) wait(d time.Duration) bool {
 }
 
 //go:nosplit
-func (s *Sentry) post(fd int) *Post {
+func (s *Thread) post(fd int) *Post {
 	if fd >= maxChunks*chunkSize {
 		return nil
 	}
@@ -97,7 +97,7 @@ func (s *Sentry) post(fd int) *Post {
 // there were any. It keeps the post if some of the replies are left over.
 //
 //go:nosplit
-func (s *Sentry) visit(fd int) bool {
+func (s *Thread) visit(fd int) bool {
 	p := s.post(fd)
 	if p == nil || !atomic.CompareAndSwapUint32(&p.state, offered, withSentry) {
 		return false
@@ -122,7 +122,7 @@ func (s *Sentry) visit(fd int) bool {
 // visitClear returns how many bytes of replies the engine need not send.
 //
 //go:nosplit
-func (s *Sentry) visitClear(fd int) (replied int) {
+func (s *Thread) visitClear(fd int) (replied int) {
 	in := bytesOf(&s.in)[:]
 	taken := serveAll(s, in[:transfer(unix.SYS_RECVFROM, fd, in, unix.MSG_PEEK)])
 	transfer(unix.SYS_RECVFROM, fd, in[:taken], 0)
@@ -133,7 +133,7 @@ func (s *Sentry) visitClear(fd int) (replied int) {
 // serveAll serves the requests that in begins with, and returns their length.
 //
 //go:nosplit
-func (s *Sentry) serveAll(in []byte) (taken int) {
+func (s *Thread) serveAll(in []byte) (taken int) {
 	s.index.Enter()
 	for n := 1; n > 0; taken += n {
 		n = serve(s, in[taken:])
@@ -143,7 +143,7 @@ func (s *Sentry) serveAll(in []byte) (taken int) {
 }
 
 //go:nosplit
-func (s *Sentry) send(fd int, replies []byte) {
+func (s *Thread) send(fd int, replies []byte) {
 	s.unsent.from, s.unsent.to = transfer(unix.SYS_SENDTO, fd, replies, unix.MSG_NOSIGNAL), len(replies)
 }
 
