@@ -111,18 +111,18 @@ func (p *pair) posted(q *yonder.Queue, e *Event) error {
 	return q.Wait(p.ctx)
 }
 
-// everyPath connects to one region of one owner over each transport.
-func everyPath(t *testing.T, memory string, routes []route) (pairs []*pair) {
+// connectToOneRegion connects to one region of one owner over each transport.
+func connectToOneRegion(t *testing.T, memory string, routes []route) (pairs []*pair) {
 	options := Options{EFA: generations[routes[0].efa]}
 	for _, route := range routes {
 		options.Devices = append(options.Devices, route.cable.near...)
 	}
 	owner := start(t, options)
-	order[yonder.Handle](owner, "Make", Spec{"r", memory, t.TempDir() + "/r", 4096, all})
+	owner.publish("r", memory, 4096)
 	for _, route := range routes {
 		if onePerPath(route) {
-			p := &pair{route: route, t: t, ctx: limited(t), owner: owner, node: open(t, route.options(0).config())}
-			p.peer = must(p.node.Dial(p.ctx, route.front(t, owner.addr)))(t)
+			p := &pair{route: route, t: t, ctx: testContext(t), owner: owner, node: open(t, route.options(0).config())}
+			p.peer = must(p.node.Dial(p.ctx, route.dialAddr(t, owner.addr)))(t)
 			p.r = must(p.peer.Lookup(p.ctx, "r"))(t)
 			pairs = append(pairs, p)
 		}
@@ -133,19 +133,19 @@ func everyPath(t *testing.T, memory string, routes []route) (pairs []*pair) {
 func TestAtomicsAreLinearizableAcrossTransportsAndTheOwner(t *testing.T) {
 	for _, memory := range []string{"alloc", "register", "file"} {
 		t.Run(memory, func(t *testing.T) {
-			linearizable(t, everyPath(t, memory, hostRoutes), "Atomics")
+			checkLinearizable(t, connectToOneRegion(t, memory, hostRoutes), "LocalAtomics")
 		})
 	}
 	t.Run("beside EFA", func(t *testing.T) {
-		routes := []route{onEFA("p5", "alloc"), onEFA("c5n", "alloc"), hostRoutes[0], hostRoutes[4]}
-		linearizable(t, everyPath(t, "alloc", routes), "Atomics")
+		routes := []route{onEFA("p5", "alloc"), onEFA("c5n", "alloc"), shmAlloc, tcpAlloc}
+		checkLinearizable(t, connectToOneRegion(t, "alloc", routes), "LocalAtomics")
 	})
 }
 
-// linearizable has every pair, and the owner with one of its methods, work on one word.
-func linearizable(t *testing.T, pairs []*pair, method string) {
+// checkLinearizable has every pair, and the owner with one of its methods, work on one word.
+func checkLinearizable(t *testing.T, pairs []*pair, method string) {
 	start := clock() + int64(20*time.Millisecond)
-	owners := later[[]Event](pairs[0].owner, method, Plan{0, start})
+	owners := invokeAsync[[]Event](pairs[0].owner, method, Plan{0, start})
 	histories := make([][]Event, 2*len(pairs))
 	var running sync.WaitGroup
 	for i := range histories {
@@ -176,13 +176,13 @@ func linearizable(t *testing.T, pairs []*pair, method string) {
 			return e.Old == state.(uint64), e.after(e.Old)
 		},
 	}
-	equal(t, "the history", porcupine.CheckOperationsTimeout(word, history, hang), porcupine.Ok)
+	equal(t, "the history", porcupine.CheckOperationsTimeout(word, history, hangLimit), porcupine.Ok)
 }
 
 func TestNoAddIsLostOrDoubledUnderContention(t *testing.T) {
 	const each, owners = 200000, 2000000
-	pairs := everyPath(t, "alloc", hostRoutes)
-	counted := later[None](pairs[0].owner, "Count", owners)
+	pairs := connectToOneRegion(t, "alloc", hostRoutes)
+	counted := invokeAsync[None](pairs[0].owner, "AddLocally", owners)
 	var running sync.WaitGroup
 	for _, p := range pairs {
 		q := p.queue()
@@ -197,7 +197,7 @@ func TestNoAddIsLostOrDoubledUnderContention(t *testing.T) {
 	}
 	running.Wait()
 	must(counted())(t)
-	equal(t, "the sum", must(pairs[0].r.Load(limited(t), 0))(t), uint64(each*len(pairs)+owners))
+	equal(t, "the sum", must(pairs[0].r.Load(testContext(t), 0))(t), uint64(each*len(pairs)+owners))
 }
 
 func TestAtomicsThatReturnNothing(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 // fillInbox leaves 255 messages of 1 MiB at addr, from senders that have left. No further one fits.
 func fillInbox(t *testing.T, n *yonder.Node, addr string) {
-	ctx, msg := limited(t), make([]byte, mib)
+	ctx, msg := testContext(t), make([]byte, mib)
 	for range 255 / 3 {
 		peer := must(n.Dial(ctx, addr))(t)
 		for range 3 {
@@ -24,7 +24,7 @@ func fillInbox(t *testing.T, n *yonder.Node, addr string) {
 
 // fullReceiver returns a node whose inbox is full, and another. No timeout will come to their help.
 func fullReceiver(t *testing.T) (receiver, sender *yonder.Node) {
-	options := Options{Listen: "127.0.0.1:0", Transports: []string{"tcp"}, PeerTimeout: 10 * hang}
+	options := Options{Listen: "127.0.0.1:0", Transports: []string{"tcp"}, PeerTimeout: 10 * hangLimit}
 	receiver, sender = open(t, options.config()), open(t, options.config())
 	fillInbox(t, sender, receiver.Addr())
 	return receiver, sender
@@ -33,7 +33,7 @@ func fullReceiver(t *testing.T) (receiver, sender *yonder.Node) {
 func TestSendersToAFullNodeWaitAndKeepTheirOrder(t *testing.T) {
 	const peers, each = 20, 24
 	receiver, sender := fullReceiver(t)
-	ctx := limited(t)
+	ctx := testContext(t)
 	message := func(peer, i int) []byte {
 		return append([]byte{1, byte(peer)}, filled(byte(i), []int{mib - 2, 1, 40000}[(peer+i)%3])...)
 	}
@@ -77,10 +77,10 @@ func TestSendersToAFullNodeWaitAndKeepTheirOrder(t *testing.T) {
 
 func TestSendersThatGiveUpLeaveTheirRoomToOthers(t *testing.T) {
 	receiver, sender := fullReceiver(t)
-	ctx, msg := limited(t), make([]byte, mib)
+	ctx, msg := testContext(t), make([]byte, mib)
 	for i := range 4 {
 		peer := must(sender.Dial(ctx, receiver.Addr()))(t)
-		if err := peer.Send(soon(t), msg); !errors.Is(err, context.DeadlineExceeded) {
+		if err := peer.Send(expiresSoon(t), msg); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("a message beyond the limit gave %v", err)
 		}
 		if i%2 == 0 {
@@ -97,7 +97,7 @@ func TestSendersThatGiveUpLeaveTheirRoomToOthers(t *testing.T) {
 
 func TestALargeSendKeepsItsPlaceAmongSmallOnes(t *testing.T) {
 	const small, fit = 16<<10 - 256, 256
-	ctx, receiver := limited(t), open(t, Options{Listen: "127.0.0.1:0"}.config())
+	ctx, receiver := testContext(t), open(t, Options{Listen: "127.0.0.1:0"}.config())
 	sender := open(t, Options{}.config())
 	peer := must(sender.Dial(ctx, receiver.Addr()))(t)
 	for range fit {
@@ -124,7 +124,7 @@ func TestALargeSendKeepsItsPlaceAmongSmallOnes(t *testing.T) {
 func TestAFullNodeTakesNoMemoryForWhatItRefuses(t *testing.T) {
 	const peers = 32
 	receiver, sender := fullReceiver(t)
-	ctx, msg, q := limited(t), make([]byte, mib), make([]*yonder.Queue, peers)
+	ctx, msg, q := testContext(t), make([]byte, mib), make([]*yonder.Queue, peers)
 	var targets []*yonder.Peer
 	for range peers {
 		targets = append(targets, must(sender.Dial(ctx, receiver.Addr()))(t))

@@ -13,13 +13,13 @@ import (
 // A frozen owner leaves a transfer that is larger than all buffers stuck in the middle.
 var stuck = orInLab[int64](48*mib, 6*mib)
 
-func soon(t *testing.T) context.Context { return within(t, 50*time.Millisecond) }
+func expiresSoon(t *testing.T) context.Context { return timeoutAfter(t, 50*time.Millisecond) }
 
 func TestCancelledWriteLetsGoOfItsSource(t *testing.T) {
-	suite{size: stuck, only: emulated}.run(t, func(t *testing.T, p *pair) {
+	suite{size: stuck, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		src := filled(1, int(stuck))
 		p.owner.freeze()
-		is(t, p.r.Write(soon(t), src, 0), context.DeadlineExceeded, yonder.ErrUncertain)
+		wantError(t, p.r.Write(expiresSoon(t), src, 0), context.DeadlineExceeded, yonder.ErrUncertain)
 		copy(src, filled(0xEE, int(stuck)))
 		p.owner.thaw()
 		ok(t, p.r.Read(p.ctx, src, 0))
@@ -32,17 +32,17 @@ func TestCancelledWriteLetsGoOfItsSource(t *testing.T) {
 }
 
 func TestCancelledReadLetsGoOfItsDestination(t *testing.T) {
-	suite{size: 8 * mib, only: emulated}.run(t, func(t *testing.T, p *pair) {
+	suite{size: 8 * mib, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		p.owner.poke(0, filled(1, 8*mib))
 		q, dst, old := p.queue(), make([]byte, 8*mib), uint64(0)
 		p.owner.freeze()
-		is(t, p.r.Read(soon(t), dst[mib:], 0), context.DeadlineExceeded)
+		wantError(t, p.r.Read(expiresSoon(t), dst[mib:], 0), context.DeadlineExceeded)
 		for i := range 100 {
 			q.Read(p.r, dst[i*8:][:8], 0)
 			q.Read(p.r, dst[(i+1)*4096:][:4096], 0)
 		}
 		q.Load(p.r, 0, &old)
-		is(t, q.Wait(soon(t)), context.DeadlineExceeded)
+		wantError(t, q.Wait(expiresSoon(t)), context.DeadlineExceeded)
 		p.owner.thaw()
 		// These follow them on both lanes.
 		ok(t, p.r.Read(p.ctx, make([]byte, mib), 0))
@@ -53,12 +53,12 @@ func TestCancelledReadLetsGoOfItsDestination(t *testing.T) {
 }
 
 func TestCancellationFailsNobodyElse(t *testing.T) {
-	suite{size: stuck + 2*mib, only: emulated}.run(t, func(t *testing.T, p *pair) {
+	suite{size: stuck + 2*mib, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		before, after, src := p.queue(), p.queue(), pattern(1, 2*mib)
 		p.owner.freeze()
 		before.Write(p.r, src[:mib], stuck)
 		before.Flush()
-		if err := p.r.Write(soon(t), make([]byte, stuck), 0); !errors.Is(err, context.DeadlineExceeded) {
+		if err := p.r.Write(expiresSoon(t), make([]byte, stuck), 0); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatal(err)
 		}
 		after.Write(p.r, src[mib:], stuck+mib)
@@ -69,7 +69,7 @@ func TestCancellationFailsNobodyElse(t *testing.T) {
 }
 
 func TestCancellingWaitForSparesLaterPosts(t *testing.T) {
-	suite{size: mib, only: emulated}.run(t, func(t *testing.T, p *pair) {
+	suite{size: mib, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		stored := pattern(1, mib)
 		p.owner.poke(0, stored)
 		for _, piece := range []int{8, 4096} {
@@ -78,7 +78,7 @@ func TestCancellingWaitForSparesLaterPosts(t *testing.T) {
 			for i := range 20 {
 				q.Read(p.r, dst[i*piece:][:piece], int64(i*piece))
 			}
-			equal(t, "posts cancelled", len(failures(q.WaitFor(soon(t), 12))), 12)
+			equal(t, "posts cancelled", len(errorsByOp(q.WaitFor(expiresSoon(t), 12))), 12)
 			p.owner.thaw()
 			ok(t, q.Wait(p.ctx))
 			sameBytes(t, "the destination", dst, append(make([]byte, 12*piece), stored[12*piece:20*piece]...))
@@ -87,7 +87,7 @@ func TestCancellingWaitForSparesLaterPosts(t *testing.T) {
 }
 
 func TestClosingAQueueOrALocalRegionEndsItsTransfers(t *testing.T) {
-	suite{size: stuck, only: emulated}.run(t, func(t *testing.T, p *pair) {
+	suite{size: stuck, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		p.owner.poke(0, filled(1, mib))
 		mine := make([]byte, 2*mib)
 		local, mapped := must(p.node.Register(mine[:mib], 0))(t), must(p.node.Alloc(stuck, 0))(t)
@@ -97,10 +97,10 @@ func TestClosingAQueueOrALocalRegionEndsItsTransfers(t *testing.T) {
 		closing.Read(p.r, mine[mib:], 0)
 		write := q.WriteRegion(p.r, mib, mapped, 0, stuck-mib)
 		ok(t, errors.Join(local.Close(), mapped.Close()))
-		is(t, closing.Close(), yonder.ErrClosed)
-		failed := failures(q.Wait(p.ctx))
-		is(t, failed[read], yonder.ErrClosed)
-		is(t, failed[write], yonder.ErrClosed, yonder.ErrUncertain)
+		wantError(t, closing.Close(), yonder.ErrClosed)
+		failed := errorsByOp(q.Wait(p.ctx))
+		wantError(t, failed[read], yonder.ErrClosed)
+		wantError(t, failed[write], yonder.ErrClosed, yonder.ErrUncertain)
 		p.owner.thaw()
 		ok(t, p.r.Read(p.ctx, make([]byte, mib), 0))
 		sameBytes(t, "the destinations", mine, make([]byte, 2*mib))
@@ -108,8 +108,8 @@ func TestClosingAQueueOrALocalRegionEndsItsTransfers(t *testing.T) {
 }
 
 func TestAnEndedContextSendsNothing(t *testing.T) {
-	suite{only: emulated}.run(t, func(t *testing.T, p *pair) {
-		is(t, failure(p.r.FetchAdd(within(t, 0), 0, 1)), context.DeadlineExceeded)
+	suite{only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
+		wantError(t, errorOf(p.r.FetchAdd(timeoutAfter(t, 0), 0, 1)), context.DeadlineExceeded)
 		equal(t, "the word", must(p.r.Load(p.ctx, 0))(t), 0)
 	})
 }

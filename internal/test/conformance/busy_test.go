@@ -17,8 +17,8 @@ type Rush struct {
 	For        time.Duration
 }
 
-// Rush computes on one processor. A goroutine that becomes ready meanwhile waits for 10 ms behind each of the others.
-func (a *Agent) Rush(r Rush, _ *None) error {
+// Overload computes on one processor. A goroutine that becomes ready meanwhile waits for 10 ms behind each of the others.
+func (c *Child) Overload(r Rush, _ *None) error {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	var computing sync.WaitGroup
 	end := time.Now().Add(r.For)
@@ -32,13 +32,13 @@ func (a *Agent) Rush(r Rush, _ *None) error {
 	return nil
 }
 
-// ReadInARush reads the region "r" at addr on both lanes, from before a rush until after it.
-func (a *Agent) ReadInARush(addr string, _ *None) error {
-	r, err := a.lookUp(addr)
+// ReadWhileOverloaded reads the region "r" at addr on both lanes, from before a rush until after it.
+func (c *Child) ReadWhileOverloaded(addr string, _ *None) error {
+	r, err := c.lookup(addr)
 	if err != nil {
 		return err
 	}
-	q, buf := a.node.NewQueue(), make([]byte, r.Size())
+	q, buf := c.node.NewQueue(), make([]byte, r.Size())
 	defer q.Close()
 	for range 100 {
 		q.Read(r, buf, 0)
@@ -46,7 +46,7 @@ func (a *Agent) ReadInARush(addr string, _ *None) error {
 		q.Fence()
 	}
 	q.Flush()
-	_ = a.Rush(rush, nil)
+	_ = c.Overload(rush, nil)
 	if err := q.Wait(context.Background()); err != nil {
 		return err
 	}
@@ -58,21 +58,21 @@ var rush = Rush{Goroutines: 1000, For: 5 * timeout / 2}
 func TestABusyProcessDoesNotBlameItsPeer(t *testing.T) {
 	for _, transport := range []string{"tcp", "shm"} {
 		t.Run(transport, func(t *testing.T) {
-			owner := start(t, Options{PeerTimeout: hang})
-			order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "register", Size: 8 * mib, Access: all})
-			order[None](start(t, Options{Transports: []string{transport}, PeerTimeout: timeout}), "ReadInARush", owner.addr)
+			owner := start(t, Options{PeerTimeout: hangLimit})
+			owner.publish("r", "register", 8*mib)
+			invoke[None](start(t, Options{Transports: []string{transport}, PeerTimeout: timeout}), "ReadWhileOverloaded", owner.addr)
 		})
 	}
 }
 
 // busyOwner returns peers of an owner that has the same timeout, and has begun a rush. Done waits for its end.
 func busyOwner(t *testing.T, r route, d time.Duration) (p *pair, idle *yonder.Peer, done func() (None, error)) {
-	if racing() {
+	if raceEnabled() {
 		t.Skip("under the race detector nothing runs without a processor")
 	}
 	p = suite{size: 4 * mib, peerTimeout: timeout}.connect(t, r)
 	idle = must(p.node.Dial(p.ctx, p.owner.addr))(t)
-	return p, idle, later[None](p.owner, "Rush", Rush{rush.Goroutines, d})
+	return p, idle, invokeAsync[None](p.owner, "Overload", Rush{rush.Goroutines, d})
 }
 
 func TestABusyOwnerIsNotLost(t *testing.T) {
@@ -92,15 +92,15 @@ func TestABusyOwnerIsNotLost(t *testing.T) {
 }
 
 func TestABusyOwnerThatIsStoppedIsLost(t *testing.T) {
-	p, idle, _ := busyOwner(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated}, hang)
+	p, idle, _ := busyOwner(t, tcpAlloc, hangLimit)
 	defer p.owner.kill()
 	time.Sleep(timeout)
 	ok(t, idle.Err())
 	p.owner.freeze()
 	select {
 	case <-idle.Done():
-		says(t, idle.Err(), "frozen or cut off")
-	case <-inTime(t).Done():
+		wantMessage(t, idle.Err(), "frozen or cut off")
+	case <-afterPeerTimeout(t).Done():
 		t.Fatal("it is not lost")
 	}
 }

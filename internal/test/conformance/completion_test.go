@@ -68,7 +68,7 @@ func TestOneQueueServesManyPeersAndSizes(t *testing.T) {
 			q.Write(p.r, src[off:][:size], int64(off))
 		}
 	}
-	ok(t, q.Wait(limited(t)))
+	ok(t, q.Wait(testContext(t)))
 	for _, p := range pairs {
 		sameBytes(t, p.String(), p.owner.peek(0, 2*mib-1500), src[:2*mib-1500])
 	}
@@ -99,8 +99,8 @@ func TestRemoteIsAReaderAtAndWriterAt(t *testing.T) {
 			equal(t, "bytes at the end", n, want)
 			equal(t, "the error at the end", err, io.EOF)
 		}
-		is(t, failure(p.r.ReadAt(make([]byte, 1), -1)), yonder.ErrBounds)
-		is(t, failure(p.r.WriteAt(make([]byte, 10), 4090)), yonder.ErrBounds)
+		wantError(t, errorOf(p.r.ReadAt(make([]byte, 1), -1)), yonder.ErrBounds)
+		wantError(t, errorOf(p.r.WriteAt(make([]byte, 10), 4090)), yonder.ErrBounds)
 	})
 }
 
@@ -114,7 +114,7 @@ func TestWaitForCoversEverythingUpToAnOp(t *testing.T) {
 		bad := q.Read(p.r, make([]byte, 8), -1)
 		ok(t, q.WaitFor(p.ctx, 2))
 		sameBytes(t, "both reads", dst, stored)
-		is(t, failures(q.Wait(p.ctx))[bad], yonder.ErrBounds)
+		wantError(t, errorsByOp(q.Wait(p.ctx))[bad], yonder.ErrBounds)
 		ok(t, q.Wait(p.ctx))
 	})
 }
@@ -122,8 +122,8 @@ func TestWaitForCoversEverythingUpToAnOp(t *testing.T) {
 func TestOwnRegionTakesTheSameOperations(t *testing.T) {
 	for _, memory := range []string{"alloc", "register", "file", "grant"} {
 		t.Run(memory, func(t *testing.T) {
-			ctx, n := limited(t), open(t, Options{}.config())
-			region := must(makeRegion(n, Spec{"r", memory, t.TempDir() + "/r", 4 * mib, all}))(t)
+			ctx, n := testContext(t), open(t, Options{}.config())
+			region := must(makeRegion(n, RegionSpec{"r", memory, t.TempDir() + "/r", 4 * mib, all}))(t)
 			r := region.Remote()
 			for i, size := range sizes {
 				src, dst := pattern(byte(i), size), make([]byte, size)
@@ -135,9 +135,9 @@ func TestOwnRegionTakesTheSameOperations(t *testing.T) {
 			ok(t, r.Store(ctx, 0, 5))
 			equal(t, "FetchAdd", must(r.FetchAdd(ctx, 0, 2))(t), 5)
 			equal(t, "the word", region.Bytes()[0], 7)
-			is(t, r.Write(ctx, make([]byte, 8), 4*mib), yonder.ErrBounds)
+			wantError(t, r.Write(ctx, make([]byte, 8), 4*mib), yonder.ErrBounds)
 			region.Close()
-			is(t, r.Write(ctx, make([]byte, 8), 0), yonder.ErrRevoked)
+			wantError(t, r.Write(ctx, make([]byte, 8), 0), yonder.ErrRevoked)
 		})
 	}
 }

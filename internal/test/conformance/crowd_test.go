@@ -37,7 +37,7 @@ func TestEachOfACrowdGetsItsOwnBytes(t *testing.T) {
 }
 
 func TestSomeOfACrowdAreCancelledAndTheRestGoOn(t *testing.T) {
-	suite{only: emulated}.run(t, func(t *testing.T, p *pair) {
+	suite{only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		errs := make([]error, 64)
 		var cancelled sync.WaitGroup
 		cancelled.Add(len(errs) / 2)
@@ -56,7 +56,7 @@ func TestSomeOfACrowdAreCancelledAndTheRestGoOn(t *testing.T) {
 			defer cancelled.Done()
 			errs[g] = p.r.Store(ctx, 8*int64(g), 1)
 		})
-		ok(t, failure(p.r.Load(p.ctx, 0)))
+		ok(t, errorOf(p.r.Load(p.ctx, 0)))
 		for g, err := range errs {
 			applied := p.owner.peek(8*int64(g), 1)[0] == 1
 			if errors.Is(err, context.Canceled) != (g%2 == 1) || applied != (err == nil) && !errors.Is(err, yonder.ErrUncertain) {
@@ -67,8 +67,8 @@ func TestSomeOfACrowdAreCancelledAndTheRestGoOn(t *testing.T) {
 }
 
 func TestDirectStoreWaitsForACancelledWriteOfACrowd(t *testing.T) {
-	p := suite{}.connect(t, hostRoutes[0])
-	order[yonder.Handle](p.owner, "Make", Spec{Name: "registered", Memory: "register", Size: 4096, Access: all})
+	p := suite{}.connect(t, shmAlloc)
+	p.owner.publish("registered", "register", 4096)
 	engine := must(p.peer.Lookup(p.ctx, "registered"))(t)
 	p.owner.freeze()
 	reading, stop := context.WithCancel(p.ctx)
@@ -77,16 +77,16 @@ func TestDirectStoreWaitsForACancelledWriteOfACrowd(t *testing.T) {
 		go engine.Read(reading, make([]byte, 2000), 0) // Too large to travel together, so each counts.
 	}
 	time.Sleep(50 * time.Millisecond)
-	is(t, engine.Store(soon(t), 0, 1), context.DeadlineExceeded, yonder.ErrUncertain)
-	is(t, p.r.Store(soon(t), 0, 2), context.DeadlineExceeded)
+	wantError(t, engine.Store(expiresSoon(t), 0, 1), context.DeadlineExceeded, yonder.ErrUncertain)
+	wantError(t, p.r.Store(expiresSoon(t), 0, 2), context.DeadlineExceeded)
 	p.owner.thaw()
 	equal(t, "the word", must(p.r.Swap(p.ctx, 0, 3))(t), 0)
 }
 
 func TestCallsThatACrowdHasGivenUpDoNotPileUp(t *testing.T) {
 	const goroutines, calls, size = 200, 500, 1024
-	p := suite{peerTimeout: hang}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
-	network := p.through()
+	p := suite{peerTimeout: hangLimit}.connect(t, tcpAlloc)
+	network := p.redialViaProxy()
 	network.hold(dataConnections)
 	crowd(goroutines, func(int) {
 		dst := make([]byte, size)
@@ -97,7 +97,7 @@ func TestCallsThatACrowdHasGivenUpDoNotPileUp(t *testing.T) {
 		}
 	})
 	network.hold(0)
-	ok(t, failure(p.r.Load(p.ctx, 0)))
+	ok(t, errorOf(p.r.Load(p.ctx, 0)))
 	for _, carried := range network.carried() {
 		if carried > 40*mib {
 			t.Errorf("%d MiB were read for nobody, which is more than a lane may have in flight", carried/mib)

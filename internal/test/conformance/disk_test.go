@@ -34,12 +34,12 @@ func cached(t *testing.T, path string) int {
 func TestALocalFileIsReadPastThePageCacheButForHeadsAndTails(t *testing.T) {
 	needDisk(t)
 	const size = 5*mib + 77
-	for _, route := range []route{hostRoutes[0], hostRoutes[4]} {
+	for _, route := range []route{shmAlloc, tcpAlloc} {
 		t.Run(route.String(), func(t *testing.T) {
 			p, path, data := suite{size: size}.connect(t, route), t.TempDir()+"/file", pattern(1, size)
 			cold(t, path, data)
 			file, host, q := must(p.node.MapFile(path, all))(t), p.local("alloc", size), p.queue()
-			if way := p.r.PathWith(file); refuses(way, "no-direct-io") {
+			if way := p.r.PathWith(file); hasRefusal(way, "no-direct-io") {
 				t.Skip(way)
 			}
 			readOnly := must(p.node.MapFile(path, yonder.Read))(t)
@@ -69,14 +69,14 @@ func TestALocalFileIsReadPastThePageCacheButForHeadsAndTails(t *testing.T) {
 
 func TestAFrozenPeerHoldsUpNoOtherTransferOfAFile(t *testing.T) {
 	needDisk(t)
-	p := suite{size: 40 * mib, peerTimeout: hang}.connect(t, hostRoutes[4])
+	p := suite{size: 40 * mib, peerTimeout: hangLimit}.connect(t, tcpAlloc)
 	file, host, stuck, q := p.local("file", 40*mib), p.local("alloc", mib), p.queue(), p.queue()
 	file.poke(0, filled(1, 100))
 	p.owner.freeze()
 	stuck.WriteRegion(p.r, 0, file.Region, 0, 40*mib)
 	for range 100 { // The first is unaligned, and nothing has asked for the file's path.
 		q.ReadRegion(file.Remote(), 0, host.Region, 0, 100)
-		ok(t, q.Wait(within(t, hang/4)))
+		ok(t, q.Wait(timeoutAfter(t, hangLimit/4)))
 		time.Sleep(time.Millisecond)
 	}
 	sameBytes(t, "what was read", host.peek(0, 100), filled(1, 100))
@@ -86,11 +86,11 @@ func TestAFrozenPeerHoldsUpNoOtherTransferOfAFile(t *testing.T) {
 
 func TestAFileIsWrittenThroughThePageCacheAndItsPathSaysWhy(t *testing.T) {
 	needDisk(t)
-	p, path := suite{size: mib}.connect(t, hostRoutes[4]), t.TempDir()+"/file"
+	p, path := suite{size: mib}.connect(t, tcpAlloc), t.TempDir()+"/file"
 	file, q := must(p.node.CreateFile(path, mib, 0))(t), p.queue()
 	way := p.r.PathWith(file)
-	if !refuses(way, "no-direct-io") {
-		says(t, refusal(t, way, "file-has-writers"), "reads take the way o-direct")
+	if !hasRefusal(way, "no-direct-io") {
+		wantMessage(t, wantRefusal(t, way, "file-has-writers"), "reads take the way o-direct")
 	}
 	equal(t, "the way", way.Storage, "buffered")
 	q.ReadRegion(p.r, 0, file, 0, mib)
@@ -119,7 +119,7 @@ func TestATransferIntoAFileLosesNothingToStoresBesideIt(t *testing.T) {
 		for off := 0; off < size; off += stripe {
 			copy(neighbour[off:][:stored], data[off:])
 		}
-		ok(t, q.Wait(limited(t)))
+		ok(t, q.Wait(testContext(t)))
 		sameBytes(t, "the file", must(os.ReadFile(f.Name()))(t), data)
 		ok(t, errors.Join(file.Close(), unix.Munmap(neighbour), f.Close(), os.Remove(f.Name())))
 	}
@@ -138,9 +138,9 @@ func TestADirectReadSeesStoresThatAreNotOnTheDiskYet(t *testing.T) {
 		file.Bytes()[off] = data[off]
 	}
 	q.ReadRegion(file.Remote(), 0, host, 0, size)
-	ok(t, q.Wait(limited(t)))
+	ok(t, q.Wait(testContext(t)))
 	sameBytes(t, "what was read", host.Bytes(), data)
-	if n := cached(t, path); n*os.Getpagesize() > size/2 && !refuses(file.Remote().PathWith(host), "no-direct-io") {
+	if n := cached(t, path); n*os.Getpagesize() > size/2 && !hasRefusal(file.Remote().PathWith(host), "no-direct-io") {
 		t.Fatalf("the read was not direct: %d pages are cached", n)
 	}
 }

@@ -50,17 +50,17 @@ func TestPersistWritesTheRangeToTheDisk(t *testing.T) {
 			sameBytes(t, "the file", must(os.ReadFile(p.file))(t)[100:][:3*mib], src)
 		}
 		equal(t, "the path", p.r.Path().Medium+" "+p.r.Path().Persist, "file msync")
-		is(t, p.r.Persist(p.ctx, 1, 4*mib), yonder.ErrBounds)
+		wantError(t, p.r.Persist(p.ctx, 1, 4*mib), yonder.ErrBounds)
 		q.Add(p.r, -8, 1)
 		persist := q.Persist(p.r, 0, 8)
-		is(t, failures(q.Wait(p.ctx))[persist], yonder.ErrSkipped)
-		is(t, p.make("read-only", 4096, yonder.Read).Persist(p.ctx, 0, 8), yonder.ErrAccess)
+		wantError(t, errorsByOp(q.Wait(p.ctx))[persist], yonder.ErrSkipped)
+		wantError(t, p.publish("read-only", 4096, yonder.Read).Persist(p.ctx, 0, 8), yonder.ErrAccess)
 	})
 }
 
 func TestVolatileMemoryIsNotDurable(t *testing.T) {
 	suite{only: func(r route) bool { return !onFile(r) }}.run(t, func(t *testing.T, p *pair) {
-		is(t, p.r.Persist(p.ctx, 0, 8), yonder.ErrNotDurable)
+		wantError(t, p.r.Persist(p.ctx, 0, 8), yonder.ErrNotDurable)
 		equal(t, "the path", p.r.Path().Medium+" "+p.r.Path().Persist, "memory none")
 	})
 }
@@ -85,14 +85,12 @@ func TestAQueuedPersistCoversEveryEarlierChange(t *testing.T) {
 	})
 }
 
-var stripedFile = route{transport: "tcp", memory: "file", rung: yonder.Emulated, stripes: 3}
-
 func TestWritesAndTheirPersistTakeOneRoundTrip(t *testing.T) {
 	needDisk(t)
-	p := suite{size: 4 * mib}.connect(t, stripedFile)
-	network, file := p.through(), p.file
-	p.widen()
-	other, q := p.make("other", 4096, all), p.queue()
+	p := suite{size: 4 * mib}.connect(t, tcpFileStriped)
+	network, file := p.redialViaProxy(), p.file
+	p.openStripes()
+	other, q := p.publish("other", 4096, all), p.queue()
 	for seed, sizes := range [][]int{{8}, {4096}, {100 << 10}, {3 * mib}, {16, 3 * mib}} {
 		network.hold(dataConnections | repliesOnly)
 		var want []byte
@@ -120,9 +118,9 @@ func TestWritesAndTheirPersistTakeOneRoundTrip(t *testing.T) {
 
 func TestPersistFollowsAWriteThatTakesAnotherWayToItsFile(t *testing.T) {
 	needDisk(t)
-	p := suite{}.connect(t, route{transport: "tcp", memory: "file", rung: yonder.Emulated})
+	p := suite{}.connect(t, tcpFile)
 	second := start(t, p.farOptions(0))
-	order[yonder.Handle](second, "Make", Spec{Name: "r", Memory: "existing", Path: p.file, Access: all})
+	second.do("Publish", RegionSpec{Name: "r", Memory: "existing", Path: p.file, Access: all})
 	alias, q := must(must(p.node.Dial(p.ctx, second.addr))(t).Lookup(p.ctx, "r"))(t), p.queue()
 	second.freeze()
 	q.Write(alias, filled(1, 100), 0)
@@ -136,9 +134,9 @@ func TestPersistFollowsAWriteThatTakesAnotherWayToItsFile(t *testing.T) {
 
 func TestPersistFollowsAReadIntoAMappingOfItsFile(t *testing.T) {
 	needDisk(t)
-	p := suite{}.connect(t, route{transport: "tcp", memory: "file", rung: yonder.Emulated})
+	p := suite{}.connect(t, tcpFile)
 	second := start(t, p.farOptions(0))
-	order[yonder.Handle](second, "Make", Spec{Name: "r", Memory: "alloc", Size: 4096, Access: all})
+	second.publish("r", "alloc", 4096)
 	source, q := must(must(p.node.Dial(p.ctx, second.addr))(t).Lookup(p.ctx, "r"))(t), p.queue()
 	mapping := must(p.node.MapFile(p.file, all))(t)
 	second.freeze()
@@ -154,20 +152,20 @@ func TestPersistFollowsAReadIntoAMappingOfItsFile(t *testing.T) {
 func TestAPersistThatWentAheadIsSkippedOrCancelledInItsTurn(t *testing.T) {
 	needDisk(t)
 	suite{only: onFile}.run(t, func(t *testing.T, p *pair) {
-		lease, q := must(p.peer.Attach(p.ctx, order[yonder.Handle](p.owner, "Lease", Range{Name: "r", N: 64})))(t), p.queue()
-		order[None](p.owner, "Close", "lease")
+		lease, q := must(p.peer.Attach(p.ctx, invoke[yonder.Handle](p.owner, "Grant", Range{Name: "r", N: 64})))(t), p.queue()
+		p.owner.do("Close", "lease")
 		ops := []yonder.Op{q.Write(lease, filled(1, 8), 0), q.Persist(p.r, 0, 8), q.Persist(p.r, 8, 8), q.Store(p.r, 8, 1)}
-		failed := failures(q.Wait(p.ctx))
+		failed := errorsByOp(q.Wait(p.ctx))
 		for i, want := range []error{yonder.ErrRevoked, yonder.ErrSkipped, yonder.ErrSkipped, yonder.ErrSkipped} {
-			is(t, failed[ops[i]], want)
+			wantError(t, failed[ops[i]], want)
 		}
-		is(t, lease.Persist(p.ctx, 0, 8), yonder.ErrRevoked)
+		wantError(t, lease.Persist(p.ctx, 0, 8), yonder.ErrRevoked)
 		equal(t, "what followed", must(p.r.Load(p.ctx, 8))(t), 0)
 
 		p.owner.freeze()
 		write, persist := q.Write(p.r, filled(2, 8), 0), q.Persist(p.r, 0, 8)
-		is(t, q.WaitFor(within(t, 20*time.Millisecond), write), context.DeadlineExceeded, yonder.ErrUncertain)
-		is(t, failures(q.Wait(p.ctx))[persist], yonder.ErrSkipped)
+		wantError(t, q.WaitFor(timeoutAfter(t, 20*time.Millisecond), write), context.DeadlineExceeded, yonder.ErrUncertain)
+		wantError(t, errorsByOp(q.Wait(p.ctx))[persist], yonder.ErrSkipped)
 		p.owner.thaw()
 		q.Store(p.r, 0, 3)
 		q.Persist(p.r, 0, 8)
@@ -176,9 +174,9 @@ func TestAPersistThatWentAheadIsSkippedOrCancelledInItsTurn(t *testing.T) {
 
 		p.owner.freeze()
 		first, second := q.Persist(p.r, 0, 8), q.Persist(p.r, 0, 8)
-		failed = failures(q.Wait(within(t, 20*time.Millisecond)))
-		is(t, failed[first], context.DeadlineExceeded)
-		is(t, failed[second], yonder.ErrSkipped)
+		failed = errorsByOp(q.Wait(timeoutAfter(t, 20*time.Millisecond)))
+		wantError(t, failed[first], context.DeadlineExceeded)
+		wantError(t, failed[second], yonder.ErrSkipped)
 		p.owner.thaw()
 		ok(t, p.r.Persist(p.ctx, 0, 8))
 	})
@@ -191,7 +189,7 @@ func TestEachOfManyCallersFindsItsOwnRangePersisted(t *testing.T) {
 		file := must(os.Open(p.file))(t)
 		defer file.Close()
 		unwritten(t, p.file)
-		lease := must(p.peer.Attach(p.ctx, order[yonder.Handle](p.owner, "Lease", Range{Name: "r", Off: apart, N: callers * apart})))(t)
+		lease := must(p.peer.Attach(p.ctx, invoke[yonder.Handle](p.owner, "Grant", Range{Name: "r", Off: apart, N: callers * apart})))(t)
 		var running sync.WaitGroup
 		for i := range int64(callers) {
 			running.Go(func() {
@@ -218,15 +216,15 @@ func TestCreateFileMakesAllOfAFileOrNone(t *testing.T) {
 	equal(t, "its blocks are allocated", info.Sys().(*syscall.Stat_t).Blocks*512 > 3*mib, true)
 	ok(t, r.Remote().Write(t.Context(), []byte("kept"), 3*mib-3))
 
-	is(t, failure(node.CreateFile(path, 10, all)), fs.ErrExist)
+	wantError(t, errorOf(node.CreateFile(path, 10, all)), fs.ErrExist)
 	sameBytes(t, "the file", must(os.ReadFile(path))(t), append(make([]byte, 3*mib-3), "kept"...))
 	ok(t, os.Symlink("target", dir+"/link"))
-	is(t, failure(node.CreateFile(dir+"/link", 10, all)), fs.ErrExist)
-	is(t, failure(node.CreateFile(dir+"/missing/log", 10, all)), fs.ErrNotExist)
-	is(t, failure(node.CreateFile(dir+"/missing/", 10, all)), fs.ErrInvalid)
-	is(t, failure(node.CreateFile(dir+"/negative", -1, all)), yonder.ErrBounds)
-	is(t, failure(node.CreateFile(dir+"/huge", 1<<60, all)), yonder.ErrStorage, syscall.ENOSPC)
+	wantError(t, errorOf(node.CreateFile(dir+"/link", 10, all)), fs.ErrExist)
+	wantError(t, errorOf(node.CreateFile(dir+"/missing/log", 10, all)), fs.ErrNotExist)
+	wantError(t, errorOf(node.CreateFile(dir+"/missing/", 10, all)), fs.ErrInvalid)
+	wantError(t, errorOf(node.CreateFile(dir+"/negative", -1, all)), yonder.ErrBounds)
+	wantError(t, errorOf(node.CreateFile(dir+"/huge", 1<<60, all)), yonder.ErrStorage, syscall.ENOSPC)
 	equal(t, "an empty file's size", must(node.CreateFile(dir+"/empty", 0, all))(t).Size(), 0)
 	equal(t, "the files", len(must(os.ReadDir(dir))(t)), 3)
-	says(t, failure(node.MapFile("/dev/null", all)), "not a regular file, a block device or a DAX device")
+	wantMessage(t, errorOf(node.MapFile("/dev/null", all)), "not a regular file, a block device or a DAX device")
 }

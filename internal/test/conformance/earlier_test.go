@@ -3,21 +3,19 @@ package conformance
 import (
 	"os"
 	"testing"
-
-	"github.com/yonder-rdma/yonder"
 )
 
 func TestAFrozenDiskHoldsBackNoReplyToAnEarlierOperation(t *testing.T) {
 	const small, large = 8, 64 << 10
 	for _, route := range []route{
-		{transport: "shm", memory: "register", rung: yonder.Emulated},
-		{transport: "tcp", memory: "alloc", rung: yonder.Emulated},
-		{transport: "tcp", memory: "alloc", rung: yonder.Emulated, encrypt: true},
+		shmRegister,
+		tcpAlloc,
+		tcpEncrypted,
 	} {
 		t.Run(route.String(), func(t *testing.T) {
-			f, p := newFreezer(t), suite{size: mib, peerTimeout: hang}.connect(t, route)
+			f, p := newFreezer(t), suite{size: mib, peerTimeout: hangLimit}.connect(t, route)
 			ok(t, os.WriteFile(f.dir+"/file", pattern(1, mib), 0o600))
-			order[yonder.Handle](p.owner, "Make", Spec{Name: "disk", Memory: "existing", Path: f.dir + "/file", Access: all})
+			p.owner.do("Publish", RegionSpec{Name: "disk", Memory: "existing", Path: f.dir + "/file", Access: all})
 			disk := must(p.peer.Lookup(p.ctx, "disk"))(t)
 			q, got := p.queue(), make([]byte, small)
 			thaw := f.freeze()
@@ -31,7 +29,7 @@ func TestAFrozenDiskHoldsBackNoReplyToAnEarlierOperation(t *testing.T) {
 			q.Write(disk, filled(4, large), large)
 			q.Flush()
 			p.owner.thaw()
-			ok(t, q.WaitFor(within(t, hang/4), last))
+			ok(t, q.WaitFor(timeoutAfter(t, hangLimit/4), last))
 			sameBytes(t, "what was read", got, pattern(1, mib)[mib-small:])
 
 			thaw()

@@ -124,9 +124,9 @@ func TestTheEFAStandInOffersWhatEachGenerationHas(t *testing.T) {
 	equal(t, "emulated reads", must(a.Option(ofi.EmulatedRead))(t), 0)
 	equal(t, "emulated writes", must(a.Option(ofi.EmulatedWrite))(t), 1)
 	a, _ = efaEnds(t, efaProfile{Devices: 1, Version: "1.17", MaxEndpoints: 2, MaxPinned: 2 * mib}, "efa")
-	is(t, failure(a.Option(ofi.EmulatedRead)), ofi.Errno(unix.ENOPROTOOPT))
-	is(t, failure(a.domain.Endpoint(1, 1)), ofi.Errno(unix.ENOMEM))
-	is(t, failure(a.domain.Register(a.mem, efaRights, 0, nil)), ofi.Errno(unix.ENOMEM))
+	wantError(t, errorOf(a.Option(ofi.EmulatedRead)), ofi.Errno(unix.ENOPROTOOPT))
+	wantError(t, errorOf(a.domain.Endpoint(1, 1)), ofi.Errno(unix.ENOMEM))
+	wantError(t, errorOf(a.domain.Register(a.mem, efaRights, 0, nil)), ofi.Errno(unix.ENOMEM))
 }
 
 func TestTheEFAStandInMovesBytesOutOfOrder(t *testing.T) {
@@ -140,7 +140,7 @@ func TestTheEFAStandInMovesBytesOutOfOrder(t *testing.T) {
 				for off := 0; off < mib/2; off += 4096 {
 					ops = append(ops, a.op(v, off, 4096))
 				}
-				must(a.run(hang, b.poll, ops...))(t)
+				must(a.run(hangLimit, b.poll, ops...))(t)
 				sameBytes(t, "the two ends", a.mem, b.mem)
 				equal(t, "reordered", efaCounts.reordered.Load() > reordered+16, true)
 			}
@@ -149,8 +149,8 @@ func TestTheEFAStandInMovesBytesOutOfOrder(t *testing.T) {
 			copy(a.mem, pattern(9, size))
 			send := a.op(ofi.Send, 0, 8)
 			send.Bufs[1], send.Descriptors[1] = a.mem[8:size], a.mr.Descriptor
-			is(t, failure(a.run(20*time.Millisecond, b.poll, send)), os.ErrDeadlineExceeded)
-			equal(t, "length", must(b.run(hang, a.rest, b.op(ofi.Receive, 0, mib)))(t)[0].Length, uint64(size))
+			wantError(t, errorOf(a.run(20*time.Millisecond, b.poll, send)), os.ErrDeadlineExceeded)
+			equal(t, "length", must(b.run(hangLimit, a.rest, b.op(ofi.Receive, 0, mib)))(t)[0].Length, uint64(size))
 			sameBytes(t, "the message", b.mem, a.mem)
 		})
 	}
@@ -165,7 +165,7 @@ func TestTheEFAStandInPlacesPiecesInAnyOrderAndTwice(t *testing.T) {
 	for range 100 {
 		var whole bool
 		clear(b.mem)
-		must(a.run(hang, func() {
+		must(a.run(hangLimit, func() {
 			b.poll()
 			lastFirst = lastFirst || !whole && b.mem[mib-1] > b.mem[0]
 			again = again || whole && bytes.IndexByte(b.mem, 1) >= 0
@@ -182,13 +182,13 @@ func TestTheEFAStandInPlacesPiecesInAnyOrderAndTwice(t *testing.T) {
 func TestTheEFAStandInWaitsForTheTargetsLibrary(t *testing.T) {
 	const while = 20 * time.Millisecond
 	a, b := efaEnds(t, efaP4d, "efa")
-	is(t, failure(a.run(while, b.rest, a.op(ofi.Read, 0, 8))), os.ErrDeadlineExceeded)
+	wantError(t, errorOf(a.run(while, b.rest, a.op(ofi.Read, 0, 8))), os.ErrDeadlineExceeded)
 	a.await(b.poll) // They shake hands.
-	is(t, failure(a.run(while, b.rest, a.op(ofi.Write, 0, mib))), os.ErrDeadlineExceeded)
-	must(a.run(hang, b.rest, a.op(ofi.Read, 0, mib)))(t)
+	wantError(t, errorOf(a.run(while, b.rest, a.op(ofi.Write, 0, mib))), os.ErrDeadlineExceeded)
+	must(a.run(hangLimit, b.rest, a.op(ofi.Read, 0, mib)))(t)
 
 	a, b = efaEnds(t, efaProfile{Devices: 1, Read: true, Write: true, Deaf: true}, efaDirect)
-	is(t, failure(a.run(while, b.poll, a.op(ofi.Read, 0, 8))), os.ErrDeadlineExceeded)
+	wantError(t, errorOf(a.run(while, b.poll, a.op(ofi.Read, 0, 8))), os.ErrDeadlineExceeded)
 }
 
 func TestTheEFAStandInEndsOperationsAsTheDeviceDoes(t *testing.T) {
@@ -217,7 +217,7 @@ func TestTheEFAStandInEndsOperationsAsTheDeviceDoes(t *testing.T) {
 			a, b := efaEnds(t, efaP5, efaDirect)
 			op := a.op(ofi.Write, 0, copy(a.mem, "anything"))
 			c.spoil(b, op)
-			_, err := a.run(hang, b.rest, op)
+			_, err := a.run(hangLimit, b.rest, op)
 			if f, failed := errors.AsType[*ofi.Failure](err); c.want == 0 {
 				ok(t, err)
 			} else if !failed || f.Context != op.Context() || f.Errno != ofi.Errno(c.want) {
@@ -235,7 +235,7 @@ type EFATarget struct {
 }
 
 // EFATarget opens a target for the endpoint that has this name, and never polls it.
-func (*Agent) EFATarget(name []byte, target *EFATarget) error {
+func (*Child) EFATarget(name []byte, target *EFATarget) error {
 	l, mem := efaLibrary(efaP5, 1), pattern(1, mib)
 	found, _ := l.Find(efaHints(efaDirect))
 	d, _ := l.Open(found[0])
@@ -245,18 +245,18 @@ func (*Agent) EFATarget(name []byte, target *EFATarget) error {
 	}
 	mr, err := d.Register(mem, efaRights, 0, e)
 	*target = EFATarget{e.Name(), ofi.Address(mem), mr.Key}
-	return errors.Join(err, failure(e.Insert(name)))
+	return errors.Join(err, errorOf(e.Insert(name)))
 }
 
 func TestTheEFAStandInReachesAnotherProcessUntilItDies(t *testing.T) {
 	a, _ := efaEnds(t, efaP5, efaDirect)
 	owner, op := spawn(t, 0), a.op(ofi.Read, 0, mib)
-	target := order[EFATarget](owner, "EFATarget", a.Name())
+	target := invoke[EFATarget](owner, "EFATarget", a.Name())
 	op.Peer, op.Address, op.Key = must(a.Insert(target.Name))(t), target.Address, target.Key
-	must(a.run(hang, a.rest, op))(t)
+	must(a.run(hangLimit, a.rest, op))(t)
 	sameBytes(t, "what was read", a.mem, pattern(1, mib))
 	owner.freeze()
-	is(t, failure(a.run(hang, owner.kill, op)), ofi.Errno(unix.ECONNABORTED))
+	wantError(t, errorOf(a.run(hangLimit, owner.kill, op)), ofi.Errno(unix.ECONNABORTED))
 }
 
 func TestTheEFAStandInEnforcesItsRules(t *testing.T) {
@@ -265,7 +265,7 @@ func TestTheEFAStandInEnforcesItsRules(t *testing.T) {
 		"MR_LOCAL: a descriptor":    func(a *efaEnd, op *ofi.Op) { op.Descriptors[0] = a.other.mr.Descriptor },
 		"MR_LOCAL: a buffer":        func(a *efaEnd, op *ofi.Op) { op.Descriptors[0] = a.register(a.mem[:4], efaRights).Descriptor },
 		"MR_LOCAL: a registration":  func(a *efaEnd, op *ofi.Op) { op.Descriptors[0] = a.register(a.mem, ofi.LocalSend).Descriptor },
-		"CONTEXT2: an Op is posted": func(a *efaEnd, op *ofi.Op) { a.run(hang, a.rest, op, op) },
+		"CONTEXT2: an Op is posted": func(a *efaEnd, op *ofi.Op) { a.run(hangLimit, a.rest, op, op) },
 		"CONTEXT2: an Op was":       func(a *efaEnd, op *ofi.Op) { ok(a.t, a.Post(op)); *op = *a.op(ofi.Write, 0, 8); a.await(a.rest) },
 		"too many vectors":          func(_ *efaEnd, op *ofi.Op) { op.Bufs[1] = op.Bufs[0] },
 		"a message is over":         func(a *efaEnd, op *ofi.Op) { *op = *a.op(ofi.Send, 0, efaDirectMessage+1) },
@@ -303,7 +303,7 @@ func TestTheEFAStandInEnforcesItsRules(t *testing.T) {
 			}()
 			op := a.op(ofi.Write, 0, 8)
 			misuse(a, op)
-			a.run(hang, b.rest, op)
+			a.run(hangLimit, b.rest, op)
 		})
 	}
 }

@@ -28,9 +28,9 @@ func TestTCPIsEncryptedUnlessItStaysOnLoopbackOrBothEndsSayOtherwise(t *testing.
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			c.mine.Transports, c.mine.Stripes, c.theirs.Stripes = []string{"tcp"}, 2, 2
-			p := &pair{route: route{memory: "alloc", stripes: 2}, t: t, ctx: limited(t), owner: start(t, c.theirs), node: open(t, c.mine.config())}
+			p := &pair{route: route{memory: "alloc", stripes: 2}, t: t, ctx: testContext(t), owner: start(t, c.theirs), node: open(t, c.mine.config())}
 			p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
-			p.r = p.make("r", 4*mib, all)
+			p.r = p.publish("r", 4*mib, all)
 			if c.proxied {
 				equal(t, "the text was on the wire", showsOnTheWire(p), !c.wantEncrypted)
 			}
@@ -45,8 +45,8 @@ func TestTCPIsEncryptedUnlessItStaysOnLoopbackOrBothEndsSayOtherwise(t *testing.
 
 // showsOnTheWire sends a text through a proxy on every lane, both ways, and reports whether the proxy saw it.
 func showsOnTheWire(p *pair) bool {
-	secret, network := []byte("the plans for tomorrow, in full."), p.through()
-	p.widen()
+	secret, network := []byte("the plans for tomorrow, in full."), p.redialViaProxy()
+	p.openStripes()
 	network.watch(secret)
 	for _, src := range [][]byte{secret, bytes.Repeat(secret, 4*mib/len(secret))} {
 		dst := make([]byte, len(src))
@@ -58,8 +58,8 @@ func showsOnTheWire(p *pair) bool {
 
 func TestEncryptKeepsSharedMemory(t *testing.T) {
 	owner := start(t, Options{Encrypt: true})
-	order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 4096, Access: all})
-	r := must(must(open(t, Options{}.config()).Dial(limited(t), owner.addr))(t).Lookup(limited(t), "r"))(t)
+	owner.publish("r", "alloc", 4096)
+	r := must(must(open(t, Options{}.config()).Dial(testContext(t), owner.addr))(t).Lookup(testContext(t), "r"))(t)
 	equal(t, "the rung", r.Path().Rung(all), yonder.Direct)
 }
 
@@ -68,10 +68,10 @@ func TestTheVariableForPlaintextIsReadAsPeopleWriteIt(t *testing.T) {
 	region, network := must(owner.Alloc(8, all))(t), startProxy(t, "tcp", owner.Addr())
 	for value, clear := range map[string]bool{"1": true, "True\r\n": true, `"yes"`: true, "": false, "0": false, " OFF": false} {
 		t.Setenv("YONDER_PLAINTEXT", value)
-		peer := must(open(t, Options{}.config()).Dial(limited(t), network.addr()))(t)
-		equal(t, "encrypted, with "+value, must(peer.Attach(limited(t), region.Handle()))(t).Path().Encrypted, !clear)
+		peer := must(open(t, Options{}.config()).Dial(testContext(t), network.addr()))(t)
+		equal(t, "encrypted, with "+value, must(peer.Attach(testContext(t), region.Handle()))(t).Path().Encrypted, !clear)
 	}
-	says(t, failure(yonder.Open(Options{Encrypt: true, Plaintext: true}.config())), "only one of Encrypt and Plaintext")
+	wantMessage(t, errorOf(yonder.Open(Options{Encrypt: true, Plaintext: true}.config())), "only one of Encrypt and Plaintext")
 }
 
 // onData has alter change the first bytes that a data connection carries in one direction.
@@ -93,17 +93,17 @@ func flipInTheMiddle(b []byte) []byte {
 
 func TestAlteredBytesEndTheSessionAndReachNoMemory(t *testing.T) {
 	for _, size := range []int{8, 20000, mib} {
-		p := suite{size: mib}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
+		p := suite{size: mib}.connect(t, tcpAlloc)
 		p.owner.poke(0, filled(1, size))
 		for _, read := range []bool{true, false} {
-			p.through().tamper(onData(read, flipInTheMiddle))
+			p.redialViaProxy().tamper(onData(read, flipInTheMiddle))
 			buf := filled(2, size)
 			if read {
 				err := p.r.Read(p.ctx, buf, 0)
-				is(t, err, yonder.ErrPeerLost)
-				says(t, err, "fail authentication")
+				wantError(t, err, yonder.ErrPeerLost)
+				wantMessage(t, err, "fail authentication")
 			} else {
-				is(t, p.r.Write(p.ctx, buf, 0), yonder.ErrPeerLost, yonder.ErrUncertain)
+				wantError(t, p.r.Write(p.ctx, buf, 0), yonder.ErrPeerLost, yonder.ErrUncertain)
 				buf = p.owner.peek(0, size)
 			}
 			equal(t, "bytes that are neither old nor new", size-bytes.Count(buf, []byte{1})-bytes.Count(buf, []byte{2}), 0)
@@ -112,8 +112,8 @@ func TestAlteredBytesEndTheSessionAndReachNoMemory(t *testing.T) {
 }
 
 func TestAReplayedRequestIsNotAppliedAgain(t *testing.T) {
-	p := suite{}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
-	p.through().tamper(onData(false, func(b []byte) []byte { return slices.Concat(b, b) }))
+	p := suite{}.connect(t, tcpAlloc)
+	p.redialViaProxy().tamper(onData(false, func(b []byte) []byte { return slices.Concat(b, b) }))
 	_, _ = p.r.FetchAdd(p.ctx, 0, 1) // The session may end before it is applied at all.
 	select {
 	case <-p.peer.Done():
@@ -125,8 +125,8 @@ func TestAReplayedRequestIsNotAppliedAgain(t *testing.T) {
 
 func TestALinkThatNeedsLongerThanTheTimeoutForARecordIsNotLost(t *testing.T) {
 	const size, piece = 60000, 2000
-	p := suite{size: size, peerTimeout: timeout}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
-	p.through().slow(piece, 2*timeout*piece/size)
+	p := suite{size: size, peerTimeout: timeout}.connect(t, tcpAlloc)
+	p.redialViaProxy().slow(piece, 2*timeout*piece/size)
 	src, dst := pattern(1, size), make([]byte, size)
 	ok(t, p.r.Write(p.ctx, src, 0))
 	ok(t, p.r.Read(p.ctx, dst, 0))

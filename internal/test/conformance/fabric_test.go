@@ -24,11 +24,11 @@ func TestLibfabricIsLoadedOnlyWhenItIsCalledFor(t *testing.T) {
 	if realSystem.Machine.FabricProviders() != nil {
 		t.Skip("this host's hardware calls for it")
 	}
-	ctx, plain := limited(t), start(t, Options{})
-	order[yonder.Handle](plain, "Make", Spec{Name: "r", Memory: "alloc", Size: 2 * mib, Access: all})
+	ctx, plain := testContext(t), start(t, Options{})
+	plain.publish("r", "alloc", 2*mib)
 	keen := open(t, Options{Transports: []string{"fabric", "tcp"}, Provider: "tcp"}.config())
 	r := must(must(keen.Dial(ctx, plain.addr))(t).Lookup(ctx, "r"))(t)
-	says(t, refusal(t, r.Path(), "fabric-not-needed"), "--provider")
+	wantMessage(t, wantRefusal(t, r.Path(), "fabric-not-needed"), "--provider")
 	equal(t, "the transport", r.Path().Transport, "tcp")
 	equal(t, "loaded with nothing configured", plain.hasLibfabric(), false)
 	equal(t, "loaded for a provider", start(t, Options{Provider: "tcp"}).hasLibfabric(), true)
@@ -53,7 +53,7 @@ func TestLibfabricUsesSocketsOnlyIfBothEndsAskForThem(t *testing.T) {
 		path := pathBetween(t, c.near.config(), c.far)
 		equal(t, "the transport", path.Transport, c.want)
 		if c.want == "tcp" {
-			says(t, refusal(t, path, "software-not-encrypted"), "provider tcp;ofi_rxm", "in the clear", "--provider")
+			wantMessage(t, wantRefusal(t, path, "software-not-encrypted"), "provider tcp;ofi_rxm", "in the clear", "--provider")
 		}
 	}
 }
@@ -63,16 +63,16 @@ var notShm = []string{"verbs", "fabric", "tcp"}
 // pathBetween returns the path on which a node has used a region of another process's.
 func pathBetween(t *testing.T, near yonder.Config, far Options) yonder.Path {
 	t.Helper()
-	ctx, owner := limited(t), start(t, far)
-	order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 2 * mib, Access: all})
+	ctx, owner := testContext(t), start(t, far)
+	owner.publish("r", "alloc", 2*mib)
 	r := must(must(open(t, near).Dial(ctx, owner.addr))(t).Lookup(ctx, "r"))(t)
-	works(t, r)
+	checkTransfers(t, r)
 	return r.Path()
 }
 
 func TestALibfabricThatCannotServeIsAFinding(t *testing.T) {
 	through("tcp", "alloc").needLibrary(t)
-	ctx, owner := limited(t), start(t, Options{Provider: "tcp"})
+	ctx, owner := testContext(t), start(t, Options{Provider: "tcp"})
 	for _, c := range []struct{ provider, id, evidence string }{
 		{"shm", "fabric-provider-mismatch", "offers shm"},
 		{"nonesuch", "fabric-provider-missing", "udp;ofi_rxd"},
@@ -80,32 +80,33 @@ func TestALibfabricThatCannotServeIsAFinding(t *testing.T) {
 	} {
 		config := Options{Transports: []string{"fabric"}, Provider: c.provider}.config()
 		if c.id == "fabric-library-missing" {
+			defer func() { fabric.Here = realSystem }()
 			fabric.Here.Load = func() (ofi.Library, error) { return nil, os.ErrNotExist }
 			c.evidence = os.ErrNotExist.Error()
 		}
-		err := failure(open(t, config).Dial(ctx, owner.addr))
+		err := errorOf(open(t, config).Dial(ctx, owner.addr))
 		cause, _ := errors.AsType[yonder.Finding](err)
 		equal(t, "the finding of "+c.provider, cause.ID, c.id)
-		says(t, cause, c.evidence)
+		wantMessage(t, cause, c.evidence)
 	}
 }
 
 // Stumble follows a nil pointer, and says what Go made of that.
-func (a *Agent) Stumble(_ None, recovered *string) error {
+func (c *Child) Stumble(_ None, recovered *string) error {
 	defer func() { *recovered = fmt.Sprint(recover()) }()
-	var nowhere *owned
+	var nowhere *testRegion
 	return nowhere.Close()
 }
 
 func TestGoKeepsItsSignalsBesideLibfabric(t *testing.T) {
 	for _, provider := range []string{"tcp", "shm"} { // The second takes signals when an endpoint opens.
 		p := suite{}.connect(t, through(provider, "alloc"))
-		says(t, errors.New(order[string](p.owner, "Stumble", None{})), "nil pointer dereference")
-		order[None](p.owner, "Trap", syscall.SIGTERM)
-		caught := later[None](p.owner, "Caught", None{})
+		wantMessage(t, errors.New(invoke[string](p.owner, "Stumble", None{})), "nil pointer dereference")
+		p.owner.do("Trap", syscall.SIGTERM)
+		caught := invokeAsync[None](p.owner, "Caught", None{})
 		ok(t, p.owner.cmd.Process.Signal(syscall.SIGTERM))
 		must(caught())(t)
-		works(t, p.make("more", 2*mib, all))
+		checkTransfers(t, p.publish("more", 2*mib, all))
 	}
 }
 
@@ -124,16 +125,16 @@ func TestFabricOutlivesManyPeers(t *testing.T) {
 			equal(t, "the count", must(r.FetchAdd(p.ctx, 0, 1))(t), i)
 			n.Close()
 		}
-		works(t, p.r)
+		checkTransfers(t, p.r)
 		eventually(t, "the owner has closed what they used", func() bool { return descriptors() <= before+4 })
 	})
 }
 
 // All peers share one endpoint, and the buffers of its messages.
 func TestAFrozenPeerHoldsUpNoOtherOnFabric(t *testing.T) {
-	suite{size: 8 * mib, peerTimeout: hang, only: func(r route) bool { return r.transport == "fabric" && r.provider != "shm" && !inLab }}.run(t, func(t *testing.T, p *pair) {
-		other := start(t, p.farOptions(hang))
-		order[yonder.Handle](other, "Make", Spec{"r", "file", t.TempDir() + "/r", 2 * mib, all})
+	suite{size: 8 * mib, peerTimeout: hangLimit, only: func(r route) bool { return r.transport == "fabric" && r.provider != "shm" && !inLab }}.run(t, func(t *testing.T, p *pair) {
+		other := start(t, p.farOptions(hangLimit))
+		other.publish("r", "file", 2*mib)
 		r, q, src := must(must(p.node.Dial(p.ctx, other.addr))(t).Lookup(p.ctx, "r"))(t), p.queue(), pattern(1, 4*mib)
 		p.owner.freeze()
 		q.Write(p.r, src, 0)
@@ -141,7 +142,7 @@ func TestAFrozenPeerHoldsUpNoOtherOnFabric(t *testing.T) {
 			q.Write(p.r, src[:1000], 4*mib+1000*i)
 		}
 		q.Flush()
-		works(t, r)
+		checkTransfers(t, r)
 		p.owner.thaw()
 		ok(t, q.Wait(p.ctx))
 		sameBytes(t, "what the frozen one was sent", p.owner.peek(0, 4*mib), src)
@@ -160,12 +161,12 @@ func TestFabricOnVerbsNeedsNothingOfTheOwner(t *testing.T) {
 
 var trapped = make(chan os.Signal, 1)
 
-func (a *Agent) Trap(s syscall.Signal, _ *None) error {
+func (c *Child) Trap(s syscall.Signal, _ *None) error {
 	signal.Notify(trapped, s)
 	return nil
 }
 
-func (a *Agent) Caught(None, *None) error {
+func (c *Child) Caught(None, *None) error {
 	<-trapped
 	return nil
 }

@@ -11,16 +11,16 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-// lost checks that calls of every kind end with ErrPeerLost in time, once strike has been made.
-func (p *pair) lost(strike func()) {
-	t, ctx := p.t, inTime(p.t)
+// wantPeerLost checks that calls of every kind end with ErrPeerLost in time, once strike has been made.
+func (p *pair) wantPeerLost(strike func()) {
+	t, ctx := p.t, afterPeerTimeout(p.t)
 	buf := make([]byte, p.r.Size())
 	var calling sync.WaitGroup
 	for _, call := range []func() error{
 		func() error { return fire(ctx, p.node, p.r) },
 		func() error { return p.r.Read(ctx, buf, 0) },
-		func() error { return failure(p.r.FetchAdd(ctx, 0, 1)) },
-		func() error { return failure(p.peer.Call(ctx, nil)) },
+		func() error { return errorOf(p.r.FetchAdd(ctx, 0, 1)) },
+		func() error { return errorOf(p.peer.Call(ctx, nil)) },
 	} {
 		calling.Go(func() {
 			err := call()
@@ -40,30 +40,30 @@ func (p *pair) lost(strike func()) {
 	default:
 		t.Fatal("Done is not closed")
 	}
-	is(t, p.peer.Err(), yonder.ErrPeerLost)
-	is(t, p.r.Write(p.ctx, buf[:8], 0), yonder.ErrPeerLost)
-	is(t, failure(p.peer.Lookup(p.ctx, "r")), yonder.ErrPeerLost)
+	wantError(t, p.peer.Err(), yonder.ErrPeerLost)
+	wantError(t, p.r.Write(p.ctx, buf[:8], 0), yonder.ErrPeerLost)
+	wantError(t, errorOf(p.peer.Lookup(p.ctx, "r")), yonder.ErrPeerLost)
 }
 
 func TestKilledPeerIsLost(t *testing.T) {
-	suite{size: 4 * mib, peerTimeout: hang}.run(t, func(t *testing.T, p *pair) { p.lost(p.owner.kill) })
+	suite{size: 4 * mib, peerTimeout: hangLimit}.run(t, func(t *testing.T, p *pair) { p.wantPeerLost(p.owner.kill) })
 }
 
 func TestFrozenPeerIsLost(t *testing.T) {
 	suite{size: 4 * mib, peerTimeout: timeout}.run(t, func(t *testing.T, p *pair) {
-		p.lost(p.owner.freeze)
-		says(t, p.peer.Err(), "frozen or cut off")
+		p.wantPeerLost(p.owner.freeze)
+		wantMessage(t, p.peer.Err(), "frozen or cut off")
 	})
 }
 
 func TestCutOffPeerIsLost(t *testing.T) {
 	for cause, cut := range map[string]selection{"frozen or cut off": everyConnection, "a data connection": dataConnections} {
 		t.Run(cause, func(t *testing.T) {
-			p := suite{size: 4 * mib, peerTimeout: timeout}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
+			p := suite{size: 4 * mib, peerTimeout: timeout}.connect(t, tcpAlloc)
 			p.peer.Close() // If the owner noticed first, it would say so over this one.
-			network := p.through()
-			p.lost(func() { network.hold(cut) })
-			says(t, p.peer.Err(), cause)
+			network := p.redialViaProxy()
+			p.wantPeerLost(func() { network.hold(cut) })
+			wantMessage(t, p.peer.Err(), cause)
 		})
 	}
 }
@@ -71,16 +71,16 @@ func TestCutOffPeerIsLost(t *testing.T) {
 func TestDialOfAFrozenOrAbsentPeerEnds(t *testing.T) {
 	owner, n := start(t, Options{}), open(t, Options{PeerTimeout: timeout}.config())
 	owner.freeze()
-	is(t, failure(n.Dial(inTime(t), owner.addr)), yonder.ErrPeerLost)
+	wantError(t, errorOf(n.Dial(afterPeerTimeout(t), owner.addr)), yonder.ErrPeerLost)
 	owner.kill()
-	eventually(t, "the port refuses", func() bool { return errors.Is(failure(n.Dial(limited(t), owner.addr)), syscall.ECONNREFUSED) })
+	eventually(t, "the port refuses", func() bool { return errors.Is(errorOf(n.Dial(testContext(t), owner.addr)), syscall.ECONNREFUSED) })
 }
 
 func TestIdlePeersStayWhateverTheirTimeouts(t *testing.T) {
-	patient, hasty := start(t, Options{PeerTimeout: hang}), start(t, Options{PeerTimeout: timeout})
+	patient, hasty := start(t, Options{PeerTimeout: hangLimit}), start(t, Options{PeerTimeout: timeout})
 	peers := []*yonder.Peer{
-		must(open(t, Options{PeerTimeout: timeout}.config()).Dial(limited(t), patient.addr))(t),
-		must(open(t, Options{PeerTimeout: hang}.config()).Dial(limited(t), hasty.addr))(t),
+		must(open(t, Options{PeerTimeout: timeout}.config()).Dial(testContext(t), patient.addr))(t),
+		must(open(t, Options{PeerTimeout: hangLimit}.config()).Dial(testContext(t), hasty.addr))(t),
 	}
 	time.Sleep(2 * timeout)
 	ok(t, errors.Join(peers[0].Err(), peers[1].Err()))
@@ -103,12 +103,12 @@ func TestPostToAFullQueueEnds(t *testing.T) {
 			t.Fatalf("a post took %v", longest)
 		}
 		// Each of these would otherwise wait as long again.
-		ctx := inTime(t)
+		ctx := afterPeerTimeout(t)
 		for range 100 {
 			q.Send(p.peer, msg)
 			ok(t, ctx.Err())
 		}
-		is(t, q.Close(), yonder.ErrTooLarge)
+		wantError(t, q.Close(), yonder.ErrTooLarge)
 		ok(t, p.r.Store(p.ctx, 0, 1))
 	})
 }
@@ -117,25 +117,25 @@ func TestTruncatedFileIsAnError(t *testing.T) {
 	suite{size: 4 * mib, only: onFile}.run(t, func(t *testing.T, p *pair) {
 		ok(t, os.Truncate(p.file, 100))
 		for _, size := range []int{8, 4096, 2 * mib} {
-			is(t, p.r.Read(p.ctx, make([]byte, size), 104), yonder.ErrStorage)
-			is(t, p.r.Write(p.ctx, make([]byte, min(size, mib)), 104), yonder.ErrStorage)
+			wantError(t, p.r.Read(p.ctx, make([]byte, size), 104), yonder.ErrStorage)
+			wantError(t, p.r.Write(p.ctx, make([]byte, min(size, mib)), 104), yonder.ErrStorage)
 		}
-		is(t, failure(p.r.FetchAdd(p.ctx, mib, 1)), yonder.ErrStorage)
+		wantError(t, errorOf(p.r.FetchAdd(p.ctx, mib, 1)), yonder.ErrStorage)
 		q := p.queue()
 		q.Add(p.r, 0, 1)
 		bad := q.Add(p.r, mib, 1)
 		q.Add(p.r, 0, 1)
-		failed := failures(q.Wait(p.ctx))
-		is(t, failed[bad], yonder.ErrStorage)
+		failed := errorsByOp(q.Wait(p.ctx))
+		wantError(t, failed[bad], yonder.ErrStorage)
 		equal(t, "the adds beside it", must(p.r.Load(p.ctx, 0))(t), 2)
 		equal(t, "the file's size", must(os.Stat(p.file))(t).Size(), 100)
 	})
 }
 
 func TestLocalFileTruncatedInMidTransferIsAnError(t *testing.T) {
-	suite{size: stuck, only: emulated}.run(t, func(t *testing.T, p *pair) {
+	suite{size: stuck, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		file := t.TempDir() + "/local"
-		local, q := must(makeRegion(p.node, Spec{"local", "file", file, stuck, all}))(t), p.queue()
+		local, q := must(makeRegion(p.node, RegionSpec{"local", "file", file, stuck, all}))(t), p.queue()
 		p.owner.freeze()
 		ops := []yonder.Op{
 			q.ReadRegion(p.r, 0, local.Region, 0, 8),
@@ -145,7 +145,7 @@ func TestLocalFileTruncatedInMidTransferIsAnError(t *testing.T) {
 		ok(t, os.Truncate(file, 0))
 		p.owner.thaw()
 		ops = append(ops, q.WriteRegion(p.r, 0, local.Region, 0, 8))
-		failed := failures(q.Wait(p.ctx))
+		failed := errorsByOp(q.Wait(p.ctx))
 		for _, op := range ops {
 			if !errors.Is(failed[op], yonder.ErrStorage) {
 				t.Fatalf("op %d: got %v, want ErrStorage", op, failed[op])
@@ -157,22 +157,22 @@ func TestLocalFileTruncatedInMidTransferIsAnError(t *testing.T) {
 
 func TestFullDiskIsAnError(t *testing.T) {
 	for _, route := range routes() {
-		if !onFile(route) || cramped { // That run has no right to mount.
+		if !onFile(route) || lowMemlock { // That run has no right to mount.
 			continue
 		}
 		t.Run(route.String(), func(t *testing.T) {
-			ctx, dir, owner := limited(t), t.TempDir(), spawn(t, syscall.CLONE_NEWNS).open(route.farOptions(0))
-			if _, err := later[None](owner, "SmallDisk", dir)(); err != nil {
-				unavailable(t, "mounts", err)
+			ctx, dir, owner := testContext(t), t.TempDir(), spawn(t, syscall.CLONE_NEWNS).open(route.farOptions(0))
+			if _, err := invokeAsync[None](owner, "MountTmpfs", dir)(); err != nil {
+				skipUnavailable(t, "mounts", err)
 			}
-			order[yonder.Handle](owner, "Make", Spec{"r", "file", dir + "/r", 8 * mib, all})
+			owner.do("Publish", RegionSpec{"r", "file", dir + "/r", 8 * mib, all})
 			r := must(must(open(t, route.options(0).config()).Dial(ctx, owner.addr))(t).Lookup(ctx, "r"))(t)
 			for _, size := range []int{4 * mib, 4096, 8} {
-				is(t, r.Write(ctx, filled(1, size), int64(4*mib-size)), yonder.ErrStorage, yonder.ErrUncertain)
+				wantError(t, r.Write(ctx, filled(1, size), int64(4*mib-size)), yonder.ErrStorage, yonder.ErrUncertain)
 			}
-			is(t, failure(r.FetchAdd(ctx, 6*mib, 1)), yonder.ErrStorage)
-			is(t, r.Read(ctx, make([]byte, mib), 6*mib), yonder.ErrStorage)
-			is(t, r.Persist(ctx, 0, 8), yonder.ErrNotDurable)
+			wantError(t, errorOf(r.FetchAdd(ctx, 6*mib, 1)), yonder.ErrStorage)
+			wantError(t, r.Read(ctx, make([]byte, mib), 6*mib), yonder.ErrStorage)
+			wantError(t, r.Persist(ctx, 0, 8), yonder.ErrNotDurable)
 			equal(t, "what had room", must(r.Load(ctx, 0))(t), 0x0101010101010101)
 		})
 	}

@@ -50,7 +50,7 @@ echo frozen
 read -r -t 120`
 
 func newFreezer(t *testing.T) *freezer {
-	skipUnlessChosen(t)
+	skipIfFiltered(t)
 	cmd := exec.Command("bash", "-ec", freezerScript)
 	cmd.Dir = t.TempDir()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Setsid: true}
@@ -58,12 +58,12 @@ func newFreezer(t *testing.T) *freezer {
 	cmd.Stderr = &complaints
 	orders, answers := must(cmd.StdinPipe())(t), must(cmd.StdoutPipe())(t)
 	if err := cmd.Start(); err != nil {
-		unavailable(t, "a mount namespace", err)
+		skipUnavailable(t, "a mount namespace", err)
 	}
 	cwd := fmt.Sprintf("/proc/%d/cwd/", cmd.Process.Pid)
 	f := &freezer{t, cwd + "disk", cwd + "inner", orders, bufio.NewReader(answers)}
 	if _, err := f.answers.ReadString('\n'); err != nil {
-		unavailable(t, "a loop mount", fmt.Errorf("%v: %s", cmd.Wait(), &complaints))
+		skipUnavailable(t, "a loop mount", fmt.Errorf("%v: %s", cmd.Wait(), &complaints))
 	}
 	t.Cleanup(func() {
 		orders.Close()
@@ -81,19 +81,19 @@ func (f *freezer) freeze() (thaw func()) {
 	return thaw
 }
 
-// Collect collects garbage, which stops every goroutine for a moment.
-func (a *Agent) Collect(None, *None) error {
+// RunGC collects garbage, which stops every goroutine for a moment.
+func (c *Child) RunGC(None, *None) error {
 	runtime.GC()
 	return nil
 }
 
 // OwnWrite writes to a region through its own Remote.
-func (a *Agent) OwnWrite(r Range, _ *None) error {
-	return a.region(r.Name).Remote().Write(context.Background(), r.Data, r.Off)
+func (c *Child) OwnWrite(r Range, _ *None) error {
+	return c.region(r.Name).Remote().Write(context.Background(), r.Data, r.Off)
 }
 
 // RegisterMapping publishes a mapping of a file that the agent has made and read itself.
-func (a *Agent) RegisterMapping(s Spec, _ *None) error {
+func (c *Child) RegisterMapping(s RegionSpec, _ *None) error {
 	f, err := os.OpenFile(s.Path, os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -103,7 +103,7 @@ func (a *Agent) RegisterMapping(s Spec, _ *None) error {
 	if err != nil {
 		return err
 	}
-	r, err := a.node.Register(b, s.Access)
+	r, err := c.node.Register(b, s.Access)
 	if err != nil {
 		return err
 	}
@@ -136,9 +136,9 @@ const (
 func newStall(t *testing.T, route route, path string) *stall {
 	s := &stall{pair: suite{size: mib, peerTimeout: timeout}.connect(t, route)}
 	ok(t, os.WriteFile(path, make([]byte, stallSize), 0o600))
-	order[yonder.Handle](s.owner, "Make", Spec{Name: "disk", Memory: "existing", Path: path, Access: all})
-	order[yonder.Handle](s.owner, "Make", Spec{Name: "other", Memory: "alloc", Size: mib})
-	order[None](s.owner, "RegisterMapping", Spec{Name: "mapping", Path: path, Size: stallSize, Access: all})
+	s.owner.do("Publish", RegionSpec{Name: "disk", Memory: "existing", Path: path, Access: all})
+	s.owner.do("Publish", RegionSpec{Name: "other", Memory: "alloc", Size: mib})
+	s.owner.do("RegisterMapping", RegionSpec{Name: "mapping", Path: path, Size: stallSize, Access: all})
 	s.disk = must(s.peer.Lookup(s.ctx, "disk"))(t)
 	if route.transport == "tcp" {
 		equal(t, "the copies that a file adds", s.disk.Path().Copies-s.r.Path().Copies, 1)
@@ -172,10 +172,10 @@ func newStall(t *testing.T, route route, path string) *stall {
 	writer(faulting, func(q *yonder.Queue, r *yonder.Remote) { q.Add(r, faultAt, 9) })
 	writer(faulting, func(q *yonder.Queue, r *yonder.Remote) { q.Write(r, pattern(4, 64<<10), mib) })
 	s.writers = append(s.writers, func() error {
-		return failure(later[None](s.owner, "OwnWrite", Range{Name: "disk", Off: ownAt, Data: pattern(3, 2000)})())
+		return errorOf(invokeAsync[None](s.owner, "OwnWrite", Range{Name: "disk", Off: ownAt, Data: pattern(3, 2000)})())
 	})
 	_, peer := dial()
-	s.leased = must(peer.Attach(s.ctx, order[yonder.Handle](s.owner, "Lease", Range{Name: "disk", Off: leaseAt, N: 64})))(t)
+	s.leased = must(peer.Attach(s.ctx, invoke[yonder.Handle](s.owner, "Grant", Range{Name: "disk", Off: leaseAt, N: 64})))(t)
 	return s
 }
 
@@ -183,9 +183,9 @@ func newStall(t *testing.T, route route, path string) *stall {
 func (s *stall) promptly(method string, in any) {
 	s.t.Helper()
 	select {
-	case call := <-s.owner.client.Go("Agent."+method, in, new(None), nil).Done:
+	case call := <-s.owner.client.Go("Child."+method, in, new(None), nil).Done:
 		ok(s.t, call.Error)
-	case <-time.After(hang / 4):
+	case <-time.After(hangLimit / 4):
 		s.t.Fatalf("%v: the owner hangs in %s", s.route, method)
 	}
 }
@@ -208,9 +208,9 @@ func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
 	f := newFreezer(t)
 	var stalls []*stall
 	for i, route := range []route{
-		{transport: "shm", memory: "register", rung: yonder.Emulated},
+		shmRegister,
 		{transport: "tcp", memory: "alloc", rung: yonder.Emulated, stripes: 2},
-		{transport: "tcp", memory: "alloc", rung: yonder.Emulated, encrypt: true},
+		tcpEncrypted,
 		{transport: "fabric", memory: "alloc", rung: yonder.Emulated, efa: "c5n"},
 	} {
 		stalls = append(stalls, newStall(t, route, fmt.Sprint(f.dir, "/", i)))
@@ -229,9 +229,9 @@ func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
 	for range 15 { // That is longer than it takes to lose a peer.
 		time.Sleep(timeout / 10)
 		for _, s := range stalls {
-			s.promptly("Collect", None{})
+			s.promptly("RunGC", None{})
 			ok(t, s.r.Write(s.ctx, buf, 0))
-			ok(t, failure(s.r.FetchAdd(s.ctx, 0, 1)))
+			ok(t, errorOf(s.r.FetchAdd(s.ctx, 0, 1)))
 			ok(t, s.disk.Read(s.ctx, buf, 0))
 		}
 	}
@@ -248,7 +248,7 @@ func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
 		ok(t, <-written)
 	}
 	for _, s := range stalls {
-		is(t, <-revoked, yonder.ErrRevoked)
+		wantError(t, <-revoked, yonder.ErrRevoked)
 		s.checkWrites()
 	}
 }
@@ -257,11 +257,11 @@ func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testi
 	t.Setenv("GOMAXPROCS", "2") // for the owner
 	const readers, stretch = 6, 4 * mib
 	f, data := newFreezer(t), pattern(1, readers*stretch)
-	s := &stall{pair: suite{size: mib, peerTimeout: timeout}.connect(t, hostRoutes[4])}
+	s := &stall{pair: suite{size: mib, peerTimeout: timeout}.connect(t, tcpAlloc)}
 	cold(t, f.inner+"/cold", data)
-	order[yonder.Handle](s.owner, "Make", Spec{Name: "cold", Memory: "existing", Path: f.inner + "/cold", Access: yonder.Read})
-	order[yonder.Handle](s.owner, "Make", Spec{Name: "log", Memory: "created", Path: f.inner + "/log", Size: mib, Access: all})
-	order[yonder.Handle](s.owner, "Make", Spec{Name: "other", Memory: "alloc", Size: mib})
+	s.owner.do("Publish", RegionSpec{Name: "cold", Memory: "existing", Path: f.inner + "/cold", Access: yonder.Read})
+	s.owner.do("Publish", RegionSpec{Name: "log", Memory: "created", Path: f.inner + "/log", Size: mib, Access: all})
+	s.owner.do("Publish", RegionSpec{Name: "other", Memory: "alloc", Size: mib})
 	log := must(s.peer.Lookup(s.ctx, "log"))(t)
 	ok(t, log.Write(s.ctx, filled(1, 64), 0))
 	var remotes []*yonder.Remote
@@ -271,7 +271,7 @@ func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testi
 	}
 
 	thaw := f.freeze()
-	is(t, log.Persist(within(t, timeout/2), 0, 64), context.DeadlineExceeded)
+	wantError(t, log.Persist(timeoutAfter(t, timeout/2), 0, 64), context.DeadlineExceeded)
 	read, got := make(chan error, readers), make([][]byte, readers)
 	for i, r := range remotes {
 		got[i] = make([]byte, []int{8, mib}[i%2])
@@ -279,7 +279,7 @@ func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testi
 	}
 	for range 15 {
 		time.Sleep(timeout / 10)
-		s.promptly("Collect", None{})
+		s.promptly("RunGC", None{})
 		ok(t, s.r.Write(s.ctx, data[:128<<10], 0))
 	}
 	s.promptly("Close", "other")
@@ -298,16 +298,16 @@ func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testi
 
 func TestAWriteThatWaitsForAFrozenDiskIsDroppedWithItsSession(t *testing.T) {
 	f := newFreezer(t)
-	p := suite{size: mib}.connect(t, hostRoutes[4])
+	p := suite{size: mib}.connect(t, tcpAlloc)
 	ok(t, os.WriteFile(f.dir+"/file", make([]byte, mib), 0o600))
-	order[yonder.Handle](p.owner, "Make", Spec{Name: "disk", Memory: "existing", Path: f.dir + "/file", Access: all})
+	p.owner.do("Publish", RegionSpec{Name: "disk", Memory: "existing", Path: f.dir + "/file", Access: all})
 	disk := must(p.peer.Lookup(p.ctx, "disk"))(t)
 	thaw := f.freeze()
-	is(t, disk.Write(within(t, timeout/4), filled(1, 8), 0), context.DeadlineExceeded, yonder.ErrUncertain)
+	wantError(t, disk.Write(timeoutAfter(t, timeout/4), filled(1, 8), 0), context.DeadlineExceeded, yonder.ErrUncertain)
 	ok(t, p.peer.Close())
 
 	again := must(p.node.Dial(p.ctx, p.owner.addr))(t)
-	ok(t, must(again.Lookup(p.ctx, "r"))(t).Write(within(t, hang/4), filled(2, 8), 0))
+	ok(t, must(again.Lookup(p.ctx, "r"))(t).Write(timeoutAfter(t, hangLimit/4), filled(2, 8), 0))
 	disk = must(again.Lookup(p.ctx, "disk"))(t)
 	thaw()
 	ok(t, disk.Write(p.ctx, filled(2, 8), 8))
@@ -317,7 +317,7 @@ func TestAWriteThatWaitsForAFrozenDiskIsDroppedWithItsSession(t *testing.T) {
 
 func TestATransferIntoAFrozenLocalFileHoldsUpNothingAndCanBeCancelled(t *testing.T) {
 	f := newFreezer(t)
-	p, data := suite{size: 2 * mib}.connect(t, hostRoutes[4]), pattern(1, 2*mib)
+	p, data := suite{size: 2 * mib}.connect(t, tcpAlloc), pattern(1, 2*mib)
 	p.owner.poke(0, data)
 	own := must(p.node.Register(data, yonder.Read))(t).Remote()
 	file, closing := must(p.node.CreateFile(f.dir+"/file", 6*mib, all))(t), must(p.node.CreateFile(f.dir+"/closing", mib, all))(t)
@@ -333,18 +333,18 @@ func TestATransferIntoAFrozenLocalFileHoldsUpNothingAndCanBeCancelled(t *testing
 	cancelled.ReadRegion(own, 0, file, 5*mib, 100)
 	ended := make(chan error, 1)
 	go func() {
-		err := cancelled.Wait(within(t, timeout/4))
+		err := cancelled.Wait(timeoutAfter(t, timeout/4))
 		ended <- errors.Join(err, closing.Close())
 	}()
 	select {
 	case err := <-ended:
-		is(t, err, context.DeadlineExceeded)
+		wantError(t, err, context.DeadlineExceeded)
 	case <-ready:
 		t.Fatal("the disk is not frozen")
-	case <-time.After(hang / 4):
+	case <-time.After(hangLimit / 4):
 		t.Fatal("a cancellation or a Close waits for the disk")
 	}
-	is(t, evicted.Wait(p.ctx), yonder.ErrClosed)
+	wantError(t, evicted.Wait(p.ctx), yonder.ErrClosed)
 	runtime.GC()
 	ok(t, p.r.Read(p.ctx, make([]byte, mib), 0))
 
@@ -361,8 +361,8 @@ func TestWhatIsPersistedInAMappedFileIsFoundByItsNameAfterAPowerCut(t *testing.T
 	ok(t, os.Rename(f.inner+"/draft", f.inner+"/log"))
 	t.Chdir(f.inner) // The links in /proc name its folders as its own namespace has them.
 	r := must(node.MapFile("log", all))(t).Remote()
-	ok(t, r.Write(limited(t), filled('x', 4096), 0))
-	ok(t, r.Persist(limited(t), 0, 4096))
+	ok(t, r.Write(testContext(t), filled('x', 4096), 0))
+	ok(t, r.Persist(testContext(t), 0, 4096))
 	ok(t, os.WriteFile(image, must(os.ReadFile(f.dir+"/image"))(t), 0o600))
 	_ = exec.Command("e2fsck", "-p", "-E", "journal_only", image).Run()
 	sameBytes(t, "the file", must(exec.Command("debugfs", "-R", "cat log", image).Output())(t), filled('x', 4096))

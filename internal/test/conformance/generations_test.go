@@ -25,7 +25,7 @@ func between(t *testing.T, near, far Options, required yonder.Access) instances 
 	near.Transports, far.Listen = []string{"verbs", "fabric", "tcp"}, "127.0.0.1:0"
 	config := near.config()
 	config.RequireNative = required
-	i := instances{pair: &pair{t: t, ctx: limited(t), node: open(t, config)}, far: open(t, far.config())}
+	i := instances{pair: &pair{t: t, ctx: testContext(t), node: open(t, config)}, far: open(t, far.config())}
 	i.region = must(i.far.Alloc(8*mib, all))(t)
 	i.peer = must(i.node.Dial(i.ctx, i.far.Addr()))(t)
 	i.r = must(i.peer.Attach(i.ctx, i.region.Handle()))(t)
@@ -100,7 +100,7 @@ func TestEachEFAGenerationDoesWhatItsDeviceCanAndSaysWhatNot(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			i := between(t, c.near, c.far, 0)
 			path := i.r.Path()
-			if !strings.HasPrefix(path.Device, c.fabric+" on rdmap") || path.Transport != "fabric" || path.Copies != c.copies || refuses(path, "efa-no-rc-qp") {
+			if !strings.HasPrefix(path.Device, c.fabric+" on rdmap") || path.Transport != "fabric" || path.Copies != c.copies || hasRefusal(path, "efa-no-rc-qp") {
 				t.Fatalf("got %v", path)
 			}
 			equal(t, "stripes", path.Stripes, max(c.near.EFA.Devices, c.far.EFA.Devices))
@@ -108,13 +108,13 @@ func TestEachEFAGenerationDoesWhatItsDeviceCanAndSaysWhatNot(t *testing.T) {
 				equal(t, "native "+class.String(), path.Rung(class) == yonder.Native, c.native&class != 0)
 			}
 			for _, id := range []string{noRead, noWrite, unknown} {
-				equal(t, id, refuses(path, id), slices.Contains(c.findings, id))
+				equal(t, id, hasRefusal(path, id), slices.Contains(c.findings, id))
 			}
-			refusal(t, path, "nic-no-atomics")
+			wantRefusal(t, path, "nic-no-atomics")
 			write, read := i.roundTrip(1)
 			equal(t, "a large write", write, c.write)
 			equal(t, "a large read", read, c.read)
-			works(t, i.r)
+			checkTransfers(t, i.r)
 		})
 	}
 }
@@ -159,8 +159,8 @@ func TestAnEFAThatReachesNobodyLeavesTCPAndNamesTheSecurityGroup(t *testing.T) {
 	deaf.Deaf = true
 	i := between(t, Options{EFA: deaf, PeerTimeout: timeout}, Options{EFA: deaf, PeerTimeout: timeout}, 0)
 	equal(t, "the transport", i.r.Path().Transport, "tcp")
-	says(t, refusal(t, i.r.Path(), "efa-security-group"), "rdmap16s27", "names the group itself")
-	works(t, i.r)
+	wantMessage(t, wantRefusal(t, i.r.Path(), "efa-security-group"), "rdmap16s27", "names the group itself")
+	checkTransfers(t, i.r)
 }
 
 func TestAnEFAAtItsLimitsCostsOnlySpeed(t *testing.T) {
@@ -170,7 +170,7 @@ func TestAnEFAAtItsLimitsCostsOnlySpeed(t *testing.T) {
 		t.Run(id, func(t *testing.T) {
 			i := between(t, Options{EFA: efaP5}, Options{EFA: far}, 0)
 			equal(t, "the rung", i.r.Path().Rung(yonder.Read), yonder.Emulated)
-			says(t, refusal(t, i.r.Path(), id), "cannot allocate memory")
+			wantMessage(t, wantRefusal(t, i.r.Path(), id), "cannot allocate memory")
 			i.roundTrip(1)
 		})
 	}
@@ -194,41 +194,41 @@ func TestARemoteThatFoundNoEndpointKeepsSayingWhy(t *testing.T) {
 	first.peer.Close()
 	eventually(t, "a later one is native", func() bool { return attach().Path().Read == yonder.Native })
 	equal(t, "the rung", refused.Path().Read, yonder.Emulated)
-	says(t, refusal(t, refused.Path(), "trial-failed"), "cannot allocate memory")
+	wantMessage(t, wantRefusal(t, refused.Path(), "trial-failed"), "cannot allocate memory")
 }
 
 func TestABufferInAFileIsCopiedAndThePathSaysSo(t *testing.T) {
 	for generation, copies := range map[string]int{"c5n": 4, "p5": 1} {
 		t.Run(generation, func(t *testing.T) {
 			i := alike(t, generations[generation], 0)
-			file := must(makeRegion(i.node, Spec{"local", "file", t.TempDir() + "/local", mib, all}))(t)
+			file := must(makeRegion(i.node, RegionSpec{"local", "file", t.TempDir() + "/local", mib, all}))(t)
 			q := i.queue()
 			copy(i.region.Bytes(), pattern(1, mib))
 			q.Read(i.r, file.bytes, 0)
 			ok(t, q.Wait(i.ctx))
 			sameBytes(t, "the file", file.bytes, pattern(1, mib))
-			refusal(t, i.r.Path(), "fabric-buffer-unsteady")
+			wantRefusal(t, i.r.Path(), "fabric-buffer-unsteady")
 			equal(t, "copies", i.r.Path().Copies, copies)
 			i.roundTrip(2)
-			equal(t, "refused after a buffer in the heap", refuses(i.r.Path(), "fabric-buffer-unsteady"), false)
+			equal(t, "refused after a buffer in the heap", hasRefusal(i.r.Path(), "fabric-buffer-unsteady"), false)
 		})
 	}
 }
 
 func TestManyFrozenPeersLeaveRoomForAnotherOnEFA(t *testing.T) {
 	route := onEFA("p5", "file")
-	p := suite{size: 2 * mib, peerTimeout: hang}.connect(t, route)
+	p := suite{size: 2 * mib, peerTimeout: hangLimit}.connect(t, route)
 	src := pattern(1, 2*mib)
 	for range 10 {
-		frozen := start(t, route.farOptions(hang))
-		order[yonder.Handle](frozen, "Make", Spec{"r", "file", t.TempDir() + "/r", 2 * mib, all})
+		frozen := start(t, route.farOptions(hangLimit))
+		frozen.publish("r", "file", 2*mib)
 		r, q := must(must(p.node.Dial(p.ctx, frozen.addr))(t).Lookup(p.ctx, "r"))(t), p.queue()
 		frozen.freeze()
 		q.Write(r, src, 0)
 		q.Flush()
 	}
-	works(t, p.r)
-	equal(t, "diverted", refuses(p.r.Path(), "fabric-no-room"), false)
+	checkTransfers(t, p.r)
+	equal(t, "diverted", hasRefusal(p.r.Path(), "fabric-no-room"), false)
 }
 
 func TestOnlyTheEFADevicesThatAreAllowedAreUsed(t *testing.T) {
@@ -263,7 +263,7 @@ func TestNativeTransfersResumeAfterACancellationHasClosedTheirEndpoints(t *testi
 	p.owner.freeze()
 	bystander.Write(r, src, 4*mib)
 	bystander.Flush()
-	is(t, r.Write(soon(t), make([]byte, 2*mib), 0), context.DeadlineExceeded, yonder.ErrUncertain)
+	wantError(t, r.Write(expiresSoon(t), make([]byte, 2*mib), 0), context.DeadlineExceeded, yonder.ErrUncertain)
 	p.owner.thaw()
 	ok(t, bystander.Wait(p.ctx))
 	sameBytes(t, "the other write", p.owner.peek(4*mib, 2*mib), src)

@@ -181,7 +181,7 @@ func (v *veteran) meet() (mine, theirs net.Conn) {
 }
 
 func TestAPeerThatFollowsTheProtocolsPageIsServed(t *testing.T) {
-	skipUnlessChosen(t)
+	skipIfFiltered(t)
 	key := []byte("8f3a1c5e7b9d02468ace13579bdf0f1e")
 	node := must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: key, Transports: []string{"tcp"}, PeerTimeout: time.Minute}))(t)
 	defer node.Close()

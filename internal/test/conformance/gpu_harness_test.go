@@ -29,7 +29,7 @@ func withGPU(t *testing.T, body func(), traits ...string) {
 		body()
 		return
 	}
-	skipUnlessChosen(t)
+	skipIfFiltered(t)
 	levels := strings.Split(regexp.QuoteMeta(t.Name()), "/")
 	cmd := exec.Command(os.Args[0], "-test.v", "-test.timeout=5m", "-test.run=^"+strings.Join(levels, "$/^")+"$")
 	if testing.Short() {
@@ -101,7 +101,7 @@ func (p *program) compute(t *testing.T, device uintptr, src []byte, delay time.D
 	return event
 }
 
-func makeOnGPU(n *yonder.Node, s Spec) (*yonder.Region, error) {
+func makeOnGPU(n *yonder.Node, s RegionSpec) (*yonder.Region, error) {
 	access := s.Access &^ yonder.Atomic
 	switch s.Memory {
 	case "gpu-register":
@@ -122,7 +122,7 @@ func makeOnGPU(n *yonder.Node, s Spec) (*yonder.Region, error) {
 	return gpu.Alloc(n, 0, s.Size, access)
 }
 
-func (o *owned) peek(off int64, n int) []byte {
+func (o *testRegion) peek(off int64, n int) []byte {
 	b := make([]byte, n)
 	if o.device != 0 {
 		theProgram().copy(b, o.device+uintptr(off), false)
@@ -132,7 +132,7 @@ func (o *owned) peek(off int64, n int) []byte {
 	return b
 }
 
-func (o *owned) poke(off int64, b []byte) {
+func (o *testRegion) poke(off int64, b []byte) {
 	if o.device != 0 {
 		theProgram().copy(b, o.device+uintptr(off), true)
 	} else {
@@ -141,38 +141,38 @@ func (o *owned) poke(off int64, b []byte) {
 }
 
 // local makes a region in this process.
-func (p *pair) local(memory string, size int64) *owned {
+func (p *pair) local(memory string, size int64) *testRegion {
 	p.t.Helper()
 	name := rand.Text()
-	return must(makeRegion(p.node, Spec{name, memory, p.t.TempDir() + "/local", size, all}))(p.t)
+	return must(makeRegion(p.node, RegionSpec{name, memory, p.t.TempDir() + "/local", size, all}))(p.t)
 }
 
 // seen returns what the owner finds in its region when a message arrives, which is when it would launch a kernel.
 func (p *pair) seen(q *yonder.Queue) []byte {
 	p.t.Helper()
 	q.Send(p.peer, nil)
-	got := later[[]byte](p.owner, "Receive", Range{Name: "r", N: int(p.r.Size())})
+	got := invokeAsync[[]byte](p.owner, "Receive", Range{Name: "r", N: int(p.r.Size())})
 	ok(p.t, q.Wait(p.ctx))
 	return must(got())(p.t)
 }
 
-// Allocated reports whether CUDA still has the memory of a region that has been closed.
-func (a *Agent) Allocated(name string, is *bool) error {
-	in, err := cuda.Describe(a.region(name).device)
+// GPUAllocated reports whether CUDA still has the memory of a region that has been closed.
+func (c *Child) GPUAllocated(name string, is *bool) error {
+	in, err := cuda.Describe(c.region(name).device)
 	*is = in.OnDevice
 	return err
 }
 
-// Hold looks up the region "r" at addr, and keeps it.
-func (a *Agent) Hold(addr string, path *yonder.Path) error {
-	r, err := a.lookUp(addr)
+// LookupAndKeep looks up the region "r" at addr, and keeps it.
+func (c *Child) LookupAndKeep(addr string, path *yonder.Path) error {
+	r, err := c.lookup(addr)
 	if err == nil {
-		a.held, *path = r, r.Path()
+		c.held, *path = r, r.Path()
 	}
 	return err
 }
 
-func (a *Agent) Counts(_ None, c *standin.Counts) error {
-	*c = standin.Count()
+func (c *Child) GPUCounts(_ None, counts *standin.Counts) error {
+	*counts = standin.Count()
 	return nil
 }

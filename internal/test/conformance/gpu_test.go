@@ -20,10 +20,10 @@ import (
 )
 
 var (
-	byIPC     = route{transport: "shm", memory: "gpu", rung: yonder.Direct}
+	gpuOnSHM  = route{transport: "shm", memory: "gpu", rung: yonder.Direct}
 	gpuOnTCP  = route{transport: "tcp", memory: "gpu", rung: yonder.Emulated}
 	gpuRoutes = []route{
-		byIPC,
+		gpuOnSHM,
 		gpuOnTCP,
 		{transport: "shm", memory: "gpu-register", rung: yonder.Emulated},
 		{transport: "tcp", memory: "gpu-grant", rung: yonder.Emulated, encrypt: true},
@@ -41,7 +41,7 @@ func onRoutes(t *testing.T, routes []route, size int64, test func(*testing.T, *p
 }
 
 // shuffle moves seeded ranges of every size and alignment each way, and compares both ends with a model.
-func shuffle(t *testing.T, q *yonder.Queue, r *yonder.Remote, seen func() []byte, local *owned, rounds int) {
+func shuffle(t *testing.T, q *yonder.Queue, r *yonder.Remote, seen func() []byte, local *testRegion, rounds int) {
 	t.Helper()
 	size, random := int(r.Size()), rand.New(rand.NewPCG(5, 6))
 	here, there := pattern(byte(local.Size()%251), size), seen()
@@ -66,7 +66,7 @@ func shuffle(t *testing.T, q *yonder.Queue, r *yonder.Remote, seen func() []byte
 			at += n
 		}
 		q.ReadRegion(r, int64(size), local.Region, 0, 0)
-		ok(t, q.Wait(limited(t)))
+		ok(t, q.Wait(testContext(t)))
 		if writes {
 			sameBytes(t, fmt.Sprint("the target after round ", round), seen(), there)
 		} else {
@@ -84,7 +84,7 @@ func rounds() int {
 
 func TestEveryKindOfRegionMovesToAndFromEveryOther(t *testing.T) {
 	const size = 2*mib + 12345
-	routes := append(slices.Clone(gpuRoutes), hostRoutes[0], hostRoutes[2], hostRoutes[6])
+	routes := append(slices.Clone(gpuRoutes), shmAlloc, shmFile, tcpFile)
 	onRoutes(t, routes, size, func(t *testing.T, p *pair) {
 		q := p.queue()
 		for _, kind := range []string{"gpu", "gpu-grant", "register", "file"} {
@@ -122,9 +122,9 @@ func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
 		}
 		p.owner.poke(8, []byte{7, 0, 0, 0, 0, 0, 0, 0})
 		equal(t, "Load", must(p.r.Load(p.ctx, 8))(t), 7)
-		is(t, failure(p.r.FetchAdd(p.ctx, 0, 1)), yonder.ErrAccess)
-		is(t, p.r.Persist(p.ctx, 0, 8), yonder.ErrNotDurable)
-		is(t, p.r.Write(p.ctx, []byte{1, 2}, 3*mib-1), yonder.ErrBounds)
+		wantError(t, errorOf(p.r.FetchAdd(p.ctx, 0, 1)), yonder.ErrAccess)
+		wantError(t, p.r.Persist(p.ctx, 0, 8), yonder.ErrNotDurable)
+		wantError(t, p.r.Write(p.ctx, []byte{1, 2}, 3*mib-1), yonder.ErrBounds)
 
 		local, q, before := p.local("gpu", mib), p.queue(), standin.Count()
 		path := p.r.PathWith(local.Region)
@@ -132,7 +132,7 @@ func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
 		if p.rung == yonder.Direct {
 			want, moved = "gpu ipc direct", standin.Counts{Staged: before.Staged, OnDevice: before.OnDevice + mib}
 		} else if p.transport == "shm" {
-			refusal(t, path, "gpu-no-ipc")
+			wantRefusal(t, path, "gpu-no-ipc")
 		}
 		equal(t, "the path", path.Medium+" "+path.GPU+" "+path.LocalGPU, want)
 		q.ReadRegion(p.r, 0, local.Region, 0, mib)
@@ -141,9 +141,9 @@ func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
 			equal(t, "the bytes that took each way", standin.Count(), moved)
 		}
 
-		view := p.make("view", 4096, yonder.Read)
+		view := p.publish("view", 4096, yonder.Read)
 		equal(t, "the way to what peers may not write", view.Path().GPU, "staged")
-		is(t, view.Write(p.ctx, []byte{1}, 0), yonder.ErrAccess)
+		wantError(t, view.Write(p.ctx, []byte{1}, 0), yonder.ErrAccess)
 	})
 }
 
@@ -169,22 +169,22 @@ func TestPostsWaitForACUDAEvent(t *testing.T) {
 
 		wait := gpu.After(q, theProgram().compute(t, local.device, filled(1, mib), time.Second/2))
 		write := q.WriteRegion(p.r, 0, local.Region, 0, mib)
-		err := q.Wait(within(t, time.Millisecond))
-		says(t, err, "a CUDA event")
-		is(t, failures(err)[wait], context.DeadlineExceeded)
-		equal(t, "the write after it has failed", failures(err)[write] != nil, true)
+		err := q.Wait(timeoutAfter(t, time.Millisecond))
+		wantMessage(t, err, "a CUDA event")
+		wantError(t, errorsByOp(err)[wait], context.DeadlineExceeded)
+		equal(t, "the write after it has failed", errorsByOp(err)[write] != nil, true)
 		sameBytes(t, "the source in the end", local.peek(0, 8), filled(1, 8))
 		sameBytes(t, "the target", p.seen(q), src)
 
 		gpu.After(q, 0)
 		write = q.WriteRegion(p.r, 0, local.Region, 0, mib)
-		is(t, failures(q.Wait(p.ctx))[write], yonder.ErrSkipped)
+		wantError(t, errorsByOp(q.Wait(p.ctx))[write], yonder.ErrSkipped)
 	})
 }
 
 func TestAGPUsRegionClosesUnderFire(t *testing.T) {
 	onRoutes(t, gpuRoutes, 4*mib, func(t *testing.T, p *pair) {
-		fire := func(local *owned, want error) {
+		fire := func(local *testRegion, want error) {
 			q := p.node.NewQueue()
 			defer q.Close()
 			var err error
@@ -209,7 +209,7 @@ func TestAGPUsRegionClosesUnderFire(t *testing.T) {
 			if closes == yonder.ErrClosed {
 				ok(t, local.Close())
 				equal(t, "the pointer", gpu.Pointer(local.Region), 0)
-			} else if order[None](p.owner, "Close", "r"); p.memory != "gpu" {
+			} else if p.owner.do("Close", "r"); p.memory != "gpu" {
 				atClose := p.owner.peek(0, 4*mib)
 				firing.Wait()
 				sameBytes(t, "the memory since Close", p.owner.peek(0, 4*mib), atClose)
@@ -225,7 +225,7 @@ func TestACancelledReadLeavesAGPUAlone(t *testing.T) {
 		p.owner.poke(0, filled(1, 8*mib))
 		p.owner.freeze()
 		q.ReadRegion(p.r, 0, local.Region, 0, 8*mib)
-		is(t, q.Wait(within(t, 20*time.Millisecond)), context.DeadlineExceeded)
+		wantError(t, q.Wait(timeoutAfter(t, 20*time.Millisecond)), context.DeadlineExceeded)
 		p.owner.thaw()
 		q.ReadRegion(p.r, 0, p.local("gpu", 8*mib).Region, 0, 8*mib) // The late replies come before these.
 		ok(t, q.Wait(p.ctx))
@@ -235,34 +235,34 @@ func TestACancelledReadLeavesAGPUAlone(t *testing.T) {
 		q.WriteRegion(p.r, 0, local.Region, 0, 8*mib)
 		time.AfterFunc(20*time.Millisecond, func() { _ = p.owner.cmd.Process.Kill() })
 		p.owner.killed = true
-		is(t, q.Wait(p.ctx), yonder.ErrPeerLost, yonder.ErrUncertain)
+		wantError(t, q.Wait(p.ctx), yonder.ErrPeerLost, yonder.ErrUncertain)
 	})
 }
 
 func TestAGPUsMemoryIsFreedOnceItsImportersCloseOrDie(t *testing.T) {
-	onRoutes(t, []route{byIPC}, mib, func(t *testing.T, p *pair) {
-		allocated := func(name string) bool { return order[bool](p.owner, "Allocated", name) }
+	onRoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
+		allocated := func(name string) bool { return invoke[bool](p.owner, "GPUAllocated", name) }
 		frozen := start(t, p.options(0))
-		equal(t, "the way", order[yonder.Path](frozen, "Hold", p.owner.addr).GPU, "ipc")
+		equal(t, "the way", invoke[yonder.Path](frozen, "LookupAndKeep", p.owner.addr).GPU, "ipc")
 		frozen.freeze()
 		second := must(p.peer.Lookup(p.ctx, "r"))(t)
 		ok(t, second.Close())
 		ok(t, p.r.Write(p.ctx, []byte{1}, 0))
-		order[None](p.owner, "Close", "r")
-		is(t, p.r.Write(p.ctx, []byte{1}, 0), yonder.ErrRevoked)
+		p.owner.do("Close", "r")
+		wantError(t, p.r.Write(p.ctx, []byte{1}, 0), yonder.ErrRevoked)
 
-		other := p.make("other", mib, all)
+		other := p.publish("other", mib, all)
 		equal(t, "while a frozen process has it", allocated("r"), true)
 		frozen.kill()
 		eventually(t, "it is freed", func() bool { return !allocated("r") })
-		order[None](p.owner, "Close", "other")
+		p.owner.do("Close", "other")
 		eventually(t, "one that a live process had is freed", func() bool { return !allocated("other") })
-		is(t, other.Read(p.ctx, make([]byte, 8), 0), yonder.ErrRevoked)
+		wantError(t, other.Read(p.ctx, make([]byte, 8), 0), yonder.ErrRevoked)
 
-		last := p.make("last", mib, all)
+		last := p.publish("last", mib, all)
 		p.owner.kill()
 		<-p.peer.Done()
-		says(t, last.Write(p.ctx, []byte{1}, 0), "lost")
+		wantMessage(t, last.Write(p.ctx, []byte{1}, 0), "lost")
 	})
 }
 
@@ -275,18 +275,18 @@ func TestMistakesWithAGPUNameTheirCause(t *testing.T) {
 		equal(t, "a grant's pointer", gpu.Pointer(must(r.Grant(8, 8, yonder.Read))(t)), gpu.Pointer(r)+8)
 		host := must(n.Alloc(8, 0))(t)
 		equal(t, "the pointer of the host's memory", gpu.Pointer(host), 0)
-		is(t, failure(gpu.Alloc(n, len(devices), 8, 0)), yonder.ErrNotFound)
-		is(t, failure(gpu.Alloc(n, 0, 0, 0)), yonder.ErrBounds)
-		is(t, failure(gpu.Alloc(n, 0, 1<<63-1, 0)), yonder.ErrTooLarge)
-		is(t, failure(gpu.Alloc(n, 0, 8, all)), yonder.ErrAccess)
-		is(t, failure(gpu.Register(n, gpu.Pointer(r), 1<<40, 0)), yonder.ErrBounds)
-		says(t, failure(gpu.Register(n, uintptr(unsafe.Pointer(&host.Bytes()[0])), 8, 0)), "not device memory")
+		wantError(t, errorOf(gpu.Alloc(n, len(devices), 8, 0)), yonder.ErrNotFound)
+		wantError(t, errorOf(gpu.Alloc(n, 0, 0, 0)), yonder.ErrBounds)
+		wantError(t, errorOf(gpu.Alloc(n, 0, 1<<63-1, 0)), yonder.ErrTooLarge)
+		wantError(t, errorOf(gpu.Alloc(n, 0, 8, all)), yonder.ErrAccess)
+		wantError(t, errorOf(gpu.Register(n, gpu.Pointer(r), 1<<40, 0)), yonder.ErrBounds)
+		wantMessage(t, errorOf(gpu.Register(n, uintptr(unsafe.Pointer(&host.Bytes()[0])), 8, 0)), "not device memory")
 	})
 }
 
 func TestWithNoGPUTheErrorSaysWhy(t *testing.T) {
 	withGPU(t, func() {
-		f, _ := errors.AsType[yonder.Finding](failure(gpu.Alloc(open(t, Options{}.config()), 0, 8, 0)))
+		f, _ := errors.AsType[yonder.Finding](errorOf(gpu.Alloc(open(t, Options{}.config()), 0, 8, 0)))
 		equal(t, "the finding", f.ID, "no-gpu")
 	}, standin.NoDevice)
 }
@@ -295,19 +295,19 @@ func TestAGPUThatFailsIsAnErrorAtEitherEnd(t *testing.T) {
 	withGPU(t, func() {
 		p := suite{size: 2 * mib}.connect(t, gpuOnTCP)
 		for _, n := range []int{8, 2 * mib} {
-			says(t, p.r.Read(p.ctx, make([]byte, n), 0), "the owner's GPU failed")
-			is(t, p.r.Write(p.ctx, make([]byte, n), 0), yonder.ErrStorage, yonder.ErrUncertain)
+			wantMessage(t, p.r.Read(p.ctx, make([]byte, n), 0), "the owner's GPU failed")
+			wantError(t, p.r.Write(p.ctx, make([]byte, n), 0), yonder.ErrStorage, yonder.ErrUncertain)
 		}
 		p.memory = "alloc"
-		host, q := p.make("host", 2*mib, all), p.queue()
+		host, q := p.publish("host", 2*mib, all), p.queue()
 		q.WriteRegion(host, 0, p.local("gpu", mib).Region, 0, mib)
-		says(t, q.Wait(p.ctx), "CUDA_ERROR_ECC_UNCORRECTABLE")
-		works(t, host)
+		wantMessage(t, q.Wait(p.ctx), "CUDA_ERROR_ECC_UNCORRECTABLE")
+		checkTransfers(t, host)
 	}, standin.Failing)
 }
 
 func TestAProgramThatDoesNotImportGPULinksNoneOfIt(t *testing.T) {
-	skipUnlessChosen(t)
+	skipIfFiltered(t)
 	imports := string(must(exec.Command("go", "list", "-deps", "../../..").Output())(t))
 	equal(t, "its binding to verbs", strings.Contains(imports, "/sys/ibv"), true)
 	equal(t, "those to CUDA", strings.Contains(imports, "/sys/cu"), false)

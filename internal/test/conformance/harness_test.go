@@ -21,7 +21,7 @@ const (
 	all     = yonder.Read | yonder.Write | yonder.Atomic
 	mib     = 1 << 20
 	// hang is when a test gives up on something that should have happened long before.
-	hang = 60 * time.Second
+	hangLimit = 60 * time.Second
 )
 
 // timeout is the PeerTimeout of the tests that wait for it.
@@ -50,20 +50,34 @@ var leftOutOfShort = []string{
 	"fabric-grant-udp;ofi_rxd", "fabric-register-tcp;ofi_rxm", "fabric-grant-p5",
 }
 
+var (
+	shmAlloc       = route{transport: "shm", memory: "alloc", rung: yonder.Direct}
+	shmRegister    = route{transport: "shm", memory: "register", rung: yonder.Emulated}
+	shmFile        = route{transport: "shm", memory: "file", rung: yonder.Emulated}
+	tcpAlloc       = route{transport: "tcp", memory: "alloc", rung: yonder.Emulated}
+	tcpRegister    = route{transport: "tcp", memory: "register", rung: yonder.Emulated}
+	tcpFile        = route{transport: "tcp", memory: "file", rung: yonder.Emulated}
+	tcpStriped     = route{transport: "tcp", memory: "alloc", rung: yonder.Emulated, stripes: 4}
+	tcpFileStriped = route{transport: "tcp", memory: "file", rung: yonder.Emulated, stripes: 3}
+	tcpEncrypted   = route{transport: "tcp", memory: "alloc", rung: yonder.Emulated, encrypt: true}
+	tcpBalanced    = route{transport: "tcp", memory: "alloc", rung: yonder.Emulated, balanced: true}
+)
+
+// hostRoutes are the routes that need no library and no device.
 var hostRoutes = []route{
-	{transport: "shm", memory: "alloc", rung: yonder.Direct},
-	{transport: "shm", memory: "register", rung: yonder.Emulated},
-	{transport: "shm", memory: "file", rung: yonder.Emulated},
+	shmAlloc,
+	shmRegister,
+	shmFile,
 	{transport: "shm", memory: "grant", rung: yonder.Emulated},
-	{transport: "tcp", memory: "alloc", rung: yonder.Emulated},
-	{transport: "tcp", memory: "register", rung: yonder.Emulated},
-	{transport: "tcp", memory: "file", rung: yonder.Emulated},
+	tcpAlloc,
+	tcpRegister,
+	tcpFile,
 	{transport: "tcp", memory: "grant", rung: yonder.Emulated},
-	striped,
-	stripedFile,
+	tcpStriped,
+	tcpFileStriped,
 	{transport: "tcp", memory: "file", rung: yonder.Emulated, encrypt: true},
 	{transport: "tcp", memory: "alloc", rung: yonder.Emulated, encrypt: true, stripes: 4},
-	{transport: "tcp", memory: "alloc", rung: yonder.Emulated, balanced: true},
+	tcpBalanced,
 }
 
 func (r route) String() string {
@@ -85,7 +99,7 @@ func (r route) String() string {
 
 func (r route) options(peerTimeout time.Duration) Options {
 	if inLab && r.provider != "" && peerTimeout == 0 {
-		peerTimeout = hang // A trial has half of it, and ofi_rxm takes seconds to connect on an emulated CPU.
+		peerTimeout = hangLimit // A trial has half of it, and ofi_rxm takes seconds to connect on an emulated CPU.
 	}
 	return Options{
 		Transports: []string{r.transport}, Encrypt: r.encrypt, PeerTimeout: peerTimeout, Stripes: r.stripes, Devices: r.cable.near,
@@ -100,19 +114,19 @@ func (r route) farOptions(peerTimeout time.Duration) Options {
 	return o
 }
 
-// reaches reports whether a path has the route's rungs.
-func (r route) reaches(p yonder.Path) bool {
+// matches reports whether a path has the route's rungs.
+func (r route) matches(p yonder.Path) bool {
 	if r.rung == yonder.Native && r.efa == "p4d" {
 		return p.Read == r.rung && p.Write == yonder.Emulated && p.Atomic == yonder.Emulated
 	}
 	if r.rung == yonder.Native && r.memory != "nic" {
 		return p.Rung(yonder.Read|yonder.Write) == r.rung && p.Atomic == yonder.Emulated
 	}
-	return p.Rung(all) == r.rung || cramped // A small region may be pinned all the same.
+	return p.Rung(all) == r.rung || lowMemlock // A small region may be pinned all the same.
 }
 
-// front returns the address to dial for a node: its own, or that of a balancer between it and another.
-func (r route) front(t *testing.T, addr string) string {
+// dialAddr returns the address to dial for a node: its own, or that of a balancer between it and another.
+func (r route) dialAddr(t *testing.T, addr string) string {
 	if !r.balanced {
 		return addr
 	}
@@ -139,9 +153,9 @@ type suite struct {
 	only        func(route) bool
 }
 
-// emulated is for what a frozen owner holds up. That includes the stand-in for its EFA.
-func emulated(r route) bool { return r.rung == yonder.Emulated || r.efa != "" }
-func onFile(r route) bool   { return r.memory == "file" }
+// needsOwnerCPU is for what a frozen owner holds up. That includes the stand-in for its EFA.
+func needsOwnerCPU(r route) bool { return r.rung == yonder.Emulated || r.efa != "" }
+func onFile(r route) bool        { return r.memory == "file" }
 
 // onePerPath is for what does not depend on the kind of memory.
 func onePerPath(r route) bool {
@@ -167,7 +181,7 @@ func (s suite) run(t *testing.T, test func(*testing.T, *pair)) {
 		t.Run(route.String(), func(t *testing.T) {
 			p := s.connect(t, route)
 			if route.stripes > 0 {
-				p.widen()
+				p.openStripes()
 			}
 			test(t, p)
 		})
@@ -176,21 +190,21 @@ func (s suite) run(t *testing.T, test func(*testing.T, *pair)) {
 
 func (s suite) connect(t *testing.T, route route) *pair {
 	route.needLibrary(t)
-	p := &pair{route: route, t: t, ctx: limited(t), owner: start(t, route.farOptions(s.peerTimeout))}
+	p := &pair{route: route, t: t, ctx: testContext(t), owner: start(t, route.farOptions(s.peerTimeout))}
 	p.node = open(t, route.options(s.peerTimeout).config())
-	p.peer = must(p.node.Dial(p.ctx, route.front(t, p.owner.addr)))(t)
-	p.r = p.make("r", max(s.size, 4096), all)
-	if path := p.r.Path(); path.Transport != route.transport || !route.reaches(path) || path.Encrypted != (route.encrypt || route.balanced) {
+	p.peer = must(p.node.Dial(p.ctx, route.dialAddr(t, p.owner.addr)))(t)
+	p.r = p.publish("r", max(s.size, 4096), all)
+	if path := p.r.Path(); path.Transport != route.transport || !route.matches(path) || path.Encrypted != (route.encrypt || route.balanced) {
 		t.Fatalf("the test is not on its route: %v", path)
 	}
 	return p
 }
 
-// make has the owner publish a region of the route's kind.
-func (p *pair) make(name string, size int64, a yonder.Access) *yonder.Remote {
+// publish has the owner publish a region of the route's kind.
+func (p *pair) publish(name string, size int64, a yonder.Access) *yonder.Remote {
 	p.t.Helper()
 	p.file = filepath.Join(p.t.TempDir(), name)
-	p.handle = order[yonder.Handle](p.owner, "Make", Spec{name, p.memory, p.file, size, a})
+	p.handle = invoke[yonder.Handle](p.owner, "Publish", RegionSpec{name, p.memory, p.file, size, a})
 	return must(p.peer.Lookup(p.ctx, name))(p.t)
 }
 
@@ -202,27 +216,27 @@ func (p *pair) queue() *yonder.Queue {
 
 func open(t *testing.T, c yonder.Config) *yonder.Node {
 	t.Helper()
-	skipUnlessChosen(t)
+	skipIfFiltered(t)
 	n := must(yonder.Open(c))(t)
 	t.Cleanup(func() { n.Close() })
 	return n
 }
 
-func racing() bool {
+func raceEnabled() bool {
 	info, _ := debug.ReadBuildInfo()
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-func limited(t *testing.T) context.Context { return within(t, hang) }
+func testContext(t *testing.T) context.Context { return timeoutAfter(t, hangLimit) }
 
-func within(t *testing.T, d time.Duration) context.Context {
+func timeoutAfter(t *testing.T, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), d)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-// inTime ends well after the timeout. Like a node, it does not count the time for which a loaded machine keeps it waiting.
-func inTime(t *testing.T) context.Context {
+// afterPeerTimeout ends well after the timeout. Like a node, it does not count the time for which a loaded machine keeps it waiting.
+func afterPeerTimeout(t *testing.T) context.Context {
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		defer cancel()
@@ -248,10 +262,10 @@ func must[T any](v T, err error) func(*testing.T) T {
 	}
 }
 
-func failure[T any](_ T, err error) error { return err }
+func errorOf[T any](_ T, err error) error { return err }
 
-// is checks that err is of each of the kinds, and that it is uncertain only if that is among them.
-func is(t *testing.T, err error, kinds ...error) {
+// wantError checks that err is of each of the kinds, and that it is uncertain only if that is among them.
+func wantError(t *testing.T, err error, kinds ...error) {
 	t.Helper()
 	for _, kind := range kinds {
 		if !errors.Is(err, kind) {
@@ -263,7 +277,7 @@ func is(t *testing.T, err error, kinds ...error) {
 	}
 }
 
-func says(t *testing.T, err error, parts ...string) {
+func wantMessage(t *testing.T, err error, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if err == nil || !strings.Contains(err.Error(), part) {
@@ -292,7 +306,7 @@ func sameBytes(t *testing.T, what string, got, want []byte) {
 
 func eventually(t *testing.T, what string, happened func() bool) {
 	t.Helper()
-	for end := time.Now().Add(hang); !happened(); time.Sleep(time.Millisecond) {
+	for end := time.Now().Add(hangLimit); !happened(); time.Sleep(time.Millisecond) {
 		if time.Now().After(end) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -307,8 +321,8 @@ func pattern(seed byte, n int) []byte {
 
 func filled(with byte, n int) []byte { return bytes.Repeat([]byte{with}, n) }
 
-// failures returns the OpErrors of a wait, by their Op.
-func failures(err error) map[yonder.Op]error {
+// errorsByOp returns the OpErrors of a wait, by their Op.
+func errorsByOp(err error) map[yonder.Op]error {
 	errs := []error{err}
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		errs = joined.Unwrap()
@@ -322,7 +336,7 @@ func failures(err error) map[yonder.Op]error {
 	return byOp
 }
 
-func refusal(t *testing.T, p yonder.Path, id string) yonder.Refusal {
+func wantRefusal(t *testing.T, p yonder.Path, id string) yonder.Refusal {
 	t.Helper()
 	i := slices.IndexFunc(p.Refusals, func(r yonder.Refusal) bool { return r.ID == id })
 	if i < 0 || p.Refusals[i].Evidence == "" || p.Refusals[i].Fix == "" || !strings.Contains(p.String(), id) {

@@ -14,8 +14,8 @@ import (
 // In the lab, which tools/lab/test starts, the suite runs on verbs alone. The CPU is emulated there, so some sizes are smaller.
 var inLab = os.Getenv("YONDER_LAB") != ""
 
-// cramped is set where the process may pin too little for a region.
-var cramped = os.Getenv("YONDER_LAB") == "cramped"
+// lowMemlock is set where the process may pin too little for a region.
+var lowMemlock = os.Getenv("YONDER_LAB") == "cramped"
 
 func orInLab[T any](usual, lab T) T {
 	if inLab {
@@ -36,9 +36,9 @@ var (
 	iWARP    = cable{"siw", []string{"siw0"}, []string{"siw0"}}
 )
 
-func over(c cable, memory string) route {
+func verbsRoute(c cable, memory string) route {
 	r := route{transport: "verbs", memory: memory, rung: yonder.Native, cable: c}
-	if onFile(r) || cramped {
+	if onFile(r) || lowMemlock {
 		r.rung = yonder.Emulated
 	}
 	return r
@@ -47,16 +47,16 @@ func over(c cable, memory string) route {
 var rxmOnVerbs = route{transport: "fabric", memory: "alloc", rung: yonder.Native, provider: "verbs;ofi_rxm", cable: cable{"rxe", oneRail.near, oneRail.near}}
 
 func labRoutes() []route {
-	if cramped {
-		return []route{over(oneRail, "alloc")}
+	if lowMemlock {
+		return []route{verbsRoute(oneRail, "alloc")}
 	}
-	return []route{over(twoRails, "nic"), over(oneRail, "file"), over(iWARP, "grant"), over(iWARP, "file"), rxmOnVerbs}
+	return []route{verbsRoute(twoRails, "nic"), verbsRoute(oneRail, "file"), verbsRoute(iWARP, "grant"), verbsRoute(iWARP, "file"), rxmOnVerbs}
 }
 
 // chosen is a word that a test must have in its name, or in its route's.
 var chosen = orInLab(os.Getenv("CONFORMANCE_ONLY"), "verbs")
 
-func skipUnlessChosen(t *testing.T) {
+func skipIfFiltered(t *testing.T) {
 	if !strings.Contains(strings.ToLower(t.Name()), chosen) {
 		t.Skip("this run is only of", chosen)
 	}
@@ -69,8 +69,8 @@ func needLab(t *testing.T) {
 	}
 }
 
-// meanwhile runs a shell command, and another to undo it when the returned function is called or the test ends.
-func meanwhile(t *testing.T, do, undo string) func() {
+// shellWithUndo runs a shell command, and another to undo it when the returned function is called or the test ends.
+func shellWithUndo(t *testing.T, do, undo string) func() {
 	t.Helper()
 	shell(t, do)
 	undone := false
@@ -94,22 +94,22 @@ func shell(t *testing.T, command string) string {
 }
 
 func portDown(t *testing.T, link string) (up func()) {
-	return meanwhile(t, "ip link set "+link+" down", "ip link set "+link+" up")
+	return shellWithUndo(t, "ip link set "+link+" down", "ip link set "+link+" up")
 }
 
-// shape puts a queueing discipline on what leaves by a link.
-func shape(t *testing.T, link, discipline string) (undo func()) {
-	return meanwhile(t, "tc qdisc add dev "+link+" root "+discipline, "tc qdisc del dev "+link+" root")
+// addQdisc puts a queueing discipline on what leaves by a link.
+func addQdisc(t *testing.T, link, discipline string) (undo func()) {
+	return shellWithUndo(t, "tc qdisc add dev "+link+" root "+discipline, "tc qdisc del dev "+link+" root")
 }
 
-// shapeLoopback is shape for one address. Software iWARP takes the loopback too, but with its own.
-func shapeLoopback(t *testing.T, address, discipline string) (undo func()) {
-	return meanwhile(t, "tc qdisc add dev lo root handle 1: prio; tc qdisc add dev lo parent 1:3 "+discipline+
+// addLoopbackQdisc is shape for one address. Software iWARP takes the loopback too, but with its own.
+func addLoopbackQdisc(t *testing.T, address, discipline string) (undo func()) {
+	return shellWithUndo(t, "tc qdisc add dev lo root handle 1: prio; tc qdisc add dev lo parent 1:3 "+discipline+
 		"; tc filter add dev lo parent 1: protocol ip u32 match ip dst "+address+" flowid 1:3", "tc qdisc del dev lo root")
 }
 
-// packets returns how many a Soft-RoCE device has sent and received, by its own counters.
-func packets(t *testing.T, device string) (n int) {
+// countPackets returns how many a Soft-RoCE device has sent and received, by its own counters.
+func countPackets(t *testing.T, device string) (n int) {
 	for _, counter := range []string{"sent_pkts", "rcvd_pkts"} {
 		text := must(os.ReadFile("/sys/class/infiniband/" + device + "/ports/1/hw_counters/" + counter))(t)
 		n += must(strconv.Atoi(strings.TrimSpace(string(text))))(t)
@@ -117,6 +117,6 @@ func packets(t *testing.T, device string) (n int) {
 	return n
 }
 
-func refuses(p yonder.Path, id string) bool {
+func hasRefusal(p yonder.Path, id string) bool {
 	return slices.ContainsFunc(p.Refusals, func(r yonder.Refusal) bool { return r.ID == id })
 }

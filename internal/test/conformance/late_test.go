@@ -10,10 +10,10 @@ import (
 
 // The later write takes the other lane, or no lane at all, and would overtake.
 func TestCancelledWriteIsNeverAppliedAfterALaterOne(t *testing.T) {
-	suite{size: 2 * mib, only: emulated}.run(t, func(t *testing.T, p *pair) {
+	suite{size: 2 * mib, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		for i := range byte(5) {
 			p.owner.freeze()
-			is(t, p.r.Write(soon(t), filled(0xAA, mib), 0), context.DeadlineExceeded, yonder.ErrUncertain)
+			wantError(t, p.r.Write(expiresSoon(t), filled(0xAA, mib), 0), context.DeadlineExceeded, yonder.ErrUncertain)
 			q := p.queue()
 			q.Write(p.r, filled(i, mib)[:1000], 200<<10)
 			q.Flush()
@@ -29,8 +29,8 @@ func TestCancelledWriteIsNeverAppliedAfterALaterOne(t *testing.T) {
 func TestWriteOfALostSessionIsNeverAppliedAfterALaterOne(t *testing.T) {
 	for name, alreadyThere := range map[string]bool{"after a redial": false, "on a session that was already there": true} {
 		t.Run(name, func(t *testing.T) {
-			ctx, owner := limited(t), start(t, Options{PeerTimeout: hang})
-			order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 4096, Access: all})
+			ctx, owner := testContext(t), start(t, Options{PeerTimeout: hangLimit})
+			owner.publish("r", "alloc", 4096)
 			n := open(t, Options{Transports: []string{"tcp"}, PeerTimeout: timeout}.config())
 			lookup := func(addr string) *yonder.Remote { return must(must(n.Dial(ctx, addr))(t).Lookup(ctx, "r"))(t) }
 			network := startProxy(t, "tcp", owner.addr)
@@ -39,7 +39,7 @@ func TestWriteOfALostSessionIsNeverAppliedAfterALaterOne(t *testing.T) {
 				fresh = lookup(owner.addr)
 			}
 			network.hold(everyConnection)
-			is(t, old.Write(ctx, []byte("late"), 0), yonder.ErrPeerLost, yonder.ErrUncertain)
+			wantError(t, old.Write(ctx, []byte("late"), 0), yonder.ErrPeerLost, yonder.ErrUncertain)
 			if fresh == nil {
 				fresh = lookup(owner.addr)
 			}
@@ -52,13 +52,13 @@ func TestWriteOfALostSessionIsNeverAppliedAfterALaterOne(t *testing.T) {
 }
 
 func TestDirectStoreWaitsForACancelledWrite(t *testing.T) {
-	p := suite{}.connect(t, hostRoutes[0])
-	order[yonder.Handle](p.owner, "Make", Spec{Name: "registered", Memory: "register", Size: 4096, Access: all})
+	p := suite{}.connect(t, shmAlloc)
+	p.owner.publish("registered", "register", 4096)
 	engine := must(p.peer.Lookup(p.ctx, "registered"))(t)
 	p.owner.freeze()
 	ok(t, p.r.Store(p.ctx, 0, 1))
-	is(t, engine.Store(soon(t), 0, 1), context.DeadlineExceeded, yonder.ErrUncertain)
-	is(t, p.r.Store(soon(t), 0, 2), context.DeadlineExceeded)
+	wantError(t, engine.Store(expiresSoon(t), 0, 1), context.DeadlineExceeded, yonder.ErrUncertain)
+	wantError(t, p.r.Store(expiresSoon(t), 0, 2), context.DeadlineExceeded)
 	p.owner.thaw()
 	equal(t, "the word", must(p.r.Swap(p.ctx, 0, 3))(t), 1)
 }

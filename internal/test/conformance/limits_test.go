@@ -18,19 +18,19 @@ import (
 
 // capped starts an owner that the kernel ends if it takes more memory than that.
 func capped(t *testing.T, limit int, o Options) *process {
-	if racing() {
+	if raceEnabled() {
 		t.Skip("the race detector multiplies the memory")
 	}
 	owner := confine(t, limit, o)
-	order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 2 * mib, Access: all})
+	owner.publish("r", "alloc", 2*mib)
 	return owner
 }
 
 // serves checks that a new peer gets in and can work.
 func serves(t *testing.T, owner *process) {
 	t.Helper()
-	peer := must(open(t, Options{}.config()).Dial(limited(t), owner.addr))(t)
-	works(t, must(peer.Lookup(limited(t), "r"))(t))
+	peer := must(open(t, Options{}.config()).Dial(testContext(t), owner.addr))(t)
+	checkTransfers(t, must(peer.Lookup(testContext(t), "r"))(t))
 	peer.Close()
 }
 
@@ -55,7 +55,7 @@ func loiter(t *testing.T, addr string, n int) (leave func()) {
 }
 
 func TestAThousandSilentConnectionsKeepNoPeerOut(t *testing.T) {
-	owner := capped(t, 64*mib, Options{PeerTimeout: hang})
+	owner := capped(t, 64*mib, Options{PeerTimeout: hangLimit})
 	before := descriptors(t, owner)
 	loiter(t, owner.addr, 1500)
 	serves(t, owner)
@@ -67,36 +67,36 @@ func TestAThousandSilentConnectionsKeepNoPeerOut(t *testing.T) {
 func TestPeersUpToTheLimitFitInLittleMemory(t *testing.T) {
 	const most = 200
 	owner := capped(t, 96*mib, Options{MaxPeers: most})
-	ctx, n := limited(t), open(t, Options{Transports: []string{"tcp"}}.config())
+	ctx, n := testContext(t), open(t, Options{Transports: []string{"tcp"}}.config())
 	for range most {
 		ok(t, must(must(n.Dial(ctx, owner.addr))(t).Lookup(ctx, "r"))(t).Write(ctx, make([]byte, 100<<10), 0))
 	}
 	for range 20 {
-		says(t, failure(n.Dial(ctx, owner.addr)), "limit of 200 peers")
+		wantMessage(t, errorOf(n.Dial(ctx, owner.addr)), "limit of 200 peers")
 	}
 	n.Close()
-	eventually(t, "there is room again", func() bool { return order[yonder.Stats](owner, "Stats", None{}).Peers == 0 })
+	eventually(t, "there is room again", func() bool { return owner.stats().Peers == 0 })
 	serves(t, owner)
 }
 
 func TestUnreadMessagesOfManyPeersAreLimited(t *testing.T) {
 	owner := capped(t, 320*mib, Options{})
-	ctx, n, msg := limited(t), open(t, Options{}.config()), make([]byte, mib)
+	ctx, n, msg := testContext(t), open(t, Options{}.config()), make([]byte, mib)
 	fillInbox(t, n, owner.addr)
 	peer := must(n.Dial(ctx, owner.addr))(t)
 	for range 3 {
-		if err := peer.Send(soon(t), msg); !errors.Is(err, context.DeadlineExceeded) {
+		if err := peer.Send(expiresSoon(t), msg); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("a message beyond the limit gave %v", err)
 		}
 	}
 	serves(t, owner)
-	order[[]byte](owner, "Receive", Range{})
+	invoke[[]byte](owner, "Receive", Range{})
 	ok(t, peer.Send(ctx, msg))
 }
 
-// Exhaust makes grants, or names, until that fails.
-func (a *Agent) Exhaust(names bool, made *int) (err error) {
-	r := a.region("r")
+// ExhaustRegions makes grants, or names, until that fails.
+func (c *Child) ExhaustRegions(names bool, made *int) (err error) {
+	r := c.region("r")
 	for ; *made < 1<<21; *made++ {
 		if names {
 			err = r.Publish(strconv.Itoa(*made))
@@ -115,15 +115,15 @@ func (a *Agent) Exhaust(names bool, made *int) (err error) {
 func TestRegionsAndNamesAreLimited(t *testing.T) {
 	owner := capped(t, 768*mib, Options{})
 	for _, names := range []bool{false, true} {
-		equal(t, "how many more there could be", order[int](owner, "Exhaust", names), 1<<20-1)
+		equal(t, "how many more there could be", invoke[int](owner, "ExhaustRegions", names), 1<<20-1)
 	}
 	serves(t, owner)
 	owner.kill()
 }
 
-// Hoard posts far more to the peer at addr than the two processes could hold.
-func (a *Agent) Hoard(addr string, _ *None) error {
-	r, err := a.lookUp(addr)
+// PostTooMuch posts far more to the peer at addr than the two processes could hold.
+func (c *Child) PostTooMuch(addr string, _ *None) error {
+	r, err := c.lookup(addr)
 	if err != nil {
 		return err
 	}
@@ -131,12 +131,12 @@ func (a *Agent) Hoard(addr string, _ *None) error {
 	errs, src := make([]error, 2), make([]byte, 1024)
 	for i := range errs {
 		posting.Go(func() {
-			q := a.node.NewQueue()
+			q := c.node.NewQueue()
 			for range 300 << 10 {
 				q.Write(r, src, 0)
 			}
 			for range 300 {
-				q.Read(r, a.region("r").bytes[i*mib:][:mib], mib)
+				q.Read(r, c.region("r").bytes[i*mib:][:mib], mib)
 			}
 			errs[i] = errors.Join(q.Wait(context.Background()), q.Close())
 		})
@@ -148,12 +148,12 @@ func (a *Agent) Hoard(addr string, _ *None) error {
 func TestWorkInFlightIsLimitedAtBothEnds(t *testing.T) {
 	tcp := Options{Transports: []string{"tcp"}}
 	owner, user := capped(t, 48*mib, tcp), capped(t, 192*mib, tcp)
-	hoarded := later[None](user, "Hoard", owner.addr)
-	eventually(t, "the user has connected", func() bool { return order[yonder.Stats](user, "Stats", None{}).Peers > 0 })
+	hoarded := invokeAsync[None](user, "PostTooMuch", owner.addr)
+	eventually(t, "the user has connected", func() bool { return user.stats().Peers > 0 })
 	// Each in turn runs ahead of the other as far as it may.
 	for _, p := range []*process{owner, user} {
 		p.freeze()
-		<-within(t, timeout/2).Done()
+		<-timeoutAfter(t, timeout/2).Done()
 		p.thaw()
 	}
 	must(hoarded())(t)
@@ -163,16 +163,16 @@ func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
 	for _, end := range []string{"owner", "user"} {
 		t.Run(end, func(t *testing.T) {
 			owner, user := start(t, Options{PeerTimeout: timeout}), start(t, Options{PeerTimeout: timeout})
-			order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 2 * mib, Access: all})
+			owner.publish("r", "alloc", 2*mib)
 			short := map[string]*process{"owner": owner, "user": user}[end]
-			ctx := limited(t)
+			ctx := testContext(t)
 			old := must(must(open(t, Options{Transports: []string{"tcp"}}.config()).Dial(ctx, owner.addr))(t).Lookup(ctx, "r"))(t)
 			// It runs out at each step of a visit in turn, and says so or takes a lesser path.
 			sweep := func() {
 				outcomes := map[string]bool{}
 				for spare := range 16 {
-					order[None](short, "Spare", spare)
-					path, err := later[string](user, "Visit", owner.addr)()
+					short.do("LimitDescriptors", spare)
+					path, err := invokeAsync[string](user, "DialAndWrite", owner.addr)()
 					if err != nil && end == "user" && !strings.Contains(err.Error(), "too many open files") {
 						t.Errorf("with %d to spare: %v", spare, err)
 					}
@@ -182,9 +182,9 @@ func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
 				if !outcomes[""] || len(outcomes) < 3 {
 					t.Errorf("the visits came to %v", outcomes)
 				}
-				order[None](short, "Spare", 1000)
-				equal(t, "the path in the end", order[string](user, "Visit", owner.addr), "shm direct")
-				eventually(t, "the visits are over", func() bool { return order[yonder.Stats](owner, "Stats", None{}).Peers == 1 })
+				short.do("LimitDescriptors", 1000)
+				equal(t, "the path in the end", invoke[string](user, "DialAndWrite", owner.addr), "shm direct")
+				eventually(t, "the visits are over", func() bool { return owner.stats().Peers == 1 })
 			}
 			sweep() // A node opens some of its own when it first needs them.
 			before := descriptors(t, short)
@@ -195,15 +195,15 @@ func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
 }
 
 func TestStrangersThatTakeTheLastDescriptorsKeepNoPeerOut(t *testing.T) {
-	owner := start(t, Options{PeerTimeout: hang})
-	order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 2 * mib, Access: all})
-	order[None](owner, "Spare", 100)
+	owner := start(t, Options{PeerTimeout: hangLimit})
+	owner.publish("r", "alloc", 2*mib)
+	owner.do("LimitDescriptors", 100)
 	loiter(t, owner.addr, 1000)
-	equal(t, "the path", order[string](start(t, Options{}), "Visit", owner.addr), "shm direct")
+	equal(t, "the path", invoke[string](start(t, Options{}), "DialAndWrite", owner.addr), "shm direct")
 }
 
-// Spare leaves the process n descriptors that it can open.
-func (a *Agent) Spare(n int, _ *None) error {
+// LimitDescriptors leaves the process n descriptors that it can open.
+func (c *Child) LimitDescriptors(n int, _ *None) error {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		return err
@@ -217,9 +217,9 @@ func (a *Agent) Spare(n int, _ *None) error {
 	return unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)
 }
 
-// Visit uses the region "r" at addr, leaves, and says by which path.
-func (a *Agent) Visit(addr string, path *string) error {
-	p, err := a.node.Dial(context.Background(), addr)
+// DialAndWrite uses the region "r" at addr, leaves, and says by which path.
+func (c *Child) DialAndWrite(addr string, path *string) error {
+	p, err := c.node.Dial(context.Background(), addr)
 	if err != nil {
 		return err
 	}

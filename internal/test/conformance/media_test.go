@@ -28,7 +28,7 @@ type site struct {
 
 func newSite(t *testing.T, peerTimeout time.Duration) *site {
 	needLab(t)
-	s := &site{t: t, ctx: limited(t), nodes: map[string]*yonder.Node{}, peers: map[string]*yonder.Peer{}}
+	s := &site{t: t, ctx: testContext(t), nodes: map[string]*yonder.Node{}, peers: map[string]*yonder.Peer{}}
 	s.owner = start(t, Options{Devices: oneRail.far, PeerTimeout: peerTimeout})
 	for _, transport := range []string{"tcp", "verbs"} {
 		s.nodes[transport] = open(t, Options{Transports: []string{transport}, Devices: oneRail.near, PeerTimeout: peerTimeout}.config())
@@ -37,13 +37,13 @@ func newSite(t *testing.T, peerTimeout time.Duration) *site {
 	return s
 }
 
-// make has the owner make the region "r", and returns it by transport.
-func (s *site) make(memory, path string, size int64) map[string]*yonder.Remote {
+// publish has the owner make the region "r", and returns it by transport.
+func (s *site) publish(memory, path string, size int64) map[string]*yonder.Remote {
 	s.made++
 	if s.made > 1 {
-		order[None](s.owner, "Close", "r")
+		s.owner.do("Close", "r")
 	}
-	order[yonder.Handle](s.owner, "Make", Spec{"r", memory, path, size, all})
+	s.owner.do("Publish", RegionSpec{"r", memory, path, size, all})
 	remotes := map[string]*yonder.Remote{}
 	for transport, peer := range s.peers {
 		remotes[transport] = must(peer.Lookup(s.ctx, "r"))(s.t)
@@ -66,14 +66,14 @@ func flushes(t *testing.T, device string) int {
 func TestVerbsAndTCPGoOnBesideAStuckDiskAndShareItsNextFlush(t *testing.T) {
 	s := newSite(t, timeout)
 	device := loop(t, "/mnt/pmem/stuck", 4*mib)
-	remotes := s.make("existing", device, 0)
+	remotes := s.publish("existing", device, 0)
 	equal(t, "the medium", remotes["tcp"].Path().Medium, "block-device")
-	lease := must(s.peers["tcp"].Attach(s.ctx, order[yonder.Handle](s.owner, "Lease", Range{Name: "r", N: 64})))(t)
+	lease := must(s.peers["tcp"].Attach(s.ctx, invoke[yonder.Handle](s.owner, "Grant", Range{Name: "r", N: 64})))(t)
 	ok(t, remotes["tcp"].Write(s.ctx, pattern(1, mib), 0))
-	thaw, before := meanwhile(t, "fsfreeze -f /mnt/pmem", "fsfreeze -u /mnt/pmem"), flushes(t, device)
+	thaw, before := shellWithUndo(t, "fsfreeze -f /mnt/pmem", "fsfreeze -u /mnt/pmem"), flushes(t, device)
 
-	is(t, lease.Persist(within(t, timeout/4), 0, 64), context.DeadlineExceeded)
-	order[None](s.owner, "Close", "lease")
+	wantError(t, lease.Persist(timeoutAfter(t, timeout/4), 0, 64), context.DeadlineExceeded)
+	s.owner.do("Close", "lease")
 	var waiting []*yonder.Queue
 	for transport, r := range remotes {
 		for i := range int64(20) {
@@ -105,47 +105,47 @@ func TestVerbsAndTCPGoOnBesideAStuckDiskAndShareItsNextFlush(t *testing.T) {
 }
 
 func TestVerbsAndTCPKeepHearingOfAFailedWriteback(t *testing.T) {
-	s, sound := newSite(t, hang), "linear "+loop(t, "/dev/shm/frail", mib)+" 0"
+	s, sound := newSite(t, hangLimit), "linear "+loop(t, "/dev/shm/frail", mib)+" 0"
 	const dm = "dmsetup --noudevsync "
 	become := func(target string) {
 		shell(t, dm+"load frail --table '0 2048 "+target+"'; "+dm+"resume --noflush --nolockfs frail")
 	}
-	meanwhile(t, "modprobe dm_mod; "+dm+"create frail --table '0 2048 "+sound+"'; dmsetup mknodes", dm+"remove --deferred frail")
-	remotes := s.make("existing", "/dev/mapper/frail", 0)
+	shellWithUndo(t, "modprobe dm_mod; "+dm+"create frail --table '0 2048 "+sound+"'; dmsetup mknodes", dm+"remove --deferred frail")
+	remotes := s.publish("existing", "/dev/mapper/frail", 0)
 	ok(t, remotes["tcp"].Write(s.ctx, pattern(1, mib/4), 0))
 	become("error")
-	is(t, remotes["tcp"].Persist(s.ctx, 0, mib/4), yonder.ErrStorage)
+	wantError(t, remotes["tcp"].Persist(s.ctx, 0, mib/4), yonder.ErrStorage)
 	become(sound) // The kernel would now say that all is well.
 	for _, r := range remotes {
 		ok(t, r.Write(s.ctx, pattern(2, 8), 0))
 		err := r.Persist(s.ctx, 0, 8)
-		is(t, err, yonder.ErrStorage)
-		says(t, err, "the owner's storage failed")
+		wantError(t, err, yonder.ErrStorage)
+		wantMessage(t, err, "the owner's storage failed")
 	}
 }
 
 func TestVerbsAndTCPHearOfADeviceThatShrinks(t *testing.T) {
-	s, device := newSite(t, hang), loop(t, "/dev/shm/shrinking", mib)
-	remotes := s.make("existing", device, 0)
+	s, device := newSite(t, hangLimit), loop(t, "/dev/shm/shrinking", mib)
+	remotes := s.publish("existing", device, 0)
 	ok(t, remotes["tcp"].Write(s.ctx, filled(1, 8), mib/2))
 	shell(t, "truncate -s 4096 /dev/shm/shrinking; losetup -c "+device)
 	for _, r := range remotes {
-		is(t, r.Persist(s.ctx, mib/2, 8), yonder.ErrStorage)
+		wantError(t, r.Persist(s.ctx, mib/2, 8), yonder.ErrStorage)
 		ok(t, r.Persist(s.ctx, 0, 8))
 	}
 }
 
 func TestVerbsAndTCPSurviveAFileSystemThatFillsOrTurnsReadOnly(t *testing.T) {
-	s, dir := newSite(t, hang), t.TempDir()
+	s, dir := newSite(t, hangLimit), t.TempDir()
 	device := loop(t, "/dev/shm/small", 8*mib)
-	meanwhile(t, "mkfs.ext4 -qF -b 4096 -m 0 -O ^has_journal "+device+"; mount "+device+" "+dir, "umount -l "+dir)
+	shellWithUndo(t, "mkfs.ext4 -qF -b 4096 -m 0 -O ^has_journal "+device+"; mount "+device+" "+dir, "umount -l "+dir)
 	local := s.nodes["tcp"]
-	is(t, failure(local.CreateFile(dir+"/large", 9*mib, all)), yonder.ErrStorage, syscall.ENOSPC)
+	wantError(t, errorOf(local.CreateFile(dir+"/large", 9*mib, all)), yonder.ErrStorage, syscall.ENOSPC)
 	created := must(local.CreateFile(dir+"/created", mib, all))(t).Remote()
-	remotes := s.make("file", dir+"/sparse", 16*mib)
+	remotes := s.publish("file", dir+"/sparse", 16*mib)
 	shell(t, "cat /dev/zero >"+dir+"/filler || sync")
 	for _, r := range remotes {
-		is(t, r.Write(s.ctx, filled(1, mib), 8*mib), yonder.ErrStorage, yonder.ErrUncertain)
+		wantError(t, r.Write(s.ctx, filled(1, mib), 8*mib), yonder.ErrStorage, yonder.ErrUncertain)
 	}
 	ok(t, created.Write(s.ctx, filled(1, mib), 0))
 	ok(t, created.Persist(s.ctx, 0, mib))
@@ -154,18 +154,18 @@ func TestVerbsAndTCPSurviveAFileSystemThatFillsOrTurnsReadOnly(t *testing.T) {
 	ok(t, remotes["tcp"].Write(s.ctx, filled(1, 8), 0))
 	shell(t, "mount -o remount,abort "+dir) // as after an error of the disk's
 	for _, r := range remotes {
-		is(t, r.Persist(s.ctx, 0, 8), yonder.ErrStorage)
+		wantError(t, r.Persist(s.ctx, 0, 8), yonder.ErrStorage)
 	}
-	is(t, failure(local.CreateFile(dir+"/new", mib, all)), yonder.ErrStorage)
-	is(t, failure(local.MapFile(dir+"/sparse", all)), yonder.ErrStorage)
-	for _, r := range s.make("alloc", "", 2*mib) {
-		works(t, r)
+	wantError(t, errorOf(local.CreateFile(dir+"/new", mib, all)), yonder.ErrStorage)
+	wantError(t, errorOf(local.MapFile(dir+"/sparse", all)), yonder.ErrStorage)
+	for _, r := range s.publish("alloc", "", 2*mib) {
+		checkTransfers(t, r)
 	}
 }
 
 // The power cuts run this once for each persistence domain.
 func TestVerbsAndTCPOnPersistentMemory(t *testing.T) {
-	s, domain := newSite(t, hang), os.Getenv(domainVariable)
+	s, domain := newSite(t, hangLimit), os.Getenv(domainVariable)
 	want := map[string]struct{ domain, fsdax, devdax string }{
 		"":         {"", "deep-flush", "cache-flush"},
 		"mem-ctrl": {"memory_controller", "cache-flush", "cache-flush"},
@@ -181,7 +181,7 @@ func TestVerbsAndTCPOnPersistentMemory(t *testing.T) {
 			rung = yonder.Emulated
 		}
 		equal(t, "the path", fmt.Sprint(path.Medium, path.Domain, path.Persist, path.Write), fmt.Sprint(medium, want.domain, method, rung))
-		equal(t, "no-persistence-domain", refuses(path, "no-persistence-domain"), domain == "")
+		equal(t, "no-persistence-domain", hasRefusal(path, "no-persistence-domain"), domain == "")
 		for _, n := range []int{100, 100 << 10} {
 			src := pattern(byte(s.made+len(transport)), n)
 			q.Write(r, src, off)
@@ -193,20 +193,20 @@ func TestVerbsAndTCPOnPersistentMemory(t *testing.T) {
 	}
 
 	defer os.Remove(file)
-	remotes := s.make("created", file, 4*mib)
+	remotes := s.publish("created", file, 4*mib)
 	for transport, r := range remotes {
 		use(transport, r, 100, "fsdax", want.fsdax, yonder.Emulated)
 	}
-	says(t, refusal(t, remotes["verbs"].Path(), "fsdax-needs-odp"), "devdax", "on-demand paging")
+	wantMessage(t, wantRefusal(t, remotes["verbs"].Path(), "fsdax-needs-odp"), "devdax", "on-demand paging")
 	ok(t, os.Truncate(file, 4096))
 	for _, r := range remotes {
-		is(t, r.Write(s.ctx, filled(1, 8), mib), yonder.ErrStorage)
-		is(t, r.Persist(s.ctx, 0, mib), yonder.ErrStorage)
+		wantError(t, r.Write(s.ctx, filled(1, 8), mib), yonder.ErrStorage)
+		wantError(t, r.Persist(s.ctx, 0, mib), yonder.ErrStorage)
 		ok(t, r.Persist(s.ctx, 0, 4096))
 	}
 
 	for _, memory := range []string{"existing", "declared"} {
-		remotes = s.make(memory, os.Getenv("LAB_DEVDAX"), 0)
+		remotes = s.publish(memory, os.Getenv("LAB_DEVDAX"), 0)
 		use("tcp", remotes["tcp"], off, "devdax", want.devdax, yonder.Native)
 		// The lab's adapter is the CPU, so only persistent caches make the declaration true.
 		if memory == "existing" || domain != "cpu" {
@@ -215,7 +215,7 @@ func TestVerbsAndTCPOnPersistentMemory(t *testing.T) {
 				rung = yonder.Emulated
 			}
 			path := use("verbs", remotes["verbs"], off, "devdax", want.devdax, rung)
-			equal(t, "ddio-not-durable", refuses(path, "ddio-not-durable"), domain != "")
+			equal(t, "ddio-not-durable", hasRefusal(path, "ddio-not-durable"), domain != "")
 			continue
 		}
 		r := remotes["verbs"]
@@ -224,7 +224,7 @@ func TestVerbsAndTCPOnPersistentMemory(t *testing.T) {
 		ok(t, r.Write(s.ctx, filled(1, 100), off))
 		ok(t, r.Persist(s.ctx, off, 100))
 		s.owner.thaw()
-		order[None](s.owner, "Close", "r")
-		is(t, r.Persist(s.ctx, off, 100), yonder.ErrRevoked)
+		s.owner.do("Close", "r")
+		wantError(t, r.Persist(s.ctx, off, 100), yonder.ErrRevoked)
 	}
 }

@@ -17,16 +17,16 @@ func TestMessagesArriveWholeAndInOrder(t *testing.T) {
 			q.Send(p.peer, pattern(byte(i), size))
 		}
 		for i, size := range sizes {
-			sameBytes(t, fmt.Sprint("message ", i), order[[]byte](p.owner, "Receive", Range{}), pattern(byte(i), size))
+			sameBytes(t, fmt.Sprint("message ", i), invoke[[]byte](p.owner, "Receive", Range{}), pattern(byte(i), size))
 		}
 		ok(t, q.Wait(p.ctx))
-		is(t, p.peer.Send(p.ctx, make([]byte, mib+1)), yonder.ErrTooLarge)
+		wantError(t, p.peer.Send(p.ctx, make([]byte, mib+1)), yonder.ErrTooLarge)
 	})
 }
 
 func TestEachCallGetsItsOwnReply(t *testing.T) {
 	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
-		order[None](p.owner, "Echo", None{})
+		p.owner.do("Echo", None{})
 		var calling sync.WaitGroup
 		for i := range 32 {
 			calling.Go(func() {
@@ -49,27 +49,27 @@ func TestUnreadMessagesNeverStallMemoryOperations(t *testing.T) {
 		for range 3 {
 			ok(t, p.peer.Send(p.ctx, msg))
 		}
-		is(t, p.peer.Send(soon(t), msg), context.DeadlineExceeded)
+		wantError(t, p.peer.Send(expiresSoon(t), msg), context.DeadlineExceeded)
 		blocked := p.queue()
 		blocked.Send(p.peer, msg)
 		blocked.Flush()
 		ok(t, p.r.Write(p.ctx, msg, 0))
 		ok(t, p.r.Store(p.ctx, 0, 1))
 		must(p.peer.Lookup(p.ctx, "r"))(t)
-		order[[]byte](p.owner, "Receive", Range{})
+		invoke[[]byte](p.owner, "Receive", Range{})
 		ok(t, blocked.Wait(p.ctx))
 	})
 }
 
 func TestOnlyACallTakesAReplyAndOnlyOne(t *testing.T) {
-	ctx, owner := limited(t), open(t, Options{Listen: "127.0.0.1:0"}.config())
+	ctx, owner := testContext(t), open(t, Options{Listen: "127.0.0.1:0"}.config())
 	peer := must(open(t, Options{}.config()).Dial(ctx, owner.Addr()))(t)
 	ok(t, peer.Send(ctx, nil))
-	says(t, must(owner.Receive(ctx))(t).Reply(ctx, nil), "only a Call")
+	wantMessage(t, must(owner.Receive(ctx))(t).Reply(ctx, nil), "only a Call")
 
-	is(t, failure(peer.Call(soon(t), nil)), context.DeadlineExceeded, yonder.ErrUncertain)
+	wantError(t, errorOf(peer.Call(expiresSoon(t), nil)), context.DeadlineExceeded, yonder.ErrUncertain)
 	call := must(owner.Receive(ctx))(t)
-	is(t, call.Reply(ctx, make([]byte, mib+1)), yonder.ErrTooLarge)
+	wantError(t, call.Reply(ctx, make([]byte, mib+1)), yonder.ErrTooLarge)
 	ok(t, call.Reply(ctx, nil))
-	says(t, call.Reply(ctx, nil), "already")
+	wantMessage(t, call.Reply(ctx, nil), "already")
 }

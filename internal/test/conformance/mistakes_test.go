@@ -15,23 +15,23 @@ func TestMistakesFailAloneAndNameTheirCause(t *testing.T) {
 	suite{}.run(t, func(t *testing.T, p *pair) {
 		q, buf, local := p.queue(), make([]byte, 8), must(p.node.Alloc(8, 0))(t)
 		for _, off := range []int64{-8, 4089, 4096, 1 << 32, math.MaxInt64, math.MaxInt64 - 7, math.MinInt64} {
-			is(t, p.r.Read(p.ctx, buf, off), yonder.ErrBounds)
-			is(t, p.r.Write(p.ctx, buf, off), yonder.ErrBounds)
-			is(t, failure(p.r.FetchAdd(p.ctx, off, 1)), yonder.ErrBounds)
-			is(t, failure(p.r.Load(p.ctx, off)), yonder.ErrBounds)
+			wantError(t, p.r.Read(p.ctx, buf, off), yonder.ErrBounds)
+			wantError(t, p.r.Write(p.ctx, buf, off), yonder.ErrBounds)
+			wantError(t, errorOf(p.r.FetchAdd(p.ctx, off, 1)), yonder.ErrBounds)
+			wantError(t, errorOf(p.r.Load(p.ctx, off)), yonder.ErrBounds)
 			q.Add(p.r, 0, 1)
 			q.Add(p.r, off, 1)
 			q.Add(p.r, 0, 1)
 			q.ReadRegion(p.r, 0, local, off, 8)
 			q.WriteRegion(p.r, 8, local, 0, off)
 			err := q.Wait(p.ctx)
-			is(t, err, yonder.ErrBounds)
-			equal(t, "failures", len(failures(err)), 3)
+			wantError(t, err, yonder.ErrBounds)
+			equal(t, "failures", len(errorsByOp(err)), 3)
 		}
-		says(t, p.r.Read(p.ctx, make([]byte, 4096), 4096), `yonder: read "r" at `+p.peer.Addr()+": bytes 4096..8192 lie outside its 4096 bytes")
-		is(t, failure(p.r.FetchAdd(p.ctx, 4, 1)), yonder.ErrMisaligned)
-		is(t, failure(p.r.Swap(p.ctx, 4, 1)), yonder.ErrMisaligned)
-		is(t, failure(p.r.Load(p.ctx, 4)), yonder.ErrMisaligned)
+		wantMessage(t, p.r.Read(p.ctx, make([]byte, 4096), 4096), `yonder: read "r" at `+p.peer.Addr()+": bytes 4096..8192 lie outside its 4096 bytes")
+		wantError(t, errorOf(p.r.FetchAdd(p.ctx, 4, 1)), yonder.ErrMisaligned)
+		wantError(t, errorOf(p.r.Swap(p.ctx, 4, 1)), yonder.ErrMisaligned)
+		wantError(t, errorOf(p.r.Load(p.ctx, 4)), yonder.ErrMisaligned)
 		equal(t, "the adds beside the mistakes", must(p.r.Load(p.ctx, 0))(t), 14)
 	})
 }
@@ -39,22 +39,22 @@ func TestMistakesFailAloneAndNameTheirCause(t *testing.T) {
 func TestRightsAreEnforced(t *testing.T) {
 	suite{}.run(t, func(t *testing.T, p *pair) {
 		for a := range all + 1 {
-			r := p.make(a.String(), 4096, a)
+			r := p.publish(a.String(), 4096, a)
 			equal(t, "the rights", r.Access(), a)
 			for _, c := range []struct {
 				needs yonder.Access
 				err   error
 			}{
 				{yonder.Read, r.Read(p.ctx, make([]byte, 8), 0)},
-				{yonder.Read, failure(r.Load(p.ctx, 0))},
+				{yonder.Read, errorOf(r.Load(p.ctx, 0))},
 				{yonder.Write, r.Write(p.ctx, make([]byte, 8), 0)},
-				{yonder.Atomic, failure(r.FetchAdd(p.ctx, 0, 1))},
+				{yonder.Atomic, errorOf(r.FetchAdd(p.ctx, 0, 1))},
 				{yonder.Atomic, r.Store(p.ctx, 0, 1)},
 			} {
 				if a&c.needs != 0 {
 					ok(t, c.err)
 				} else {
-					is(t, c.err, yonder.ErrAccess)
+					wantError(t, c.err, yonder.ErrAccess)
 				}
 			}
 		}
@@ -62,16 +62,16 @@ func TestRightsAreEnforced(t *testing.T) {
 }
 
 func TestAWaitFindsEveryKindAmongManyFailures(t *testing.T) {
-	p := suite{}.connect(t, hostRoutes[0])
+	p := suite{}.connect(t, shmAlloc)
 	q := p.queue()
 	for range 5000 {
 		q.Add(p.r, -8, 1)
 	}
 	q.Add(p.r, 4, 1)
 	err := q.Wait(p.ctx)
-	is(t, err, yonder.ErrBounds, yonder.ErrMisaligned)
-	says(t, err, "4968 more operations failed")
-	equal(t, "failures spelled out", len(failures(err)), 33)
+	wantError(t, err, yonder.ErrBounds, yonder.ErrMisaligned)
+	wantMessage(t, err, "4968 more operations failed")
+	equal(t, "failures spelled out", len(errorsByOp(err)), 33)
 }
 
 func TestNamesAndHandles(t *testing.T) {
@@ -82,34 +82,34 @@ func TestNamesAndHandles(t *testing.T) {
 		equal(t, "the word, by name", must(p.r.Load(p.ctx, 0))(t), 9)
 
 		for _, name := range []string{"absent", "", "a\x1b[2J", "\xff", strings.Repeat("n", 1<<20)} {
-			err := failure(p.peer.Lookup(p.ctx, name))
-			is(t, err, yonder.ErrNotFound)
+			err := errorOf(p.peer.Lookup(p.ctx, name))
+			wantError(t, err, yonder.ErrNotFound)
 			if strings.Contains(err.Error(), "\x1b") || !utf8.ValidString(err.Error()) || len(err.Error()) > 1000 {
 				t.Fatalf("the name is not made printable: %q", err)
 			}
 		}
-		is(t, failure(p.peer.Attach(p.ctx, yonder.Handle{})), yonder.ErrNotFound)
+		wantError(t, errorOf(p.peer.Attach(p.ctx, yonder.Handle{})), yonder.ErrNotFound)
 		mine := must(p.node.Alloc(8, all))(t)
-		says(t, failure(p.peer.Attach(p.ctx, mine.Handle())), "stale", "another node")
+		wantMessage(t, errorOf(p.peer.Attach(p.ctx, mine.Handle())), "stale", "another node")
 
 		other := must(p.node.Alloc(8, all))(t)
 		ok(t, mine.Publish("name"))
-		is(t, other.Publish("name"), fs.ErrExist)
+		wantError(t, other.Publish("name"), fs.ErrExist)
 		mine.Close()
 		ok(t, other.Publish("name"))
 	})
 }
 
 func TestHandleOfAnEarlierRunIsStale(t *testing.T) {
-	p := suite{}.connect(t, hostRoutes[0])
+	p := suite{}.connect(t, shmAlloc)
 	p.owner.kill()
 	<-p.peer.Done()
 	again := spawn(t, 0)
 	eventually(t, "the port is free", func() bool {
-		return failure(later[string](again, "Open", Options{Listen: p.owner.addr})()) == nil
+		return errorOf(invokeAsync[string](again, "Open", Options{Listen: p.owner.addr})()) == nil
 	})
-	order[yonder.Handle](again, "Make", Spec{Name: "r", Memory: "alloc", Size: 4096, Access: all})
-	is(t, failure(must(p.node.Dial(p.ctx, p.owner.addr))(t).Attach(p.ctx, p.handle)), yonder.ErrRevoked, yonder.ErrNotFound)
+	again.publish("r", "alloc", 4096)
+	wantError(t, errorOf(must(p.node.Dial(p.ctx, p.owner.addr))(t).Attach(p.ctx, p.handle)), yonder.ErrRevoked, yonder.ErrNotFound)
 }
 
 func TestUseAfterClose(t *testing.T) {
@@ -119,9 +119,9 @@ func TestUseAfterClose(t *testing.T) {
 			q := p.queue()
 			q.Add(r, 0, 1)
 			for _, err := range []error{
-				r.Read(p.ctx, make([]byte, 8), 0), r.Write(p.ctx, make([]byte, 8), 0), failure(r.FetchAdd(p.ctx, 0, 1)), q.Wait(p.ctx),
+				r.Read(p.ctx, make([]byte, 8), 0), r.Write(p.ctx, make([]byte, 8), 0), errorOf(r.FetchAdd(p.ctx, 0, 1)), q.Wait(p.ctx),
 			} {
-				is(t, err, yonder.ErrClosed)
+				wantError(t, err, yonder.ErrClosed)
 			}
 		}
 		twin := must(p.peer.Lookup(p.ctx, "r"))(t)
@@ -132,26 +132,26 @@ func TestUseAfterClose(t *testing.T) {
 		q := p.queue()
 		ok(t, errors.Join(q.Close(), q.Close()))
 		q.Add(p.r, 0, 1)
-		is(t, q.Wait(p.ctx), yonder.ErrClosed)
+		wantError(t, q.Wait(p.ctx), yonder.ErrClosed)
 
 		region := must(p.node.Alloc(8, all))(t)
 		ok(t, errors.Join(region.Close(), region.Close()))
-		is(t, region.Publish("x"), yonder.ErrClosed)
-		is(t, failure(region.Grant(0, 8, all)), yonder.ErrClosed)
+		wantError(t, region.Publish("x"), yonder.ErrClosed)
+		wantError(t, errorOf(region.Grant(0, 8, all)), yonder.ErrClosed)
 		equal(t, "Bytes is nil", region.Bytes() == nil, true)
 
 		ok(t, errors.Join(p.peer.Close(), p.peer.Close()))
 		everythingFails(p.r)
-		is(t, p.peer.Err(), yonder.ErrClosed)
-		is(t, p.peer.Send(p.ctx, nil), yonder.ErrClosed)
-		is(t, failure(p.peer.Lookup(p.ctx, "r")), yonder.ErrClosed)
+		wantError(t, p.peer.Err(), yonder.ErrClosed)
+		wantError(t, p.peer.Send(p.ctx, nil), yonder.ErrClosed)
+		wantError(t, errorOf(p.peer.Lookup(p.ctx, "r")), yonder.ErrClosed)
 
 		own := must(p.node.Alloc(8, all))(t).Remote()
 		ok(t, errors.Join(p.node.Close(), p.node.Close()))
 		everythingFails(own)
-		is(t, failure(p.node.Alloc(8, all)), yonder.ErrClosed)
-		is(t, failure(p.node.Dial(p.ctx, p.owner.addr)), yonder.ErrClosed)
-		is(t, failure(p.node.Receive(p.ctx)), yonder.ErrClosed)
+		wantError(t, errorOf(p.node.Alloc(8, all)), yonder.ErrClosed)
+		wantError(t, errorOf(p.node.Dial(p.ctx, p.owner.addr)), yonder.ErrClosed)
+		wantError(t, errorOf(p.node.Receive(p.ctx)), yonder.ErrClosed)
 		equal(t, "the word that none of them changed", p.owner.peek(0, 1)[0], 0)
 	})
 }

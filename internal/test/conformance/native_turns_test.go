@@ -77,13 +77,13 @@ func TestACancelledBacklogIsNeverPosted(t *testing.T) {
 				if closed == "source" {
 					ok(t, src.Close())
 				}
-				failed := failures(q.Close())
+				failed := errorsByOp(q.Close())
 				n := p.backlogApplied()
 				if n > backlog/2 {
 					t.Fatalf("%d of %d writes have landed", n, backlog)
 				}
 				if err := failed[ops[n-1]]; err != nil {
-					is(t, err, yonder.ErrClosed, yonder.ErrUncertain)
+					wantError(t, err, yonder.ErrClosed, yonder.ErrUncertain)
 				}
 			})
 		})

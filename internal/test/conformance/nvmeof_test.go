@@ -72,11 +72,11 @@ func TestVerbsCarryAFileOnNVMeOFToAGPUAndBackOnEveryRung(t *testing.T) {
 			withGPU(t, func() {
 				dir := t.TempDir()
 				configureCuFile(t, c.config)
-				meanwhile(t, "mkfs.ext4 -qF -b 4096 -E nodiscard,lazy_journal_init "+namespace+" 16M; mount -o "+c.mount+" "+namespace+" "+dir, "umount -l "+dir)
-				path := thereAndBack(t, suite{size: size}.connect(t, byIPC), dir+"/near")
+				shellWithUndo(t, "mkfs.ext4 -qF -b 4096 -E nodiscard,lazy_journal_init "+namespace+" 16M; mount -o "+c.mount+" "+namespace+" "+dir, "umount -l "+dir)
+				path := thereAndBack(t, suite{size: size}.connect(t, gpuOnSHM), dir+"/near")
 				equal(t, "the ways", path.GPU+" "+path.Storage, "ipc "+c.storage)
 				if c.whyNot != "" {
-					refusal(t, path, c.whyNot)
+					wantRefusal(t, path, c.whyNot)
 				}
 				counts := standin.Count()
 				equal(t, "bytes in compatibility mode", counts.Compatible, 0)
@@ -91,18 +91,18 @@ func TestVerbsCarryAFileOnNVMeOFToAGPUAndBackOnEveryRung(t *testing.T) {
 
 func overVerbs(t *testing.T, size int64, file, storage, way, whyNot string) {
 	p := dial(t, oneRail, "gpu", func(_ *yonder.Config, far *Options) { far.Transports = []string{"verbs", "tcp"} })
-	order[None](p.owner, "Close", "r")
-	p.r = p.make("r", size, all)
+	p.owner.do("Close", "r")
+	p.r = p.publish("r", size, all)
 	path := thereAndBack(t, p, file)
 	equal(t, "the ways", path.GPU+" "+path.Storage, way+" "+storage)
 	if whyNot != "" {
-		refusal(t, path, whyNot)
+		wantRefusal(t, path, whyNot)
 	}
 
 	local, q := p.local("gpu-register", size), p.queue()
 	equal(t, "the local GPU's way", p.r.PathWith(local.Region).LocalGPU, way)
 	shuffle(t, q, p.r, func() []byte { return p.seen(q) }, local, 4)
-	near, far := standin.Count(), order[standin.Counts](p.owner, "Counts", None{})
+	near, far := standin.Count(), invoke[standin.Counts](p.owner, "GPUCounts", None{})
 	for _, counts := range []standin.Counts{near, far} {
 		equal(t, "registered by dma-buf and by peer memory", [2]bool{counts.DMABuf > 0, counts.PeerMemory > 0}, [2]bool{way == "dma-buf", way == "peer-memory"})
 	}
@@ -123,11 +123,11 @@ func overVerbs(t *testing.T, size int64, file, storage, way, whyNot string) {
 }
 
 // cancelSomeBehindOthers cancels a part of a batch that waits for room in the adapter.
-func cancelSomeBehindOthers(t *testing.T, p *pair, local *owned) {
+func cancelSomeBehindOthers(t *testing.T, p *pair, local *testRegion) {
 	const block = 4096
 	src, crowd, q := pattern(10, 16*block), p.queue(), p.queue()
 	local.poke(mib, src)
-	undo := shape(t, "lab0", "netem loss 100%")
+	undo := addQdisc(t, "lab0", "netem loss 100%")
 	for range 600 {
 		crowd.WriteRegion(p.r, 0, local.Region, 0, 2*block)
 	}
@@ -135,7 +135,7 @@ func cancelSomeBehindOthers(t *testing.T, p *pair, local *owned) {
 	for i := range int64(16) {
 		q.WriteRegion(p.r, mib+i*block, local.Region, mib+i*block, block)
 	}
-	is(t, q.WaitFor(within(t, time.Millisecond), 8), context.DeadlineExceeded, yonder.ErrUncertain)
+	wantError(t, q.WaitFor(timeoutAfter(t, time.Millisecond), 8), context.DeadlineExceeded, yonder.ErrUncertain)
 	undo()
 	ok(t, errors.Join(crowd.Wait(p.ctx), q.Wait(p.ctx)))
 	sameBytes(t, "the blocks that were not cancelled", p.seen(q)[mib+8*block:][:8*block], src[8*block:])
@@ -145,11 +145,11 @@ func TestVerbsFindNVMeOFBeneathAPartitionAndDeviceMapper(t *testing.T) {
 	needLab(t)
 	withGPU(t, func() {
 		configureCuFile(t, p2pdma)
-		meanwhile(t, "addpart "+namespace+" 1 2048 8192", "delpart "+namespace+" 1")
-		p := suite{size: mib}.connect(t, byIPC)
-		says(t, refusal(t, thereAndBack(t, p, namespace+"p1"), "gds-p2pdma-nvmeof"), "nvme0n1 is NVMe over Fabrics")
-		meanwhile(t, "modprobe dm_mod; dmsetup --noudevsync create over --table '0 4096 linear "+namespace+"p1 0'; dmsetup mknodes", "dmsetup --noudevsync remove over")
-		says(t, refusal(t, thereAndBack(t, p, "/dev/mapper/over"), "gds-unsupported-fs"), "dm lies between it and nvme0n1")
+		shellWithUndo(t, "addpart "+namespace+" 1 2048 8192", "delpart "+namespace+" 1")
+		p := suite{size: mib}.connect(t, gpuOnSHM)
+		wantMessage(t, wantRefusal(t, thereAndBack(t, p, namespace+"p1"), "gds-p2pdma-nvmeof"), "nvme0n1 is NVMe over Fabrics")
+		shellWithUndo(t, "modprobe dm_mod; dmsetup --noudevsync create over --table '0 4096 linear "+namespace+"p1 0'; dmsetup mknodes", "dmsetup --noudevsync remove over")
+		wantMessage(t, wantRefusal(t, thereAndBack(t, p, "/dev/mapper/over"), "gds-unsupported-fs"), "dm lies between it and nvme0n1")
 	}, standin.NvidiaFS)
 }
 
@@ -158,7 +158,7 @@ func TestVerbsLoseTheNVMeOFTargetInMidRead(t *testing.T) {
 	needLab(t)
 	withGPU(t, func() {
 		configureCuFile(t, strict)
-		near, far := suite{size: 2 * mib}.connect(t, byIPC), suite{size: 2 * mib}.connect(t, gpuOnTCP)
+		near, far := suite{size: 2 * mib}.connect(t, gpuOnSHM), suite{size: 2 * mib}.connect(t, gpuOnTCP)
 		equal(t, "a block device's way", thereAndBack(t, near, namespace).Storage, "cufile")
 		disks := map[*pair]*yonder.Region{near: must(near.node.MapFile(namespace, yonder.Read))(t), far: must(far.node.MapFile(namespace, yonder.Read))(t)}
 		stuck, cancel := context.WithCancel(far.ctx)
@@ -179,19 +179,19 @@ func TestVerbsLoseTheNVMeOFTargetInMidRead(t *testing.T) {
 			return ended
 		}
 		direct, staged := read(near.ctx, near), read(stuck, far)
-		giveUp := meanwhile(t, "rm /sys/kernel/config/nvmet/ports/1/subsystems/lab", "echo 1 >/sys/class/nvme/nvme0/delete_controller")
+		giveUp := shellWithUndo(t, "rm /sys/kernel/config/nvmet/ports/1/subsystems/lab", "echo 1 >/sys/class/nvme/nvme0/delete_controller")
 		// The kernel now holds the reads, and would try to reconnect for ten minutes.
 		time.AfterFunc(time.Second, cancel)
 		equal(t, "a staged read can be cancelled", errors.Is(<-staged, context.Canceled), true)
 		q := far.queue()
 		q.WriteRegion(far.r, 0, far.local("gpu", mib).Region, 0, mib)
-		ok(t, q.Wait(within(t, hang/4)))
+		ok(t, q.Wait(timeoutAfter(t, hangLimit/4)))
 
 		giveUp()
 		for _, err := range []error{<-direct, <-read(far.ctx, far)} {
 			equal(t, err.Error()+": ErrStorage", errors.Is(err, yonder.ErrStorage), true)
 		}
-		equal(t, "cuFile is blamed", refuses(near.r.PathWith(disks[near]), "gds-io-error"), false)
+		equal(t, "cuFile is blamed", hasRefusal(near.r.PathWith(disks[near]), "gds-io-error"), false)
 		ok(t, near.r.Write(near.ctx, []byte{1}, 0))
 	}, standin.NvidiaFS)
 }

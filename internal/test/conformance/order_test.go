@@ -24,7 +24,7 @@ func TestSendFollowsEarlierWrites(t *testing.T) {
 	suite{size: 8 * mib}.run(t, func(t *testing.T, p *pair) {
 		q := p.queue()
 		for i := range orInLab[byte](5, 1) {
-			seen := later[[]byte](p.owner, "Receive", Range{Name: "r", Off: 8*mib - 8, N: 8})
+			seen := invokeAsync[[]byte](p.owner, "Receive", Range{Name: "r", Off: 8*mib - 8, N: 8})
 			q.Write(p.r, filled(i+1, 8*mib), 0)
 			q.Send(p.peer, []byte("done"))
 			sameBytes(t, "what the receiver saw", must(seen())(t), filled(i+1, 8))
@@ -35,8 +35,8 @@ func TestSendFollowsEarlierWrites(t *testing.T) {
 
 func TestDoneNeverFollowsAFailure(t *testing.T) {
 	suite{}.run(t, func(t *testing.T, p *pair) {
-		gone := p.make("gone", 4096, all)
-		order[None](p.owner, "Close", "gone")
+		gone := p.publish("gone", 4096, all)
+		p.owner.do("Close", "gone")
 		q := p.queue()
 		for name, barrier := range map[string]func(){
 			"Fence": q.Fence,
@@ -51,10 +51,10 @@ func TestDoneNeverFollowsAFailure(t *testing.T) {
 				beside := q.Add(p.r, 0, 1)
 				barrier()
 				last := q.Add(p.r, 8, 1)
-				failed := failures(q.Wait(p.ctx))
-				is(t, failed[bad], kind)
+				failed := errorsByOp(q.Wait(p.ctx))
+				wantError(t, failed[bad], kind)
 				for op := beside + 1; op <= last; op++ {
-					is(t, failed[op], yonder.ErrSkipped)
+					wantError(t, failed[op], yonder.ErrSkipped)
 				}
 				equal(t, "the add beside the failure", must(p.r.Load(p.ctx, 0))(t), 1)
 				equal(t, "the add after "+name, must(p.r.Load(p.ctx, 8))(t), 0)
@@ -62,7 +62,7 @@ func TestDoneNeverFollowsAFailure(t *testing.T) {
 		}
 		q.Send(p.peer, []byte("reported"))
 		ok(t, q.Wait(p.ctx))
-		equal(t, "the first message", string(order[[]byte](p.owner, "Receive", Range{})), "reported")
+		equal(t, "the first message", string(invoke[[]byte](p.owner, "Receive", Range{})), "reported")
 	})
 }
 
@@ -73,10 +73,10 @@ func TestReportingAFailureDoesNotReviveWhatWasPostedBehindIt(t *testing.T) {
 		q.Read(p.r, make([]byte, mib), 0)
 		q.Fence()
 		behind := q.Add(p.r, 0, 1)
-		is(t, q.WaitFor(p.ctx, bad), yonder.ErrBounds)
+		wantError(t, q.WaitFor(p.ctx, bad), yonder.ErrBounds)
 		after := q.Add(p.r, 0, 10)
-		failed := failures(q.Wait(p.ctx))
-		is(t, failed[behind], yonder.ErrSkipped)
+		failed := errorsByOp(q.Wait(p.ctx))
+		wantError(t, failed[behind], yonder.ErrSkipped)
 		ok(t, failed[after])
 		equal(t, "the word", must(p.r.Load(p.ctx, 0))(t), 10)
 	})
@@ -89,8 +89,8 @@ func TestALaterMistakeDoesNotSkipAnEarlierFence(t *testing.T) {
 		q.Fence()
 		q.Add(p.r, 0, 1)
 		bad := q.Add(p.r, 4, 1)
-		failed := failures(q.Wait(p.ctx))
-		is(t, failed[bad], yonder.ErrMisaligned)
+		failed := errorsByOp(q.Wait(p.ctx))
+		wantError(t, failed[bad], yonder.ErrMisaligned)
 		equal(t, "failures", len(failed), 1)
 	})
 }

@@ -120,10 +120,10 @@ func TestVerbsAndTCPAppendUntilThePowerIsCut(t *testing.T) {
 	if json.Unmarshal([]byte(os.Getenv(ackedVariable)), &acked) != nil {
 		t.Skip("it is a part of the power cuts")
 	}
-	ctx, devices := limited(t), []string{"rxe0"}
-	owner, users, peers := open(t, Options{Listen: "127.0.0.1:0", Devices: devices, PeerTimeout: hang}.config()), map[string]*yonder.Node{}, map[string]*yonder.Peer{}
+	ctx, devices := testContext(t), []string{"rxe0"}
+	owner, users, peers := open(t, Options{Listen: "127.0.0.1:0", Devices: devices, PeerTimeout: hangLimit}.config()), map[string]*yonder.Node{}, map[string]*yonder.Peer{}
 	for _, transport := range []string{"tcp", "verbs"} {
-		users[transport] = open(t, Options{Transports: []string{transport}, Devices: devices, PeerTimeout: hang}.config())
+		users[transport] = open(t, Options{Transports: []string{transport}, Devices: devices, PeerTimeout: hangLimit}.config())
 		peers[transport] = must(users[transport].Dial(ctx, owner.Addr()))(t)
 	}
 	device := must(owner.MapFile(os.Getenv("LAB_DEVDAX"), all, yonder.NICDurable()))(t)

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/yonder-rdma/yonder"
 )
 
 // A process is an Agent, seen from the test.
@@ -23,9 +25,9 @@ type process struct {
 // spawn starts an agent in the given new namespaces. It ends with the test.
 func spawn(t *testing.T, namespaces uintptr) *process {
 	t.Helper()
-	skipUnlessChosen(t)
+	skipIfFiltered(t)
 	cmd := exec.Command(os.Args[0])
-	cmd.Env, cmd.Stderr = append(os.Environ(), agentVariable+"=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0"), os.Stderr
+	cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0"), os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces}
 	if namespaces != 0 && os.Getuid() != 0 {
 		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
@@ -34,7 +36,7 @@ func spawn(t *testing.T, namespaces uintptr) *process {
 	}
 	in, out := must(cmd.StdinPipe())(t), must(cmd.StdoutPipe())(t)
 	if err := cmd.Start(); err != nil && namespaces != 0 {
-		unavailable(t, "namespaces", err)
+		skipUnavailable(t, "namespaces", err)
 	} else {
 		ok(t, err)
 	}
@@ -57,8 +59,8 @@ func spawn(t *testing.T, namespaces uintptr) *process {
 	return p
 }
 
-// unavailable skips a test that the machine does not allow, except in CI.
-func unavailable(t *testing.T, what string, err error) {
+// skipUnavailable skips a test that the machine does not allow, except in CI.
+func skipUnavailable(t *testing.T, what string, err error) {
 	t.Helper()
 	if os.Getenv("CI") != "" {
 		t.Fatalf("CI must allow %s: %v", what, err)
@@ -77,33 +79,50 @@ func (p *process) open(o Options) *process {
 	if o.Listen == "" {
 		o.Listen = "127.0.0.1:0"
 	}
-	p.addr = order[string](p, "Open", o)
+	p.addr = invoke[string](p, "Open", o)
 	return p
 }
 
-// later gives an agent an order, and returns a function that waits for the outcome.
-func later[Out, In any](p *process, method string, in In) func() (Out, error) {
+// invokeAsync gives an agent an order, and returns a function that waits for the outcome.
+func invokeAsync[Out, In any](p *process, method string, in In) func() (Out, error) {
 	var out Out
-	call := p.client.Go("Agent."+method, in, &out, nil)
+	call := p.client.Go("Child."+method, in, &out, nil)
 	return func() (Out, error) {
 		<-call.Done
 		return out, call.Error
 	}
 }
 
-func order[Out, In any](p *process, method string, in In) Out {
+func invoke[Out, In any](p *process, method string, in In) Out {
 	p.t.Helper()
-	return must(later[Out](p, method, in)())(p.t)
+	return must(invokeAsync[Out](p, method, in)())(p.t)
+}
+
+// do calls a method of the child, and discards its result.
+func (p *process) do(method string, in any) {
+	p.t.Helper()
+	ok(p.t, p.client.Call("Child."+method, in, nil))
+}
+
+// publish has the child publish a region with all rights, in the given kind of memory.
+func (p *process) publish(name, memory string, size int64) {
+	p.t.Helper()
+	p.do("Publish", RegionSpec{name, memory, filepath.Join(p.t.TempDir(), name), size, all})
+}
+
+func (p *process) stats() yonder.Stats {
+	p.t.Helper()
+	return invoke[yonder.Stats](p, "Stats", None{})
 }
 
 func (p *process) peek(off int64, n int) []byte {
 	p.t.Helper()
-	return order[[]byte](p, "Peek", Range{Name: "r", Off: off, N: n})
+	return invoke[[]byte](p, "Peek", Range{Name: "r", Off: off, N: n})
 }
 
 func (p *process) poke(off int64, data []byte) {
 	p.t.Helper()
-	order[None](p, "Poke", Range{Name: "r", Off: off, Data: data})
+	p.do("Poke", Range{Name: "r", Off: off, Data: data})
 }
 
 func (p *process) kill() {

@@ -28,14 +28,14 @@ func TestPostedWorkNeedsNoFurtherCall(t *testing.T) {
 		case <-p.ctx.Done():
 			t.Fatal("Ready was never closed")
 		}
-		ok(t, q.Wait(within(t, 0)))
+		ok(t, q.Wait(timeoutAfter(t, 0)))
 		equal(t, "the last byte read", dst[size-1], 2)
 	})
 }
 
 func TestOwnerThatComputesStillServes(t *testing.T) {
 	suite{size: mib, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
-		order[None](p.owner, "Compute", None{})
+		p.owner.do("KeepBusy", None{})
 		for i := range uint64(5) {
 			time.Sleep(time.Millisecond)
 			equal(t, "FetchAdd", must(p.r.FetchAdd(p.ctx, 0, 1))(t), i)
@@ -70,8 +70,8 @@ func flood(ctx context.Context, n *yonder.Node, r *yonder.Remote, rounds int) er
 
 func TestPeersThatFloodEachOtherGoOn(t *testing.T) {
 	suite{size: 16 * mib}.run(t, func(t *testing.T, p *pair) {
-		must(makeRegion(p.node, Spec{"back", p.memory, t.TempDir() + "/back", 16 * mib, all}))(t)
-		theirs := later[None](p.owner, "Flood", orInLab(4, 1))
+		must(makeRegion(p.node, RegionSpec{"back", p.memory, t.TempDir() + "/back", 16 * mib, all}))(t)
+		theirs := invokeAsync[None](p.owner, "Flood", orInLab(4, 1))
 		ok(t, p.peer.Send(p.ctx, nil))
 		ok(t, flood(p.ctx, p.node, p.r, orInLab(4, 1)))
 		must(theirs())(t)
@@ -79,7 +79,7 @@ func TestPeersThatFloodEachOtherGoOn(t *testing.T) {
 }
 
 func TestSmallOperationsOvertakeLargeOnes(t *testing.T) {
-	suite{size: 32 * mib, only: emulated}.run(t, func(t *testing.T, p *pair) {
+	suite{size: 32 * mib, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		q, buf := p.queue(), make([]byte, 32*mib)
 		p.owner.freeze()
 		for range 500 {
@@ -122,19 +122,19 @@ func TestManyGoroutinesShareARemote(t *testing.T) {
 }
 
 func TestOperationsDoNotAllocate(t *testing.T) {
-	if racing() {
+	if raceEnabled() {
 		t.Skip("under the race detector, sync.Pool drops things on purpose")
 	}
 	// Heartbeats do allocate, so they are far apart. So does the stand-in, and UDP takes too long.
 	steady := func(r route) bool {
-		return !r.balanced && !cramped && r.efa == "" && r.provider != "udp;ofi_rxd"
+		return !r.balanced && !lowMemlock && r.efa == "" && r.provider != "udp;ofi_rxd"
 	}
-	suite{size: 2 * mib, peerTimeout: 10 * hang, only: steady}.run(t, func(t *testing.T, p *pair) {
+	suite{size: 2 * mib, peerTimeout: 10 * hangLimit, only: steady}.run(t, func(t *testing.T, p *pair) {
 		q, buf := p.queue(), make([]byte, 2*mib)
 		everything := func() {
 			ok(t, p.r.Read(p.ctx, buf[:8], 0))
 			ok(t, p.r.Write(p.ctx, buf, 0))
-			ok(t, failure(p.r.FetchAdd(p.ctx, 0, 1)))
+			ok(t, errorOf(p.r.FetchAdd(p.ctx, 0, 1)))
 			for i := range orInLab[int64](2000, 300) {
 				q.Add(p.r, 8*i, 1)
 				q.Write(p.r, buf[:8], 8*i)

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"strings"
+	"sync"
 	"testing"
 	"testing/fstest"
 
@@ -41,12 +42,31 @@ func onEFA(generation, memory string) route {
 func (r route) needLibrary(t *testing.T) {
 	if r.provider != "" {
 		if _, err := ofi.Load(); err != nil {
-			unavailable(t, "libfabric", err)
+			skipUnavailable(t, "libfabric", err)
 		}
 	}
 }
 
 var realSystem = fabric.Here
+
+// installed records whether fabric.Here is the stand-in. Tests that run in parallel never use it, and so never write there while another reads.
+var installed struct {
+	sync.Mutex
+	standIn bool
+}
+
+// install gives the next node the stand-in, or the real library if the profile has no devices. It returns the devices to allow.
+func (p efaProfile) install(devices []string) []string {
+	installed.Lock()
+	defer installed.Unlock()
+	if p.Devices > 0 {
+		fabric.Here, devices = p.system(devices)
+	} else if installed.standIn {
+		fabric.Here = realSystem
+	}
+	installed.standIn = p.Devices > 0
+	return devices
+}
 
 // efaSeeds give each library of a process its own seed.
 var efaSeeds = rand.New(rand.NewPCG(1, 2))
@@ -67,7 +87,7 @@ func (p efaProfile) system(chosen []string) (fabric.System, []string) {
 }
 
 func leavesEFAClean(t *testing.T) {
-	skipUnlessChosen(t)
+	skipIfFiltered(t)
 	efaCounts.fatal.Store(0) // The stand-in's own tests leave these.
 	for i := range efaCounts.devices {
 		efaCounts.devices[i].emulatedRead.Store(0)

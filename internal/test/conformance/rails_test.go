@@ -15,9 +15,9 @@ import (
 func TestVerbsStripeLargeTransfersOverTheRails(t *testing.T) {
 	p := dial(t, twoRails, "alloc", asItIs)
 	equal(t, "the devices and the stripes", fmt.Sprint(p.r.Path().Device, ": ", p.r.Path().Stripes), "rxe0, rxe2: 2")
-	first, second := packets(t, "rxe1"), packets(t, "rxe3")
-	works(t, p.r)
-	if first, second = packets(t, "rxe1")-first, packets(t, "rxe3")-second; min(first, second) < 1000 {
+	first, second := countPackets(t, "rxe1"), countPackets(t, "rxe3")
+	checkTransfers(t, p.r)
+	if first, second = countPackets(t, "rxe1")-first, countPackets(t, "rxe3")-second; min(first, second) < 1000 {
 		t.Errorf("the rails carried %d and %d packets of over 4,096", first, second)
 	}
 }
@@ -25,7 +25,7 @@ func TestVerbsStripeLargeTransfersOverTheRails(t *testing.T) {
 // underLoad keeps writes, reads, atomics and messages going while something happens, and checks all of them.
 func (p *pair) underLoad(happen func()) {
 	t := p.t
-	order[None](p.owner, "Echo", None{})
+	p.owner.do("Echo", None{})
 	var stop atomic.Bool
 	var rounds [3]atomic.Int64
 	var added, uncertain uint64
@@ -43,7 +43,7 @@ func (p *pair) underLoad(happen func()) {
 			for range 20 {
 				q.Add(p.r, 0, 1)
 			}
-			failed := failures(q.Wait(p.ctx))
+			failed := errorsByOp(q.Wait(p.ctx))
 			added, uncertain = added+uint64(20-len(failed)), uncertain+uint64(len(failed))
 			for _, err := range failed {
 				if !errors.Is(err, yonder.ErrUncertain) || p.memory != "nic" {
@@ -93,10 +93,10 @@ func TestVerbsMoveToTheOtherRailWhenAPortGoesDownAndBack(t *testing.T) {
 			p := dial(t, twoRails, memory, asItIs)
 			p.underLoad(func() {
 				up := portDown(t, link)
-				eventually(t, "the path says so", func() bool { return refuses(p.r.Path(), "port-down") && p.r.Path().Device == "rxe2" })
-				equal(t, "what was refused", refusal(t, p.r.Path(), "port-down").Path, "rail rxe0:1")
+				eventually(t, "the path says so", func() bool { return hasRefusal(p.r.Path(), "port-down") && p.r.Path().Device == "rxe2" })
+				equal(t, "what was refused", wantRefusal(t, p.r.Path(), "port-down").Path, "rail rxe0:1")
 				// With the region's NIC out, CPUs take its atomics over.
-				ok(t, failure(p.r.FetchAdd(p.ctx, 8, 1)))
+				ok(t, errorOf(p.r.FetchAdd(p.ctx, 8, 1)))
 				equal(t, "the rung of atomics", p.r.Path().Atomic, yonder.Emulated)
 				eventually(t, "reads and writes are native", func() bool { return p.r.Path().Rung(yonder.Read|yonder.Write) == yonder.Native })
 				up()
@@ -119,9 +119,9 @@ func TestVerbsMoveToTCPWhenTheLastPortGoesDown(t *testing.T) {
 			})
 			for _, r := range []*yonder.Remote{p.r, must(p.peer.Lookup(p.ctx, "r"))(t)} {
 				path := r.Path()
-				equal(t, "what was refused", refusal(t, path, "port-down").Path, "verbs")
+				equal(t, "what was refused", wantRefusal(t, path, "port-down").Path, "verbs")
 				equal(t, "the rest of the path", fmt.Sprint(path.Rung(all), path.Copies, path.Software, path.Device), fmt.Sprint(yonder.Emulated, 0, false, ""))
-				works(t, r)
+				checkTransfers(t, r)
 			}
 		})
 	}
@@ -129,16 +129,16 @@ func TestVerbsMoveToTCPWhenTheLastPortGoesDown(t *testing.T) {
 
 func TestVerbsAloneLoseThePeerWhenTheLastPortStaysDown(t *testing.T) {
 	p := dial(t, oneRail, "alloc", func(near *yonder.Config, _ *Options) { near.PeerTimeout = timeout })
-	p.lost(func() { portDown(t, "lab0") })
-	says(t, p.peer.Err(), "port-down")
+	p.wantPeerLost(func() { portDown(t, "lab0") })
+	wantMessage(t, p.peer.Err(), "port-down")
 }
 
 func TestVerbsUnderRequireNativeFailRatherThanMove(t *testing.T) {
 	p := dial(t, oneRail, "nic", func(near *yonder.Config, far *Options) { allowTCP(near, far); requireNative(near, far) })
 	portDown(t, "lab0")
 	err := p.r.Read(p.ctx, make([]byte, 8), 0)
-	is(t, err, yonder.ErrNotNative)
-	says(t, err, "port-down")
+	wantError(t, err, yonder.ErrNotNative)
+	wantMessage(t, err, "port-down")
 	ok(t, p.peer.Send(p.ctx, nil))
 }
 
@@ -154,14 +154,14 @@ func TestVerbsNeverApplyAWriteThatWasOvertaken(t *testing.T) {
 			// The owner does not hear of the session's end, but for the next one's fence.
 			network.hold(controlConnection)
 			p.peer.Close()
-			is(t, q.Wait(p.ctx), yonder.ErrClosed, yonder.ErrUncertain)
+			wantError(t, q.Wait(p.ctx), yonder.ErrClosed, yonder.ErrUncertain)
 			p.r = must(must(p.node.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := dial(t, twoRails, "alloc", func(near *yonder.Config, far *Options) { near.PeerTimeout, far.PeerTimeout = timeout, hang })
-			network := p.through()
-			shape(t, "lab0", "netem delay "+delay.String())
+			p := dial(t, twoRails, "alloc", func(near *yonder.Config, far *Options) { near.PeerTimeout, far.PeerTimeout = timeout, hangLimit })
+			network := p.redialViaProxy()
+			addQdisc(t, "lab0", "netem delay "+delay.String())
 			arrived := time.After(delay + time.Second)
 			interrupt(t, p, network)
 			ok(t, p.r.Write(p.ctx, []byte("next"), 0))

@@ -23,10 +23,10 @@ func TestACrashLeavesNothingBehind(t *testing.T) {
 		t.Run(route.String(), func(t *testing.T) {
 			owner := start(t, route.options(0))
 			before := held(t)
-			order[yonder.Handle](owner, "Make", Spec{"r", route.memory, t.TempDir() + "/r", 2 * mib, all})
+			owner.publish("r", route.memory, 2*mib)
 			n := open(t, route.options(0).config())
-			peer := must(n.Dial(limited(t), owner.addr))(t)
-			works(t, must(peer.Lookup(limited(t), "r"))(t))
+			peer := must(n.Dial(testContext(t), owner.addr))(t)
+			checkTransfers(t, must(peer.Lookup(testContext(t), "r"))(t))
 
 			// Only what has a name in a file system can outlive the process.
 			maps := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", owner.cmd.Process.Pid)))(t))
@@ -45,31 +45,31 @@ func TestACrashLeavesNothingBehind(t *testing.T) {
 }
 
 func TestPeersLetGoOfClosedRegions(t *testing.T) {
-	p := suite{}.connect(t, hostRoutes[0])
+	p := suite{}.connect(t, shmAlloc)
 	before := held(t)
 	var remotes []*yonder.Remote
 	for range 300 {
 		remotes = append(remotes, must(p.peer.Lookup(p.ctx, "r"))(t))
-		_, _ = p.peer.Lookup(within(t, 20000), "r") // Most end while the descriptor is on its way.
+		_, _ = p.peer.Lookup(timeoutAfter(t, 20000), "r") // Most end while the descriptor is on its way.
 	}
 	eventually(t, "all lookups share one mapping", func() bool { return held(t) == before })
-	order[None](p.owner, "Close", "r")
+	p.owner.do("Close", "r")
 	eventually(t, "the mapping is dropped", func() bool { return held(t)[1] == before[1]-1 })
-	is(t, failure(remotes[0].Load(p.ctx, 0)), yonder.ErrRevoked)
+	wantError(t, errorOf(remotes[0].Load(p.ctx, 0)), yonder.ErrRevoked)
 }
 
 func TestAllocBeyondTheHostIsRefused(t *testing.T) {
 	n := open(t, Options{}.config())
 	for _, size := range []int64{1 << 50, math.MaxInt64} {
-		is(t, failure(n.Alloc(size, all)), yonder.ErrTooLarge)
+		wantError(t, errorOf(n.Alloc(size, all)), yonder.ErrTooLarge)
 	}
-	is(t, failure(n.Alloc(0, all)), yonder.ErrBounds)
-	is(t, failure(n.Alloc(-1, all)), yonder.ErrBounds)
+	wantError(t, errorOf(n.Alloc(0, all)), yonder.ErrBounds)
+	wantError(t, errorOf(n.Alloc(-1, all)), yonder.ErrBounds)
 }
 
 // confine puts a process in a new cgroup, below this one's, with a limit on its memory.
 func confine(t *testing.T, limit int, o Options) *process {
-	skipUnlessChosen(t)
+	skipIfFiltered(t)
 	groups := string(must(os.ReadFile("/proc/self/cgroup"))(t))
 	root, file, own := "/sys/fs/cgroup/memory", "memory.limit_in_bytes", regexp.MustCompile(`(?m):memory:(.*)$`).FindStringSubmatch(groups)
 	if own == nil {
@@ -94,23 +94,23 @@ func confine(t *testing.T, limit int, o Options) *process {
 func TestAllocBeyondTheCgroupIsRefusedAndNotKilled(t *testing.T) {
 	owner := confine(t, 256*mib, Options{})
 	alloc := func(name string, size int64) error {
-		return failure(later[yonder.Handle](owner, "Make", Spec{Name: name, Memory: "alloc", Size: size, Access: all})())
+		return errorOf(invokeAsync[yonder.Handle](owner, "Publish", RegionSpec{Name: name, Memory: "alloc", Size: size, Access: all})())
 	}
-	says(t, alloc("too much", 300*mib), "the cgroup's limit of 268435456 bytes")
+	wantMessage(t, alloc("too much", 300*mib), "the cgroup's limit of 268435456 bytes")
 	ok(t, alloc("r", 150*mib))
-	says(t, alloc("too much together", 150*mib), "the cgroup's limit")
-	order[None](owner, "Close", "r")
+	wantMessage(t, alloc("too much together", 150*mib), "the cgroup's limit")
+	owner.do("Close", "r")
 	ok(t, alloc("again", 150*mib))
 }
 
 func TestIdleRingsGiveTheirPagesBack(t *testing.T) {
-	p := suite{size: 2 * mib, peerTimeout: timeout}.connect(t, hostRoutes[1])
+	p := suite{size: 2 * mib, peerTimeout: timeout}.connect(t, shmRegister)
 	shared := func() int {
 		status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", p.owner.cmd.Process.Pid)))(t)
 		return must(strconv.Atoi(regexp.MustCompile(`RssShmem:\s+(\d+)`).FindStringSubmatch(string(status))[1]))(t) << 10
 	}
 	for range 2 {
-		works(t, p.r)
+		checkTransfers(t, p.r)
 		eventually(t, "the owner holds only the counters", func() bool { return shared() <= 64<<10 })
 	}
 }

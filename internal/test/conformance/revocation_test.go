@@ -24,7 +24,7 @@ func fire(ctx context.Context, n *yonder.Node, r *yonder.Remote) error {
 			q.Add(r, 8*i, 1)
 			q.Write(r, src[:2000], 4096*i)
 		}
-		if err := errors.Join(failure(r.FetchAdd(ctx, 0, 1)), r.Write(ctx, src[:9], 0), q.Wait(ctx)); err != nil {
+		if err := errors.Join(errorOf(r.FetchAdd(ctx, 0, 1)), r.Write(ctx, src[:9], 0), q.Wait(ctx)); err != nil {
 			return err
 		}
 	}
@@ -51,7 +51,7 @@ func TestCloseUnderFire(t *testing.T) {
 				firing.Go(func() { errs[i] = fire(p.ctx, p.node, p.r) })
 			}
 			eventually(t, "writes arrive", func() bool { return must(p.r.Load(p.ctx, 4*mib-8))(t) != 0 })
-			order[None](p.owner, "Close", "r")
+			p.owner.do("Close", "r")
 			see := func() []byte { return visible(t, p.route, p.file, func() []byte { return p.owner.peek(0, 4*mib) }) }
 			atClose := see()
 			firing.Wait()
@@ -62,11 +62,11 @@ func TestCloseUnderFire(t *testing.T) {
 				}
 			}
 			stale, handle := p.r, p.handle
-			p.r = p.make("r", 4*mib, all)
-			is(t, stale.Write(p.ctx, []byte{1}, 0), yonder.ErrRevoked)
-			is(t, stale.Read(p.ctx, make([]byte, 2*mib), 0), yonder.ErrRevoked)
-			is(t, failure(stale.FetchAdd(p.ctx, 0, 1)), yonder.ErrRevoked)
-			is(t, failure(p.peer.Attach(p.ctx, handle)), yonder.ErrRevoked)
+			p.r = p.publish("r", 4*mib, all)
+			wantError(t, stale.Write(p.ctx, []byte{1}, 0), yonder.ErrRevoked)
+			wantError(t, stale.Read(p.ctx, make([]byte, 2*mib), 0), yonder.ErrRevoked)
+			wantError(t, errorOf(stale.FetchAdd(p.ctx, 0, 1)), yonder.ErrRevoked)
+			wantError(t, errorOf(p.peer.Attach(p.ctx, handle)), yonder.ErrRevoked)
 			equal(t, "the region that took the name", must(p.r.Load(p.ctx, 0))(t), 0)
 		}
 	})
@@ -76,17 +76,17 @@ func TestCloseDoesNotWaitForAFrozenPeer(t *testing.T) {
 	for _, route := range routes() {
 		t.Run(route.String(), func(t *testing.T) {
 			route.needLibrary(t)
-			o := route.options(hang)
-			writer, file := start(t, route.farOptions(hang)), t.TempDir()+"/r"
+			o := route.options(hangLimit)
+			writer, file := start(t, route.farOptions(hangLimit)), t.TempDir()+"/r"
 			o.Listen = "127.0.0.1:0"
 			n := open(t, o.config())
-			region := must(makeRegion(n, Spec{"r", route.memory, file, 16 * mib, all}))(t)
-			revoked, own := later[bool](writer, "Fire", route.front(t, n.Addr())), region.Remote()
+			region := must(makeRegion(n, RegionSpec{"r", route.memory, file, 16 * mib, all}))(t)
+			revoked, own := invokeAsync[bool](writer, "WriteUntilError", route.dialAddr(t, n.Addr())), region.Remote()
 			eventually(t, "writes arrive", func() bool { return must(own.Load(t.Context(), 8*mib))(t) != 0 })
 			writer.freeze()
 			began := time.Now()
 			ok(t, region.Close())
-			if time.Since(began) > hang/4 {
+			if time.Since(began) > hangLimit/4 {
 				t.Fatal("Close waited for the peer")
 			}
 			see := func() []byte { return visible(t, route, file, func() []byte { return bytes.Clone(region.bytes) }) }
@@ -104,7 +104,7 @@ func TestGrantIsAPartWithItsOwnRightsAndLife(t *testing.T) {
 		o := p.farOptions(0)
 		o.Listen = "127.0.0.1:0"
 		n := open(t, o.config())
-		peer := must(p.node.Dial(p.ctx, p.front(t, n.Addr())))(t)
+		peer := must(p.node.Dial(p.ctx, p.dialAddr(t, n.Addr())))(t)
 		attach := func(r *yonder.Region) *yonder.Remote { return must(peer.Attach(p.ctx, r.Handle()))(t) }
 		whole := must(n.Alloc(4096, all))(t)
 		lease, view := must(whole.Grant(64, 16, yonder.Write))(t), must(whole.Grant(64, 16, yonder.Read))(t)
@@ -113,17 +113,17 @@ func TestGrantIsAPartWithItsOwnRightsAndLife(t *testing.T) {
 
 		ok(t, leased.Write(p.ctx, []byte{7}, 8))
 		equal(t, "the parent's byte", whole.Bytes()[72], 7)
-		is(t, leased.Write(p.ctx, []byte{7}, 16), yonder.ErrBounds)
-		is(t, failure(leased.Load(p.ctx, 0)), yonder.ErrAccess)
-		is(t, failure(view.Grant(0, 8, yonder.Write)), yonder.ErrAccess)
-		is(t, failure(view.Grant(8, 9, yonder.Read)), yonder.ErrBounds)
-		is(t, failure(whole.Grant(4, 8, yonder.Atomic)), yonder.ErrMisaligned)
+		wantError(t, leased.Write(p.ctx, []byte{7}, 16), yonder.ErrBounds)
+		wantError(t, errorOf(leased.Load(p.ctx, 0)), yonder.ErrAccess)
+		wantError(t, errorOf(view.Grant(0, 8, yonder.Write)), yonder.ErrAccess)
+		wantError(t, errorOf(view.Grant(8, 9, yonder.Read)), yonder.ErrBounds)
+		wantError(t, errorOf(whole.Grant(4, 8, yonder.Atomic)), yonder.ErrMisaligned)
 
 		lease.Close()
-		is(t, leased.Write(p.ctx, []byte{8}, 8), yonder.ErrRevoked)
+		wantError(t, leased.Write(p.ctx, []byte{8}, 8), yonder.ErrRevoked)
 		equal(t, "through another grant", must(viewed.Load(p.ctx, 0))(t), 7)
 		equal(t, "through the parent", must(parent.Load(p.ctx, 72))(t), 7)
 		whole.Close()
-		is(t, failure(viewed.Load(p.ctx, 0)), yonder.ErrRevoked)
+		wantError(t, errorOf(viewed.Load(p.ctx, 0)), yonder.ErrRevoked)
 	})
 }

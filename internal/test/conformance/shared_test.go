@@ -32,7 +32,7 @@ func sharedMappings(t *testing.T) map[string]string {
 
 func TestAMappingAllowsNoMoreThanTheRights(t *testing.T) {
 	const r, w, a = yonder.Read, yonder.Write, yonder.Atomic
-	p := suite{}.connect(t, hostRoutes[0])
+	p := suite{}.connect(t, shmAlloc)
 	for _, c := range []struct {
 		access, direct  yonder.Access
 		size            int64
@@ -50,7 +50,7 @@ func TestAMappingAllowsNoMoreThanTheRights(t *testing.T) {
 	} {
 		name := fmt.Sprint(c.access, " ", c.size)
 		before := sharedMappings(t)
-		remote := p.make(name, c.size, c.access)
+		remote := p.publish(name, c.size, c.access)
 		mapped := ""
 		for place, permissions := range sharedMappings(t) {
 			if before[place] == "" {
@@ -59,7 +59,7 @@ func TestAMappingAllowsNoMoreThanTheRights(t *testing.T) {
 		}
 		equal(t, name+": the mapping", mapped, c.mapped)
 		if c.refusal != "" {
-			refusal(t, remote.Path(), c.refusal)
+			wantRefusal(t, remote.Path(), c.refusal)
 		} else {
 			equal(t, name+": refusals", len(remote.Path().Refusals), 0)
 		}
@@ -69,7 +69,7 @@ func TestAMappingAllowsNoMoreThanTheRights(t *testing.T) {
 			a: remote.Store(p.ctx, 16, 1),
 		} {
 			if c.access&class == 0 {
-				is(t, err, yonder.ErrAccess)
+				wantError(t, err, yonder.ErrAccess)
 				continue
 			}
 			ok(t, err)
@@ -79,11 +79,11 @@ func TestAMappingAllowsNoMoreThanTheRights(t *testing.T) {
 }
 
 func TestAGPUsMemoryIsMappedOnlyWithBothRights(t *testing.T) {
-	onRoutes(t, []route{byIPC}, mib, func(t *testing.T, p *pair) {
+	onRoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
 		for _, access := range []yonder.Access{0, yonder.Read, yonder.Write} {
-			path := p.make(access.String(), mib, access).Path()
+			path := p.publish(access.String(), mib, access).Path()
 			equal(t, access.String(), path.GPU, "staged")
-			refusal(t, path, "gpu-no-ipc")
+			wantRefusal(t, path, "gpu-no-ipc")
 		}
 	})
 }
@@ -94,18 +94,18 @@ type Batch struct {
 	Size  int64
 }
 
-func (a *Agent) MakeMany(b Batch, _ *None) error {
+func (c *Child) PublishMany(b Batch, _ *None) error {
 	for i := range b.Count {
-		if err := a.Make(Spec{Name: strconv.Itoa(i), Memory: "alloc", Size: b.Size, Access: all}, new(yonder.Handle)); err != nil {
+		if err := c.Publish(RegionSpec{Name: strconv.Itoa(i), Memory: "alloc", Size: b.Size, Access: all}, new(yonder.Handle)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Bequeath gives every descriptor of the process to a child, so that its sockets outlive it.
+// LeakSockets gives every descriptor of the process to a child, so that its sockets outlive it.
 // The child ends with the agent's standard input.
-func (a *Agent) Bequeath(None, *None) error {
+func (c *Child) LeakSockets(None, *None) error {
 	entries, err := os.ReadDir("/proc/self/fd")
 	if err != nil {
 		return err
@@ -129,7 +129,7 @@ func (p *process) killUnnoticed() {
 	if _, _, errno := unix.RawSyscall(unix.SYS_GET_ROBUST_LIST, 0, uintptr(unsafe.Pointer(&head)), uintptr(unsafe.Pointer(&size))); errno != 0 {
 		p.t.Skipf("this kernel has no robust futexes: %v", errno)
 	}
-	order[None](p, "Bequeath", None{})
+	p.do("LeakSockets", None{})
 	p.kill()
 	for {
 		err := unix.Waitid(unix.P_PID, p.cmd.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
@@ -141,9 +141,9 @@ func (p *process) killUnnoticed() {
 }
 
 func TestNoDirectOperationSucceedsOnceTheOwnerIsDead(t *testing.T) {
-	p := suite{peerTimeout: hang}.connect(t, hostRoutes[0])
+	p := suite{peerTimeout: hangLimit}.connect(t, shmAlloc)
 	const regions = 2100 // The kernel marks 2,048 for one thread.
-	order[None](p.owner, "MakeMany", Batch{regions, 4096})
+	p.owner.do("PublishMany", Batch{regions, 4096})
 	remotes := []*yonder.Remote{p.r}
 	for i := range regions {
 		remotes = append(remotes, must(p.peer.Lookup(p.ctx, strconv.Itoa(i)))(t))
@@ -157,24 +157,24 @@ func TestNoDirectOperationSucceedsOnceTheOwnerIsDead(t *testing.T) {
 		q.Write(r, buf, 0)
 		for _, err := range []error{
 			r.Write(p.ctx, buf[:8], 0), r.Write(p.ctx, buf, 0), r.Read(p.ctx, buf[:8], 0), r.Read(p.ctx, buf, 0),
-			failure(r.FetchAdd(p.ctx, 0, 1)), r.Store(p.ctx, 0, 1), failure(r.Load(p.ctx, 0)), q.Wait(p.ctx),
+			errorOf(r.FetchAdd(p.ctx, 0, 1)), r.Store(p.ctx, 0, 1), errorOf(r.Load(p.ctx, 0)), q.Wait(p.ctx),
 		} {
-			is(t, err, yonder.ErrPeerLost)
+			wantError(t, err, yonder.ErrPeerLost)
 		}
 	}
 	ok(t, p.peer.Err()) // So it was not the session that told.
 }
 
 func TestNoCopyToAMappedGPUSucceedsOnceTheOwnerIsDead(t *testing.T) {
-	onRoutes(t, []route{byIPC}, mib, func(t *testing.T, p *pair) {
+	onRoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
 		p.owner.killUnnoticed()
-		is(t, p.r.Write(p.ctx, make([]byte, 8), 0), yonder.ErrPeerLost)
+		wantError(t, p.r.Write(p.ctx, make([]byte, 8), 0), yonder.ErrPeerLost)
 	})
 }
 
 func TestLookingUpAndClosingTakesBoundedMappings(t *testing.T) {
-	p := suite{}.connect(t, hostRoutes[0])
-	order[None](p.owner, "MakeMany", Batch{3, 2 * mib})
+	p := suite{}.connect(t, shmAlloc)
+	p.owner.do("PublishMany", Batch{3, 2 * mib})
 	// A program with a large heap collects as seldom as this.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	growth := func(rounds int, name func(int) string) int {
@@ -182,7 +182,7 @@ func TestLookingUpAndClosingTakesBoundedMappings(t *testing.T) {
 		for i := range rounds {
 			r := must(p.peer.Lookup(p.ctx, name(i)))(t)
 			equal(t, "the rung", r.Path().Read, yonder.Direct)
-			ok(t, errors.Join(failure(r.Load(p.ctx, 0)), r.Close()))
+			ok(t, errors.Join(errorOf(r.Load(p.ctx, 0)), r.Close()))
 		}
 		// The kernel may join dropped views into one mapping, so they are counted by their addresses.
 		return (status(t, os.Getpid(), "VmSize") - before) / (4 * mib)
@@ -204,8 +204,8 @@ func status(t *testing.T, pid int, name string) int {
 	return must(strconv.Atoi(strings.Fields(rest)[0]))(t) << 10
 }
 
-// Crowd makes mappings of the program's own, until n more are left below vm.max_map_count.
-func (a *Agent) Crowd(n int, _ *None) error {
+// UseUpMappings makes mappings of the program's own, until n more are left below vm.max_map_count.
+func (c *Child) UseUpMappings(n int, _ *None) error {
 	count, limit, _ := host.This.Mappings()
 	page := os.Getpagesize()
 	b, err := unix.Mmap(-1, 0, (limit-n-count)*page, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
@@ -216,10 +216,10 @@ func (a *Agent) Crowd(n int, _ *None) error {
 }
 
 // MapUntilRefused maps a file again and again, and says how many mappings the process then has left.
-func (a *Agent) MapUntilRefused(file string, left *int) error {
+func (c *Child) MapUntilRefused(file string, left *int) error {
 	var regions []*yonder.Region
 	for {
-		r, err := a.node.MapFile(file, yonder.Read)
+		r, err := c.node.MapFile(file, yonder.Read)
 		if errors.Is(err, yonder.ErrTooLarge) && strings.Contains(err.Error(), "vm.max_map_count") {
 			break
 		}
@@ -233,7 +233,7 @@ func (a *Agent) MapUntilRefused(file string, left *int) error {
 	for _, r := range regions {
 		r.Close()
 	}
-	_, err := a.node.MapFile(file, yonder.Read)
+	_, err := c.node.MapFile(file, yonder.Read)
 	return err
 }
 
@@ -243,31 +243,31 @@ func TestRunningOutOfMappingsIsALesserPathAndThenAnError(t *testing.T) {
 		t.Skip("it would take too long to use up this host's mappings")
 	}
 	crowded, other := start(t, Options{}), start(t, Options{})
-	order[None](crowded, "Crowd", limit/16+500)
+	crowded.do("UseUpMappings", limit/16+500)
 	for _, p := range []*process{crowded, other} {
-		order[yonder.Handle](p, "Make", Spec{Name: "r", Memory: "alloc", Size: 2 * mib, Access: all})
+		p.publish("r", "alloc", 2*mib)
 	}
 	for user, owner := range map[*process]*process{crowded: other, other: crowded} {
-		equal(t, "the path", order[string](user, "Visit", owner.addr), "shm emulated")
-		refusal(t, order[yonder.Path](user, "Hold", owner.addr), "shm-no-mapping")
+		equal(t, "the path", invoke[string](user, "DialAndWrite", owner.addr), "shm emulated")
+		wantRefusal(t, invoke[yonder.Path](user, "LookupAndKeep", owner.addr), "shm-no-mapping")
 	}
 	file := t.TempDir() + "/file"
 	ok(t, os.WriteFile(file, []byte{1}, 0o600))
-	if left := order[int](crowded, "MapUntilRefused", file); left < limit/17 {
+	if left := invoke[int](crowded, "MapUntilRefused", file); left < limit/17 {
 		t.Errorf("the program has only %d mappings left", left)
 	}
 }
 
-// Unprivileged gives up every capability, by becoming another user.
-func (a *Agent) Unprivileged(None, *None) error {
+// DropPrivileges gives up every capability, by becoming another user.
+func (c *Child) DropPrivileges(None, *None) error {
 	if os.Getuid() != 0 {
 		return nil
 	}
 	return syscall.Setuid(65534)
 }
 
-// Reopens reports whether the process may open its own mappings as files.
-func (a *Agent) Reopens(_ None, may *bool) error {
+// CanReopenMappings reports whether the process may open its own mappings as files.
+func (c *Child) CanReopenMappings(_ None, may *bool) error {
 	entries, _ := os.ReadDir("/proc/self/map_files")
 	if len(entries) > 0 {
 		_, err := os.Stat("/proc/self/map_files/" + entries[0].Name())
@@ -280,19 +280,19 @@ func TestSmallRegionsLeaveTheProgramItsDescriptors(t *testing.T) {
 	for _, privileged := range []bool{true, false} {
 		t.Run(fmt.Sprint("privileged=", privileged), func(t *testing.T) {
 			const spare, regions = 200, 400
-			ctx, owner := limited(t), start(t, Options{})
+			ctx, owner := testContext(t), start(t, Options{})
 			if !privileged {
-				order[None](owner, "Unprivileged", None{})
+				owner.do("DropPrivileges", None{})
 			}
-			reopens := order[bool](owner, "Reopens", None{})
+			reopens := invoke[bool](owner, "CanReopenMappings", None{})
 			before := descriptors(t, owner)
 			for i := range spare {
-				order[yonder.Handle](owner, "Make", Spec{Name: fmt.Sprint("local", i), Memory: "alloc", Size: 4096})
+				owner.do("Publish", RegionSpec{Name: fmt.Sprint("local", i), Memory: "alloc", Size: 4096})
 			}
 			equal(t, "descriptors for regions that no peer can map", descriptors(t, owner)-before, 0)
-			order[None](owner, "Spare", spare)
-			order[None](owner, "MakeMany", Batch{regions, 4096})
-			order[yonder.Handle](owner, "Make", Spec{Name: "large", Memory: "alloc", Size: 2 * mib, Access: all})
+			owner.do("LimitDescriptors", spare)
+			owner.do("PublishMany", Batch{regions, 4096})
+			owner.publish("large", "alloc", 2*mib)
 			if taken := descriptors(t, owner) - before; taken > spare/2 {
 				t.Fatalf("the regions have taken %d of %d descriptors", taken, spare)
 			}
@@ -304,12 +304,12 @@ func TestSmallRegionsLeaveTheProgramItsDescriptors(t *testing.T) {
 				if path := r.Path(); reopens || i < spare/4 {
 					equal(t, "a small region's rung", path.Write, yonder.Direct)
 				} else if i > spare {
-					refusal(t, path, "shm-no-memfd")
+					wantRefusal(t, path, "shm-no-memfd")
 				}
 				ok(t, r.Write(ctx, filled(byte(i), 4096), 0))
 			}
 			for i := range regions {
-				got := order[[]byte](owner, "Peek", Range{Name: strconv.Itoa(i), N: 4096})
+				got := invoke[[]byte](owner, "Peek", Range{Name: strconv.Itoa(i), N: 4096})
 				equal(t, "a region has its own bytes", bytes.Equal(got, filled(byte(i), 4096)), true)
 			}
 		})
@@ -317,10 +317,10 @@ func TestSmallRegionsLeaveTheProgramItsDescriptors(t *testing.T) {
 }
 
 // RaceAllocs has two goroutines allocate at once, and counts those that are granted.
-func (a *Agent) RaceAllocs(size int64, granted *int) error {
+func (c *Child) RaceAllocs(size int64, granted *int) error {
 	outcomes := make(chan error)
 	for range 2 {
-		go func() { outcomes <- failure(a.node.Alloc(size, all)) }()
+		go func() { outcomes <- errorOf(c.node.Alloc(size, all)) }()
 	}
 	for range 2 {
 		if err := <-outcomes; err == nil {
@@ -333,7 +333,7 @@ func (a *Agent) RaceAllocs(size int64, granted *int) error {
 }
 
 // HideProc covers /proc, in the agent's own mount namespace.
-func (a *Agent) HideProc(_ None, done *None) error { return a.SmallDisk("/proc", done) }
+func (c *Child) HideProc(_ None, done *None) error { return c.MountTmpfs("/proc", done) }
 
 // joinCgroup moves a process into the memory cgroup of another.
 func joinCgroup(t *testing.T, p, member *process) {
@@ -353,7 +353,7 @@ func TestAllocsThatRaceInACgroupAreRefusedAndNotKilled(t *testing.T) {
 	}
 	var outcomes []func() (int, error)
 	for _, p := range racers {
-		outcomes = append(outcomes, later[int](p, "RaceAllocs", int64(96*mib)))
+		outcomes = append(outcomes, invokeAsync[int](p, "RaceAllocs", int64(96*mib)))
 	}
 	granted := 0
 	for _, outcome := range outcomes {
@@ -368,12 +368,12 @@ func TestACgroupsLimitHoldsWithoutProc(t *testing.T) {
 	member := confine(t, 128*mib, Options{})
 	blind := spawn(t, syscall.CLONE_NEWNS).open(Options{})
 	joinCgroup(t, blind, member)
-	if _, err := later[None](blind, "HideProc", None{})(); err != nil {
-		unavailable(t, "mounts", err)
+	if _, err := invokeAsync[None](blind, "HideProc", None{})(); err != nil {
+		skipUnavailable(t, "mounts", err)
 	}
 	alloc := func(size int64) error {
-		return failure(later[yonder.Handle](blind, "Make", Spec{Name: "r", Memory: "alloc", Size: size, Access: all})())
+		return errorOf(invokeAsync[yonder.Handle](blind, "Publish", RegionSpec{Name: "r", Memory: "alloc", Size: size, Access: all})())
 	}
-	says(t, alloc(160*mib), "the cgroup's limit of 134217728 bytes")
+	wantMessage(t, alloc(160*mib), "the cgroup's limit of 134217728 bytes")
 	ok(t, alloc(16*mib))
 }

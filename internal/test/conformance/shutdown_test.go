@@ -12,14 +12,14 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-func (a *Agent) Shutdown(None, *None) error { return a.node.Shutdown(context.Background()) }
+func (c *Child) Shutdown(None, *None) error { return c.node.Shutdown(context.Background()) }
 
 func TestAnOwnersShutdownLeavesNothingUncertain(t *testing.T) {
 	suite{size: 2 * mib, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
 		var rounds atomic.Int64
 		q, big := p.queue(), make([]byte, mib)
 		work := []func() error{
-			func() error { return failure(p.r.FetchAdd(p.ctx, 0, 1)) },
+			func() error { return errorOf(p.r.FetchAdd(p.ctx, 0, 1)) },
 			func() error { return p.r.Write(p.ctx, big, mib) },
 			func() error {
 				q.Write(p.r, big[:mib/2], 4096)
@@ -39,14 +39,14 @@ func TestAnOwnersShutdownLeavesNothingUncertain(t *testing.T) {
 			})
 		}
 		eventually(t, "work is under way", func() bool { return rounds.Load() > 6 })
-		order[None](p.owner, "Shutdown", None{})
+		p.owner.do("Shutdown", None{})
 		working.Wait()
 		for _, err := range errs {
-			is(t, err, yonder.ErrPeerLost)
+			wantError(t, err, yonder.ErrPeerLost)
 		}
 		eventually(t, "the peer has gone", func() bool { return p.node.Stats().Peers == 0 })
 		equal(t, "peers that were lost", p.node.Stats().Lost, 0)
-		says(t, p.peer.Err(), "it has shut down")
+		wantMessage(t, p.peer.Err(), "it has shut down")
 	})
 }
 
@@ -60,7 +60,7 @@ type couple struct {
 }
 
 func newCouple(t *testing.T, transport string) couple {
-	c := couple{ctx: limited(t), owner: open(t, Options{Listen: "127.0.0.1:0"}.config()), bytes: make([]byte, mib)}
+	c := couple{ctx: testContext(t), owner: open(t, Options{Listen: "127.0.0.1:0"}.config()), bytes: make([]byte, mib)}
 	c.user = open(t, Options{Transports: []string{transport}}.config())
 	ok(t, must(c.owner.Register(c.bytes, all))(t).Publish("r"))
 	c.peer = must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
@@ -89,7 +89,7 @@ func TestShutdownFinishesWhatIsPostedAtEitherEnd(t *testing.T) {
 			equal(t, "the message", string(must(c.owner.Receive(c.ctx))(t).Data), "done")
 			equal(t, "the sum", binary.LittleEndian.Uint64(c.bytes), 500)
 			if leaver == "owner" {
-				is(t, failure(c.owner.Receive(c.ctx)), yonder.ErrClosed)
+				wantError(t, errorOf(c.owner.Receive(c.ctx)), yonder.ErrClosed)
 			}
 		}
 	}
@@ -101,9 +101,9 @@ func TestRegionsOutlastAShutdownForTheMessagesThatAreLeft(t *testing.T) {
 	ok(t, errors.Join(c.peer.Send(c.ctx, []byte("put")), c.peer.Send(c.ctx, nil), c.owner.Shutdown(c.ctx)))
 	copy(log.Bytes(), must(c.owner.Receive(c.ctx))(t).Data)
 	equal(t, "the word", must(log.Remote().Load(c.ctx, 0))(t), 't'<<16|'u'<<8|'p')
-	is(t, failure(c.owner.Alloc(8, all)), yonder.ErrClosed)
+	wantError(t, errorOf(c.owner.Alloc(8, all)), yonder.ErrClosed)
 	c.owner.Close()
-	is(t, failure(c.owner.Receive(c.ctx)), yonder.ErrClosed)
+	wantError(t, errorOf(c.owner.Receive(c.ctx)), yonder.ErrClosed)
 }
 
 func TestAPeerThatLeavesAtItsFirstRefusalIsCounted(t *testing.T) {
@@ -127,13 +127,13 @@ func TestAPeerThatLeavesAtItsFirstRefusalIsCounted(t *testing.T) {
 func TestShutdownWaitsForRepliesAndTakesNoNewWork(t *testing.T) {
 	c, m, called, left := heldUp(t)
 	err := c.r.Store(c.ctx, 0, 2)
-	is(t, err, yonder.ErrPeerLost)
-	says(t, err, "shutting down")
+	wantError(t, err, yonder.ErrPeerLost)
+	wantMessage(t, err, "shutting down")
 	q := c.user.NewQueue()
 	q.Store(c.r, 0, 2)
-	is(t, q.Wait(c.ctx), yonder.ErrPeerLost)
-	is(t, failure(c.user.Dial(c.ctx, c.owner.Addr())), yonder.ErrPeerLost)
-	is(t, failure(c.owner.Dial(c.ctx, c.owner.Addr())), yonder.ErrClosed)
+	wantError(t, q.Wait(c.ctx), yonder.ErrPeerLost)
+	wantError(t, errorOf(c.user.Dial(c.ctx, c.owner.Addr())), yonder.ErrPeerLost)
+	wantError(t, errorOf(c.owner.Dial(c.ctx, c.owner.Addr())), yonder.ErrClosed)
 	ok(t, m.From.Send(c.ctx, nil)) // An answer may take work of the owner's.
 
 	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
@@ -144,7 +144,7 @@ func TestShutdownWaitsForRepliesAndTakesNoNewWork(t *testing.T) {
 // heldUp returns a couple whose owner is in a Shutdown that waits for the reply to m.
 func heldUp(t *testing.T) (c couple, m yonder.Message, called, left <-chan error) {
 	c = newCouple(t, "tcp")
-	called = inBackground(func() error { return failure(c.peer.Call(c.ctx, nil)) })
+	called = inBackground(func() error { return errorOf(c.peer.Call(c.ctx, nil)) })
 	m = must(c.owner.Receive(c.ctx))(t)
 	left = inBackground(func() error { return c.owner.Shutdown(c.ctx) })
 	eventually(t, "the user has heard", func() bool { return c.r.Store(c.ctx, 0, 1) != nil })
@@ -160,14 +160,14 @@ func TestShutdownsAtOnceWaitForTheSameWork(t *testing.T) {
 }
 
 func TestAShutdownThatIsCutShortFromOutsideSaysSo(t *testing.T) {
-	for _, cut := range []func(*yonder.Node) error{(*yonder.Node).Close, func(n *yonder.Node) error { return n.Shutdown(soon(t)) }} {
+	for _, cut := range []func(*yonder.Node) error{(*yonder.Node).Close, func(n *yonder.Node) error { return n.Shutdown(expiresSoon(t)) }} {
 		c, _, called, left := heldUp(t)
 		_ = cut(c.owner)
-		is(t, <-left, yonder.ErrClosed)
-		is(t, <-called, yonder.ErrPeerLost, yonder.ErrUncertain)
+		wantError(t, <-left, yonder.ErrClosed)
+		wantError(t, <-called, yonder.ErrPeerLost, yonder.ErrUncertain)
 	}
 	closed := open(t, Options{}.config())
-	ok(t, errors.Join(closed.Close(), closed.Shutdown(limited(t))))
+	ok(t, errors.Join(closed.Close(), closed.Shutdown(testContext(t))))
 }
 
 // A stalling context keeps whoever asks for its error, as a scheduler may.
@@ -192,29 +192,29 @@ func TestARefusedCallDoesNotHoldUpAShutdown(t *testing.T) {
 
 func TestShutdownEndsWithItsContext(t *testing.T) {
 	c := newCouple(t, "tcp")
-	called := inBackground(func() error { return failure(c.peer.Call(c.ctx, nil)) })
+	called := inBackground(func() error { return errorOf(c.peer.Call(c.ctx, nil)) })
 	must(c.owner.Receive(c.ctx))(t)
-	is(t, c.owner.Shutdown(soon(t)), context.DeadlineExceeded)
-	is(t, <-called, yonder.ErrPeerLost, yonder.ErrUncertain)
+	wantError(t, c.owner.Shutdown(expiresSoon(t)), context.DeadlineExceeded)
+	wantError(t, <-called, yonder.ErrPeerLost, yonder.ErrUncertain)
 }
 
 func TestDirectCallsAreRefusedBeforeTheirMemoryGoes(t *testing.T) {
 	c := newCouple(t, "shm")
 	ok(t, must(c.owner.Alloc(4096, all))(t).Publish("direct"))
 	r := must(c.peer.Lookup(c.ctx, "direct"))(t)
-	called := inBackground(func() error { return failure(c.peer.Call(c.ctx, nil)) })
+	called := inBackground(func() error { return errorOf(c.peer.Call(c.ctx, nil)) })
 	m := must(c.owner.Receive(c.ctx))(t)
 	left := inBackground(func() error { return c.owner.Shutdown(c.ctx) })
 	eventually(t, "the user has heard", func() bool { return c.r.Store(c.ctx, 0, 1) != nil })
-	for _, err := range []error{failure(r.FetchAdd(c.ctx, 0, 1)), r.Write(c.ctx, make([]byte, 8), 0), r.Read(c.ctx, make([]byte, 9), 0)} {
-		is(t, err, yonder.ErrPeerLost)
+	for _, err := range []error{errorOf(r.FetchAdd(c.ctx, 0, 1)), r.Write(c.ctx, make([]byte, 8), 0), r.Read(c.ctx, make([]byte, 9), 0)} {
+		wantError(t, err, yonder.ErrPeerLost)
 	}
 	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
 }
 
 func TestShutdownDoesNotWaitForAFrozenPeerBeyondTheTimeout(t *testing.T) {
-	p := suite{peerTimeout: timeout}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
+	p := suite{peerTimeout: timeout}.connect(t, tcpAlloc)
 	p.owner.freeze()
-	ok(t, p.node.Shutdown(inTime(t)))
+	ok(t, p.node.Shutdown(afterPeerTimeout(t)))
 	equal(t, "peers that were lost", p.node.Stats().Lost, 1)
 }

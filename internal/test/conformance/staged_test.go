@@ -11,9 +11,9 @@ import (
 )
 
 // withStagedLocals runs a test with a file, and with a GPU's memory, as the local region of a pair on tcp.
-func withStagedLocals(t *testing.T, size int64, test func(*testing.T, *pair, *owned)) {
+func withStagedLocals(t *testing.T, size int64, test func(*testing.T, *pair, *testRegion)) {
 	run := func(t *testing.T, memory string) {
-		p := suite{size: size, peerTimeout: hang}.connect(t, hostRoutes[4])
+		p := suite{size: size, peerTimeout: hangLimit}.connect(t, tcpAlloc)
 		test(t, p, p.local(memory, size))
 	}
 	t.Run("file", func(t *testing.T) {
@@ -27,12 +27,12 @@ func withStagedLocals(t *testing.T, size int64, test func(*testing.T, *pair, *ow
 
 func TestACancelledStagedWriteLeavesTheLinkAndLandsBeforeTheNext(t *testing.T) {
 	const size = 40 * mib
-	withStagedLocals(t, size, func(t *testing.T, p *pair, local *owned) {
+	withStagedLocals(t, size, func(t *testing.T, p *pair, local *testRegion) {
 		local.poke(0, filled(1, size))
 		q := p.queue()
 		p.owner.freeze()
 		q.WriteRegion(p.r, 0, local.Region, 0, size)
-		is(t, q.Wait(within(t, timeout/2)), context.DeadlineExceeded, yonder.ErrUncertain)
+		wantError(t, q.Wait(timeoutAfter(t, timeout/2)), context.DeadlineExceeded, yonder.ErrUncertain)
 		for off := int64(0); off < size; off += mib {
 			q.Write(p.r, []byte{2}, off)
 		}
@@ -52,13 +52,13 @@ func TestACancelledStagedWriteLeavesTheLinkAndLandsBeforeTheNext(t *testing.T) {
 
 func TestPostsOfStagedTransfersToAFrozenOwnerLeaveTheDeadlineToTheWait(t *testing.T) {
 	const posts, size = 5000, 64 << 10
-	withStagedLocals(t, mib, func(t *testing.T, p *pair, local *owned) {
+	withStagedLocals(t, mib, func(t *testing.T, p *pair, local *testRegion) {
 		q := p.queue()
 		p.owner.freeze()
 		for range posts {
 			q.WriteRegion(p.r, 0, local.Region, 0, size)
 		}
-		failed := failures(q.Wait(within(t, timeout/20)))
+		failed := errorsByOp(q.Wait(timeoutAfter(t, timeout/20)))
 		for _, err := range failed {
 			if !errors.Is(err, context.DeadlineExceeded) {
 				t.Fatal(err)
@@ -82,7 +82,7 @@ func TestStagedTransfersCanBeCancelledAtAnyMomentOnEveryPath(t *testing.T) {
 		for round := range 8 {
 			q.WriteRegion(p.r, 0, local.Region, 0, size)
 			q.ReadRegion(p.r, 0, local.Region, size, size)
-			err := q.Wait(within(t, 50*time.Microsecond<<round))
+			err := q.Wait(timeoutAfter(t, 50*time.Microsecond<<round))
 			if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 				t.Fatal(err)
 			}

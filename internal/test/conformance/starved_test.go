@@ -11,14 +11,14 @@ import (
 
 // starve has the owner's program keep its only processor, with no preemption, until the returned function is called.
 func starve(t *testing.T, p *pair) (release func()) {
-	if racing() {
+	if raceEnabled() {
 		t.Skip("under the race detector nothing runs without a processor")
 	}
-	order[yonder.Handle](p.owner, "Make", Spec{Name: "hog", Memory: "alloc", Size: 8, Access: all})
+	p.owner.publish("hog", "alloc", 8)
 	flag := must(must(open(t, Options{}.config()).Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "hog"))(t)
 	equal(t, "the way to the flag", flag.Path().Rung(all), yonder.Direct)
 	time.Sleep(100 * time.Millisecond) // The engine has to be asleep.
-	done := later[None](p.owner, "Hog", None{})
+	done := invokeAsync[None](p.owner, "SpinOnWord", None{})
 	eventually(t, "the owner computes", func() bool { return must(flag.Load(p.ctx, 0))(t) == 1 })
 	return func() {
 		equal(t, "it still computed", must(flag.Swap(p.ctx, 0, 2))(t), 1)
@@ -42,10 +42,10 @@ func unpreemptible(t *testing.T, r route) *pair {
 	t.Setenv("GODEBUG", "asyncpreemptoff=1")
 	t.Setenv("GOMAXPROCS", "1")
 	t.Setenv("GOGC", "off")
-	p := &pair{route: r, t: t, ctx: limited(t), owner: start(t, Options{PeerTimeout: hang})}
-	p.node = open(t, p.options(hang).config())
+	p := &pair{route: r, t: t, ctx: testContext(t), owner: start(t, Options{PeerTimeout: hangLimit})}
+	p.node = open(t, p.options(hangLimit).config())
 	p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
-	p.r = p.make("r", mib, all)
+	p.r = p.publish("r", mib, all)
 	equal(t, "Path.Encrypted", p.r.Path().Encrypted, r.encrypt)
 	return p
 }
@@ -53,7 +53,7 @@ func unpreemptible(t *testing.T, r route) *pair {
 func TestOwnerWithNoFreeProcessorServesSmallOperations(t *testing.T) {
 	for _, memory := range []string{"alloc", "grant", "register"} {
 		inClearAndEncrypted(t, memory, func(t *testing.T, p *pair) {
-			release, ctx := starve(t, p), within(t, 5*time.Second)
+			release, ctx := starve(t, p), timeoutAfter(t, 5*time.Second)
 			q, src, dst := p.queue(), pattern(1, 20000), make([]byte, 20000)
 			ok(t, errors.Join(p.r.Write(ctx, src, 100), p.r.Read(ctx, dst, 100)))
 			sameBytes(t, "what was read", dst, src)
@@ -70,13 +70,13 @@ func TestOwnerWithNoFreeProcessorServesSmallOperations(t *testing.T) {
 
 func TestOwnerWithNoFreeProcessorLeavesAClosedRegionAlone(t *testing.T) {
 	inClearAndEncrypted(t, "register", func(t *testing.T, p *pair) {
-		order[None](p.owner, "Close", "r")
+		p.owner.do("Close", "r")
 		release, q := starve(t, p), p.queue()
 		q.Store(p.r, 0, 1)
 		q.Flush()
 		time.Sleep(100 * time.Millisecond)
 		release()
-		is(t, q.Wait(p.ctx), yonder.ErrRevoked)
+		wantError(t, q.Wait(p.ctx), yonder.ErrRevoked)
 		equal(t, "the memory", p.owner.peek(0, 1)[0], 0)
 	})
 }
@@ -86,7 +86,7 @@ func TestRepliesThatAStarvedOwnerCouldNotSendAreNotLost(t *testing.T) {
 	inClearAndEncrypted(t, "alloc", func(t *testing.T, p *pair) {
 		src, dst := pattern(1, size+reads), make([]byte, size*reads)
 		p.owner.poke(0, src)
-		network, q := p.through(), p.queue()
+		network, q := p.redialViaProxy(), p.queue()
 		release := starve(t, p)
 		network.hold(dataConnections | repliesOnly)
 		for i := range reads {

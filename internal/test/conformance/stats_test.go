@@ -9,8 +9,8 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-func (a *Agent) Stats(_ None, s *yonder.Stats) error {
-	*s = a.node.Stats()
+func (c *Child) Stats(_ None, s *yonder.Stats) error {
+	*s = c.node.Stats()
 	return nil
 }
 
@@ -41,7 +41,7 @@ func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
 			q.Add(p.r, 8192, 1)
 		}
 		q.Write(p.r, buf, mib)
-		is(t, q.Wait(p.ctx), yonder.ErrBounds)
+		wantError(t, q.Wait(p.ctx), yonder.ErrBounds)
 		// An adapter leaves a run of small writes to the engine, unless the queue's timer has cut it short.
 		var small, packed uint64
 		eventually(t, "a run has been packed", func() bool {
@@ -74,7 +74,7 @@ func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
 		equal(t, "kinds of traffic", len(issued), len(want))
 		var owner yonder.Stats
 		eventually(t, "the owner has seen the peer go", func() bool {
-			owner = order[yonder.Stats](p.owner, "Stats", None{})
+			owner = p.owner.stats()
 			return owner.Connected == 1 && owner.Peers == 0
 		})
 		if !slices.Equal(owner.Served, issued) || owner.Lost != 0 {
@@ -89,15 +89,15 @@ func TestDirectCallsOnAWordCountOnlyOnRequest(t *testing.T) {
 	for count, want := range map[bool]uint64{false: 0, true: 8000} {
 		config := Options{}.config()
 		config.CountDirect = count
-		ctx, n := limited(t), open(t, config)
+		ctx, n := testContext(t), open(t, config)
 		r := must(must(n.Dial(ctx, owner.Addr()))(t).Lookup(ctx, "r"))(t)
 		var calling sync.WaitGroup
 		for i := range int64(8) {
 			calling.Go(func() {
 				for range 500 {
 					word := make([]byte, 8)
-					if err := errors.Join(r.Read(ctx, word, 8*i), failure(r.Load(ctx, 8*i)), r.Write(ctx, word, 8*i), r.Write(ctx, word, 8*i),
-						failure(r.FetchAdd(ctx, 8*i, 1)), r.Store(ctx, 8*i, 1)); err != nil {
+					if err := errors.Join(r.Read(ctx, word, 8*i), errorOf(r.Load(ctx, 8*i)), r.Write(ctx, word, 8*i), r.Write(ctx, word, 8*i),
+						errorOf(r.FetchAdd(ctx, 8*i, 1)), r.Store(ctx, 8*i, 1)); err != nil {
 						t.Error(err)
 					}
 				}
@@ -111,12 +111,12 @@ func TestDirectCallsOnAWordCountOnlyOnRequest(t *testing.T) {
 }
 
 func TestStatsShowFallbacksAndWhatBecomesOfPeers(t *testing.T) {
-	p := suite{peerTimeout: timeout}.connect(t, route{transport: "shm", memory: "register", rung: yonder.Emulated})
+	p := suite{peerTimeout: timeout}.connect(t, shmRegister)
 	must(p.peer.Lookup(p.ctx, "r"))(t)
 	ok(t, p.r.Store(p.ctx, 0, 1))
 	equal(t, "the user's fallbacks", fallbacks(p.node.Stats(), "shm-needs-alloc"), 2)
 	eventually(t, "the owner hears of them, and of the store", func() bool {
-		s := order[yonder.Stats](p.owner, "Stats", None{})
+		s := p.owner.stats()
 		return fallbacks(s, "shm-needs-alloc") == 2 && len(s.Served) == 1 && s.Peers == 1 && s.Regions == 1
 	})
 
@@ -124,12 +124,12 @@ func TestStatsShowFallbacksAndWhatBecomesOfPeers(t *testing.T) {
 	must(encrypted.Dial(p.ctx, open(t, Options{Listen: "127.0.0.1:0"}.config()).Addr()))(t)
 	equal(t, "a session's fallbacks", fallbacks(encrypted.Stats(), "encrypt-required") > 0, true)
 	ok(t, encrypted.SetKeys(pattern(1, 32)))
-	is(t, failure(encrypted.Dial(p.ctx, p.owner.addr)), yonder.ErrUnauthorized)
+	wantError(t, errorOf(encrypted.Dial(p.ctx, p.owner.addr)), yonder.ErrUnauthorized)
 	equal(t, "connections that were refused", encrypted.Stats().Rejected, 1)
 
 	p.owner.kill()
 	eventually(t, "the peer counts as lost", func() bool { return p.node.Stats().Lost == 1 })
-	is(t, p.r.Store(p.ctx, 0, 1), yonder.ErrPeerLost)
+	wantError(t, p.r.Store(p.ctx, 0, 1), yonder.ErrPeerLost)
 	want := yonder.Traffic{Transport: "shm", Rung: yonder.Emulated, Class: "atomic", Operations: 2, Bytes: 8, Errors: 1}
 	equal(t, "with a failure after the end", counted(p.node.Stats().Issued, want), want)
 }
@@ -139,7 +139,7 @@ func TestWorkOnANodesOwnRegionsCountsAsDirect(t *testing.T) {
 	r, q := must(n.CreateFile(t.TempDir()+"/log", 4096, all))(t).Remote(), n.NewQueue()
 	q.Write(r, make([]byte, 100), 0)
 	q.Persist(r, 0, 100)
-	_ = q.Wait(limited(t)) // The folder may be in memory.
+	_ = q.Wait(testContext(t)) // The folder may be in memory.
 	issued := n.Stats().Issued
 	equal(t, "kinds of traffic", len(issued), 2)
 	for _, traffic := range issued {

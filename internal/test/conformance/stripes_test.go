@@ -6,28 +6,26 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-var striped = route{transport: "tcp", memory: "alloc", rung: yonder.Emulated, stripes: 4}
-
-// through dials the pair's owner again, by way of a proxy.
-func (p *pair) through() *proxy {
+// redialViaProxy dials the pair's owner again, by way of a proxy.
+func (p *pair) redialViaProxy() *proxy {
 	network := startProxy(p.t, "tcp", p.owner.addr)
 	p.peer = must(p.node.Dial(p.ctx, network.addr()))(p.t)
 	p.r = must(p.peer.Lookup(p.ctx, "r"))(p.t)
 	return network
 }
 
-// widen moves enough for a path to get its stripes.
-func (p *pair) widen() {
+// openStripes moves enough for a path to get its stripes.
+func (p *pair) openStripes() {
 	ok(p.t, p.r.Read(p.ctx, make([]byte, 2*mib), 0))
 	eventually(p.t, "the path has its stripes", func() bool { return p.r.Path().Stripes == p.stripes })
 }
 
 func TestLargeTransfersAreSpreadOverTheStripes(t *testing.T) {
 	const size = 16*mib + 12345
-	p := suite{size: size}.connect(t, striped)
-	network := p.through()
+	p := suite{size: size}.connect(t, tcpStriped)
+	network := p.redialViaProxy()
 	equal(t, "stripes before there is need", p.r.Path().Stripes, 1)
-	p.widen()
+	p.openStripes()
 	q, src, dst := p.queue(), pattern(1, size), make([]byte, size)
 	for name, move := range map[string]func(){
 		"one large write": func() { q.Write(p.r, src, 0) },
@@ -56,38 +54,38 @@ func TestLargeTransfersAreSpreadOverTheStripes(t *testing.T) {
 }
 
 func TestEitherEndCanAskForStripesAndTheLowerNumberCounts(t *testing.T) {
-	owner, ctx := start(t, Options{Transports: []string{"tcp"}, Stripes: 3}), limited(t)
+	owner, ctx := start(t, Options{Transports: []string{"tcp"}, Stripes: 3}), testContext(t)
 	n := open(t, Options{Stripes: 16}.config())
-	order[yonder.Handle](owner, "Make", Spec{Name: "r", Memory: "alloc", Size: 8, Access: all})
-	must(makeRegion(n, Spec{Name: "back", Memory: "alloc", Size: 16 * mib, Access: all}))(t)
+	owner.publish("r", "alloc", 8)
+	must(makeRegion(n, RegionSpec{Name: "back", Memory: "alloc", Size: 16 * mib, Access: all}))(t)
 	peer := must(n.Dial(ctx, owner.addr))(t)
-	r, flooded := must(peer.Lookup(ctx, "r"))(t), later[None](owner, "Flood", 2)
+	r, flooded := must(peer.Lookup(ctx, "r"))(t), invokeAsync[None](owner, "Flood", 2)
 	ok(t, peer.Send(ctx, nil))
 	must(flooded())(t)
 	eventually(t, "the path has three stripes", func() bool { return r.Path().Stripes == 3 })
 }
 
 func TestStripesThatCannotBeOpenedAreARefusal(t *testing.T) {
-	p := suite{size: 2 * mib}.connect(t, striped)
-	p.through().listener.Close()
-	works(t, p.r)
+	p := suite{size: 2 * mib}.connect(t, tcpStriped)
+	p.redialViaProxy().listener.Close()
+	checkTransfers(t, p.r)
 	eventually(t, "the path has a refusal after those of shm and verbs", func() bool { return len(p.r.Path().Refusals) == 3 })
-	equal(t, "what was refused", refusal(t, p.r.Path(), "data-connection-refused").Path, "striping")
+	equal(t, "what was refused", wantRefusal(t, p.r.Path(), "data-connection-refused").Path, "striping")
 	equal(t, "stripes", p.r.Path().Stripes, 1)
-	works(t, p.r)
+	checkTransfers(t, p.r)
 }
 
 func TestAStripeThatIsCutOffLosesThePeer(t *testing.T) {
-	p := suite{size: 8 * mib, peerTimeout: timeout}.connect(t, striped)
-	network := p.through()
-	p.widen()
+	p := suite{size: 8 * mib, peerTimeout: timeout}.connect(t, tcpStriped)
+	network := p.redialViaProxy()
+	p.openStripes()
 	network.hold(stripeConnections)
-	is(t, p.r.Write(inTime(t), make([]byte, 8*mib), 0), yonder.ErrPeerLost, yonder.ErrUncertain)
+	wantError(t, p.r.Write(afterPeerTimeout(t), make([]byte, 8*mib), 0), yonder.ErrPeerLost, yonder.ErrUncertain)
 }
 
 func TestAWholeWindowIsInFlightBeforeAnyReply(t *testing.T) {
-	p := suite{size: mib}.connect(t, striped)
-	network, q := p.through(), p.queue()
+	p := suite{size: mib}.connect(t, tcpStriped)
+	network, q := p.redialViaProxy(), p.queue()
 	network.hold(dataConnections | repliesOnly)
 	for range 4096 {
 		q.Add(p.r, 0, 1<<8)

@@ -15,9 +15,9 @@ func TestWrongKeyIsRefused(t *testing.T) {
 	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
 		config := p.options(0).config()
 		config.Key = pattern(1, 32)
-		err := failure(open(t, config).Dial(p.ctx, p.owner.addr))
-		is(t, err, yonder.ErrUnauthorized)
-		says(t, err, "Config.Key")
+		err := errorOf(open(t, config).Dial(p.ctx, p.owner.addr))
+		wantError(t, err, yonder.ErrUnauthorized)
+		wantMessage(t, err, "Config.Key")
 		ok(t, p.r.Store(p.ctx, 0, 1))
 	})
 }
@@ -27,17 +27,17 @@ func TestAutomaticKeysWorkInOneHomeAndSayWhyNotBetweenTwo(t *testing.T) {
 	t.Setenv("YONDER_KEY_FILE", "")
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
 	owner := open(t, yonder.Config{Listen: "127.0.0.1:0"})
-	must(open(t, yonder.Config{}).Dial(limited(t), owner.Addr()))(t)
+	must(open(t, yonder.Config{}).Dial(testContext(t), owner.Addr()))(t)
 
 	home := t.TempDir()
 	t.Setenv("XDG_CONFIG_HOME", home)
-	err := failure(open(t, yonder.Config{}).Dial(limited(t), owner.Addr()))
-	is(t, err, yonder.ErrUnauthorized)
-	says(t, err, `made automatically in "`+home, "the peer's was made automatically", "$YONDER_KEY")
+	err := errorOf(open(t, yonder.Config{}).Dial(testContext(t), owner.Addr()))
+	wantError(t, err, yonder.ErrUnauthorized)
+	wantMessage(t, err, `made automatically in "`+home, "the peer's was made automatically", "$YONDER_KEY")
 }
 
 func TestStrangersAreTurnedAwayAndPeersCarryOn(t *testing.T) {
-	p := suite{}.connect(t, route{transport: "tcp", memory: "alloc", rung: yonder.Emulated})
+	p := suite{}.connect(t, tcpAlloc)
 	for _, words := range [][]byte{
 		[]byte("GET / HTTP/1.1\r\n\r\n"),
 		append([]byte("YNDR"), pattern(1, 100)...),
@@ -66,17 +66,17 @@ func TestDialOfAnotherKindOfServerSaysSo(t *testing.T) {
 			c.Close()
 		}
 	}()
-	says(t, failure(open(t, Options{}.config()).Dial(limited(t), l.Addr().String())), "not a Yonder node")
+	wantMessage(t, errorOf(open(t, Options{}.config()).Dial(testContext(t), l.Addr().String())), "not a Yonder node")
 }
 
 func TestPeersPastTheLimitAreToldSo(t *testing.T) {
 	config := Options{Listen: "127.0.0.1:0"}.config()
 	config.MaxPeers = 1
 	owner, n := open(t, config), open(t, Options{}.config())
-	first := must(n.Dial(limited(t), owner.Addr()))(t)
-	says(t, failure(n.Dial(limited(t), owner.Addr())), "limit of 1 peers")
+	first := must(n.Dial(testContext(t), owner.Addr()))(t)
+	wantMessage(t, errorOf(n.Dial(testContext(t), owner.Addr())), "limit of 1 peers")
 	first.Close()
-	eventually(t, "there is room again", func() bool { return failure(n.Dial(limited(t), owner.Addr())) == nil })
+	eventually(t, "there is room again", func() bool { return errorOf(n.Dial(testContext(t), owner.Addr())) == nil })
 }
 
 func TestAKeyIsRotatedWithNoDialRefusedAndNoPeerLost(t *testing.T) {
@@ -91,13 +91,13 @@ func TestAKeyIsRotatedWithNoDialRefusedAndNoPeerLost(t *testing.T) {
 		must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
 		ok(t, c.r.Store(c.ctx, 0, 1))
 	}
-	is(t, failure(open(t, Options{}.config()).Dial(c.ctx, c.owner.Addr())), yonder.ErrUnauthorized)
+	wantError(t, errorOf(open(t, Options{}.config()).Dial(c.ctx, c.owner.Addr())), yonder.ErrUnauthorized)
 
-	says(t, c.owner.SetKeys(old, []byte("short")), "argument 2", "5 bytes")
-	says(t, c.owner.SetKeys(make([][]byte, 9)...), "1 to 8 keys")
+	wantMessage(t, c.owner.SetKeys(old, []byte("short")), "argument 2", "5 bytes")
+	wantMessage(t, c.owner.SetKeys(make([][]byte, 9)...), "1 to 8 keys")
 	t.Setenv("YONDER_KEY", testKey)
-	says(t, c.owner.SetKeys(), "1 to 8 keys")
-	says(t, c.owner.ReloadKeys(), "Config.Key")
+	wantMessage(t, c.owner.SetKeys(), "1 to 8 keys")
+	wantMessage(t, c.owner.ReloadKeys(), "Config.Key")
 	must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
 }
 
@@ -115,7 +115,7 @@ func TestDroppingAKeyPutsOutThePeersThatHoldNoOther(t *testing.T) {
 			<-c.peer.Done()
 			equal(t, "the word", c.bytes[0], 1)
 			if dropper == "user" {
-				is(t, c.peer.Err(), yonder.ErrPeerLost, yonder.ErrUnauthorized)
+				wantError(t, c.peer.Err(), yonder.ErrPeerLost, yonder.ErrUnauthorized)
 			}
 		})
 	}
@@ -127,7 +127,7 @@ func TestANodeWithNoKeyCanBeGivenOne(t *testing.T) {
 		t.Setenv(name, "")
 	}
 	n := open(t, yonder.Config{})
-	says(t, failure(n.Dial(limited(t), owner.Addr())), "no key is set")
+	wantMessage(t, errorOf(n.Dial(testContext(t), owner.Addr())), "no key is set")
 	ok(t, n.SetKeys([]byte(testKey)))
-	must(n.Dial(limited(t), owner.Addr()))(t)
+	must(n.Dial(testContext(t), owner.Addr()))(t)
 }

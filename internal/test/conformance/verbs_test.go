@@ -18,12 +18,12 @@ import (
 // dial returns the region "r" of an owner on a cable, as a node with the config has it.
 func dial(t *testing.T, c cable, memory string, change func(near *yonder.Config, far *Options)) *pair {
 	needLab(t)
-	route := over(c, memory)
+	route := verbsRoute(c, memory)
 	near, far := route.options(0).config(), route.farOptions(0)
 	change(&near, &far)
-	p := &pair{route: route, t: t, ctx: limited(t), owner: start(t, far), node: open(t, near)}
+	p := &pair{route: route, t: t, ctx: testContext(t), owner: start(t, far), node: open(t, near)}
 	p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
-	p.r = p.make("r", 4*mib, all)
+	p.r = p.publish("r", 4*mib, all)
 	return p
 }
 
@@ -47,7 +47,7 @@ func TestVerbsNeedNothingOfTheOwnerAndTheDeviceCountsTheBytes(t *testing.T) {
 	for _, c := range []struct {
 		cable
 		carried func(*testing.T) int
-	}{{oneRail, func(t *testing.T) int { return 1024 * packets(t, "rxe1") }}, {iWARP, socketBytes}} {
+	}{{oneRail, func(t *testing.T) int { return 1024 * countPackets(t, "rxe1") }}, {iWARP, socketBytes}} {
 		t.Run(c.name, func(t *testing.T) {
 			p := dial(t, c.cable, "nic", func(near *yonder.Config, _ *Options) { near.RequireNative = yonder.Read | yonder.Write })
 			path, q := p.r.Path(), p.queue()
@@ -75,22 +75,22 @@ func TestVerbsNeedNothingOfTheOwnerAndTheDeviceCountsTheBytes(t *testing.T) {
 
 func TestVerbsAtomicsAreLinearizableWithTheOtherTransports(t *testing.T) {
 	needLab(t)
-	routes := []route{hostRoutes[0], hostRoutes[4], over(cable{near: []string{"rxe0"}}, "alloc"), over(cable{near: []string{"rxe2"}}, "alloc"), over(iWARP, "alloc")}
-	t.Run("through the engine", func(t *testing.T) { linearizable(t, everyPath(t, "alloc", routes), "Atomics") })
+	routes := []route{shmAlloc, tcpAlloc, verbsRoute(cable{near: []string{"rxe0"}}, "alloc"), verbsRoute(cable{near: []string{"rxe2"}}, "alloc"), verbsRoute(iWARP, "alloc")}
+	t.Run("through the engine", func(t *testing.T) { checkLinearizable(t, connectToOneRegion(t, "alloc", routes), "LocalAtomics") })
 	t.Run("through one NIC", func(t *testing.T) {
-		pairs := everyPath(t, "nic", routes)
+		pairs := connectToOneRegion(t, "nic", routes)
 		for i, want := range []yonder.Rung{yonder.Emulated, yonder.Emulated, yonder.Native, yonder.Emulated, yonder.Emulated} {
 			equal(t, "the rung of atomics on "+pairs[i].r.Path().String(), pairs[i].r.Path().Atomic, want)
-			before := packets(t, "rxe0")
+			before := countPackets(t, "rxe0")
 			for range 20 {
-				ok(t, failure(pairs[i].r.FetchAdd(pairs[i].ctx, 8, 1)))
+				ok(t, errorOf(pairs[i].r.FetchAdd(pairs[i].ctx, 8, 1)))
 			}
-			if n := packets(t, "rxe0") - before; n < 40 {
+			if n := countPackets(t, "rxe0") - before; n < 40 {
 				t.Errorf("20 atomics over %v were %d packets at the region's NIC", pairs[i].r.Path(), n)
 			}
 		}
-		refusal(t, pairs[0].r.Path(), "nic-atomics")
-		linearizable(t, pairs, "RemoteAtomics")
+		wantRefusal(t, pairs[0].r.Path(), "nic-atomics")
+		checkLinearizable(t, pairs, "RemoteAtomics")
 	})
 }
 
@@ -112,8 +112,8 @@ func TestVerbsSayWhyMemoryIsNotNative(t *testing.T) {
 			needLab(t)
 			t.Setenv("TMPDIR", c.dir)
 			p := dial(t, c.cable, c.memory, asItIs)
-			works(t, p.r)
-			says(t, refusal(t, p.r.Path(), c.id), c.evidence)
+			checkTransfers(t, p.r)
+			wantMessage(t, wantRefusal(t, p.r.Path(), c.id), c.evidence)
 			config := p.options(0).config()
 			config.RequireNative = all
 			strict := must(must(open(t, config).Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
@@ -122,7 +122,7 @@ func TestVerbsSayWhyMemoryIsNotNative(t *testing.T) {
 			} {
 				if cause, _ := errors.AsType[yonder.Finding](err); c.native&class != 0 {
 					ok(t, err)
-				} else if is(t, err, yonder.ErrNotNative); cause.ID != c.id {
+				} else if wantError(t, err, yonder.ErrNotNative); cause.ID != c.id {
 					t.Errorf("the error does not hold %s: %v", c.id, err)
 				}
 			}
@@ -131,16 +131,16 @@ func TestVerbsSayWhyMemoryIsNotNative(t *testing.T) {
 }
 
 func TestVerbsUnderALowLimitNameItWhenCramped(t *testing.T) {
-	if !cramped {
+	if !lowMemlock {
 		t.Skip("it runs in the lab: see tools/lab/test")
 	}
 	p := dial(t, oneRail, "alloc", asItIs)
-	works(t, p.r)
+	checkTransfers(t, p.r)
 	equal(t, "the rung of a large region", p.r.Path().Rung(yonder.Read), yonder.Emulated)
-	says(t, refusal(t, p.r.Path(), "memlock-limit"), "64 KiB")
+	wantMessage(t, wantRefusal(t, p.r.Path(), "memlock-limit"), "64 KiB")
 
 	// What fits is native, and the caller's own memory is bounced.
-	small, q, src, dst := p.make("small", 8192, all), p.queue(), pattern(2, 8192), must(p.node.Alloc(mib, 0))(t)
+	small, q, src, dst := p.publish("small", 8192, all), p.queue(), pattern(2, 8192), must(p.node.Alloc(mib, 0))(t)
 	ok(t, small.Write(p.ctx, src, 0))
 	eventually(t, "the path counts the copy", func() bool {
 		q.ReadRegion(small, 0, dst, 0, 8192)
@@ -153,13 +153,13 @@ func TestVerbsUnderALowLimitNameItWhenCramped(t *testing.T) {
 	config := p.options(0).config()
 	config.RequireNative = yonder.Read
 	err := must(must(open(t, config).Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t).Read(p.ctx, src, 0)
-	is(t, err, yonder.ErrNotNative)
-	says(t, err, "memlock-limit")
+	wantError(t, err, yonder.ErrNotNative)
+	wantMessage(t, err, "memlock-limit")
 }
 
 func TestVerbsUseASoftwareDeviceOnlyIfBothEndsAskForIt(t *testing.T) {
 	needLab(t)
-	named := Options{Transports: notShm, Devices: oneRail.near, PeerTimeout: hang}
+	named := Options{Transports: notShm, Devices: oneRail.near, PeerTimeout: hangLimit}
 	layered := named
 	layered.Provider = "verbs;ofi_rxm"
 	for _, c := range []struct {
@@ -182,7 +182,7 @@ func TestVerbsUseASoftwareDeviceOnlyIfBothEndsAskForIt(t *testing.T) {
 		if c.want == "verbs" {
 			continue
 		}
-		says(t, refusal(t, path, "software-not-encrypted"), "the software device rxe", "in the clear", "--device")
+		wantMessage(t, wantRefusal(t, path, "software-not-encrypted"), "the software device rxe", "in the clear", "--device")
 		byFabric := func(r yonder.Refusal) bool { return r.Path == "fabric" && r.ID == "software-not-encrypted" }
 		equal(t, "refused through libfabric too", slices.ContainsFunc(path.Refusals, byFabric), c.near.Provider != "")
 	}
@@ -191,16 +191,16 @@ func TestVerbsUseASoftwareDeviceOnlyIfBothEndsAskForIt(t *testing.T) {
 func TestVerbsAreRankedAgainstTCPOnASoftwareDevice(t *testing.T) {
 	needLab(t)
 	t.Run("a slow device", func(t *testing.T) {
-		shape(t, "lab0", "netem delay 100ms")
+		addQdisc(t, "lab0", "netem delay 100ms")
 		path := dial(t, oneRail, "alloc", allowTCP).r.Path()
 		equal(t, "the transport", path.Transport, "tcp")
-		says(t, refusal(t, path, "soft-rdma-no-offload"), "rxe0", "over tcp")
+		wantMessage(t, wantRefusal(t, path, "soft-rdma-no-offload"), "rxe0", "over tcp")
 		required := dial(t, oneRail, "alloc", func(near *yonder.Config, far *Options) { allowTCP(near, far); near.RequireNative = yonder.Read })
 		equal(t, "the transport under RequireNative", required.r.Path().Transport, "verbs")
 	})
 	t.Run("slow TCP", func(t *testing.T) {
 		p := dialWithTCPBehind(t, oneRail, "alloc")
-		works(t, p.r)
+		checkTransfers(t, p.r)
 		equal(t, "it says that it is software", p.r.Path().Software, true)
 	})
 }
@@ -208,7 +208,7 @@ func TestVerbsAreRankedAgainstTCPOnASoftwareDevice(t *testing.T) {
 // dialWithTCPBehind returns a pair on verbs that allows TCP too, which was slower at the time.
 func dialWithTCPBehind(t *testing.T, c cable, memory string) *pair {
 	needLab(t)
-	defer shapeLoopback(t, "127.0.0.1", "netem rate 8mbit")()
+	defer addLoopbackQdisc(t, "127.0.0.1", "netem rate 8mbit")()
 	p := dial(t, c, memory, allowTCP)
 	equal(t, "the transport", p.r.Path().Transport, "verbs")
 	return p
@@ -218,31 +218,31 @@ func TestVerbsFindTheGIDAndTheMTUByTrial(t *testing.T) {
 	needLab(t)
 	t.Run("an address that leads nowhere", func(t *testing.T) {
 		// The IPv4 addresses are the likelier, and their packets are sent into the void.
-		meanwhile(t, "ip addr add fd00::1/64 dev lab0 nodad; ip addr add fd00::2/64 dev lab1 nodad; ip neigh replace 192.0.2.2 lladdr 2:0:0:0:0:1 dev lab0",
+		shellWithUndo(t, "ip addr add fd00::1/64 dev lab0 nodad; ip addr add fd00::2/64 dev lab1 nodad; ip neigh replace 192.0.2.2 lladdr 2:0:0:0:0:1 dev lab0",
 			"ip addr del fd00::1/64 dev lab0; ip addr del fd00::2/64 dev lab1; ip neigh del 192.0.2.2 dev lab0")
-		works(t, dial(t, oneRail, "alloc", asItIs).r)
-		owner, n := start(t, over(oneRail, "").farOptions(0)), open(t, Options{Transports: []string{"verbs"}, Devices: []string{"rxe0:1/gid=1"}}.config())
-		says(t, failure(n.Dial(limited(t), owner.addr)), "rdma-unreachable", "GID 1, 192.0.2.1")
+		checkTransfers(t, dial(t, oneRail, "alloc", asItIs).r)
+		owner, n := start(t, verbsRoute(oneRail, "").farOptions(0)), open(t, Options{Transports: []string{"verbs"}, Devices: []string{"rxe0:1/gid=1"}}.config())
+		wantMessage(t, errorOf(n.Dial(testContext(t), owner.addr)), "rdma-unreachable", "GID 1, 192.0.2.1")
 	})
 	t.Run("a switch that drops large frames", func(t *testing.T) {
-		meanwhile(t, "ip link set lab0 mtu 9000; ip link set lab1 mtu 9000", "ip link set lab0 mtu 1500; ip link set lab1 mtu 1500")
-		shape(t, "lab0", "tbf rate 10gbit burst 2000 limit 10mb")
+		shellWithUndo(t, "ip link set lab0 mtu 9000; ip link set lab1 mtu 9000", "ip link set lab0 mtu 1500; ip link set lab1 mtu 1500")
+		addQdisc(t, "lab0", "tbf rate 10gbit burst 2000 limit 10mb")
 		p := dial(t, oneRail, "alloc", asItIs)
-		equal(t, "what was refused", refusal(t, p.r.Path(), "roce-mtu-mismatch").Path, "an MTU of 4096")
+		equal(t, "what was refused", wantRefusal(t, p.r.Path(), "roce-mtu-mismatch").Path, "an MTU of 4096")
 		ok(t, p.r.Write(p.ctx, make([]byte, 20000), 0))
 		equal(t, "the rung", p.r.Path().Write, yonder.Native)
 	})
 	t.Run("ends with different MTUs", func(t *testing.T) {
-		meanwhile(t, "ip link set lab0 mtu 9000", "ip link set lab0 mtu 1500")
+		shellWithUndo(t, "ip link set lab0 mtu 9000", "ip link set lab0 mtu 1500")
 		p := dial(t, oneRail, "alloc", asItIs)
-		works(t, p.r)
-		equal(t, "a trial failed", refuses(p.r.Path(), "roce-mtu-mismatch"), false)
+		checkTransfers(t, p.r)
+		equal(t, "a trial failed", hasRefusal(p.r.Path(), "roce-mtu-mismatch"), false)
 	})
 }
 
 func TestVerbsNameAChoiceThatCannotWork(t *testing.T) {
 	needLab(t)
-	owner := start(t, over(oneRail, "").farOptions(0))
+	owner := start(t, verbsRoute(oneRail, "").farOptions(0))
 	for device, want := range map[string][]string{
 		"mlx5_0":          {"no-rdma-device", "no device mlx5_0", "rxe0"},
 		"rxe0:2":          {"no-rdma-device", "no such port"},
@@ -251,7 +251,7 @@ func TestVerbsNameAChoiceThatCannotWork(t *testing.T) {
 		"siw0":            {"rdma-link-mismatch", "iwarp", "roce-v2"},
 	} {
 		n := open(t, Options{Transports: []string{"verbs"}, Devices: []string{device}}.config())
-		says(t, failure(n.Dial(limited(t), owner.addr)), want...)
+		wantMessage(t, errorOf(n.Dial(testContext(t), owner.addr)), want...)
 	}
 }
 
@@ -265,11 +265,11 @@ func TestVerbsThatCannotBeLoadedAreAFindingAndNoFailure(t *testing.T) {
 		t.Run(id, func(t *testing.T) {
 			options := Options{Transports: []string{"verbs", "tcp"}}
 			must(open(t, options.config()).Alloc(8, all, yonder.NICAtomics()))(t) // This process loads them first.
-			meanwhile(t, "mount "+hidden, "umount "+regexp.MustCompile(`\S+$`).FindString(hidden))
+			shellWithUndo(t, "mount "+hidden, "umount "+regexp.MustCompile(`\S+$`).FindString(hidden))
 			owner := start(t, options)
-			r := reach(t, options.config(), owner, owner.addr, "nic")
-			works(t, r)
-			equal(t, "what was refused", refusal(t, r.Path(), id).Path, "verbs")
+			r := publishAndLookup(t, options.config(), owner, owner.addr, "nic")
+			checkTransfers(t, r)
+			equal(t, "what was refused", wantRefusal(t, r.Path(), id).Path, "verbs")
 		})
 	}
 }
@@ -287,7 +287,7 @@ func TestVerbsPinNothingMoreForEachPeerAndLeaveNothing(t *testing.T) {
 			var peers []*yonder.Peer
 			for range 12 {
 				peers = append(peers, must(p.node.Dial(p.ctx, p.owner.addr))(t))
-				ok(t, failure(must(peers[len(peers)-1].Lookup(p.ctx, "r"))(t).FetchAdd(p.ctx, 0, 1)))
+				ok(t, errorOf(must(peers[len(peers)-1].Lookup(p.ctx, "r"))(t).FetchAdd(p.ctx, 0, 1)))
 			}
 			equal(t, "KiB that the owner has pinned", pinned(t, p.owner.cmd.Process.Pid), pins)
 			shared := regexp.MustCompile(`(cq|mr|srq) \d+`)
@@ -296,7 +296,7 @@ func TestVerbsPinNothingMoreForEachPeerAndLeaveNothing(t *testing.T) {
 				peer.Close()
 			}
 			eventually(t, "the queue pairs are gone", func() bool { return queues() == resources })
-			works(t, p.r)
+			checkTransfers(t, p.r)
 			p.node.Close()
 			equal(t, "KiB that stay pinned here", pinned(t, os.Getpid()), "0")
 		})
@@ -321,11 +321,11 @@ func TestVerbsLetGoOfABufferWhenCancelled(t *testing.T) {
 			p := dial(t, twoRails, "alloc", func(near *yonder.Config, _ *Options) { near.PeerTimeout = timeout })
 			p.owner.poke(0, filled(1, 4*mib))
 			dst, other := make([]byte, 4*mib), p.queue()
-			restore := shape(t, "lab1", discipline)
+			restore := addQdisc(t, "lab1", discipline)
 			other.Write(p.r, []byte("kept"), 0)
-			returned := within(t, timeout)
-			if err := p.r.Read(soon(t), dst, 0); err != nil { // It may have finished while the adapter was waited for.
-				is(t, err, context.DeadlineExceeded)
+			returned := timeoutAfter(t, timeout)
+			if err := p.r.Read(expiresSoon(t), dst, 0); err != nil { // It may have finished while the adapter was waited for.
+				wantError(t, err, context.DeadlineExceeded)
 			}
 			ok(t, returned.Err())
 			clear(dst)
@@ -367,8 +367,8 @@ func TestVerbsCompleteOnlyWhatHasArrivedOverASlowLink(t *testing.T) {
 	for _, memory := range []string{"alloc", "file"} {
 		t.Run(memory, func(t *testing.T) {
 			p := dial(t, iWARP, memory, asItIs)
-			works(t, p.r)
-			shapeLoopback(t, "198.51.100.1", "netem delay 50ms rate 40mbit")
+			checkTransfers(t, p.r)
+			addLoopbackQdisc(t, "198.51.100.1", "netem delay 50ms rate 40mbit")
 			for i, size := range []int{8, 200000, 4 * mib} {
 				src := pattern(byte(i+2), size)
 				ok(t, p.r.Write(p.ctx, src, 0))
@@ -380,12 +380,12 @@ func TestVerbsCompleteOnlyWhatHasArrivedOverASlowLink(t *testing.T) {
 
 func TestVerbsLeaveAFrozenUserNoWayToUseAStaleKey(t *testing.T) {
 	needLab(t)
-	route := over(oneRail, "register")
-	user, options := start(t, route.farOptions(hang)), route.options(hang)
+	route := verbsRoute(oneRail, "register")
+	user, options := start(t, route.farOptions(hangLimit)), route.options(hangLimit)
 	options.Listen = "127.0.0.1:0"
 	n := open(t, options.config())
-	region := must(makeRegion(n, Spec{Name: "r", Memory: "register", Size: 4 * mib, Access: all}))(t)
-	revoked := later[bool](user, "Fire", n.Addr())
+	region := must(makeRegion(n, RegionSpec{Name: "r", Memory: "register", Size: 4 * mib, Access: all}))(t)
+	revoked := invokeAsync[bool](user, "WriteUntilError", n.Addr())
 	eventually(t, "writes arrive", func() bool { return must(region.Remote().Load(t.Context(), 3*mib))(t) != 0 })
 	user.freeze()
 	ok(t, region.Close())

@@ -20,20 +20,19 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/gpu"
-	"github.com/yonder-rdma/yonder/internal/transport/fabric"
 )
 
-const agentVariable = "CONFORMANCE_AGENT"
+const childVariable = "CONFORMANCE_AGENT"
 
 // TestMain is also the other process, which takes orders on its standard input.
 func TestMain(m *testing.M) {
-	if os.Getenv(agentVariable) == "" {
+	if os.Getenv(childVariable) == "" {
 		os.Unsetenv("YONDER_TRANSPORTS")
 		os.Unsetenv("YONDER_PROVIDER")
 		os.Setenv("YONDER_DEVICES", orInLab("absent", "")) // The tests keep off a real network.
 		goleak.VerifyTestMain(m)
 	}
-	a := &Agent{regions: map[string]*owned{}}
+	a := &Child{regions: map[string]*testRegion{}}
 	if err := rpc.Register(a); err != nil {
 		panic(err)
 	}
@@ -51,26 +50,26 @@ type pipes struct {
 	io.WriteCloser
 }
 
-// An Agent is a node in another process. Its methods are in the form that net/rpc asks for.
-type Agent struct {
+// An Child is a node in another process. Its methods are in the form that net/rpc asks for.
+type Child struct {
 	node *yonder.Node
 	held *yonder.Remote
 
 	mu      sync.Mutex
-	regions map[string]*owned
+	regions map[string]*testRegion
 }
 
-// owned is a region, and its bytes if the owner can still see them after Close.
-type owned struct {
+// testRegion is a region, and its bytes if the owner can still see them after Close.
+type testRegion struct {
 	*yonder.Region
 	bytes  []byte
 	device uintptr // if they are a GPU's
 }
 
-func (a *Agent) region(name string) *owned {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.regions[name]
+func (c *Child) region(name string) *testRegion {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.regions[name]
 }
 
 type None struct{}
@@ -91,32 +90,29 @@ type Options struct {
 
 // config also puts the stand-in in place, or takes it away, for the next node that is opened.
 func (o Options) config() yonder.Config {
-	fabric.Here = realSystem
-	if o.EFA.Devices > 0 {
-		fabric.Here, o.Devices = o.EFA.system(o.Devices)
-	}
+	o.Devices = o.EFA.install(o.Devices)
 	return yonder.Config{
 		Listen: o.Listen, Key: []byte(testKey), Transports: o.Transports, Encrypt: o.Encrypt, Plaintext: o.Plaintext, PeerTimeout: o.PeerTimeout,
 		Stripes: o.Stripes, MaxPeers: o.MaxPeers, Devices: o.Devices, Provider: o.Provider,
 	}
 }
 
-func (a *Agent) Open(o Options, addr *string) (err error) {
-	if a.node, err = yonder.Open(o.config()); err == nil {
-		*addr = a.node.Addr()
+func (c *Child) Open(o Options, addr *string) (err error) {
+	if c.node, err = yonder.Open(o.config()); err == nil {
+		*addr = c.node.Addr()
 	}
 	return err
 }
 
-// A Spec describes a region to make and publish.
-type Spec struct {
+// A RegionSpec describes a region to make and publish.
+type RegionSpec struct {
 	Name, Memory, Path string
 	Size               int64
 	Access             yonder.Access
 }
 
-func makeRegion(n *yonder.Node, s Spec) (o *owned, err error) {
-	o = &owned{}
+func makeRegion(n *yonder.Node, s RegionSpec) (o *testRegion, err error) {
+	o = &testRegion{}
 	switch s.Memory {
 	case "alloc":
 		o.Region, err = n.Alloc(s.Size, s.Access)
@@ -148,26 +144,26 @@ func makeRegion(n *yonder.Node, s Spec) (o *owned, err error) {
 	return o, o.Publish(s.Name)
 }
 
-func (a *Agent) Make(s Spec, h *yonder.Handle) error {
-	o, err := makeRegion(a.node, s)
+func (c *Child) Publish(s RegionSpec, h *yonder.Handle) error {
+	o, err := makeRegion(c.node, s)
 	if err != nil {
 		return err
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.regions[s.Name], *h = o, o.Handle()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.regions[s.Name], *h = o, o.Handle()
 	return nil
 }
 
-func (a *Agent) Close(name string, _ *None) error { return a.region(name).Close() }
+func (c *Child) Close(name string, _ *None) error { return c.region(name).Close() }
 
-// Lease returns the handle of a grant of the range, which is then known as "lease".
-func (a *Agent) Lease(r Range, h *yonder.Handle) error {
-	g, err := a.region(r.Name).Grant(r.Off, int64(r.N), all)
+// Grant returns the handle of a grant of the range, which is then known as "lease".
+func (c *Child) Grant(r Range, h *yonder.Handle) error {
+	g, err := c.region(r.Name).Grant(r.Off, int64(r.N), all)
 	if err == nil {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.regions["lease"], *h = &owned{Region: g}, g.Handle()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.regions["lease"], *h = &testRegion{Region: g}, g.Handle()
 	}
 	return err
 }
@@ -180,37 +176,37 @@ type Range struct {
 	Data []byte
 }
 
-func (a *Agent) Peek(r Range, data *[]byte) error {
-	*data = a.region(r.Name).peek(r.Off, r.N)
+func (c *Child) Peek(r Range, data *[]byte) error {
+	*data = c.region(r.Name).peek(r.Off, r.N)
 	return nil
 }
 
-func (a *Agent) Poke(r Range, _ *None) error {
-	a.region(r.Name).poke(r.Off, r.Data)
+func (c *Child) Poke(r Range, _ *None) error {
+	c.region(r.Name).poke(r.Off, r.Data)
 	return nil
 }
 
 // Receive returns the next message. If r names a range, it returns what that held when the message came.
-func (a *Agent) Receive(r Range, data *[]byte) error {
-	m, err := a.node.Receive(context.Background())
+func (c *Child) Receive(r Range, data *[]byte) error {
+	m, err := c.node.Receive(context.Background())
 	*data = m.Data
 	if err == nil && r.Name != "" {
-		return a.Peek(r, data)
+		return c.Peek(r, data)
 	}
 	return err
 }
 
 // Echo answers each Call with its own bytes from now on. After the word "leave" it closes the node.
-func (a *Agent) Echo(None, *None) error {
+func (c *Child) Echo(None, *None) error {
 	go func() {
 		for ctx := context.Background(); ; {
-			m, err := a.node.Receive(ctx)
+			m, err := c.node.Receive(ctx)
 			if err != nil {
 				return
 			}
 			_ = m.Reply(ctx, m.Data)
 			if string(m.Data) == "leave" {
-				a.node.Close()
+				c.node.Close()
 			}
 		}
 	}()
@@ -218,9 +214,9 @@ func (a *Agent) Echo(None, *None) error {
 }
 
 // Flood floods the region "back" of the sender of the next message.
-func (a *Agent) Flood(rounds int, _ *None) error {
+func (c *Child) Flood(rounds int, _ *None) error {
 	ctx := context.Background()
-	m, err := a.node.Receive(ctx)
+	m, err := c.node.Receive(ctx)
 	if err != nil {
 		return err
 	}
@@ -228,28 +224,28 @@ func (a *Agent) Flood(rounds int, _ *None) error {
 	if err != nil {
 		return err
 	}
-	return flood(ctx, a.node, r, rounds)
+	return flood(ctx, c.node, r, rounds)
 }
 
-// Fire writes to the region "r" at addr until that fails, and says how.
-func (a *Agent) Fire(addr string, revoked *bool) error {
-	r, err := a.lookUp(addr)
+// WriteUntilError writes to the region "r" at addr until that fails, and says how.
+func (c *Child) WriteUntilError(addr string, revoked *bool) error {
+	r, err := c.lookup(addr)
 	if err == nil {
-		*revoked = errors.Is(fire(context.Background(), a.node, r), yonder.ErrRevoked)
+		*revoked = errors.Is(fire(context.Background(), c.node, r), yonder.ErrRevoked)
 	}
 	return err
 }
 
-func (a *Agent) lookUp(addr string) (*yonder.Remote, error) {
-	p, err := a.node.Dial(context.Background(), addr)
+func (c *Child) lookup(addr string) (*yonder.Remote, error) {
+	p, err := c.node.Dial(context.Background(), addr)
 	if err != nil {
 		return nil, err
 	}
 	return p.Lookup(context.Background(), "r")
 }
 
-// Compute keeps every processor busy from now on, with no call that could help the engine.
-func (a *Agent) Compute(None, *None) error {
+// KeepBusy keeps every processor busy from now on, with no call that could help the engine.
+func (c *Child) KeepBusy(None, *None) error {
 	for range runtime.GOMAXPROCS(0) {
 		go func() {
 			for end := time.Now().Add(time.Minute); time.Now().Before(end); {
@@ -259,18 +255,18 @@ func (a *Agent) Compute(None, *None) error {
 	return nil
 }
 
-// Hog sets the word in the region "hog" to 1, and computes with no call at all until it changes.
-func (a *Agent) Hog(None, *None) error {
-	word := (*uint64)(unsafe.Pointer(&a.region("hog").bytes[0]))
+// SpinOnWord sets the word in the region "hog" to 1, and computes with no call at all until it changes.
+func (c *Child) SpinOnWord(None, *None) error {
+	word := (*uint64)(unsafe.Pointer(&c.region("hog").bytes[0]))
 	atomic.StoreUint64(word, 1)
 	for i := 0; i < 1e11 && atomic.LoadUint64(word) == 1; i++ {
 	}
 	return nil
 }
 
-// Atomics does the plan on the first word of a region of its own, with sync/atomic.
-func (a *Agent) Atomics(p Plan, history *[]Event) error {
-	word := (*uint64)(unsafe.Pointer(&a.region("r").bytes[0]))
+// LocalAtomics does the plan on the first word of a region of its own, with sync/atomic.
+func (c *Child) LocalAtomics(p Plan, history *[]Event) error {
+	word := (*uint64)(unsafe.Pointer(&c.region("r").bytes[0]))
 	*history = p.run(func(e *Event) {
 		switch e.Kind {
 		case "add", "xor":
@@ -289,22 +285,22 @@ func (a *Agent) Atomics(p Plan, history *[]Event) error {
 }
 
 // RemoteAtomics is Atomics through the region's Remote.
-func (a *Agent) RemoteAtomics(p Plan, history *[]Event) (err error) {
-	own := &pair{ctx: context.Background(), r: a.region("r").Remote()}
+func (c *Child) RemoteAtomics(p Plan, history *[]Event) (err error) {
+	own := &pair{ctx: context.Background(), r: c.region("r").Remote()}
 	*history = p.run(func(e *Event) { err = errors.Join(err, own.blocking(e)) })
 	return err
 }
 
-// Count adds 1 to the first word of its region "r" n times, with sync/atomic.
-func (a *Agent) Count(n int, _ *None) error {
+// AddLocally adds 1 to the first word of its region "r" n times, with sync/atomic.
+func (c *Child) AddLocally(n int, _ *None) error {
 	for range n {
-		atomic.AddUint64((*uint64)(unsafe.Pointer(&a.region("r").bytes[0])), 1)
+		atomic.AddUint64((*uint64)(unsafe.Pointer(&c.region("r").bytes[0])), 1)
 	}
 	return nil
 }
 
-// Forbid makes system calls fail with EPERM, as a container's filter does.
-func (a *Agent) Forbid(calls []uint32, _ *None) error {
+// ForbidSyscalls makes system calls fail with EPERM, as a container's filter does.
+func (c *Child) ForbidSyscalls(calls []uint32, _ *None) error {
 	filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
 	for _, call := range calls {
 		filter = append(filter,
@@ -324,8 +320,8 @@ func (a *Agent) Forbid(calls []uint32, _ *None) error {
 	return nil
 }
 
-// Loopback brings up the loopback of the agent's own network namespace.
-func (a *Agent) Loopback(None, *None) error {
+// EnableLoopback brings up the loopback of the agent's own network namespace.
+func (c *Child) EnableLoopback(None, *None) error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return err
@@ -337,16 +333,16 @@ func (a *Agent) Loopback(None, *None) error {
 }
 
 // Forward leads a Unix socket to the node's port, as a container's published port does.
-func (a *Agent) Forward(path string, _ *None) error {
+func (c *Child) Forward(path string, _ *None) error {
 	l, err := net.Listen("unix", path)
 	if err == nil {
-		newProxy(l, "tcp", a.node.Addr())
+		newProxy(l, "tcp", c.node.Addr())
 	}
 	return err
 }
 
-// SmallDisk mounts a file system of 1 MiB, in the agent's own mount namespace.
-func (a *Agent) SmallDisk(dir string, _ *None) error {
+// MountTmpfs mounts a file system of 1 MiB, in the agent's own mount namespace.
+func (c *Child) MountTmpfs(dir string, _ *None) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("making mounts private: %w", err)
 	}
