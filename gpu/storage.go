@@ -23,7 +23,7 @@ import (
 // only where everything that its direct path is known to need has been seen.
 
 // settings are read once, as cuFile reads them.
-var settings = sync.OnceValue(host.ReadCuFile)
+var settings = sync.OnceValue(cufile.ReadConfig)
 
 func (d *cudaDevice) Direct(f *os.File) (device.DirectFile, error) {
 	backing, err := suitable(f)

@@ -3,7 +3,6 @@ package host
 import (
 	"fmt"
 	"io/fs"
-	"os"
 	"testing"
 	"testing/fstest"
 
@@ -41,30 +40,5 @@ func TestBackingLooksThroughEveryLayer(t *testing.T) {
 		if got := fmt.Sprintf("%q %q %q %v", b.Layers, b.Disks, b.Transports, b.OverFabrics()); got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
-	}
-}
-
-func TestOnlySettingsThatCuFileWouldReadCount(t *testing.T) {
-	path := t.TempDir() + "/cufile.json"
-	t.Setenv("CUFILE_ENV_PATH_JSON", path)
-	t.Setenv("CUFILE_USE_PCIP2PDMA", "")
-	for text, on := range map[string]bool{
-		`{"properties": {"use_pci_p2pdma": true}}`:                      true,
-		"\ufeff{\r\n\"dir\": \"a//b\", \"use_pci_p2pdma\"\t:\r\ntrue }": true,
-		`{"use_pci_p2pdma": false, "force_compat_mode": true}`:          false,
-		"{// \"use_pci_p2pdma\": true\n}":                               false,
-		"{/*\n\"use_pci_p2pdma\": true */}":                             false,
-	} {
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		if got := ReadCuFile().P2PDMA; (got == path) != on {
-			t.Errorf("%q: P2PDMA is on in %q", text, got)
-		}
-	}
-	t.Setenv("CUFILE_ENV_PATH_JSON", "/dev/zero")
-	t.Setenv("CUFILE_USE_PCIP2PDMA", "TRUE")
-	if got := ReadCuFile(); got.Exists || got.P2PDMA != "$CUFILE_USE_PCIP2PDMA" {
-		t.Errorf("got %+v", got)
 	}
 }

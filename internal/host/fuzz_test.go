@@ -1,10 +1,7 @@
 package host
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -53,27 +50,6 @@ func FuzzLimits(f *testing.F) {
 		}
 		if cpus := m.CPUQuota(); !(cpus > 0) {
 			t.Errorf("the quota is %v", cpus)
-		}
-	})
-}
-
-// Only a switch itself counts, and nothing in a comment or a string.
-func FuzzCuFile(f *testing.F) {
-	f.Add(`"force_compat_mode": true`, `"use_pci_p2pdma": true // \`, false, false)
-	f.Add(`" /*`, `*/ http://a/* "`, true, true)
-	name := filepath.Join(f.TempDir(), "cufile.json")
-	f.Setenv("CUFILE_ENV_PATH_JSON", name)
-	f.Setenv("CUFILE_FORCE_COMPAT_MODE", "")
-	f.Setenv("CUFILE_USE_PCIP2PDMA", "")
-	f.Fuzz(func(t *testing.T, comment, value string, compat, p2pdma bool) {
-		quoted, _ := json.Marshal(value)
-		text := fmt.Sprintf("{ // %s\n\"dir\": %s, \"force_compat_mode\" /* %s */ : %t,\n\"log\": %[2]s, \"use_pci_p2pdma\":%[5]t }",
-			strings.ReplaceAll(comment, "\n", " "), quoted, strings.ReplaceAll(comment, "*/", "* /"), compat, p2pdma)
-		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		if c := ReadCuFile(); (c.ForceCompat != "") != compat || (c.P2PDMA != "") != p2pdma {
-			t.Errorf("got %+v for:\n%s", c, text)
 		}
 	})
 }

@@ -1,28 +1,26 @@
 package sanitize
 
 import (
-	"bytes"
-	"encoding/binary"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Pasted undoes what editors, mail and shells do to one long word of text: a
 // byte order mark, UTF-16, surrounding blanks and quotes, and wrapped lines.
 // It reports false if b is not text.
+//
+// Keys are derived from its result, so any change to that changes stored keys.
 func Pasted(b []byte) (string, bool) {
-	text := string(b)
-	switch {
-	case len(b)%2 != 0:
-	case bytes.HasPrefix(b, []byte{0xff, 0xfe}):
-		text = fromUTF16(b, binary.LittleEndian)
-	case bytes.HasPrefix(b, []byte{0xfe, 0xff}):
-		text = fromUTF16(b, binary.BigEndian)
+	if len(b)%2 != 0 && !utf8.Valid(b) { // These bytes are neither UTF-16 nor UTF-8.
+		return "", false
 	}
+	text, _, err := transform.String(encoding.BOMOverride(transform.Nop), string(b))
 	blank := func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }
-	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && !blank(r) }) {
+	if err != nil || !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && !blank(r) }) {
 		return "", false
 	}
 	var joined strings.Builder
@@ -31,19 +29,12 @@ func Pasted(b []byte) (string, bool) {
 	}
 	word := joined.String()
 	for _, quotes := range [][2]string{{`"`, `"`}, {"'", "'"}, {"`", "`"}, {"“", "”"}, {"‘", "’"}} {
-		if inner, ok := strings.CutPrefix(word, quotes[0]); ok && strings.HasSuffix(inner, quotes[1]) {
+		inner, ok := strings.CutPrefix(word, quotes[0])
+		if ok && strings.HasSuffix(inner, quotes[1]) {
 			return strings.TrimSuffix(inner, quotes[1]), true
 		}
 	}
 	return word, true
-}
-
-func fromUTF16(b []byte, order binary.ByteOrder) string {
-	units := make([]uint16, len(b)/2)
-	for i := range units {
-		units[i] = order.Uint16(b[2*i:])
-	}
-	return string(utf16.Decode(units))
 }
 
 // List splits lists of names, however they are separated, quoted or capitalised. It returns nil if there are none.
@@ -53,7 +44,7 @@ func List(lists ...string) (names []string) {
 	})...)
 }
 
-// Padding is what pasting may put around a word.
+// Padding reports whether r is a blank or a quote, which pasting may put around a word.
 func Padding(r rune) bool {
 	return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark)
 }

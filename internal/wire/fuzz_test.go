@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/errs"
@@ -133,7 +131,7 @@ func FuzzMessages(f *testing.F) {
 func FuzzHandle(f *testing.F) {
 	h := Handle{NodeID{1, 2, 3}, 4}
 	f.Add(h.Binary())
-	for _, text := range pastedForms(h.Text()) {
+	for _, text := range pastedHandles {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
@@ -151,38 +149,4 @@ func FuzzHandle(f *testing.F) {
 			t.Errorf("%v came back as %v, %v", h, again, err)
 		}
 	})
-}
-
-func FuzzPasted(f *testing.F) {
-	for _, text := range pastedForms("0123456789abcdef") {
-		f.Add([]byte(text))
-	}
-	f.Fuzz(func(t *testing.T, b []byte) {
-		word, isText := sanitize.Pasted(b)
-		if !isText {
-			return
-		}
-		if len(word) > 2*len(b) || !utf8.ValidString(word) || strings.ContainsFunc(word, func(r rune) bool {
-			return r == '\n' || r == '\r' || unicode.IsControl(r) && !unicode.IsSpace(r)
-		}) {
-			t.Fatalf("got %q", word)
-		}
-		// A key must stay the same key when its file is saved by another editor.
-		if !utf8.Valid(b) {
-			return
-		}
-		for _, saved := range []string{"\ufeff" + string(b) + "\r\n", strings.ReplaceAll(string(b), "\n", "\r\n")} {
-			if again, _ := sanitize.Pasted([]byte(saved)); again != word {
-				t.Errorf("%q gives %q, and not %q", saved, again, word)
-			}
-		}
-	})
-}
-
-// A handle in a peer's message is pasted text of up to a mebibyte.
-func TestManyPastedLinesCostNoMoreThanTheirLength(t *testing.T) {
-	lines := bytes.Repeat([]byte("a\n"), 1<<15)
-	if n := malformed.Allocated(func() { sanitize.Pasted(lines) }); n > 16*len(lines) {
-		t.Errorf("%d bytes took %d", len(lines), n)
-	}
 }

@@ -77,11 +77,26 @@ func TestAHandleOfALaterFormatSaysSo(t *testing.T) {
 	}
 }
 
+var pastedHandles = map[string]string{
+	"clean":                                 goldenText,
+	"LF":                                    goldenText + "\n",
+	"CRLF":                                  goldenText + "\r\n",
+	"blanks":                                "\n \t" + goldenText + "\u00a0\u200b\n\n",
+	"BOM":                                   "\ufeff" + goldenText + "\r\n",
+	"UTF-16LE":                              "\xff\xfe" + strings.Join(strings.Split(goldenText+"\r\n", ""), "\x00") + "\x00",
+	"UTF-16BE":                              "\xfe\xff\x00" + strings.Join(strings.Split(goldenText+"\r\n", ""), "\x00"),
+	"double quotes":                         `"` + goldenText + "\" \r\n",
+	"single quotes":                         "'" + goldenText + "'",
+	"back quotes":                           "`" + goldenText + "`",
+	"curly quotes":                          "“" + goldenText + "”",
+	"wrapped":                               goldenText[:5] + " \r\n  " + goldenText[5:9] + "\r" + goldenText[9:],
+	"wrapped in quotes":                     `"` + goldenText[:5] + "\n" + goldenText[5:] + `"`,
+	"upper case":                            strings.ToUpper(goldenText),
+	"wrapped, and then joined with a space": goldenText[:20] + " " + goldenText[20:],
+}
+
 func TestAPastedHandleIsTheSameHandle(t *testing.T) {
-	forms := pastedForms(goldenText)
-	forms["upper case"] = strings.ToUpper(goldenText)
-	forms["wrapped, and then joined with a space"] = goldenText[:20] + " " + goldenText[20:]
-	for name, text := range forms {
+	for name, text := range pastedHandles {
 		if got, err := ParseHandleText([]byte(text)); got != golden || err != nil {
 			t.Errorf("%s: got %v, %v", name, got, err)
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
+	"github.com/yonder-rdma/yonder/internal/sys/cufile"
 )
 
 // A Subject is what to examine besides the host. Both parts are optional.
@@ -169,7 +170,7 @@ func (s *snapshot) describeModules() {
 }
 
 func (s *snapshot) describeCuFile() {
-	if c := host.ReadCuFile(); c != (host.CuFile{}) {
+	if c := cufile.ReadConfig(); c != (cufile.Config{}) {
 		s.command("grep -E 'force_compat_mode|use_pci_p2pdma' cufile.json # with the environment")
 		s.line(`"force_compat_mode": %v`, c.ForceCompat != "")
 		s.line(`"use_pci_p2pdma": %v`, c.P2PDMA != "")

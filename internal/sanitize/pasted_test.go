@@ -1,11 +1,16 @@
-package wire
+package sanitize_test
 
 import (
+	"bytes"
 	"encoding/binary"
+	"strings"
 	"testing"
+	"unicode"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/yonder-rdma/yonder/internal/sanitize"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
 func inUTF16(text string, order binary.AppendByteOrder) string {
@@ -56,5 +61,39 @@ func TestPastedKnowsWhatIsNotText(t *testing.T) {
 		if got, ok := sanitize.Pasted([]byte(b)); ok {
 			t.Errorf("%q was taken for %q", b, got)
 		}
+	}
+}
+
+func FuzzPasted(f *testing.F) {
+	for _, text := range pastedForms("0123456789abcdef") {
+		f.Add([]byte(text))
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		word, isText := sanitize.Pasted(b)
+		if !isText {
+			return
+		}
+		if len(word) > 2*len(b) || !utf8.ValidString(word) || strings.ContainsFunc(word, func(r rune) bool {
+			return r == '\n' || r == '\r' || unicode.IsControl(r) && !unicode.IsSpace(r)
+		}) {
+			t.Fatalf("got %q", word)
+		}
+		// A key must stay the same key when its file is saved by another editor.
+		if !utf8.Valid(b) {
+			return
+		}
+		for _, saved := range []string{"\ufeff" + string(b) + "\r\n", strings.ReplaceAll(string(b), "\n", "\r\n")} {
+			if again, _ := sanitize.Pasted([]byte(saved)); again != word {
+				t.Errorf("%q gives %q, and not %q", saved, again, word)
+			}
+		}
+	})
+}
+
+// A handle in a peer's message is pasted text of up to a mebibyte.
+func TestManyPastedLinesCostNoMoreThanTheirLength(t *testing.T) {
+	lines := bytes.Repeat([]byte("a\n"), 1<<15)
+	if n := malformed.Allocated(func() { sanitize.Pasted(lines) }); n > 16*len(lines) {
+		t.Errorf("%d bytes took %d", len(lines), n)
 	}
 }
