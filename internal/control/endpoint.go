@@ -28,7 +28,7 @@ const DefaultMaxPeers = 16384
 type Config struct {
 	Keys           key.Ring
 	Transports     []transport.Transport // best first
-	Allowed        []string              // their names
+	Allowed        []string              // the names of those that the user allows
 	Encrypt        bool
 	Plaintext      bool
 	RequireNative  access.Set
@@ -41,7 +41,7 @@ type Config struct {
 	Log            *slog.Logger
 	Ledger         *stats.Ledger
 	Dial           func(ctx context.Context, network, addr string) (net.Conn, error)
-	// Welcome is told of each session before its first message.
+	// Welcome is called for each new session before its first message, and returns what receives its messages.
 	Welcome func(*Session) Receiver
 }
 
@@ -59,22 +59,24 @@ type Endpoint struct {
 
 	ctx           context.Context
 	stop          context.CancelCauseFunc
-	admitting     context.Context // ends when it drains
+	admitting     context.Context // ends when Shutdown begins
 	stopAdmitting context.CancelFunc
 	drainOnce     func() error
 	running       sync.WaitGroup
-	port          port
+	pending       pendingConns
+	expected      expectedConns
 
 	mu       sync.Mutex
-	owners   map[wire.NodeID]*owner
-	sessions int // with those that are still trying paths
-	serial   uint64
+	nodes    map[wire.NodeID]*remoteNode
+	sessions int    // includes those that are still trying paths
+	serial   uint64 // the number of the newest session
 	census   Census
 }
 
-// NewEndpoint returns an endpoint that can dial.
+// NewEndpoint returns an endpoint that can dial. It accepts peers only after Listen.
 func NewEndpoint(c Config) *Endpoint {
-	e := &Endpoint{Config: c, owners: map[wire.NodeID]*owner{}}
+	e := &Endpoint{Config: c, nodes: map[wire.NodeID]*remoteNode{}}
+	e.expected.byToken = map[token]*expectedConn{}
 	e.ctx, e.stop = context.WithCancelCause(context.Background())
 	e.admitting, e.stopAdmitting = context.WithCancel(e.ctx)
 	e.drainOnce = sync.OnceValue(e.drain)
@@ -89,7 +91,7 @@ func (e *Endpoint) Connect(ctx context.Context, addr string) (*Session, error) {
 		return nil, err
 	}
 	if e.admitting.Err() != nil {
-		return nil, cmp.Or(context.Cause(e.ctx), errLeaving)
+		return nil, cmp.Or(context.Cause(e.ctx), errShuttingDown)
 	}
 	s := e.newSession(addr, true)
 	if !e.spawn(func() { s.run(nil, func() {}) }) {
@@ -106,7 +108,7 @@ func (e *Endpoint) Connect(ctx context.Context, addr string) (*Session, error) {
 	}
 }
 
-// spawn runs f in a goroutine that Close waits for, unless Close has begun.
+// spawn runs f in a goroutine that Close waits for. It reports false, and does not run f, once Close has begun.
 func (e *Endpoint) spawn(f func()) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -117,15 +119,15 @@ func (e *Endpoint) spawn(f func()) bool {
 	return true
 }
 
-// joined returns the sessions that have passed their handshakes. The caller holds the lock.
-func (e *Endpoint) joined() (sessions []*Session) {
-	for _, o := range e.owners {
-		sessions = append(sessions, o.sessions...)
+// allSessions returns the sessions that have passed their handshakes. The caller holds the lock.
+func (e *Endpoint) allSessions() (sessions []*Session) {
+	for _, node := range e.nodes {
+		sessions = append(sessions, node.sessions...)
 	}
 	return sessions
 }
 
-// inParallel runs f on all the sessions at once, and waits for it.
+// inParallel runs f on all the sessions at once, and waits for every call.
 func inParallel(sessions []*Session, f func(*Session)) {
 	var running sync.WaitGroup
 	for _, s := range sessions {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/staging"
@@ -13,7 +14,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// maxLookups limits those under way to one peer. More wait their turn.
+// maxLookups limits the lookups under way to one peer. Further ones wait.
 const maxLookups = 64
 
 // Found is a peer's region, and the way to it.
@@ -48,16 +49,16 @@ func (s *Session) Lookup(ctx context.Context, l wire.Lookup) (*Found, error) {
 		return nil, err
 	}
 	select {
-	case s.lookups <- struct{}{}:
+	case s.lookupSlots <- struct{}{}:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	// The answer may hold a ticket, which has to be used even if the caller has gone.
+	// The answer may hold a ticket, which must be redeemed even if the caller has given up.
 	result := make(chan *Found)
 	go func() {
-		defer func() { <-s.lookups }()
+		defer func() { <-s.lookupSlots }()
 		var found *Found
-		if a, ok := s.ask(wire.Note{Lookup: &l}); !ok {
+		if a, ok := s.request(wire.Note{Lookup: &l}); !ok {
 			<-s.done
 		} else if a.Region != 0 {
 			found = s.attach(a)
@@ -82,6 +83,7 @@ func (s *Session) Lookup(ctx context.Context, l wire.Lookup) (*Found, error) {
 	}
 }
 
+// attach redeems the ticket in an answer, if it has one.
 func (s *Session) attach(a wire.Answer) *Found {
 	a.Size = max(a.Size, 0)
 	found := &Found{Answer: a, session: s}
@@ -91,14 +93,15 @@ func (s *Session) attach(a wire.Answer) *Found {
 	if shortcut := s.shortcut(); a.Ticket != nil && shortcut != nil {
 		var err error
 		found.Rung = shortcut.Rung()
-		if found.Attachment, err = shortcut.Attach(a, &staging.Mover{Far: s}); err != nil {
+		found.Attachment, err = shortcut.Attach(a, &staging.Mover{Far: s})
+		if err != nil {
 			found.refusal = &diag.Refusal{Path: shortcut.Rung().String(), Finding: diag.Of(err)}
 		}
 	}
 	return found
 }
 
-// countFallbacks counts the refusals that a region has beyond its session's.
+// countFallbacks counts and logs the refusals that a region has in addition to those of its session.
 func (s *Session) countFallbacks(f *Found) {
 	common := s.describePath().Refusals
 	for _, r := range f.Path().Refusals {
@@ -109,16 +112,19 @@ func (s *Session) countFallbacks(f *Found) {
 	}
 }
 
-// describe answers the peer's lookup.
-func (s *Session) describe(l *wire.Lookup) *wire.Answer {
+// handleLookup returns the answer to the peer's lookup.
+func (s *Session) handleLookup(l *wire.Lookup) wire.Answer {
+	if s.path.Load() == nil { // No honest peer asks before the trial, and this one's key may have been dropped.
+		return wire.Answer{}
+	}
 	r := s.endpoint.Regions.Get(l.Region)
 	if l.Name != "" {
 		r = s.endpoint.Regions.Find(l.Name)
 	}
-	if r == nil || s.path.Load() == nil { // No honest peer asks before the trial, and its key may have been dropped.
-		return &wire.Answer{}
+	if r == nil {
+		return wire.Answer{}
 	}
-	a := &wire.Answer{Region: r.ID, Size: r.Size(), Access: r.Access, Storage: r.Memory.Storage, NICAtomics: r.Arbitrated(), Bounced: r.Memory.Stalls()}
+	a := wire.Answer{Region: r.ID, Size: r.Size(), Access: r.Access, Storage: r.Memory.Storage, NICAtomics: r.Arbitrated(), Bounced: r.Memory.Stalls()}
 	if shortcut := s.shortcut(); shortcut != nil {
 		ticket, err := shortcut.Export(r)
 		if err != nil {
@@ -126,33 +132,41 @@ func (s *Session) describe(l *wire.Lookup) *wire.Answer {
 			return a
 		}
 		a.Ticket = ticket
-		s.noteExport(r)
+		s.exports.add(r)
 	}
 	return a
 }
 
-// noteExport arranges for the peer to hear when r closes, so that its mapping does not keep the pages.
-func (s *Session) noteExport(r *region.Region) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, noted := s.exported[r]; !noted && r.Borrow(s) {
-		s.exported[r] = struct{}{}
+// An exportSet holds the regions that a peer has tickets for. It tells the peer
+// when one of them closes, so that the peer's mapping does not keep the pages.
+type exportSet struct {
+	conn *controlConn
+
+	mu      sync.Mutex
+	regions map[*region.Region]bool
+}
+
+func (x *exportSet) add(r *region.Region) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if !x.regions[r] && r.Borrow(x) {
+		x.regions[r] = true
 	}
 }
 
-// Evict tells the peer that r is closing, and does not wait for it.
-func (s *Session) Evict(r *region.Region) {
-	s.mu.Lock()
-	delete(s.exported, r)
-	s.mu.Unlock()
-	s.line.note(wire.Note{Revoked: &r.ID})
+// Evict tells the peer that r is closing, and does not wait for an answer.
+func (x *exportSet) Evict(r *region.Region) {
+	x.mu.Lock()
+	delete(x.regions, r)
+	x.mu.Unlock()
+	x.conn.sendNote(wire.Note{Revoked: &r.ID})
 }
 
-func (s *Session) forgetExports() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for r := range s.exported {
-		r.Return(s)
+func (x *exportSet) close() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for r := range x.regions {
+		r.Return(x)
 	}
-	clear(s.exported)
+	clear(x.regions)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"net"
 	"strings"
 	"sync"
@@ -15,76 +14,85 @@ import (
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
-	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // A Session is one connection to a peer, with the path that it has chosen.
+// Its method run takes it through its whole life.
 type Session struct {
-	// Addr is the address that was dialled, or that the peer dialled from.
+	// Addr is the address that was dialed, or that the peer dialed from.
 	Addr string
 
 	endpoint *Endpoint
-	dialled  bool
-	ctx      context.Context
-	end      context.CancelCauseFunc
-	ready    chan struct{} // the path has passed its trial
-	deaf     chan struct{} // nothing of the peer's is applied any more
-	done     chan struct{} // Err is set, and no operation succeeds any more
-	released chan struct{} // everything is closed
-	err      atomic.Pointer[error]
-	stranded atomic.Pointer[error] // why it is about to end, with no path left
+	isDialer bool
+	lifecycle
 
-	// Set before the peer's notes are read.
-	line       *line
-	hello      wire.Hello
-	clear      bool // TCP may carry the data unencrypted
-	owner      *owner
-	serial     uint64
-	sheet      *stats.Sheet
-	receiver   Receiver
-	readerDone chan struct{} // closed once read has returned
+	// The handshake sets these, before the reader starts.
+	conn      *controlConn
+	peerHello wire.Hello
+	plaintext bool // TCP may carry the data unencrypted
+	sheet     *stats.Sheet
+	receiver  Receiver
+	membership
 
-	sharedKey     atomic.Pointer[key.Key] // that the peer has last been seen to hold
-	door          progress.Door
-	drains        int         // how many drain notes have come; only read uses it
-	leaving       atomic.Bool // the peer shuts down
-	reporting     sync.Mutex  // keeps the goodbye behind a report
-	heardGoodbye  atomic.Bool
-	theirSerial   uint64 // guarded by endpoint.mu
-	steps         chan wire.Step
-	dataConns     int // how many have been attempted, each with secrets of its own; only run uses it
-	path          atomic.Pointer[path]
-	widen         chan struct{} // closed when stripes are wanted
-	stripesWanted atomic.Bool
-	watch         watchdog
-	window        window
-	lookups       chan struct{} // one for each that is under way
+	sharedKey atomic.Pointer[key.Key] // the key that the peer last proved to hold
 
-	requests transport.Requests[wire.Answer]
+	path           atomic.Pointer[path] // nil until a trial has passed
+	dataConnsTried int                  // only the goroutine of run uses it
+	stripesWanted  chan struct{}
 
-	mu       sync.Mutex
-	exported map[*region.Region]struct{}
+	reader      noteReader
+	watchdog    watchdog
+	window      window
+	exports     exportSet
+	door        progress.Door
+	lookupSlots chan struct{} // holds a value for each lookup under way
+	reporting   sync.Mutex    // keeps the goodbye from overtaking a report
 }
 
-func (e *Endpoint) newSession(addr string, dialled bool) *Session {
+// A lifecycle says how far a session has come. A session that works closes the channels in this order.
+type lifecycle struct {
+	ready          chan struct{} // the path has passed its trial
+	stoppedServing chan struct{} // no operation of the peer's is applied any more
+	done           chan struct{} // err is set, and no operation succeeds any more
+	released       chan struct{} // everything is closed
+
+	ctx context.Context
+	end context.CancelCauseFunc // begins the teardown
+	err atomic.Pointer[error]
+
+	// These two explain a hang-up better than the connection's own error does.
+	noPathLeft       atomic.Pointer[error]
+	peerShuttingDown atomic.Bool
+}
+
+func (e *Endpoint) newSession(addr string, isDialer bool) *Session {
 	s := &Session{
-		Addr: addr, endpoint: e, dialled: dialled,
-		ready: make(chan struct{}), deaf: make(chan struct{}), done: make(chan struct{}), released: make(chan struct{}),
-		steps: make(chan wire.Step, 4), widen: make(chan struct{}), lookups: make(chan struct{}, maxLookups),
-		exported: map[*region.Region]struct{}{},
+		Addr:     addr,
+		endpoint: e,
+		isDialer: isDialer,
+		lifecycle: lifecycle{
+			ready:          make(chan struct{}),
+			stoppedServing: make(chan struct{}),
+			done:           make(chan struct{}),
+			released:       make(chan struct{}),
+		},
+		stripesWanted: make(chan struct{}, 1),
+		reader:        noteReader{steps: make(chan wire.Step, maxSteps)},
+		window:        window{budget: &Budget{Limit: wire.MessageWindow}},
+		exports:       exportSet{regions: map[*region.Region]bool{}},
+		lookupSlots:   make(chan struct{}, maxLookups),
 	}
 	s.ctx, s.end = context.WithCancelCause(e.ctx)
-	s.window.budget = &Budget{Limit: wire.MessageWindow}
 	return s
 }
 
 // Node returns the peer's id.
-func (s *Session) Node() wire.NodeID { return s.hello.Node }
+func (s *Session) Node() wire.NodeID { return s.peerHello.Node }
 
-// Receiver returns the one that Config.Welcome gave for the session.
+// Receiver returns what Config.Welcome returned for the session.
 func (s *Session) Receiver() Receiver { return s.receiver }
 
 // Post and Abandon make the session a transport.Link to the peer's engine, once it has a path.
@@ -106,16 +114,16 @@ func (s *Session) Try(ctx context.Context, op transport.Single) (transport.Attem
 // Adopt gives a batch to an operation that Try has left on its way.
 func (s *Session) Adopt(b *transport.Batch) *progress.Task { return s.path.Load().engine.Adopt(b) }
 
-// Task returns the one that carries small batches.
+// Task returns the task that carries small batches.
 func (s *Session) Task() *progress.Task { return s.path.Load().engine.Task() }
 
-// Gate is shut while an uncertain operation could still be applied at the peer.
-func (s *Session) Gate() *progress.Gate { return &s.owner.gate }
+// Gate returns the gate that is shut while an uncertain operation could still be applied at the peer.
+func (s *Session) Gate() *progress.Gate { return &s.node.gate }
 
-// Door is shut once either end shuts down.
+// Door returns what counts the work under way, and refuses new work once either end shuts down.
 func (s *Session) Door() *progress.Door { return &s.door }
 
-// Sheet counts this end's operations.
+// Sheet returns the counters of this end's operations.
 func (s *Session) Sheet() *stats.Sheet { return s.sheet }
 
 // Done is closed when the session has ended.
@@ -124,7 +132,7 @@ func (s *Session) Done() <-chan struct{} { return s.done }
 // Err says why the session has ended, or is nil.
 func (s *Session) Err() error {
 	if err := s.err.Load(); err != nil {
-		<-s.done // It is a moment away, and whoever has seen the error may look.
+		<-s.done // This closes in a moment, and a caller that has seen the error may check Done.
 		return *err
 	}
 	return nil
@@ -136,78 +144,73 @@ func (s *Session) Close() {
 	<-s.released
 }
 
-// A departure is a peer's going that may have overtaken its last replies.
-type departure struct{ error }
+// A peerLostError ends a session whose last replies may still be on their way, so the teardown waits briefly for them.
+type peerLostError struct{ error }
 
-func (d departure) Unwrap() error { return d.error }
+func (e peerLostError) Unwrap() error { return e.error }
 
-// lose ends the session for a fault of the peer's or of the network's.
-func (s *Session) lose(err error) {
-	if cause := s.stranded.Load(); cause != nil {
+// losePeer ends the session for a fault of the peer or of the network.
+func (s *Session) losePeer(err error) {
+	if cause := s.noPathLeft.Load(); cause != nil {
 		s.end(*cause)
 	}
-	if s.leaving.Load() {
+	if s.peerShuttingDown.Load() {
 		err = errors.New("it has shut down")
 	} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("it closed the connection, or died")
 	}
-	s.end(departure{errs.Errorf(errs.ErrPeerLost, "peer lost: %w", err)})
+	s.end(peerLostError{errs.Errorf(errs.ErrPeerLost, "peer lost: %w", err)})
 }
 
-// run is the whole life of a session. It dials if c is nil.
-func (s *Session) run(c net.Conn, proved func()) {
+// run is the whole life of a session. It dials if c is nil, and calls authenticated when the handshake is over.
+func (s *Session) run(c net.Conn, authenticated func()) {
 	log := s.endpoint.Log.With("peer", s.Addr)
-	err := s.shakeHands(c)
-	proved()
+	err := s.handshake(c)
+	authenticated()
 	if err == nil {
-		s.readerDone = make(chan struct{})
-		go s.read()
-		s.watch.start(s)
+		s.reader.done = make(chan struct{})
+		go s.readLoop()
+		s.watchdog.start(s)
 		s.confirmKey() // The keys may have changed during the handshake.
 		err = s.choosePath()
 	}
-	// A brief visit may be over before this end has heard the last verdict.
-	met := err == nil || s.path.Load() != nil
-	if met {
-		s.arrive(log)
+	// A peer that connects and leaves at once may be gone before its last verdict is read.
+	connected := err == nil || s.path.Load() != nil
+	if connected {
+		s.recordConnected(log)
 	} else {
-		s.endpoint.count(func(c *Census) { c.Rejected++ })
-		level := slog.LevelWarn
-		if errors.Is(err, errNoPath) && !s.dialled { // The dialler has the whole story, and may only have been probing.
-			level = slog.LevelInfo
-		}
-		log.Log(context.Background(), level, "no session with a peer", "cause", err)
+		s.recordRejected(log, err)
 	}
 	if err == nil {
 		close(s.ready)
-		err = s.tend()
+		err = s.maintainPath()
 	}
 	s.end(err)
 	s.tearDown(err)
-	if s.readerDone != nil {
-		<-s.readerDone
+	if s.reader.done != nil {
+		<-s.reader.done
 	}
-	if met {
-		s.depart(log, err)
+	if connected {
+		s.recordEnded(log, err)
 	}
-	s.forgetExports()
+	s.exports.close()
 	close(s.released)
-	if s.owner != nil {
-		s.endpoint.fenceOff(s.owner)
+	if s.node != nil {
+		s.endpoint.fenceLostSessions(s.node)
 	}
 }
 
-// tend moves or widens the path when that is called for, and returns why the session has ended.
-func (s *Session) tend() error {
+// maintainPath fails over or adds stripes when that is called for, and returns why the session has ended.
+func (s *Session) maintainPath() error {
 	if failed := s.path.Load().conn.Failed; failed != nil {
 		select {
 		case cause := <-failed:
-			s.move(cause)
+			s.failOver(cause)
 		case <-s.ctx.Done():
 		}
 	}
 	select {
-	case <-s.widen:
+	case <-s.stripesWanted:
 		s.addStripes()
 	case <-s.ctx.Done():
 	}
@@ -215,8 +218,10 @@ func (s *Session) tend() error {
 	return context.Cause(s.ctx)
 }
 
+// tearDown closes whatever the session has set up. It first stops serving the peer, then fails
+// this end's operations, and then says goodbye.
 func (s *Session) tearDown(cause error) {
-	s.watch.stop()
+	s.watchdog.stop()
 	p := s.path.Load()
 	if p != nil {
 		p.engine.Deafen()
@@ -224,15 +229,15 @@ func (s *Session) tearDown(cause error) {
 			p.conn.Shortcut.Deafen()
 		}
 	}
-	close(s.deaf)
+	close(s.stoppedServing)
 	s.window.close()
-	if s.owner != nil {
-		// What is in flight is about to be uncertain. fenceOff releases the gate.
-		s.owner.gate.Hold()
+	if s.node != nil {
+		// The operations in flight are about to end as uncertain. fenceLostSessions releases the gate.
+		s.node.gate.Hold()
 		s.endpoint.leave(s)
 	}
-	_, departed := cause.(departure)
-	if departed && p != nil {
+	_, lost := cause.(peerLostError)
+	if lost && p != nil {
 		p.engine.Drain(min(s.endpoint.Timeout/10, 250*time.Millisecond))
 	}
 	s.err.Store(&cause)
@@ -241,95 +246,32 @@ func (s *Session) tearDown(cause error) {
 	}
 	close(s.done)
 	if s.sheet != nil {
-		s.report()
+		s.sendReport()
 		s.sheet.Close()
 	}
-	if s.line != nil {
+	if s.conn != nil {
 		reason := "it closed the connection"
 		if !errors.Is(cause, errs.ErrClosed) {
 			reason = "it ended the session: " + strings.TrimPrefix(cause.Error(), "peer lost: ")
 		}
-		s.line.note(wire.Note{Goodbye: &reason})
+		s.conn.sendNote(wire.Note{Goodbye: &reason})
 	}
 	if p != nil {
 		p.engine.Close(cause)
 	}
-	if s.owner != nil {
-		s.owner.gate.Ring()
+	if s.node != nil {
+		s.node.gate.Ring()
 	}
-	if departed && s.readerDone != nil { // Its last report and its goodbye may be on their way.
+	if lost && s.reader.done != nil { // The peer's last report and its goodbye may be on their way.
 		select {
-		case <-s.readerDone:
-		case <-time.After(farewell):
+		case <-s.reader.done:
+		case <-time.After(closeTimeout):
 		}
 	}
-	if s.line != nil {
-		s.line.close()
+	if s.conn != nil {
+		s.conn.close()
 	}
 	if p != nil {
 		p.conn.Close()
 	}
-}
-
-// report tells the peer what has been counted since the last time.
-func (s *Session) report() {
-	s.reporting.Lock()
-	defer s.reporting.Unlock()
-	if r := s.sheet.Report(); r != nil {
-		s.line.note(wire.Note{Report: r})
-	}
-}
-
-// read acts on the peer's notes. It waits for nothing but the next one.
-func (s *Session) read() {
-	defer close(s.readerDone)
-	for {
-		n, err := s.line.next(s.watch.hear)
-		switch {
-		case err != nil:
-			s.lose(err)
-			return
-		case n.Goodbye != nil:
-			s.heardGoodbye.Store(true)
-			s.lose(errors.New(sanitize.Text(*n.Goodbye)))
-			return
-		case n.Report != nil:
-			s.sheet.Hear(n.Report)
-		case n.ProveKeys:
-			s.proveKeys(n.ID)
-		case n.Drain:
-			s.obeyDrain(n.ID)
-		case n.Step != nil:
-			select {
-			case s.steps <- *n.Step:
-			default:
-				s.lose(errors.New("it is out of step in the trial of a path"))
-			}
-		case n.Heartbeat != nil:
-			s.watch.heartbeat(s, n.Heartbeat)
-		case n.Lookup != nil:
-			s.line.note(wire.Note{ID: n.ID, Answer: s.describe(n.Lookup)})
-		case n.Fence != nil:
-			s.obeyFence(n.ID, n.Fence)
-		case n.Answer != nil:
-			s.requests.Answered(n.ID, *n.Answer)
-		case n.Widen:
-			s.wantStripes()
-		case n.Credit != nil || n.Room != 0 || n.Unused != 0:
-			s.hearOfRoom(n)
-		case n.Revoked != nil:
-			if shortcut := s.shortcut(); shortcut != nil {
-				shortcut.Revoke(*n.Revoked)
-			}
-		}
-	}
-}
-
-// ask sends a note and awaits its answer, for as long as the session lasts.
-func (s *Session) ask(n wire.Note) (wire.Answer, bool) {
-	a, err := s.requests.Ask(s.ctx, func(id uint64) {
-		n.ID = id
-		s.line.note(n)
-	})
-	return a, err == nil
 }

@@ -12,70 +12,69 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A timeout has ten ticks, and silence for eight of them loses the peer, which
-// leaves time to tell the callers. Counting ticks and not time means that a
+// The PeerTimeout is divided into ten ticks. A peer that is silent for eight of them is lost,
+// which leaves time to tell the callers. The watchdog counts ticks and not time, so that a
 // process which was itself frozen does not blame its peers.
 const (
 	ticksPerTimeout = 10
 	fatalTicks      = 8
-	// quietTicks is how far apart the heartbeats are that have no news.
+	// quietTicks is the number of ticks between heartbeats that have no news.
 	quietTicks = 3
-	// crowdedSocket is so many unread bytes that the peer may be unable to send more.
-	crowdedSocket = 16 << 10
+	// fullSocket is the number of unread bytes from which the peer may be unable to send more.
+	fullSocket = 16 << 10
 )
 
-// MinTimeout gives ticks of a millisecond, which are the shortest.
+// MinTimeout is the least PeerTimeout. It gives ticks of a millisecond.
 const MinTimeout = ticksPerTimeout * time.Millisecond
 
 // A watchdog sends heartbeats, and ends a session whose peer or whose lanes have gone silent.
 type watchdog struct {
-	heard atomic.Bool
+	heard atomic.Bool // a record or a keep-alive token has arrived since the last tick
 
 	mu       sync.Mutex
 	timer    *time.Timer
 	interval time.Duration
-	limit    int // ticks
-	silent   int
-	unread   int         // bytes in the control connection's socket, when it was last asked
+	limit    int         // ticks of silence that end the session
+	silent   int         // ticks since the peer was last heard
+	unread   int         // bytes in the control connection's socket, at the last check
 	polled   bool        // the peer wants a heartbeat at the next tick
-	told     []wire.Lane // in the last heartbeat
-	quiet    int         // ticks since
+	lastSent []wire.Lane // the lanes in the last heartbeat
+	quiet    int         // ticks since the last heartbeat
 	lanes    []laneWatch
 }
 
+// A laneWatch tracks the progress of one lane.
 type laneWatch struct {
 	reported wire.Lane // by the peer
 	steps    uint64    // at the last tick
 	received uint64    // at the last tick
-	blocked  int       // heartbeats since the last tick that say so
-	stalled  int       // ticks
-	// In that many of them both ends have run, and found the lane blocked. An end that has not run says nothing about the network.
+	blocked  int       // heartbeats since the last tick that report the lane blocked
+	stalled  int       // ticks without progress
+	// confirmed counts the stalled ticks in which both ends ran and found the lane blocked.
+	// An end that did not get to run proves nothing about the network.
 	confirmed int
 }
 
 func (w *watchdog) start(s *Session) {
 	mine := s.endpoint.Timeout
-	theirs := time.Duration(min(max(s.hello.TimeoutMillis, 0), mine.Milliseconds())) * time.Millisecond
+	theirs := time.Duration(min(max(s.peerHello.TimeoutMillis, 0), mine.Milliseconds())) * time.Millisecond
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.interval = max(theirs/ticksPerTimeout, time.Millisecond)
 	w.limit = int(mine / ticksPerTimeout * fatalTicks / w.interval)
-	s.line.keepalive.Start(tokenSecret(s, s.dialled), w.interval)
+	s.conn.keepalive.Start(s.keepaliveSecret(s.isDialer), w.interval)
 	w.timer = time.AfterFunc(w.untilTick(), func() { w.tick(s) })
 }
 
-// listen must come before this end's hello, after which the peer may send keep-alive tokens.
-func (w *watchdog) listen(s *Session) { s.line.keepalive.Expect(tokenSecret(s, !s.dialled), w.hear) }
-
-func tokenSecret(s *Session, ofDialler bool) []byte {
-	if ofDialler {
-		return key.Secret(s.line.conn, "keep-alive dialler")
+func (s *Session) keepaliveSecret(ofDialer bool) []byte {
+	if ofDialer {
+		return key.Secret(s.conn.tls, "keep-alive dialler")
 	}
-	return key.Secret(s.line.conn, "keep-alive listener")
+	return key.Secret(s.conn.tls, "keep-alive listener")
 }
 
-// untilTick goes by the wall clock. The ticks of all sessions then fall together, as do the
-// heartbeats of hosts whose clocks agree, and waking costs far more than a heartbeat does.
+// untilTick aligns ticks to the wall clock. The ticks of all sessions then fall together, as do the
+// heartbeats of hosts whose clocks agree. That saves wake-ups, which cost far more than heartbeats.
 func (w *watchdog) untilTick() time.Duration {
 	now := time.Now()
 	return now.Add(w.interval).Round(w.interval).Sub(now.Round(0))
@@ -92,7 +91,7 @@ func (w *watchdog) stop() {
 
 func (w *watchdog) hear() { w.heard.Store(true) }
 
-func (w *watchdog) heartbeat(s *Session, h *wire.Heartbeat) {
+func (w *watchdog) handleHeartbeat(s *Session, h *wire.Heartbeat) {
 	if p := s.path.Load(); p != nil && h.Poll {
 		p.engine.Poll()
 	}
@@ -115,12 +114,12 @@ func (w *watchdog) tick(s *Session) {
 		return
 	}
 	w.timer.Reset(w.untilTick())
-	s.line.keepalive.Refill()
+	s.conn.keepalive.Refill()
 	lost := func(what string) {
 		s.end(errs.Errorf(errs.ErrPeerLost, "peer lost: %s within the PeerTimeout of %v", what, s.endpoint.Timeout))
 	}
 	w.silent++
-	if w.heard.Swap(false) || w.arrived(s.line) {
+	if w.heard.Swap(false) || w.socketHasNewData(s.conn) {
 		w.silent = 0
 	}
 	if w.silent >= w.limit {
@@ -130,7 +129,7 @@ func (w *watchdog) tick(s *Session) {
 	if p := s.path.Load(); p != nil {
 		s.endpoint.Workers.Resize()
 		p.engine.Rest()
-		s.report()
+		s.sendReport()
 		s.window.tick(w.limit)
 		beat.Lanes = p.engine.Served()
 		w.lanes = append(w.lanes, make([]laneWatch, max(len(beat.Lanes)-len(w.lanes), 0))...)
@@ -144,22 +143,24 @@ func (w *watchdog) tick(s *Session) {
 		}
 	}
 	w.quiet++
-	if w.quiet >= quietTicks || beat.Poll || w.polled || !slices.Equal(beat.Lanes, w.told) {
-		w.quiet, w.told, w.polled = 0, beat.Lanes, false
-		s.line.note(wire.Note{Heartbeat: beat})
+	if w.quiet >= quietTicks || beat.Poll || w.polled || !slices.Equal(beat.Lanes, w.lastSent) {
+		w.quiet = 0
+		w.lastSent = beat.Lanes
+		w.polled = false
+		s.conn.sendNote(wire.Note{Heartbeat: beat})
 	}
 }
 
-// arrived asks the kernel whether the peer has sent more, which the reader of a busy process may not get to for a long time.
-// Forged bytes gain nothing by it: they end the session once they are read.
-func (w *watchdog) arrived(l *line) bool {
+// socketHasNewData asks the kernel whether the peer has sent more, because the reader of a busy process
+// may not run for a long time. Forged bytes gain nothing by this: they end the session once they are read.
+func (w *watchdog) socketHasNewData(c *controlConn) bool {
 	before := w.unread
-	w.unread = l.unread()
-	return w.unread > before || w.unread >= crowdedSocket
+	w.unread = c.keepalive.Unread()
+	return w.unread > before || w.unread >= fullSocket
 }
 
-// observe counts a tick against the lane, unless it is alive. It is alive if
-// replies arrive, or if none is missing and the peer works on its requests.
+// observe counts a stalled tick unless the lane makes progress. It makes progress if
+// replies arrive, or if no reply is missing and the peer is working on its requests.
 func (l *laneWatch) observe(wait engine.Wait) {
 	working := l.reported.Steps != l.steps && l.reported.Replied <= wait.Replied
 	l.stalled++
@@ -169,6 +170,7 @@ func (l *laneWatch) observe(wait engine.Wait) {
 	if !wait.Awaited || wait.Replied != l.received || wait.Trickling || working {
 		l.stalled, l.confirmed = 0, 0
 	}
-	l.steps, l.received = l.reported.Steps, wait.Replied
+	l.steps = l.reported.Steps
+	l.received = wait.Replied
 	l.blocked = 0
 }

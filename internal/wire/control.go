@@ -56,7 +56,7 @@ type Hello struct {
 type Loopback struct {
 	Kernel   string `json:"kernel"`  // its boot id
 	Network  string `json:"network"` // the namespace
-	Dialler  string `json:"dialler"` // the two sockets' addresses
+	Dialer   string `json:"dialler"` // the two sockets' addresses
 	Listener string `json:"listener"`
 }
 

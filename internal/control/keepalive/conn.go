@@ -66,8 +66,13 @@ func Wrap(c net.Conn, socket syscall.RawConn) *Conn {
 	return k
 }
 
-// SyscallConn returns the socket, or nil.
-func (c *Conn) SyscallConn() (syscall.RawConn, error) { return c.socket, nil }
+// Unread returns how many received bytes wait in the socket, or 0 if that cannot be told.
+func (c *Conn) Unread() (n int) {
+	if c.socket != nil {
+		_ = c.socket.Control(func(fd uintptr) { n = sys.Unread(int(fd)) })
+	}
+	return n
+}
 
 // Expect has heard called for each of the peer's tokens. It must not run beside a Read.
 func (c *Conn) Expect(secret []byte, heard func()) { c.theirSecret, c.heard = secret, heard }

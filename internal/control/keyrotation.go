@@ -14,16 +14,16 @@ var errKeyDropped = errs.Errorf(errs.ErrUnauthorized, "the key that the two node
 func (e *Endpoint) SetKeys(keys key.Ring) {
 	e.mu.Lock()
 	e.Keys = keys
-	sessions := e.joined()
+	sessions := e.allSessions()
 	e.mu.Unlock()
 	inParallel(sessions, func(s *Session) {
 		if !s.confirmKey() {
-			<-s.deaf
+			<-s.stoppedServing
 		}
 	})
 }
 
-// Ring returns the keys as they are now.
+// Ring returns the current keys.
 func (e *Endpoint) Ring() key.Ring {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -36,20 +36,20 @@ func (s *Session) confirmKey() bool {
 	if s.endpoint.Ring().Has(*s.sharedKey.Load()) {
 		return true
 	}
-	// Heartbeats alone must not keep it in.
-	overdue := time.AfterFunc(s.endpoint.Timeout, func() { s.lose(errKeyDropped) })
+	// A peer that sends heartbeats and never answers must not keep its session.
+	overdue := time.AfterFunc(s.endpoint.Timeout, func() { s.losePeer(errKeyDropped) })
 	defer overdue.Stop()
-	answer, _ := s.ask(wire.Note{ProveKeys: true})
-	shared, ok := s.endpoint.Ring().Proved(answer.Proofs, s.line.conn, !s.dialled)
+	answer, _ := s.request(wire.Note{ProveKeys: true})
+	shared, ok := s.endpoint.Ring().Proved(answer.Proofs, s.conn.tls, !s.isDialer)
 	if !ok {
-		s.lose(errKeyDropped)
+		s.losePeer(errKeyDropped)
 		return false
 	}
 	s.sharedKey.Store(&shared)
 	return true
 }
 
-// proveKeys answers the peer's confirmKey.
-func (s *Session) proveKeys(id uint64) {
-	s.line.note(wire.Note{ID: id, Answer: &wire.Answer{Proofs: s.endpoint.Ring().Prove(s.line.conn, s.dialled)}})
+// handleProveKeys answers the peer's confirmKey.
+func (s *Session) handleProveKeys(id uint64) {
+	s.conn.answer(id, wire.Answer{Proofs: s.endpoint.Ring().Prove(s.conn.tls, s.isDialer)})
 }

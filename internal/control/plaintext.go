@@ -9,18 +9,18 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// ends returns the addresses of the control connection: this node's, and then the peer's.
-func (s *Session) ends() (here, there netip.AddrPort) {
+// addresses returns the addresses of the control connection: this node's, and then the peer's.
+func (s *Session) addresses() (here, there netip.AddrPort) {
 	parse := func(a net.Addr) netip.AddrPort {
 		parsed, _ := netip.ParseAddrPort(a.String())
 		return parsed
 	}
-	return parse(s.line.conn.LocalAddr()), parse(s.line.conn.RemoteAddr())
+	return parse(s.conn.tls.LocalAddr()), parse(s.conn.tls.RemoteAddr())
 }
 
 // looksLocal reports whether the control connection's other end is on this host. That may be a proxy.
 func (s *Session) looksLocal() bool {
-	here, there := s.ends()
+	here, there := s.addresses()
 	return there.IsValid() && (there.Addr().IsLoopback() || there.Addr() == here.Addr())
 }
 
@@ -36,15 +36,15 @@ func (s *Session) loopback() *wire.Loopback {
 	if !id.Known() {
 		return nil
 	}
-	dialler, listener := s.ends()
-	if !s.dialled {
-		dialler, listener = listener, dialler
+	dialer, listener := s.addresses()
+	if !s.isDialer {
+		dialer, listener = listener, dialer
 	}
-	return &wire.Loopback{Kernel: id.Boot, Network: id.Network, Dialler: dialler.String(), Listener: listener.String()}
+	return &wire.Loopback{Kernel: id.Boot, Network: id.Network, Dialer: dialer.String(), Listener: listener.String()}
 }
 
-// clearAllowed reports whether TCP may carry the session's data unencrypted. Both ends come to the same decision.
-func clearAllowed(mine, theirs *wire.Hello) bool {
+// plaintextAllowed reports whether TCP may carry the session's data unencrypted. Both ends come to the same decision.
+func plaintextAllowed(mine, theirs *wire.Hello) bool {
 	switch {
 	case mine.Encrypt || theirs.Encrypt:
 		return false
@@ -54,9 +54,9 @@ func clearAllowed(mine, theirs *wire.Hello) bool {
 	return mine.Loopback != nil && theirs.Loopback != nil && *mine.Loopback == *theirs.Loopback
 }
 
-// plaintextRefused says why a node that sets Plaintext has an encrypted path, if it has.
-func (s *Session) plaintextRefused(p *diag.Path) {
-	if s.endpoint.Plaintext && p.Encrypted && !s.clear {
+// explainEncryption adds a refusal to p if this node sets Plaintext and the path is encrypted all the same.
+func (s *Session) explainEncryption(p *diag.Path) {
+	if s.endpoint.Plaintext && p.Encrypted && !s.plaintext {
 		diag.Refuse(p, "plaintext", diag.Finding{
 			ID:       "plaintext-one-sided",
 			Evidence: "this node sets Plaintext, and the peer does not",

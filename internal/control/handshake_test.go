@@ -54,29 +54,29 @@ func newEndpoint(t *testing.T, keys key.Ring) *control.Endpoint {
 	return e
 }
 
-// A dialect returns the records that another version would send in place of one note.
-type dialect func(wire.Note) []byte
+// A rewriter returns the records that another version would send in place of one note.
+type rewriter func(wire.Note) []byte
 
 func record(body []byte) []byte { return wire.AppendRecord(nil, wire.RecordNote, body) }
 
-func plain(n wire.Note) []byte { return record(n.Marshal()) }
+func unchanged(n wire.Note) []byte { return record(n.Marshal()) }
 
-func withHello(edit func(*wire.Hello)) dialect {
+func withHello(edit func(*wire.Hello)) rewriter {
 	return func(n wire.Note) []byte {
 		if n.Hello != nil {
 			edit(n.Hello)
 		}
-		return plain(n)
+		return unchanged(n)
 	}
 }
 
 // afterEach follows every note with more, so that it comes in every stage of a session.
-func afterEach(more []byte) dialect {
-	return func(n wire.Note) []byte { return slices.Concat(plain(n), more) }
+func afterEach(more []byte) rewriter {
+	return func(n wire.Note) []byte { return slices.Concat(unchanged(n), more) }
 }
 
 // relay has an id of its own, since a proof holds for one connection.
-func (d dialect) relay(to *tls.Conn, from io.Reader, dialled bool) {
+func (d rewriter) relay(to *tls.Conn, from io.Reader, isDialer bool) {
 	defer to.Close()
 	for {
 		kind, body, err := wire.ReadRecord(from, nil)
@@ -85,22 +85,24 @@ func (d dialect) relay(to *tls.Conn, from io.Reader, dialled bool) {
 		}
 		out := wire.AppendRecord(nil, kind, body)
 		if n, err := wire.ParseNote(body); kind == wire.RecordNote && err == nil {
-			if identity := key.NewIdentity(); n.Hello != nil {
-				n.Hello.Node, n.Hello.Proof = identity.ID(), identity.Prove(to, dialled)
+			if n.Hello != nil {
+				identity := key.NewIdentity()
+				n.Hello.Node = identity.ID()
+				n.Hello.Proof = identity.Prove(to, isDialer)
 			}
 			out = d(n)
 		}
-		_, _ = to.Write(out) // The other relay sees the failure, once it has passed on the last words.
+		_, _ = to.Write(out) // The other relay sees the failure, once it has passed on the last notes.
 	}
 }
 
-// connect dials an owner of the region "r", through a relay that has each end speak its dialect.
-func connect(t *testing.T, dialler, listener dialect) (*control.Session, error) {
-	s, _, _, err := connectEndpoints(t, dialler, listener)
+// connect dials an owner of the region "r", through a relay that rewrites each end's notes.
+func connect(t *testing.T, dialer, listener rewriter) (*control.Session, error) {
+	s, _, _, err := connectEndpoints(t, dialer, listener)
 	return s, err
 }
 
-func connectEndpoints(t *testing.T, dialler, listener dialect) (s *control.Session, user, owner *control.Endpoint, err error) {
+func connectEndpoints(t *testing.T, dialer, listener rewriter) (s *control.Session, user, owner *control.Endpoint, err error) {
 	var relaying sync.WaitGroup
 	t.Cleanup(relaying.Wait)
 	keys, err := key.Find([]byte("8f3a1c5e7b9d02468ace13579bdf0f1e"))
@@ -126,7 +128,7 @@ func connectEndpoints(t *testing.T, dialler, listener dialect) (s *control.Sessi
 			c.Close()
 			return
 		}
-		relaying.Go(func() { dialler.relay(far, near, true) })
+		relaying.Go(func() { dialer.relay(far, near, true) })
 		listener.relay(near, far, false)
 	})
 	user = newEndpoint(t, keys)
@@ -134,20 +136,20 @@ func connectEndpoints(t *testing.T, dialler, listener dialect) (s *control.Sessi
 	return s, user, owner, err
 }
 
-func TestADiallerHearsWhichEndToUpgrade(t *testing.T) {
-	version := func(v int) dialect { return withHello(func(h *wire.Hello) { h.Version = v }) }
+func TestADialerIsToldWhichEndToUpgrade(t *testing.T) {
+	version := func(v int) rewriter { return withHello(func(h *wire.Hello) { h.Version = v }) }
 	for _, c := range []struct {
-		dialler, listener int
-		older             string
+		dialer, listener int
+		older            string
 	}{
 		{wire.Version - 1, wire.Version, "dials"},
 		{wire.Version + 1, wire.Version, "listens"},
 		{wire.Version, wire.Version - 1, "listens"},
 		{wire.Version, wire.Version + 1, "dials"},
 	} {
-		want := fmt.Sprintf("dials speaks protocol version %d, and the one that listens version %d: upgrade Yonder on the node that %s", c.dialler, c.listener, c.older)
+		want := fmt.Sprintf("dials speaks protocol version %d, and the one that listens version %d: upgrade Yonder on the node that %s", c.dialer, c.listener, c.older)
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
-			if _, err := connect(t, version(c.dialler), version(c.listener)); err == nil || !strings.Contains(err.Error(), want) {
+			if _, err := connect(t, version(c.dialer), version(c.listener)); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)
 			}
 		})
@@ -155,11 +157,11 @@ func TestADiallerHearsWhichEndToUpgrade(t *testing.T) {
 }
 
 func TestWhatALaterVersionAddsIsIgnored(t *testing.T) {
-	for name, d := range map[string]dialect{
+	for name, d := range map[string]rewriter{
 		"paths": withHello(func(h *wire.Hello) { h.Paths = slices.Insert(h.Paths, 0, "later") }),
 		"notes": afterEach(record([]byte(`{"id":1,"later":{"a":[1]}}`))),
 		"record types": func(n wire.Note) []byte {
-			return append(wire.AppendRecord(nil, 200, []byte("\x00not JSON")), plain(n)...)
+			return append(wire.AppendRecord(nil, 200, []byte("\x00not JSON")), unchanged(n)...)
 		},
 		"fields": func(n wire.Note) []byte {
 			b := bytes.ReplaceAll(n.Marshal(), []byte(`{"`), []byte(`{"later":[1,"a"],"`))
@@ -179,24 +181,24 @@ func TestWhatALaterVersionAddsIsIgnored(t *testing.T) {
 	}
 }
 
-func TestAPeerThatDoesNotProveAnotherKeyIsPutOut(t *testing.T) {
+func TestAPeerThatDoesNotProveAnotherKeyIsDisconnected(t *testing.T) {
 	next, err := key.Find([]byte("d02468ace13579bdf0f1e8f3a1c5e7b9"))
 	check(t, err)
-	for name, d := range map[string]dialect{
+	for name, d := range map[string]rewriter{
 		// The relay has connections of its own, so each proof that it passes on is for another.
-		"its proof is for another connection": plain,
+		"its proof is for another connection": unchanged,
 		"it sends only heartbeats": func(n wire.Note) []byte {
 			if n.Answer != nil && n.Answer.Proofs != nil {
 				return nil
 			}
-			return plain(n)
+			return unchanged(n)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, dialler, owner, err := connectEndpoints(t, plain, d)
+			s, dialer, owner, err := connectEndpoints(t, unchanged, d)
 			check(t, err)
 			owner.SetKeys(slices.Concat(owner.Ring(), next))
-			dialler.SetKeys(next)
+			dialer.SetKeys(next)
 			<-s.Done()
 			if !errors.Is(s.Err(), errs.ErrUnauthorized) {
 				t.Errorf("the session ended with %v", s.Err())

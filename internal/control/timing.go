@@ -12,16 +12,17 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A path is timed by the best of so many pairs of a small and a large read.
+// A path's time is the best of timingRounds rounds, each a read of 8 bytes and a read of timedSize.
 const (
-	timings   = 4
-	timedSize = 128 << 10
+	timingRounds = 4
+	timedSize    = 128 << 10
 )
 
-// keepFaster times a path that is in doubt beside the next, keeps one and closes the other.
+// keepFaster times a path that doubts its speed against the next path. It keeps the faster one and closes
+// the other. If either end requires native operations, it keeps the first whatever the times are.
 func (s *Session) keepFaster(doubtful, next *path) error {
 	kept, refused := doubtful, next
-	times, native, err := s.compare(doubtful, next)
+	times, native, err := s.timeBoth(doubtful, next)
 	if err == nil && !native && times[0] > times[1] {
 		why := *doubtful.conn.Doubt
 		why.Evidence += fmt.Sprintf("; reading 8 bytes and then %d KiB took %v, and %v over %s",
@@ -34,19 +35,21 @@ func (s *Session) keepFaster(doubtful, next *path) error {
 		kept.close(err)
 		return err
 	}
-	return s.keep(kept)
+	return s.usePath(kept)
 }
 
-// compare returns the paths' times, the same at both ends, and whether either end requires native operations.
-func (s *Session) compare(doubtful, next *path) (times [2]time.Duration, native bool, err error) {
-	mine, theirs := wire.Ranking{Native: s.endpoint.RequireNative != 0}, wire.Ranking{}
-	m := &meeting{Session: s}
+// timeBoth returns the two paths' times, which are the same at both ends, and whether either end requires native operations.
+func (s *Session) timeBoth(doubtful, next *path) (times [2]time.Duration, native bool, err error) {
+	mine := wire.Ranking{Native: s.endpoint.RequireNative != 0}
+	var theirs wire.Ranking
+	m := &negotiation{Session: s}
 	// The ends take turns, since they may share their processors.
-	for _, turn := range []bool{s.dialled, !s.dialled} {
+	for _, turn := range []bool{s.isDialer, !s.isDialer} {
 		if turn {
-			mine.Nanos = [2]time.Duration{s.time(doubtful), s.time(next)}
+			mine.Nanos = [2]time.Duration{s.timePath(doubtful), s.timePath(next)}
 		}
-		if theirs, err = transport.Swap(s.ctx, m, mine); err != nil {
+		theirs, err = transport.Swap(s.ctx, m, mine)
+		if err != nil {
 			return times, false, err
 		}
 	}
@@ -56,13 +59,13 @@ func (s *Session) compare(doubtful, next *path) (times [2]time.Duration, native 
 	return times, mine.Native || theirs.Native, nil
 }
 
-// time reads from a region that does not exist, which the engine answers with as many zeros.
-func (s *Session) time(p *path) time.Duration {
+// timePath times reads from a region that does not exist. The engine answers those with zeros of the full length.
+func (s *Session) timePath(p *path) time.Duration {
 	best := s.endpoint.Timeout / 8
 	ctx, cancel := context.WithTimeout(s.ctx, best)
 	defer cancel()
 	buf := make([]byte, timedSize)
-	for range timings {
+	for range timingRounds {
 		start := time.Now()
 		for _, size := range []int{8, timedSize} {
 			done := make(chan struct{})

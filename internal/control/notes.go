@@ -1,0 +1,86 @@
+package control
+
+import (
+	"errors"
+
+	"github.com/yonder-rdma/yonder/internal/sanitize"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// maxSteps limits how far the peer may be ahead in a negotiation.
+const maxSteps = 4
+
+// A noteReader is the state of the goroutine that reads the peer's notes.
+type noteReader struct {
+	done     chan struct{}                   // closed when readLoop returns; nil if it never started
+	steps    chan wire.Step                  // for the negotiation under way
+	requests transport.Requests[wire.Answer] // this end's, which wait for answers
+
+	// Only readLoop uses these until done is closed.
+	drainRequests int
+	heardGoodbye  bool
+}
+
+// sendReport tells the peer what has been counted since the last report.
+func (s *Session) sendReport() {
+	s.reporting.Lock()
+	defer s.reporting.Unlock()
+	if r := s.sheet.Report(); r != nil {
+		s.conn.sendNote(wire.Note{Report: r})
+	}
+}
+
+// readLoop acts on the peer's notes. It never blocks, except to read the next note.
+func (s *Session) readLoop() {
+	defer close(s.reader.done)
+	for {
+		n, err := s.conn.readNote(s.watchdog.hear)
+		switch {
+		case err != nil:
+			s.losePeer(err)
+			return
+		case n.Goodbye != nil:
+			s.reader.heardGoodbye = true
+			s.losePeer(errors.New(sanitize.Text(*n.Goodbye)))
+			return
+		case n.Report != nil:
+			s.sheet.Hear(n.Report)
+		case n.ProveKeys:
+			s.handleProveKeys(n.ID)
+		case n.Drain:
+			s.handleDrain(n.ID)
+		case n.Step != nil:
+			select {
+			case s.reader.steps <- *n.Step:
+			default:
+				s.losePeer(errors.New("it is out of step in the trial of a path"))
+			}
+		case n.Heartbeat != nil:
+			s.watchdog.handleHeartbeat(s, n.Heartbeat)
+		case n.Lookup != nil:
+			s.conn.answer(n.ID, s.handleLookup(n.Lookup))
+		case n.Fence != nil:
+			s.handleFence(n.ID, n.Fence)
+		case n.Answer != nil:
+			s.reader.requests.Answered(n.ID, *n.Answer)
+		case n.Widen:
+			s.wantStripes()
+		case n.Credit != nil || n.Room != 0 || n.Unused != 0:
+			s.handleFlowControl(n)
+		case n.Revoked != nil:
+			if shortcut := s.shortcut(); shortcut != nil {
+				shortcut.Revoke(*n.Revoked)
+			}
+		}
+	}
+}
+
+// request sends a note and waits for its answer. It reports false if the session ends first.
+func (s *Session) request(n wire.Note) (wire.Answer, bool) {
+	a, err := s.reader.requests.Ask(s.ctx, func(id uint64) {
+		n.ID = id
+		s.conn.sendNote(n)
+	})
+	return a, err == nil
+}

@@ -1,0 +1,66 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/yonder-rdma/yonder/internal/errs"
+)
+
+// A Census counts an endpoint's peers.
+type Census struct {
+	Present                   int
+	Connected, Lost, Rejected uint64
+}
+
+// Census returns the current counts.
+func (e *Endpoint) Census() Census {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.census
+}
+
+func (e *Endpoint) count(change func(*Census)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	change(&e.census)
+}
+
+// recordConnected logs and counts a session that has its path.
+func (s *Session) recordConnected(log *slog.Logger) {
+	p := s.describePath()
+	log.Info("peer connected", "transport", p.Transport, "encrypted", p.Encrypted, "refused", p.Refusals)
+	for _, r := range p.Refusals {
+		s.endpoint.Ledger.Fallback(r)
+	}
+	s.endpoint.count(func(c *Census) {
+		c.Present++
+		c.Connected++
+	})
+}
+
+// recordRejected logs and counts a session that never got a path.
+func (s *Session) recordRejected(log *slog.Logger, cause error) {
+	s.endpoint.count(func(c *Census) { c.Rejected++ })
+	level := slog.LevelWarn
+	if errors.Is(cause, errNoPath) && !s.isDialer { // The dialer gets the full error, and may only have been probing.
+		level = slog.LevelInfo
+	}
+	log.Log(context.Background(), level, "no session with a peer", "cause", cause)
+}
+
+// recordEnded logs and counts a session that has ended. The reader must have returned,
+// because a peer whose last note is a goodbye does not count as lost.
+func (s *Session) recordEnded(log *slog.Logger, cause error) {
+	if s.reader.heardGoodbye || errors.Is(cause, errs.ErrClosed) {
+		s.endpoint.count(func(c *Census) { c.Present-- })
+		log.Info("peer gone", "cause", cause)
+		return
+	}
+	s.endpoint.count(func(c *Census) {
+		c.Present--
+		c.Lost++
+	})
+	log.Warn("peer lost", "cause", cause)
+}
