@@ -1,158 +1,121 @@
 package yonder
 
 import (
-	"cmp"
-	"fmt"
+	"context"
 	"log/slog"
-	"os"
-	"runtime"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/access"
-	"github.com/yonder-rdma/yonder/internal/control"
-	"github.com/yonder-rdma/yonder/internal/host"
-	"github.com/yonder-rdma/yonder/internal/sanitize"
-	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/node"
 )
 
-// Config configures a [Node]. The zero Config works.
+// Config configures a [Node]. The zero Config is valid, and gives a node that only dials.
 type Config struct {
-	// Listen is where to accept peers, such as "127.0.0.1:0" or ":7471".
-	// If it is empty the node only dials. The host's own name means every interface
-	// where it resolves to loopback, as on Debian; [Node.Addr] then has the name.
+	// Listen is the address on which to accept peers, such as "127.0.0.1:0" or ":7471".
+	// If it is empty, the node only dials. If it is the host's own name and that resolves to
+	// loopback, as on Debian, the node listens on every interface and [Node.Addr] keeps the name.
 	Listen string
 	// Advertise is what [Node.Addr] returns in place of the listening address.
-	// Without a port it gets the listening one.
+	// If it has no port, it gets the listening port.
 	Advertise string
 
-	// Key is the secret that peers share: 16 to 4096 random bytes, never a
-	// passphrase. If it is nil the key is $YONDER_KEY, or else in the file
-	// $YONDER_KEY_FILE, or else in yonder/key under [os.UserConfigDir], which
-	// is made on first use. Either may be a folder with a file for each of
-	// several keys. Blanks and quotes around a key that is text do not count.
+	// Key is the secret that peers share: 16 to 4096 random bytes, never a passphrase.
+	// If it is nil, the node uses $YONDER_KEY, or else the file $YONDER_KEY_FILE, or else
+	// yonder/key under [os.UserConfigDir], which it creates on first use. Either path may be
+	// a folder with one file for each key. Blanks and quotes around a textual key are ignored.
 	Key []byte
-	// By default TCP is encrypted and authenticated unless it provably stays within one
-	// host, and an RDMA adapter carries data in the clear. [Path] says which applies.
+	// Encrypt, set at either end, allows only shared memory and encrypted TCP.
 	//
-	// Encrypt, at either end, leaves only shared memory and encrypted TCP.
+	// By default an RDMA adapter carries data in the clear, and TCP is encrypted and
+	// authenticated unless it provably stays within one host. [Path] says which applies.
 	Encrypt bool
-	// Plaintext, at both ends, lets data cross any network in the clear, which is faster.
-	// Whoever can read or forge packets can then read and change the regions. If neither
-	// it nor Encrypt is set, it is taken from $YONDER_PLAINTEXT, which is 1 or 0.
+	// Plaintext, set at both ends, lets data cross any network in the clear, which is faster.
+	// Anyone who can read or forge packets can then read and change the regions. If neither
+	// Plaintext nor Encrypt is set, $YONDER_PLAINTEXT (1 or 0) decides.
 	Plaintext bool
 
-	// Transports are those that may be used, of "shm", "verbs", "fabric" and
-	// "tcp". If it is nil they are those in $YONDER_TRANSPORTS, or else all.
-	// They are preferred in that order, except that fabric comes before verbs
-	// where it is called for, and is otherwise neither tried nor loaded.
+	// Transports lists the transports that the node may use, out of "shm", "verbs", "fabric"
+	// and "tcp". If it is nil, $YONDER_TRANSPORTS decides, and if that is empty all are allowed.
+	//
+	// The node prefers them in the order above, whatever the order of the list. The exception is
+	// fabric: if a Provider is selected it comes before verbs, and otherwise it is not even loaded.
 	Transports []string
-	// Provider names one of libfabric's, such as "efa", "efa-direct", "cxi", "tcp" or
-	// "verbs;ofi_rxm". If it is empty it is $YONDER_PROVIDER, or else that of the
-	// host's EFA, Slingshot or Omni-Path adapter. Without either, fabric is called
-	// for only if Transports has it and not "tcp", and then takes libfabric's "tcp".
+	// Provider selects a libfabric provider, such as "efa", "efa-direct", "cxi", "tcp" or
+	// "verbs;ofi_rxm". If it is empty, the node uses $YONDER_PROVIDER, or else the provider for
+	// the host's EFA, Slingshot or Omni-Path adapter. Failing those, it selects libfabric's
+	// "tcp" provider if Transports lists "fabric" without "tcp".
 	Provider string
-	// Devices are the RDMA devices that may be used. If it is nil they are those
-	// in $YONDER_DEVICES, or else all. Each may fix what is otherwise found by
-	// trial, as in "mlx5_0", "mlx5_0:1" for a port, or "mlx5_0:1/gid=3/mtu=1024".
-	// A software device (rxe, siw) cannot encrypt, and is used only if both ends
+	// Devices lists the RDMA devices that the node may use. If it is nil, $YONDER_DEVICES
+	// decides, and if that is empty all are allowed. An entry is a name such as "mlx5_0". It may
+	// also set what the node would find by trial: "mlx5_0:1" for a port, or "mlx5_0:1/gid=3/mtu=1024".
+	//
+	// A software device (rxe, siw) cannot encrypt, so it is used only if both ends
 	// set Devices, list Transports without "tcp", or set Plaintext.
 	Devices []string
-	// RequireNative makes these operations fail with [ErrNotNative] rather than be emulated.
+	// RequireNative makes these classes of operation fail with [ErrNotNative] if they would
+	// be [Emulated], that is, performed by the owner's CPU.
 	RequireNative Access
 
-	// PeerTimeout is the longest that a dead, frozen or cut-off peer goes
-	// unnoticed. It is at least 10 ms; 0 means 10 s.
+	// PeerTimeout is the longest time that a dead, frozen or unreachable peer goes
+	// unnoticed. The minimum is 10 ms, and 0 means 10 s.
 	PeerTimeout time.Duration
-	// Spin is how long a wait polls before it sleeps. 0 means 150 µs, or none
-	// where polling would use up a CPU quota. A negative one means none.
+	// Spin is how long a wait polls before it sleeps. 0 means 150 µs, or no polling
+	// if it would use up the process's CPU quota. A negative value means no polling.
 	Spin time.Duration
-	// Stripes is how many TCP connections large transfers to one peer may be spread
-	// over, up to 16. They are opened when first needed, and the lower of the two
-	// ends' numbers counts. 0 means 4 between hosts, and 1 within one.
+	// Stripes is how many TCP connections may share large transfers to one peer, up to 16.
+	// They are opened when first needed, and the lower of the two ends' values applies.
+	// 0 means 4 between hosts, and 1 within a host.
 	Stripes int
-	// MaxPeers limits the peers, dialled and accepted together. 0 means 16384.
+	// MaxPeers limits the number of peers, dialed and accepted together. 0 means 16384.
 	MaxPeers int
-	// CountDirect has [Node.Stats] count blocking calls on one word of a peer's on the direct rung too.
-	// They are a single load or store, which counting makes several times as slow.
+	// CountDirect makes [Node.Stats] also count blocking 8-byte calls on a peer's shared memory.
+	// Each is a single load or store, and counting makes it several times as slow.
 	CountDirect bool
-	// Logger hears of peers that come, go and are turned away, of fallbacks and of
-	// new keys, never of single operations. If it is nil nothing is logged.
+	// Logger records peers that connect, leave or are rejected, fallbacks to slower paths, and
+	// key changes. Single operations are never logged. If it is nil, nothing is logged.
 	Logger *slog.Logger
 }
 
-// complete checks c, and fills in its defaults.
-func (c *Config) complete() (err error) {
-	c.PeerTimeout, c.MaxPeers = cmp.Or(c.PeerTimeout, 10*time.Second), cmp.Or(c.MaxPeers, control.DefaultMaxPeers)
-	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	switch {
-	case c.PeerTimeout < control.MinTimeout:
-		return fmt.Errorf("a PeerTimeout of %v is under the least, %v", c.PeerTimeout, control.MinTimeout)
-	case c.Stripes < 0 || c.Stripes > transport.MaxStripes:
-		return fmt.Errorf("the number of Stripes is from 1 to %d, not %d", transport.MaxStripes, c.Stripes)
-	case c.Encrypt && c.Plaintext:
-		return fmt.Errorf("only one of Encrypt and Plaintext may be set")
-	case c.MaxPeers < 0:
-		return fmt.Errorf("MaxPeers is negative")
-	case c.RequireNative&^access.All != 0:
-		return fmt.Errorf("RequireNative has bits other than Read, Write and Atomic")
+func (c Config) internal() node.Config {
+	if c.Logger != nil {
+		c.Logger = slog.New(publicLog{c.Logger.Handler()})
 	}
-	// A caller and a worker may both spin. Past a quota, the kernel stops the
-	// whole process for the rest of a period.
-	if c.Spin == 0 && host.This.CPUQuota() >= float64(min(runtime.NumCPU(), 2)) {
-		c.Spin = 150 * time.Microsecond
+	return node.Config{
+		Listen:        c.Listen,
+		Advertise:     c.Advertise,
+		Key:           c.Key,
+		Encrypt:       c.Encrypt,
+		Plaintext:     c.Plaintext,
+		Transports:    c.Transports,
+		Provider:      c.Provider,
+		Devices:       c.Devices,
+		RequireNative: access.Set(c.RequireNative),
+		PeerTimeout:   c.PeerTimeout,
+		Spin:          c.Spin,
+		Stripes:       c.Stripes,
+		MaxPeers:      c.MaxPeers,
+		CountDirect:   c.CountDirect,
+		Logger:        c.Logger,
 	}
-	c.Spin = max(c.Spin, 0)
-	if !c.Encrypt && !c.Plaintext {
-		if c.Plaintext, err = switchedOn("YONDER_PLAINTEXT"); err != nil {
-			return err
-		}
-	}
-	if c.Provider, err = transport.Provider("Config.Provider", c.Provider); err != nil {
-		return err
-	}
-	c.Transports, err = listedTransports(c.Transports)
-	return err
 }
 
-// switchedOn reads a variable that is on or off. One that is empty is off.
-func switchedOn(variable string) (bool, error) {
-	value := os.Getenv(variable)
-	switch strings.ToLower(strings.TrimFunc(value, sanitize.Padding)) {
-	case "1", "true", "yes", "on":
-		return true, nil
-	case "", "0", "false", "no", "off":
-		return false, nil
-	}
-	return false, fmt.Errorf("$%s is %.100q, and must be 1 or 0", variable, value)
-}
+// publicLog gives the user's handler the errors and refusals of a record as public types.
+type publicLog struct{ slog.Handler }
 
-// listedTransports returns nil if the user has left them open.
-func listedTransports(given []string) ([]string, error) {
-	source, list := "Config.Transports", strings.Join(given, ",")
-	if given == nil {
-		source, list = "$YONDER_TRANSPORTS", os.Getenv("YONDER_TRANSPORTS")
-		if pasted(list) == "" {
-			return nil, nil
-		}
-	}
-	names := sanitize.List(list)
-	for _, name := range names {
-		if !slices.Contains(transport.Names, name) {
-			return nil, fmt.Errorf("%s has %q, which is none of %s", source, name, strings.Join(transport.Names, ", "))
-		}
-	}
-	if len(names) == 0 {
-		return nil, fmt.Errorf("%s allows no transport", source)
-	}
-	return names, nil
-}
+func (l publicLog) WithAttrs(a []slog.Attr) slog.Handler { return publicLog{l.Handler.WithAttrs(a)} }
+func (l publicLog) WithGroup(name string) slog.Handler   { return publicLog{l.Handler.WithGroup(name)} }
 
-// pasted returns one word of a user's text without what pasting may have added.
-func pasted(s string) string {
-	if word, ok := sanitize.Pasted([]byte(s)); ok {
-		return word
+func (l publicLog) Handle(ctx context.Context, r slog.Record) error {
+	public := slog.NewRecord(r.Time, r.Level, r.Message, r.PC)
+	for a := range r.Attrs {
+		switch v := a.Value.Any().(type) {
+		case []diag.Refusal:
+			a.Value = slog.AnyValue(publicRefusals(v))
+		case error:
+			a.Value = slog.AnyValue(publicError(v))
+		}
+		public.AddAttrs(a)
 	}
-	return s
+	return l.Handler.Handle(ctx, public)
 }

@@ -1,30 +1,30 @@
 // Package yonder reads, writes, atomically updates and persists memory that
-// belongs to another process or host. The owner's code takes no part.
+// belongs to another process or host, without involving the owner's code.
 //
-// An owner opens a [Node], makes a [Region] and publishes it under a name or
-// passes its [Handle] around. A user dials the owner, which gives a [Peer], and
-// looks the region up, which gives a [Remote]. The methods of a Remote block;
-// a [Queue] does the same work asynchronously, and far faster in bulk.
+// The owner opens a [Node] and makes a [Region] of memory. It publishes the region under a
+// name, or hands out the region's [Handle]. Another node dials the owner, which gives it a
+// [Peer], and looks the region up, which gives it a [Remote]. The methods of a Remote block.
+// A [Queue] performs the same operations asynchronously, and is far faster for many of them.
 //
-// Peers on one host share memory, and others use an RDMA adapter or TCP. Each
-// path is tried before it is used, and [Remote.Path] says which was taken, what
-// was refused, and why.
+// Peers on one host use shared memory, and others use an RDMA adapter or TCP. Yonder tests
+// each path before it uses it. [Remote.Path] reports which path a region's operations
+// take, which faster ones were refused, and why.
 //
-// # The contract
+// # Guarantees
 //
 // These hold on every path. docs/contract.md has the details and the limits.
 //
-//   - A nil from a call or a wait means that the data is in place and visible.
-//     Nothing else does.
-//   - Posted operations are unordered, except by [Queue.Fence], [Queue.Send]
-//     and [Queue.Persist].
-//   - Atomics are applied at most once, and are atomic against all peers and
-//     against the owner's use of sync/atomic.
-//   - When a call or a wait returns, also by cancellation, its buffers are free.
+//   - When a call or a wait returns nil, the data is in place and visible.
+//     Nothing else guarantees that.
+//   - Posted operations may run in any order, unless [Queue.Fence], [Queue.Send]
+//     or [Queue.Persist] orders them.
+//   - An atomic is applied at most once. It is atomic with respect to all peers,
+//     and to the owner's use of sync/atomic.
+//   - When a call or a wait returns, even by cancellation, Yonder has finished with its buffers.
 //   - An operation that fails with [ErrUncertain] is never applied after a
 //     later one from the same Node has succeeded.
-//   - When [Region.Close] returns, no peer changes memory that the owner can see.
-//   - A mistake fails its own operation, and the connection lives on.
-//   - A dead, frozen or cut-off peer is [ErrPeerLost] within [Config.PeerTimeout].
-//   - Only holders of the key get in.
+//   - When [Region.Close] returns, no peer can change memory that the owner can see.
+//   - An invalid operation fails by itself, and the connection stays usable.
+//   - A dead, frozen or unreachable peer is reported as [ErrPeerLost] within [Config.PeerTimeout].
+//   - Only nodes that hold the same key can connect.
 package yonder

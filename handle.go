@@ -6,8 +6,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A Handle names one region for as long as it is open, and may travel by any
-// channel. It is of use only to a holder of the key. Handles can be compared.
+// A Handle identifies one region for as long as the region is open. Send it to a peer by any
+// means, and the peer passes it to [Peer.Attach]. It is useless without the key. Handles are comparable.
 type Handle struct{ inner wire.Handle }
 
 // String returns the handle as one word of text.
@@ -19,11 +19,11 @@ func (h Handle) MarshalText() ([]byte, error) { return []byte(h.inner.Text()), n
 // MarshalBinary encodes the handle.
 func (h Handle) MarshalBinary() ([]byte, error) { return h.inner.Binary(), nil }
 
-// UnmarshalText decodes a handle, whatever blanks, quotes and line breaks it has
-// picked up. A damaged one is an error, and leaves h as it was.
+// UnmarshalText decodes a handle, ignoring any blanks, quotes and line breaks in it.
+// If the handle is damaged, it returns an error and leaves h unchanged.
 func (h *Handle) UnmarshalText(text []byte) error { return h.set(wire.ParseHandleText(text)) }
 
-// UnmarshalBinary decodes a handle. A damaged one is an error, and leaves h as it was.
+// UnmarshalBinary decodes a handle. If the handle is damaged, it returns an error and leaves h unchanged.
 func (h *Handle) UnmarshalBinary(b []byte) error { return h.set(wire.ParseHandle(b)) }
 
 func (h *Handle) set(inner wire.Handle, err error) error {

@@ -1,62 +1,67 @@
 package yonder
 
-// Stats is a snapshot of a node. Its counts run from Open, and it encodes as JSON.
+// Stats is a snapshot of a node. Its counters start at [Open]. It encodes as JSON.
 type Stats struct {
-	// Peers, Regions and UnreadBytes are as they are now. Grants count as regions.
+	// Peers, Regions and UnreadBytes are current values. Grants count as regions.
 	Peers       int   `json:"peers"`
 	Regions     int   `json:"regions"`
 	UnreadBytes int64 `json:"unread_bytes"`
-	// Connected counts the peers that have come. Lost are those of them that went with no goodbye,
-	// and Rejected the handshakes that came to nothing: dialled or accepted, for a key, a limit or any other cause.
+	// Connected counts the peers that have ever connected.
 	Connected uint64 `json:"connected"`
-	Lost      uint64 `json:"lost"`
-	Rejected  uint64 `json:"rejected"`
+	// Lost counts the connections that ended without the peer closing them.
+	Lost uint64 `json:"lost"`
+	// Rejected counts failed handshakes, dialed or accepted, whether for a key, a limit or any other cause.
+	Rejected uint64 `json:"rejected"`
 
-	// Issued has this node's operations, once they have finished.
+	// Issued counts this node's finished operations.
 	Issued []Traffic `json:"issued"`
-	// Served has its peers' operations on it, as they report them: within a tenth of
-	// the PeerTimeout, and when they leave. The last moments of one that is lost are missing.
-	Served    []Traffic  `json:"served"`
+	// Served counts peers' operations on this node. Peers report them every tenth of the
+	// PeerTimeout and when they disconnect, so the last operations of a lost peer are missing.
+	Served []Traffic `json:"served"`
+	// Fallbacks counts the better paths that could not be used.
 	Fallbacks []Fallback `json:"fallbacks"`
 }
 
-// Traffic counts the operations of one class that took one path. A blocking call on
-// one word of a peer's that succeeds on the direct rung counts only with [Config.CountDirect].
+// Traffic counts the operations of one class that took one path. A successful blocking
+// 8-byte call on a peer's shared memory is counted only with [Config.CountDirect].
 type Traffic struct {
-	Transport string `json:"transport"` // "local" for the node's own regions
-	Rung      Rung   `json:"rung"`
-	Class     string `json:"class"` // "read", "write", "atomic", "persist" or "message"
-	// Errors are those of the Operations that failed, and Bytes what the others moved.
-	Operations uint64 `json:"operations"`
-	Bytes      uint64 `json:"bytes"`
-	Errors     uint64 `json:"errors"`
+	Transport  string `json:"transport"` // "local" for the node's own regions
+	Rung       Rung   `json:"rung"`
+	Class      string `json:"class"`      // "read", "write", "atomic", "persist" or "message"
+	Operations uint64 `json:"operations"` // including those that failed
+	Bytes      uint64 `json:"bytes"`      // that the successful operations moved
+	Errors     uint64 `json:"errors"`     // the operations that failed
 }
 
-// A Fallback is a refusal that this node or its peers have met, with its latest evidence.
-// Count is of the connections and the Remotes that it has befallen, not of their operations.
+// A Fallback is a refusal that this node or its peers have met, with the latest evidence for it.
 type Fallback struct {
 	Refusal
+	// Count is how many connections and Remotes it has affected, not how many operations.
 	Count uint64 `json:"count"`
 }
 
-// Stats returns what the node has done, by which paths, and which better ones were refused.
+// Stats returns what the node has done, over which paths, and which better paths were refused.
 func (n *Node) Stats() Stats {
-	peers := n.endpoint.Census()
+	counts := n.inner().Stats()
 	s := Stats{
-		Peers: peers.Present, Regions: n.regions.Len(), UnreadBytes: n.inbox.size(),
-		Connected: peers.Connected, Lost: peers.Lost, Rejected: peers.Rejected,
+		Peers:       counts.Peers.Present,
+		Regions:     counts.Regions,
+		UnreadBytes: counts.UnreadBytes,
+		Connected:   counts.Peers.Connected,
+		Lost:        counts.Peers.Lost,
+		Rejected:    counts.Peers.Rejected,
+		// Empty lists encode as [], not as null.
 		Issued: []Traffic{}, Served: []Traffic{}, Fallbacks: []Fallback{},
 	}
-	traffic, fallbacks := n.ledger.Totals()
-	for _, t := range traffic {
+	for _, t := range counts.Traffic {
 		side := &s.Issued
 		if t.Served {
 			side = &s.Served
 		}
-		*side = append(*side, Traffic{t.Transport, t.Rung, t.Class, t.Ops, t.Bytes, t.Errors})
+		*side = append(*side, Traffic{t.Transport, Rung(t.Rung), t.Class, t.Ops, t.Bytes, t.Errors})
 	}
-	for _, f := range fallbacks {
-		s.Fallbacks = append(s.Fallbacks, Fallback(f))
+	for _, f := range counts.Fallbacks {
+		s.Fallbacks = append(s.Fallbacks, Fallback{publicRefusal(f.Refusal), f.Count})
 	}
 	return s
 }

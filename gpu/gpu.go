@@ -12,9 +12,10 @@ import (
 	"runtime"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/errs"
-	"github.com/yonder-rdma/yonder/internal/inside"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
 )
 
@@ -32,7 +33,7 @@ type Device struct {
 func Devices() ([]Device, error) {
 	all, err := devices()
 	if err != nil {
-		return nil, fmt.Errorf("yonder: list GPUs: %w", err)
+		return nil, fmt.Errorf("yonder: list GPUs: %w", publicError(err))
 	}
 	list := make([]Device, len(all))
 	for i, d := range all {
@@ -96,22 +97,28 @@ func Register(n *yonder.Node, pointer uintptr, size int64, a yonder.Access) (*yo
 
 // add makes a region of the memory that obtain returns. Errors call the operation what.
 func add(n *yonder.Node, what string, size int64, a yonder.Access, obtain func() (*memory.Memory, error)) (*yonder.Region, error) {
-	return n.Alloc(size, a, func(o *inside.Options) {
-		o.What, o.Obtain = what, func() (*memory.Memory, error) {
-			switch {
-			case size <= 0:
-				return nil, errs.Errorf(yonder.ErrBounds, "the size must be positive")
-			case a&yonder.Atomic != 0:
-				return nil, errs.Errorf(yonder.ErrAccess, "a GPU's memory has no atomics; keep counters in a region of the host's")
-			}
-			return obtain()
+	inner, err := node.Unbox(n).AddRegion(what, access.Set(a), node.RegionOptions{}, func() (*memory.Memory, error) {
+		switch {
+		case size <= 0:
+			return nil, errs.Errorf(yonder.ErrBounds, "the size must be positive")
+		case a&yonder.Atomic != 0:
+			return nil, errs.Errorf(yonder.ErrAccess, "a GPU's memory has no atomics; keep counters in a region of the host's")
 		}
+		return obtain()
 	})
+	if err != nil {
+		return nil, publicError(err)
+	}
+	r := &yonder.Region{}
+	*node.Unbox(r) = inner
+	return r, nil
 }
+
+func publicError(err error) error { return node.PublicError[yonder.Finding, yonder.OpError](err) }
 
 // Pointer returns the device pointer of a region or of a grant. It is 0 if that is closed, or is not on a GPU.
 func Pointer(r *yonder.Region) uintptr {
-	if inner := inside.Region(r); inner.Memory.GPU != nil && !inner.Closed() {
+	if inner := node.Unbox(r); inner.Memory.GPU != nil && !inner.Closed() {
 		return cuda.Pointer(inner.Bytes)
 	}
 	return 0
@@ -130,11 +137,12 @@ func After(q *yonder.Queue, event uintptr) yonder.Op {
 			runtime.AddCleanup(w, cuda.Stream.Close, stream) // The post may be skipped, and never ask.
 		}
 	}
-	return inside.Queue(q).Await("a CUDA event", func() (bool, error) {
+	op := node.Unbox(q).Await("a CUDA event", func() (bool, error) {
 		if err != nil {
 			return true, err
 		}
 		defer runtime.KeepAlive(w)
 		return w.Done()
 	})
+	return yonder.Op(op)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
@@ -34,12 +35,12 @@ func (m *mesh) dial(rank int, c card) (*yonder.Peer, error) {
 // greet counts p as the rank's connection from the start, since the rank's first letter may come before the greeting's reply.
 func (m *mesh) greet(ctx context.Context, p *yonder.Peer, rank int, id string) error {
 	m.mu.Lock()
-	m.ranks[p] = rank
+	m.ranks[node.Unbox(p)] = rank
 	m.mu.Unlock()
 	err := tell(ctx, p, letter{From: m.rank, Hello: id})
 	if err != nil {
 		m.mu.Lock()
-		delete(m.ranks, p)
+		delete(m.ranks, node.Unbox(p))
 		m.mu.Unlock()
 	}
 	return err

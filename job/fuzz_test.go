@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
@@ -25,11 +25,11 @@ func FuzzCard(f *testing.F) {
 }
 
 // lonely returns rank 0 of 4, which has no card and so dials nobody, and a connection that rank 1 has been greeted on.
-func lonely() (*mesh, *yonder.Peer) {
-	member := new(yonder.Peer)
+func lonely() (*mesh, *node.Peer) {
+	member := new(node.Peer)
 	return &mesh{
 		size: 4, own: card{ID: "the id on its card"}, ended: make(chan struct{}),
-		ranks: map[*yonder.Peer]int{member: 1}, mail: map[int][]letter{}, ready: map[int]bool{},
+		ranks: map[*node.Peer]int{member: 1}, mail: map[int][]letter{}, ready: map[int]bool{},
 	}, member
 }
 
@@ -44,7 +44,7 @@ func FuzzLetter(f *testing.F) {
 	f.Add([]byte(`{"from":1,"failed":{"rank":-1}}`))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		m, member := lonely()
-		if m.take(new(yonder.Peer), b) || m.cause != nil || m.unread > 0 {
+		if m.take(new(node.Peer), b) || m.cause != nil || m.unread > 0 {
 			t.Fatal("it took a stranger's letter")
 		}
 		taken := m.take(member, b)

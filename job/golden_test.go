@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/inside"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/internal/test/golden"
 	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
@@ -23,16 +23,16 @@ func TestCollectivesKeepTheirLetters(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), hang)
 	defer cancel()
 	open := func() *yonder.Node {
-		node := must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: []byte("7d0c1f5e9a2b44c8b6e3"), Transports: []string{"tcp"}, PeerTimeout: hang}))(t)
-		t.Cleanup(func() { node.Close() })
-		return node
+		n := must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: []byte("7d0c1f5e9a2b44c8b6e3"), Transports: []string{"tcp"}, PeerTimeout: hang}))(t)
+		t.Cleanup(func() { n.Close() })
+		return n
 	}
 	j, other, heard := &Job{place: launch.Place{Size: 2}, node: open()}, open(), make(chan string, 16)
 	j.mesh = newMesh(j.node, 0, 2, card{ID: "zero"}, nil)
-	inside.Overhear(other, func(_ inside.Peer, b []byte) bool { heard <- string(b); return true })
+	node.Unbox(other).HandleOutOfBand(func(_ *node.Peer, b []byte) bool { heard <- string(b); return true })
 	peer := must(other.Dial(ctx, j.node.Addr()))(t)
 	say := func(letter string) {
-		if err := inside.Tell(ctx, peer, []byte(letter)); err != nil {
+		if err := node.Unbox(peer).SendOutOfBand(ctx, []byte(letter)); err != nil {
 			t.Fatalf("%q: %v", letter, err)
 		}
 	}

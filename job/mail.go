@@ -8,7 +8,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/errs"
-	"github.com/yonder-rdma/yonder/internal/inside"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
@@ -43,11 +43,12 @@ const (
 
 func tell(ctx context.Context, p *yonder.Peer, l letter) error {
 	head, _ := json.Marshal(l)
-	return inside.Tell(ctx, p, append(append(head, '\n'), l.body...))
+	err := node.Unbox(p).SendOutOfBand(ctx, append(append(head, '\n'), l.body...))
+	return node.PublicError[yonder.Finding, yonder.OpError](err)
 }
 
 // take is given every letter, and reports whether it accepts it. It must not block.
-func (m *mesh) take(from inside.Peer, b []byte) bool {
+func (m *mesh) take(from *node.Peer, b []byte) bool {
 	var l letter
 	head, body, _ := bytes.Cut(b, []byte("\n"))
 	l.body = body
@@ -56,14 +57,14 @@ func (m *mesh) take(from inside.Peer, b []byte) bool {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	p := from.(*yonder.Peer)
 	l.cost = len(b) + len(l.In) + overhead
-	switch rank, greeted := m.ranks[p]; {
+	switch rank, greeted := m.ranks[from]; {
 	case m.closed:
 	case l.Hello != "":
 		if l.Hello != m.own.ID || greeted {
 			return false
 		}
+		p := from.Public.(*yonder.Peer)
 		m.watch(l.From, p)
 		if m.links[l.From] == nil {
 			m.links[l.From] = &link{ready: make(chan struct{}), peer: p}

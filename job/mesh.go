@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/inside"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
@@ -28,7 +28,7 @@ type mesh struct {
 	mu     sync.Mutex
 	cards  map[int]card
 	links  map[int]*link
-	ranks  map[*yonder.Peer]int // of all connections that have been greeted
+	ranks  map[*node.Peer]int // of all connections that have been greeted
 	lost   map[int]error
 	mail   map[int][]letter
 	unread int
@@ -47,13 +47,13 @@ type link struct {
 	err   error
 }
 
-func newMesh(node *yonder.Node, rank, size int, own card, networks []launch.Address) *mesh {
+func newMesh(n *yonder.Node, rank, size int, own card, networks []launch.Address) *mesh {
 	m := &mesh{
-		node: node, rank: rank, size: size, own: own, networks: networks, ended: make(chan struct{}), bell: make(chan struct{}, 1),
-		cards: map[int]card{}, links: map[int]*link{}, ranks: map[*yonder.Peer]int{}, lost: map[int]error{}, mail: map[int][]letter{},
+		node: n, rank: rank, size: size, own: own, networks: networks, ended: make(chan struct{}), bell: make(chan struct{}, 1),
+		cards: map[int]card{}, links: map[int]*link{}, ranks: map[*node.Peer]int{}, lost: map[int]error{}, mail: map[int][]letter{},
 		ready: map[int]bool{},
 	}
-	inside.Overhear(node, m.take)
+	node.Unbox(n).HandleOutOfBand(m.take)
 	return m
 }
 
@@ -120,7 +120,7 @@ func (m *mesh) watch(rank int, p *yonder.Peer) {
 	if p == nil || m.closed {
 		return
 	}
-	m.ranks[p] = rank
+	m.ranks[node.Unbox(p)] = rank
 	m.running.Go(func() {
 		<-p.Done()
 		m.lose(rank, p.Err())

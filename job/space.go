@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/inside"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
@@ -85,13 +85,12 @@ func (s *Space) At(rank int) *yonder.Remote {
 }
 
 func (s *Space) attach(rank int) *yonder.Remote {
-	named := func(r inside.Sized) *yonder.Remote {
-		inside.Name(r, fmt.Sprint("rank ", rank))
-		return r.(*yonder.Remote)
+	named := func(r *yonder.Remote) *yonder.Remote {
+		node.Unbox(r).Target.Name = fmt.Sprint("rank ", rank)
+		return r
 	}
-	const nowhere = "no address"
 	if err := s.job.checkRank(rank); err != nil {
-		return named(inside.Unreachable(nowhere, s.local.Size(), err))
+		return named(unreachable(s.local.Size(), err))
 	}
 	p := &s.parts[rank]
 	p.attaching.Do(func() {
@@ -99,17 +98,24 @@ func (s *Space) attach(rank int) *yonder.Remote {
 			p.remote.Store(named(s.local.Remote()))
 			return
 		}
-		var r inside.Sized
+		var r *yonder.Remote
 		peer, err := s.job.mesh.peer(context.Background(), rank)
 		if err == nil {
 			r, err = peer.Attach(context.Background(), p.Handle)
 		}
 		if err != nil {
-			r = inside.Unreachable(nowhere, p.Size, retold(s.job.mesh.blame(rank, err), rank))
+			r = unreachable(p.Size, retold(s.job.mesh.blame(rank, err), rank))
 		}
 		p.remote.Store(named(r))
 	})
 	return p.remote.Load()
+}
+
+// unreachable returns a Remote on which every operation fails with err.
+func unreachable(size int64, err error) *yonder.Remote {
+	r := &yonder.Remote{}
+	node.Unbox(r).InitUnreachable("no address", size, err)
+	return r
 }
 
 // Close is a collective that frees the space, once no rank uses it any more. Leave does that too.

@@ -14,9 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/bench"
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/scratch"
 )
@@ -231,7 +229,7 @@ func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []stri
 		return errors.Join(append(refusals, errors.New("no transport could be measured"))...)
 	}
 	for _, err := range refusals {
-		if diag.Of(err).ID != "no-rdma-device" { // Most hosts have none, and their users know.
+		if cause, _ := errors.AsType[yonder.Finding](err); cause.ID != "no-rdma-device" { // Most hosts have none, and their users know.
 			fmt.Fprintln(os.Stderr, "not measured:", strings.TrimPrefix(err.Error(), "yonder: "))
 		}
 	}
@@ -242,7 +240,7 @@ func (f *benchFlags) runOver(ctx context.Context, table *table, addr, transport 
 	config := f.config
 	config.Transports = []string{transport}
 	if f.native {
-		config.RequireNative = access.All
+		config.RequireNative = yonder.Read | yonder.Write | yonder.Atomic
 	}
 	node, err := yonder.Open(config)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/check"
+	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
 func checkCommand() *cobra.Command {
@@ -92,12 +93,12 @@ func printReport(out io.Writer, report check.Report) {
 		for _, refusal := range r.Path.Refusals {
 			// A cause that holds for several kinds of memory is told once.
 			if !slices.Contains(told, refusal) {
-				told, notes = append(told, refusal), append(notes, explain(fmt.Sprintf("%s memory over %s: %s refused", r.Memory, name, refusal.Path), refusal.Finding))
+				told, notes = append(told, refusal), append(notes, explain(fmt.Sprintf("%s memory over %s: %s refused", r.Memory, name, refusal.Path), diag.Finding(refusal.Finding)))
 			}
 		}
 	}
 	for _, refusal := range report.Unusable {
-		notes = append(notes, explain(refusal.Path+" is unusable", refusal.Finding))
+		notes = append(notes, explain(refusal.Path+" is unusable", diag.Finding(refusal.Finding)))
 	}
 	if notes != nil {
 		fmt.Fprintf(out, "\n%s", strings.Join(notes, ""))
@@ -123,6 +124,6 @@ func ways(p yonder.Path) string {
 	return cmp.Or(strings.Trim(p.LocalGPU+", "+p.Storage, ", "), "its mapping")
 }
 
-func explain(what string, r yonder.Finding) string {
+func explain(what string, r diag.Finding) string {
 	return fmt.Sprintf("%s: %s\n  evidence: %s\n  fix: %s\n", what, r.ID, r.Evidence, r.Fix)
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -26,9 +27,9 @@ type inventory struct {
 	Memlock    int64          `json:"memlock"` // bytes, or -1 for no limit
 	Devices    []verbs.Device `json:"devices"`
 	// Refusals say why there are no more devices than these.
-	Refusals []yonder.Finding `json:"refusals"`
-	Fabric   fabricInventory  `json:"fabric,omitzero"`
-	GPUs     []gpu.Device     `json:"gpus"`
+	Refusals []diag.Finding  `json:"refusals"`
+	Fabric   fabricInventory `json:"fabric,omitzero"`
+	GPUs     []gpu.Device    `json:"gpus"`
 	// NoGPU says why there are none, on a host that has the driver's device file.
 	NoGPU *yonder.Finding `json:"gpu_refusal,omitempty"`
 	Disks []host.Disk     `json:"disks"`
@@ -37,7 +38,7 @@ type inventory struct {
 // A fabricInventory is that of a host whose hardware calls for libfabric.
 type fabricInventory struct {
 	Providers []fabric.Provider `json:"providers,omitempty"`
-	Refusals  []yonder.Finding  `json:"refusals,omitempty"`
+	Refusals  []diag.Finding    `json:"refusals,omitempty"`
 }
 
 func infoCommand() *cobra.Command {
@@ -78,11 +79,12 @@ func takeInventory(choices []transport.Choice) inventory {
 		i.Memlock = limit
 	}
 	devices, refusals := verbs.Survey(choices)
-	i.Devices, i.Refusals = append([]verbs.Device{}, devices...), append([]yonder.Finding{}, refusals...)
+	i.Devices, i.Refusals = append([]verbs.Device{}, devices...), append([]diag.Finding{}, refusals...)
 	i.Fabric.Providers, i.Fabric.Refusals = fabric.Survey(choices)
 	gpus, err := gpu.Devices()
 	if _, absent := os.Stat("/dev/nvidiactl"); err != nil && absent == nil {
-		i.NoGPU = new(diag.Of(err))
+		cause, _ := errors.AsType[yonder.Finding](err) // Devices always gives one.
+		i.NoGPU = &cause
 	}
 	i.GPUs, i.Disks = append([]gpu.Device{}, gpus...), host.This.Disks()
 	usable := map[string]bool{"shm": true, "fabric": i.Fabric.Providers != nil, "tcp": true}
@@ -123,7 +125,7 @@ func (i inventory) print(out io.Writer) {
 		fmt.Fprintf(out, "\nGPU %d: %s, %d MiB\n  GPUDirect: %s\n  dma-buf: %s\n", g.Index, g.Name, g.Memory>>20, either(g.GPUDirect, "yes", "no"), either(g.DMABuf, "yes", "no"))
 	}
 	if i.NoGPU != nil {
-		fmt.Fprint(out, "\n", explain("GPUs", *i.NoGPU))
+		fmt.Fprint(out, "\n", explain("GPUs", diag.Finding(*i.NoGPU)))
 	}
 	for n, d := range i.Disks {
 		fmt.Fprint(out, either(n == 0, "\nDisks\n", ""))
@@ -142,7 +144,7 @@ func either(yes bool, a, b string) string {
 	return b
 }
 
-func printRefusal(out io.Writer, indent string, f yonder.Finding) {
+func printRefusal(out io.Writer, indent string, f diag.Finding) {
 	for line := range strings.Lines(explain("refused", f)) {
 		fmt.Fprint(out, indent, line)
 	}

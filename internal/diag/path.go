@@ -3,7 +3,6 @@ package diag
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/yonder-rdma/yonder/internal/access"
 )
@@ -59,53 +58,6 @@ type Path struct {
 	LocalGPU string    `json:"local_gpu,omitempty"`
 	Storage  string    `json:"storage,omitempty"`
 	Refusals []Refusal `json:"refusals,omitempty"`
-}
-
-// Rung returns the rung of a class of operation; for several, the lowest of theirs.
-func (p Path) Rung(a access.Set) Rung {
-	lowest := Direct
-	for i, r := range []Rung{p.Read, p.Write, p.Atomic} {
-		if a&(access.Read<<i) != 0 && r != Direct && lowest != Emulated {
-			lowest = r
-		}
-	}
-	return lowest
-}
-
-// String explains the path in a line, and each refusal in three more.
-func (p Path) String() string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "%s over %s", Subject(p.Region, p.Peer), p.Transport)
-	if p.Device != "" {
-		fmt.Fprintf(&b, " (%s)", p.Device)
-	}
-	if p.Software {
-		b.WriteString(", a software device")
-	}
-	if p.Encrypted {
-		b.WriteString(", encrypted")
-	}
-	if p.Read == p.Write && p.Read == p.Atomic {
-		fmt.Fprintf(&b, ", %s", p.Read)
-	} else {
-		fmt.Fprintf(&b, ", reads %s, writes %s, atomics %s", p.Read, p.Write, p.Atomic)
-	}
-	if p.Stripes > 1 {
-		fmt.Fprintf(&b, ", %d stripes", p.Stripes)
-	}
-	fmt.Fprintf(&b, ", copies in user space: %d", p.Copies)
-	for _, way := range [][2]string{{"GPU", p.GPU}, {"local GPU", p.LocalGPU}, {"storage", p.Storage}} {
-		if way[1] != "" {
-			fmt.Fprintf(&b, "; %s: %s", way[0], way[1])
-		}
-	}
-	if p.Persist != "" && p.Persist != "none" {
-		fmt.Fprintf(&b, "; %s persisted by %s", strings.TrimSuffix(p.Medium+" in the domain "+p.Domain, " in the domain "), p.Persist)
-	}
-	for _, r := range p.Refusals {
-		fmt.Fprintf(&b, "\n  %s refused: %s\n    evidence: %s\n    fix: %s", r.Path, r.ID, r.Evidence, r.Fix)
-	}
-	return b.String()
 }
 
 // Subject names a region at a peer, as errors and paths do.

@@ -22,6 +22,7 @@ const module = "github.com/yonder-rdma/yonder"
 
 var record = flag.Bool("record", false, "write api.txt anew")
 
+// The test also fails if an exported declaration is an alias, or names or embeds anything internal.
 func TestTheAPIIsAsRecorded(t *testing.T) {
 	lines := append(library(t), commandLine(t)...)
 	if *record {
@@ -74,50 +75,40 @@ func library(t *testing.T) (lines []string) {
 			public = append(public, p[1])
 		}
 	}
+	// One call of go list finds the compiled form of them all.
+	exports := strings.Split(run(t, "go", append([]string{"list", "-export", "-f", "{{.Export}}"}, public...)...), "\n")
 	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
-		return os.Open(strings.TrimSpace(run(t, "go", "list", "-export", "-f", "{{.Export}}", path)))
+		return os.Open(exports[slices.Index(public, path)])
 	})
-	d := describer{t: t, aliases: map[string]string{}}
-	var exported []types.Object
+	d := describer{t: t}
 	for _, path := range public {
 		p, err := compiled.Import(path)
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, name := range slices.DeleteFunc(p.Scope().Names(), func(name string) bool { return !token.IsExported(name) }) {
-			o := p.Scope().Lookup(name)
-			if o, isType := o.(*types.TypeName); isType && o.IsAlias() {
-				d.aliases[types.Unalias(o.Type()).String()] = p.Name() + "." + name
+		for _, name := range p.Scope().Names() {
+			if token.IsExported(name) {
+				d.object(p.Scope().Lookup(name))
 			}
-			exported = append(exported, o)
 		}
-	}
-	for _, o := range exported {
-		d.object(o)
 	}
 	return d.lines
 }
 
-// A describer has a line for each thing that a program can rely on. An internal type goes by its public alias.
+// A describer writes one line for each thing that a program can rely on.
 type describer struct {
-	t       *testing.T
-	aliases map[string]string
-	lines   []string
+	t     *testing.T
+	lines []string
 }
 
 var qualified = regexp.MustCompile(`\w[\w.-]*/[\w./-]+`)
 
 func (d *describer) add(format string, args ...any) {
-	d.lines = append(d.lines, qualified.ReplaceAllStringFunc(fmt.Sprintf(format, args...), func(name string) string {
-		if alias := d.aliases[name]; alias != "" {
-			return alias
-		}
-		// An option's parameter is internal so that no other module can write one.
-		if strings.Contains(name, "/internal/") && !strings.HasPrefix(format, "type ") {
-			d.t.Errorf("%s has no public name, and so its members have no record: "+format, append([]any{name}, args...)...)
-		}
-		return filepath.Base(name)
-	}))
+	line := fmt.Sprintf(format, args...)
+	if strings.Contains(line, "/internal/") {
+		d.t.Errorf("this names an internal type, which go doc cannot show: %s", line)
+	}
+	d.lines = append(d.lines, qualified.ReplaceAllStringFunc(line, filepath.Base))
 }
 
 func signature(f types.Object) string { return strings.TrimPrefix(f.Type().String(), "func") }
@@ -132,7 +123,10 @@ func (d *describer) object(o types.Object) {
 	case *types.Func:
 		d.add("func %s%s", name, signature(o))
 	case *types.TypeName:
-		d.namedType(name, types.Unalias(o.Type()))
+		if o.IsAlias() {
+			d.t.Errorf("%s is an alias of %v, so go doc shows none of its fields and methods", name, types.Unalias(o.Type()))
+		}
+		d.namedType(name, o.Type())
 	}
 }
 
@@ -150,22 +144,34 @@ func (d *describer) namedType(name string, t types.Type) {
 		d.add("type %s %v", name, t.Underlying())
 	}
 	for m := range types.NewMethodSet(types.NewPointer(t)).Methods() {
-		if receiver := name; m.Obj().Exported() {
-			if types.NewMethodSet(t).Lookup(nil, m.Obj().Name()) == nil {
-				receiver = "*" + name
-			}
-			d.add("func (%s) %s%s", receiver, m.Obj().Name(), signature(m.Obj()))
+		if !m.Obj().Exported() {
+			continue
 		}
+		d.checkPublic(name, m.Obj())
+		receiver := name
+		if types.NewMethodSet(t).Lookup(nil, m.Obj().Name()) == nil {
+			receiver = "*" + name
+		}
+		d.add("func (%s) %s%s", receiver, m.Obj().Name(), signature(m.Obj()))
+	}
+}
+
+// checkPublic fails the test if a type gets a field or a method from an internal package.
+func (d *describer) checkPublic(name string, member types.Object) {
+	if from := member.Pkg().Path(); strings.Contains(from, "/internal/") {
+		d.t.Errorf("%s.%s is declared in %s, where go doc does not show it", name, member.Name(), from)
 	}
 }
 
 func (d *describer) fields(name string, s *types.Struct) {
 	for i := range s.NumFields() {
-		f, tag := s.Field(i), ""
+		f := s.Field(i)
+		tag := ""
 		if s.Tag(i) != "" {
 			tag = " `" + s.Tag(i) + "`"
 		}
 		if f.Exported() {
+			d.checkPublic(name, f)
 			d.add("field %s.%s %v%s", name, f.Name(), f.Type(), tag)
 		}
 		inner := f.Type().Underlying()

@@ -27,15 +27,14 @@ type OpError struct {
 	Peer   string
 	Offset int64
 	Err    error
-
-	message bool
 }
 
 func (e *OpError) Error() string {
 	subject := diag.Subject(e.Region, e.Peer)
-	if e.message {
+	switch e.Action {
+	case wire.Send.String(), wire.Call.String(), wire.Reply.String():
 		subject = "to " + e.Peer
-	} else if e.Action == wire.Await.String() {
+	case wire.Await.String():
 		subject = e.Peer
 	}
 	if e.Op != 0 {
@@ -55,8 +54,8 @@ type failure struct {
 }
 
 func (f failure) opError() *OpError {
-	e := &OpError{f.op, f.kind.String(), f.target.Name, f.target.Addr, f.off, f.err, f.kind.IsMessage()}
-	if e.message {
+	e := &OpError{f.op, f.kind.String(), f.target.Name, f.target.Addr, f.off, f.err}
+	if f.kind.IsMessage() {
 		e.Offset = 0
 	}
 	return e

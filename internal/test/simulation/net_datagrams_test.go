@@ -1,4 +1,4 @@
-package simnet
+package simulation
 
 import (
 	"bytes"
@@ -11,7 +11,7 @@ import (
 )
 
 // Datagrams returns a transport that delivers messages of 8 KiB in any order, some of them twice.
-func (n *Network) Datagrams() transport.Transport {
+func (n *network) Datagrams() transport.Transport {
 	return transport.Transport{Name: "fabric", ID: "datagrams", Connect: func(_ context.Context, m transport.Meeting) (*transport.Conn, error) {
 		c := n.openChannel(m)
 		return &transport.Conn{Channel: c, Failed: c.failed}, nil
@@ -19,15 +19,15 @@ func (n *Network) Datagrams() transport.Transport {
 }
 
 type channel struct {
-	network *Network
-	in, out *wire
+	network *network
+	in, out *pipe
 	far     *channel
 	aside   transport.Aside
 	failed  chan diag.Finding
 	gone    bool // aside, for good
 }
 
-func (n *Network) openChannel(m transport.Meeting) *channel {
+func (n *network) openChannel(m transport.Meeting) *channel {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	session := string(m.Secret("datagrams"))
@@ -45,7 +45,7 @@ func (n *Network) openChannel(m transport.Meeting) *channel {
 
 func (*channel) MaxMessage() int { return 8 << 10 }
 
-// Send loses its messages in silence once the wire is broken.
+// Send loses its messages in silence once the pipe is broken.
 func (c *channel) Send(msg *transport.Message) {
 	defer msg.Free()
 	if len(msg.Bytes) > c.MaxMessage() {
@@ -77,11 +77,11 @@ func (c *channel) Close() {
 	c.aside.Close()
 }
 
-// Failure is what a channel fails with.
-var Failure = diag.Finding{ID: "link-down", Evidence: "the simulation has cut it"}
+// linkFailure is what a channel fails with.
+var linkFailure = diag.Finding{ID: "link-down", Evidence: "the simulation has cut it"}
 
 // Fail takes the last link from one channel. One end finds out now, and the other within d.
-func (n *Network) Fail(d time.Duration) {
+func (n *network) Fail(d time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.channels = slices.DeleteFunc(n.channels, func(c *channel) bool { return c.gone || c.far.gone || c.in.abandoned || c.out.abandoned })
@@ -110,5 +110,5 @@ func (c *channel) goAside() {
 		c.aside.Send(msg)
 	}
 	c.gone, w.messages = true, w.messages[:min(len(w.messages), 2)]
-	c.failed <- Failure
+	c.failed <- linkFailure
 }

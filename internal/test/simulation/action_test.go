@@ -1,10 +1,11 @@
-package yonder
+package simulation
 
 import (
 	"bytes"
 	"context"
 	"encoding/binary"
 
+	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -16,11 +17,11 @@ type action struct {
 	x, y, old uint64 // an atomic's operands and result
 	buf       []byte // given to Yonder, or what the disk had when a Persist returned
 	data      []byte // what a write or a message holds
-	local     *Region
+	local     *yonder.Region
 	localOff  int
 	after     bool // the fence
 	begunIn   int  // an epoch
-	op        Op
+	op        yonder.Op
 	err       error
 	mistakes  []error
 }
@@ -91,29 +92,29 @@ func (c *client) planAtomic(a *action, blocking bool) {
 func (c *client) planMistakes(a *action) {
 	switch n, size := c.random.IntN(150), len(c.plot.cells); {
 	case n == 0:
-		a.off, a.mistakes = -8, []error{ErrBounds}
+		a.off, a.mistakes = -8, []error{yonder.ErrBounds}
 	case n < 3 && a.n > 0:
-		a.off, a.mistakes = size, []error{ErrBounds}
+		a.off, a.mistakes = size, []error{yonder.ErrBounds}
 		if !a.kind.IsAtomic() {
 			a.off -= c.random.IntN(min(a.n, 8))
 		}
 	case n < 6 && a.kind.IsAtomic() && a.off+16 <= size:
-		a.off, a.mistakes = a.off+1+c.random.IntN(7), []error{ErrMisaligned}
+		a.off, a.mistakes = a.off+1+c.random.IntN(7), []error{yonder.ErrMisaligned}
 	}
-	needs := Atomic
+	needs := yonder.Atomic
 	switch a.kind.Base() {
 	case wire.Read, wire.Load:
-		needs = Read
+		needs = yonder.Read
 	case wire.Write:
-		needs = Write
+		needs = yonder.Write
 	case wire.Persist:
-		needs = Write | Atomic
+		needs = yonder.Write | yonder.Atomic
 		if c.plot.disk == nil {
-			a.mistakes = append(a.mistakes, ErrNotDurable)
+			a.mistakes = append(a.mistakes, yonder.ErrNotDurable)
 		}
 	}
 	if c.plot.rights&needs == 0 {
-		a.mistakes = append(a.mistakes, ErrAccess)
+		a.mistakes = append(a.mistakes, yonder.ErrAccess)
 	}
 }
 
@@ -139,7 +140,7 @@ func (a *action) call(ctx context.Context) {
 }
 
 // post puts the action on a queue.
-func (a *action) post(q *Queue) Op {
+func (a *action) post(q *yonder.Queue) yonder.Op {
 	r, off, old := a.remote, int64(a.off), &a.old
 	if a.kind&wire.Fetch == 0 {
 		old = nil
@@ -162,11 +163,11 @@ func (a *action) post(q *Queue) Op {
 	case kind == wire.CompareAndSwap:
 		return q.CompareAndSwap(r, off, a.x, a.y, old)
 	case old == nil:
-		return map[wire.Kind]func(*Remote, int64, uint64) Op{
+		return map[wire.Kind]func(*yonder.Remote, int64, uint64) yonder.Op{
 			wire.Add: q.Add, wire.And: q.And, wire.Or: q.Or, wire.Xor: q.Xor, wire.Swap: q.Store,
 		}[kind](r, off, a.x)
 	default:
-		return map[wire.Kind]func(*Remote, int64, uint64, *uint64) Op{
+		return map[wire.Kind]func(*yonder.Remote, int64, uint64, *uint64) yonder.Op{
 			wire.Add: q.FetchAdd, wire.And: q.FetchAnd, wire.Or: q.FetchOr, wire.Xor: q.FetchXor, wire.Swap: q.Swap,
 		}[kind](r, off, a.x, old)
 	}

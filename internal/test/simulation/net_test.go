@@ -1,7 +1,4 @@
-// Package simnet is a network for simulations, worse than any real one. Nothing
-// in it moves until it is told to, and all its choices come from one seed. It
-// belongs inside a testing/synctest bubble.
-package simnet
+package simulation
 
 import (
 	"context"
@@ -15,26 +12,26 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 )
 
-// A Network is all the wires of a simulation.
-type Network struct {
+// A network is all the wires of a simulation.
+type network struct {
 	mu        sync.Mutex
 	random    *rand.Rand
 	listeners map[string]*listener
-	wires     []*wire
-	ready     []*wire
+	wires     []*pipe
+	ready     []*pipe
 	halves    map[string]*channel // whose other end has not come yet
 	channels  []*channel          // one end of each that has not failed
 	exported  map[uint64]*region.Region
 }
 
-// New returns a network that draws on random, in the goroutine that calls Move, Stall, Break and Fail.
-func New(random *rand.Rand) *Network {
-	return &Network{random: random, listeners: map[string]*listener{}, halves: map[string]*channel{}, exported: map[uint64]*region.Region{}}
+// newNetwork returns a network that draws on random, in the goroutine that calls Move, Stall, Break and Fail.
+func newNetwork(random *rand.Rand) *network {
+	return &network{random: random, listeners: map[string]*listener{}, halves: map[string]*channel{}, exported: map[uint64]*region.Region{}}
 }
 
-// A wire carries bytes or messages one way.
-type wire struct {
-	reverse   *wire
+// A pipe carries bytes or messages one way.
+type pipe struct {
+	reverse   *pipe
 	stalled   time.Time // until
 	capacity  int
 	flying    []byte   // written and not yet arrived
@@ -52,8 +49,8 @@ type wire struct {
 	wakeReader, wakeWriter   func()
 }
 
-func (n *Network) newWires() (*wire, *wire) {
-	a, b := &wire{capacity: 64 << 10}, &wire{capacity: 64 << 10}
+func (n *network) newWires() (*pipe, *pipe) {
+	a, b := &pipe{capacity: 64 << 10}, &pipe{capacity: 64 << 10}
 	a.reverse, b.reverse = b, a
 	n.wires = append(n.wires, a, b)
 	return a, b
@@ -66,11 +63,11 @@ func wake(f *func()) {
 }
 
 // Movable returns how many wires have something to deliver now.
-func (n *Network) Movable() int {
+func (n *network) Movable() int {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	now := time.Now()
-	n.wires, n.ready = slices.DeleteFunc(n.wires, func(w *wire) bool { return w.abandoned && w.ended }), n.ready[:0]
+	n.wires, n.ready = slices.DeleteFunc(n.wires, func(w *pipe) bool { return w.abandoned && w.ended }), n.ready[:0]
 	for _, w := range n.wires {
 		if (len(w.flying) > 0 || len(w.messages) > 0 && w.deliver != nil || w.hasErrand() || w.ended && !w.endSeen) && !now.Before(w.stalled) {
 			n.ready = append(n.ready, w)
@@ -80,7 +77,7 @@ func (n *Network) Movable() int {
 }
 
 // Move delivers any one errand or message, or some of the bytes, of one of those wires, and returns how many bytes.
-func (n *Network) Move(i int) int {
+func (n *network) Move(i int) int {
 	n.mu.Lock()
 	w := n.ready[i]
 	if w.hasErrand() {
@@ -111,8 +108,8 @@ func (n *Network) Move(i int) int {
 	return k
 }
 
-// Stall holds up one wire for a while.
-func (n *Network) Stall(d time.Duration) {
+// Stall holds up one pipe for a while.
+func (n *network) Stall(d time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if len(n.wires) > 0 {
@@ -122,7 +119,7 @@ func (n *Network) Stall(d time.Duration) {
 
 // Break resets one end of a connection, and holds up all that is on its way anywhere for up to d.
 // So the news travels no faster than stale requests do.
-func (n *Network) Break(d time.Duration) {
+func (n *network) Break(d time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if len(n.wires) == 0 {
@@ -165,7 +162,7 @@ func (l *listener) Accept() (net.Conn, error) {
 }
 
 // Listen is net.Listen.
-func (n *Network) Listen(_, addr string) (net.Listener, error) {
+func (n *network) Listen(_, addr string) (net.Listener, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.listeners[addr] = &listener{address(addr), make(chan net.Conn), make(chan struct{})}
@@ -173,7 +170,7 @@ func (n *Network) Listen(_, addr string) (net.Listener, error) {
 }
 
 // Dial is net.Dialer.DialContext.
-func (n *Network) Dial(_ context.Context, _, addr string) (net.Conn, error) {
+func (n *network) Dial(_ context.Context, _, addr string) (net.Conn, error) {
 	n.mu.Lock()
 	l := n.listeners[addr]
 	there, back := n.newWires()

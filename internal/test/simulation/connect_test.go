@@ -1,18 +1,20 @@
-package yonder
+package simulation
 
 import (
 	"context"
 	"errors"
 	"time"
 
+	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/node"
 )
 
 // A way leads to a client's plot, through one of its site's connections.
 type way struct {
 	slot   int
-	peer   *Peer
-	remote *Remote
+	peer   *yonder.Peer
+	remote *yonder.Remote
 	epoch  int // in which it was found
 }
 
@@ -25,7 +27,7 @@ func (c *client) connect() {
 			c.regrant()
 			i = 0
 		} else if err != nil {
-			if !c.sim.faulty && c.sim.epoch == 0 || errors.Is(err, ErrUnauthorized) {
+			if !c.sim.faulty && c.sim.epoch == 0 || errors.Is(err, yonder.ErrUnauthorized) {
 				c.failf("nothing explains %v", err)
 			}
 			time.Sleep(simTimeout / 50)
@@ -64,27 +66,27 @@ func (c *client) find(w *way) (err error) {
 		w.remote, err = w.peer.Lookup(ctx, p.name)
 	}
 	switch {
-	case (errors.Is(err, ErrNotFound) || errors.Is(err, ErrRevoked)) && !p.granted():
+	case (errors.Is(err, yonder.ErrNotFound) || errors.Is(err, yonder.ErrRevoked)) && !p.granted():
 		return errUngranted
 	case err != nil:
 		return err
 	case !granted:
 		c.failf("it has found a region that was closed")
 	}
-	if t := &w.remote.target; t.Shortcut == nil && c.random.IntN(3) == 0 {
+	if t := &node.Unbox(w.remote).Target; t.Shortcut == nil && c.random.IntN(3) == 0 {
 		t.Access, t.Size = access.All, 4*t.Size // This leaves mistakes for the owner to find.
 		t.Open()
 	}
 	return nil
 }
 
-func (c *client) attachStale(peer *Peer) error {
+func (c *client) attachStale(peer *yonder.Peer) error {
 	stale := c.plot.stale.Handle()
-	earlier := stale.inner.Node != peer.session.Node()
+	earlier := node.Unbox(c.plot.stale).Handle().Node != node.Unbox(peer).Session.Node()
 	switch _, err := peer.Attach(context.Background(), stale); {
-	case err == nil || errors.Is(err, ErrRevoked) && errors.Is(err, ErrNotFound) != earlier:
+	case err == nil || errors.Is(err, yonder.ErrRevoked) && errors.Is(err, yonder.ErrNotFound) != earlier:
 		c.failf("a stale handle gave %v", err)
-	case !errors.Is(err, ErrRevoked):
+	case !errors.Is(err, yonder.ErrRevoked):
 		return err
 	case earlier:
 		c.sim.count("handle from an earlier run")
@@ -100,14 +102,14 @@ func (c *client) regrant() {
 	if c.plot.changedAfterClose() {
 		c.failf("the memory changed after Close")
 	}
-	rights := access.All
+	rights := yonder.Read | yonder.Write | yonder.Atomic
 	if c.random.IntN(4) == 0 {
-		rights &^= []Access{Read, Write, Atomic, Write | Atomic}[c.random.IntN(4)]
+		rights &^= []yonder.Access{yonder.Read, yonder.Write, yonder.Atomic, yonder.Write | yonder.Atomic}[c.random.IntN(4)]
 	}
 	for _, w := range c.ways {
 		w.remote = nil
 	}
-	if err := c.plot.regrant(rights); errors.Is(err, ErrClosed) && c.sim.epoch%2 == 1 {
+	if err := c.plot.regrant(rights); errors.Is(err, yonder.ErrClosed) && c.sim.epoch%2 == 1 {
 		time.Sleep(simTimeout / 50)
 	} else if err != nil {
 		c.failf("%v", err)

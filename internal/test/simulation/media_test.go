@@ -1,4 +1,4 @@
-package yonder
+package simulation
 
 import (
 	"bytes"

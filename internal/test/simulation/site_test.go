@@ -1,4 +1,4 @@
-package yonder
+package simulation
 
 import (
 	"bytes"
@@ -8,8 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
@@ -19,13 +22,13 @@ type site struct {
 	addr      string
 	disk      *disk
 	plots     []*plot
-	node      *Node
+	node      *yonder.Node
 	pool      *progress.Manual
-	receiving atomic.Pointer[Node] // until its Receive has failed
-	opened    chan *Node           // each node in turn, for its receiver
+	receiving atomic.Pointer[yonder.Node] // until its Receive has failed
+	opened    chan *yonder.Node           // each node in turn, for its receiver
 
 	mu    sync.Mutex
-	peers [2]*Peer // connections to the other site, which its clients share
+	peers [2]*yonder.Peer // connections to the other site, which its clients share
 }
 
 // A plot is the memory that one client works on: the heap's, a GPU's, or a part of its site's disk.
@@ -36,15 +39,15 @@ type plot struct {
 	disk  *disk
 	base  int // on the disk
 
-	whole, grant *Region
-	rights       Access // of the grant
-	stale        *Region
+	whole, grant *yonder.Region
+	rights       yonder.Access // of the grant
+	stale        *yonder.Region
 	atRevocation []byte // the cells when the grant was closed, or nil while it is open
 }
 
 func newSite(s *simulation, addr string) *site {
 	d := &disk{sim: s, random: s.fork()}
-	site := &site{sim: s, addr: addr, disk: d, opened: make(chan *Node, maxRestarts+1)}
+	site := &site{sim: s, addr: addr, disk: d, opened: make(chan *yonder.Node, maxRestarts+1)}
 	durable := s.random.IntN(2) == 0 // so that often several plots share the disk
 	odds := 25
 	if s.transports[0].ID == "streams" { // They have stripes.
@@ -85,17 +88,25 @@ func noise(random *rand.Rand, n int) []byte {
 	return bytes.Clone(static()[random.IntN(len(static())-n):][:n])
 }
 
-func (s *simulation) open(addr string, key []byte, pool *progress.Manual) *Node {
-	config := Config{Listen: addr, Key: key, Transports: transport.Names, PeerTimeout: simTimeout, Spin: -1, Stripes: 3}
-	node := must(open(config, world{
-		func(*transport.Node) []transport.Transport { return s.transports },
-		func(time.Duration) *progress.Pool { return pool.Pool }, s.network.Listen, s.network.Dial,
-	}))
-	if s.seed%3 == 0 {
-		node.inbox.budget.Limit = 1 // A message is refused while another is unread.
+// open does what yonder.Open does, in the simulated environment.
+func (s *simulation) open(addr string, key []byte, pool *progress.Manual) *yonder.Node {
+	config := node.Config{Listen: addr, Key: key, Transports: transport.Names, PeerTimeout: simTimeout, Spin: -1, Stripes: 3}
+	env := node.Environment{
+		Transports: func(*transport.Node) []transport.Transport { return s.transports },
+		Workers:    func(time.Duration) *progress.Pool { return pool.Pool },
+		Listen:     s.network.Listen,
+		Dial:       s.network.Dial,
+		MaxUnread:  256 << 20,
 	}
-	s.accounts[node] = &accounts{issued: map[string]Traffic{}}
-	return node
+	if s.seed%3 == 0 {
+		env.MaxUnread = 1 // A message is refused while another is unread.
+	}
+	n := &yonder.Node{}
+	if err := node.Unbox(n).Open(config, env, func() node.Boxed[node.Peer] { return &yonder.Peer{} }); err != nil {
+		panic(err)
+	}
+	s.accounts[node.Unbox(n)] = &accounts{node: n, issued: map[string]yonder.Traffic{}}
+	return n
 }
 
 // open starts a node, which has a region for each plot and has granted none.
@@ -104,21 +115,27 @@ func (s *site) open() {
 	s.node = s.sim.open(s.addr, s.sim.key, s.pool)
 	s.receiving.Store(s.node)
 	s.opened <- s.node
-	file := must(s.offer(s.disk.mapping(), Read|Write|Atomic))
+	file := must(s.offer(s.disk.mapping(), yonder.Read|yonder.Write|yonder.Atomic))
 	for _, p := range s.plots {
 		switch {
 		case p.disk != nil:
-			p.whole = must(file.Grant(int64(p.base), int64(len(p.cells)), Read|Write|Atomic))
+			p.whole = must(file.Grant(int64(p.base), int64(len(p.cells)), yonder.Read|yonder.Write|yonder.Atomic))
 		case p.gpu != nil:
-			p.whole = must(s.offer(p.gpu.allocation(), Read|Write))
+			p.whole = must(s.offer(p.gpu.allocation(), yonder.Read|yonder.Write))
 		default:
-			p.whole = must(s.node.Register(p.cells, Read|Write|Atomic))
+			p.whole = must(s.node.Register(p.cells, yonder.Read|yonder.Write|yonder.Atomic))
 		}
 	}
 }
 
-func (s *site) offer(m *memory.Memory, a Access) (*Region, error) {
-	return s.node.add("offer", a, nil, func() (*memory.Memory, error) { return m, nil })
+func (s *site) offer(m *memory.Memory, a yonder.Access) (*yonder.Region, error) {
+	inner, err := node.Unbox(s.node).AddRegion("offer", access.Set(a), node.RegionOptions{}, func() (*memory.Memory, error) { return m, nil })
+	if err != nil {
+		return nil, err
+	}
+	r := &yonder.Region{}
+	*node.Unbox(r) = inner
+	return r, nil
 }
 
 func must[T any](v T, err error) T {
@@ -127,6 +144,8 @@ func must[T any](v T, err error) T {
 	}
 	return v
 }
+
+func (p *plot) allRights() yonder.Access { return yonder.Access(node.Unbox(p.whole).Access) }
 
 func (p *plot) granted() bool { return p.grant != nil && p.atRevocation == nil }
 
@@ -142,8 +161,8 @@ func (p *plot) changedAfterClose() bool {
 }
 
 // regrant follows revoke. It fails while the node is closed.
-func (p *plot) regrant(rights Access) error {
-	rights &= p.whole.inner.Access
+func (p *plot) regrant(rights yonder.Access) error {
+	rights &= p.allRights()
 	grant, err := p.whole.Grant(0, p.whole.Size(), rights)
 	if err != nil {
 		return err

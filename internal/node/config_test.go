@@ -1,13 +1,15 @@
-package yonder
+package node
 
 import (
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/yonder-rdma/yonder/internal/access"
 )
 
-func TestAnAddressGetsAPortAndLosesItsPasting(t *testing.T) {
+func TestAnAddressGetsAPortAndLosesPastedCharacters(t *testing.T) {
 	for addr, want := range map[string]string{
 		"node2":                    "node2:7471",
 		"node2.example.com.:80":    "node2.example.com.:80",
@@ -100,7 +102,7 @@ func TestABadConfigNamesItsField(t *testing.T) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}
-	least := Config{PeerTimeout: 10 * time.Millisecond, MaxPeers: 1, RequireNative: Read | Write | Atomic}
+	least := Config{PeerTimeout: 10 * time.Millisecond, MaxPeers: 1, RequireNative: access.All}
 	if err := least.complete(); err != nil {
 		t.Errorf("the values at the limits were refused: %v", err)
 	}

@@ -1,4 +1,4 @@
-package yonder
+package simulation
 
 import (
 	"flag"
@@ -16,14 +16,15 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/test/simnet"
+	"github.com/yonder-rdma/yonder/internal/node"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/tcp"
 )
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed to simulate")
-	seeds     = flag.Uint64("seeds", 150, "how many seeds to simulate")
+	seeds     = flag.Uint64("seeds", long.Choose[uint64](12, 150), "how many seeds to simulate")
 	simTime   = flag.Duration("for", 0, "simulate seed after seed for this long instead")
 )
 
@@ -32,9 +33,6 @@ var (
 // clients do, which bytes arrive next, which task runs, and what goes wrong.
 func TestSimulation(t *testing.T) {
 	seen, end := tally{}, time.Now().Add(*simTime)
-	if testing.Short() {
-		*seeds = min(*seeds, 12)
-	}
 	seed := *firstSeed
 	for ; seed-*firstSeed < *seeds && *simTime == 0 || time.Now().Before(end); seed++ {
 		if seed%500 == 0 {
@@ -72,7 +70,8 @@ func TestSimulationReplaysFromItsSeed(t *testing.T) {
 		t.Skip("the race detector shuffles the scheduler")
 	}
 	traces := map[uint64]bool{}
-	for seed := range uint64(12) {
+	count := long.Choose(3, 12)
+	for seed := range uint64(count) {
 		// The runtime preempts a goroutine that the host has kept waiting for 10 ms, which can spoil a run.
 		var runs []uint64
 		for run := simulate(t, seed, tally{}); !slices.Contains(runs, run); run = simulate(t, seed, tally{}) {
@@ -82,13 +81,13 @@ func TestSimulationReplaysFromItsSeed(t *testing.T) {
 		}
 		traces[runs[0]] = true
 	}
-	if len(traces) != 12 {
+	if len(traces) != count {
 		t.Error("different seeds took the same course")
 	}
 }
 
 func replay(seed uint64) string {
-	return fmt.Sprintf("to replay it: go test -run 'TestSimulation$' . -seed %d -seeds 1", seed)
+	return fmt.Sprintf("to replay it: go test -run 'TestSimulation$' ./internal/test/simulation -seed %d -seeds 1", seed)
 }
 
 // A tally counts outcomes.
@@ -105,7 +104,7 @@ type simulation struct {
 	t          *testing.T
 	seed       uint64
 	random     *rand.Rand
-	network    *simnet.Network
+	network    *network
 	transports []transport.Transport
 	stages     stages
 	sites      []*site
@@ -123,7 +122,7 @@ type simulation struct {
 	mu       sync.Mutex
 	trace    hash.Hash64
 	seen     tally
-	accounts map[*Node]*accounts
+	accounts map[*node.Node]*accounts
 	running  int      // clients
 	found    []string // breaches of the contract
 }
@@ -142,8 +141,8 @@ func simulate(t *testing.T, seed uint64, seen tally) (trace uint64) {
 	runtime.GC() // The second empties the pools, whose queues belong to the last bubble.
 	cryptotest.SetGlobalRandom(t, seed)
 	synctest.Test(t, func(t *testing.T) {
-		s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), faulty: seed%4 != 0, trace: fnv.New64a(), seen: seen, accounts: map[*Node]*accounts{}}
-		s.network, s.key = simnet.New(s.random), noise(s.random, 32)
+		s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), faulty: seed%4 != 0, trace: fnv.New64a(), seen: seen, accounts: map[*node.Node]*accounts{}}
+		s.network, s.key = newNetwork(s.random), noise(s.random, 32)
 		streams, datagrams, adapter := s.network.Streams(), s.network.Datagrams(), s.network.Adapter()
 		s.transports = [][]transport.Transport{
 			{streams, tcp.Tunnel}, {streams, tcp.Tunnel}, {tcp.Tunnel}, {datagrams},

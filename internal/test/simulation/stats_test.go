@@ -1,27 +1,30 @@
-package yonder
+package simulation
 
 import (
 	"errors"
 	"fmt"
 	"maps"
 
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // accounts are what the users of one node know that it has issued, by class.
 type accounts struct {
-	issued map[string]Traffic
+	node   *yonder.Node
+	issued map[string]yonder.Traffic
 	// A call that gets its reply succeeds even if its sending has failed.
 	messagesInDoubt bool
 }
 
-func add(sums map[string]Traffic, t Traffic) {
+func add(sums map[string]yonder.Traffic, t yonder.Traffic) {
 	sum := sums[t.Class]
-	sums[t.Class] = Traffic{Operations: sum.Operations + t.Operations, Bytes: sum.Bytes + t.Bytes, Errors: sum.Errors + t.Errors}
+	sums[t.Class] = yonder.Traffic{Operations: sum.Operations + t.Operations, Bytes: sum.Bytes + t.Bytes, Errors: sum.Errors + t.Errors}
 }
 
-func byClass(traffic []Traffic) map[string]Traffic {
-	sums := map[string]Traffic{}
+func byClass(traffic []yonder.Traffic) map[string]yonder.Traffic {
+	sums := map[string]yonder.Traffic{}
 	for _, t := range traffic {
 		add(sums, t)
 	}
@@ -29,8 +32,8 @@ func byClass(traffic []Traffic) map[string]Traffic {
 }
 
 // account books a finished operation of n bytes.
-func (s *simulation) account(node *Node, kind wire.Kind, n int, err error) {
-	t := Traffic{Class: "atomic", Operations: 1, Bytes: uint64(n)}
+func (s *simulation) account(issuer *node.Node, kind wire.Kind, n int, err error) {
+	t := yonder.Traffic{Class: "atomic", Operations: 1, Bytes: uint64(n)}
 	switch kind.Base() {
 	case wire.Read, wire.Load:
 		t.Class = "read"
@@ -41,18 +44,18 @@ func (s *simulation) account(node *Node, kind wire.Kind, n int, err error) {
 	case wire.Send, wire.Call, wire.Reply:
 		t.Class = "message"
 	}
-	if _, failed := errors.AsType[*OpError](err); failed { // A call that lacks only its reply was sent.
+	if _, failed := errors.AsType[*yonder.OpError](err); failed { // A call that lacks only its reply was sent.
 		t.Bytes, t.Errors = 0, 1
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	add(s.accounts[node].issued, t)
+	add(s.accounts[issuer].issued, t)
 }
 
 // checkStats holds each node's Stats to the accounts, once all is quiet.
 func (s *simulation) checkStats() {
-	for node, a := range s.accounts {
-		stats := node.Stats()
+	for _, a := range s.accounts {
+		stats := a.node.Stats()
 		issued := byClass(stats.Issued)
 		if a.messagesInDoubt && issued["message"].Operations == a.issued["message"].Operations {
 			issued["message"] = a.issued["message"]

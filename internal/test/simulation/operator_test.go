@@ -1,4 +1,4 @@
-package yonder
+package simulation
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 )
 
@@ -69,7 +70,7 @@ func (s *simulation) restartedSince(epoch int) bool { return s.epoch != epoch ||
 
 // cutShort takes note of an action that a restart has failed. A Shutdown may refuse only new work, and must not begin it.
 func (s *simulation) cutShort(a *action) {
-	if a.epoch%2 == 0 && (a.begunIn == a.epoch || errors.Is(a.err, ErrUncertain)) {
+	if a.epoch%2 == 0 && (a.begunIn == a.epoch || errors.Is(a.err, yonder.ErrUncertain)) {
 		s.restarts[a.epoch/2].casualty = a.err
 	}
 }
@@ -95,7 +96,7 @@ func (s *simulation) rotate() {
 				if peer, err := site.node.Dial(context.Background(), s.sites[1-from].addr); err == nil {
 					peer.Close()
 					s.count("dial in a rotation")
-				} else if errors.Is(err, ErrUnauthorized) || !s.faulty {
+				} else if errors.Is(err, yonder.ErrUnauthorized) || !s.faulty {
 					s.fail("in a rotation: " + err.Error())
 				}
 				s.wait(time.Millisecond)
@@ -108,7 +109,7 @@ func (s *simulation) rotate() {
 	}
 	stranger := s.open("", old, progress.NewManual())
 	defer stranger.Close()
-	if _, err := stranger.Dial(context.Background(), s.sites[0].addr); errors.Is(err, ErrUnauthorized) {
+	if _, err := stranger.Dial(context.Background(), s.sites[0].addr); errors.Is(err, yonder.ErrUnauthorized) {
 		s.count("old key refused")
 	} else if err == nil || !s.faulty {
 		s.fail("the old key was not refused")

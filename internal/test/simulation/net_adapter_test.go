@@ -1,4 +1,4 @@
-package simnet
+package simulation
 
 import (
 	"context"
@@ -11,12 +11,12 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/direct"
-	protocol "github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // Adapter returns Datagrams with a shortcut that reads and writes the owner's
 // host memory, batch by batch in any order, past both engines.
-func (n *Network) Adapter() transport.Transport {
+func (n *network) Adapter() transport.Transport {
 	return transport.Transport{Name: "verbs", ID: "adapter", Connect: func(_ context.Context, m transport.Meeting) (*transport.Conn, error) {
 		c := n.openChannel(m)
 		return &transport.Conn{Channel: c, Failed: c.failed, Shortcut: &adapter{channel: c}}, nil
@@ -34,9 +34,9 @@ type errand struct {
 	link  transport.Link
 }
 
-func (w *wire) hasErrand() bool { return len(w.errands) > 0 && !w.deaf }
+func (w *pipe) hasErrand() bool { return len(w.errands) > 0 && !w.deaf }
 
-func (w *wire) takeErrand(i int) errand {
+func (w *pipe) takeErrand(i int) errand {
 	e := w.errands[i]
 	w.errands = slices.Delete(w.errands, i, i+1)
 	return e
@@ -61,12 +61,12 @@ func (a *adapter) Export(r *region.Region) ([]byte, error) {
 	return []byte{1}, nil
 }
 
-func (a *adapter) Attach(answer protocol.Answer, _ transport.Link) (*transport.Attachment, error) {
+func (a *adapter) Attach(found wire.Answer, _ transport.Link) (*transport.Attachment, error) {
 	n := a.channel.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return &transport.Attachment{
-		Serves: access.Read | access.Write, Link: &link{a, direct.ToRegion(n.exported[answer.Region])},
+		Serves: access.Read | access.Write, Link: &link{a, direct.ToRegion(n.exported[found.Region])},
 		Describe: func(p *diag.Path) { p.Read, p.Write = diag.Native, diag.Native }, Detach: func() {},
 	}, nil
 }
@@ -86,7 +86,7 @@ func (a *adapter) Close() {
 		a.closed, errands, c.out.errands = true, c.out.errands, nil
 	}
 	for _, e := range errands {
-		if b := e.batch; b.Kind == protocol.Write {
+		if b := e.batch; b.Kind == wire.Write {
 			left := &transport.Batch{Kind: b.Kind, Size: b.Size, Offs: slices.Clone(b.Offs), Data: slices.Clone(b.Data), Bufs: slices.Clone(b.Bufs), Finished: func() {}}
 			transport.ReplaceSources(left.Bufs)
 			c.out.errands = append(c.out.errands, errand{left, e.link})

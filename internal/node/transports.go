@@ -1,4 +1,4 @@
-package yonder
+package node
 
 import (
 	"github.com/yonder-rdma/yonder/internal/transport"

@@ -1,4 +1,4 @@
-package yonder
+package node
 
 import (
 	"net"
@@ -9,7 +9,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
-// What a node calls an address can be given back.
+// An address that hostPort returns is printable, and hostPort accepts it unchanged.
 func FuzzAddress(f *testing.F) {
 	for _, addr := range []string{"node2", "'node2:80'\r\n", ":0", "[::1]", "fe80::1%eth0", "[fe80::1%25a]:7", "7471", "a:b:c"} {
 		f.Add(addr)

@@ -1,4 +1,4 @@
-package simnet
+package simulation
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 )
 
 // Streams returns a transport whose lanes are connections of their own, as TCP's are.
-func (n *Network) Streams() transport.Transport {
+func (n *network) Streams() transport.Transport {
 	return transport.Transport{Name: "tcp", ID: "streams", Connect: func(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
 		streams, err := n.openStreams(ctx, m, 2*transport.Lanes)
 		if err != nil {
@@ -18,7 +18,7 @@ func (n *Network) Streams() transport.Transport {
 	}}
 }
 
-func (n *Network) openStreams(ctx context.Context, m transport.Meeting, count int) (streams []transport.Stream, err error) {
+func (n *network) openStreams(ctx context.Context, m transport.Meeting, count int) (streams []transport.Stream, err error) {
 	conns, err := m.Connections(ctx, count)
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -30,7 +30,7 @@ func (n *Network) openStreams(ctx context.Context, m transport.Meeting, count in
 			c.out.capacity = 3000
 		}
 		// They were dialled at once. From here on their order must be the same in every run.
-		n.wires = append(slices.DeleteFunc(n.wires, func(w *wire) bool { return w == c.out }), c.out)
+		n.wires = append(slices.DeleteFunc(n.wires, func(w *pipe) bool { return w == c.out }), c.out)
 	}
 	return streams, err
 }

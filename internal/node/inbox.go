@@ -1,4 +1,4 @@
-package yonder
+package node
 
 import (
 	"context"
@@ -9,15 +9,12 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// maxUnread limits a node's unread messages.
-const maxUnread = 256 << 20
-
 // An inbox holds the messages of all of a node's peers.
 type inbox struct {
-	budget control.Budget // keeps it from growing without limit
-	bell   chan struct{}
-	last   chan struct{} // closed once no more will come
-	end    func()        // closes it
+	budget  control.Budget // limits the unread bytes
+	arrived chan struct{}  // wakes one receiver
+	done    chan struct{}  // closed once no more messages will arrive
+	end     func()         // closes done
 
 	mu       sync.Mutex
 	messages []Message
@@ -25,17 +22,17 @@ type inbox struct {
 	closed   bool
 }
 
-func newInbox() *inbox {
-	in := &inbox{bell: make(chan struct{}, 1), last: make(chan struct{})}
+func newInbox(maxUnread int64) *inbox {
+	in := &inbox{arrived: make(chan struct{}, 1), done: make(chan struct{})}
 	in.budget.Limit = maxUnread
-	in.end = sync.OnceFunc(func() { close(in.last) })
+	in.end = sync.OnceFunc(func() { close(in.done) })
 	return in
 }
 
 // ended reports whether the node has shut down or closed.
 func (in *inbox) ended() bool {
 	select {
-	case <-in.last:
+	case <-in.done:
 		return true
 	default:
 		return false
@@ -45,17 +42,17 @@ func (in *inbox) ended() bool {
 func (in *inbox) put(m Message) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.closed { // It is dropped like one that came a moment earlier.
+	if in.closed { // Close would have dropped the message if it had come a moment earlier.
 		return
 	}
-	cost := wire.MessageCost(len(m.Data))
-	in.messages, in.unread = append(in.messages, m), in.unread+cost
-	in.ring()
+	in.messages = append(in.messages, m)
+	in.unread += wire.MessageCost(len(m.Data))
+	in.wake()
 }
 
-func (in *inbox) ring() {
+func (in *inbox) wake() {
 	select {
-	case in.bell <- struct{}{}:
+	case in.arrived <- struct{}{}:
 	default:
 	}
 }
@@ -65,12 +62,13 @@ func (in *inbox) take(ctx context.Context) (Message, error) {
 		ended := in.ended()
 		if m, ok := in.pop(); ok {
 			return m, nil
-		} else if ended {
+		}
+		if ended {
 			return Message{}, errs.ErrNodeClosed
 		}
 		select {
-		case <-in.bell:
-		case <-in.last:
+		case <-in.arrived:
+		case <-in.done:
 		case <-ctx.Done():
 			return Message{}, ctx.Err()
 		}
@@ -83,10 +81,12 @@ func (in *inbox) pop() (m Message, ok bool) {
 	if len(in.messages) == 0 {
 		return Message{}, false
 	}
-	m, in.messages[0], in.messages = in.messages[0], Message{}, in.messages[1:]
+	m = in.messages[0]
+	in.messages[0] = Message{}
+	in.messages = in.messages[1:]
 	in.unread -= wire.MessageCost(len(m.Data))
 	if len(in.messages) > 0 {
-		in.ring() // Another receiver may be waiting.
+		in.wake() // Another receiver may be waiting.
 	}
 	return m, true
 }
@@ -97,10 +97,12 @@ func (in *inbox) size() int64 {
 	return in.unread
 }
 
-// close ends the inbox, and drops what it still has.
+// close ends the inbox, and drops its unread messages.
 func (in *inbox) close() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.messages, in.unread, in.closed = nil, 0, true
+	in.messages = nil
+	in.unread = 0
+	in.closed = true
 	in.end()
 }

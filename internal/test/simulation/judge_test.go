@@ -1,4 +1,4 @@
-package yonder
+package simulation
 
 import (
 	"bytes"
@@ -6,7 +6,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/yonder-rdma/yonder/internal/test/simnet"
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -14,42 +15,42 @@ import (
 func (c *client) judge(hadMoved bool) {
 	failedBefore := slices.ContainsFunc(c.actions, func(a *action) bool { return a.err != nil && !a.after })
 	ownersGPU, localGPU := c.plot.gpu.hasFailed(), c.localGPU.hasFailed()
-	renew := c.plot.rights != c.plot.whole.inner.Access && c.random.IntN(2) == 0
+	renew := c.plot.rights != c.plot.allRights() && c.random.IntN(2) == 0
 	for _, a := range c.actions {
 		is := func(kind error) bool { return errors.Is(a.err, kind) }
 		restarted, skips := c.sim.restartedSince(a.epoch), a.after && failedBefore
 		outcome := "ok"
 		switch i := slices.IndexFunc(a.mistakes, is); {
 		case i >= 0:
-			outcome = map[error]string{ErrBounds: "out of bounds", ErrMisaligned: "misaligned", ErrAccess: "denied", ErrNotDurable: "not durable"}[a.mistakes[i]]
-		case is(ErrClosed) && a.local != nil && c.localClosed:
+			outcome = map[error]string{yonder.ErrBounds: "out of bounds", yonder.ErrMisaligned: "misaligned", yonder.ErrAccess: "denied", yonder.ErrNotDurable: "not durable"}[a.mistakes[i]]
+		case is(yonder.ErrClosed) && a.local != nil && c.localClosed:
 			outcome = "closed"
-		case (is(ErrPeerLost) || is(ErrClosed)) && restarted:
+		case (is(yonder.ErrPeerLost) || is(yonder.ErrClosed)) && restarted:
 			outcome = "ended by a restart"
 			c.sim.cutShort(a)
-		case is(ErrSkipped) && skips:
+		case is(yonder.ErrSkipped) && skips:
 			outcome = "skipped"
 		case skips:
 			c.failf("a %v that was ordered after a failure gave %v", a.kind, a.err)
 		case a.err == nil && a.mistakes == nil:
 		case is(context.DeadlineExceeded):
 			outcome = "cancelled"
-		case is(ErrPeerLost) && c.sim.faulty:
+		case is(yonder.ErrPeerLost) && c.sim.faulty:
 			outcome = "lost"
-		case is(ErrRevoked) && !c.plot.granted():
+		case is(yonder.ErrRevoked) && !c.plot.granted():
 			outcome, renew = "revoked", true
-		case is(ErrStorage) && a.kind == wire.Persist && c.plot.disk != nil && (c.plot.disk.hasFailed() || restarted):
+		case is(yonder.ErrStorage) && a.kind == wire.Persist && c.plot.disk != nil && (c.plot.disk.hasFailed() || restarted):
 			outcome = "failed by the disk"
-		case is(ErrStorage) && (ownersGPU || localGPU && a.local != nil):
+		case is(yonder.ErrStorage) && (ownersGPU || localGPU && a.local != nil):
 			outcome = "failed by a GPU"
-		case is(ErrBounds) && c.unchecked(a) && (ownersGPU || localGPU || !c.plot.granted() || a.peer.Err() != nil):
+		case is(yonder.ErrBounds) && c.unchecked(a) && (ownersGPU || localGPU || !c.plot.granted() || a.peer.Err() != nil):
 			outcome = "failed with a mistake" // A batch has one error.
 		default:
 			c.failf("a %v with the mistakes %q gave %v, which nothing explains", a.kind, a.mistakes, a.err)
 		}
 		c.sim.record(outcome, c.id, a.off)
 		c.sim.count(outcome)
-		c.sim.account(a.peer.node, a.kind, a.n, a.err)
+		c.sim.account(node.Unbox(a.peer).Node, a.kind, a.n, a.err)
 		for _, sort := range c.sorts(a, hadMoved) {
 			c.sim.count(sort + " " + outcome)
 		}
@@ -72,7 +73,7 @@ func (c *client) sorts(a *action, hadMoved bool) []string {
 	for sort, is := range map[string]bool{
 		"blocking persist":       a.kind == wire.Persist && a.op == 0,
 		"striped":                a.n > 1<<20 && path.Stripes > 1 && a.kind != wire.Persist,
-		"native":                 a.kind == wire.Write && path.Write == Native,
+		"native":                 a.kind == wire.Write && path.Write == yonder.Native,
 		"local region":           a.local != nil && c.localGPU == nil,
 		"local GPU":              a.local != nil && c.localGPU != nil,
 		"owner's GPU":            c.plot.gpu != nil,
@@ -95,7 +96,7 @@ func (c *client) unchecked(a *action) bool {
 }
 
 func (w *way) moved() bool {
-	return slices.ContainsFunc(w.remote.Path().Refusals, func(r Refusal) bool { return r.ID == simnet.Failure.ID })
+	return slices.ContainsFunc(w.remote.Path().Refusals, func(r yonder.Refusal) bool { return r.ID == linkFailure.ID })
 }
 
 // finish makes the checks that have to wait until nothing is in flight.

@@ -1,4 +1,4 @@
-package yonder
+package simulation
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -67,7 +68,7 @@ func (m *model) apply(actions []*action, count func(outcome string)) error {
 	first, olds := m.least, []uint64(nil)
 	for i, a := range actions {
 		var err error
-		switch uncertain := errors.Is(a.err, ErrUncertain); {
+		switch uncertain := errors.Is(a.err, yonder.ErrUncertain); {
 		case a.mistakes != nil || a.kind.IsMessage() || a.err != nil && !(uncertain && a.kind.Mutates()):
 		case a.kind == wire.Read:
 			err = m.allows(a.off, a.buf)

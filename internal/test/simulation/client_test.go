@@ -1,4 +1,4 @@
-package yonder
+package simulation
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -28,7 +29,7 @@ type client struct {
 	// The round that is under way, and the local region that some of its transfers use.
 	mu          sync.Mutex // for the buffers, since closeLocal wakes the client
 	actions     []*action
-	local       *Region
+	local       *yonder.Region
 	localGPU    *gpu
 	localClosed bool
 	hurried     bool // its waits are many and short
@@ -148,7 +149,7 @@ func (c *client) call(a *action) {
 	c.pause()
 }
 
-func (c *client) post(q *Queue) {
+func (c *client) post(q *yonder.Queue) {
 	for i, a := range c.actions {
 		if a.kind == wire.Send {
 			c.number(a)
@@ -169,7 +170,7 @@ func (c *client) post(q *Queue) {
 }
 
 // wait waits for the round, a part at a time.
-func (c *client) wait(q *Queue) {
+func (c *client) wait(q *yonder.Queue) {
 	for actions := c.actions; len(actions) > 0; c.pause() {
 		n := min(1+c.random.IntN(2*len(actions)), len(actions))
 		if c.hurried {
@@ -183,7 +184,7 @@ func (c *client) wait(q *Queue) {
 			errs = joined.Unwrap()
 		}
 		for _, err := range errs {
-			failed, _ := errors.AsType[*OpError](err)
+			failed, _ := errors.AsType[*yonder.OpError](err)
 			if i := slices.IndexFunc(actions[:n], func(a *action) bool { return failed != nil && a.op == failed.Op && a.err == nil }); i >= 0 {
 				actions[i].err = failed
 			} else if err != nil {

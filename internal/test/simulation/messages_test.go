@@ -1,4 +1,4 @@
-package yonder
+package simulation
 
 import (
 	"bytes"
@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -42,16 +44,16 @@ func (c *client) send(ctx context.Context, a *action) {
 		c.failf("a call got a reply that is not its own")
 	}
 	if a.err == nil && (ctx.Err() != nil || a.peer.Err() != nil) {
-		c.sim.accounts[a.peer.node].messagesInDoubt = true
+		c.sim.accounts[node.Unbox(a.peer).Node].messagesInDoubt = true
 	}
 }
 
 // receive takes a site's messages and answers its calls, when the simulation lets it.
 func (s *simulation) receive(id int, site *site, random *rand.Rand) {
 	slowness := []time.Duration{time.Microsecond, simTimeout / 5}[random.IntN(2)]
-	for node := range site.opened {
-		for m, err := node.Receive(context.Background()); err == nil; m, err = node.Receive(context.Background()) {
-			if node.inbox.ended() {
+	for n := range site.opened {
+		for m, err := n.Receive(context.Background()); err == nil; m, err = n.Receive(context.Background()) {
+			if node.Unbox(n).Stopped() {
 				s.count("message received after a shutdown")
 			}
 			time.Sleep(upTo(random, slowness))
@@ -67,12 +69,12 @@ func (s *simulation) receive(id int, site *site, random *rand.Rand) {
 				continue
 			}
 			err := m.Reply(context.Background(), answer(m.Data))
-			s.account(node, wire.Reply, len(m.Data), err)
+			s.account(node.Unbox(n), wire.Reply, len(m.Data), err)
 			if err != nil && !s.faulty && s.epoch == 0 {
 				c.failf("nothing explains %v", err)
 			}
 		}
-		site.receiving.CompareAndSwap(node, nil)
+		site.receiving.CompareAndSwap(n, nil)
 	}
 }
 
@@ -86,7 +88,7 @@ func (c *client) checkLetters() {
 	for _, l := range c.sent {
 		came := slices.Contains(c.received, l)
 		dropped := slices.ContainsFunc(c.sim.restarts[l.begunIn/2:c.sim.epoch/2], func(r restart) bool { return !r.shutDown })
-		if l.err == nil && !came && !dropped || l.err != nil && came && !errors.Is(l.err, ErrUncertain) {
+		if l.err == nil && !came && !dropped || l.err != nil && came && !errors.Is(l.err, yonder.ErrUncertain) {
 			c.failf("message %d gave %v, and that it came is %v", l.number, l.err, came)
 		}
 	}

@@ -1,4 +1,4 @@
-package simnet
+package simulation
 
 import (
 	"errors"
@@ -14,8 +14,8 @@ var errReset = errors.New("connection reset")
 
 // A conn is one end of two wires. It blocks, as a net.Conn does.
 type conn struct {
-	network *Network
-	in, out *wire
+	network *network
+	in, out *pipe
 	peer    address
 	read    waiter
 	write   waiter
@@ -33,7 +33,7 @@ func (w *waiter) ring() {
 	}
 }
 
-func newConn(n *Network, in, out *wire, peer string) *conn {
+func newConn(n *network, in, out *pipe, peer string) *conn {
 	c := &conn{network: n, in: in, out: out, peer: address(peer)}
 	c.read.bell, c.write.bell = make(chan struct{}, 1), make(chan struct{}, 1)
 	n.mu.Lock()

@@ -1,0 +1,247 @@
+// Package node implements a node: its configuration, regions, peers and messages, and the path
+// that each operation takes. The public packages are thin types over it.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/control"
+	"github.com/yonder-rdma/yonder/internal/control/key"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/engine/queue"
+	progressthread "github.com/yonder-rdma/yonder/internal/engine/sentry"
+	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/stats"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A Node is the value behind a yonder.Node, which documents the methods that they share.
+type Node struct {
+	config         Config
+	addr           string
+	keyErr         error // why a node that does not listen started without a key
+	keyGiven       bool  // the key came from Config.Key, which config does not keep
+	stats          stats.Ledger
+	regions        region.Table
+	workers        *progress.Pool
+	progressThread *progressthread.Thread
+	endpoint       *control.Endpoint
+	queues         queue.Node
+	inbox          *inbox
+	outOfBand      atomic.Pointer[OutOfBandHandler]
+	self           self
+	closing        sync.Once
+}
+
+// An Environment is what a node takes from its surroundings. The simulation supplies its own.
+type Environment struct {
+	Transports func(*transport.Node) []transport.Transport
+	Workers    func(spin time.Duration) *progress.Pool
+	Listen     func(network, addr string) (net.Listener, error)
+	Dial       func(ctx context.Context, network, addr string) (net.Conn, error)
+	// MaxUnread limits the bytes of unread messages from all peers together.
+	MaxUnread int64
+}
+
+// RealEnvironment returns this host's network and transports, and prepares the process to use them.
+func RealEnvironment() Environment {
+	memops.AllowPublish()
+	// Heartbeats replace TCP's keep-alives. Multipath TCP is off because splicing needs plain TCP.
+	listener := net.ListenConfig{KeepAlive: -1}
+	listener.SetMultipathTCP(false)
+	dialer := net.Dialer{KeepAlive: -1}
+	return Environment{
+		Transports: transports,
+		Workers:    progress.NewPool,
+		Listen: func(network, addr string) (net.Listener, error) {
+			return listener.Listen(context.Background(), network, addr)
+		},
+		Dial:      dialer.DialContext,
+		MaxUnread: 256 << 20,
+	}
+}
+
+// Open starts a zero Node. The node calls newPeer for a zero *yonder.Peer whenever a peer connects.
+func (n *Node) Open(c Config, env Environment, newPeer func() Boxed[Peer]) error {
+	if err := c.complete(); err != nil {
+		return err
+	}
+	devices, err := transport.Chosen("Config.Devices", c.Devices)
+	if err != nil {
+		return err
+	}
+	keys, err := key.Find(c.Key)
+	if err != nil && (c.Listen != "" || !errors.Is(err, key.ErrNoDefault)) {
+		return err
+	}
+	n.keyErr = err
+	n.keyGiven = c.Key != nil
+	c.Key = nil
+	n.config = c
+	n.workers = env.Workers(c.Spin)
+	n.inbox = newInbox(env.MaxUnread)
+	n.self.sheet = n.stats.Sheet(localTransport)
+	n.progressThread = progressthread.New(&n.regions, n.workers)
+	n.queues.Patience = c.PeerTimeout
+	n.queues.Workers = n.workers
+	n.queues.Self = &n.self
+
+	available := env.Transports(&transport.Node{
+		Regions:       &n.regions,
+		Workers:       n.workers,
+		Log:           c.Logger,
+		Ledger:        &n.stats,
+		Timeout:       c.PeerTimeout,
+		RequireNative: c.RequireNative,
+		Devices:       devices,
+		Provider:      c.Provider,
+		Listed:        c.Transports,
+	})
+	allowed := c.Transports
+	if allowed == nil {
+		allowed = transport.Names
+	}
+	n.endpoint = control.NewEndpoint(control.Config{
+		Keys:           keys,
+		Transports:     available,
+		Allowed:        allowed,
+		Encrypt:        c.Encrypt,
+		Plaintext:      c.Plaintext,
+		RequireNative:  c.RequireNative,
+		Timeout:        c.PeerTimeout,
+		MaxPeers:       c.MaxPeers,
+		Stripes:        c.Stripes,
+		Regions:        &n.regions,
+		Workers:        n.workers,
+		ProgressThread: n.progressThread,
+		Log:            c.Logger,
+		Ledger:         &n.stats,
+		Dial:           env.Dial,
+		Welcome:        func(s *control.Session) control.Receiver { return n.initPeer(newPeer(), s) },
+	})
+	if c.Listen == "" {
+		return nil
+	}
+	if err := n.listen(env); err != nil {
+		n.Close()
+		return err
+	}
+	c.Logger.Info("listening", "addr", n.addr, "keys", keys.IDs())
+	return nil
+}
+
+func (n *Node) listen(env Environment) error {
+	addr, err := hostPort(n.config.Listen, defaultPort)
+	if err != nil {
+		return err
+	}
+	l, bound, err := host.Listen(env.Listen, addr, n.config.Logger)
+	if err != nil {
+		return err
+	}
+	n.endpoint.Listen(l)
+	n.addr = bound
+	if n.config.Advertise != "" {
+		_, port, _ := net.SplitHostPort(bound)
+		n.addr, err = hostPort(n.config.Advertise, port)
+	}
+	return err
+}
+
+// Addr returns the address for peers to dial, or "" if the node does not listen.
+func (n *Node) Addr() string { return n.addr }
+
+// InitQueue prepares a zero queue for use with this node.
+func (n *Node) InitQueue(q *queue.Queue) { q.Init(&n.queues) }
+
+// Dial connects to the node at addr.
+func (n *Node) Dial(ctx context.Context, addr string) (*Peer, error) {
+	addr, err := hostPort(addr, defaultPort)
+	if err == nil && n.endpoint.Ring() == nil {
+		err = n.keyErr
+	}
+	if err != nil {
+		return nil, fmt.Errorf("yonder: dial: %w", err)
+	}
+	s, err := n.endpoint.Connect(ctx, addr)
+	if err != nil {
+		return nil, fmt.Errorf("yonder: dial %s: %w", addr, err)
+	}
+	return s.Receiver().(*Peer), nil
+}
+
+// SetKeys replaces the node's keys with the given ones.
+func (n *Node) SetKeys(keys [][]byte) error { return n.useKeys(key.Given(keys)) }
+
+// ReloadKeys replaces the node's keys with those that the environment or the key files hold now.
+func (n *Node) ReloadKeys() error {
+	if n.keyGiven {
+		return errors.New("yonder: set keys: the node's key is from Config.Key, so there is nothing to read again")
+	}
+	return n.useKeys(key.Reread())
+}
+
+func (n *Node) useKeys(ring key.Ring, err error) error {
+	if err != nil {
+		return fmt.Errorf("yonder: set keys: %w", err)
+	}
+	n.endpoint.SetKeys(ring)
+	n.config.Logger.Warn("the keys have been replaced", "keys", ring.IDs())
+	return nil
+}
+
+// Stats is a snapshot of a node's counters.
+type Stats struct {
+	Peers       control.Census
+	Regions     int
+	UnreadBytes int64
+	Traffic     []stats.Traffic
+	Fallbacks   []wire.Fallback
+}
+
+// Stats returns the node's counters.
+func (n *Node) Stats() Stats {
+	s := Stats{Peers: n.endpoint.Census(), Regions: n.regions.Len(), UnreadBytes: n.inbox.size()}
+	s.Traffic, s.Fallbacks = n.stats.Totals()
+	return s
+}
+
+// Shutdown disconnects from all peers once the work under way has finished.
+func (n *Node) Shutdown(ctx context.Context) error {
+	n.config.Logger.Info("shutting down")
+	err := n.endpoint.Shutdown(ctx)
+	n.inbox.end()
+	if err != nil {
+		return fmt.Errorf("yonder: shutdown: work may have been cut short: %w", err)
+	}
+	return nil
+}
+
+// Stopped reports whether Shutdown has finished or Close has begun.
+func (n *Node) Stopped() bool { return n.inbox.ended() }
+
+// Close closes the node's peers, regions and transports, and drops its unread messages.
+func (n *Node) Close() {
+	n.closing.Do(func() {
+		n.self.closed.Store(true)
+		n.inbox.close()
+		n.endpoint.Close()
+		n.regions.Close()
+		for _, t := range n.endpoint.Transports {
+			if t.Close != nil {
+				t.Close()
+			}
+		}
+		n.progressThread.Close()
+		n.workers.Close()
+	})
+}
