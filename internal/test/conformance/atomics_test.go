@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // An Event is one atomic, and when it began and ended on a clock that processes share.
@@ -54,7 +55,7 @@ type Plan struct {
 }
 
 func (p Plan) run(do func(*Event)) (history []Event) {
-	bursts, gap := orInLab(40, 4), 2*time.Millisecond
+	bursts, gap := orInLab(long.Choose(8, 40), 4), 2*time.Millisecond
 	random, last := rand.New(rand.NewPCG(p.Seed, 0)), uint64(0)
 	for burst := range int64(bursts) {
 		time.Sleep(time.Duration(p.Start + burst*int64(gap) - clock()))
@@ -131,7 +132,7 @@ func connectToOneRegion(t *testing.T, memory string, routes []route) (pairs []*p
 }
 
 func TestAtomicsAreLinearizableAcrossTransportsAndTheOwner(t *testing.T) {
-	for _, memory := range []string{"alloc", "register", "file"} {
+	for _, memory := range long.Choose([]string{"alloc"}, []string{"alloc", "register", "file"}) {
 		t.Run(memory, func(t *testing.T) {
 			checkLinearizable(t, connectToOneRegion(t, memory, hostRoutes), "LocalAtomics")
 		})

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // fillInbox leaves 255 messages of 1 MiB at addr, from senders that have left. No further one fits.
@@ -31,7 +32,7 @@ func fullReceiver(t *testing.T) (receiver, sender *yonder.Node) {
 }
 
 func TestSendersToAFullNodeWaitAndKeepTheirOrder(t *testing.T) {
-	const peers, each = 20, 24
+	peers, each := long.Choose(5, 20), long.Choose(6, 24)
 	receiver, sender := fullReceiver(t)
 	ctx := testContext(t)
 	message := func(peer, i int) []byte {
@@ -61,7 +62,7 @@ func TestSendersToAFullNodeWaitAndKeepTheirOrder(t *testing.T) {
 	})
 	equal(t, "the reply's length", len(must(back.Call(ctx, nil))(t)), mib)
 
-	var next [peers]int
+	next := make([]int, peers)
 	for range 255 + peers*each {
 		if unread := receiver.Stats().UnreadBytes; unread > 256*mib {
 			t.Fatalf("%d bytes are unread", unread)
@@ -76,6 +77,7 @@ func TestSendersToAFullNodeWaitAndKeepTheirOrder(t *testing.T) {
 }
 
 func TestSendersThatGiveUpLeaveTheirRoomToOthers(t *testing.T) {
+	long.Only(t) // Filling an inbox moves 255 MiB.
 	receiver, sender := fullReceiver(t)
 	ctx, msg := testContext(t), make([]byte, mib)
 	for i := range 4 {
@@ -122,6 +124,7 @@ func TestALargeSendKeepsItsPlaceAmongSmallOnes(t *testing.T) {
 }
 
 func TestAFullNodeTakesNoMemoryForWhatItRefuses(t *testing.T) {
+	long.Only(t) // Filling an inbox moves 255 MiB.
 	const peers = 32
 	receiver, sender := fullReceiver(t)
 	ctx, msg, q := testContext(t), make([]byte, mib), make([]*yonder.Queue, peers)

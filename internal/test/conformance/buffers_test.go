@@ -8,10 +8,11 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // A frozen owner leaves a transfer that is larger than all buffers stuck in the middle.
-var stuck = orInLab[int64](48*mib, 6*mib)
+var stuck = orInLab[int64](long.Choose[int64](32*mib, 48*mib), 6*mib)
 
 func expiresSoon(t *testing.T) context.Context { return timeoutAfter(t, 50*time.Millisecond) }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // A Rush is a time in which a program has far more goroutines to run than processors.
@@ -56,6 +57,7 @@ func (c *Child) ReadWhileOverloaded(addr string, _ *None) error {
 var rush = Rush{Goroutines: 1000, For: 5 * timeout / 2}
 
 func TestABusyProcessDoesNotBlameItsPeer(t *testing.T) {
+	long.Only(t)
 	for _, transport := range []string{"tcp", "shm"} {
 		t.Run(transport, func(t *testing.T) {
 			owner := start(t, Options{PeerTimeout: hangLimit})
@@ -76,6 +78,7 @@ func busyOwner(t *testing.T, r route, d time.Duration) (p *pair, idle *yonder.Pe
 }
 
 func TestABusyOwnerIsNotLost(t *testing.T) {
+	long.Only(t)
 	for _, r := range hostRoutes {
 		if r.memory != "register" && !r.balanced {
 			continue
@@ -92,6 +95,7 @@ func TestABusyOwnerIsNotLost(t *testing.T) {
 }
 
 func TestABusyOwnerThatIsStoppedIsLost(t *testing.T) {
+	long.Only(t)
 	p, idle, _ := busyOwner(t, tcpAlloc, hangLimit)
 	defer p.owner.kill()
 	time.Sleep(timeout)

@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -30,6 +31,7 @@ func TestMain(m *testing.M) {
 		os.Unsetenv("YONDER_TRANSPORTS")
 		os.Unsetenv("YONDER_PROVIDER")
 		os.Setenv("YONDER_DEVICES", orInLab("absent", "")) // The tests keep off a real network.
+		_ = flag.Set("test.parallel", "32")                // Only tests that mostly wait run in parallel. The command line overrides this.
 		goleak.VerifyTestMain(m)
 	}
 	a := &Child{regions: map[string]*testRegion{}}

@@ -8,6 +8,7 @@ import (
 	"testing/iotest"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // sizes lie on both sides of every size at which an operation is handled differently.
@@ -41,7 +42,7 @@ func TestQueueScattersAndGathers(t *testing.T) {
 	suite{size: 8 * mib}.run(t, func(t *testing.T, p *pair) {
 		q := p.queue()
 		for i, piece := range []int{8, 100, 4096, 40000, mib} {
-			n := min(orInLab(8, 2)*mib/piece, 5000)
+			n := min(orInLab(long.Choose(2, 8), 2)*mib/piece, 5000)
 			src, dst := pattern(byte(i), n*piece), make([]byte, n*piece)
 			for k := n - 1; k >= 0; k-- {
 				q.Write(p.r, src[k*piece:][:piece], int64(k*piece))
@@ -59,7 +60,7 @@ func TestQueueScattersAndGathers(t *testing.T) {
 
 func TestOneQueueServesManyPeersAndSizes(t *testing.T) {
 	var pairs []*pair
-	for _, route := range hostRoutes[:6] {
+	for _, route := range long.Choose([]route{shmAlloc, shmRegister, tcpAlloc}, hostRoutes[:6]) {
 		pairs = append(pairs, suite{size: 2 * mib}.connect(t, route))
 	}
 	q, src := pairs[0].queue(), pattern(1, 2*mib)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 func crowd(n int, each func(g int)) {
@@ -84,6 +85,7 @@ func TestDirectStoreWaitsForACancelledWriteOfACrowd(t *testing.T) {
 }
 
 func TestCallsThatACrowdHasGivenUpDoNotPileUp(t *testing.T) {
+	long.Only(t) // Fewer calls would fit in what a lane may have in flight.
 	const goroutines, calls, size = 200, 500, 1024
 	p := suite{peerTimeout: hangLimit}.connect(t, tcpAlloc)
 	network := p.redialViaProxy()

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // cold writes a file or a device, and leaves none of it in the page cache.
@@ -106,7 +107,7 @@ func TestATransferIntoAFileLosesNothingToStoresBesideIt(t *testing.T) {
 	node, data := open(t, Options{}.config()), pattern(1, size)
 	source, q := must(node.Register(data, yonder.Read))(t).Remote(), node.NewQueue()
 	defer q.Close()
-	for round := range 30 {
+	for round := range long.Choose(5, 30) {
 		f := must(os.CreateTemp(t.TempDir(), ""))(t)
 		ok(t, f.Truncate(size))
 		neighbour := must(unix.Mmap(int(f.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))(t)

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // unwritten returns how many pages of a file a power cut would lose.
@@ -70,7 +71,7 @@ func TestAQueuedPersistCoversEveryEarlierChange(t *testing.T) {
 	const size = 8 * mib
 	suite{size: size, only: onFile}.run(t, func(t *testing.T, p *pair) {
 		q, src, random := p.queue(), pattern(1, size), rand.New(rand.NewPCG(3, 4))
-		for range orInLab(20, 3) {
+		for range orInLab(long.Choose(3, 20), 3) {
 			for range 1 + random.IntN(3) { // Each is sent while the last may be under way.
 				for range 1 + random.IntN(4) {
 					n := 1 + random.IntN([]int{16, 8 << 10, 200 << 10, orInLab(5*mib, mib)}[random.IntN(4)])

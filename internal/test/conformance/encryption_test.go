@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 func TestTCPIsEncryptedUnlessItStaysOnLoopbackOrBothEndsSayOtherwise(t *testing.T) {
@@ -27,6 +28,7 @@ func TestTCPIsEncryptedUnlessItStaysOnLoopbackOrBothEndsSayOtherwise(t *testing.
 		{name: "proxied, Plaintext at both", mine: plaintext, theirs: plaintext, proxied: true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			parallelIfQuick(t)
 			c.mine.Transports, c.mine.Stripes, c.theirs.Stripes = []string{"tcp"}, 2, 2
 			p := &pair{route: route{memory: "alloc", stripes: 2}, t: t, ctx: testContext(t), owner: start(t, c.theirs), node: open(t, c.mine.config())}
 			p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
@@ -92,6 +94,7 @@ func flipInTheMiddle(b []byte) []byte {
 }
 
 func TestAlteredBytesEndTheSessionAndReachNoMemory(t *testing.T) {
+	parallelIfQuick(t)
 	for _, size := range []int{8, 20000, mib} {
 		p := suite{size: mib}.connect(t, tcpAlloc)
 		p.owner.poke(0, filled(1, size))
@@ -124,6 +127,7 @@ func TestAReplayedRequestIsNotAppliedAgain(t *testing.T) {
 }
 
 func TestALinkThatNeedsLongerThanTheTimeoutForARecordIsNotLost(t *testing.T) {
+	long.Only(t)
 	const size, piece = 60000, 2000
 	p := suite{size: size, peerTimeout: timeout}.connect(t, tcpAlloc)
 	p.redialViaProxy().slow(piece, 2*timeout*piece/size)

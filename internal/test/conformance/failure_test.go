@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // wantPeerLost checks that calls of every kind end with ErrPeerLost in time, once strike has been made.
@@ -50,15 +51,19 @@ func TestKilledPeerIsLost(t *testing.T) {
 }
 
 func TestFrozenPeerIsLost(t *testing.T) {
-	suite{size: 4 * mib, peerTimeout: timeout}.run(t, func(t *testing.T, p *pair) {
+	parallelIfQuick(t)
+	// On a direct path the calls succeed until the timeout, and would take the processors from the tests beside this one.
+	suite{size: 4 * mib, peerTimeout: timeout, only: long.Choose(needsOwnerCPU, nil)}.run(t, func(t *testing.T, p *pair) {
 		p.wantPeerLost(p.owner.freeze)
 		wantMessage(t, p.peer.Err(), "frozen or cut off")
 	})
 }
 
 func TestCutOffPeerIsLost(t *testing.T) {
+	parallelIfQuick(t)
 	for cause, cut := range map[string]selection{"frozen or cut off": everyConnection, "a data connection": dataConnections} {
 		t.Run(cause, func(t *testing.T) {
+			parallelIfQuick(t)
 			p := suite{size: 4 * mib, peerTimeout: timeout}.connect(t, tcpAlloc)
 			p.peer.Close() // If the owner noticed first, it would say so over this one.
 			network := p.redialViaProxy()
@@ -69,6 +74,7 @@ func TestCutOffPeerIsLost(t *testing.T) {
 }
 
 func TestDialOfAFrozenOrAbsentPeerEnds(t *testing.T) {
+	parallelIfQuick(t)
 	owner, n := start(t, Options{}), open(t, Options{PeerTimeout: timeout}.config())
 	owner.freeze()
 	wantError(t, errorOf(n.Dial(afterPeerTimeout(t), owner.addr)), yonder.ErrPeerLost)
@@ -77,6 +83,7 @@ func TestDialOfAFrozenOrAbsentPeerEnds(t *testing.T) {
 }
 
 func TestIdlePeersStayWhateverTheirTimeouts(t *testing.T) {
+	parallelIfQuick(t)
 	patient, hasty := start(t, Options{PeerTimeout: hangLimit}), start(t, Options{PeerTimeout: timeout})
 	peers := []*yonder.Peer{
 		must(open(t, Options{PeerTimeout: timeout}.config()).Dial(testContext(t), patient.addr))(t),
@@ -87,6 +94,7 @@ func TestIdlePeersStayWhateverTheirTimeouts(t *testing.T) {
 }
 
 func TestPostToAFullQueueEnds(t *testing.T) {
+	parallelIfQuick(t)
 	suite{peerTimeout: timeout, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
 		// The peer lives but receives nothing, so the queue never drains.
 		q, msg := p.queue(), make([]byte, mib)

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // A freezer has an ext4 image of its own mounted, in a mount namespace of its own. That holds the image of a second
@@ -133,8 +134,11 @@ const (
 	smallAt, addAt, addsAt, ownAt, leaseAt, faultAt = 0, 4096, 8192, 12288, 16384, 20480
 )
 
+// twoProcessors leaves an owner fewer processors than it has accesses that wait for the disk.
+var twoProcessors = []string{"GOMAXPROCS=2"}
+
 func newStall(t *testing.T, route route, path string) *stall {
-	s := &stall{pair: suite{size: mib, peerTimeout: timeout}.connect(t, route)}
+	s := &stall{pair: suite{size: mib, peerTimeout: timeout, ownerEnv: twoProcessors}.connect(t, route)}
 	ok(t, os.WriteFile(path, make([]byte, stallSize), 0o600))
 	s.owner.do("Publish", RegionSpec{Name: "disk", Memory: "existing", Path: path, Access: all})
 	s.owner.do("Publish", RegionSpec{Name: "other", Memory: "alloc", Size: mib})
@@ -204,7 +208,7 @@ func (s *stall) checkWrites() {
 }
 
 func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
-	t.Setenv("GOMAXPROCS", "2") // for the owners
+	long.Only(t)
 	f := newFreezer(t)
 	var stalls []*stall
 	for i, route := range []route{
@@ -254,10 +258,10 @@ func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
 }
 
 func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testing.T) {
-	t.Setenv("GOMAXPROCS", "2") // for the owner
+	long.Only(t)
 	const readers, stretch = 6, 4 * mib
 	f, data := newFreezer(t), pattern(1, readers*stretch)
-	s := &stall{pair: suite{size: mib, peerTimeout: timeout}.connect(t, tcpAlloc)}
+	s := &stall{pair: suite{size: mib, peerTimeout: timeout, ownerEnv: twoProcessors}.connect(t, tcpAlloc)}
 	cold(t, f.inner+"/cold", data)
 	s.owner.do("Publish", RegionSpec{Name: "cold", Memory: "existing", Path: f.inner + "/cold", Access: yonder.Read})
 	s.owner.do("Publish", RegionSpec{Name: "log", Memory: "created", Path: f.inner + "/log", Size: mib, Access: all})
@@ -297,6 +301,7 @@ func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testi
 }
 
 func TestAWriteThatWaitsForAFrozenDiskIsDroppedWithItsSession(t *testing.T) {
+	parallelIfQuick(t)
 	f := newFreezer(t)
 	p := suite{size: mib}.connect(t, tcpAlloc)
 	ok(t, os.WriteFile(f.dir+"/file", make([]byte, mib), 0o600))
@@ -316,6 +321,7 @@ func TestAWriteThatWaitsForAFrozenDiskIsDroppedWithItsSession(t *testing.T) {
 }
 
 func TestATransferIntoAFrozenLocalFileHoldsUpNothingAndCanBeCancelled(t *testing.T) {
+	parallelIfQuick(t)
 	f := newFreezer(t)
 	p, data := suite{size: 2 * mib}.connect(t, tcpAlloc), pattern(1, 2*mib)
 	p.owner.poke(0, data)

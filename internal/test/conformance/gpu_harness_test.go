@@ -32,9 +32,6 @@ func withGPU(t *testing.T, body func(), traits ...string) {
 	skipIfFiltered(t)
 	levels := strings.Split(regexp.QuoteMeta(t.Name()), "/")
 	cmd := exec.Command(os.Args[0], "-test.v", "-test.timeout=5m", "-test.run=^"+strings.Join(levels, "$/^")+"$")
-	if testing.Short() {
-		cmd.Args = append(cmd.Args, "-test.short")
-	}
 	cmd.Env = append(append(os.Environ(), standin.Env(t, traits...)...), gpuVariable+"=1", "GORACE=atexit_sleep_ms=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)

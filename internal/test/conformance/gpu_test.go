@@ -16,6 +16,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/gpu"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/test/standin"
 )
 
@@ -32,10 +33,11 @@ var (
 	}
 )
 
-func onRoutes(t *testing.T, routes []route, size int64, test func(*testing.T, *pair)) {
+func onGPURoutes(t *testing.T, routes []route, size int64, test func(*testing.T, *pair)) {
 	withGPU(t, func() {
-		for _, route := range routes {
-			t.Run(route.String(), func(t *testing.T) { test(t, suite{size: size}.connect(t, route)) })
+		// The stand-in counts bytes for the whole process, so the routes cannot overlap.
+		for _, r := range selectRoutes(t, routes) {
+			t.Run(r.String(), func(t *testing.T) { test(t, suite{size: size}.connect(t, r)) })
 		}
 	})
 }
@@ -75,21 +77,14 @@ func shuffle(t *testing.T, q *yonder.Queue, r *yonder.Remote, seen func() []byte
 	}
 }
 
-func rounds() int {
-	if testing.Short() {
-		return 4
-	}
-	return 16
-}
-
 func TestEveryKindOfRegionMovesToAndFromEveryOther(t *testing.T) {
 	const size = 2*mib + 12345
-	routes := append(slices.Clone(gpuRoutes), shmAlloc, shmFile, tcpFile)
-	onRoutes(t, routes, size, func(t *testing.T, p *pair) {
+	routes := slices.Concat(gpuRoutes, []route{shmAlloc, shmFile, tcpFile})
+	onGPURoutes(t, routes, size, func(t *testing.T, p *pair) {
 		q := p.queue()
-		for _, kind := range []string{"gpu", "gpu-grant", "register", "file"} {
+		for _, kind := range long.Choose([]string{"gpu", "file"}, []string{"gpu", "gpu-grant", "register", "file"}) {
 			t.Log(kind)
-			shuffle(t, q, p.r, func() []byte { return p.seen(q) }, p.local(kind, size+int64(len(kind))), rounds())
+			shuffle(t, q, p.r, func() []byte { return p.seen(q) }, p.local(kind, size+int64(len(kind))), long.Choose(4, 16))
 		}
 	})
 }
@@ -103,14 +98,14 @@ func TestRegionsOfOneNodeMoveToEachOther(t *testing.T) {
 			for j, near := range kinds {
 				t.Log(near, "and", far)
 				target := p.local(far, size)
-				shuffle(t, p.queue(), target.Remote(), func() []byte { return target.peek(0, size) }, p.local(near, int64(size+i+j)), rounds())
+				shuffle(t, p.queue(), target.Remote(), func() []byte { return target.peek(0, size) }, p.local(near, int64(size+i+j)), long.Choose(4, 16))
 			}
 		}
 	})
 }
 
 func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
-	onRoutes(t, gpuRoutes, 3*mib, func(t *testing.T, p *pair) {
+	onGPURoutes(t, gpuRoutes, 3*mib, func(t *testing.T, p *pair) {
 		sameBytes(t, "new memory", p.owner.peek(0, 3*mib), make([]byte, 3*mib))
 		for i, n := range []int{3*mib - 1, 70000, 1000, 8, 1} {
 			src, dst := pattern(byte(i), n), make([]byte, n)
@@ -149,7 +144,7 @@ func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
 
 func TestThousandsOfScatteredBlocksTakeOneWait(t *testing.T) {
 	const blocks, block = 4096, 2048
-	onRoutes(t, gpuRoutes[:2], blocks*block, func(t *testing.T, p *pair) {
+	onGPURoutes(t, gpuRoutes[:2], blocks*block, func(t *testing.T, p *pair) {
 		local, q, src, want := p.local("gpu", blocks*block), p.queue(), pattern(1, blocks*block), make([]byte, blocks*block)
 		local.poke(0, src)
 		for from, to := range rand.New(rand.NewPCG(1, 2)).Perm(blocks) {
@@ -161,7 +156,8 @@ func TestThousandsOfScatteredBlocksTakeOneWait(t *testing.T) {
 }
 
 func TestPostsWaitForACUDAEvent(t *testing.T) {
-	onRoutes(t, gpuRoutes[:2], mib, func(t *testing.T, p *pair) {
+	parallelIfQuick(t)
+	onGPURoutes(t, gpuRoutes[:2], mib, func(t *testing.T, p *pair) {
 		local, q, src := p.local("gpu", mib), p.queue(), pattern(1, mib)
 		gpu.After(q, theProgram().compute(t, local.device, src, 50*time.Millisecond))
 		q.WriteRegion(p.r, 0, local.Region, 0, mib)
@@ -183,7 +179,7 @@ func TestPostsWaitForACUDAEvent(t *testing.T) {
 }
 
 func TestAGPUsRegionClosesUnderFire(t *testing.T) {
-	onRoutes(t, gpuRoutes, 4*mib, func(t *testing.T, p *pair) {
+	onGPURoutes(t, gpuRoutes, 4*mib, func(t *testing.T, p *pair) {
 		fire := func(local *testRegion, want error) {
 			q := p.node.NewQueue()
 			defer q.Close()
@@ -220,7 +216,7 @@ func TestAGPUsRegionClosesUnderFire(t *testing.T) {
 }
 
 func TestACancelledReadLeavesAGPUAlone(t *testing.T) {
-	onRoutes(t, []route{gpuOnTCP}, 8*mib, func(t *testing.T, p *pair) {
+	onGPURoutes(t, []route{gpuOnTCP}, 8*mib, func(t *testing.T, p *pair) {
 		local, q := p.local("gpu", 8*mib), p.queue()
 		p.owner.poke(0, filled(1, 8*mib))
 		p.owner.freeze()
@@ -240,7 +236,7 @@ func TestACancelledReadLeavesAGPUAlone(t *testing.T) {
 }
 
 func TestAGPUsMemoryIsFreedOnceItsImportersCloseOrDie(t *testing.T) {
-	onRoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
+	onGPURoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
 		allocated := func(name string) bool { return invoke[bool](p.owner, "GPUAllocated", name) }
 		frozen := start(t, p.options(0))
 		equal(t, "the way", invoke[yonder.Path](frozen, "LookupAndKeep", p.owner.addr).GPU, "ipc")

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"math/rand/v2"
 	"path/filepath"
 	"runtime/debug"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 const (
@@ -38,16 +40,61 @@ type route struct {
 	efa               string // a generation, on the stand-in
 }
 
+// routes returns every route that this machine is to be tested on.
 func routes() []route {
-	return slices.DeleteFunc(orInLab(slices.Concat(hostRoutes, fabricRoutes()), labRoutes()), func(r route) bool {
-		return testing.Short() && slices.Contains(leftOutOfShort, r.String())
-	})
+	if inLab {
+		return labRoutes()
+	}
+	return slices.Concat(hostRoutes, fabricRoutes())
 }
 
-// Without these routes there is still each transport, each rung, and each kind of memory but grants.
-var leftOutOfShort = []string{
-	"shm-grant", "shm-file", "tcp-register", "tcp-grant", "tcp-file", "tcp-file-striped",
-	"fabric-grant-udp;ofi_rxd", "fabric-register-tcp;ofi_rxm", "fabric-grant-p5",
+var halfOfRoutes = flag.Bool("half-of-routes", false, "run each test on every other route, as tools/lab/test --quick does")
+
+// selectRoutes returns those of a test's routes that this run takes. The long suite takes them all.
+// The quick run takes one each of direct shm, emulated shm, tcp and encrypted tcp; a test with none of those gets
+// one on the EFA stand-in. The choice depends on the test's name, so that the tests together cover every kind of memory.
+func selectRoutes(t *testing.T, routes []route) (selected []route) {
+	turn := len(t.Name())
+	if long.Enabled() {
+		for i, r := range routes {
+			if !*halfOfRoutes || len(routes) == 1 || (i+turn)%2 == 1 {
+				selected = append(selected, r)
+			}
+		}
+		return selected
+	}
+	takeOne := func(suits func(route) bool) {
+		suitable := slices.DeleteFunc(slices.Clone(routes), func(r route) bool { return !suits(r) })
+		if len(suitable) > 0 {
+			selected = append(selected, suitable[turn%len(suitable)])
+		}
+	}
+	takeOne(func(r route) bool { return r.rung == yonder.Direct })
+	takeOne(func(r route) bool { return r.transport == "shm" && r.rung != yonder.Direct })
+	takeOne(func(r route) bool { return r.transport == "tcp" && !r.encrypt && !r.balanced })
+	takeOne(func(r route) bool { return r.encrypt })
+	if selected == nil {
+		takeOne(func(r route) bool { return r.efa != "" })
+	}
+	return selected
+}
+
+// onRoutes runs a subtest on each of the routes that this run takes. In the quick run they overlap.
+func onRoutes(t *testing.T, routes []route, test func(*testing.T, route)) {
+	for _, r := range selectRoutes(t, routes) {
+		t.Run(r.String(), func(t *testing.T) {
+			parallelIfQuick(t)
+			test(t, r)
+		})
+	}
+}
+
+// parallelIfQuick is t.Parallel for the quick run, in which the tests that mostly wait for a timeout run together at the end.
+// The long suite runs one test at a time, because the EFA stand-in and the lab's network are global.
+func parallelIfQuick(t *testing.T) {
+	if !long.Enabled() {
+		t.Parallel()
+	}
 }
 
 var (
@@ -151,6 +198,7 @@ type suite struct {
 	size        int64
 	peerTimeout time.Duration
 	only        func(route) bool
+	ownerEnv    []string // further variables for the owner's process
 }
 
 // needsOwnerCPU is for what a frozen owner holds up. That includes the stand-in for its EFA.
@@ -172,25 +220,33 @@ func (s suite) leavesOut(test string, r route) bool {
 	return s.only != nil && !s.only(r) || r.stripes > 0 && s.size < 2*mib
 }
 
+// routes returns the routes that suit the test.
+func (s suite) routes(t *testing.T) []route {
+	return slices.DeleteFunc(routes(), func(r route) bool { return s.leavesOut(t.Name(), r) })
+}
+
 func (s suite) run(t *testing.T, test func(*testing.T, *pair)) {
-	taken := slices.DeleteFunc(routes(), func(r route) bool { return s.leavesOut(t.Name(), r) })
-	for i, route := range taken {
-		if testing.Short() && len(taken) > 1 && (i+len(t.Name()))%2 == 0 {
-			continue // Each test takes every other route, and the tests differ in which.
-		}
-		t.Run(route.String(), func(t *testing.T) {
-			p := s.connect(t, route)
-			if route.stripes > 0 {
-				p.openStripes()
-			}
-			test(t, p)
-		})
+	onRoutes(t, s.routes(t), func(t *testing.T, r route) { test(t, s.connectWithStripes(t, r)) })
+}
+
+// runAlone is run for a test that measures the whole process, and so may overlap with nothing.
+func (s suite) runAlone(t *testing.T, test func(*testing.T, *pair)) {
+	for _, r := range selectRoutes(t, s.routes(t)) {
+		t.Run(r.String(), func(t *testing.T) { test(t, s.connectWithStripes(t, r)) })
 	}
+}
+
+func (s suite) connectWithStripes(t *testing.T, r route) *pair {
+	p := s.connect(t, r)
+	if r.stripes > 0 {
+		p.openStripes()
+	}
+	return p
 }
 
 func (s suite) connect(t *testing.T, route route) *pair {
 	route.needLibrary(t)
-	p := &pair{route: route, t: t, ctx: testContext(t), owner: start(t, route.farOptions(s.peerTimeout))}
+	p := &pair{route: route, t: t, ctx: testContext(t), owner: start(t, route.farOptions(s.peerTimeout), s.ownerEnv...)}
 	p.node = open(t, route.options(s.peerTimeout).config())
 	p.peer = must(p.node.Dial(p.ctx, route.dialAddr(t, p.owner.addr)))(t)
 	p.r = p.publish("r", max(s.size, 4096), all)

@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // The later write takes the other lane, or no lane at all, and would overtake.
 func TestCancelledWriteIsNeverAppliedAfterALaterOne(t *testing.T) {
 	suite{size: 2 * mib, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
-		for i := range byte(5) {
+		for i := range long.Choose[byte](1, 5) {
 			p.owner.freeze()
 			wantError(t, p.r.Write(expiresSoon(t), filled(0xAA, mib), 0), context.DeadlineExceeded, yonder.ErrUncertain)
 			q := p.queue()
@@ -27,8 +28,10 @@ func TestCancelledWriteIsNeverAppliedAfterALaterOne(t *testing.T) {
 
 // A proxy keeps the bytes of a write while its session is lost, and delivers them afterwards.
 func TestWriteOfALostSessionIsNeverAppliedAfterALaterOne(t *testing.T) {
+	parallelIfQuick(t)
 	for name, alreadyThere := range map[string]bool{"after a redial": false, "on a session that was already there": true} {
 		t.Run(name, func(t *testing.T) {
+			parallelIfQuick(t)
 			ctx, owner := testContext(t), start(t, Options{PeerTimeout: hangLimit})
 			owner.publish("r", "alloc", 4096)
 			n := open(t, Options{Transports: []string{"tcp"}, PeerTimeout: timeout}.config())

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // capped starts an owner that the kernel ends if it takes more memory than that.
@@ -65,14 +66,14 @@ func TestAThousandSilentConnectionsKeepNoPeerOut(t *testing.T) {
 }
 
 func TestPeersUpToTheLimitFitInLittleMemory(t *testing.T) {
-	const most = 200
+	most := long.Choose(20, 200)
 	owner := capped(t, 96*mib, Options{MaxPeers: most})
 	ctx, n := testContext(t), open(t, Options{Transports: []string{"tcp"}}.config())
 	for range most {
 		ok(t, must(must(n.Dial(ctx, owner.addr))(t).Lookup(ctx, "r"))(t).Write(ctx, make([]byte, 100<<10), 0))
 	}
 	for range 20 {
-		wantMessage(t, errorOf(n.Dial(ctx, owner.addr)), "limit of 200 peers")
+		wantMessage(t, errorOf(n.Dial(ctx, owner.addr)), fmt.Sprintf("limit of %d peers", most))
 	}
 	n.Close()
 	eventually(t, "there is room again", func() bool { return owner.stats().Peers == 0 })
@@ -80,6 +81,7 @@ func TestPeersUpToTheLimitFitInLittleMemory(t *testing.T) {
 }
 
 func TestUnreadMessagesOfManyPeersAreLimited(t *testing.T) {
+	long.Only(t)
 	owner := capped(t, 320*mib, Options{})
 	ctx, n, msg := testContext(t), open(t, Options{}.config()), make([]byte, mib)
 	fillInbox(t, n, owner.addr)
@@ -113,6 +115,7 @@ func (c *Child) ExhaustRegions(names bool, made *int) (err error) {
 }
 
 func TestRegionsAndNamesAreLimited(t *testing.T) {
+	long.Only(t)
 	owner := capped(t, 768*mib, Options{})
 	for _, names := range []bool{false, true} {
 		equal(t, "how many more there could be", invoke[int](owner, "ExhaustRegions", names), 1<<20-1)
@@ -146,6 +149,7 @@ func (c *Child) PostTooMuch(addr string, _ *None) error {
 }
 
 func TestWorkInFlightIsLimitedAtBothEnds(t *testing.T) {
+	long.Only(t)
 	tcp := Options{Transports: []string{"tcp"}}
 	owner, user := capped(t, 48*mib, tcp), capped(t, 192*mib, tcp)
 	hoarded := invokeAsync[None](user, "PostTooMuch", owner.addr)
@@ -162,6 +166,9 @@ func TestWorkInFlightIsLimitedAtBothEnds(t *testing.T) {
 func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
 	for _, end := range []string{"owner", "user"} {
 		t.Run(end, func(t *testing.T) {
+			if end == "owner" {
+				long.Only(t) // Some of the dials wait for their timeout.
+			}
 			owner, user := start(t, Options{PeerTimeout: timeout}), start(t, Options{PeerTimeout: timeout})
 			owner.publish("r", "alloc", 2*mib)
 			short := map[string]*process{"owner": owner, "user": user}[end]

@@ -4,28 +4,31 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // The large write and the small one take different lanes, so only the fence orders them.
 func TestFenceOrdersASmallWriteAfterALargeOne(t *testing.T) {
-	suite{size: 8 * mib}.run(t, func(t *testing.T, p *pair) {
-		q, large := p.queue(), filled(0xAA, 8*mib)
-		for i := range orInLab[byte](5, 1) {
+	const size = 8 * mib
+	suite{size: size}.run(t, func(t *testing.T, p *pair) {
+		q, large := p.queue(), filled(0xAA, size)
+		for i := range orInLab(long.Choose[byte](1, 5), 1) {
 			q.Write(p.r, large, 0)
 			q.Fence()
-			q.Write(p.r, []byte{i}, 8*mib-1)
+			q.Write(p.r, []byte{i}, size-1)
 			ok(t, q.Wait(p.ctx))
-			equal(t, "the last byte", p.owner.peek(8*mib-1, 1)[0], i)
+			equal(t, "the last byte", p.owner.peek(size-1, 1)[0], i)
 		}
 	})
 }
 
 func TestSendFollowsEarlierWrites(t *testing.T) {
-	suite{size: 8 * mib}.run(t, func(t *testing.T, p *pair) {
+	const size = 8 * mib
+	suite{size: size}.run(t, func(t *testing.T, p *pair) {
 		q := p.queue()
-		for i := range orInLab[byte](5, 1) {
-			seen := invokeAsync[[]byte](p.owner, "Receive", Range{Name: "r", Off: 8*mib - 8, N: 8})
-			q.Write(p.r, filled(i+1, 8*mib), 0)
+		for i := range orInLab(long.Choose[byte](1, 5), 1) {
+			seen := invokeAsync[[]byte](p.owner, "Receive", Range{Name: "r", Off: size - 8, N: 8})
+			q.Write(p.r, filled(i+1, size), 0)
 			q.Send(p.peer, []byte("done"))
 			sameBytes(t, "what the receiver saw", must(seen())(t), filled(i+1, 8))
 			ok(t, q.Wait(p.ctx))

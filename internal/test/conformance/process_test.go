@@ -6,11 +6,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // A process is an Agent, seen from the test.
@@ -23,11 +25,12 @@ type process struct {
 }
 
 // spawn starts an agent in the given new namespaces. It ends with the test.
-func spawn(t *testing.T, namespaces uintptr) *process {
+func spawn(t *testing.T, namespaces uintptr, env ...string) *process {
 	t.Helper()
 	skipIfFiltered(t)
 	cmd := exec.Command(os.Args[0])
-	cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0"), os.Stderr
+	cmd.Env = slices.Concat(os.Environ(), env, []string{childVariable + "=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0"})
+	cmd.Stderr = os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces}
 	if namespaces != 0 && os.Getuid() != 0 {
 		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
@@ -69,9 +72,12 @@ func skipUnavailable(t *testing.T, what string, err error) {
 }
 
 // start starts an agent whose node listens on loopback, unless told otherwise.
-func start(t *testing.T, o Options) *process {
+func start(t *testing.T, o Options, env ...string) *process {
 	t.Helper()
-	return spawn(t, 0).open(o)
+	if o.Provider != "" {
+		long.Only(t) // Each process takes a third of a second to load libfabric.
+	}
+	return spawn(t, 0, env...).open(o)
 }
 
 func (p *process) open(o Options) *process {

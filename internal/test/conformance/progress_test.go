@@ -9,10 +9,11 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 func TestPostedWorkNeedsNoFurtherCall(t *testing.T) {
-	size := orInLab(16*mib, 2*mib)
+	size := orInLab(long.Choose(4*mib, 16*mib), 2*mib)
 	suite{size: int64(size)}.run(t, func(t *testing.T, p *pair) {
 		q := p.queue()
 		q.Add(p.r, 0, 1)
@@ -36,7 +37,7 @@ func TestPostedWorkNeedsNoFurtherCall(t *testing.T) {
 func TestOwnerThatComputesStillServes(t *testing.T) {
 	suite{size: mib, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
 		p.owner.do("KeepBusy", None{})
-		for i := range uint64(5) {
+		for i := range long.Choose[uint64](2, 5) {
 			time.Sleep(time.Millisecond)
 			equal(t, "FetchAdd", must(p.r.FetchAdd(p.ctx, 0, 1))(t), i)
 		}
@@ -45,7 +46,7 @@ func TestOwnerThatComputesStillServes(t *testing.T) {
 
 // flood keeps every lane to a peer full, of requests and of replies, and checks what it reads.
 func flood(ctx context.Context, n *yonder.Node, r *yonder.Remote, rounds int) error {
-	half, posts := orInLab(8*mib, 2*mib), orInLab(8000, 2000)
+	half, posts := orInLab(long.Choose(4*mib, 8*mib), 2*mib), orInLab(long.Choose(2000, 8000), 2000)
 	q, src, dst := n.NewQueue(), filled(7, half), make([]byte, 2*half)
 	defer q.Close()
 	q.Write(r, src, int64(half))
@@ -71,9 +72,10 @@ func flood(ctx context.Context, n *yonder.Node, r *yonder.Remote, rounds int) er
 func TestPeersThatFloodEachOtherGoOn(t *testing.T) {
 	suite{size: 16 * mib}.run(t, func(t *testing.T, p *pair) {
 		must(makeRegion(p.node, RegionSpec{"back", p.memory, t.TempDir() + "/back", 16 * mib, all}))(t)
-		theirs := invokeAsync[None](p.owner, "Flood", orInLab(4, 1))
+		rounds := orInLab(long.Choose(1, 4), 1)
+		theirs := invokeAsync[None](p.owner, "Flood", rounds)
 		ok(t, p.peer.Send(p.ctx, nil))
-		ok(t, flood(p.ctx, p.node, p.r, orInLab(4, 1)))
+		ok(t, flood(p.ctx, p.node, p.r, rounds))
 		must(theirs())(t)
 	})
 }
@@ -129,7 +131,7 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 	steady := func(r route) bool {
 		return !r.balanced && !lowMemlock && r.efa == "" && r.provider != "udp;ofi_rxd"
 	}
-	suite{size: 2 * mib, peerTimeout: 10 * hangLimit, only: steady}.run(t, func(t *testing.T, p *pair) {
+	suite{size: 2 * mib, peerTimeout: 10 * hangLimit, only: steady}.runAlone(t, func(t *testing.T, p *pair) {
 		q, buf := p.queue(), make([]byte, 2*mib)
 		everything := func() {
 			ok(t, p.r.Read(p.ctx, buf[:8], 0))
@@ -150,7 +152,7 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 			allowed = 16 // An end that dozes is woken through crypto/tls, which allocates for each record.
 		}
 		for try := 0; try < 8 && allocations > allowed; try++ {
-			allocations = testing.AllocsPerRun(orInLab(50, 4), everything)
+			allocations = testing.AllocsPerRun(orInLab(long.Choose(10, 50), 4), everything)
 		}
 		equal(t, "allocations in each round, once warm", max(allocations-allowed, 0), 0)
 	})

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // held counts this process's descriptors and its mappings of shared memory.
@@ -19,7 +20,7 @@ func held(t *testing.T) [2]int {
 }
 
 func TestACrashLeavesNothingBehind(t *testing.T) {
-	for _, route := range hostRoutes[:5] {
+	for _, route := range long.Choose([]route{shmAlloc, tcpAlloc}, hostRoutes[:5]) {
 		t.Run(route.String(), func(t *testing.T) {
 			owner := start(t, route.options(0))
 			before := held(t)
@@ -92,18 +93,20 @@ func confine(t *testing.T, limit int, o Options) *process {
 }
 
 func TestAllocBeyondTheCgroupIsRefusedAndNotKilled(t *testing.T) {
-	owner := confine(t, 256*mib, Options{})
+	limit := long.Choose[int64](64*mib, 256*mib)
+	owner := confine(t, int(limit), Options{})
 	alloc := func(name string, size int64) error {
 		return errorOf(invokeAsync[yonder.Handle](owner, "Publish", RegionSpec{Name: name, Memory: "alloc", Size: size, Access: all})())
 	}
-	wantMessage(t, alloc("too much", 300*mib), "the cgroup's limit of 268435456 bytes")
-	ok(t, alloc("r", 150*mib))
-	wantMessage(t, alloc("too much together", 150*mib), "the cgroup's limit")
+	wantMessage(t, alloc("too much", limit*300/256), fmt.Sprintf("the cgroup's limit of %d bytes", limit))
+	ok(t, alloc("r", limit*150/256))
+	wantMessage(t, alloc("too much together", limit*150/256), "the cgroup's limit")
 	owner.do("Close", "r")
-	ok(t, alloc("again", 150*mib))
+	ok(t, alloc("again", limit*150/256))
 }
 
 func TestIdleRingsGiveTheirPagesBack(t *testing.T) {
+	parallelIfQuick(t)
 	p := suite{size: 2 * mib, peerTimeout: timeout}.connect(t, shmRegister)
 	shared := func() int {
 		status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", p.owner.cmd.Process.Pid)))(t)

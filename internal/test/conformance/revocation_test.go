@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // fire changes all of a region, in every way and never to the same bytes, until that fails.
@@ -44,7 +45,7 @@ func visible(t *testing.T, r route, file string, peek func() []byte) []byte {
 
 func TestCloseUnderFire(t *testing.T) {
 	suite{size: 4 * mib}.run(t, func(t *testing.T, p *pair) {
-		for round := range orInLab(3, 2) {
+		for round := range orInLab(long.Choose(1, 3), 2) {
 			errs := make([]error, 3)
 			var firing sync.WaitGroup
 			for i := range errs {
@@ -73,8 +74,9 @@ func TestCloseUnderFire(t *testing.T) {
 }
 
 func TestCloseDoesNotWaitForAFrozenPeer(t *testing.T) {
-	for _, route := range routes() {
+	for _, route := range long.Choose(selectRoutes(t, routes()), routes()) {
 		t.Run(route.String(), func(t *testing.T) {
+			parallelIfQuick(t)
 			route.needLibrary(t)
 			o := route.options(hangLimit)
 			writer, file := start(t, route.farOptions(hangLimit)), t.TempDir()+"/r"

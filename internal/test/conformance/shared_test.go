@@ -17,6 +17,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // sharedMappings returns the permissions of this process's mappings of peers' regions and rings.
@@ -79,7 +80,7 @@ func TestAMappingAllowsNoMoreThanTheRights(t *testing.T) {
 }
 
 func TestAGPUsMemoryIsMappedOnlyWithBothRights(t *testing.T) {
-	onRoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
+	onGPURoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
 		for _, access := range []yonder.Access{0, yonder.Read, yonder.Write} {
 			path := p.publish(access.String(), mib, access).Path()
 			equal(t, access.String(), path.GPU, "staged")
@@ -142,7 +143,7 @@ func (p *process) killUnnoticed() {
 
 func TestNoDirectOperationSucceedsOnceTheOwnerIsDead(t *testing.T) {
 	p := suite{peerTimeout: hangLimit}.connect(t, shmAlloc)
-	const regions = 2100 // The kernel marks 2,048 for one thread.
+	regions := long.Choose(20, 2100) // The kernel marks 2,048 for one thread.
 	p.owner.do("PublishMany", Batch{regions, 4096})
 	remotes := []*yonder.Remote{p.r}
 	for i := range regions {
@@ -166,7 +167,7 @@ func TestNoDirectOperationSucceedsOnceTheOwnerIsDead(t *testing.T) {
 }
 
 func TestNoCopyToAMappedGPUSucceedsOnceTheOwnerIsDead(t *testing.T) {
-	onRoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
+	onGPURoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
 		p.owner.killUnnoticed()
 		wantError(t, p.r.Write(p.ctx, make([]byte, 8), 0), yonder.ErrPeerLost)
 	})
@@ -190,7 +191,7 @@ func TestLookingUpAndClosingTakesBoundedMappings(t *testing.T) {
 	if views := growth(1000, func(int) string { return "0" }); views > 500 {
 		t.Errorf("one region has left about %d views", views)
 	}
-	if testing.Short() {
+	if !long.Enabled() {
 		return
 	}
 	if views := growth(13000, func(i int) string { return strconv.Itoa(i % 3) }); views > 9000 {
@@ -238,6 +239,7 @@ func (c *Child) MapUntilRefused(file string, left *int) error {
 }
 
 func TestRunningOutOfMappingsIsALesserPathAndThenAnError(t *testing.T) {
+	long.Only(t)
 	_, limit, _ := host.This.Mappings()
 	if limit > 1<<20 {
 		t.Skip("it would take too long to use up this host's mappings")
@@ -279,7 +281,7 @@ func (c *Child) CanReopenMappings(_ None, may *bool) error {
 func TestSmallRegionsLeaveTheProgramItsDescriptors(t *testing.T) {
 	for _, privileged := range []bool{true, false} {
 		t.Run(fmt.Sprint("privileged=", privileged), func(t *testing.T) {
-			const spare, regions = 200, 400
+			spare, regions := long.Choose(100, 200), long.Choose(110, 400)
 			ctx, owner := testContext(t), start(t, Options{})
 			if !privileged {
 				owner.do("DropPrivileges", None{})
@@ -345,6 +347,7 @@ func joinCgroup(t *testing.T, p, member *process) {
 }
 
 func TestAllocsThatRaceInACgroupAreRefusedAndNotKilled(t *testing.T) {
+	long.Only(t)
 	racers := []*process{confine(t, 256*mib, Options{})}
 	for range 5 {
 		p := spawn(t, syscall.CLONE_NEWNS|syscall.CLONE_NEWIPC|syscall.CLONE_NEWPID).open(Options{})

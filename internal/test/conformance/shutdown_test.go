@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 func (c *Child) Shutdown(None, *None) error { return c.node.Shutdown(context.Background()) }
@@ -107,7 +108,7 @@ func TestRegionsOutlastAShutdownForTheMessagesThatAreLeft(t *testing.T) {
 }
 
 func TestAPeerThatLeavesAtItsFirstRefusalIsCounted(t *testing.T) {
-	for range 40 {
+	for range long.Choose(5, 40) {
 		c := newCouple(t, "tcp")
 		ok(t, c.r.Store(c.ctx, 0, 1))
 		stored := uint64(1)
@@ -213,6 +214,7 @@ func TestDirectCallsAreRefusedBeforeTheirMemoryGoes(t *testing.T) {
 }
 
 func TestShutdownDoesNotWaitForAFrozenPeerBeyondTheTimeout(t *testing.T) {
+	parallelIfQuick(t)
 	p := suite{peerTimeout: timeout}.connect(t, tcpAlloc)
 	p.owner.freeze()
 	ok(t, p.node.Shutdown(afterPeerTimeout(t)))

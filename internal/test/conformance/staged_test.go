@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // withStagedLocals runs a test with a file, and with a GPU's memory, as the local region of a pair on tcp.
@@ -26,6 +27,7 @@ func withStagedLocals(t *testing.T, size int64, test func(*testing.T, *pair, *te
 }
 
 func TestACancelledStagedWriteLeavesTheLinkAndLandsBeforeTheNext(t *testing.T) {
+	long.Only(t)
 	const size = 40 * mib
 	withStagedLocals(t, size, func(t *testing.T, p *pair, local *testRegion) {
 		local.poke(0, filled(1, size))
@@ -79,7 +81,7 @@ func TestStagedTransfersCanBeCancelledAtAnyMomentOnEveryPath(t *testing.T) {
 	suite{size: size, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
 		local, q, got := p.local("file", 2*size), p.queue(), make([]byte, size)
 		local.poke(0, filled(0xff, size))
-		for round := range 8 {
+		for round := 0; round < 8; round += long.Choose(3, 1) {
 			q.WriteRegion(p.r, 0, local.Region, 0, size)
 			q.ReadRegion(p.r, 0, local.Region, size, size)
 			err := q.Wait(timeoutAfter(t, 50*time.Microsecond<<round))

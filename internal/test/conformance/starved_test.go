@@ -7,6 +7,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // starve has the owner's program keep its only processor, with no preemption, until the returned function is called.
@@ -33,17 +34,19 @@ func inClearAndEncrypted(t *testing.T, memory string, test func(*testing.T, *pai
 		if encrypt && !dl.Possible {
 			continue // A static build leaves those to the engine.
 		}
-		t.Run(r.String(), func(t *testing.T) { test(t, unpreemptible(t, r)) })
+		t.Run(r.String(), func(t *testing.T) {
+			parallelIfQuick(t)
+			test(t, unpreemptible(t, r))
+		})
 	}
 }
 
 func unpreemptible(t *testing.T, r route) *pair {
-	t.Setenv("YONDER_PLAINTEXT", "1") // The route stays the same through a proxy.
-	t.Setenv("GODEBUG", "asyncpreemptoff=1")
-	t.Setenv("GOMAXPROCS", "1")
-	t.Setenv("GOGC", "off")
-	p := &pair{route: r, t: t, ctx: testContext(t), owner: start(t, Options{PeerTimeout: hangLimit})}
-	p.node = open(t, p.options(hangLimit).config())
+	// With Plaintext, a clear route stays clear through a proxy.
+	owner := start(t, Options{PeerTimeout: hangLimit, Plaintext: true}, "GODEBUG=asyncpreemptoff=1", "GOMAXPROCS=1", "GOGC=off")
+	options := r.options(hangLimit)
+	options.Plaintext = !r.encrypt
+	p := &pair{route: r, t: t, ctx: testContext(t), owner: owner, node: open(t, options.config())}
 	p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
 	p.r = p.publish("r", mib, all)
 	equal(t, "Path.Encrypted", p.r.Path().Encrypted, r.encrypt)
@@ -51,7 +54,7 @@ func unpreemptible(t *testing.T, r route) *pair {
 }
 
 func TestOwnerWithNoFreeProcessorServesSmallOperations(t *testing.T) {
-	for _, memory := range []string{"alloc", "grant", "register"} {
+	for _, memory := range long.Choose([]string{"alloc"}, []string{"alloc", "grant", "register"}) {
 		inClearAndEncrypted(t, memory, func(t *testing.T, p *pair) {
 			release, ctx := starve(t, p), timeoutAfter(t, 5*time.Second)
 			q, src, dst := p.queue(), pattern(1, 20000), make([]byte, 20000)
@@ -69,6 +72,7 @@ func TestOwnerWithNoFreeProcessorServesSmallOperations(t *testing.T) {
 }
 
 func TestOwnerWithNoFreeProcessorLeavesAClosedRegionAlone(t *testing.T) {
+	long.Only(t)
 	inClearAndEncrypted(t, "register", func(t *testing.T, p *pair) {
 		p.owner.do("Close", "r")
 		release, q := starve(t, p), p.queue()
@@ -82,6 +86,7 @@ func TestOwnerWithNoFreeProcessorLeavesAClosedRegionAlone(t *testing.T) {
 }
 
 func TestRepliesThatAStarvedOwnerCouldNotSendAreNotLost(t *testing.T) {
+	long.Only(t)
 	const size, reads = 20000, 1000
 	inClearAndEncrypted(t, "alloc", func(t *testing.T, p *pair) {
 		src, dst := pattern(1, size+reads), make([]byte, size*reads)

@@ -76,6 +76,7 @@ func TestStripesThatCannotBeOpenedAreARefusal(t *testing.T) {
 }
 
 func TestAStripeThatIsCutOffLosesThePeer(t *testing.T) {
+	parallelIfQuick(t)
 	p := suite{size: 8 * mib, peerTimeout: timeout}.connect(t, tcpStriped)
 	network := p.redialViaProxy()
 	p.openStripes()

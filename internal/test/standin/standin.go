@@ -6,14 +6,16 @@
 package standin
 
 import (
+	"embed"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
+	"sync"
 	"testing"
+	"testing/fstest"
 
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
 )
@@ -45,10 +47,12 @@ func Env(t testing.TB, traits ...string) []string {
 	}
 	dir := os.Getenv("STANDIN_BUILT")
 	if dir == "" {
+		libraries, err := build()
+		if err != nil && os.Getenv("CI") == "" {
+			t.Skipf("the test needs a GPU, or else a C compiler, libibverbs' headers and CUDA's in $CUDA_INCLUDE: %v", err)
+		}
 		dir = t.TempDir()
-		if err := build(dir); err != nil && os.Getenv("CI") == "" {
-			t.Skipf("it needs a GPU, or else a C compiler, libibverbs' headers and CUDA's in $CUDA_INCLUDE: %v", err)
-		} else if err != nil {
+		if err := errors.Join(err, os.CopyFS(dir, libraries)); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -58,19 +62,32 @@ func Env(t testing.TB, traits ...string) []string {
 	}
 }
 
-func build(dir string) error {
-	_, source, _, _ := runtime.Caller(0)
-	script := filepath.Join(filepath.Dir(source), "build")
-	// Reading them tells the cache of `go test` that the result depends on them.
-	sources, _ := filepath.Glob(filepath.Dir(source) + "/c/*")
-	for _, name := range sources {
-		_, _ = os.Stat(name)
+//go:embed build c
+var sources embed.FS
+
+// build compiles the libraries once for each process. It keeps them in memory, so that nothing is left on the disk.
+var build = sync.OnceValues(func() (fstest.MapFS, error) {
+	dir, err := os.MkdirTemp("", "standin")
+	if err != nil {
+		return nil, err
 	}
-	if out, err := exec.Command(script, dir).CombinedOutput(); err != nil {
-		return errors.Join(err, fmt.Errorf("%s", out))
+	defer os.RemoveAll(dir)
+	if err := os.CopyFS(dir, sources); err != nil {
+		return nil, err
 	}
-	return nil
-}
+	if out, err := exec.Command("sh", dir+"/build", dir).CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("%w: %s", err, out)
+	}
+	libraries := fstest.MapFS{}
+	for _, name := range []string{"libcuda.so.1", "libcufile.so.0", "adapter.so"} {
+		data, err := os.ReadFile(filepath.Join(dir, name))
+		if err != nil {
+			return nil, err
+		}
+		libraries[name] = &fstest.MapFile{Data: data}
+	}
+	return libraries, nil
+})
 
 // Counts are the bytes that a process's stand-ins have moved each way, and its registrations of each kind.
 type Counts struct {
