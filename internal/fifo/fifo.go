@@ -1,9 +1,9 @@
-// Package fifo is a queue that stops allocating once it has been as long as it gets.
+// Package fifo has two first-in, first-out containers that do not allocate in their steady state.
 package fifo
 
 import "slices"
 
-// A Queue holds pointers. The zero Queue is empty.
+// A Queue holds pointers in a slice, which it reuses. The zero Queue is empty.
 type Queue[T any] struct {
 	items []*T
 	head  int

@@ -38,7 +38,7 @@ func Alloc(size int64) (*Memory, error) {
 func (m *Memory) allocate(size int, claim *host.MemoryClaim) error {
 	n := roundUp(size, page)
 	// Each memfd takes a mapping, whereas the kernel joins private neighbours into one.
-	m.unshared = mappings.plentiful()
+	m.unshared = mappings.checkPlenty()
 	if m.unshared == nil {
 		m.memfd, m.unshared = NewShared(n)
 	}

@@ -59,8 +59,8 @@ func (b *mappingBudget) within(share int) error {
 	return errs.Errorf(errs.ErrTooLarge, "the process has about %d of the %d mappings that vm.max_map_count allows, and %w", b.estimate, b.limit, ErrFewMappings)
 }
 
-// plentiful fails once three quarters of the limit are in use. Whatever has another way takes that from then on.
-func (b *mappingBudget) plentiful() error {
+// checkPlenty fails once three quarters of the limit are in use. From then on, whatever can do without a mapping does so.
+func (b *mappingBudget) checkPlenty() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.refresh()
@@ -84,8 +84,8 @@ func (b *mappingBudget) take() error {
 	return nil
 }
 
-// give counts the end of a mapping. Its addresses may stay reserved, so the estimate does not fall.
-func (b *mappingBudget) give() {
+// release counts the end of a mapping. Its addresses may stay reserved, so the estimate does not fall.
+func (b *mappingBudget) release() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.held--

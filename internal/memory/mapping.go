@@ -64,7 +64,7 @@ func mapNew(fd, n int, writable bool) (mapping, b []byte, err error) {
 	align := alignment(n, 0)
 	mapping, err = reserve(roundUp(n, page)+align-page, 0)
 	if err != nil {
-		mappings.give()
+		mappings.release()
 		return nil, nil, err
 	}
 	b = aligned(mapping, n, align)
@@ -78,7 +78,7 @@ func mapNew(fd, n int, writable bool) (mapping, b []byte, err error) {
 // unmap ends a mapping from mapNew.
 func unmap(mapping []byte) {
 	unreserve(mapping)
-	mappings.give()
+	mappings.release()
 }
 
 func unreserve(b []byte) { _ = unix.MunmapPtr(unsafe.Pointer(&b[0]), uintptr(len(b))) }
@@ -90,7 +90,7 @@ func mapAligned(fd, n, align int, writable bool, flags int) (mapping, b []byte, 
 	}
 	mapping, b, err = regionSpace.take(n, alignment(n, align))
 	if err != nil {
-		mappings.give()
+		mappings.release()
 		return nil, nil, err
 	}
 	if err := mapOver(b, fd, protection(writable), flags); err != nil {
@@ -103,5 +103,5 @@ func mapAligned(fd, n, align int, writable bool, flags int) (mapping, b []byte, 
 // retire ends a mapping from mapAligned. Its addresses fault from then on.
 func retire(mapping []byte) {
 	regionSpace.quarantine(mapping)
-	mappings.give()
+	mappings.release()
 }

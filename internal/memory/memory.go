@@ -24,7 +24,7 @@ const (
 	Graphics                // a GPU's, which the CPU cannot touch
 )
 
-// Memory is a run of bytes with a fixed address.
+// Memory is a range of bytes with a fixed address, and what is known of the medium under it.
 type Memory struct {
 	Bytes    []byte
 	Medium   Medium
@@ -36,7 +36,7 @@ type Memory struct {
 
 	Storage    diag.Storage
 	NICDurable bool // a NIC's write is durable once it is complete
-	// WriteThrough, if set, must then follow what a CPU writes for a peer.
+	// WriteThrough, if set, must be called on whatever a CPU writes for a peer, since peers then take every write to be durable.
 	WriteThrough func([]byte) bool
 
 	mapping  []byte        // what Free unmaps or retires

@@ -5,17 +5,17 @@ import (
 	"sync"
 )
 
-// sharing is an allocation's life among the processes of a host.
+// sharing tracks the other processes of the host that map an allocation, or the owner of one that this process maps.
 type sharing struct {
 	release func()
 
 	mu        sync.Mutex
-	board     *board // has the owner's stamp, from the first call of Stamp on
+	table     *stampTable // has the owner's stamp, from the first call of Stamp on
 	stamp     StampRef
 	importers int
 	freed     bool
 
-	view *View // an importer's, of the stamp
+	view *View // maps the owner's stamp, if the memory is imported
 }
 
 // Stamp returns the stamp that tells peers whether m is still there. It is valid until Free.
@@ -24,8 +24,8 @@ func (m *Memory) Stamp() (StampRef, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var err error
-	if s.board == nil {
-		s.board, s.stamp, err = takeStamp()
+	if s.table == nil {
+		s.table, s.stamp, err = takeStamp()
 	}
 	return s.stamp, err
 }
@@ -74,9 +74,9 @@ func (m *Memory) OwnerDied() bool { return m.sharing.view != nil && m.sharing.vi
 func (s *sharing) free() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.board != nil {
-		s.board.release(s.stamp.Slot)
-		s.board = nil
+	if s.table != nil {
+		s.table.release(s.stamp.Slot)
+		s.table = nil
 	}
 	if s.view != nil {
 		s.view.Drop()

@@ -25,15 +25,15 @@ const (
 	ownerDied = 0x40000000 // FUTEX_OWNER_DIED
 	threadID  = 0x3fffffff // FUTEX_TID_MASK
 
-	// boardSlots is ROBUST_LIST_LIMIT, the most futexes that the kernel marks for one thread.
-	boardSlots = 2048
-	boardSize  = 8 * boardSlots
+	// tableSlots is ROBUST_LIST_LIMIT, the most futexes that the kernel marks for one thread.
+	tableSlots = 2048
+	tableSize  = 8 * tableSlots
 )
 
 // A StampRef is what a peer needs to map a stamp.
 type StampRef struct {
 	Board int    // a descriptor
-	Slot  int    // of the word in the board
+	Slot  int    // of the word in the table
 	Live  uint64 // what the word holds while the region is open and its owner lives
 }
 
@@ -46,37 +46,37 @@ type Stamp struct {
 // Live reports whether the owner lives and has the region open, and the view is not dropped.
 func (s Stamp) Live() bool { return atomic.LoadUint64(s.word) == s.live }
 
-// A board is a memfd of stamps, and the thread whose death marks them. It lasts while any is in use.
-type board struct {
+// A stampTable is a memfd of stamps, and the thread whose death marks them. It lasts while any is in use.
+type stampTable struct {
 	file           *os.File
 	mapping, words []byte
 	thread         uint32
 	stop, stopped  chan struct{}
 
-	// Guarded by boards.mu.
+	// Guarded by stampTables.mu.
 	free   []int
 	serial uint32
 }
 
-var boards struct {
+var stampTables struct {
 	mu  sync.Mutex
-	all []*board
+	all []*stampTable
 }
 
-// takeStamp returns a live stamp, and the board to release it to.
-func takeStamp() (*board, StampRef, error) {
-	boards.mu.Lock()
-	defer boards.mu.Unlock()
-	i := slices.IndexFunc(boards.all, func(b *board) bool { return len(b.free) > 0 && b.serial < math.MaxUint32 })
+// takeStamp returns a live stamp, and the table to release it to.
+func takeStamp() (*stampTable, StampRef, error) {
+	stampTables.mu.Lock()
+	defer stampTables.mu.Unlock()
+	i := slices.IndexFunc(stampTables.all, func(b *stampTable) bool { return len(b.free) > 0 && b.serial < math.MaxUint32 })
 	if i < 0 {
-		b, err := newBoard()
+		b, err := newStampTable()
 		if err != nil {
 			return nil, StampRef{}, err
 		}
-		i = len(boards.all)
-		boards.all = append(boards.all, b)
+		i = len(stampTables.all)
+		stampTables.all = append(stampTables.all, b)
 	}
-	b := boards.all[i]
+	b := stampTables.all[i]
 	slot := b.free[len(b.free)-1]
 	b.free = b.free[:len(b.free)-1]
 	b.serial++
@@ -85,31 +85,31 @@ func takeStamp() (*board, StampRef, error) {
 	return b, ref, nil
 }
 
-func (b *board) word(slot int) *uint64 { return memops.Word(b.words, int64(8*slot)) }
+func (b *stampTable) word(slot int) *uint64 { return memops.Word(b.words, int64(8*slot)) }
 
 // release tells peers that a stamp's region is closed.
-func (b *board) release(slot int) {
+func (b *stampTable) release(slot int) {
 	memops.Store(b.word(slot), 0)
-	boards.mu.Lock()
-	defer boards.mu.Unlock()
+	stampTables.mu.Lock()
+	defer stampTables.mu.Unlock()
 	b.free = append(b.free, slot)
-	if len(b.free) < boardSlots {
+	if len(b.free) < tableSlots {
 		return
 	}
-	boards.all = slices.DeleteFunc(boards.all, func(other *board) bool { return other == b })
+	stampTables.all = slices.DeleteFunc(stampTables.all, func(other *stampTable) bool { return other == b })
 	close(b.stop)
 	<-b.stopped
 	unmap(b.mapping)
 	b.file.Close()
 }
 
-func newBoard() (*board, error) {
-	file, err := newMemfd("stamps", roundUp(boardSize, page))
+func newStampTable() (*stampTable, error) {
+	file, err := newMemfd("stamps", roundUp(tableSize, page))
 	if err != nil {
 		return nil, err
 	}
-	b := &board{file: file, stop: make(chan struct{}), stopped: make(chan struct{})}
-	b.mapping, b.words, err = mapNew(int(file.Fd()), boardSize, true)
+	b := &stampTable{file: file, stop: make(chan struct{}), stopped: make(chan struct{})}
+	b.mapping, b.words, err = mapNew(int(file.Fd()), tableSize, true)
 	if err != nil {
 		file.Close()
 		return nil, err
@@ -119,7 +119,7 @@ func newBoard() (*board, error) {
 		file.Close()
 		return nil, err
 	}
-	for slot := range boardSlots {
+	for slot := range tableSlots {
 		b.free = append(b.free, slot)
 	}
 	holding := make(chan struct{})
@@ -128,18 +128,18 @@ func newBoard() (*board, error) {
 	return b, nil
 }
 
-// A robustList is the kernel's robust_list_head, and an entry for each slot of a board. The kernel
+// A robustList is the kernel's robust_list_head, and an entry for each slot of a table. The kernel
 // walks it only when the thread dies, and passes over the slots that do not hold the thread's id.
 type robustList struct {
 	first   uintptr
 	offset  uintptr // from an entry to its futex
 	pending uintptr
-	next    [boardSlots]uintptr
+	next    [tableSlots]uintptr
 }
 
-// hold keeps a thread asleep, with the board as its robust list, until the board is empty.
+// hold keeps a thread asleep, with the table as its robust list, until the table is empty.
 // Where the kernel has no such lists, as under QEMU's user mode, a death leaves the stamps as they are.
-func (b *board) hold(holding chan<- struct{}) {
+func (b *stampTable) hold(holding chan<- struct{}) {
 	defer close(b.stopped)
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -151,10 +151,10 @@ func (b *board) hold(holding chan<- struct{}) {
 	entry := func(slot int) uintptr { return uintptr(unsafe.Pointer(&list.next[slot])) }
 	list.first = entry(0)
 	list.offset = address(b.words) - entry(0)
-	for slot := range boardSlots - 1 {
+	for slot := range tableSlots - 1 {
 		list.next[slot] = entry(slot + 1)
 	}
-	list.next[boardSlots-1] = uintptr(unsafe.Pointer(list))
+	list.next[tableSlots-1] = uintptr(unsafe.Pointer(list))
 
 	// A thread that glibc has made has a list of glibc's. It runs no C until it has that back.
 	const headSize = unsafe.Offsetof(list.next)

@@ -42,15 +42,15 @@ func TestAStampStaysClosedWhenItsSlotIsUsedAgain(t *testing.T) {
 
 func TestOnlyTheOwnerCanChangeAStamp(t *testing.T) {
 	_, ref, v := stamped(t)
-	writer, mapErr := MapShared(ref.Board, boardSize, true)
+	writer, mapErr := MapShared(ref.Board, tableSize, true)
 	if mapErr == nil {
 		writer.Free()
 	}
-	_, writeErr := unix.Pwrite(ref.Board, make([]byte, boardSize), 0)
+	_, writeErr := unix.Pwrite(ref.Board, make([]byte, tableSize), 0)
 	for way, err := range map[string]error{
 		"mmap": mapErr, "pwrite": writeErr, "ftruncate": unix.Ftruncate(ref.Board, 0),
-		"mprotect":  unix.Mprotect(v.board, unix.PROT_READ|unix.PROT_WRITE),
-		"fallocate": unix.Fallocate(ref.Board, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, boardSize),
+		"mprotect":  unix.Mprotect(v.table, unix.PROT_READ|unix.PROT_WRITE),
+		"fallocate": unix.Fallocate(ref.Board, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, tableSize),
 	} {
 		if err == nil {
 			t.Errorf("a peer can use %s", way)
@@ -61,7 +61,7 @@ func TestOnlyTheOwnerCanChangeAStamp(t *testing.T) {
 	}
 }
 
-func TestABoardsThreadGetsItsRobustListBack(t *testing.T) {
+func TestAStampTablesThreadGetsItsRobustListBack(t *testing.T) {
 	listOf := func(thread uint64) (head uintptr, errno unix.Errno) {
 		var size uintptr
 		_, _, errno = unix.RawSyscall(unix.SYS_GET_ROBUST_LIST, uintptr(thread), uintptr(unsafe.Pointer(&head)), uintptr(unsafe.Pointer(&size)))

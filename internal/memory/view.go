@@ -11,7 +11,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
-// A View is another process's allocated memory, mapped into this one, and behind it the board with its stamp.
+// A View is another process's allocated memory, mapped into this one, and behind it the table with its stamp.
 //
 // Accesses take no lock and no reference, which would cost more than the
 // access. Instead, the addresses stay valid for as long as the View is
@@ -21,7 +21,7 @@ type View struct {
 	ReadOnly bool
 
 	stamp          Stamp
-	mapping, board []byte
+	mapping, table []byte
 	dropped        *atomic.Bool // outlives the View, for its cleanup
 }
 
@@ -30,34 +30,34 @@ func NewView(fd int, size int64, writable bool, stamp StampRef) (*View, error) {
 	if size < 0 || size > 1<<56 {
 		return nil, errors.New("the peer's region has an impossible size")
 	}
-	if stamp.Slot < 0 || stamp.Slot >= boardSlots || stamp.Live&threadID == 0 {
+	if stamp.Slot < 0 || stamp.Slot >= tableSlots || stamp.Live&threadID == 0 {
 		return nil, errors.New("the peer's region has an impossible stamp")
 	}
 	n := roundUp(int(size), page)
-	err := checkSealed(stamp.Board, boardSize)
+	err := checkSealed(stamp.Board, tableSize)
 	if err == nil && fd >= 0 {
 		err = checkSealed(fd, n)
 	}
 	if err == nil {
-		err = mappings.plentiful()
+		err = mappings.checkPlenty()
 	}
 	if err != nil {
 		return nil, err
 	}
-	// The board replaces the part of this mapping that lies beyond the memfd's end.
-	mapping, b, err := mapNew(fd, n+roundUp(boardSize, page), writable)
+	// The table replaces the part of this mapping that lies beyond the memfd's end.
+	mapping, b, err := mapNew(fd, n+roundUp(tableSize, page), writable)
 	if err != nil {
 		return nil, err
 	}
-	board := b[n:]
-	if err := mapOver(board, stamp.Board, unix.PROT_READ, unix.MAP_SHARED); err != nil {
+	table := b[n:]
+	if err := mapOver(table, stamp.Board, unix.PROT_READ, unix.MAP_SHARED); err != nil {
 		unmap(mapping)
 		return nil, err
 	}
 	dropped := new(atomic.Bool)
 	v := &View{
 		Bytes: b[:size:size], ReadOnly: !writable,
-		stamp: Stamp{memops.Word(board, int64(8*stamp.Slot)), stamp.Live}, mapping: mapping, board: board, dropped: dropped,
+		stamp: Stamp{memops.Word(table, int64(8*stamp.Slot)), stamp.Live}, mapping: mapping, table: table, dropped: dropped,
 	}
 	runtime.AddCleanup(v, func(mapping []byte) {
 		unmap(mapping)
@@ -91,7 +91,7 @@ func (v *View) Drop() {
 	if v.dropped.Swap(true) {
 		return
 	}
-	if mapOver(v.board, -1, unix.PROT_READ, 0) == nil {
+	if mapOver(v.table, -1, unix.PROT_READ, 0) == nil {
 		// With its padding the view becomes one mapping, which the kernel joins to dropped neighbours.
 		_ = mapOver(v.mapping, -1, protection(true), 0)
 	}

@@ -5,32 +5,31 @@ import "github.com/yonder-rdma/yonder/internal/fifo"
 // maxSpareFlows limits the flows that a Turns keeps for reuse.
 const maxSpareFlows = 1024
 
-// Turns shares something, such as a lane, among the flows that wait for it, in a
-// circle. The items of one flow leave in the order in which they came. The zero
-// Turns is empty. Its user provides the lock.
+// Turns is a round-robin scheduler. It shares a resource, such as a lane, among the flows that
+// wait for it. The items of one flow leave in the order in which they came.
+// The zero Turns is empty. Its user provides the lock.
 type Turns[T any] struct {
 	circle fifo.Queue[flow[T]]
 	flows  map[uint64]*flow[T]
-	latest *flow[T] // among them, or nil; it saves most lookups
+	latest *flow[T] // the flow that was last added to, or nil; it saves most lookups
 	spare  []*flow[T]
 	items  int
 }
 
 // A flow holds the waiting items of one queue. It has at least one.
 type flow[T any] struct {
-	id         uint64
-	head, tail *Place[T]
+	id    uint64
+	items fifo.List[T]
 }
 
 // A Place is an item's position in a Turns. It is a field of the item, so that waiting allocates nothing.
 type Place[T any] struct {
-	item       *T
-	flow       *flow[T]
-	prev, next *Place[T]
+	element fifo.Element[T]
+	flow    *flow[T]
 }
 
 // Waiting reports whether the place is in a Turns.
-func (p *Place[T]) Waiting() bool { return p.flow != nil }
+func (p *Place[T]) Waiting() bool { return p.element.Listed() }
 
 // Len counts the items.
 func (t *Turns[T]) Len() int { return t.items }
@@ -40,14 +39,8 @@ func (t *Turns[T]) Flows() int { return t.circle.Len() }
 
 // Add puts an item that is not waiting at the end of a flow. A new flow has its turn after all the others.
 func (t *Turns[T]) Add(id uint64, item *T, p *Place[T]) {
-	f := t.flowOf(id)
-	*p = Place[T]{item: item, flow: f, prev: f.tail}
-	if f.tail == nil {
-		f.head = p
-	} else {
-		f.tail.next = p
-	}
-	f.tail = p
+	p.flow = t.flowOf(id)
+	p.flow.items.Push(item, &p.element)
 	t.items++
 }
 
@@ -78,41 +71,35 @@ func (t *Turns[T]) newFlow(id uint64) *flow[T] {
 }
 
 // Next returns the oldest item of the flow whose turn it is. There must be one.
-func (t *Turns[T]) Next() *T { return t.circle.All()[0].head.item }
+func (t *Turns[T]) Next() *T { return t.circle.All()[0].items.Front() }
 
 // Last returns the newest item of that flow.
-func (t *Turns[T]) Last() *T { return t.circle.All()[0].tail.item }
+func (t *Turns[T]) Last() *T { return t.circle.All()[0].items.Back() }
 
 // Pass ends that flow's turn. If the item that had it is finished, it is removed.
 func (t *Turns[T]) Pass(finished bool) {
 	f := t.circle.All()[0]
 	if finished {
-		t.Remove(f.head)
+		f.items.Pop()
+		t.removed(f)
 	}
-	if f.head != nil && t.circle.Len() > 1 {
+	if f.items.Len() > 0 && t.circle.Len() > 1 {
 		t.circle.Push(t.circle.Pop())
 	}
 }
 
 // Remove takes an item out, if it is waiting. Its flow keeps its position while it has others.
 func (t *Turns[T]) Remove(p *Place[T]) {
-	f := p.flow
-	if f == nil {
-		return
+	if p.Waiting() {
+		p.flow.items.Remove(&p.element)
+		t.removed(p.flow)
 	}
-	if p.prev == nil {
-		f.head = p.next
-	} else {
-		p.prev.next = p.next
-	}
-	if p.next == nil {
-		f.tail = p.prev
-	} else {
-		p.next.prev = p.prev
-	}
-	*p = Place[T]{}
+}
+
+// removed follows the removal of an item from f, and takes f out of the circle if that was its last.
+func (t *Turns[T]) removed(f *flow[T]) {
 	t.items--
-	if f.head != nil {
+	if f.items.Len() > 0 {
 		return
 	}
 	t.circle.Remove(f)

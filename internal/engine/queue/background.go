@@ -9,14 +9,16 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
-// lingering is how long posts gather before they start by themselves.
-const lingering = 500 * time.Microsecond
+// This file keeps a queue's work going while its poster is doing something else.
 
-// The modes say who must hear when a batch lands or a gate rings.
+// gatherDelay is how long posts gather before the timer starts them.
+const gatherDelay = 500 * time.Microsecond
+
+// A queue's listener is who must be told when a batch completes or a gate opens.
 const (
-	unwatched = iota // the next call will look
-	asleep           // the poster
-	eager            // the timer, since work or a watcher depends on it
+	nobody    = iota // the poster's next call will look
+	thePoster        // it is asleep in a wait
+	theTimer         // the poster is away, and later work or a watcher depends on the news
 )
 
 // A watcher is a channel to close when everything up to op is finished.
@@ -25,122 +27,123 @@ type watcher struct {
 	ch chan struct{}
 }
 
-// Wake tells the queue that held work may be able to start.
+// Wake tells the queue that its blocked batches may be able to start.
 func (q *Queue) Wake() {
-	q.poked.Store(true)
-	q.alert()
+	q.retry.Store(true)
+	q.notify()
 }
 
-// setMode looks first, since a store costs far more.
-func (q *Queue) setMode(mode int32) {
-	if q.mode.Load() != mode {
-		q.mode.Store(mode)
+// clearListener loads before it stores, because an atomic store costs far more than a load.
+func (q *Queue) clearListener() {
+	if q.listener.Load() != nobody {
+		q.listener.Store(nobody)
 	}
 }
 
-func (q *Queue) alert() {
-	switch q.mode.Load() {
-	case asleep:
+func (q *Queue) notify() {
+	switch q.listener.Load() {
+	case thePoster:
 		select {
-		case q.bell <- struct{}{}:
+		case q.wakeup <- struct{}{}:
 		default:
 		}
-	case eager:
+	case theTimer:
 		q.timer.Reset(0)
 	}
 }
 
-// arm makes sure that the queue's work goes on if the poster makes no further call.
-func (q *Queue) arm() {
-	if q.armed {
+// armTimer makes sure that the queue's work goes on even if the poster makes no further call.
+func (q *Queue) armTimer() {
+	if q.timerArmed {
 		return
 	}
-	delay := lingering
-	if q.habit.walks { // For others the timer is only a safeguard, and not worth a system call.
-		delay = q.node.Workers.Punctual(lingering / 2)
+	delay := gatherDelay
+	// A punctual timer costs a system call. For a poster that waits, the timer is only a safeguard.
+	if q.predictor.leavesWork {
+		delay = q.node.Workers.Punctual(gatherDelay / 2)
 	}
-	q.armed = true
+	q.timerArmed = true
 	if q.timer == nil {
-		q.timer = time.AfterFunc(delay, q.tick)
+		q.timer = time.AfterFunc(delay, q.onTimer)
 	} else {
 		q.timer.Reset(delay)
 	}
 }
 
-func (q *Queue) tick() {
+func (q *Queue) onTimer() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.armed = false
-	if q.attended || q.closed {
+	q.timerArmed = false
+	if q.posterBusy || q.closed {
 		return
 	}
 	q.sealBehindPoster()
 	q.advance()
-	for _, f := range q.tasks {
-		f.task.Wake()
+	for _, u := range q.tasks {
+		u.task.Wake()
 	}
-	q.keepWatch()
+	q.chooseListener()
 }
 
 // sealBehindPoster seals the batches that the poster may be adding to at this moment.
 func (q *Queue) sealBehindPoster() {
-	// Those that are open come last, since each call seals all that there are.
+	// The unsealed batches are the newest, because each call seals all that there are.
 	var first *batch
-	for b := q.tail; b != nil && b.sealed == 0; b = b.prev {
+	for b := q.unfinished.Back(); b != nil && b.sealed == 0; b = b.prev() {
 		atomic.StoreUint32(&b.sealed, 1)
 		first = b
 	}
 	if first != nil {
 		memops.AwaitPublishers()
 	}
-	for b := first; b != nil; b = b.next {
-		b.taken = atomic.LoadUint64(&b.n)
+	for b := first; b != nil; b = b.next() {
+		b.sealedAt = atomic.LoadUint64(&b.n)
 	}
 }
 
-// push starts what can start, and sends what fits. Workers take over at once
-// where a watcher needs them, and with large transfers if asked.
+// push starts what can start, and sends what fits at once. It hands a task to the
+// workers if a watcher depends on it, or if it has large transfers and background is set.
 func (q *Queue) push(background bool) {
 	var streaming *progress.Task
 	q.mu.Lock()
 	q.advance()
 	for i := range q.tasks {
-		f := &q.tasks[i]
-		if f.fresh > 0 && (background || f.worthNudging()) {
-			f.fresh, f.freshBytes = 0, 0
-			f.task.Nudge()
-			if f.bulky {
-				streaming = f.task
+		u := &q.tasks[i]
+		if u.newBatches > 0 && (background || u.worthNudging()) {
+			u.newBatches, u.newBytes = 0, 0
+			u.task.Nudge()
+			if u.large {
+				streaming = u.task
 			}
 		}
-		if background && f.bulky || len(q.watchers) > 0 {
-			f.task.Wake()
+		if background && u.large || len(q.watchers) > 0 {
+			u.task.Wake()
 		}
 	}
-	q.leave()
+	q.posterLeaves()
 	q.mu.Unlock()
 	if streaming != nil {
 		streaming.Breathe()
 	}
 }
 
-// leave ends a call by the poster.
-func (q *Queue) leave() {
-	q.attended = false
-	if q.head != nil {
-		q.arm()
+// posterLeaves hands the unfinished work to the timer at the end of a call by the poster.
+func (q *Queue) posterLeaves() {
+	q.posterBusy = false
+	if q.unfinished.Len() > 0 {
+		q.armTimer()
 	}
-	q.keepWatch()
+	q.chooseListener()
 }
 
-func (q *Queue) keepWatch() {
-	if q.unstarted == nil && len(q.held) == 0 && len(q.watchers) == 0 {
-		q.setMode(unwatched)
+func (q *Queue) chooseListener() {
+	if q.unstarted == nil && len(q.blocked) == 0 && len(q.watchers) == 0 {
+		q.clearListener()
 		return
 	}
-	q.mode.Store(eager)
-	if q.alerted() {
-		q.alert()
+	q.listener.Store(theTimer)
+	if q.hasNews() {
+		q.notify()
 	}
 }
 
@@ -158,7 +161,7 @@ func (q *Queue) Ready() <-chan struct{} {
 
 func (q *Queue) tellWatchers() {
 	q.watchers = slices.DeleteFunc(q.watchers, func(w watcher) bool {
-		done := q.through(w.op)
+		done := q.finishedThrough(w.op)
 		if done {
 			close(w.ch)
 		}

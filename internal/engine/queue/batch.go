@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -12,10 +13,10 @@ import (
 )
 
 const (
-	// alone is the size from which an operation has a batch to itself, and starts at once on an idle lane.
-	alone = 64 << 10
-	// maxUnpacked limits a batch of smaller ones, so that the first are on their way while the rest are posted.
-	maxUnpacked = 512 << 10
+	// largeOperation is the size from which an operation has a batch to itself, and starts at once on an idle lane.
+	largeOperation = 64 << 10
+	// maxBatchBytes limits a batch of smaller transfers, so that the first are on their way while the rest are posted.
+	maxBatchBytes = 512 << 10
 )
 
 // A shape is what the operations of one batch have in common.
@@ -23,114 +24,123 @@ type shape struct {
 	target *Target
 	kind   wire.Kind
 	size   int
-	local  *region.Region // that the buffers lie in, if it may close under them
+	local  *region.Region // the region that the buffers lie in, if it may close during the transfer
 }
 
-// key is the same for few shapes.
+// key hashes the shape.
 func (s shape) key() uint64 { return s.target.number<<32 ^ uint64(s.size)<<8 ^ uint64(s.kind) }
 
-// An entry is the rest of an operation.
+// An entry is what an operation has beyond its shape: an offset, the operands of an atomic, and the caller's buffer.
 type entry struct {
 	off  int64
 	a, b uint64
 	buf  []byte
 }
 
-// packs reports whether a write's payload is copied when it is posted.
-func (s shape) packs() bool {
+// copiesPayload reports whether the operation is a write whose payload is copied when it is posted.
+func (s shape) copiesPayload() bool {
 	return s.kind == wire.Write && s.size <= transport.MaxPacked && s.local == nil
 }
 
-// dataSize returns the bytes of Data for each operation.
+// dataSize returns the bytes of Batch.Data for each operation.
 func (s shape) dataSize() int {
-	if s.packs() || s.kind.IsAtomic() || s.kind == wire.Persist {
+	if s.copiesPayload() || s.kind.IsAtomic() || s.kind == wire.Persist {
 		return s.kind.Sends(s.size)
 	}
 	return 0
 }
 
+// hasBufs reports whether the link uses the caller's own buffer.
 func (s shape) hasBufs() bool {
-	return s.kind&wire.Fetch != 0 || s.kind == wire.Read || s.kind.IsMessage() || s.kind == wire.Write && !s.packs()
+	return s.kind&wire.Fetch != 0 || s.kind == wire.Read || s.kind.IsMessage() || s.kind == wire.Write && !s.copiesPayload()
 }
 
 // ordered reports whether the operation follows all earlier ones.
 func (s shape) ordered() bool { return s.kind == wire.Persist || s.kind.IsMessage() }
 
-// most returns how many operations one batch may have.
-func (s shape) most() int {
+// maxCount returns how many operations one batch may have.
+func (s shape) maxCount() int {
 	switch {
-	case s.class() == single:
+	case s.sizeClass() == oneOperation:
 		return 1
 	case s.size > transport.MaxPacked:
-		return maxUnpacked / s.size
+		return maxBatchBytes / s.size
 	}
 	return min(transport.MaxPackedBytes/max(s.size, 1), wire.MaxCount)
 }
 
-// A batch's stages. It can be added to while it is waiting, until it is sealed.
+// The states of a batch.
 const (
-	waiting = iota
-	flying
-	holding // flying, and abandoned with the peer's gate held
-	landed
+	waiting     = iota // no link has it yet
+	inFlight           // its link has it
+	holdingGate        // in flight, and abandoned: it keeps the peer's gate shut until it completes
+	completed          // its link has finished with it
 )
 
 // A batch gathers posts for a link.
 //
-// A post takes no lock. The poster fills the next slot, publishes it in n,
-// and then looks whether the batch has been sealed meanwhile. Only the poster
-// reuses a batch, so its stray write to a sealed one harms nobody.
+// A post takes no lock. The poster fills the next slot, publishes the new count in n, and then checks whether
+// the timer has sealed the batch meanwhile. Only the poster reuses a batch, so its stray write to a sealed one is harmless.
 type batch struct {
 	shape
-	words   *Target // the target, if the batch takes what Word posts
-	sealed  uint32  // changed under the queue's lock
-	n, room uint64  // the poster's own, but for an atomic load of n
-	offs    []uint64
-	ops     []Op
-	data    []byte
-	bufs    [][]byte
+	wordTarget *Target // the target again, if Word may add to the batch
+	sealed     uint32  // changed under the queue's lock
+	n, room    uint64  // the poster's own, except that others may load n atomically
+	offs       []uint64
+	ops        []Op
+	data       []byte
+	bufs       [][]byte
 
-	stage      atomic.Int32
-	nextLanded *batch
-	door       *progress.Door // while it counts as under way
+	state         atomic.Int32
+	nextCompleted *batch
+	door          *progress.Door // set while a shutdown must wait for the batch
 
-	// The rest is guarded by the queue's lock.
+	// The queue's lock guards the rest.
 	transport.Batch
-	queue      *Queue
-	prev, next *batch
-	taken      uint64 // the count when it was sealed
-	listed     bool
-	charged    int  // to the queue's bytes
-	first      Op   // no operation before this one is unreported
-	numbers    []Op // of the operations in Batch
-	reported   int  // how many of those have been failed already
-	failures   int
-	barrier    bool
-	byEngine   bool           // though a shortcut serves it
-	link       transport.Link // once it is flying
-	ahead      uint8
-	mistake    error
-	task       *progress.Task
+	queue         *Queue
+	element       fifo.Element[batch] // in the queue's unfinished work
+	sealedAt      uint64              // the count when it was sealed
+	charged       int                 // its share of the queue's bytes
+	first         Op                  // every earlier operation has been reported
+	numbers       []Op                // of the operations in Batch
+	reported      int                 // how many of those have been failed already
+	failures      int
+	invalid       error // the caller's mistake, with which it fails at its turn
+	barrier       bool  // it starts only when all earlier batches have finished
+	beforePersist bool  // a Persist of its target comes next
+	early         earlyState
+	route         Route          // set when it is launched
+	task          *progress.Task // what moves it forward, if anything has to
 }
 
+func (b *batch) next() *batch { return b.element.Next() }
+func (b *batch) prev() *batch { return b.element.Prev() }
+
+// launched reports whether a link has been given the batch.
+func (b *batch) launched() bool { return b.state.Load() != waiting }
+
 // open begins the batch with one operation. The caller holds the queue's lock.
-func (b *batch) open(s shape, op Op, e entry) {
-	b.shape, b.words, b.n, b.sealed = s, nil, 0, 0
-	if s.size == 8 && !s.hasBufs() && memops.CanPublish() {
-		b.words = s.target
+func (b *batch) open(op Op, e entry) {
+	b.n, b.sealed = 0, 0
+	b.wordTarget = nil
+	if b.size == 8 && !b.hasBufs() && memops.CanPublish() {
+		b.wordTarget = b.target
 	}
 	b.reserve(4)
 	b.put(op, e)
 	b.n = 1
-	if b.mistake != nil {
+	if b.invalid != nil {
 		b.room = 1
 	}
 }
 
-// reserve makes room for n operations, and uses any more that there is.
+// reserve makes room for at least n operations, within maxCount.
 func (b *batch) reserve(n int) {
-	n = min(max(n, len(b.offs)), b.most())
-	b.room, b.offs, b.ops, b.data = uint64(n), grow(b.offs, n), grow(b.ops, n), grow(b.data, n*b.dataSize())
+	n = min(max(n, len(b.offs)), b.maxCount())
+	b.room = uint64(n)
+	b.offs = grow(b.offs, n)
+	b.ops = grow(b.ops, n)
+	b.data = grow(b.data, n*b.dataSize())
 	if b.hasBufs() {
 		b.bufs = grow(b.bufs, n)
 	}
@@ -160,41 +170,45 @@ func (b *batch) put(op Op, e entry) {
 	}
 }
 
-// unsealed follows the publishing of a slot. If it reports false, that may have been too late.
+// unsealed is checked after a slot has been published. If it reports false, the slot may have been left out.
 func (b *batch) unsealed() bool { return atomic.LoadUint32(&b.sealed) == 0 }
 
-// seal ends the gathering, and describes what there is to the link. Any
-// goroutine but the poster must have called sealBehindPoster first.
+// seal ends the gathering, and describes the operations in b.Batch.
+// Any goroutine but the poster must have called sealBehindPoster first.
 func (b *batch) seal() {
 	if b.sealed == 0 {
-		b.sealed, b.taken = 1, b.n
-		b.room = b.n
+		b.sealed = 1
+		b.sealedAt, b.room = b.n, b.n
 	}
-	n := int(b.taken)
-	b.Kind, b.Size, b.Region, b.Local = b.kind, b.size, b.target.Region, b.local
+	n := int(b.sealedAt)
+	b.Kind, b.Size, b.Local = b.kind, b.size, b.local
+	b.Region = b.target.Region
 	b.Flow = b.queue.flow
-	b.Offs, b.numbers, b.Data, b.Bufs = b.offs[:n], b.ops[:n], b.data[:n*b.dataSize()], nil
+	b.Offs, b.numbers = b.offs[:n], b.ops[:n]
+	b.Data = b.data[:n*b.dataSize()]
+	b.Bufs = nil
 	if b.hasBufs() {
 		b.Bufs = b.bufs[:n]
 	}
 }
 
-// upTo returns how many of the operations are numbered op or less.
-func (b *batch) upTo(op Op) int {
+// countUpTo returns how many of the operations are numbered op or less.
+func (b *batch) countUpTo(op Op) int {
 	n, _ := slices.BinarySearch(b.numbers, op+1)
 	return n
 }
 
 // trim takes the first n operations out of a sealed batch that no link has.
 func (b *batch) trim(n int) {
-	b.Offs, b.numbers, b.Data = b.Offs[n:], b.numbers[n:], b.Data[n*b.dataSize():]
+	b.Offs, b.numbers = b.Offs[n:], b.numbers[n:]
+	b.Data = b.Data[n*b.dataSize():]
 	if b.Bufs != nil {
 		clear(b.Bufs[:n])
 		b.Bufs = b.Bufs[n:]
 	}
 }
 
-// enter takes a batch through its target's door, or returns why it may not go.
+// enter counts the batch as work that a shutdown waits for. It fails once a shutdown has begun.
 func (b *batch) enter() error {
 	err := b.target.Door.Enter(b.kind == wire.Reply)
 	if err == nil {
@@ -203,24 +217,24 @@ func (b *batch) enter() error {
 	return err
 }
 
-// exit ends an enter, once no link has the batch any more. That may be long before its queue looks.
+// exit undoes enter as soon as no link has the batch. That may be long before the queue next looks at it.
 func (b *batch) exit() {
 	b.door.Leave()
 	b.door = nil
 }
 
-// land is called by the link, from any goroutine, when it has finished with the batch.
-func (b *batch) land() {
+// complete is called by the link, from any goroutine, when it has finished with the batch.
+func (b *batch) complete() {
 	q, peer := b.queue, b.target.Peer
-	if b.stage.Swap(landed) == holding {
+	if b.state.Swap(completed) == holdingGate {
 		peer.Gate().Release()
 	}
 	b.exit()
 	for {
-		b.nextLanded = q.landed.Load()
-		if q.landed.CompareAndSwap(b.nextLanded, b) {
+		b.nextCompleted = q.completed.Load()
+		if q.completed.CompareAndSwap(b.nextCompleted, b) {
 			break
 		}
 	}
-	q.alert()
+	q.notify()
 }

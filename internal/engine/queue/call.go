@@ -10,56 +10,99 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A call is a queue for one blocking call at a time, with a place for an atomic's result.
+// A call is a queue that serves one blocking call at a time, and a place for an atomic's result.
 type call struct {
 	Queue
 	old uint64
 }
 
-var spareCalls = sync.Pool{New: func() any { return &call{Queue: Queue{last: none, blocking: true, flow: flows.Add(1)}} }}
+var spareCalls = sync.Pool{New: func() any { return &call{Queue: Queue{last: noBatch, blocking: true, flow: flows.Add(1)}} }}
 
-// Do performs one operation and waits for it. An atomic has its operands in a
-// and b, a Persist its length in a, and all others their bytes in buf.
+// Do performs one operation and waits for it. An atomic has its operands in
+// a and b, a Persist has its length in a, and all others have their bytes in buf.
 func Do(ctx context.Context, t *Target, kind wire.Kind, off int64, buf []byte, a, b uint64) (old uint64, err error) {
 	if kind.IsAtomic() {
 		kind |= wire.Fetch
 	}
-	attempt, ended := transport.Declined, ctx.Err()
-	op := transport.Single{Kind: kind, Region: t.Region, Off: uint64(off), Buf: buf, A: a, B: b}
-	if shut := t.Door.Enter(kind == wire.Reply); shut != nil {
-		t.countOne(kind, 0, shut)
-		return 0, failure{0, t, kind, off, cmp.Or(t.Gone(), shut)}.opError()
+	if shutDown := t.Door.Enter(kind == wire.Reply); shutDown != nil {
+		return 0, t.settle(kind, 0, off, cmp.Or(t.Gone(), shutDown))
 	}
 	defer t.Door.Leave()
-	if ended == nil && t.expresses(kind, off, op.Size()) {
-		if attempt, old, err = t.Express.Try(ctx, op); attempt == transport.Crowded {
-			old, err = ride(ctx, t, &op)
-		}
-		if attempt == transport.Done || attempt == transport.Crowded {
-			t.countOne(kind, op.Size(), err)
-			if err != nil {
-				return 0, failure{0, t, kind, off, err}.opError()
-			}
-			return old, nil
+
+	op := transport.Operation{Kind: kind, Region: t.Region, Off: uint64(off), Buf: buf, A: a, B: b}
+	length := int64(op.Size())
+	if kind == wire.Persist {
+		length = int64(a)
+	}
+	invalid, ended := t.check(kind, off, length), ctx.Err()
+	route := t.Router.Route(Request{Kind: kind, Size: op.Size(), Count: 1})
+	if route.Sync != nil && invalid == nil && ended == nil && t.Peer.Gate().Open() {
+		switch result := route.Sync.Try(ctx, op, t); result.Outcome {
+		case transport.Done:
+			return result.Old, t.settle(kind, op.Size(), off, result.Err)
+		case transport.Contended:
+			old, err = callInBatch(ctx, t, route.Sync, &op)
+			return old, t.settle(kind, op.Size(), off, err)
+		case transport.Continued, transport.Overdue:
+			c := result.Continuation.(*call)
+			c.adopt(route, result.Outcome == transport.Overdue)
+			return c.finish(ctx)
 		}
 	}
+	c := newCall(t, op, invalid)
+	if ended != nil {
+		c.cancelled, c.cancelErr = c.posts, ended
+	}
+	return c.finish(ctx)
+}
 
+// settle counts a blocking call that has had no queue, and returns its error as the caller sees it.
+func (t *Target) settle(kind wire.Kind, size int, off int64, err error) error {
+	t.countUnbatched(kind, size, err)
+	if err == nil {
+		return nil
+	}
+	return failure{0, t, kind, off, err}.opError()
+}
+
+// newCall posts op on a queue of its own.
+func newCall(t *Target, op transport.Operation, invalid error) *call {
 	c := spareCalls.Get().(*call)
-	s, e, n := shape{target: t, kind: kind, size: op.Size()}, entry{off, a, b, buf}, int64(op.Size())
-	if kind == wire.Persist {
-		s.size, n = 8, int64(a)
-	} else if kind.IsAtomic() {
+	s := shape{target: t, kind: op.Kind, size: op.Size()}
+	e := entry{int64(op.Off), op.A, op.B, op.Buf}
+	if op.Kind == wire.Persist {
+		s.size = 8
+	} else if op.Kind.IsAtomic() {
 		e.buf = wire.WordBytes(&c.old)
 	}
-	if attempt == transport.Declined {
-		c.post(s, e, t.check(kind, off, n))
-	} else {
-		c.post(s, e, nil)
-		c.adopt(attempt == transport.Overdue)
-	}
-	if ended != nil {
-		c.cut, c.cutBy = c.posts, ended
-	}
+	c.post(s, e, invalid)
+	return c
+}
+
+// Continue makes a batch for an operation that a link's Try has sent and cannot finish.
+func (t *Target) Continue(op transport.Operation) (*transport.Batch, any) {
+	c := newCall(t, op, nil)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b := c.unstarted
+	c.unstarted = nil
+	b.seal()
+	b.state.Store(inFlight)
+	return &b.Batch, c
+}
+
+// adopt records the route of the batch that Continue has made.
+func (c *call) adopt(route Route, overdue bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b := c.unfinished.Front()
+	b.route = route
+	c.useTask(b, route.Sync.Task())
+	c.skipPoll = overdue
+}
+
+// finish waits for the call's operation, and returns an atomic's old value.
+func (c *call) finish(ctx context.Context) (old uint64, err error) {
 	if err := c.Wait(ctx); err != nil {
 		if failed, ok := err.(*OpError); ok {
 			failed.Op = 0
@@ -67,29 +110,12 @@ func Do(ctx context.Context, t *Target, kind wire.Kind, off int64, buf []byte, a
 		return 0, err // A link may still hold the batch, so the queue is not used again.
 	}
 	old = c.old
-	c.forget()
+	c.closeBatches()
 	spareCalls.Put(c)
 	return old, nil
 }
 
-// adopt starts a batch whose operation is on its way already.
-func (c *call) adopt(overdue bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	b := c.unstarted
-	c.unstarted, c.overdue = nil, overdue
-	b.seal()
-	b.stage.Store(flying)
-	b.link, b.task = b.target.Engine, b.target.Express.Adopt(&b.Batch)
-	c.depend(b, 1)
-}
-
-// Interrupted returns the error of a direct write or atomic under which the mapping went away.
+// Interrupted returns the error of a direct write or atomic during which the mapping went away.
 func Interrupted(t *Target, kind wire.Kind, off int64) error {
-	cause := t.Gone()
-	if cause == nil {
-		cause = errs.ErrRevoked
-	}
-	t.countOne(kind, 0, cause)
-	return failure{0, t, kind, off, errs.Uncertain(cause)}.opError()
+	return t.settle(kind, 0, off, errs.Uncertain(cmp.Or(t.Gone(), errs.ErrRevoked)))
 }

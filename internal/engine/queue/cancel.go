@@ -1,85 +1,35 @@
 package queue
 
 import (
-	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
-// cancel ends everything up to op, without waiting for any peer.
+// cancel ends everything up to op, without waiting for any peer. The caller holds the queue's lock.
 func (q *Queue) cancel(op Op, cause error) {
-	q.cut, q.cutBy = op, cause
-	for b := q.tail; b != nil; b = b.prev {
-		if b.first <= op && b.stage.Load() != waiting && b.ahead == notAhead && b.upTo(op) == len(b.numbers) {
-			b.announceAbandon()
-		}
-	}
-	for b := q.head; b != nil && b.first <= op; {
-		next := b.next
-		if b.stage.Load() != waiting && b.ahead == notAhead && q.abandon(b, b.upTo(op), cause) {
+	q.cancelled, q.cancelErr = op, cause
+	cancellable := func(b *batch) bool { return b.first <= op && b.launched() && b.early == notEarly }
+	q.announceAbandon(func(b *batch) bool { return cancellable(b) && b.countUpTo(op) == len(b.numbers) })
+	for b := q.unfinished.Front(); b != nil && b.first <= op; {
+		next := b.next()
+		if cancellable(b) && q.abandon(b, b.countUpTo(op), cause) {
 			b.first = op + 1
 		}
 		b = next
 	}
-	q.poked.Store(true)
+	q.retry.Store(true)
 	q.advance()
-}
-
-// announceAbandon keeps a link from issuing b while it waits for a device to finish with an earlier batch.
-// The newest must be announced first, or the link would skip ahead to those that are not yet.
-func (b *batch) announceAbandon() {
-	if b.reported < len(b.numbers) {
-		b.Cancelling.Store(true)
-	}
-}
-
-// abandon takes the first n operations of b back from its link, and fails them.
-// It reports whether b is still among the unfinished work, with the rest.
-func (q *Queue) abandon(b *batch, n int, cause error) bool {
-	if n <= b.reported {
-		return true
-	}
-	peer := b.target.Peer
-	fate := b.link.Abandon(&b.Batch, n)
-	if fate == transport.Finished {
-		return false
-	}
-	if fate == transport.Withdrawn {
-		if b.stage.Load() == holding { // An earlier cancellation took its first operations, and it will never land.
-			peer.Gate().Release()
-		}
-		q.drop(b, cause)
-		return false
-	}
-	if b.kind.Mutates() {
-		// Nothing later may reach the owner while this still could.
-		peer.Gate().Hold()
-		if !b.stage.CompareAndSwap(flying, holding) {
-			peer.Gate().Release()
-		}
-	}
-	if b.task != nil {
-		b.task.Wake()
-	}
-	q.report(b, n, b.Interrupted(cause))
-	if n == len(b.numbers) {
-		q.remove(b)
-	}
-	return b.listed
 }
 
 // Evict ends the transfers that use a local region which is closing.
 func (q *Queue) Evict(r *region.Region) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for b := q.tail; b != nil; b = b.prev {
-		if b.stage.Load() != waiting && b.local == r {
-			b.announceAbandon()
-		}
-	}
-	for b := q.head; b != nil; {
-		next := b.next
-		if b.stage.Load() != waiting && b.local == r {
+	usesRegion := func(b *batch) bool { return b.launched() && b.local == r }
+	q.announceAbandon(usesRegion)
+	for b := q.unfinished.Front(); b != nil; {
+		next := b.next()
+		if usesRegion(b) {
 			q.abandon(b, len(b.numbers), errLocalClosed)
 		}
 		b = next
@@ -87,22 +37,47 @@ func (q *Queue) Evict(r *region.Region) {
 	q.Wake()
 }
 
-var errQueueClosed = errs.Errorf(errs.ErrClosed, "the Queue is closed")
+// announceAbandon marks the batches that are about to be abandoned whole. Abandoning one takes time and makes room
+// on its link, which would otherwise issue the next. The newest is marked first, or the link would skip ahead to it.
+func (q *Queue) announceAbandon(chosen func(*batch) bool) {
+	for b := q.unfinished.Back(); b != nil; b = b.prev() {
+		if chosen(b) && b.reported < len(b.numbers) {
+			b.Cancelling.Store(true)
+		}
+	}
+}
 
-// Close cancels what is unfinished, and returns the failures that no wait has reported.
-func (q *Queue) Close() error {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.closed {
-		return nil
+// abandon takes the first n operations of b back from its link, and fails them.
+// It reports whether the rest of b is still among the queue's unfinished work.
+func (q *Queue) abandon(b *batch, n int, cause error) bool {
+	if n <= b.reported {
+		return true
 	}
-	q.closed = true
-	q.cancel(q.posts, errQueueClosed)
-	q.mode.Store(unwatched)
-	if q.timer != nil {
-		q.timer.Stop()
+	gate := b.target.Peer.Gate()
+	switch b.route.Link.Abandon(&b.Batch, n) {
+	case transport.Finished:
+		return false
+	case transport.Withdrawn:
+		// If an earlier cancellation has shut the gate, no completion will now come to open it.
+		if b.state.Load() == holdingGate {
+			gate.Release()
+		}
+		q.drop(b, cause)
+		return false
 	}
-	q.forget()
-	q.shrink(0)
-	return q.failures.report(q.posts)
+	if b.kind.Mutates() {
+		// The batch may still change the owner's memory, so nothing later may reach the owner until it completes.
+		gate.Hold()
+		if !b.state.CompareAndSwap(inFlight, holdingGate) {
+			gate.Release()
+		}
+	}
+	if b.task != nil {
+		b.task.Wake()
+	}
+	q.failFirst(b, n, b.Interrupted(cause))
+	if n == len(b.numbers) {
+		q.remove(b)
+	}
+	return b.element.Listed()
 }

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// maxJoined limits the failures that one wait spells out, beyond one of each kind.
+	// maxJoined limits the failures that one wait lists. Beyond it, a wait lists only the first of each further kind.
 	maxJoined = 32
-	// maxFailures limits those that are kept one by one until a wait reports them.
+	// maxFailures limits the failures that are kept one by one until a wait reports them.
 	maxFailures = 1 << 16
 )
 
@@ -61,11 +61,11 @@ func (f failure) opError() *OpError {
 	return e
 }
 
-// failures are those that no wait has reported.
+// failures holds the failures that no wait has reported yet.
 type failures struct {
 	list     []failure
 	earliest Op
-	// Beyond the limit, only the span of the others is known.
+	// Of the failures beyond maxFailures, only the first, the last number and the count are kept.
 	spill       failure
 	spillLast   Op
 	spillLength int
@@ -121,7 +121,9 @@ func (fs *failures) report(op Op) error {
 			fs.spill, fs.spillLast, fs.spillLength = failure{}, 0, 0
 		}
 	}
-	if fs.list, fs.earliest = fs.list[n:], fs.spill.op; len(fs.list) == 0 {
+	fs.list = fs.list[n:]
+	fs.earliest = fs.spill.op
+	if len(fs.list) == 0 {
 		fs.list = nil
 	} else if fs.earliest == 0 || fs.list[0].op < fs.earliest {
 		fs.earliest = fs.list[0].op

@@ -39,7 +39,7 @@ func (c *counter) Post(b *transport.Batch) *progress.Task {
 
 func newQueue(n *Node) (*Queue, *Target, *counter) {
 	q, c := &Queue{}, &counter{}
-	t := &Target{Peer: c, Engine: c, Size: 8, Access: access.All}
+	t := &Target{Peer: c, Router: Route{Link: c}, Size: 8, Access: access.All}
 	t.Open()
 	q.Init(n)
 	return q, t, c
@@ -58,7 +58,7 @@ func TestNoPostIsLostOrDoubledWhileTheTimerSeals(t *testing.T) {
 	q.Word(target, wire.Add, 0, 0, nil)
 	go func() {
 		for ; ticks.Load() < 20000; ticks.Add(1) {
-			q.tick()
+			q.onTimer()
 			for start := time.Now(); time.Since(start) < 3*time.Microsecond; {
 			}
 		}
@@ -73,7 +73,7 @@ func TestNoPostIsLostOrDoubledWhileTheTimerSeals(t *testing.T) {
 	}
 }
 
-func TestPostsStartAtOnceOnlyForAPosterThatWalksAway(t *testing.T) {
+func TestPostsStartAtOnceOnlyForAPosterThatLeavesItsWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		node := newNode()
 		q, target, c := newQueue(node)
@@ -121,7 +121,7 @@ func TestTheGateOpensWhenTheRestOfACancelledBatchIsWithdrawn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, target, c := newQueue(newNode())
 		defer q.Close()
-		target.Engine = backlog{}
+		target.Router = Route{Link: backlog{}}
 		ended, cancel := context.WithCancel(t.Context())
 		cancel()
 		first, second := q.Word(target, wire.Add, 0, 1, nil), q.Word(target, wire.Add, 0, 1, nil)

@@ -9,50 +9,59 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// Everything here runs under the queue's lock.
+// This file starts batches in their order, and retires them. Everything in it runs under the queue's lock.
 
-// inFlight is a task, and how many of the queue's batches depend on it.
-type inFlight struct {
+// A taskUse is a task, and how many of the queue's batches depend on it.
+type taskUse struct {
 	task    *progress.Task
 	batches int
-	bulky   bool
-	// What it has been given since it was last nudged.
-	fresh, freshBytes int
+	large   bool // it carries a large transfer or a Persist, which are worth a worker and a longer spin
+	// These count what the task has been given since it was last nudged.
+	newBatches, newBytes int
 }
 
 // worthNudging keeps large operations that follow others from having a system call each.
-func (f *inFlight) worthNudging() bool {
-	return !f.bulky || f.batches <= f.fresh || f.freshBytes >= maxUnpacked
+func (u *taskUse) worthNudging() bool {
+	return !u.large || u.batches <= u.newBatches || u.newBytes >= maxBatchBytes
 }
 
-// advance takes in what has finished, and starts what now may.
+// advance retires the batches that have completed, and starts those that now may start.
 func (q *Queue) advance() {
 	q.reap()
-	if q.poked.Load() {
-		q.poked.Store(false)
-		q.held = slices.DeleteFunc(q.held, q.start)
+	if q.retry.Load() {
+		q.retry.Store(false)
+		q.blocked = slices.DeleteFunc(q.blocked, q.start)
 		q.reap()
 	}
-	for b := q.unstarted; b != nil && (!b.barrier || b == q.head); b = q.unstarted {
-		q.unstarted = b.next
-		if skipped := q.skips(b); b.ahead != notAhead {
-			q.takeTurn(b, skipped)
-		} else if b.seal(); skipped && b.mistake == nil {
-			q.drop(b, errs.ErrSkipped)
-		} else if !q.start(b) {
-			q.held = append(q.held, b)
-		}
+	for b := q.unstarted; b != nil && (!b.barrier || b == q.unfinished.Front()); b = q.unstarted {
+		q.unstarted = b.next()
+		q.giveTurn(b)
 		q.reap()
 	}
 	if q.unstarted != nil {
-		q.sendAhead()
+		q.sendPersistsEarly()
 	}
 	if len(q.watchers) > 0 {
 		q.tellWatchers()
 	}
 }
 
-// skips reports whether b is, or follows, a barrier behind a failure that no wait had reported when b was posted.
+func (q *Queue) giveTurn(b *batch) {
+	skipped := q.skips(b)
+	if b.early != notEarly {
+		q.giveTurnToEarly(b, skipped)
+		return
+	}
+	b.seal()
+	if skipped && b.invalid == nil {
+		q.drop(b, errs.ErrSkipped)
+	} else if !q.start(b) {
+		q.blocked = append(q.blocked, b)
+	}
+}
+
+// skips reports whether b must be skipped. That is so if b is a barrier, or follows one,
+// and before the barrier lies a failure that no wait had reported when b was posted.
 func (q *Queue) skips(b *batch) bool {
 	if q.skipFrom <= q.reportedAt && b.first > q.reportedAt {
 		q.skipFrom = 0
@@ -63,27 +72,27 @@ func (q *Queue) skips(b *batch) bool {
 	return q.skipFrom != 0
 }
 
-// start gives a sealed batch to its link, or fails it. It reports false if the batch has to wait.
+// start launches a sealed batch, or fails it. It reports false if the batch has to wait for the peer's gate.
 func (q *Queue) start(b *batch) bool {
-	if b.mistake != nil {
-		q.drop(b, b.mistake)
+	if b.invalid != nil {
+		q.drop(b, b.invalid)
 		return true
 	}
-	if b.first <= q.cut {
-		n := b.upTo(q.cut)
+	if b.first <= q.cancelled {
+		n := b.countUpTo(q.cancelled)
 		if n == len(b.numbers) {
-			q.drop(b, q.cutBy)
+			q.drop(b, q.cancelErr)
 			return true
 		}
-		q.report(b, n, q.cutBy)
+		q.failFirst(b, n, q.cancelErr)
 		b.trim(n)
-		b.first, b.reported = q.cut+1, 0
+		b.first = q.cancelled + 1
+		b.reported = 0
 	}
-	peer := b.target.Peer
-	admitted, err := b.admit()
+	admitted, err := b.target.admits()
 	if !admitted && err == nil {
-		peer.Gate().Await(q)
-		admitted, err = b.admit()
+		b.target.Peer.Gate().Await(q)
+		admitted, err = b.target.admits()
 	}
 	if admitted && b.local != nil && !b.local.Borrow(q) {
 		err = errLocalClosed
@@ -96,71 +105,85 @@ func (q *Queue) start(b *batch) bool {
 	return admitted || err != nil
 }
 
+// launch gives a batch to the link that its target's router chooses.
 func (q *Queue) launch(b *batch) {
-	b.stage.Store(flying)
-	b.link = b.way()
-	b.task = b.link.Post(&b.Batch)
-	if b.task != nil {
-		q.depend(b, 1)
-	}
+	b.state.Store(inFlight)
+	b.route = b.target.Router.Route(Request{Kind: b.kind, Size: b.size, Count: len(b.Offs), Local: b.local, BeforePersist: b.beforePersist})
+	q.useTask(b, b.route.Link.Post(&b.Batch))
 }
 
-func (b *batch) admit() (bool, error) {
-	peer := b.target.Peer
-	if err := peer.Err(); err != nil {
-		return false, err
+// useTask notes that a batch depends on a task, which may be nil.
+func (q *Queue) useTask(b *batch, task *progress.Task) {
+	b.task = task
+	if task == nil {
+		return
 	}
-	return peer.Gate().Open(), nil
-}
-
-func (q *Queue) depend(b *batch, delta int) {
-	i := slices.IndexFunc(q.tasks, func(f inFlight) bool { return f.task == b.task })
+	i := q.taskIndex(task)
 	if i < 0 {
-		i, q.tasks = len(q.tasks), append(q.tasks, inFlight{task: b.task})
+		i = len(q.tasks)
+		q.tasks = append(q.tasks, taskUse{task: task})
 	}
-	f := &q.tasks[i]
-	f.bulky = f.bulky || b.size >= alone || b.kind == wire.Persist // That is worth a longer spin too.
-	if delta > 0 {
-		f.fresh, f.freshBytes = f.fresh+1, f.freshBytes+b.size*len(b.Offs)
+	u := &q.tasks[i]
+	u.large = u.large || b.size >= largeOperation || b.kind == wire.Persist
+	u.batches++
+	u.newBatches++
+	u.newBytes += b.size * len(b.Offs)
+}
+
+// releaseTask undoes useTask.
+func (q *Queue) releaseTask(b *batch) {
+	if b.task == nil {
+		return
 	}
-	f.batches += delta
-	if f.batches == 0 {
+	i := q.taskIndex(b.task)
+	b.task = nil
+	q.tasks[i].batches--
+	if q.tasks[i].batches == 0 {
 		q.tasks = slices.Delete(q.tasks, i, i+1)
 	}
 }
 
+func (q *Queue) taskIndex(task *progress.Task) int {
+	return slices.IndexFunc(q.tasks, func(u taskUse) bool { return u.task == task })
+}
+
 // reap retires the batches that their links have finished with.
 func (q *Queue) reap() {
-	if q.landed.Load() == nil {
+	if q.completed.Load() == nil {
 		return
 	}
-	for b := q.landed.Swap(nil); b != nil; {
-		next := b.nextLanded
-		if b.ahead != notAhead {
-			q.hold(b)
-			b = next
-			continue
-		}
-		if b.listed {
-			for i := b.reported; b.Err != nil && i < len(b.numbers); i++ {
-				if b.Failed(i) {
-					q.fail(b, i, b.explain())
-				}
-			}
-			q.remove(b)
-		}
-		q.recycle(b)
+	for b := q.completed.Swap(nil); b != nil; {
+		next := b.nextCompleted
+		q.retire(b)
 		b = next
 	}
 }
 
-// explain returns the batch's error. A mapping knows only that it is gone, not why.
-func (b *batch) explain() error {
-	gone := b.target.Gone()
-	if gone == nil || b.link == b.target.Engine && b.link != b.target.Shortcut {
-		return b.Err
+func (q *Queue) retire(b *batch) {
+	if b.early != notEarly { // Its outcome counts only at its turn.
+		b.early = answeredEarly
+		q.releaseTask(b)
+		return
 	}
-	if b.Err == errs.ErrRevoked || b.link != b.target.Shortcut && !errors.Is(b.Err, errs.ErrUncertain) {
+	if b.element.Listed() { // A cancellation may have reported it already.
+		for i := b.reported; b.Err != nil && i < len(b.numbers); i++ {
+			if b.Failed(i) {
+				q.fail(b, i, b.cause())
+			}
+		}
+		q.remove(b)
+	}
+	q.recycle(b)
+}
+
+// cause returns why a batch has failed. The owner's engine gives the real cause. Any other link
+// sees only that the memory or the device is gone, so the target's own state explains more.
+func (b *batch) cause() error {
+	gone := b.target.Gone()
+	switch {
+	case gone == nil || b.route.Via == ViaEngine:
+		return b.Err
+	case b.Err == errs.ErrRevoked || b.route.Via == ViaStaging && !errors.Is(b.Err, errs.ErrUncertain):
 		return gone
 	}
 	return b.Interrupted(gone)
@@ -171,8 +194,8 @@ func (q *Queue) fail(b *batch, i int, err error) {
 	q.failures.add(failure{b.numbers[i], b.target, b.kind, int64(b.Offs[i]), err})
 }
 
-// report fails the first n operations, as far as they have not been.
-func (q *Queue) report(b *batch, n int, err error) {
+// failFirst fails those of the first n operations that have not been failed yet.
+func (q *Queue) failFirst(b *batch, n int, err error) {
 	for ; b.reported < n; b.reported++ {
 		q.fail(b, b.reported, err)
 	}
@@ -180,21 +203,15 @@ func (q *Queue) report(b *batch, n int, err error) {
 
 // drop fails a batch that no link has.
 func (q *Queue) drop(b *batch, err error) {
-	q.report(b, len(b.numbers), err)
+	q.failFirst(b, len(b.numbers), err)
 	b.exit()
 	q.remove(b)
 	q.recycle(b)
 }
 
+// append adds b to the queue's unfinished work.
 func (q *Queue) append(b *batch) {
-	b.prev, b.next, b.listed = q.tail, nil, true
-	if q.tail == nil {
-		q.head = b
-	} else {
-		q.tail.next = b
-	}
-	q.tail = b
-	q.length++
+	q.unfinished.Push(b, &b.element)
 	q.charge(b)
 	if q.unstarted == nil {
 		q.unstarted = b
@@ -203,39 +220,19 @@ func (q *Queue) append(b *batch) {
 
 // remove takes b out of the queue's unfinished work.
 func (q *Queue) remove(b *batch) {
-	if b.prev == nil {
-		q.head = b.next
-	} else {
-		b.prev.next = b.next
-	}
-	if b.next == nil {
-		q.tail = b.prev
-	} else {
-		b.next.prev = b.prev
-	}
-	b.prev, b.next, b.listed = nil, nil, false
-	q.length--
+	q.unfinished.Remove(&b.element)
 	q.bytes -= b.charged
 	b.charged = 0
-	q.stuck = nil
+	q.fullErr = nil
 	b.count()
-	if b.task != nil {
-		q.depend(b, -1)
-		b.task = nil
-	}
-	if b.local != nil && b.stage.Load() != waiting {
+	q.releaseTask(b)
+	if b.local != nil && b.launched() {
 		b.local.Return(q)
 	}
 }
 
-func (q *Queue) recycle(b *batch) {
-	clear(b.Bufs)
-	b.Reset()
-	b.reported, b.failures, b.nextLanded, b.byEngine, b.link = 0, 0, nil, false, nil
-	b.stage.Store(waiting)
-	free := &q.free[b.class()]
-	*free = append(*free, b)
+// finishedThrough reports whether everything up to op is finished.
+func (q *Queue) finishedThrough(op Op) bool {
+	oldest := q.unfinished.Front()
+	return oldest == nil || oldest.first > op
 }
-
-// through reports whether everything up to op is finished.
-func (q *Queue) through(op Op) bool { return q.head == nil || q.head.first > op }

@@ -6,24 +6,25 @@ import (
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 )
 
-// Wait waits for everything.
+// Wait waits for everything that has been posted.
 func (q *Queue) Wait(ctx context.Context) error { return q.WaitFor(ctx, q.posts) }
 
-// WaitFor waits for everything up to op, or cancels it if ctx ends first, and returns its failures.
+// WaitFor waits for everything up to op, and returns its failures. If ctx ends first, it cancels that work.
 func (q *Queue) WaitFor(ctx context.Context, op Op) error {
 	op = min(op, q.posts)
-	q.habit.wait()
+	q.predictor.waiting()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.attended = true
-	for q.advance(); !q.through(op); {
+	q.posterBusy = true
+	q.advance()
+	for !q.finishedThrough(op) {
 		if err := ctx.Err(); err != nil {
 			q.cancel(op, err)
 			break
 		}
-		q.await(ctx)
+		q.awaitNews(ctx)
 	}
-	q.leave()
+	q.posterLeaves()
 	q.shrink(minBatches)
 	if !q.failures.before(op + 1) {
 		if q.closed {
@@ -31,28 +32,31 @@ func (q *Queue) WaitFor(ctx context.Context, op Op) error {
 		}
 		return nil
 	}
-	q.forget()
+	q.closeBatches()
 	q.reportedAt = q.posts
 	return q.failures.report(op)
 }
 
-// await lets go of the lock until something has happened, and then advances.
-func (q *Queue) await(ctx context.Context) {
-	bulky := 0
-	for _, f := range q.tasks {
-		q.polled = append(q.polled, f.task)
-		if f.bulky {
-			bulky++
+// awaitNews returns once a batch has completed, a gate has opened or ctx has ended, and advances the queue.
+// As with sync.Cond.Wait, the caller holds the lock, which is released for the duration of the wait.
+//
+// The poster first runs the links' tasks itself, which is faster than a hand-over to a worker.
+func (q *Queue) awaitNews(ctx context.Context) {
+	large := 0
+	for _, u := range q.tasks {
+		q.polled = append(q.polled, u.task)
+		if u.large {
+			large++
 		}
 	}
-	q.setMode(unwatched)
+	q.clearListener()
 	q.mu.Unlock()
-	drive := len(q.polled) > 0 && !q.polled[0].Parallel(bulky) && !q.overdue
-	q.overdue = false
+	poll := len(q.polled) > 0 && !q.polled[0].Parallel(large) && !q.skipPoll
+	q.skipPoll = false
 	for _, t := range q.polled {
-		drive = t.Enter() && drive
+		poll = t.Enter() && poll
 	}
-	if !drive || !progress.Drive(q.polled, bulky > 0, func() bool { return q.alerted() || ctx.Err() != nil }) {
+	if !poll || !progress.Drive(q.polled, large > 0, func() bool { return q.hasNews() || ctx.Err() != nil }) {
 		q.sleep(ctx)
 	}
 	for _, t := range q.polled {
@@ -64,33 +68,33 @@ func (q *Queue) await(ctx context.Context) {
 	q.advance()
 }
 
-func (q *Queue) alerted() bool { return q.landed.Load() != nil || q.poked.Load() }
+func (q *Queue) hasNews() bool { return q.completed.Load() != nil || q.retry.Load() }
 
-// sleep leaves the links to the workers.
+// sleep leaves the tasks to the workers, and blocks until there is news or ctx ends.
 func (q *Queue) sleep(ctx context.Context) {
-	if q.bell == nil {
-		q.bell = make(chan struct{}, 1)
+	if q.wakeup == nil {
+		q.wakeup = make(chan struct{}, 1)
 	}
-	q.mode.Store(asleep)
-	defer q.mode.Store(unwatched)
-	if q.alerted() {
+	q.listener.Store(thePoster)
+	defer q.listener.Store(nobody)
+	if q.hasNews() {
 		return
 	}
 	for _, t := range q.polled {
 		t.Wake()
 	}
-	await(ctx, q.bell)
+	receive(ctx, q.wakeup)
 }
 
-// await reports whether the bell rang before ctx ended.
-func await(ctx context.Context, bell chan struct{}) bool {
+// receive reports whether it received from wakeup before ctx ended.
+func receive(ctx context.Context, wakeup chan struct{}) bool {
 	ended := ctx.Done()
 	if ended == nil {
-		<-bell // A select costs several times as much.
+		<-wakeup // A select costs several times as much.
 		return true
 	}
 	select {
-	case <-bell:
+	case <-wakeup:
 		return true
 	case <-ended:
 		return false

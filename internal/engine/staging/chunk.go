@@ -11,12 +11,12 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
-// A chunk is spans that fit in one stage.
+// A chunk is as many spans of a transfer as fit in one staging buffer.
 type chunk struct {
-	*job
+	*transfer
 	spans []span
-	// doubted is why cuFile has failed a span. If the host fails it too, the disk is to blame.
-	doubted error
+	// cuFileErr is why cuFile has failed a span. If an ordinary read then succeeds, cuFile is to blame and is not used again.
+	cuFileErr error
 	// reading is the disk at which the chunk has a turn, until it is done with its source.
 	reading *file.Disk
 }
@@ -27,10 +27,10 @@ func (c *chunk) run() {
 		c.move()
 		c.endReading()
 	}
-	c.change(func() { c.mover.count(c.job, -1) })
+	c.update(func() { c.stager.count(c.transfer, -1) })
 }
 
-// beginReading waits for a turn at the source, if that is a disk. It reports false if the job is abandoned first.
+// beginReading waits for a turn at the source, if that is a disk. It reports false if the transfer is abandoned first.
 func (c *chunk) beginReading() bool {
 	disk := c.ends()[0].disk()
 	if disk == nil {
@@ -56,51 +56,52 @@ func (c *chunk) move() {
 	ends := c.ends()
 	src, dst := ends[0], ends[1]
 	var rest []span
-	c.hold(c.spans, true, func(spans []span) { rest = c.moveStraight(src, dst, spans) }, src, dst)
+	c.withPinned(c.spans, true, func(spans []span) { rest = c.moveDirectly(src, dst, spans) }, src, dst)
 	if len(rest) == 0 {
 		return
 	}
-	var stage device.Stage
+	var buffer device.Stage
 	if g := cmp.Or(src.gpu(), dst.gpu()); g == nil {
-		stage = hostStages.Get().(*hostStage)
+		buffer = hostBuffers.Get().(*hostBuffer)
 	} else if lent, err := g.Stage(); err == nil {
-		stage = lent
+		buffer = lent
 	} else {
 		c.failAll(rest, gpuFailed(err), false)
 		return
 	}
-	defer stage.Release()
-	rest = c.pass(src, false, stage, rest)
+	defer buffer.Release()
+	rest = c.copyStep(src, false, buffer, rest)
 	c.endReading()
-	if rest = c.pass(dst, true, stage, rest); len(rest) > 0 && c.doubted != nil {
-		c.mover.allows(diag.CuFile, src.disk().GiveUpCuFile(c.doubted))
+	rest = c.copyStep(dst, true, buffer, rest)
+	if len(rest) > 0 && c.cuFileErr != nil {
+		c.stager.allows(diag.CuFile, src.disk().GiveUpCuFile(c.cuFileErr))
 	}
 }
 
-// moveStraight moves what needs no stage, and returns the rest.
-func (c *chunk) moveStraight(src, dst end, spans []span) (rest []span) {
+// moveDirectly moves the spans that need no staging buffer, and returns the rest.
+func (c *chunk) moveDirectly(src, dst endpoint, spans []span) (rest []span) {
 	onDisk, other, write := src, dst, false
 	if dst.disk() != nil {
 		onDisk, other, write = dst, src, true
 	}
 	switch disk := onDisk.disk(); {
 	case src.gpu() != nil && dst.gpu() != nil:
-		stage, err := dst.gpu().Stage()
+		buffer, err := dst.gpu().Stage()
 		if err == nil {
-			defer stage.Release()
+			defer buffer.Release()
 			for _, s := range spans {
-				stage.Copy(dst.bytes(s), src.bytes(s))
+				buffer.Copy(dst.bytes(s), src.bytes(s))
 			}
-			err = stage.Wait()
+			err = buffer.Wait()
 		}
 		if err != nil {
 			c.failAll(spans, gpuFailed(err), true)
 		}
-	case disk != nil && !write && other.gpu() != nil && c.mover.allows(diag.CuFile, disk.WhyNotCuFile(other.gpu())):
+	case disk != nil && !write && other.gpu() != nil && c.stager.allows(diag.CuFile, disk.WhyNotCuFile(other.gpu())):
 		for _, s := range spans {
-			if off := onDisk.offset(s); off%device.Block != 0 || s.n%device.Block != 0 || c.doubted != nil {
+			if off := onDisk.offset(s); off%device.Block != 0 || s.n%device.Block != 0 || c.cuFileErr != nil {
 				rest = append(rest, s)
-			} else if c.doubted = disk.ReadToGPU(other.gpu(), other.bytes(s), off); c.doubted != nil {
+			} else if c.cuFileErr = disk.ReadToGPU(other.gpu(), other.bytes(s), off); c.cuFileErr != nil {
 				rest = append(rest, s)
 			}
 		}
@@ -111,10 +112,11 @@ func (c *chunk) moveStraight(src, dst end, spans []span) (rest []span) {
 			if r := onDisk.request(s, write, other.bytes(s)); r.Direct && !file.OnBlock(r.Bytes) {
 				rest = append(rest, s)
 			} else {
-				requests, straight = append(requests, r), append(straight, s)
+				requests = append(requests, r)
+				straight = append(straight, s)
 			}
 		}
-		c.transfer(disk, write, requests, straight, true)
+		c.diskIO(disk, write, requests, straight, true)
 		if !write {
 			for _, s := range straight {
 				other.stored(s)
@@ -126,7 +128,7 @@ func (c *chunk) moveStraight(src, dst end, spans []span) (rest []span) {
 	return rest
 }
 
-func (c *chunk) transfer(d *file.Disk, write bool, requests []file.Request, spans []span, touches bool) {
+func (c *chunk) diskIO(d *file.Disk, write bool, requests []file.Request, spans []span, touches bool) {
 	if write {
 		d.Write(requests)
 	} else {
@@ -139,23 +141,25 @@ func (c *chunk) transfer(d *file.Disk, write bool, requests []file.Request, span
 	}
 }
 
-// pass moves spans from an end into a stage, or out of it, and returns those that it has moved.
-func (c *chunk) pass(e end, out bool, stage device.Stage, spans []span) []span {
-	slot := func(s span) []byte { return stage.Bytes()[s.slot:][:s.n] }
+// copyStep moves spans from an endpoint into the staging buffer or, if out is set, from the buffer to the endpoint.
+// It returns those that it has moved.
+func (c *chunk) copyStep(e endpoint, out bool, buffer device.Stage, spans []span) []span {
+	slot := func(s span) []byte { return buffer.Bytes()[s.slot:][:s.n] }
 	sides := func(s span) (dst, src []byte) {
 		if out {
 			return e.bytes(s), slot(s)
 		}
 		return slot(s), e.bytes(s)
 	}
-	unheld := func() {} // so that a peer or a disk that is stuck delays no cancellation
-	spans = c.hold(spans, out, func(spans []span) {
+	// Waits for a peer or for a disk's reads happen with nothing pinned, so that they delay no cancellation.
+	afterUnpin := func() {}
+	spans = c.withPinned(spans, out, func(spans []span) {
 		switch disk := e.disk(); {
-		case e.far():
-			c.change(func() { c.exchanges++ })
-			unheld = func() {
-				c.exchange(stage.Bytes(), spans)
-				c.change(func() { c.exchanges-- })
+		case e.remote():
+			c.update(func() { c.exchanges++ })
+			afterUnpin = func() {
+				c.exchange(buffer.Bytes(), spans)
+				c.update(func() { c.exchanges-- })
 			}
 		case disk != nil:
 			requests := make([]file.Request, len(spans))
@@ -163,15 +167,15 @@ func (c *chunk) pass(e end, out bool, stage device.Stage, spans []span) []span {
 				requests[i] = e.request(s, out, slot(s))
 			}
 			if out {
-				c.transfer(disk, true, requests, spans, true)
+				c.diskIO(disk, true, requests, spans, true)
 			} else {
-				unheld = func() { c.transfer(disk, false, requests, spans, false) }
+				afterUnpin = func() { c.diskIO(disk, false, requests, spans, false) }
 			}
 		case e.gpu() != nil:
 			for _, s := range spans {
-				stage.Copy(sides(s))
+				buffer.Copy(sides(s))
 			}
-			if err := stage.Wait(); err != nil {
+			if err := buffer.Wait(); err != nil {
 				c.failAll(spans, gpuFailed(err), out)
 			}
 		default:
@@ -185,6 +189,6 @@ func (c *chunk) pass(e end, out bool, stage device.Stage, spans []span) []span {
 			memops.Fence()
 		}
 	}, e)
-	unheld()
+	afterUnpin()
 	return c.unfailed(spans)
 }

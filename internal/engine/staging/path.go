@@ -9,19 +9,19 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 )
 
-// Describe adds how a mover would take bytes between a local region and its own, if that is near.
-// Both must be pinned. Storage is the lower rung of reading and writing, as far as each is allowed.
-func Describe(p *diag.Path, local, near *region.Region) {
-	var nearGPU device.GPU
-	if near != nil {
-		nearGPU = near.Memory.GPU
+// Describe adds to p how a stager would move bytes between a local region and the target, which is nil unless it is
+// in this process. Both must be pinned. If a file allows writes, p.Storage is the way of its writes, which is the slower.
+func Describe(p *diag.Path, local, target *region.Region) {
+	var targetGPU device.GPU
+	if target != nil {
+		targetGPU = target.Memory.GPU
 	}
-	g := cmp.Or(local.Memory.GPU, nearGPU)
-	staged := near == nil || (local.Memory.GPU == nil) != (nearGPU == nil)
-	if near != nil {
+	g := cmp.Or(local.Memory.GPU, targetGPU)
+	staged := target == nil || (local.Memory.GPU == nil) != (targetGPU == nil)
+	if target != nil {
 		p.Copies = 0
 	}
-	for _, r := range []*region.Region{local, near} {
+	for _, r := range []*region.Region{local, target} {
 		if r == nil || r.Memory.Disk == nil {
 			continue
 		}
@@ -47,7 +47,7 @@ func Describe(p *diag.Path, local, near *region.Region) {
 		}
 		staged = staged && p.Storage != diag.CuFile
 	}
-	if staged && g != nil && p.Storage == "" && near != nil {
+	if staged && g != nil && p.Storage == "" && target != nil {
 		p.Copies = 1
 	}
 	if local.Memory.GPU != nil {

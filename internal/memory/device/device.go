@@ -10,9 +10,9 @@ import (
 
 // A GPU holds memory that has addresses in this process, which the CPU cannot touch. Package gpu has the real ones.
 type GPU interface {
-	// Stage lends a stage, to be released.
+	// Stage lends a staging buffer, which the caller must release.
 	Stage() (Stage, error)
-	// Quiesce returns once the copies that have begun on its stages are done.
+	// Quiesce returns once the copies that have begun through its staging buffers are done.
 	Quiesce()
 	// Expose readies b for an adapter. It returns a dma-buf and b's offset in it, or a finding.
 	Expose(b []byte) (dmaBuf *os.File, offset uint64, err error)
@@ -30,11 +30,11 @@ const Block = 4096
 // StageSize has room for a Piece at any offset within a block.
 const StageSize = memops.Piece + Block
 
-// A Stage is pinned host memory, and a stream of copies.
+// A Stage is a staging buffer: pinned host memory, with a stream on which its copies run.
 type Stage interface {
 	// Bytes are StageSize, and begin on a Block.
 	Bytes() []byte
-	// Copy starts a copy. Each side is a GPU's memory, or among the stage's bytes.
+	// Copy starts a copy. Each side is a GPU's memory, or within the staging buffer.
 	Copy(dst, src []byte)
 	// Wait returns when the copies are done, with the first error since the last Wait.
 	Wait() error

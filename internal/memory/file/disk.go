@@ -23,7 +23,7 @@ const DiskDepth = 32
 
 // A Disk reaches a mapped file by reads and writes, which keep many requests in flight where faults have one.
 type Disk struct {
-	Turns    chan struct{} // has a token for each of those calls
+	Turns    chan struct{} // holds a token for each call of Read that is under way
 	file     *os.File
 	readOnly bool
 	opening  sync.Once
@@ -119,7 +119,7 @@ type Request struct {
 	Err    error
 }
 
-// Read does the requests, the direct ones all at once. It follows a WhyNotDirect, and needs no pin.
+// Read does the requests, the direct ones all at once. WhyNotDirect must have been called. It needs no pin.
 func (d *Disk) Read(requests []Request) {
 	var together []sys.IO
 	for _, r := range requests {
@@ -191,10 +191,10 @@ func (d *Disk) WhyNotCuFile(g device.GPU) *diag.Finding {
 	return d.noCuFile.Load()
 }
 
-// ReadToGPU reads whole blocks by cuFile. It follows a WhyNotCuFile, under the same pin.
+// ReadToGPU reads whole blocks by cuFile. WhyNotCuFile must have returned nil under the same pin.
 func (d *Disk) ReadToGPU(g device.GPU, b []byte, off int64) error { return d.cuFile.Read(g, b, off) }
 
-// GiveUpCuFile is for when the host has moved what cuFile could not. It returns the refusal.
+// GiveUpCuFile stops the use of cuFile, once an ordinary read has succeeded where cuFile failed. It returns the refusal.
 func (d *Disk) GiveUpCuFile(cause error) *diag.Finding {
 	d.noCuFile.CompareAndSwap(nil, &diag.Finding{
 		ID: "gds-io-error", Evidence: cause.Error() + ", where O_DIRECT works", Fix: "give cufile.log and the output of `gdscheck -p` to `yonder doctor`",

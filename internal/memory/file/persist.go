@@ -13,18 +13,18 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
-// A small range takes some microseconds to flush from the caches.
+// small is the size up to which a range takes only microseconds to flush from the CPU's caches.
 const small = 64 << 10
 
 // quickFlush is the most that a flush may have taken, for the next to be worth waiting for.
 const quickFlush = 500 * time.Microsecond
 
-// A flusher makes one flush at a time, for all who came to wait during the last.
+// A flusher runs one flush at a time. Each serves all the calls that arrived during the one before.
 type flusher struct {
 	mu      sync.Mutex
 	waiting []flush
 	running bool
-	slow    bool // the last one was
+	slow    bool // the last flush took longer than quickFlush
 	busy    sync.WaitGroup
 	// The kernel reports a lost write once, and then says that all is well. So the first failure stays.
 	lost error
@@ -45,7 +45,7 @@ func (f *File) Persist(off, n int64, soon func(flush func()), done func(error)) 
 		memops.StoreFence()
 		return false, nil
 	}
-	// After a fault the slow way finds out whose it is.
+	// If this quick flush faults, flushRound finds out whether the file was truncated or the medium has failed.
 	flushed := n == 0 || method == diag.CacheFlush && n <= small && memops.FlushCached(f.Bytes[off:][:n])
 	q := &f.flusher
 	q.mu.Lock()

@@ -6,7 +6,7 @@ import (
 	"unsafe"
 )
 
-// maxOverlap is how many regions that begin before a buffer are asked whether they hold it.
+// maxOverlap limits the search for a region that holds a buffer to the nearest ones that begin before it.
 const maxOverlap = 4
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
@@ -29,14 +29,14 @@ func (t *Table) Holding(b []byte) *Region {
 	return nil
 }
 
-// after returns the place of the first region that begins after b does.
+// after returns the index of the first region that begins after b does.
 func (t *Table) after(b []byte) int {
 	return sort.Search(len(t.byAddress), func(i int) bool { return address(t.byAddress[i].Bytes) > address(b) })
 }
 
-func (t *Table) place(r *Region) { t.byAddress = slices.Insert(t.byAddress, t.after(r.Bytes), r) }
+func (t *Table) addAddress(r *Region) { t.byAddress = slices.Insert(t.byAddress, t.after(r.Bytes), r) }
 
-func (t *Table) displace(r *Region) {
+func (t *Table) removeAddress(r *Region) {
 	for i := t.after(r.Bytes) - 1; i >= 0; i-- {
 		if t.byAddress[i] == r {
 			t.byAddress = slices.Delete(t.byAddress, i, i+1)

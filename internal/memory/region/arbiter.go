@@ -5,9 +5,10 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// An Arbiter is a NIC whose atomics hold only among themselves, and through which all of a region's therefore go.
+// An Arbiter is an adapter whose atomics are atomic only among themselves, and not against a CPU's.
+// All atomics on its regions must therefore go through it, the owner's own included.
 type Arbiter interface {
-	// Active reports whether that is still so. Once it is not, the NIC runs none of them any more.
+	// Active reports whether the adapter still runs the atomics. Once it does not, CPUs run them all.
 	Active() bool
 	// Apply is memops.Apply for atomics on r. It reports false, with nothing done, if it is not Active.
 	Apply(r *Region, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) bool

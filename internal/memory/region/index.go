@@ -11,9 +11,9 @@ const (
 	probes    = 4
 )
 
-// An Index finds regions for one reader that can take no lock and survive no
-// fault. It has those whose memory is steady, as far as it has room. Enter,
-// Find and Exit do not grow the stack.
+// An Index finds regions for the progress thread, which can neither take a lock nor survive a fault.
+// It holds the regions whose memory cannot fault, as far as it has room. It allows one reader.
+// Enter, Find and Exit do not grow the stack.
 type Index struct {
 	slots  [indexSize]unsafe.Pointer // *Region, changed under the table's lock
 	visits uint64                    // odd between Enter and Exit
@@ -50,7 +50,7 @@ func (x *Index) replace(id uint64, old, next *Region) {
 	}
 }
 
-// awaitReader returns once the reader has let go of what has been taken out.
+// awaitReader returns once the reader can no longer be using a region that was removed before the call.
 func (x *Index) awaitReader() {
 	for visit := atomic.LoadUint64(&x.visits); visit%2 != 0 && atomic.LoadUint64(&x.visits) == visit; {
 		time.Sleep(50 * time.Microsecond)

@@ -36,7 +36,8 @@ func outcomeOf(err error) (outcome wire.Outcome) {
 	return outcome
 }
 
-// Stored follows the CPU's changes to size bytes at each offset, in the bytes that Pin has returned.
+// Stored is called after the CPU has changed size bytes at each offset of mem, which Pin has returned.
+// It flushes them if the memory must be written through.
 func (r *Region) Stored(mem []byte, offs []uint64, size int) {
 	if r.Memory.WriteThrough == nil {
 		return

@@ -11,7 +11,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory"
 )
 
-// A Region is memory with rights, or a part of another region with fewer.
+// A Region is memory with the rights that peers have to it. A grant is a Region that covers part of another, its parent.
 type Region struct {
 	ID     uint64
 	Access access.Set
@@ -41,10 +41,10 @@ func (r *Region) Size() int64 { return int64(len(r.Bytes)) }
 func (r *Region) Closed() bool { return r.closed.Load() }
 
 // Disposable reports whether closing r takes its pages from the owner for good,
-// so that others may hold on to them unchecked.
+// so that a peer which keeps a mapping of them can do no harm.
 func (r *Region) Disposable() bool { return r.parent == nil && r.Memory.Medium == memory.Allocated }
 
-// Whole reports whether r is no grant.
+// Whole reports whether r is not a grant.
 func (r *Region) Whole() bool { return r.parent == nil }
 
 // Root returns the region that has all of r's memory.
@@ -92,7 +92,7 @@ func (r *Region) pin() bool {
 	return true
 }
 
-// Unpin ends a Pin, and reports whether what was done under it counts. Only another process's memory can go meanwhile.
+// Unpin ends a Pin. It reports false if the memory has gone meanwhile, which only another process's memory can.
 func (r *Region) Unpin() bool {
 	r.pins.RUnlock()
 	return r.Memory.Live()
@@ -104,7 +104,7 @@ type Borrower interface {
 	Evict(r *Region)
 }
 
-// Borrow has Close evict b, unless each Borrow has had its Return by then.
+// Borrow makes Close call b.Evict, unless each Borrow has had its Return by then.
 // It reports false once the region is closed.
 func (r *Region) Borrow(b Borrower) bool {
 	r.borrowMu.Lock()
@@ -152,7 +152,7 @@ func (r *Region) Close() {
 			r.Memory.Free()
 			return
 		}
-		// Only now, so that a parent that is closing waits for this grant.
+		// The grant leaves its parent's list last, so that a parent which is closing waits for it.
 		r.table.mu.Lock()
 		delete(r.parent.grants, r)
 		r.table.mu.Unlock()

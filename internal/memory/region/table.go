@@ -80,7 +80,7 @@ func (t *Table) insert(r *Region) error {
 		}
 		p.grants[r] = struct{}{}
 	} else {
-		t.place(r)
+		t.addAddress(r)
 	}
 	return nil
 }
@@ -92,7 +92,7 @@ func (t *Table) remove(r *Region) []*Region {
 	delete(t.byID, r.ID)
 	t.Index.replace(r.ID, r, nil)
 	if r.parent == nil {
-		t.displace(r)
+		t.removeAddress(r)
 	}
 	for _, name := range r.names {
 		delete(t.byName, name)

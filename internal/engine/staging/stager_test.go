@@ -42,7 +42,7 @@ func (l *heldLink) Abandon(b *transport.Batch, _ int) transport.Fate {
 	return transport.Withdrawn
 }
 
-// settled returns what the link holds once the mover can do no more.
+// settled returns what the link holds once the stager can do no more.
 func (l *heldLink) settled() []*transport.Batch {
 	synctest.Wait()
 	l.mu.Lock()
@@ -69,11 +69,11 @@ func (l *heldLink) finishAll() {
 // A hostGPU lends stages, and its memory is the host's.
 type hostGPU struct{ device.GPU }
 
-func (hostGPU) Stage() (device.Stage, error) { return hostStages.Get().(*hostStage), nil }
+func (hostGPU) Stage() (device.Stage, error) { return hostBuffers.Get().(*hostBuffer), nil }
 
-// A rig writes from a hostGPU through a mover to a heldLink.
+// A rig writes from a hostGPU through a stager to a heldLink.
 type rig struct {
-	Mover
+	Stager
 	heldLink *heldLink
 	local    *region.Region
 	finished atomic.Int32
@@ -83,7 +83,7 @@ func withRig(t *testing.T, test func(*testing.T, *rig)) {
 	mem := &memory.Memory{Bytes: make([]byte, 2*depth*memops.Piece), GPU: hostGPU{}}
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{heldLink: &heldLink{}, local: &region.Region{Memory: mem, Bytes: mem.Bytes}}
-		r.Far = r.heldLink
+		r.Link = r.heldLink
 		defer r.heldLink.finishAll()
 		test(t, r)
 	})
@@ -125,7 +125,7 @@ func TestAnAbandonedBatchIsFinishedOnlyOnceWhatWasSentIsAnswered(t *testing.T) {
 	})
 }
 
-func TestQueuesTakeTurnsAtAMover(t *testing.T) {
+func TestQueuesTakeTurnsAtAStager(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		link := r.heldLink
 		for range 10 * depth {

@@ -9,21 +9,22 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// Await posts a wait for something outside, and a fence. Done is asked from another goroutine until it reports true.
+// Await posts a wait for an external event, such as a CUDA event, and then a fence.
+// Another goroutine calls done until it reports true.
 func (q *Queue) Await(what string, done func() (bool, error)) Op {
-	t := &Target{Addr: what, Peer: q.node.Self, Engine: &awaited{done: done}}
+	t := &Target{Addr: what, Peer: q.node.Self, Router: Route{Link: &eventPoller{done: done}}}
 	op := q.post(shape{target: t, kind: wire.Await}, entry{}, nil)
 	q.Fence()
 	return op
 }
 
-// awaited is the link of one such wait.
-type awaited struct {
+// An eventPoller is the link of one such wait.
+type eventPoller struct {
 	done      func() (bool, error)
 	abandoned atomic.Bool
 }
 
-func (a *awaited) Post(b *transport.Batch) *progress.Task {
+func (a *eventPoller) Post(b *transport.Batch) *progress.Task {
 	go func() {
 		defer b.Finished()
 		for began := time.Now(); !a.abandoned.Load(); time.Sleep(min(time.Since(began)/8, time.Millisecond)) {
@@ -38,7 +39,7 @@ func (a *awaited) Post(b *transport.Batch) *progress.Task {
 	return nil
 }
 
-func (a *awaited) Abandon(*transport.Batch, int) transport.Fate {
+func (a *eventPoller) Abandon(*transport.Batch, int) transport.Fate {
 	a.abandoned.Store(true)
 	return transport.Detached
 }

@@ -6,21 +6,21 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 )
 
-// hold keeps the ends from being taken away while f works on the spans that are still wanted and still there.
-// It returns those, less any that f has failed. If touches is set, f writes to the last of the ends.
-func (j *job) hold(spans []span, touches bool, f func([]span), ends ...end) []span {
+// withPinned calls f with those spans that are still wanted and still exist, and keeps the endpoints from closing meanwhile.
+// It returns the spans that have not failed. If touches is set, f writes to the last of the endpoints.
+func (t *transfer) withPinned(spans []span, touches bool, f func([]span), ends ...endpoint) []span {
 	// This comes first, so that a frozen file system delays no cancellation and no Close.
 	if dst := ends[len(ends)-1]; touches && dst.stalls() {
-		if !dst.region.Memory.BeginAccess(true, j.abandoned) {
+		if !dst.region.Memory.BeginAccess(true, t.abandoned) {
 			return nil
 		}
 		defer dst.region.Memory.EndAccess(true)
 	}
-	j.touching.RLock()
-	defer j.touching.RUnlock()
+	t.touching.RLock()
+	defer t.touching.RUnlock()
 	kept := spans[:0]
 	for _, s := range spans {
-		if s.op >= j.cut && !j.failed(s) {
+		if s.op >= t.abandonedOps && !t.failed(s) {
 			kept = append(kept, s)
 		}
 	}
@@ -34,55 +34,55 @@ func (j *job) hold(spans []span, touches bool, f func([]span), ends ...end) []sp
 			present = e.region.Memory.Present()
 		} else if mem, ok := e.region.Pin(); ok {
 			present = e.region.Offset() + int64(len(mem))
-			defer func(spans []span) { j.unpin(e.region, spans, touches) }(kept)
+			defer func(spans []span) { t.unpin(e.region, spans, touches) }(kept)
 		} else {
-			j.failAll(kept, errs.ErrRevoked, false)
+			t.failAll(kept, errs.ErrRevoked, false)
 			return nil
 		}
 		for _, s := range kept {
 			if s.n > 0 && e.offset(s)+int64(s.n) > present {
-				j.fail(s, file.ErrTruncated, false)
+				t.fail(s, file.ErrTruncated, false)
 			}
 		}
-		kept = j.unfailed(kept)
+		kept = t.unfailed(kept)
 	}
 	if len(kept) > 0 {
 		f(kept)
 	}
-	return j.unfailed(kept)
+	return t.unfailed(kept)
 }
 
-func (j *job) unpin(r *region.Region, spans []span, touched bool) {
+func (t *transfer) unpin(r *region.Region, spans []span, touched bool) {
 	if !r.Unpin() {
-		j.failAll(spans, errs.ErrRevoked, touched)
+		t.failAll(spans, errs.ErrRevoked, touched)
 	}
 }
 
 // fail fails a span's operation. Touched says that the destination may have some of the span.
-func (j *job) fail(s span, err error, touched bool) {
-	if touched || s.n < j.Size {
-		err = j.Interrupted(err)
+func (t *transfer) fail(s span, err error, touched bool) {
+	if touched || s.n < t.Size {
+		err = t.Interrupted(err)
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.Fail(s.op, err)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.Fail(s.op, err)
 }
 
-func (j *job) failed(s span) bool {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.Failed(s.op)
+func (t *transfer) failed(s span) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.Failed(s.op)
 }
 
-func (j *job) failAll(spans []span, err error, touched bool) {
+func (t *transfer) failAll(spans []span, err error, touched bool) {
 	for _, s := range spans {
-		j.fail(s, err, touched)
+		t.fail(s, err, touched)
 	}
 }
 
-func (j *job) unfailed(spans []span) (kept []span) {
+func (t *transfer) unfailed(spans []span) (kept []span) {
 	for _, s := range spans {
-		if !j.failed(s) {
+		if !t.failed(s) {
 			kept = append(kept, s)
 		}
 	}

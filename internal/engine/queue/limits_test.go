@@ -17,10 +17,11 @@ func TestPostsToAFrozenOwnerLeaveTheDeadlineToTheWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, target, _ := newQueue(newNode())
 		defer q.Close()
-		target.Engine, target.Size = backlog{}, alone
-		buf := make([]byte, alone)
+		target.Router = Route{Link: backlog{}}
+		target.Size = largeOperation
+		buf := make([]byte, largeOperation)
 		// The first burst leaves large batches for reuse, which must not count against the second.
-		for _, burst := range []struct{ posts, size int }{{1_100_000, 8}, {25_000, alone}} {
+		for _, burst := range []struct{ posts, size int }{{1_100_000, 8}, {25_000, largeOperation}} {
 			began := time.Now()
 			for range burst.posts {
 				q.Transfer(target, wire.Write, 0, buf[:burst.size])
@@ -46,13 +47,14 @@ func (l slowLink) Post(b *transport.Batch) *progress.Task {
 	return nil
 }
 
-func TestAFullQueueWaitsWhileItMovesAndOnlyOnceWhenItStands(t *testing.T) {
+func TestAFullQueueWaitsWhileItProgressesAndOnlyOnceWhenItStalls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		node := newNode()
 		q, target, _ := newQueue(node)
 		link := slowLink{posted: make(chan *transport.Batch, maxBytes/batchBytes)}
-		target.Engine, target.Size = link, alone
-		buf := make([]byte, alone)
+		target.Router = Route{Link: link}
+		target.Size = largeOperation
+		buf := make([]byte, largeOperation)
 		post := func(n int) time.Duration {
 			began := time.Now()
 			for range n {

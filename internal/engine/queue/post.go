@@ -1,0 +1,239 @@
+package queue
+
+import (
+	"cmp"
+	"sync/atomic"
+
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// maxOpen limits the batches that a poster keeps open to further posts.
+const maxOpen = 1024
+
+// noBatch is the last batch of a queue that has no open one. It has no room, so no post is added to it.
+var noBatch = &batch{}
+
+// WriteOfSrc is the kind with which Word writes src rather than value.
+const WriteOfSrc wire.Kind = 0
+
+// Word posts an atomic with one operand and no result, or a write of value or of src.
+// Programs post 8-byte operations by the million, so for those it does the work of post without a further call.
+func (q *Queue) Word(t *Target, kind wire.Kind, off int64, value uint64, src []byte) Op {
+	if kind == WriteOfSrc {
+		kind = wire.Write
+		if len(src) != 8 {
+			return q.Transfer(t, kind, off, src)
+		}
+		value = *memops.Word(src, 0)
+	}
+	b := q.last
+	op := q.posts + 1
+	n := b.n
+	if !t.HoldsWord(off) || b.wordTarget != t || b.kind != kind || n+1 >= b.room || op == q.predictor.flushAt {
+		return q.postWord(t, kind, off, value)
+	}
+	// All loads come before the first store, because many hosts do not let a load pass a store.
+	offSlot, opSlot, dataSlot := &b.offs[n], &b.ops[n], memops.Word(b.data, int64(8*n))
+	*offSlot, *opSlot, *dataSlot = uint64(off), op, value
+	q.posts = op
+	memops.Publish(&b.n, n+1)
+	if b.unsealed() {
+		return op
+	}
+	return q.repostWord()
+}
+
+// postWord is Word for an operation that does not simply go next in the last batch.
+func (q *Queue) postWord(t *Target, kind wire.Kind, off int64, value uint64) Op {
+	s := shape{target: t, kind: kind, size: 8}
+	if q.last.shape != s && q.switchTo(s) != noBatch {
+		return q.Word(t, kind, off, value, nil)
+	}
+	return q.post(s, entry{off: off, a: value}, t.check(kind, off, 8))
+}
+
+// repostWord posts the last word again if its batch was sealed without it.
+func (q *Queue) repostWord() Op {
+	b := q.last
+	n := b.n - 1
+	if q.sealedWithLastPost(b) {
+		return q.posts
+	}
+	q.posts--
+	return q.post(b.shape, entry{off: int64(b.offs[n]), a: wire.Words(b.data)[n]}, nil)
+}
+
+// Transfer posts a read, a write or a message. For a call or a reply, off is the call's id.
+func (q *Queue) Transfer(t *Target, kind wire.Kind, off int64, buf []byte) Op {
+	return q.post(shape{target: t, kind: kind, size: len(buf)}, entry{off: off, buf: buf}, t.check(kind, off, int64(len(buf))))
+}
+
+// TransferRegion posts a read into, or a write from, n bytes of a local region.
+func (q *Queue) TransferRegion(t *Target, kind wire.Kind, off int64, local *region.Region, localOff, n int64) Op {
+	buf, localErr := localBuffer(kind, local, localOff, n)
+	return q.post(shape{t, kind, len(buf), local}, entry{off: off, buf: buf}, cmp.Or(t.check(kind, off, n), localErr))
+}
+
+var errLocalClosed = errs.Errorf(errs.ErrClosed, "the local region is closed")
+
+func localBuffer(kind wire.Kind, r *region.Region, off, n int64) ([]byte, error) {
+	mem, ok := r.Pin()
+	if !ok {
+		return nil, errLocalClosed
+	}
+	defer r.Unpin()
+	switch err := errs.Outside(off, n, r.Size()); {
+	case err != nil:
+		return nil, errs.Errorf(errs.ErrBounds, "in the local region, %w", err)
+	case off+n > int64(len(mem)):
+		return nil, errs.Errorf(errs.ErrStorage, "the local region's file was truncated")
+	case kind == wire.Read && r.Memory.ReadOnly:
+		return nil, errs.Errorf(errs.ErrAccess, "the local region is a file that was mapped read-only")
+	}
+	return mem[off : off+n], nil
+}
+
+// Atomic posts an atomic. The old value goes to old, unless that is nil.
+func (q *Queue) Atomic(t *Target, kind wire.Kind, off int64, a, b uint64, old *uint64) Op {
+	if old != nil {
+		kind |= wire.Fetch
+	}
+	return q.post(shape{target: t, kind: kind, size: 8}, entry{off, a, b, wire.WordBytes(old)}, t.check(kind, off, 8))
+}
+
+// Persist posts a flush of n bytes at off.
+func (q *Queue) Persist(t *Target, off, n int64) Op {
+	return q.post(shape{target: t, kind: wire.Persist, size: 8}, entry{off: off, a: uint64(n)}, t.check(wire.Persist, off, n))
+}
+
+// Fence makes later posts follow earlier ones.
+func (q *Queue) Fence() {
+	q.closeBatches()
+	q.fenced = true
+}
+
+// closeBatches keeps later posts out of the batches that are open now.
+func (q *Queue) closeBatches() {
+	q.last = noBatch
+	if len(q.open) > 0 {
+		clear(q.open)
+	}
+}
+
+// post adds an operation to a batch. An invalid operation takes its turn like any other, and then fails with that error.
+func (q *Queue) post(s shape, e entry, invalid error) Op {
+	q.posts++
+	b := q.last
+	if b.shape != s {
+		b = q.switchTo(s)
+	}
+	added := false
+	if invalid == nil && b.n < b.room {
+		b.put(q.posts, e)
+		if memops.CanPublish() {
+			memops.Publish(&b.n, b.n+1)
+		} else {
+			atomic.StoreUint64(&b.n, b.n+1)
+		}
+		added = b.unsealed() || q.sealedWithLastPost(b)
+	}
+	if !added {
+		b = q.beginBatch(s, e, invalid)
+	}
+	switch {
+	case q.blocking:
+	case q.posts == q.predictor.flushAt:
+		q.predictor.flushed()
+		q.push(true)
+	case b.n == b.room:
+		q.growOrStart(b)
+	}
+	return q.posts
+}
+
+// sealedWithLastPost reports whether a batch that was sealed during a post includes that post.
+func (q *Queue) sealedWithLastPost(b *batch) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	included := b.n == b.sealedAt
+	b.n, b.room = b.sealedAt, b.sealedAt
+	return included
+}
+
+// switchTo makes the open batch of a shape the last one, and returns it. It returns noBatch if there is none.
+func (q *Queue) switchTo(s shape) *batch {
+	// The entry may be stale: a batch that has been reused since has another shape.
+	if b := q.open[s.key()]; b != nil && b.shape == s {
+		q.last = b
+		return b
+	}
+	if b := q.last; b.n < b.room && !q.blocking {
+		if q.open == nil || len(q.open) >= maxOpen {
+			q.open = map[uint64]*batch{}
+		}
+		q.open[b.key()] = b
+	}
+	q.last = noBatch
+	return noBatch
+}
+
+// beginBatch puts an operation in a new batch.
+func (q *Queue) beginBatch(s shape, e entry, invalid error) *batch {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if s.ordered() {
+		q.Fence()
+	}
+	if err := q.makeRoom(); err != nil {
+		q.failures.add(failure{q.posts, s.target, s.kind, e.off, err})
+		s.target.countUnbatched(s.kind, s.size, err)
+		return noBatch
+	}
+	if s.kind == wire.Persist {
+		q.markBeforePersist(s.target)
+	}
+	b := q.newBatch(s)
+	b.shape = s
+	b.queue = q
+	b.first = q.posts
+	b.barrier = q.fenced
+	b.invalid = invalid
+	if invalid == nil && !q.blocking { // Do has already counted a blocking call as under way.
+		b.invalid = b.enter()
+	}
+	b.open(q.posts, e)
+	q.last = b
+	q.fenced = false
+	q.append(b)
+	if !q.blocking {
+		if len(q.open) > 0 {
+			q.open[s.key()] = b
+		}
+		q.predictor.batchBegun(q.posts)
+		q.armTimer()
+	}
+	return b
+}
+
+// growOrStart gives a full batch more room if it may have more, and otherwise starts it.
+func (q *Queue) growOrStart(b *batch) {
+	if b == noBatch || b.invalid != nil || int(b.room) >= b.maxCount() {
+		q.push(false)
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if b.sealed == 0 {
+		b.reserve(4 * int(b.room))
+		q.charge(b)
+	}
+}
+
+// Flush starts what can start, and has it go on in the background.
+func (q *Queue) Flush() {
+	q.predictor.waiting()
+	q.push(true)
+}

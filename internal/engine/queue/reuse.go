@@ -1,0 +1,69 @@
+package queue
+
+import "sync"
+
+// Batches are reused, so that posting allocates nothing. Those that hold one
+// operation are kept apart from those that gather many, whose slices have grown large.
+const (
+	manyOperations = iota
+	oneOperation
+	sizeClasses
+)
+
+func (s shape) sizeClass() int {
+	if s.ordered() || s.size >= largeOperation {
+		return oneOperation
+	}
+	return manyOperations
+}
+
+// spareBatches holds the batches that no queue needs at present.
+var spareBatches [sizeClasses]sync.Pool
+
+// newBatch returns an unused batch for a shape.
+func (q *Queue) newBatch(s shape) *batch {
+	free := &q.free[s.sizeClass()]
+	if last := len(*free) - 1; last >= 0 {
+		b := (*free)[last]
+		(*free)[last] = nil
+		*free = (*free)[:last]
+		return b
+	}
+	b, ok := spareBatches[s.sizeClass()].Get().(*batch)
+	if !ok {
+		b = &batch{}
+		b.Finished = b.complete
+	}
+	return b
+}
+
+// recycle keeps a batch that neither the queue's work nor a link has any more.
+func (q *Queue) recycle(b *batch) {
+	clear(b.Bufs)
+	b.Reset()
+	b.reported, b.failures = 0, 0
+	b.nextCompleted = nil
+	b.beforePersist = false
+	b.route = Route{}
+	b.state.Store(waiting)
+	free := &q.free[b.sizeClass()]
+	*free = append(*free, b)
+}
+
+// shrink gives up the unused batches beyond keep of each class. Only the poster may call it.
+func (q *Queue) shrink(keep int) {
+	for class, free := range q.free {
+		if len(free) <= keep {
+			continue
+		}
+		q.closeBatches()
+		for _, b := range free[keep:] {
+			clear(b.bufs)
+			b.queue, b.wordTarget = nil, nil
+			b.shape = shape{}
+			spareBatches[class].Put(b)
+		}
+		clear(free[keep:])
+		q.free[class] = free[:keep]
+	}
+}

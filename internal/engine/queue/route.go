@@ -1,0 +1,46 @@
+package queue
+
+import (
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/stats"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A Router chooses how operations reach one target. Package node has the real ones.
+type Router interface {
+	Route(Request) Route
+}
+
+// A Request is what a Router needs to know of a batch or a blocking call.
+type Request struct {
+	Kind        wire.Kind
+	Size, Count int            // the bytes of each operation, and the number of operations
+	Local       *region.Region // the region that the caller's buffers lie in, or nil
+	// BeforePersist says that these are small changes which a Persist is about to follow.
+	BeforePersist bool
+}
+
+// A Route is a Router's answer.
+type Route struct {
+	Link transport.Link
+	// Sync is Link again if a blocking call may try to do without a batch, and otherwise nil.
+	Sync transport.SyncLink
+	Via  Via
+	Rung stats.Rung // under which Stats counts the operations
+	// OrdersPersists says that Link applies a Persist after the batches that it was given before.
+	OrdersPersists bool
+}
+
+// Via is the sort of link that a route has.
+type Via uint8
+
+// The sorts of link.
+const (
+	ViaEngine   Via = iota // the owner's engine performs the operations
+	ViaShortcut            // this CPU or an adapter performs them
+	ViaStaging             // a GPU or a disk is at one end, so they may pass through staging buffers
+)
+
+// Route makes a Route the Router that always chooses it.
+func (r Route) Route(Request) Route { return r }

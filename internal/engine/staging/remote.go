@@ -1,0 +1,83 @@
+package staging
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/transport"
+)
+
+// A remoteBatch has the link read or write some spans of one size in a buffer.
+type remoteBatch struct {
+	transport.Batch
+	task     *progress.Task
+	finished atomic.Bool
+}
+
+// exchange has the link read or write the spans in a buffer, and takes them back if the transfer is abandoned meanwhile.
+// It returns only when the link has finished with the rest, so that no write can land after the transfer has ended.
+func (c *chunk) exchange(buffer []byte, spans []span) {
+	var batches []*remoteBatch
+	completed := make(chan struct{}, len(spans))
+	for len(spans) > 0 && !c.isAbandoned() {
+		n := slices.IndexFunc(spans, func(s span) bool { return s.n != spans[0].n })
+		if n < 0 {
+			n = len(spans)
+		}
+		batches = append(batches, c.postRemote(buffer, spans[:n], completed))
+		spans = spans[n:]
+	}
+	abandoned := c.abandoned
+	for inFlight := len(batches); inFlight > 0; {
+		select {
+		case <-completed:
+			inFlight--
+		case <-abandoned:
+			abandoned = nil
+			inFlight -= c.abandonRemote(batches)
+		}
+	}
+}
+
+func (c *chunk) postRemote(buffer []byte, spans []span, completed chan<- struct{}) *remoteBatch {
+	b := &remoteBatch{Batch: transport.Batch{Kind: c.Kind, Size: spans[0].n, Region: c.Region, Flow: c.Flow}}
+	for _, s := range spans {
+		b.Offs = append(b.Offs, c.Offs[s.op]+uint64(s.at))
+		b.Bufs = append(b.Bufs, buffer[s.slot:][:s.n])
+	}
+	b.Finished = func() {
+		for i, s := range spans {
+			if b.Failed(i) {
+				c.fail(s, b.Err, false)
+			}
+		}
+		b.finished.Store(true)
+		completed <- struct{}{}
+	}
+	b.task = c.stager.Link.Post(&b.Batch)
+	b.wake()
+	return b
+}
+
+// abandonRemote returns how many of the batches the link has withdrawn, and so will never finish.
+func (c *chunk) abandonRemote(batches []*remoteBatch) (withdrawn int) {
+	for _, b := range batches {
+		if b.finished.Load() {
+			continue
+		}
+		switch c.stager.Link.Abandon(&b.Batch, len(b.Offs)) {
+		case transport.Withdrawn:
+			withdrawn++
+		case transport.Detached:
+			b.wake()
+		}
+	}
+	return withdrawn
+}
+
+func (b *remoteBatch) wake() {
+	if b.task != nil {
+		b.task.Wake()
+	}
+}
