@@ -20,14 +20,14 @@ type Link interface {
 	Abandon(b *Batch, n int) Fate
 }
 
-// A Fate is what had become of a batch that was abandoned.
+// A Fate says how far a batch had come when it was abandoned.
 type Fate uint8
 
 // The fates.
 const (
-	Finished  Fate = iota // its results stand
-	Withdrawn             // none of it was sent, and it will not be finished
-	Detached              // it goes on without those buffers, and is or will be finished
+	Finished  Fate = iota // it had finished, and its results stand
+	Withdrawn             // none of it was sent, and Finished will not be called
+	Detached              // it goes on without those buffers, and Finished is still called
 )
 
 // Limits on a batch.
@@ -169,14 +169,15 @@ func (b *Batch) Reset() {
 
 // Release replaces the buffers of the first n operations, so that the batch can go on without them.
 func (b *Batch) Release(n int) {
-	if bufs := b.Bufs[:min(n, len(b.Bufs))]; b.Kind.Returns(1) > 0 {
+	bufs := b.Bufs[:min(n, len(b.Bufs))]
+	if b.Kind.Returns(1) > 0 {
 		ReplaceDestinations(bufs)
 	} else {
 		ReplaceSources(bufs)
 	}
 }
 
-// Discard stands in for a destination that is gone. Nothing reads it.
+// Discard takes the place of a destination that has been abandoned. Nothing reads it.
 var Discard [wire.MaxPayload]byte
 
 // ReplaceSources replaces each buffer with a copy.

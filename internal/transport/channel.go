@@ -17,11 +17,11 @@ type Channel interface {
 	Close()
 }
 
-// MaxHeld is more bytes than the engine's windows let a Channel hold, unless
-// the peer gives receipts for what it does not take. That is ErrHeld.
+// MaxHeld limits the bytes that a Channel holds for sending. The engine's windows keep it well
+// below that, unless the peer acknowledges messages that it has not received.
 const MaxHeld = 16 << 20
 
-// ErrHeld ends such a peer's session.
+// ErrHeld ends the session of a peer that has made a Channel exceed MaxHeld.
 var ErrHeld = errors.New("it does not take its messages")
 
 // A Polled is a Channel whose messages can be fetched by whoever waits for them.
@@ -35,7 +35,7 @@ type Polled interface {
 // MaxMessage limits a Message.
 const MaxMessage = 64 << 10
 
-// A Message is a buffer that passes from hand to hand, which saves a copy.
+// A Message is a pooled buffer. Its ownership passes to Send, which saves a copy.
 type Message struct{ Bytes []byte }
 
 // spareMessages has a pool for each power of two.

@@ -32,8 +32,8 @@ type consent struct {
 
 // AllowSoftware runs at both ends at once, and returns at both why neither may use software in a transport, or nil.
 //
-// To list the transport names its software too if the list lacks tcp, since the user then wants nothing else. Beside
-// tcp it only permits whatever adapters there are. Within one network namespace any list that has it is enough.
+// A list of transports that has this one but not tcp counts as naming the software, since the user then wants nothing else.
+// A list that also has tcp permits only real adapters, unless both ends are in one network namespace.
 func (n *Node) AllowSoftware(ctx context.Context, m Meeting, transport string, software Software) (*diag.Finding, error) {
 	mine := consent{software, slices.Contains(n.Listed, transport), host.This.Name(), host.This.Identity()}
 	mine.Named = mine.Named || mine.Listed && !slices.Contains(n.Listed, "tcp")
@@ -41,7 +41,7 @@ func (n *Node) AllowSoftware(ctx context.Context, m Meeting, transport string, s
 	if err != nil || m.Plaintext() || mine.What == "" && theirs.What == "" {
 		return nil, err
 	}
-	together := mine.Identity == theirs.Identity && mine.Identity.Boot != "" && mine.Identity.Network != ""
+	together := mine.Identity == theirs.Identity && mine.Identity.Known()
 	agrees := func(c consent) bool { return c.Named || c.Listed && together }
 	var who string
 	switch {

@@ -69,7 +69,7 @@ const MinPatience = 200 * time.Millisecond
 // Patience is how long a device may go without progress. It leaves time to try another way before the peer counts as lost.
 func (n *Node) Patience() time.Duration { return max(n.Timeout/4, MinPatience) }
 
-// A Meeting is what the control connection offers to one call of Connect.
+// A Meeting is what the control connection offers to one call of Connect, which negotiates a transport with the other end.
 type Meeting interface {
 	// Dialled reports whether this is the end that dialled.
 	Dialled() bool
@@ -143,9 +143,9 @@ type Conn struct {
 	// Widen makes n more streams, if several carry more than one. It runs at both ends at once.
 	Widen func(ctx context.Context, m Meeting, n int) ([]Stream, error)
 
-	// Doubt says why the next transport may be faster. It is set at both ends or at neither.
+	// Doubt says why the next transport may be faster, so that both must be timed. It is set at both ends or at neither.
 	Doubt *diag.Finding
-	// Failed gets a cause at both ends once the transport has no way left, and its Channel has gone aside for good.
+	// Failed receives a cause at both ends once the transport has failed for good. Its Channel then runs within the control connection.
 	Failed <-chan diag.Finding
 	// Describe, if set, brings a path up to date with the devices in use.
 	Describe func(*diag.Path)
@@ -167,7 +167,7 @@ func (c *Conn) Close() {
 // ErrFault says that the first of a stream's buffers is not mapped, and that nothing was moved.
 var ErrFault = errors.New("bad address")
 
-// ErrIncomplete is no failure. It says that bytes have arrived, of which Read can give none until more have.
+// ErrIncomplete is not a failure. It says that part of an encrypted record has arrived, and that Read needs the rest.
 var ErrIncomplete = errors.New("only part of a record has arrived")
 
 // A Stream carries bytes in order, both ways, and never blocks. One goroutine uses it at a time.
@@ -189,7 +189,7 @@ type Lender interface {
 	Lend(bufs [][]byte) (int, error)
 }
 
-// A Socket is a Stream whose socket may be served in its place.
+// A Socket is a Stream whose socket the progress thread may serve directly.
 type Socket interface {
 	// Descriptor returns -1 while the stream itself holds bytes. The ciphers are nil for one in the clear.
 	Descriptor() (int, *aead.Duplex)

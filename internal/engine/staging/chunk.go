@@ -99,9 +99,13 @@ func (c *chunk) moveDirectly(src, dst endpoint, spans []span) (rest []span) {
 		}
 	case disk != nil && !write && other.gpu() != nil && c.stager.allows(diag.CuFile, disk.WhyNotCuFile(other.gpu())):
 		for _, s := range spans {
-			if off := onDisk.offset(s); off%device.Block != 0 || s.n%device.Block != 0 || c.cuFileErr != nil {
+			off := onDisk.offset(s)
+			if off%device.Block != 0 || s.n%device.Block != 0 || c.cuFileErr != nil {
 				rest = append(rest, s)
-			} else if c.cuFileErr = disk.ReadToGPU(other.gpu(), other.bytes(s), off); c.cuFileErr != nil {
+				continue
+			}
+			c.cuFileErr = disk.ReadToGPU(other.gpu(), other.bytes(s), off)
+			if c.cuFileErr != nil {
 				rest = append(rest, s)
 			}
 		}

@@ -59,7 +59,8 @@ func Apply(g GPU, mem []byte, f wire.Frame, offs []uint64, in, out []byte, t wir
 	host := stage.Bytes()
 	copy(host, in)
 	for i, off := range offs {
-		switch status, packed := memops.Check(mem, int64(len(mem)), f, off), host[i*f.Size:][:f.Size]; {
+		packed := host[i*f.Size:][:f.Size]
+		switch status := memops.Check(mem, int64(len(mem)), f, off); {
 		case status != wire.OK:
 			t.Fail(i, status)
 			clear(packed)
@@ -71,7 +72,10 @@ func Apply(g GPU, mem []byte, f wire.Frame, offs []uint64, in, out []byte, t wir
 	}
 	if stage.Wait() == nil {
 		copy(out, host)
-	} else if t.FailAll(f.Count, wire.GPUFailed); f.Kind == wire.Write {
+		return
+	}
+	t.FailAll(f.Count, wire.GPUFailed)
+	if f.Kind == wire.Write {
 		t.SetBegun()
 	}
 }

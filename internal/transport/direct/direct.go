@@ -127,7 +127,7 @@ func (l *link) copyAll(b *transport.Batch) {
 			}
 		}
 	}
-	// One by one, to tell which fail and how.
+	// The rest are copied one by one, to tell which of them fail and why.
 	for i := done; i < len(b.Bufs); i++ {
 		buf := b.Bufs[i]
 		for at := 0; ; at += memops.Piece {
@@ -152,7 +152,8 @@ func (l *link) copyPiece(kind wire.Kind, buf []byte, off int) (begun bool, err e
 	if !ok {
 		return false, errs.ErrRevoked
 	}
-	if begun = off+len(buf) <= len(mem); begun && kind == wire.Write {
+	begun = off+len(buf) <= len(mem)
+	if begun && kind == wire.Write {
 		ok = l.copy(mem[off:], buf)
 		if l.local != nil {
 			l.local.Stored(mem, []uint64{uint64(off)}, len(buf))
