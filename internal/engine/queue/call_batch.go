@@ -36,12 +36,8 @@ type openCallBatches struct {
 }
 
 var (
-	spareCallBatches = sync.Pool{New: func() any {
-		c := new(callBatch)
-		c.Finished = c.complete
-		return c
-	}}
-	spareWakeups = sync.Pool{New: func() any { return make(chan struct{}, 1) }}
+	spareCallBatches = sync.Pool{New: func() any { return new(callBatch) }}
+	spareWakeups     = sync.Pool{New: func() any { return make(chan struct{}, 1) }}
 )
 
 // callInBatch performs op together with the calls of other goroutines.
@@ -78,6 +74,9 @@ func (t *Target) joinCallBatch(link transport.SyncLink, op *transport.Operation,
 		c = batches.open[i]
 	} else {
 		c = spareCallBatches.Get().(*callBatch)
+		if c.Finished == nil {
+			c.Finished = c.complete
+		}
 		c.target = t
 		c.link, c.task = link, link.Task()
 		c.Kind, c.Size, c.Region = op.Kind, size, op.Region
