@@ -21,7 +21,6 @@ const maxLookups = 64
 type Found struct {
 	wire.Answer
 	Attachment *transport.Attachment // nil if all goes through the engine
-	Rung       diag.Rung             // of the attachment
 
 	session *Session
 	refusal *diag.Refusal // of the shortcut
@@ -92,8 +91,7 @@ func (s *Session) attach(a wire.Answer) *Found {
 	}
 	if shortcut := s.shortcut(); a.Ticket != nil && shortcut != nil {
 		var err error
-		found.Rung = shortcut.Rung()
-		found.Attachment, err = shortcut.Attach(a, &staging.Mover{Far: s})
+		found.Attachment, err = shortcut.Attach(a, &staging.Stager{Link: s})
 		if err != nil {
 			found.refusal = &diag.Refusal{Path: shortcut.Rung().String(), Finding: diag.Of(err)}
 		}

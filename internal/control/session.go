@@ -103,16 +103,13 @@ func (s *Session) Abandon(b *transport.Batch, n int) transport.Fate {
 	return s.path.Load().engine.Abandon(b, n)
 }
 
-// Try, Adopt and Task make the session a transport.Express.
-func (s *Session) Try(ctx context.Context, op transport.Single) (transport.Attempt, uint64, error) {
+// Try and Task make the session a transport.SyncLink.
+func (s *Session) Try(ctx context.Context, op transport.Operation, c transport.Continuer) transport.Result {
 	if s.err.Load() != nil {
-		return transport.Declined, 0, nil
+		return transport.Result{Outcome: transport.Declined}
 	}
-	return s.path.Load().engine.Try(ctx, op)
+	return s.path.Load().engine.Try(ctx, op, c)
 }
-
-// Adopt gives a batch to an operation that Try has left on its way.
-func (s *Session) Adopt(b *transport.Batch) *progress.Task { return s.path.Load().engine.Adopt(b) }
 
 // Task returns the task that carries small batches.
 func (s *Session) Task() *progress.Task { return s.path.Load().engine.Task() }

@@ -1,10 +1,7 @@
 package node
 
 import (
-	"cmp"
-	"slices"
-	"sync/atomic"
-	"time"
+	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/control"
@@ -12,211 +9,183 @@ import (
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/engine/queue"
 	"github.com/yonder-rdma/yonder/internal/engine/staging"
-	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/stats"
+	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/direct"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A Remote is the value behind a yonder.Remote. The loads and stores of the direct path are in the
-// root package's direct.go, because one more call would show in their few nanoseconds.
-type Remote struct {
-	// Mapped has the classes of operation that may use Bytes. The target keeps
-	// them mapped, and each access ends in a branch that needs it.
+// This file is the one place that decides an operation's path. In order of preference:
+//
+//  1. A blocking call on mapped memory is a load or a store in the caller: see DirectPath.
+//  2. A shortcut performs the operation: this CPU through a mapping, or an RDMA adapter.
+//  3. The owner's engine performs it, and a small blocking call does without a batch.
+//
+// A transfer to or from a GPU or a disk passes through a stager on its way to 2 or 3, unless the adapter reaches the GPU itself.
+// A link does not choose among these. An adapter's link only hands to the engine what its device has failed to do.
+
+// A DirectPath is a mapping of a peer's region, on which blocking calls need no link. The loads and stores are
+// in the root package's direct.go, because one more function call would show in their few nanoseconds.
+type DirectPath struct {
+	// Mapped has the classes of operation that may use Bytes. The Remote's target keeps the
+	// mapping alive, and every access ends in a branch that needs the target.
 	Mapped access.Set
-	Words  access.Set // those of them that need not count a call on one word
+	Words  access.Set // those of them whose calls on one word need not be counted
 	Bytes  []byte
 	Stamp  memory.Stamp
 	Gate   *progress.Gate
-	Target queue.Target
-	path   func() diag.Path
-	detach func()
 }
 
-// initFound makes a zero Remote refer to a region that a lookup has found at p.
-func (r *Remote) initFound(p *Peer, name string, found *control.Found) {
-	r.path, r.Gate = found.Path, p.Session.Gate()
-	t := &r.Target
-	t.Name, t.Addr, t.Peer, t.Engine, t.Express = name, p.Session.Addr, p.Session, p.Session, p.Session
-	t.Door, t.Sheet = p.Session.Door(), p.Session.Sheet()
-	t.Region, t.Size, t.Access, t.Storage = found.Region, found.Size, found.Access, found.Storage
-	if a := found.Attachment; a != nil {
-		t.Shortcut, t.Serves, t.Assists, t.Persists, r.detach = a.Link, a.Serves, a.Assists, a.Persists, a.Detach
-		t.Near, t.Reaches, t.Rung = a.Near, a.Reaches, stats.Native
-		if found.Rung == diag.Direct {
-			t.Rung = stats.Direct
-		}
-		if v := a.View; v != nil {
-			r.Mapped, r.Bytes, r.Stamp = a.Serves&t.Access, v.Bytes, v.Stamp()
-			t.Peer = &mappedOwner{p.Session, v}
-		} else if a.Near != nil {
-			t.Peer = &mappedOwner{p.Session, a.Near.Memory}
-		}
-	}
-	if !p.Node.config.CountDirect {
-		r.Words = r.Mapped
-	}
-	t.Required = p.Node.config.RequireNative
-	t.Barred = t.Required &^ t.Serves
-	if t.Barred != 0 {
-		t.BarredBy = notNative(r.Path())
-	}
-	t.Open()
-}
-
-// InitLocal makes a zero Remote refer to one of the node's own regions.
-func (r *Remote) InitLocal(own Region) {
-	const peer = "this node"
-	r.path = func() diag.Path {
-		p := diag.Path{Peer: peer, Transport: localTransport, Read: diag.Direct, Write: diag.Direct, Atomic: diag.Direct, Copies: 1}
-		if own.Arbitrated() {
-			p.Atomic = diag.Native
-		}
-		own.Memory.Storage.Describe(&p)
-		return p
-	}
-	t, link := &r.Target, direct.ToRegion(own.Region)
-	t.Addr, t.Peer, t.Engine, t.Shortcut, t.Serves = peer, &own.node.self, link, link, access.All
-	t.Near, t.Rung, t.Sheet = own.Region, stats.Direct, own.node.self.sheet
-	t.Size, t.Access, t.Storage = own.Size(), own.Access, own.Memory.Storage
-	t.Open()
-}
-
-// InitUnreachable makes every operation on a zero Remote fail with err.
-func (r *Remote) InitUnreachable(addr string, size int64, err error) {
-	r.path = func() diag.Path { return diag.Path{Peer: addr} }
-	t := &r.Target
-	t.Addr, t.Peer, t.Size, t.Access = addr, &unreachable{err: err}, size, access.All
-	t.Open()
-}
-
-// routeMessages sets the target of the messages to p.
-func (p *Peer) routeMessages() {
-	t, s := &p.Target, p.Session
-	t.Addr, t.Peer, t.Engine = s.Addr, s, s
-	t.Door, t.Sheet = s.Door(), s.Sheet()
-}
-
-// localTransport names the transport to a node's own regions.
-const localTransport = "local"
-
-// self is the peer behind a node's own regions, which never has to be waited for.
-type self struct {
-	gate   progress.Gate
-	sheet  *stats.Sheet
-	closed atomic.Bool
-}
-
-func (s *self) Gate() *progress.Gate { return &s.gate }
-
-func (s *self) Err() error {
-	if s.closed.Load() {
-		return errs.ErrNodeClosed
-	}
-	return nil
-}
-
-// unreachable is the peer behind a Remote on which everything fails.
-type unreachable struct {
-	self
-	err error
-}
-
-func (u *unreachable) Err() error { return u.err }
-
-// A mappedOwner is a peer whose death shows in a mapping, some milliseconds before its session ends.
-type mappedOwner struct {
-	*control.Session
-	mapping interface{ OwnerDied() bool }
-}
-
-var errOwnerDied = errs.Errorf(errs.ErrPeerLost, "peer lost: its process has died")
-
-// Err says why no operation will succeed any more, or is nil.
-func (o *mappedOwner) Err() error {
-	// The mapping comes first, since the session's end wipes it.
-	died := o.mapping.OwnerDied()
-	if err := o.Session.Err(); err != nil || !died {
-		return err
-	}
-	return errOwnerDied
-}
-
-// notNative gives the refusal that came nearest to a better rung.
-func notNative(p diag.Path) error {
-	cause := diag.Finding{ID: "no-native-path", Evidence: p.Transport + " can only emulate", Fix: "leave the operation out of RequireNative"}
-	// Shared memory is seldom the path that was hoped for between hosts.
-	for _, r := range slices.Backward(p.Refusals) {
-		if cause.ID == "no-native-path" || r.ID != "shm-other-host" && r.ID != "transport-disabled" {
-			cause = r.Finding
-		}
-	}
-	if i := slices.IndexFunc(p.Refusals, func(r diag.Refusal) bool { return r.Path == string(diag.Direct) || r.Path == string(diag.Native) }); i >= 0 {
-		cause = p.Refusals[i].Finding
-	}
-	return errs.Errorf(errs.ErrNotNative, "it would be emulated over %s, which RequireNative forbids: %w", p.Transport, cause)
-}
-
-// Path says how operations reach the region, and what better path was refused.
-func (r *Remote) Path() diag.Path {
-	p := r.path()
-	p.Region = r.Target.Name
-	return p
-}
-
-// PathWith is Path for transfers with a local region. It
-// adds how that is reached, if it is a GPU's or a file on a disk, and may take a moment to find out.
-func (r *Remote) PathWith(local *region.Region) diag.Path {
-	p, t := r.Path(), &r.Target
-	near := t.Near
-	for _, held := range []*region.Region{local, near} {
-		if held != nil {
-			if _, open := held.Pin(); !open {
-				return p
-			}
-			defer held.Unpin()
-		}
-	}
-	if !staging.Needs(local, near) {
-		return p
-	}
-	staging.Describe(&p, local, near)
-	if p.LocalGPU == "" || t.Reaches == nil {
-		return p
-	}
-	way, refusal := t.Reaches(local)
-	for ; way == "" && refusal == nil && !local.Root().Closed() && t.Gone() == nil; way, refusal = t.Reaches(local) {
-		time.Sleep(time.Millisecond)
-	}
-	p.LocalGPU = cmp.Or(way, p.LocalGPU)
-	if refusal != nil {
-		diag.Refuse(&p, diag.NativeLocalGPU, *refusal)
-	}
-	return p
-}
-
-// Close releases the Remote, and leaves the region and the peer as they are.
-func (r *Remote) Close() {
-	if r.Target.Close() && r.detach != nil {
-		r.detach()
-	}
-}
-
-// maxMapped is the most that a call copies where a Shutdown would not wait for it.
+// maxMapped limits the bytes of a call on the DirectPath, because a Shutdown does not wait for such a call.
 const maxMapped = 256 << 10
 
-// Maps reports whether an operation can be done by a plain load or store. It
-// counts only if the stamp is still live afterwards. All else, each mistake
-// too, takes the way through a queue.
+// Maps reports whether a blocking call can be a plain load or store. It has succeeded only if the
+// stamp is still live afterwards. Every other call goes to queue.Do, and so does every invalid one.
 func (r *Remote) Maps(a access.Set, off int64, n int) bool {
 	return r.Mapped&a != 0 && r.Target.Holds(off, n) && n <= maxMapped && r.Gate.Clear()
 }
 
-// Count follows an operation that Maps has allowed.
+// Count counts an operation that Maps has allowed.
 func (r *Remote) Count(kind wire.Kind, n int) {
 	if n != 8 || r.Words == 0 {
 		r.Target.Sheet.Add(stats.Direct, kind, n, 1, 0)
 	}
+}
+
+// A router chooses the routes to one region.
+type router struct {
+	engine, shortcut stagedRoute
+
+	serves   access.Set // the classes of operation that take the shortcut
+	assists  access.Set // further classes that take it when they are large, with the owner's help
+	persists bool       // a Persist takes it too
+	required access.Set // the classes that RequireNative keeps from the engine
+
+	// inProcess is the region itself, if it is the node's own or a GPU's that is mapped here.
+	inProcess *region.Region
+	// reaches says whether the shortcut's adapter can use a local region on a GPU. It is nil without an adapter.
+	reaches func(local *region.Region) (way string, refusal *diag.Finding)
+
+	sheet   *stats.Sheet
+	counted sync.Map // the fallbacks that have been counted
+}
+
+// A stagedRoute is a route, and the stager that leads to it.
+type stagedRoute struct {
+	queue.Route
+	stager staging.Stager
+}
+
+// Route returns the route of a batch or a blocking call.
+func (r *router) Route(req queue.Request) queue.Route {
+	chosen := &r.engine
+	if r.takesShortcut(req) {
+		chosen = &r.shortcut
+	}
+	route := chosen.Route
+	if chosen == &r.shortcut && req.Kind != wire.Persist && r.serves&req.Kind.Needs() == 0 {
+		route.Rung = stats.Emulated // The owner assists.
+	}
+	if req.Kind == wire.Persist || req.Size > transport.MaxPacked {
+		route.Sync = nil
+	}
+	if req.Kind == wire.Persist || !staging.Needs(req.Local, r.inProcess) {
+		return route
+	}
+	if chosen == &r.shortcut && r.adapterReaches(req.Local) {
+		return route
+	}
+	return queue.Route{Link: &chosen.stager, Via: queue.ViaStaging, Rung: route.Rung}
+}
+
+func (r *router) takesShortcut(req queue.Request) bool {
+	if req.Kind == wire.Persist {
+		return r.persists
+	}
+	class := req.Kind.Needs()
+	switch {
+	case r.serves&class == 0 && (r.assists&class == 0 || req.Size < transport.AssistFrom):
+		return false
+	case r.required&class != 0:
+		return true
+	case req.BeforePersist && !r.persists:
+		return false // The Persist can then follow on the same lane, without waiting for a round trip.
+	}
+	return true
+}
+
+// adapterReaches reports whether local is on a GPU that the shortcut's adapter can use without staging.
+func (r *router) adapterReaches(local *region.Region) bool {
+	if r.reaches == nil || local == nil || local.Memory.GPU == nil {
+		return false
+	}
+	way, refusal := r.reaches(local)
+	if way == "" && refusal != nil {
+		r.fellBack(diag.NativeLocalGPU, refusal)
+	}
+	return way != ""
+}
+
+// fellBack counts a refusal that a transfer has met, once for each Remote.
+func (r *router) fellBack(path string, f *diag.Finding) {
+	if _, known := r.counted.LoadOrStore([2]string{path, f.ID}, nil); !known {
+		r.sheet.Fallback(diag.Refusal{Path: path, Finding: *f})
+	}
+}
+
+// install makes r the router of t, once its routes are set.
+func (r *router) install(t *queue.Target) {
+	for _, route := range []*stagedRoute{&r.engine, &r.shortcut} {
+		route.stager.Link = route.Link
+		route.stager.Region = r.inProcess
+		route.stager.FellBack = r.fellBack
+	}
+	r.sheet = t.Sheet
+	t.Router = r
+}
+
+// routeToPeer sets up the paths to a peer's region. The attachment is nil if there is no shortcut.
+func (r *Remote) routeToPeer(s *control.Session, a *transport.Attachment, c *Config) {
+	t, router := &r.Target, &r.router
+	r.Gate = s.Gate()
+	router.engine.Route = queue.Route{Link: s, Sync: s, Via: queue.ViaEngine, Rung: stats.Emulated, OrdersPersists: true}
+	if a != nil {
+		router.serves, router.assists, router.persists = a.Serves, a.Assists, a.Persists
+		router.inProcess, router.reaches = a.Near, a.Reaches
+		router.shortcut.Route = queue.Route{Link: a.Link, Via: queue.ViaShortcut, Rung: stats.Native}
+		if v := a.View; v != nil {
+			router.shortcut.Rung = stats.Direct
+			r.Mapped, r.Bytes, r.Stamp = a.Serves&t.Access, v.Bytes, v.Stamp()
+			t.Peer = &mappedOwner{s, v}
+		} else if a.Near != nil {
+			router.shortcut.Rung = stats.Direct
+			t.Peer = &mappedOwner{s, a.Near.Memory}
+		}
+	}
+	if !c.CountDirect {
+		r.Words = r.Mapped
+	}
+	router.required = c.RequireNative
+	t.Forbidden = c.RequireNative &^ router.serves
+	if t.Forbidden != 0 {
+		t.ForbiddenErr = notNative(r.Path())
+	}
+	router.install(t)
+}
+
+// routeToSelf sets up the path to one of the node's own regions. This CPU does everything.
+func (r *Remote) routeToSelf(own *region.Region) {
+	router := &r.router
+	router.shortcut.Route = queue.Route{Link: direct.ToRegion(own), Via: queue.ViaShortcut, Rung: stats.Direct, OrdersPersists: true}
+	router.serves, router.persists = access.All, true
+	router.inProcess = own
+	router.install(&r.Target)
+}
+
+// routeMessages sets up the path of messages to p, which always go to its engine.
+func (p *Peer) routeMessages() {
+	p.describeTarget(&p.Target)
+	p.Target.Router = queue.Route{Link: p.Session, Via: queue.ViaEngine, Rung: stats.Emulated}
 }

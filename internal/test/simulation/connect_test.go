@@ -7,7 +7,9 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/engine/queue"
 	"github.com/yonder-rdma/yonder/internal/node"
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // A way leads to a client's plot, through one of its site's connections.
@@ -73,7 +75,7 @@ func (c *client) find(w *way) (err error) {
 	case !granted:
 		c.failf("it has found a region that was closed")
 	}
-	if t := &node.Unbox(w.remote).Target; t.Shortcut == nil && c.random.IntN(3) == 0 {
+	if t := &node.Unbox(w.remote).Target; t.Router.Route(queue.Request{Kind: wire.Read}).Via != queue.ViaShortcut && c.random.IntN(3) == 0 {
 		t.Access, t.Size = access.All, 4*t.Size // This leaves mistakes for the owner to find.
 		t.Open()
 	}
