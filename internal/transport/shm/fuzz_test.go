@@ -22,23 +22,23 @@ func FuzzRings(f *testing.F) {
 	f.Add([]byte{0, 0, 0, 50, 1, 0, 20, 1, 0, 99, 2, 2, 0, 0, 1, 0, 4, 0, 9, 2, 0, 1})
 	f.Add([]byte{0, 0, 2, 1, 0, 4, 1, 0, 1})
 	f.Add([]byte{2, 1, 0, 0xff, 0, 4, 3, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f, 2, 0, 1})
-	segment, noise, room := make([]byte, segmentSize), make([]byte, ringSize), make([]byte, 2*stride+1)
+	segment, noise, room := make([]byte, segmentSize), make([]byte, ringSize), make([]byte, 2*maxCopy+1)
 	rand.NewChaCha8([32]byte{}).Read(noise)
 	twice := append(bytes.Clone(noise), noise...)
 	f.Fuzz(func(t *testing.T, b []byte) {
 		clear(segment[:counterPage])
-		s := &stream{in: openRing(segment, 2), out: openRing(segment, 3), bell: -1, chime: [][]byte{{0}}}
+		s := &stream{in: openRing(segment, 2), out: openRing(segment, 3), wakeSocket: -1, wakeBuf: [][]byte{{0}}}
 		copy(s.in.data, noise)
 		var read, written uint64
 		for script := malformed.Script(b[:min(len(b), 300)]); len(script) > 0; {
 			switch script.Below(3) {
 			case 0:
-				*[]*uint64{s.in.written, s.in.read, s.in.asleep, s.out.written, s.out.read, s.out.asleep}[script.Below(6)] = script.Number()
+				*[]*uint64{s.in.written, s.in.read, s.in.sleepsFor, s.out.written, s.out.read, s.out.sleepsFor}[script.Below(6)] = script.Number()
 			case 1:
 				clear(room)
-				ready, size := *s.in.written-read, script.Number()%(2*stride)+1
+				ready, size := *s.in.written-read, script.Number()%(2*maxCopy)+1
 				n, err := s.Read([][]byte{room[:size]})
-				if (err != nil) != (ready > ringSize) || err == nil && uint64(n) != min(ready, size, stride) {
+				if (err != nil) != (ready > ringSize) || err == nil && uint64(n) != min(ready, size, maxCopy) {
 					t.Fatalf("of %d bytes it read %d into %d: %v", ready, n, size, err)
 				}
 				if !bytes.Equal(room[:n], twice[read%ringSize:][:n]) || bytes.Count(room[n:], []byte{0}) != len(room[n:]) {
@@ -46,8 +46,8 @@ func FuzzRings(f *testing.F) {
 				}
 				read += uint64(n)
 			case 2:
-				source := twice[written%ringSize:][:script.Number()%(2*stride)+1]
-				looks, used := s.room < stride, written-*s.out.read
+				source := twice[written%ringSize:][:script.Number()%(2*maxCopy)+1]
+				looks, used := s.room < maxCopy, written-*s.out.read
 				n, err := s.Write([][]byte{source})
 				if (err != nil) != (looks && used > ringSize) || n > len(source) || looks && err == nil && used+uint64(n) > ringSize {
 					t.Fatalf("it wrote %d bytes of %d to a ring that holds %d: %v", n, len(source), used, err)
@@ -59,16 +59,16 @@ func FuzzRings(f *testing.F) {
 			}
 		}
 		for _, i := range []int{1, 4} {
-			if other := openRing(segment, i); *other.written|*other.read|*other.asleep != 0 || bytes.Count(other.data, []byte{0}) != ringSize {
+			if other := openRing(segment, i); *other.written|*other.read|*other.sleepsFor != 0 || bytes.Count(other.data, []byte{0}) != ringSize {
 				t.Errorf("ring %d has changed", i)
 			}
 		}
 	})
 }
 
-// oddDescriptors returns the memfd of region 1, of 100 bytes, a read-only one, a board of stamps, and then others that might be sent for them.
-func oddDescriptors(f *testing.F) []int {
-	sure := func(fd int, err error) int {
+// assortedDescriptors returns the memfd of region 1, of 100 bytes, a read-only one, the page of stamps, and then others that a peer might send in their place.
+func assortedDescriptors(f *testing.F) []int {
+	must := func(fd int, err error) int {
 		if err != nil {
 			f.Fatal(err)
 		}
@@ -95,20 +95,20 @@ func oddDescriptors(f *testing.F) []int {
 		fds = append(fds, fd)
 	}
 	fds = append(fds, stamp.Board)
-	unsealed := sure(unix.MemfdCreate("unsealed", unix.MFD_CLOEXEC))
+	unsealed := must(unix.MemfdCreate("unsealed", unix.MFD_CLOEXEC))
 	_ = unix.Ftruncate(unsealed, 1<<20)
-	return append(fds, unsealed, sure(newSocket()), sure(unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)))
+	return append(fds, unsealed, must(newSocket()), must(unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)))
 }
 
 // Each line of the text is an answer. Before each, the peer sends descriptors as the script says.
 func FuzzTickets(f *testing.F) {
-	odd := oddDescriptors(f)
+	assorted := assortedDescriptors(f)
 	answer := func(size int64, access access.Set, ticket, medium string) string {
 		text, _ := json.Marshal(wire.Answer{Region: 1, Size: size, Access: access, Ticket: []byte(ticket), Storage: diag.Storage{Medium: medium}})
 		return string(text) + "\n"
 	}
 	good := answer(100, access.All, "1 2047 1", "")
-	for i := range odd {
+	for i := range assorted {
 		f.Add([]byte(good+good), []byte{1, 2, 2, byte(i), 1, 2, 2, 0})
 		f.Add([]byte(good), []byte{1, 2, byte(i), 0})
 	}
@@ -131,7 +131,7 @@ func FuzzTickets(f *testing.F) {
 		for line := range bytes.Lines(text) {
 			ticket, fds := []byte{'0' + byte(script.Below(4))}, make([]int, script.Below(8))
 			for i := range fds {
-				fds[i] = odd[script.Below(len(odd))]
+				fds[i] = assorted[script.Below(len(assorted))]
 			}
 			var a wire.Answer
 			if send(pair[1], ticket, fds...) != nil || json.Unmarshal(line, &a) != nil {

@@ -26,23 +26,23 @@ func TestTheRingsKeepTheirPlaces(t *testing.T) {
 	}
 	defer file.Close()
 	fd, _ := unix.Dup(int(file.Fd()))
-	dialler, err := openStreams(fd, []int{-1, -1, -1, -1}, true)
+	dialer, err := openStreams(fd, []int{-1, -1, -1, -1}, true)
 	if err != nil {
 		t.Fatal(err)
 	}
 	want := make([]byte, size)
-	theirs := func(off int, b ...byte) {
+	peerWrites := func(off int, b ...byte) {
 		if _, err := file.WriteAt(b, int64(off)); err != nil {
 			t.Fatal(err)
 		}
 		copy(want[off:], b)
 	}
-	for i, s := range dialler {
+	for i, s := range dialer {
 		// Each ring has three counters, 128 bytes apart: written, read, and what its writer sleeps for.
 		counters, data := i*0x300, 0x10000+i*0x80000
-		theirs(data+0x40000, 'i', 'n')
-		theirs(counters+0x180, 2)
-		theirs(counters+0x280, 1) // for data, which the write then answers
+		peerWrites(data+0x40000, 'i', 'n')
+		peerWrites(counters+0x180, 2)
+		peerWrites(counters+0x280, 1) // for data, which the write then answers
 		_, _ = s.Write([][]byte{[]byte("out")})
 		in := make([]byte, 4)
 		if n, err := s.Read([][]byte{in}); string(in[:n]) != "in" {
@@ -57,7 +57,7 @@ func TestTheRingsKeepTheirPlaces(t *testing.T) {
 	}
 }
 
-func TestATicketNamesAWordOfTheBoard(t *testing.T) {
+func TestATicketNamesTheRegionsStamp(t *testing.T) {
 	m, err := memory.Alloc(1)
 	if err != nil {
 		t.Fatal(err)

@@ -13,7 +13,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A GPU's memory is shared by CUDA IPC.
+// This file shares GPU memory through CUDA IPC.
 
 func noIPC(evidence, fix string) error {
 	return diag.Finding{ID: "gpu-no-ipc", Evidence: evidence, Fix: fix}
@@ -38,7 +38,7 @@ func (m *mapper) exportGPU(r *region.Region) ([]byte, error) {
 	}
 	stamp, err := r.Memory.Stamp()
 	if err != nil {
-		return nil, unshared(err)
+		return nil, cannotShare(err)
 	}
 	lease, err := r.Memory.Lend()
 	if err != nil {
@@ -48,24 +48,27 @@ func (m *mapper) exportGPU(r *region.Region) ([]byte, error) {
 	return m.issue(ticket{stamp, int(lease.Fd()), handle})
 }
 
-// An importedGPU is one mapping for all attachments of a region, since CUDA allows no second.
+// An importedGPU is the one mapping that all attachments of a GPU region share, because CUDA allows no second.
 type importedGPU struct {
 	*region.Region
 	users int
 }
 
-// attachGPU is called with the lock held, and takes the ticket's lease over.
+// attachGPU maps a peer's GPU region, and takes over the ticket's lease. The caller holds the lock.
 func (m *mapper) attachGPU(a wire.Answer, t ticket) (*transport.Attachment, error) {
-	var err error
-	lease, g := os.NewFile(uintptr(t.fd), "lease"), m.gpus[a.Region]
-	if g != nil {
+	lease := os.NewFile(uintptr(t.fd), "lease")
+	if m.gpus[a.Region] != nil {
 		lease.Close()
-	} else if g, err = importGPU(a, t.handle, t.stamp, lease); err != nil {
-		return nil, err
+	} else {
+		imported, err := importGPU(a, t.handle, t.stamp, lease)
+		if err != nil {
+			return nil, err
+		}
+		m.gpus[a.Region] = imported
 	}
-	m.gpus[a.Region] = g
+	g := m.gpus[a.Region]
 	if g.Size() != a.Size {
-		return nil, errTwoWays
+		return nil, errInconsistent
 	}
 	g.users++
 	detach := func() {
@@ -77,7 +80,8 @@ func (m *mapper) attachGPU(a wire.Answer, t ticket) (*transport.Attachment, erro
 		}
 	}
 	describe := func(p *diag.Path) {
-		p.GPU, p.Copies = diag.IPC, 1
+		p.GPU = diag.IPC
+		p.Copies = 1
 		diag.Raise(p, access.All, diag.Direct)
 	}
 	return &transport.Attachment{Serves: access.All, Near: g.Region, Describe: describe, Detach: detach}, nil

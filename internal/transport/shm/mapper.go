@@ -16,29 +16,48 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// maxEarly limits descriptors that have come and not been asked for.
-const maxEarly = 256
+// maxUnclaimed limits the tickets whose descriptors have arrived and have not been claimed yet.
+const maxUnclaimed = 256
 
-// A mapper is the shortcut: it passes allocated regions to the peer, and maps the peer's.
-type mapper struct {
-	mu       sync.Mutex
-	socket   int
-	exported int
-	early    map[string][]int // by the number in their ticket
-	views    map[uint64]*sharedView
-	idle     uint64 // the region whose view stays for another lookup, although it has no user
-	gpus     map[uint64]*importedGPU
-	closing  sync.WaitGroup // those that are dropped, and wait for their copies
+var errPartialWord = diag.Finding{
+	ID:       "shm-partial-word",
+	Evidence: "the region allows Atomic but not Write, and a writable mapping would open the bytes behind its last whole word",
+	Fix:      "make the region's size a multiple of 8",
 }
 
-// A sharedView is one mapping for all attachments of a region, since a process may have only so many.
+var errInconsistent = errors.New("the peer has described one region in two ways")
+
+var errNICAtomics = diag.Finding{
+	ID:       "nic-atomics",
+	Evidence: "the region has the option NICAtomics, so all of its atomics go through the owner's adapter",
+	Fix:      "leave the option out if most atomics come from this host",
+}
+
+// A mapper is this transport's shortcut. It passes this node's allocated regions to the peer, and maps the peer's.
+type mapper struct {
+	mu        sync.Mutex
+	socket    int
+	tickets   int              // how many it has issued
+	unclaimed map[string][]int // received descriptors, by the number in their ticket
+	views     map[uint64]*sharedView
+	idle      uint64 // the one region whose view stays mapped with no user
+	gpus      map[uint64]*importedGPU
+	closing   sync.WaitGroup // dropped GPU mappings that still wait for their copies
+}
+
+// A sharedView is the one mapping that all attachments of a region share, because a process has a limit on mappings.
 type sharedView struct {
 	*memory.View
 	users int
 }
 
 func newMapper(socket int) *mapper {
-	return &mapper{socket: socket, early: map[string][]int{}, views: map[uint64]*sharedView{}, gpus: map[uint64]*importedGPU{}}
+	return &mapper{
+		socket:    socket,
+		unclaimed: map[string][]int{},
+		views:     map[uint64]*sharedView{},
+		gpus:      map[uint64]*importedGPU{},
+	}
 }
 
 func (*mapper) Rung() diag.Rung { return diag.Direct }
@@ -52,7 +71,7 @@ func (m *mapper) Export(r *region.Region) ([]byte, error) {
 	if !r.Disposable() {
 		what := map[memory.Medium]string{memory.Borrowed: "registered memory", memory.Mapped: "a mapped file", memory.Device: "a DAX device", memory.Allocated: "a grant"}
 		fix := "make a whole region with Alloc"
-		if m := r.Memory.Medium; m == memory.Mapped || m == memory.Device {
+		if medium := r.Memory.Medium; medium == memory.Mapped || medium == memory.Device {
 			fix = "if the bytes need not be in a file, " + fix
 		}
 		return nil, diag.Finding{
@@ -74,18 +93,18 @@ func (m *mapper) Export(r *region.Region) ([]byte, error) {
 	defer r.Unpin()
 	fd, done, err := r.Memory.Descriptor()
 	if err != nil {
-		return nil, unshared(err)
+		return nil, cannotShare(err)
 	}
 	defer done()
 	stamp, err := r.Memory.Stamp()
 	if err != nil {
-		return nil, unshared(err)
+		return nil, cannotShare(err)
 	}
 	return m.issue(ticket{stamp: stamp, fd: fd})
 }
 
-// unshared returns the finding for memory that its owner cannot pass on.
-func unshared(err error) error {
+// cannotShare returns the finding for memory whose descriptor the owner cannot pass on.
+func cannotShare(err error) error {
 	if errors.Is(err, memory.ErrFewMappings) {
 		return fewMappings("the owner cannot share the region: ", err)
 	}
@@ -105,7 +124,7 @@ func fewMappings(subject string, err error) error {
 }
 
 func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment, error) {
-	memory.CollectViews() // Before the lock, which the session's reader needs.
+	memory.CollectViews() // This may be slow, and the session's reader needs the lock.
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	t, err := m.redeem(a.Ticket)
@@ -133,11 +152,11 @@ func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment,
 		m.views[a.Region] = v
 	}
 	if int64(len(v.Bytes)) != a.Size || v.ReadOnly && writable {
-		return nil, errTwoWays
+		return nil, errInconsistent
 	}
 	v.users++
 
-	// A class that the region does not allow fails before it takes any path.
+	// Claim the classes that the region forbids too. They fail before they take any path.
 	serves := access.All &^ (a.Access &^ mappable)
 	if a.NICAtomics {
 		serves &^= access.Atomic
@@ -174,27 +193,14 @@ func (m *mapper) detach(region uint64, v *sharedView) {
 	m.idle = region
 }
 
-var errPartialWord = diag.Finding{
-	ID:       "shm-partial-word",
-	Evidence: "the region allows Atomic but not Write, and a writable mapping would open the bytes behind its last whole word",
-	Fix:      "make the region's size a multiple of 8",
-}
-
-var errTwoWays = errors.New("the peer has described one region in two ways")
-
-var errNICAtomics = diag.Finding{
-	ID:       "nic-atomics",
-	Evidence: "the region has the option NICAtomics, so all of its atomics go through the owner's adapter",
-	Fix:      "leave the option out if most atomics come from this host",
-}
-
+// drop unmaps a region. The caller holds the lock.
 func (m *mapper) drop(region uint64) {
 	if v := m.views[region]; v != nil {
 		v.Drop()
 		delete(m.views, region)
 	}
 	if g := m.gpus[region]; g != nil {
-		m.closing.Go(g.Close) // It waits for copies.
+		m.closing.Go(g.Close) // Close waits for copies under way.
 		delete(m.gpus, region)
 	}
 }
@@ -205,7 +211,7 @@ func (m *mapper) Revoke(region uint64) {
 	m.drop(region)
 }
 
-// Deafen has nothing to do: the peer itself knows whether a store of its own is done.
+// Deafen has nothing to do, because a peer always knows whether its own direct store has happened.
 func (*mapper) Deafen() {}
 
 func (m *mapper) Close() {
@@ -218,10 +224,10 @@ func (m *mapper) Close() {
 		m.drop(region)
 	}
 	m.closing.Wait()
-	for _, fds := range m.early {
+	for _, fds := range m.unclaimed {
 		closeAll(fds)
 	}
-	clear(m.early)
+	clear(m.unclaimed)
 	if m.socket >= 0 {
 		unix.Close(m.socket)
 		m.socket = -1

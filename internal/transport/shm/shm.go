@@ -29,24 +29,23 @@ var Transport = transport.Transport{Name: "shm", ID: "shm", Confidential: true, 
 
 const (
 	streams = 2 * transport.Lanes
-	// ringCopies are into a ring and out of it.
+	// ringCopies counts the copy into a ring and the copy out of it.
 	ringCopies = 2
 	backlog    = 16
 )
 
-// An offer is where the end that was dialled listens.
+// An offer tells the dialer where the listener's Unix socket is.
 type offer struct {
 	host.Identity
 	Socket string `json:"socket"`
 }
 
 func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
-	meet := accept
+	connectEnd := accept
 	if m.Dialled() {
-		meet = dial
+		connectEnd = dial
 	}
-	// The socket, the rings' memory, and a bell for each stream.
-	fds, err := meet(ctx, m)
+	fds, err := connectEnd(ctx, m)
 	if err != nil {
 		closeAll(fds)
 		return nil, err
@@ -60,6 +59,8 @@ func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) 
 	return conn, nil
 }
 
+// dial returns the Unix socket, the rings' memfd and a wake socket for each stream, in that order.
+// It makes them, and sends the peer its copies. With an error it returns those that the caller must close.
 func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
 	reply, err := m.Swap(ctx, nil)
 	if err != nil {
@@ -70,7 +71,7 @@ func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
 		return nil, err
 	}
 	here := host.This.Identity()
-	if differ(here.Boot, o.Boot) {
+	if knownToDiffer(here.Boot, o.Boot) {
 		return nil, diag.Finding{ID: "shm-other-host", Evidence: "the peer runs on another host", Fix: "none is needed: memory is shared only within a host"}
 	}
 	socket, err := newSocket()
@@ -79,8 +80,8 @@ func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
 	}
 	fds = append(fds, socket)
 	err = os.NewSyscallError("connect", unix.Connect(socket, &unix.SockaddrUnix{Name: "@yonder-" + o.Socket}))
-	if err == nil && differ(here.Network, o.Network) {
-		// The name is the peer's only in the peer's namespace. This one could relay the secret.
+	if err == nil && knownToDiffer(here.Network, o.Network) {
+		// In another namespace the name belongs to some other process, which could relay the secret.
 		err = errors.New("something else holds its name here")
 	}
 	if err != nil {
@@ -101,22 +102,24 @@ func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
 		return fds, os.NewSyscallError("fcntl", err)
 	}
 	fds = append(fds, segment)
-	theirs := []int{segment}
-	defer func() { closeAll(theirs[1:]) }()
+	forPeer := []int{segment}
+	defer func() { closeAll(forPeer[1:]) }()
 	for range streams {
 		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 		if err != nil {
 			return fds, os.NewSyscallError("socketpair", err)
 		}
-		fds, theirs = append(fds, pair[0]), append(theirs, pair[1])
+		fds = append(fds, pair[0])
+		forPeer = append(forPeer, pair[1])
 	}
-	if err := send(socket, m.Secret("shm"), theirs...); err != nil {
+	if err := send(socket, m.Secret("shm"), forPeer...); err != nil {
 		return fds, err
 	}
 	_, err = m.Swap(ctx, nil)
 	return fds, err
 }
 
+// accept returns the same descriptors as dial, which it receives from the peer.
 func accept(ctx context.Context, m transport.Meeting) ([]int, error) {
 	listener, err := newSocket()
 	if err != nil {
@@ -131,12 +134,13 @@ func accept(ctx context.Context, m transport.Meeting) ([]int, error) {
 		return nil, os.NewSyscallError("listen", err)
 	}
 	text, _ := json.Marshal(o)
-	for _, mine := range [][]byte{text, nil} {
-		if _, err := m.Swap(ctx, mine); err != nil {
-			return nil, err
-		}
+	if _, err := m.Swap(ctx, text); err != nil {
+		return nil, err
 	}
-	// The peer has connected and spoken by now. Any local process may have too.
+	if _, err := m.Swap(ctx, nil); err != nil {
+		return nil, err
+	}
+	// By now the peer has connected and sent its secret. Any other local process may have connected too.
 	for range backlog + 1 {
 		socket, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
 		if err != nil {
@@ -153,7 +157,8 @@ func accept(ctx context.Context, m transport.Meeting) ([]int, error) {
 		}
 		return fds, nil
 	}
-	return nil, errors.New("strangers crowded the peer out of the local socket")
+	return nil, errors.New("other processes filled the local socket's backlog before the peer connected")
 }
 
-func differ(a, b string) bool { return a != "" && b != "" && a != b }
+// knownToDiffer compares two parts of a host.Identity, where "" means unknown.
+func knownToDiffer(a, b string) bool { return a != "" && b != "" && a != b }

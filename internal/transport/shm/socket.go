@@ -27,7 +27,8 @@ func send(socket int, msg []byte, fds ...int) error {
 }
 
 func receive(socket int) (msg []byte, fds []int, err error) {
-	msg, control := make([]byte, 64), make([]byte, unix.CmsgSpace(4*(1+streams)))
+	msg = make([]byte, 64)
+	control := make([]byte, unix.CmsgSpace(4*(1+streams)))
 	n, controlN, _, _, err := unix.Recvmsg(socket, msg, control, unix.MSG_CMSG_CLOEXEC)
 	if err != nil {
 		return nil, nil, os.NewSyscallError("recvmsg", err)

@@ -9,10 +9,11 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory"
 )
 
-// A ticket names two descriptors that the owner has sent: the board with a region's
-// stamp, and the region's memfd or the lease of a GPU's memory. Its text is the
-// number that they were sent under, the stamp's slot and its live value, and for a
-// GPU the handle, with a space after each but the last.
+// A ticket names two descriptors that the owner has sent. The first is the shared page that holds
+// the region's stamp. The second is the region's memfd, or the lease on its GPU memory.
+//
+// Its text is "NUMBER SLOT LIVE", followed by " HANDLE" for a GPU. The descriptors were sent
+// under NUMBER, and the region is open while the stamp at SLOT has the value LIVE.
 type ticket struct {
 	stamp  memory.StampRef
 	fd     int
@@ -23,8 +24,8 @@ type ticket struct {
 func (m *mapper) issue(t ticket) ([]byte, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.exported++
-	number := strconv.Itoa(m.exported)
+	m.tickets++
+	number := strconv.Itoa(m.tickets)
 	text := fmt.Appendf(nil, "%s %d %d", number, t.stamp.Slot, t.stamp.Live)
 	if t.handle != nil {
 		text = append(append(text, ' '), t.handle...)
@@ -32,7 +33,7 @@ func (m *mapper) issue(t ticket) ([]byte, error) {
 	return text, send(m.socket, []byte(number), t.stamp.Board, t.fd)
 }
 
-// redeem returns the ticket with a text. The caller holds the lock, and closes both descriptors.
+// redeem parses a ticket's text, and finds its descriptors. The caller holds the lock, and closes both.
 func (m *mapper) redeem(text []byte) (ticket, error) {
 	number, rest, _ := bytes.Cut(text, []byte(" "))
 	fds, err := m.claim(string(number))
@@ -54,19 +55,19 @@ func (m *mapper) redeem(text []byte) (ticket, error) {
 	return ticket{memory.StampRef{Board: fds[0], Slot: slot, Live: live}, fds[1], handle}, nil
 }
 
-// claim returns the descriptors that were sent under a number. They came before the answer that holds it.
+// claim returns the descriptors that were sent under a number. It need not wait, because the owner sent them before its answer.
 func (m *mapper) claim(number string) ([]int, error) {
-	for len(m.early) < maxEarly {
-		if fds, ok := m.early[number]; ok {
-			delete(m.early, number)
+	for len(m.unclaimed) < maxUnclaimed {
+		if fds, ok := m.unclaimed[number]; ok {
+			delete(m.unclaimed, number)
 			return fds, nil
 		}
 		other, fds, err := receive(m.socket)
 		if err != nil {
 			return nil, err
 		}
-		closeAll(m.early[string(other)])
-		m.early[string(other)] = fds
+		closeAll(m.unclaimed[string(other)])
+		m.unclaimed[string(other)] = fds
 	}
 	return nil, errors.New("the peer sends descriptors that were not asked for")
 }
