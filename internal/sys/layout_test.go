@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"go/ast"
-	"go/build"
 	"go/parser"
 	"go/token"
 	"go/types"
@@ -28,12 +27,13 @@ type layout struct {
 
 // Import checks the declarations in a binding's abi.go, and in its files for the architecture.
 func (l *layout) Import(name string) (*types.Package, error) {
+	if name == "structs" {
+		file, _ := parser.ParseFile(l.files, "", "package structs; type HostLayout struct{}", 0)
+		return new(types.Config).Check(name, l.files, []*ast.File{file}, nil)
+	}
 	dir := path.Base(name)
 	sources, _ := filepath.Glob(dir + "/*_" + l.arch + ".go")
 	sources = append(sources, dir+"/abi.go")
-	if name == "structs" {
-		sources = []string{filepath.Join(build.Default.GOROOT, "src/structs/hostlayout.go")}
-	}
 	var files []*ast.File
 	for _, source := range sources {
 		file, err := parser.ParseFile(l.files, source, nil, parser.ParseComments)
@@ -43,14 +43,14 @@ func (l *layout) Import(name string) (*types.Package, error) {
 		files = append(files, file)
 	}
 	p, err := (&types.Config{Importer: l}).Check(name, l.files, files, nil)
-	if err != nil || name == "structs" {
+	if err != nil {
 		return p, err
 	}
 	ast.Inspect(files[len(files)-1], func(n ast.Node) bool {
 		switch n := n.(type) {
 		case *ast.ValueSpec:
 			if n.Comment == nil {
-				l.t.Fatalf("%s names no twin", n.Names[0])
+				l.t.Fatalf("%s has no comment with its name in C", n.Names[0])
 			}
 			l.assert(strings.TrimSpace(n.Comment.Text()), p.Scope().Lookup(n.Names[0].Name).(*types.Const).Val().String())
 		case *ast.TypeSpec:
@@ -69,8 +69,8 @@ func (l *layout) assert(c, want string) {
 
 func (l *layout) assertStruct(s *types.Struct) {
 	sizes := types.SizesFor("gc", l.arch)
-	twin := func(i int) string { return reflect.StructTag(s.Tag(i)).Get("c") }
-	name, part, _ := strings.Cut(twin(0), ",")
+	cName := func(i int) string { return reflect.StructTag(s.Tag(i)).Get("c") }
+	name, part, _ := strings.Cut(cName(0), ",")
 	size, base := fmt.Sprint(sizes.Sizeof(s)), "0"
 	switch part {
 	case "head":
@@ -85,9 +85,9 @@ func (l *layout) assertStruct(s *types.Struct) {
 		fields = append(fields, field)
 	}
 	for i, offset := range sizes.Offsetsof(fields) {
-		if i > 0 && (twin(i) != "" || fields[i].Name() != "_") {
-			l.assert(fmt.Sprintf("offsetof(struct %s, %s)", name, twin(i)), fmt.Sprint(base, " + ", offset))
-			l.assert(fmt.Sprintf("sizeof(((struct %s *)0)->%s)", name, twin(i)), fmt.Sprint(sizes.Sizeof(fields[i].Type())))
+		if i > 0 && (cName(i) != "" || fields[i].Name() != "_") {
+			l.assert(fmt.Sprintf("offsetof(struct %s, %s)", name, cName(i)), fmt.Sprint(base, " + ", offset))
+			l.assert(fmt.Sprintf("sizeof(((struct %s *)0)->%s)", name, cName(i)), fmt.Sprint(sizes.Sizeof(fields[i].Type())))
 		}
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Vector is reusable room to describe buffers to the kernel.
+// A Vector holds the iovecs for a system call, and reuses them for the next.
 type Vector struct {
 	iov []syscall.Iovec
 	msg syscall.Msghdr
@@ -80,7 +80,7 @@ func Unread(fd int) int {
 // Yield offers this CPU to another thread.
 func Yield() { _, _, _ = syscall.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
-// Dup returns a descriptor of its own for c's socket.
+// Dup returns a duplicate of the descriptor of c's socket, which the caller must close.
 func Dup(c syscall.Conn) (fd int, err error) {
 	raw, err := c.SyscallConn()
 	if err != nil {

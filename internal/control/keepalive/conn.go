@@ -1,9 +1,9 @@
-// Package keepalive shows a peer that a process lives while Go's scheduler runs none of its heartbeats.
+// Package keepalive shows a peer that this process is alive while Go's scheduler is too busy to send heartbeats.
 //
-// A goroutine that becomes ready waits for 10 ms behind each one that computes, so a thousand of those
-// silence a session for longer than its timeout. A thread that needs no processor then sends tokens
-// between the TLS records of the control connection. It cannot run the cipher, so each token is a
-// secret of the session that has been derived beforehand, and is good once. A stopped process sends none.
+// A goroutine that becomes ready waits 10 ms behind each goroutine that computes, so a thousand of those
+// silence a session for longer than its timeout. A thread that needs no Go processor then sends tokens
+// between the TLS records of the control connection. That thread cannot run the cipher, so each token is
+// derived beforehand from a secret of the session, and is valid once. A stopped process sends none.
 package keepalive
 
 import (
@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// marker begins a token, and no TLS record.
+	// marker begins a token. No TLS record begins with this byte.
 	marker    = 0xFF
 	tokenSize = 8
 	// Tokens are derived a block at a time, and a sender keeps several blocks ready.
@@ -40,29 +40,33 @@ type Conn struct {
 	net.Conn
 	socket syscall.RawConn // nil if there is none, and then no token is sent
 
-	// The reader's own.
-	theirSecret []byte
-	heard       func()
-	expected    []byte // the rest of a block
-	blocks      uint64 // that the peer has begun
-	head        []byte // of a record or a token, so far
-	headSpace   [1 + tokenSize]byte
-	body        int // bytes that are left of a record
+	in input
 
-	// The writer's own.
-	push  func(fd uintptr) bool
+	// Only Write uses these.
+	push  func(fd uintptr) bool // pushOnce, bound once so that Write does not allocate
 	errno syscall.Errno
 
-	mu       sync.Mutex
-	mySecret []byte
-	started  bool
-	out      output
+	mu      sync.Mutex
+	secret  []byte
+	started bool
+	out     output
+}
+
+// An input checks and removes the peer's tokens. Only Read uses it.
+type input struct {
+	secret   []byte
+	heard    func()
+	expected []byte // the tokens that are left of the current block
+	blocks   uint64 // how many blocks the peer has begun
+	head     []byte // the part of a record's header, or of a token, that has arrived
+	body     int    // bytes that are left of the current record
 }
 
 // Wrap takes a connection on which nothing has been sent or received, and its socket or nil.
 func Wrap(c net.Conn, socket syscall.RawConn) *Conn {
 	k := &Conn{Conn: c, socket: socket}
-	k.head, k.push = k.headSpace[:0], k.pushOnce
+	k.in.head = make([]byte, 0, 1+tokenSize)
+	k.push = k.pushOnce
 	return k
 }
 
@@ -74,12 +78,15 @@ func (c *Conn) Unread() (n int) {
 	return n
 }
 
-// Expect has heard called for each of the peer's tokens. It must not run beside a Read.
-func (c *Conn) Expect(secret []byte, heard func()) { c.theirSecret, c.heard = secret, heard }
+// Expect arranges for heard to be called for each of the peer's tokens. It must not run during a Read.
+func (c *Conn) Expect(secret []byte, heard func()) {
+	c.in.secret = secret
+	c.in.heard = heard
+}
 
-// Start has a token sent whenever nothing has been for quietLooks intervals, until Close.
+// Start sends a token whenever nothing has been sent for quietIntervals intervals, until Close.
 func (c *Conn) Start(secret []byte, interval time.Duration) {
-	if c.socket == nil || !threadPossible {
+	if c.socket == nil || !threadEnabled {
 		return
 	}
 	c.mu.Lock()
@@ -87,12 +94,14 @@ func (c *Conn) Start(secret []byte, interval time.Duration) {
 	if c.socket.Control(func(fd uintptr) { c.out.fd = fd }) != nil {
 		return
 	}
-	c.mySecret, c.started, c.out.quiet = secret, true, quietLooks*interval
+	c.secret = secret
+	c.started = true
+	c.out.quiet = quietIntervals * interval
 	c.refill()
 	add(&c.out, interval)
 }
 
-// Refill replaces the tokens that have been sent. A process that never calls it runs out, and is lost after all.
+// Refill replaces the tokens that have been sent. A process that never gets to call it runs out of tokens, and its peer then gives it up.
 func (c *Conn) Refill() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -103,12 +112,13 @@ func (c *Conn) Refill() {
 
 func (c *Conn) refill() {
 	o := &c.out
-	for made := o.made; made-atomic.LoadUint64(&o.used) <= readyTokens-blockTokens; made = o.made {
-		copy(o.tokens[made%readyTokens*tokenSize:], block(c.mySecret, made/blockTokens))
-		atomic.StoreUint64(&o.made, made+blockTokens)
+	for o.derived-atomic.LoadUint64(&o.used) <= readyTokens-blockTokens {
+		copy(o.tokens[o.derived%readyTokens*tokenSize:], block(c.secret, o.derived/blockTokens))
+		atomic.StoreUint64(&o.derived, o.derived+blockTokens)
 	}
 }
 
+// block derives the tokens of one block.
 func block(secret []byte, number uint64) []byte {
 	b, err := hkdf.Expand(sha256.New, secret, strconv.FormatUint(number, 10), blockTokens*tokenSize)
 	if err != nil {
@@ -131,7 +141,7 @@ func (c *Conn) Close() error {
 func (c *Conn) Read(b []byte) (int, error) {
 	for {
 		n, err := c.Conn.Read(b)
-		n, authentic := c.strip(b[:n])
+		n, authentic := c.in.strip(b[:n])
 		if !authentic {
 			return 0, errForged
 		}
@@ -142,26 +152,29 @@ func (c *Conn) Read(b []byte) (int, error) {
 }
 
 // strip moves the bytes of records to the front of b, and checks the tokens between them.
-func (c *Conn) strip(b []byte) (kept int, authentic bool) {
+func (in *input) strip(b []byte) (kept int, authentic bool) {
 	for rest := b; len(rest) > 0; {
-		if c.body > 0 {
-			n := copy(b[kept:], rest[:min(c.body, len(rest))])
-			c.body, kept, rest = c.body-n, kept+n, rest[n:]
+		if in.body > 0 {
+			n := copy(b[kept:], rest[:min(in.body, len(rest))])
+			in.body -= n
+			kept += n
+			rest = rest[n:]
 			continue
 		}
-		c.head = append(c.head, rest[0])
-		if c.head[0] != marker {
+		in.head = append(in.head, rest[0])
+		if in.head[0] != marker {
 			b[kept] = rest[0]
 			kept++
 		}
 		rest = rest[1:]
 		switch {
-		case c.head[0] != marker && len(c.head) == recordHeader:
-			c.body, c.head = int(binary.BigEndian.Uint16(c.head[3:])), c.head[:0]
-		case len(c.head) == 1+tokenSize:
-			token := c.head[1:]
-			c.head = c.head[:0]
-			if !c.accept(token) {
+		case in.head[0] != marker && len(in.head) == recordHeader:
+			in.body = int(binary.BigEndian.Uint16(in.head[3:]))
+			in.head = in.head[:0]
+		case len(in.head) == 1+tokenSize:
+			token := in.head[1:]
+			in.head = in.head[:0]
+			if !in.accept(token) {
 				return 0, false
 			}
 		}
@@ -169,19 +182,20 @@ func (c *Conn) strip(b []byte) (kept int, authentic bool) {
 	return kept, true
 }
 
-func (c *Conn) accept(token []byte) bool {
-	if c.theirSecret == nil {
+// accept reports whether a token is the next that the peer must send.
+func (in *input) accept(token []byte) bool {
+	if in.secret == nil {
 		return false
 	}
-	if len(c.expected) == 0 {
-		c.expected = block(c.theirSecret, c.blocks)
-		c.blocks++
+	if len(in.expected) == 0 {
+		in.expected = block(in.secret, in.blocks)
+		in.blocks++
 	}
-	if subtle.ConstantTimeCompare(token, c.expected[:tokenSize]) != 1 {
+	if subtle.ConstantTimeCompare(token, in.expected[:tokenSize]) != 1 {
 		return false
 	}
-	c.expected = c.expected[tokenSize:]
-	c.heard()
+	in.expected = in.expected[tokenSize:]
+	in.heard()
 	return true
 }
 

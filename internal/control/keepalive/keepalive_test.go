@@ -23,14 +23,14 @@ func token(i int) []byte {
 	return append([]byte{marker}, block(secret, uint64(i/blockTokens))[i%blockTokens*tokenSize:][:tokenSize]...)
 }
 
-type script struct {
+type scriptedConn struct {
 	net.Conn
 	io.Reader
 }
 
-func (s script) Read(b []byte) (int, error) { return s.Reader.Read(b) }
+func (s scriptedConn) Read(b []byte) (int, error) { return s.Reader.Read(b) }
 
-func TestOnlyTheNextTokenIsHeard(t *testing.T) {
+func TestOnlyTheNextTokenIsAccepted(t *testing.T) {
 	records := record(token(0)) // Within a record it is data.
 	flipped := token(1)
 	flipped[tokenSize] ^= 1
@@ -39,7 +39,7 @@ func TestOnlyTheNextTokenIsHeard(t *testing.T) {
 		want   error
 	}{"next": {token(1), nil}, "replayed": {token(0), errForged}, "early": {token(2), errForged}, "changed": {flipped, errForged}} {
 		for _, pieces := range []func(io.Reader) io.Reader{iotest.OneByteReader, iotest.HalfReader} {
-			conn := Wrap(script{Reader: pieces(bytes.NewReader(slices.Concat(records, token(0), record(nil), c.second, records)))}, nil)
+			conn := Wrap(scriptedConn{Reader: pieces(bytes.NewReader(slices.Concat(records, token(0), record(nil), c.second, records)))}, nil)
 			heard := 0
 			conn.Expect(secret, func() { heard++ })
 			got, err := io.ReadAll(conn)
@@ -69,8 +69,8 @@ func connect(t *testing.T) (near, far *Conn) {
 	return wrap(net.Dial("tcp", l.Addr().String())), wrap(l.Accept())
 }
 
-func TestTokensNeverTearARecord(t *testing.T) {
-	if !threadPossible {
+func TestTokensNeverSplitARecord(t *testing.T) {
+	if !threadEnabled {
 		t.Skip("under the race detector nothing runs without a processor")
 	}
 	near, far := connect(t)

@@ -9,28 +9,28 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An output is the sending side of a socket, which a goroutine shares with the thread.
+// An output is the sending side of a socket, which a writing goroutine shares with the thread.
 //
-// Each method that takes the lock is nosplit, so Go cannot preempt a goroutine that holds it
-// and keep the thread out. They report false if the lock is taken, which it is for one system call or two.
+// Each method that takes the lock is nosplit, so Go cannot preempt a goroutine that holds it and
+// thereby block the thread. These methods report false if the lock is taken. It is held for at most a few system calls.
 type output struct {
 	next     unsafe.Pointer // *output, in the thread's list; atomic
 	previous *output
 	fd       uintptr
-	quiet    time.Duration // after which a token is due
+	quiet    time.Duration // the silence after which a token is due
 
-	made, used uint64 // tokens, ever; atomic
-	tokens     [readyTokens * tokenSize]byte
+	derived, used uint64 // counts of tokens; atomic
+	tokens        [readyTokens * tokenSize]byte
 
-	locked    uint32
-	records   []byte // that are being written
-	sent      int    // of records
-	token     [1 + tokenSize]byte
-	tokenLeft int
-	moved     bool // bytes have been sent since the thread last looked
-	torn      bool // a record was given up half way, so nothing may follow
+	locked       uint32
+	records      []byte // what Write is sending
+	sent         int    // bytes of records
+	token        [1 + tokenSize]byte
+	tokenLeft    int
+	sentRecently bool // bytes have been sent since the thread's last visit
+	torn         bool // a Write gave up in the middle of a record, so nothing may follow
 
-	movedAt time.Duration // the thread's own
+	lastSend time.Duration // only the thread uses it
 }
 
 //go:nosplit
@@ -47,12 +47,13 @@ func (o *output) begin(records []byte) bool {
 	if !o.lock() {
 		return false
 	}
-	o.records, o.sent = records, 0
+	o.records = records
+	o.sent = 0
 	o.unlock()
 	return true
 }
 
-// push sends what it can of them.
+// push sends as much of the records as the socket takes.
 //
 //go:nosplit
 //go:noinline
@@ -65,7 +66,7 @@ func (o *output) push(fd uintptr) (syscall.Errno, bool) {
 	return errno, true
 }
 
-// end lets go of them, and returns how much has been sent.
+// end drops the records, and returns how many of their bytes have been sent.
 //
 //go:nosplit
 //go:noinline
@@ -75,7 +76,8 @@ func (o *output) end() (sent int, ok bool) {
 	}
 	sent = o.sent
 	o.torn = o.torn || sent < len(o.records)
-	o.records, o.sent = nil, 0
+	o.records = nil
+	o.sent = 0
 	o.unlock()
 	return sent, true
 }
@@ -98,31 +100,34 @@ func (o *output) flush(fd uintptr) syscall.Errno {
 		} else {
 			o.sent += int(n)
 		}
-		o.moved = true
+		o.sentRecently = true
 	}
 	return 0
 }
 
-// look is the thread's turn. If the socket has been quiet for too long, it sends what a goroutine has left, or else a token.
+// sendIfQuiet runs on the thread. If the socket has been quiet for too long, it sends
+// the records that a goroutine has left unsent, or else a token.
 //
 //go:nosplit
-func (o *output) look(now time.Duration) {
+func (o *output) sendIfQuiet(now time.Duration) {
 	if !o.lock() {
 		return
 	}
-	if !o.moved && !o.torn && now-o.movedAt >= o.quiet {
+	if !o.sentRecently && !o.torn && now-o.lastSend >= o.quiet {
 		used := atomic.LoadUint64(&o.used)
-		if o.tokenLeft == 0 && o.sent == len(o.records) && used < atomic.LoadUint64(&o.made) {
-			o.token[0], o.tokenLeft = marker, len(o.token)
+		if o.tokenLeft == 0 && o.sent == len(o.records) && used < atomic.LoadUint64(&o.derived) {
+			o.token[0] = marker
+			o.tokenLeft = len(o.token)
 			for i := range uint64(tokenSize) {
 				o.token[1+i] = o.tokens[used%readyTokens*tokenSize+i]
 			}
 			atomic.StoreUint64(&o.used, used+1)
 		}
-		_ = o.flush(o.fd) // A failure is for the reader to report.
+		_ = o.flush(o.fd) // The reader reports a failure.
 	}
-	if o.moved {
-		o.moved, o.movedAt = false, now
+	if o.sentRecently {
+		o.sentRecently = false
+		o.lastSend = now
 	}
 	o.unlock()
 }

@@ -12,31 +12,23 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys"
 )
 
-// What run calls has no processor. It may not grow the stack, allocate, store a pointer,
-// wait for a lock, defer or fault. So each function is nosplit and calls only its like.
+// The functions that run calls have no Go processor. They must not grow the stack, allocate, store a pointer,
+// wait for a lock, defer or fault. So each function is nosplit and calls only nosplit functions.
 
-// The runtime keeps these two for such use: see go.dev/issue/67401.
-//
-//go:linkname entersyscallblock runtime.entersyscallblock
-func entersyscallblock()
-
-//go:linkname exitsyscall runtime.exitsyscall
-func exitsyscall()
-
-// quietLooks is how many intervals pass with nothing sent before a token is.
-const quietLooks = 3
+// quietIntervals is how many intervals pass in silence before a token is sent.
+const quietIntervals = 3
 
 // The operations of futex(2), within one process.
 const futexWait, futexWake = 128, 129
 
-// A thread looks at each output once in a period. A process has one, for as long as it has an output.
+// A thread visits each output once in a period. A process has one thread for as long as it has any output.
 type thread struct {
 	first  unsafe.Pointer // *output; atomic, as are the next three
 	period int64          // the shortest interval so far, or 0 once the thread is to end
-	bell   uint32         // changes with the period
+	futex  uint32         // changes with the period, which wakes the thread
 	passes uint32         // is odd while the thread goes through the list
 
-	clock, timeout unix.Timespec // its own
+	clock, timeout unix.Timespec // only the thread uses them
 }
 
 var (
@@ -44,6 +36,7 @@ var (
 	current *thread
 )
 
+// add gives an output to the thread, which it starts if there is none.
 func add(o *output, interval time.Duration) {
 	mu.Lock()
 	defer mu.Unlock()
@@ -92,18 +85,18 @@ func unlink(o *output) *thread {
 
 func (t *thread) setPeriod(period time.Duration) {
 	atomic.StoreInt64(&t.period, int64(period))
-	atomic.AddUint32(&t.bell, 1)
-	_, _, _ = syscall.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&t.bell)), futexWake, 1)
+	atomic.AddUint32(&t.futex, 1)
+	_, _, _ = syscall.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&t.futex)), futexWake, 1)
 }
 
 //go:nosplit
 //go:noinline
 func (t *thread) run() {
-	entersyscallblock()
+	sys.EnterSyscallBlock()
 	for t.sleep() {
 		t.pass()
 	}
-	exitsyscall()
+	sys.ExitSyscall()
 }
 
 // sleep reports false if the thread is to end.
@@ -111,13 +104,14 @@ func (t *thread) run() {
 //go:nosplit
 //go:noinline
 func (t *thread) sleep() bool {
-	bell := atomic.LoadUint32(&t.bell)
+	futex := atomic.LoadUint32(&t.futex)
 	period := atomic.LoadInt64(&t.period)
 	if period == 0 {
 		return false
 	}
-	t.timeout.Sec, t.timeout.Nsec = period/1e9, period%1e9
-	_, _, _ = syscall.RawSyscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&t.bell)), futexWait, uintptr(bell), uintptr(unsafe.Pointer(&t.timeout)), 0, 0)
+	t.timeout.Sec = period / 1e9
+	t.timeout.Nsec = period % 1e9
+	_, _, _ = syscall.RawSyscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&t.futex)), futexWait, uintptr(futex), uintptr(unsafe.Pointer(&t.timeout)), 0, 0)
 	return true
 }
 
@@ -128,7 +122,7 @@ func (t *thread) pass() {
 	now := time.Duration(t.clock.Sec*1e9 + t.clock.Nsec)
 	atomic.AddUint32(&t.passes, 1)
 	for o := (*output)(atomic.LoadPointer(&t.first)); o != nil; o = (*output)(atomic.LoadPointer(&o.next)) {
-		o.look(now)
+		o.sendIfQuiet(now)
 	}
 	atomic.AddUint32(&t.passes, 1)
 }

@@ -1,6 +1,6 @@
 package cuda
 
-// Attributes of a device.
+// These are attributes of a device.
 const (
 	HasGPUDirectRDMA = 116 // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED
 	FlushOptions     = 117 // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS
@@ -8,13 +8,13 @@ const (
 	HasDMABuf        = 124 // CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED
 )
 
-// Their values.
+// These are values of those attributes.
 const (
 	HostCanFlush    = 1   // CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST
 	OrderedForOwner = 100 // CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
 )
 
-// Results.
+// These are results of calls.
 const (
 	OutOfMemory = 2   // CUDA_ERROR_OUT_OF_MEMORY
 	NoDevice    = 100 // CUDA_ERROR_NO_DEVICE

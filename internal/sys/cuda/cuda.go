@@ -41,7 +41,7 @@ var Load = sync.OnceValue(func() error {
 	return err
 })
 
-// An Error is a call's result.
+// An Error is the result of a call that has failed.
 type Error struct {
 	Call   string
 	Result int32
@@ -66,7 +66,7 @@ func check(call string, result uintptr) error {
 // A Device is a GPU.
 type Device int32
 
-// Devices returns them in the order of their ordinals.
+// Devices returns the GPUs in the order of their ordinals.
 func Devices() ([]Device, error) {
 	var n int32
 	err := check("cuDeviceGetCount", c.count.Call(uintptr(unsafe.Pointer(&n)), 0, 0, 0, 0))
@@ -77,7 +77,7 @@ func Devices() ([]Device, error) {
 	return devices, err
 }
 
-// Describe returns what it can of the device's name, its UUID and its bytes of memory.
+// Describe returns the device's name, its UUID and the size of its memory. Each is zero if the driver cannot give it.
 func (d Device) Describe() (name string, uuid [uuidSize]byte, memory int64) {
 	var text [128]byte
 	c.name.Call(uintptr(unsafe.Pointer(&text)), uintptr(len(text)), uintptr(d), 0, 0)
@@ -86,72 +86,75 @@ func (d Device) Describe() (name string, uuid [uuidSize]byte, memory int64) {
 	return unix.ByteSliceToString(text[:]), uuid, memory
 }
 
-// Attribute returns 0 for one that the driver does not know.
+// Attribute returns the value of an attribute, or 0 if the driver does not know it.
 func (d Device) Attribute(which int) (value int32) {
 	c.attribute.Call(uintptr(unsafe.Pointer(&value)), uintptr(which), uintptr(d), 0, 0)
 	return value
 }
 
-// A Context is a device's primary one, which other libraries in the process share.
+// A Context is a device's primary context, which other libraries in the process share.
 type Context uintptr
 
-// Context retains it for good.
-func (d Device) Context() (x Context, err error) {
-	err = check("cuDevicePrimaryCtxRetain", c.retain.Call(uintptr(unsafe.Pointer(&x)), uintptr(d), 0, 0, 0))
-	return x, err
+// Context retains the device's primary context, and never releases it.
+func (d Device) Context() (ctx Context, err error) {
+	err = check("cuDevicePrimaryCtxRetain", c.retain.Call(uintptr(unsafe.Pointer(&ctx)), uintptr(d), 0, 0, 0))
+	return ctx, err
 }
 
-// Do runs f in the context. That belongs to the thread, which then gets back the one that it had.
-func (x Context) Do(f func() error) error {
+// Do runs f with the context current on its thread, and then restores the thread's previous context.
+func (ctx Context) Do(f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := check("cuCtxPushCurrent", c.push.Call(uintptr(x), 0, 0, 0, 0)); err != nil {
+	if err := check("cuCtxPushCurrent", c.push.Call(uintptr(ctx), 0, 0, 0, 0)); err != nil {
 		return err
 	}
 	defer c.pop.Call(0, 0, 0, 0, 0)
 	return f()
 }
 
-func (x Context) call(name string, f dl.Func, a, b, c, d, e uintptr) error {
-	return x.Do(func() error { return check(name, f.Call(a, b, c, d, e)) })
+func (ctx Context) call(name string, f dl.Func, a, b, c, d, e uintptr) error {
+	return ctx.Do(func() error { return check(name, f.Call(a, b, c, d, e)) })
 }
 
-// make calls a function that returns a word through its first argument.
-func (x Context) make(name string, f dl.Func, a, b uintptr) (made uintptr, err error) {
-	err = x.Do(func() error { return check(name, f.Call(uintptr(unsafe.Pointer(&made)), a, b, 0, 0)) })
+// create calls a function that returns a word through its first argument.
+func (ctx Context) create(name string, f dl.Func, a, b uintptr) (made uintptr, err error) {
+	err = ctx.Do(func() error { return check(name, f.Call(uintptr(unsafe.Pointer(&made)), a, b, 0, 0)) })
 	return made, err
 }
 
-// Bytes views device memory as a slice, which the CPU must not touch. Its addresses are reserved in the process too.
+// Bytes views device memory as a slice, which the CPU must not touch. The driver reserves
+// these addresses in the process too, so they never overlap Go's memory.
 func Bytes(pointer uintptr, n int64) []byte { return unsafe.Slice(dl.At[byte](pointer), n) }
 
-// Pointer is the reverse.
+// Pointer returns the device address of a slice that Bytes has made.
 func Pointer(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
 // Alloc allocates device memory.
-func (x Context) Alloc(n int64) (uintptr, error) { return x.make("cuMemAlloc", c.alloc, uintptr(n), 0) }
+func (ctx Context) Alloc(n int64) (uintptr, error) {
+	return ctx.create("cuMemAlloc", c.alloc, uintptr(n), 0)
+}
 
-// Free frees it.
-func (x Context) Free(pointer uintptr) { _ = x.call("cuMemFree", c.free, pointer, 0, 0, 0, 0) }
+// Free frees what Alloc has returned.
+func (ctx Context) Free(pointer uintptr) { _ = ctx.call("cuMemFree", c.free, pointer, 0, 0, 0, 0) }
 
 // HostAlloc allocates pinned host memory, for all contexts.
-func (x Context) HostAlloc(n int) (uintptr, error) {
-	return x.make("cuMemHostAlloc", c.hostAlloc, uintptr(n), portable)
+func (ctx Context) HostAlloc(n int) (uintptr, error) {
+	return ctx.create("cuMemHostAlloc", c.hostAlloc, uintptr(n), portable)
 }
 
-// HostFree frees it.
-func (x Context) HostFree(pointer uintptr) {
-	_ = x.call("cuMemFreeHost", c.hostFree, pointer, 0, 0, 0, 0)
+// HostFree frees what HostAlloc has returned.
+func (ctx Context) HostFree(pointer uintptr) {
+	_ = ctx.call("cuMemFreeHost", c.hostFree, pointer, 0, 0, 0, 0)
 }
 
-// An Allocation is the one that a pointer lies in.
+// An Allocation describes the allocation that contains a pointer.
 type Allocation struct {
 	OnDevice, Managed bool
 	Ordinal           int
 	Start, Size       uintptr
 }
 
-// Describe needs no context, and gives zeros for a pointer that CUDA does not know.
+// Describe returns the allocation that contains a pointer, or zeros if CUDA does not know it. It needs no context.
 func Describe(pointer uintptr) (Allocation, error) {
 	attributes := [...]int32{pointerMemoryType, pointerIsManaged, pointerOrdinal, pointerRangeStart, pointerRangeSize}
 	values := new([len(attributes)]uintptr)
@@ -166,10 +169,10 @@ func Describe(pointer uintptr) (Allocation, error) {
 	return Allocation{values[0] == deviceMemory, values[1] != 0, int(int32(values[2])), values[3], values[4]}, err
 }
 
-// SyncCopies has synchronous copies to an allocation be complete when they return, as an adapter needs.
-func (x Context) SyncCopies(pointer uintptr) error {
+// SyncCopies makes synchronous copies to an allocation complete before they return, which GPUDirect RDMA requires.
+func (ctx Context) SyncCopies(pointer uintptr) error {
 	on := uint32(1)
-	return x.Do(func() error {
+	return ctx.Do(func() error {
 		return check("cuPointerSetAttribute", c.setPointer.Call(uintptr(unsafe.Pointer(&on)), pointerSyncMemops, pointer, 0, 0))
 	})
 }
@@ -178,34 +181,34 @@ func (x Context) SyncCopies(pointer uintptr) error {
 type Handle [handleSize]byte
 
 // Share returns the handle of an allocation.
-func (x Context) Share(pointer uintptr) (h Handle, err error) {
-	err = x.Do(func() error {
+func (ctx Context) Share(pointer uintptr) (h Handle, err error) {
+	err = ctx.Do(func() error {
 		return check("cuIpcGetMemHandle", c.share.Call(uintptr(unsafe.Pointer(&h)), pointer, 0, 0, 0))
 	})
 	return h, err
 }
 
 // Open maps another process's allocation.
-func (x Context) Open(h Handle) (pointer uintptr, err error) {
-	err = x.Do(func() error { return check("cuIpcOpenMemHandle", c.open.CallWithStruct(&pointer, h, lazyPeerAccess)) })
+func (ctx Context) Open(h Handle) (pointer uintptr, err error) {
+	err = ctx.Do(func() error { return check("cuIpcOpenMemHandle", c.open.CallWithStruct(&pointer, h, lazyPeerAccess)) })
 	return pointer, err
 }
 
-// Close ends an Open.
-func (x Context) Close(pointer uintptr) {
-	_ = x.call("cuIpcCloseMemHandle", c.close, pointer, 0, 0, 0, 0)
+// Close unmaps what Open has mapped.
+func (ctx Context) Close(pointer uintptr) {
+	_ = ctx.call("cuIpcCloseMemHandle", c.close, pointer, 0, 0, 0, 0)
 }
 
-// DMABuf returns a descriptor of whole pages.
-func (x Context) DMABuf(pointer, n uintptr) (int, error) {
+// DMABuf returns a dma-buf descriptor for a range of whole pages.
+func (ctx Context) DMABuf(pointer, n uintptr) (int, error) {
 	var fd int32
-	err := x.Do(func() error {
+	err := ctx.Do(func() error {
 		return check("cuMemGetHandleForAddressRange", c.dmaBuf.Call(uintptr(unsafe.Pointer(&fd)), pointer, n, dmaBufHandle, 0))
 	})
 	return int(fd), err
 }
 
 // Flush makes what an adapter has written visible to the device's own work.
-func (x Context) Flush() error {
-	return x.call("cuFlushGPUDirectRDMAWrites", c.flush, currentContext, flushToOwner, 0, 0, 0)
+func (ctx Context) Flush() error {
+	return ctx.call("cuFlushGPUDirectRDMAWrites", c.flush, currentContext, flushToOwner, 0, 0, 0)
 }

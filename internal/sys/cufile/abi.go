@@ -16,7 +16,7 @@ const (
 	byDescriptor = 1 // CU_FILE_HANDLE_TYPE_OPAQUE_FD
 )
 
-// Properties are the library's, once it is open.
+// Properties describes the drivers that the open library has found.
 type Properties struct {
 	_       structs.HostLayout `c:"CUfileDrvProps"`
 	Major   uint32             `c:"nvfs.major_version"` // of nvidia-fs

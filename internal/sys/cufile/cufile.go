@@ -1,4 +1,4 @@
-// Package cufile is a thin binding to GPUDirect Storage, with no policy.
+// Package cufile is a thin binding to GPUDirect Storage, and a reader of its configuration file.
 package cufile
 
 import (
@@ -20,7 +20,7 @@ var Load = sync.OnceValue(func() error {
 	})
 })
 
-// An Error is one of the library's own.
+// An Error is one of cuFile's own error codes.
 type Error struct {
 	Call   string
 	Result int32
@@ -28,7 +28,7 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("%s: error %d", e.Call, e.Result) }
 
-// check takes a struct of two results that comes in one register, of which the second is CUDA's.
+// check takes a CUfileError_t, which arrives in one register. The low half is cuFile's result, and the high half CUDA's.
 func check(call string, result uintptr) error {
 	if int32(result) != 0 {
 		return &Error{call, int32(result)}
@@ -36,7 +36,7 @@ func check(call string, result uintptr) error {
 	return nil
 }
 
-// guard takes out $CUFILE_LOGFILE_PATH, which the library sets.
+// guard removes $CUFILE_LOGFILE_PATH, which the library sets.
 var guard = dl.Guard{Prefixes: []string{"CUFILE_"}, Files: []string{"libcufile"}}
 
 // Open starts the library, which reads its configuration once. CUDA must have started, or Open may never return.
@@ -55,20 +55,21 @@ var Open = sync.OnceValues(func() (p Properties, err error) {
 // A File is a registered descriptor.
 type File uintptr
 
-// Register registers one that was opened with O_DIRECT.
+// Register registers a descriptor that was opened with O_DIRECT.
 func Register(fd int) (f File, err error) {
 	d := description{kind: byDescriptor, fd: int32(fd)}
 	err = check("cuFileHandleRegister", c.register.Call(uintptr(unsafe.Pointer(&f)), uintptr(unsafe.Pointer(&d)), 0, 0, 0))
 	return f, err
 }
 
-// Close deregisters it.
+// Close deregisters the descriptor, and leaves it open.
 func (f File) Close() { c.deregister.Call(uintptr(f), 0, 0, 0, 0) }
 
 // Read moves up to n bytes from the file to device memory. The memory's context must be current.
 func (f File) Read(pointer uintptr, n int, off int64) (int, error) {
 	const name = "cuFileRead"
-	switch moved, errno := c.read.Try(uintptr(f), pointer, uintptr(n), uintptr(off), 0); {
+	moved, errno := c.read.Try(uintptr(f), pointer, uintptr(n), uintptr(off), 0)
+	switch {
 	case int(moved) == -1:
 		return 0, os.NewSyscallError(name, errno)
 	case int(moved) < 0:

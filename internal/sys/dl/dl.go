@@ -18,7 +18,7 @@ var (
 	findErrno     = sync.OnceValue(func() error { return bind("libc.so.6", map[string]*Func{"__errno_location": &errnoLocation}) })
 )
 
-// Load loads a library for good, and sets each function to the symbol of its name.
+// Load loads a library, which is never unloaded, and sets each function to the symbol of its name.
 func Load(library string, functions map[string]*Func) error {
 	if err := findErrno(); err != nil {
 		return err
@@ -29,14 +29,14 @@ func Load(library string, functions map[string]*Func) error {
 // Calls returns how many foreign calls the process has made.
 func Calls() uint64 { return calls.Load() }
 
-// A frame is one call, as the assembly has it.
+// A frame holds one call, in the layout that the assembly reads.
 type frame struct {
 	f      Func
 	args   [6]uintptr
 	result uintptr
 }
 
-// Call calls f. A pointer must be converted in the call's own expression.
+// Call calls f. Convert a pointer to uintptr within the call's own expression, so that it stays valid.
 //
 //go:uintptrescapes
 func (f Func) Call(a, b, c, d, e uintptr) uintptr {
@@ -52,7 +52,7 @@ func (f Func) Call6(a, b, c, d, e, g uintptr) uintptr {
 	return f.call(frame{args: [6]uintptr{a, b, c, d, e, g}})
 }
 
-// Try is Call for a function that may set errno, which belongs to the thread.
+// Try is Call for a function that may set errno. It stays on one thread, because each thread has its own errno.
 //
 //go:uintptrescapes
 func (f Func) Try(a, b, c, d, e uintptr) (uintptr, syscall.Errno) { return f.Try6(a, b, c, d, e, 0) }
@@ -69,5 +69,5 @@ func (f Func) Try6(a, b, c, d, e, g uintptr) (uintptr, syscall.Errno) {
 	return result, syscall.Errno(*errno)
 }
 
-// At returns what lies at an address in C's memory, which the collector neither moves nor frees.
+// At returns a pointer to an address in C's memory, which the garbage collector neither moves nor frees.
 func At[T any](address uintptr) *T { return *(**T)(unsafe.Pointer(&address)) }

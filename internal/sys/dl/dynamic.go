@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"github.com/ebitengine/purego"
+
+	"github.com/yonder-rdma/yonder/internal/sys"
 )
 
 // Possible says that this build can load libraries.
@@ -23,7 +25,7 @@ func bind(library string, functions map[string]*Func) error {
 		if err != nil {
 			return err
 		}
-		// As for a program that is linked with it, a preloaded library comes first.
+		// A preloaded library's symbol wins, as it would in a program that is linked with the library.
 		if first, err := purego.Dlsym(purego.RTLD_DEFAULT, name); err == nil {
 			address = first
 		}
@@ -35,7 +37,7 @@ func bind(library string, functions map[string]*Func) error {
 // CallWithStruct calls a function of a pointer, a struct of 64 bytes by value, and an integer.
 func (f Func) CallWithStruct(out *uintptr, s [64]byte, n uintptr) (result uintptr) {
 	calls.Add(1)
-	if runtime.GOARCH == "arm64" { // There it is passed as the address of a copy, and here on the stack.
+	if runtime.GOARCH == "arm64" { // arm64 passes the address of a copy of the struct, and amd64 passes it on the stack.
 		return f.Call(uintptr(unsafe.Pointer(out)), uintptr(unsafe.Pointer(&s)), n, 0, 0)
 	}
 	w := func(i int) uintptr { return uintptr(binary.LittleEndian.Uint64(s[8*i:])) }
@@ -43,19 +45,13 @@ func (f Func) CallWithStruct(out *uintptr, s [64]byte, n uintptr) (result uintpt
 	return result
 }
 
-// bridgeAddress is that of assembly which makes a frame's call. It takes a third of the
-// time of purego.SyscallN, which also passes floats and many more arguments.
+// bridgeAddress is the address of the assembly that makes the call in a frame. That takes a third
+// of the time of purego.SyscallN, which also passes floats and many more arguments.
 var bridgeAddress unsafe.Pointer
 
-// The runtime keeps this for such use: see go.dev/issue/67401. The frame may
-// stay on the stack, which moves only if C calls back into Go, and none does.
-//
-//go:linkname cgocall runtime.cgocall
-//go:noescape
-func cgocall(fn, arg unsafe.Pointer) int32
-
+// call keeps the frame on the stack. That is safe because no library calls back into Go.
 func (f Func) call(with frame) uintptr {
 	with.f = f
-	cgocall(bridgeAddress, unsafe.Pointer(&with))
+	sys.Cgocall(bridgeAddress, unsafe.Pointer(&with))
 	return with.result
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // C's environment is the array that its variable environ points to. This file changes it only by pointing environ at
-// another array, and never frees one. So a thread that is in getenv meanwhile is safe, as it is not from setenv.
+// another array, and never frees one. So a concurrent getenv is safe, which it would not be during a setenv.
 
 var (
 	environ, calloc, strdup Func
@@ -21,7 +21,7 @@ var (
 		return bind("libc.so.6", map[string]*Func{"environ": &environ, "calloc": &calloc, "strdup": &strdup})
 	})
 
-	// environment is held to read or replace the array, and for as long as a library's stands in for the process's.
+	// environment is held to read or replace the array, and for as long as a library's array is substituted for the process's.
 	environment sync.Mutex
 	// cStrings has one C string for each entry that has been made. Libraries keep what getenv gives them.
 	cStrings = map[string]uintptr{}
@@ -94,7 +94,7 @@ func (a *cArray) install(addresses []uintptr) {
 
 func (a cArray) address() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(a))) }
 
-// withVariables runs calls in the environment that the library is to see, and then takes the library's part out again.
+// withVariables runs calls in the environment that the library is to see, and then removes the library's variables again.
 func (g *Guard) withVariables(calls func()) {
 	if findEnviron() != nil {
 		calls()
@@ -110,7 +110,7 @@ func (g *Guard) withVariables(calls func()) {
 		g.Adjust(shown)
 	}
 	if maps.Equal(shown, before.values) {
-		// Nothing stands in, so a library that is slow to start need not hold up the others.
+		// Nothing is substituted, so a library that is slow to start need not hold up the others.
 		environment.Unlock()
 		calls()
 		environment.Lock()
@@ -120,11 +120,12 @@ func (g *Guard) withVariables(calls func()) {
 	}
 	after := takeSnapshot()
 	kept := g.withoutLibrary(before.values, shown, after.values, inGo)
-	switch standsIn := g.array != nil && after.array == g.array.address(); {
-	case standsIn && maps.Equal(kept, before.values):
-		// Only a setenv that adds a variable frees an array, and that would have replaced the stand-in too.
+	substituted := g.array != nil && after.array == g.array.address()
+	switch {
+	case substituted && maps.Equal(kept, before.values):
+		// Only a setenv that adds a variable frees an array, and that would have replaced the substitute too.
 		environWord().Store(before.array)
-	case standsIn || !maps.Equal(kept, after.values):
+	case substituted || !maps.Equal(kept, after.values):
 		new(cArray).install(after.changedTo(kept))
 	}
 }

@@ -9,22 +9,22 @@ import (
 // rely on both, and Go cannot recover from a nil pointer once a library has taken SIGSEGV. A Guard undoes only what
 // it can trace to its library, so what another thread changes meanwhile stays.
 type Guard struct {
-	// Prefixes begin the names of the variables that the library and those beneath it set, and of those that Adjust does.
+	// Prefixes match the names of the variables that the library, its dependencies or Adjust may set.
 	Prefixes []string
 	// Files are parts of the names of the library's files. They matter where something else has loaded it first.
 	Files []string
 	// Adjust, if set, changes the variables that the library sees.
 	Adjust func(variables map[string]string)
 
-	mu        sync.Mutex
-	variables map[string]string // that the library has set, and sees again in later calls
-	array     cArray            // that it sees them in
-	loaded    map[string]bool   // the files that Start has brought into the process
-	displaced [signals]*disposition
-	intrudes  atomic.Bool // says that displaced has an entry
+	mu           sync.Mutex
+	variables    map[string]string         // what the library has set, and sees again in later calls
+	array        cArray                    // the environment that the library sees
+	loaded       map[string]bool           // the files that Start has brought into the process
+	displaced    [signalLimit]*disposition // the handlers that the library has replaced, and may put back
+	setsHandlers atomic.Bool               // displaced has an entry
 }
 
-// Start is Run for the calls that load and start the library. It takes the files that they load for the library's.
+// Start is Run for the calls that load and start the library. Every file that they load counts as part of the library.
 func (g *Guard) Start(calls func()) {
 	g.Run(func() {
 		before := codeMappings()
@@ -43,10 +43,11 @@ func (g *Guard) Run(calls func()) {
 	g.withVariables(calls)
 }
 
-// Close runs calls that close something of the library's. Those may put back the handlers that the library once
-// replaced, over newer ones. They may also take long, so they hold up no other call, and see no adjusted variables.
+// Close runs calls that close one of the library's objects. Such calls may restore handlers that the library
+// once replaced, over newer ones, which Close undoes. They may also be slow, so Close runs them
+// without the lock, and they see no adjusted variables.
 func (g *Guard) Close(calls func()) {
-	if !g.intrudes.Load() {
+	if !g.setsHandlers.Load() {
 		calls()
 		return
 	}

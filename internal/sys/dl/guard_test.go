@@ -107,8 +107,8 @@ func TestOnlyTheLibrarysHandlersAreRemoved(t *testing.T) {
 	const first, second = 40, 41 // real-time signals that nothing sends
 	original := dispositions()
 	t.Cleanup(func() {
-		exchange(first, &original[first])
-		exchange(second, &original[second])
+		sigaction(first, &original[first])
+		sigaction(second, &original[second])
 	})
 	program, shared, vendor := compile(t, "libprogram.so").load(t), compile(t, "libshared.so").load(t), compile(t, "libvendor.so")
 	g := Guard{Files: []string{"libshared"}}

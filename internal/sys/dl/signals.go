@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// signals is one more than the highest signal's number.
-const signals = 65
+// signalLimit is one more than the highest signal's number.
+const signalLimit = 65
 
 // A disposition is the kernel's struct sigaction.
 type disposition struct {
@@ -20,35 +20,35 @@ type disposition struct {
 	_       [3]uint64
 }
 
-func exchange(signal int, next *disposition) (old disposition) {
+func sigaction(signal int, next *disposition) (old disposition) {
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(next)), uintptr(unsafe.Pointer(&old)), 8, 0, 0)
 	return old
 }
 
-func dispositions() (all [signals]disposition) {
-	for signal := 1; signal < signals; signal++ {
-		all[signal] = exchange(signal, nil)
+func dispositions() (all [signalLimit]disposition) {
+	for signal := 1; signal < signalLimit; signal++ {
+		all[signal] = sigaction(signal, nil)
 	}
 	return all
 }
 
-// restoreHandlers undoes what the library has done to the handlers since they were as before.
-func (g *Guard) restoreHandlers(before *[signals]disposition) {
+// restoreHandlers undoes what the library has done to the handlers since the snapshot before.
+func (g *Guard) restoreHandlers(before *[signalLimit]disposition) {
 	for signal, now := range dispositions() {
 		stale := g.displaced[signal]
 		switch {
 		case now.handler == before[signal].handler:
 		case stale != nil && now.handler == stale.handler:
-			exchange(signal, &before[signal])
+			sigaction(signal, &before[signal])
 		case now.handler > 1 && now.handler != before[unix.SIGURG].handler && g.owns(now.handler): // SIGURG has Go's handler.
-			exchange(signal, &before[signal])
+			sigaction(signal, &before[signal])
 			g.displaced[signal] = new(before[signal])
-			g.intrudes.Store(true)
+			g.setsHandlers.Store(true)
 		}
 	}
 }
 
-// owns reports whether the code at an address is the library's. Where /proc cannot say, it is taken to be.
+// owns reports whether the code at an address is the library's. Without /proc, it assumes so.
 func (g *Guard) owns(address uintptr) bool {
 	mappings := codeMappings()
 	i := slices.IndexFunc(mappings, func(m mapping) bool { return m.start <= address && address < m.end })
@@ -59,7 +59,7 @@ func (g *Guard) owns(address uintptr) bool {
 	return g.loaded[mappings[i].file] || slices.ContainsFunc(g.Files, func(part string) bool { return strings.Contains(name, part) })
 }
 
-// adopt takes the files that are mapped after a call, and were not before it, for the library's.
+// adopt records the files that a call has newly mapped as part of the library.
 func (g *Guard) adopt(before, after []mapping) {
 	if g.loaded == nil {
 		g.loaded = map[string]bool{}

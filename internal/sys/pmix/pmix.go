@@ -18,10 +18,10 @@ type Client struct {
 	init, get, put, commit, fence, finalize, name, free dl.Func
 }
 
-// guard takes out the variables that the library sets as it starts, such as $PMIX_MCA_psec. The last two are hwloc's.
+// guard removes the variables that the library sets as it starts, such as $PMIX_MCA_psec. The last two prefixes are hwloc's.
 var guard = dl.Guard{Prefixes: []string{"PMIX_", "HWLOC_", "ZES_"}, Files: []string{"libpmix"}}
 
-// Open loads the library, and has it connect to the launcher.
+// Open loads the library, and connects to the launcher.
 func Open(library string) (c *Client, err error) {
 	guard.Start(func() { c, err = open(library) })
 	return c, err
@@ -46,12 +46,12 @@ func (c *Client) check(call string, status uintptr) error {
 	return fmt.Errorf("%s: %s (%d)", call, unix.BytePtrToString(dl.At[byte](c.name.Call(status, 0, 0, 0, 0))), int32(status))
 }
 
-func text(s string) *byte { return &append([]byte(s), 0)[0] }
+func cString(s string) *byte { return &append([]byte(s), 0)[0] }
 
-// Rank returns this process's.
+// Rank returns the rank of this process.
 func (c *Client) Rank() int { return int(c.self.rank) }
 
-// Size returns the job's.
+// Size returns the number of ranks in the job.
 func (c *Client) Size() (int, error) {
 	word, err := c.lookUp(wildcard, "pmix.job.size", uint32Type)
 	return int(uint32(word)), err
@@ -68,9 +68,11 @@ func (c *Client) Get(rank int, key string) (string, error) {
 }
 
 func (c *Client) lookUp(rank uint32, key string, kind uint16) (uintptr, error) {
-	whose, found := c.self, uintptr(0)
+	whose := c.self
 	whose.rank = rank
-	if err := c.check("PMIx_Get of "+key, c.get.Call(uintptr(unsafe.Pointer(&whose)), uintptr(unsafe.Pointer(text(key))), 0, 0, uintptr(unsafe.Pointer(&found)))); err != nil {
+	var found uintptr
+	status := c.get.Call(uintptr(unsafe.Pointer(&whose)), uintptr(unsafe.Pointer(cString(key))), 0, 0, uintptr(unsafe.Pointer(&found)))
+	if err := c.check("PMIx_Get of "+key, status); err != nil {
 		return 0, err
 	}
 	defer c.free.Call(found, 0, 0, 0, 0)
@@ -80,17 +82,17 @@ func (c *Client) lookUp(rank uint32, key string, kind uint16) (uintptr, error) {
 	return 0, fmt.Errorf("PMIx_Get of %s: it has another type", key)
 }
 
-// Put stores a text.
+// Put stores a text under a key, for the other ranks to Get.
 func (c *Client) Put(key, s string) error {
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
-	data := text(s)
+	data := cString(s)
 	pinner.Pin(data)
 	v := value{kind: stringType, word: uintptr(unsafe.Pointer(data))}
-	return c.check("PMIx_Put", c.put.Call(globalScope, uintptr(unsafe.Pointer(text(key))), uintptr(unsafe.Pointer(&v)), 0, 0))
+	return c.check("PMIx_Put", c.put.Call(globalScope, uintptr(unsafe.Pointer(cString(key))), uintptr(unsafe.Pointer(&v)), 0, 0))
 }
 
-// Fence returns once all ranks have called it, and what they have Put is here.
+// Fence returns once all ranks have called it. Get then finds what they have Put.
 func (c *Client) Fence() error {
 	if err := c.check("PMIx_Commit", c.commit.Call(0, 0, 0, 0, 0)); err != nil {
 		return err

@@ -2,4 +2,4 @@
 
 package keepalive
 
-const threadPossible = true
+const threadEnabled = true

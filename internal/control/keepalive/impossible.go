@@ -1,6 +1,0 @@
-//go:build race || msan || asan
-
-package keepalive
-
-// Instrumented code needs a processor.
-const threadPossible = false
