@@ -197,6 +197,9 @@ func TestAPeerThatDoesNotProveAnotherKeyIsDisconnected(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s, dialer, owner, err := connectEndpoints(t, unchanged, d)
 			check(t, err)
+			if name == "it sends only heartbeats" {
+				dialer.Timeout = 200 * time.Millisecond // The watchdog is running already, so this shortens only the wait for a proof.
+			}
 			owner.SetKeys(slices.Concat(owner.Ring(), next))
 			dialer.SetKeys(next)
 			<-s.Done()

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"io/fs"
 	"path"
 	"slices"
@@ -9,18 +10,19 @@ import (
 
 // A Backing is what lies under a block device.
 type Backing struct {
-	// Layers are those on the way down: "dm", or the level of a RAID.
+	// Layers lists the virtual devices from the top down: "dm", or the level of a RAID.
 	Layers []string
-	// Disks are at the bottom. Transports has that of each of their NVMe controllers, and "" for a disk of another kind.
+	// Disks are the devices at the bottom. Transports has the transport of each of their
+	// NVMe controllers, and "" for each disk that is not NVMe.
 	Disks, Transports []string
 }
 
-// OverFabrics reports whether any of it is NVMe that is not on PCIe.
+// OverFabrics reports whether any of the disks is NVMe over Fabrics.
 func (b Backing) OverFabrics() bool {
 	return slices.ContainsFunc(b.Transports, func(t string) bool { return t != "" && t != "pcie" })
 }
 
-// Backing looks through partitions, device mapper, RAID and NVMe multipath.
+// Backing describes the block device with a number. It looks through partitions, device mapper, RAID and NVMe multipath.
 func (m Machine) Backing(number uint64) (b Backing) {
 	m.descend(&b, m.deviceDir("block", number), 0)
 	return b
@@ -35,7 +37,7 @@ type Disk struct {
 	NVMe   []string `json:"nvme,omitempty"` // the transports of those Disks that are NVMe
 }
 
-// Disks lists the block devices, but for those that are empty, hidden, in memory, or loops over files.
+// Disks lists the block devices, except empty and hidden ones, RAM disks and loop devices.
 func (m Machine) Disks() []Disk {
 	all := []Disk{}
 	for _, name := range m.list("sys/block") {
@@ -58,16 +60,13 @@ func (m Machine) Disks() []Disk {
 	return all
 }
 
+// descend adds to b the layers and disks under the device in dir.
 func (m Machine) descend(b *Backing, dir string, depth int) {
 	if m.Text(dir+"/partition") != "" {
 		dir = path.Dir(dir)
 	}
 	if slaves := m.list(dir + "/slaves"); slaves != nil && depth < 8 {
-		layer := m.Text(dir + "/md/level")
-		if layer == "" {
-			layer = "dm"
-		}
-		b.Layers = append(b.Layers, layer)
+		b.Layers = append(b.Layers, cmp.Or(m.Text(dir+"/md/level"), "dm"))
 		for _, slave := range slaves {
 			target, _ := fs.ReadLink(m.FS, dir+"/slaves/"+slave)
 			m.descend(b, path.Join(dir, "slaves", target), depth+1)

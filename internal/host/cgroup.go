@@ -25,7 +25,8 @@ func (m Machine) cgroups(controller string) (dirs []string, err error) {
 	}
 	groups := map[string]string{} // by type of file system
 	for line := range strings.Lines(membership) {
-		switch f := strings.SplitN(strings.TrimSpace(line), ":", 3); {
+		f := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		switch {
 		case len(f) < 3:
 		case f[1] == "":
 			groups["cgroup2"] = f[2]
@@ -65,9 +66,10 @@ func (m Machine) searchCgroups(controller string) ([]string, error) {
 		root = path.Join(root, controller)
 	}
 	pid := strconv.Itoa(os.Getpid())
-	group, searched := "/", 0
+	group := "/"
+	searched := 0
 	err := fs.WalkDir(m.FS, root, func(dir string, entry fs.DirEntry, err error) error {
-		if absent(err) || err == nil && !entry.IsDir() {
+		if isAbsent(err) || err == nil && !entry.IsDir() {
 			return nil
 		}
 		if err != nil {

@@ -12,36 +12,36 @@ import (
 )
 
 const (
-	// ClaimStep is the most memory that a claim takes between two looks at the limits.
+	// ClaimStep is the most memory that a claim takes between two checks of the limits.
 	ClaimStep = 8 << 20
 	// headroom is left free for the program itself.
 	headroom = 8 << 20
-	// claimPatience is how long a claim waits for others, whose processes may be frozen.
-	claimPatience = 500 * time.Millisecond
+	// maxClaimWait limits how long a claim waits for other claims, because their processes may be frozen.
+	maxClaimWait = 500 * time.Millisecond
 
 	// A claim is a lock of one byte for each lockUnit bytes, at the start of a random span of the file.
 	lockUnit  = 64 << 10
 	lockSpan  = 1 << 30
 	lockSpans = 1 << 32
-	// maxRivals limits the other claims that are counted under one limit.
-	maxRivals = 4096
+	// maxOtherClaims limits the other claims that are counted under one limit.
+	maxOtherClaims = 4096
 )
 
-// A MemoryClaim tells other processes of memory that this one is about to take, so
-// that no two count on the same free bytes.
+// A MemoryClaim announces memory that this process is about to take, so that no two
+// processes count on the same free bytes and get one of them killed.
 //
-// Processes under one limit may share nothing but the file that states it, which they
-// may only read. So a claim is a read lock on that file, whose length gives the amount.
+// Processes under one limit may share nothing but the file that states the limit, which they
+// may only read. So a claim is a read lock on that file, and the lock's length gives the amount.
 // Such locks never block each other, anyone can list them, and they end with their process.
 //
-// A process posts its claim, then lists the others, and then reads what is free. Of two
-// that race, at least one therefore sees the other's claim or the memory that it has become.
+// A process posts its claim, then lists the other claims, and then reads what is free. So of
+// two that race, at least one sees the other's claim, or the memory that the other has taken.
 type MemoryClaim struct {
 	limits []claimedLimit
-	left   int64
-	start  int64 // of the locks
-	// unopposed says that the claim fitted beside all others.
-	unopposed bool
+	left   int64 // bytes that have not been taken yet
+	start  int64 // the offset of the claim's span in each file
+	// uncontended says that the whole claim fitted beside all other claims when it was posted.
+	uncontended bool
 }
 
 type claimedLimit struct {
@@ -74,7 +74,7 @@ func (c *MemoryClaim) open(m Machine) error {
 	}
 	for _, limit := range limits {
 		f, err := m.Open(strings.TrimPrefix(limit.file, "/"))
-		if err != nil && !absent(err) {
+		if err != nil && !isAbsent(err) {
 			return unknownLimits(err)
 		}
 		c.limits = append(c.limits, claimedLimit{limit, osFile(f)})
@@ -82,7 +82,7 @@ func (c *MemoryClaim) open(m Machine) error {
 	return nil
 }
 
-// osFile returns f if it is a file of the system's, and otherwise closes it.
+// osFile returns f if it is a real file, which can be locked. It closes any other, and returns nil.
 func osFile(f fs.File) *os.File {
 	file, ok := f.(*os.File)
 	if !ok && f != nil {
@@ -93,34 +93,35 @@ func osFile(f fs.File) *os.File {
 
 // await posts the claim, and waits for a while if only other claims are in its way.
 func (c *MemoryClaim) await() error {
-	deadline := time.Now().Add(claimPatience)
-	for pause := time.Millisecond; ; pause = min(2*pause, claimPatience/10) {
+	deadline := time.Now().Add(maxClaimWait)
+	for pause := time.Millisecond; ; pause = min(2*pause, maxClaimWait/10) {
 		c.lock(unix.F_RDLCK, 0, units(c.left))
-		c.unopposed = c.fits(c.left, wholeClaims) == nil
-		if c.unopposed {
+		c.uncontended = c.fits(c.left, reserveWholeClaims) == nil
+		if c.uncontended {
 			return nil
 		}
-		if err := c.fits(c.left, ignoreRivals); err != nil || time.Now().After(deadline) {
+		if err := c.fits(c.left, reserveNothing); err != nil || time.Now().After(deadline) {
 			return err
 		}
-		// Two claims may each be in the other's way, so each stands back for a different time.
+		// Two claims may block each other, so each withdraws for a random time.
 		c.lock(unix.F_UNLCK, 0, lockSpan)
 		time.Sleep(rand.N(pause))
 	}
 }
 
-// Take calls fill to take the next ClaimStep bytes of the claim, or its rest, if there is still room.
+// Take checks that there is still room, and calls fill to take the next ClaimStep bytes of the claim, or what is left.
 //
-// A claim that others were in the way of goes on only while all of its rest fits beside
-// one step of each of theirs. So it gives way to those that move, and passes those that
-// are frozen, which look at the limits again after that step.
+// A contended claim goes on only while all that is left of it fits beside one step of each other claim.
+// So it yields to claims that make progress, and overtakes frozen ones, which check the limits again after their step.
 func (c *MemoryClaim) Take(fill func() error) error {
 	step := min(c.left, ClaimStep)
-	need, rivals := c.left, oneStepEach
-	if c.unopposed {
-		need, rivals = step, ignoreRivals
+	var err error
+	if c.uncontended {
+		err = c.fits(step, reserveNothing)
+	} else {
+		err = c.fits(c.left, reserveOneStepEach)
 	}
-	if err := c.fits(need, rivals); err != nil {
+	if err != nil {
 		return err
 	}
 	if err := fill(); err != nil {
@@ -142,32 +143,32 @@ func (c *MemoryClaim) Release() {
 	}
 }
 
-// A rivalry says how many bytes to leave for other claims under a limit.
-type rivalry func(claimedLimit) int64
+// A reserveRule says how many bytes to leave for the other claims under a limit.
+type reserveRule func(claimedLimit) int64
 
-func ignoreRivals(claimedLimit) int64 { return 0 }
+func reserveNothing(claimedLimit) int64 { return 0 }
 
-func wholeClaims(l claimedLimit) (sum int64) {
-	for _, claim := range l.rivals() {
+func reserveWholeClaims(l claimedLimit) (sum int64) {
+	for _, claim := range l.otherClaims() {
 		sum += claim
 	}
 	return sum
 }
 
-// oneStepEach has a ceiling, since any user of the host can lock the file.
-func oneStepEach(l claimedLimit) (sum int64) {
-	for _, claim := range l.rivals() {
+// reserveOneStepEach reserves at most a quarter of the limit, because any user of the host can lock the file.
+func reserveOneStepEach(l claimedLimit) (sum int64) {
+	for _, claim := range l.otherClaims() {
 		sum += min(claim, ClaimStep)
 	}
 	return min(sum, l.size/4)
 }
 
-// fits fails with the tightest limit, if that has no room for need bytes and their page tables.
-func (c *MemoryClaim) fits(need int64, rivals rivalry) error {
+// fits checks that every limit has room for need bytes and their page tables. Its error names the tightest limit.
+func (c *MemoryClaim) fits(need int64, reserve reserveRule) error {
 	var tightest error
 	least := need
 	for _, l := range c.limits {
-		claimed := rivals(l)
+		claimed := reserve(l)
 		free, err := l.free()
 		if err != nil {
 			return unknownLimits(err)
@@ -181,6 +182,7 @@ func (c *MemoryClaim) fits(need int64, rivals rivalry) error {
 	return tightest
 }
 
+// units returns the length of the lock that stands for size bytes.
 func units(size int64) int64 { return (min(size, lockSpan*lockUnit) + lockUnit - 1) / lockUnit }
 
 // lock sets or clears the claim's locks between two offsets in its span.
@@ -192,14 +194,14 @@ func (c *MemoryClaim) lock(kind int16, from, to int64) {
 	}
 }
 
-// rivals returns the sizes of the other claims under the limit.
-func (l claimedLimit) rivals() (claims []int64) {
+// otherClaims returns the sizes of the other claims under the limit.
+func (l claimedLimit) otherClaims() (claims []int64) {
 	if l.locked == nil {
 		return nil
 	}
 	// The kernel names any one lock in a range, so the search goes on at both sides of it.
 	ranges := [][2]int64{{0, lockSpans * lockSpan}}
-	for len(ranges) > 0 && len(claims) < maxRivals {
+	for len(ranges) > 0 && len(claims) < maxOtherClaims {
 		from, to := ranges[0][0], ranges[0][1]
 		ranges = ranges[1:]
 		found := unix.Flock_t{Type: unix.F_WRLCK, Start: from, Len: to - from}

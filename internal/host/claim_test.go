@@ -91,7 +91,7 @@ func TestClaimsSeeEachOtherUntilTheyAreTakenOrReleased(t *testing.T) {
 	}
 	expect := func(want int64) {
 		t.Helper()
-		if got := wholeClaims(claims[0].limits[1]); got != want {
+		if got := reserveWholeClaims(claims[0].limits[1]); got != want {
 			t.Errorf("the others claim %d MiB, want %d", got/mib, want/mib)
 		}
 	}
@@ -105,6 +105,7 @@ func TestClaimsSeeEachOtherUntilTheyAreTakenOrReleased(t *testing.T) {
 }
 
 func TestALateClaimGivesWayToOneThatMoves(t *testing.T) {
+	t.Parallel() // It waits for maxClaimWait.
 	p := newPod(t)
 	first, late := mustClaim(t, p.container("a"), 160*mib), mustClaim(t, p.container("b"), 160*mib)
 	step := func() error { p.use(ClaimStep); return nil }
@@ -124,6 +125,7 @@ func TestALateClaimGivesWayToOneThatMoves(t *testing.T) {
 }
 
 func TestAFrozenClaimKeepsNobodyOutAndIsRefusedWhenItThaws(t *testing.T) {
+	t.Parallel() // It waits for maxClaimWait.
 	p := newPod(t)
 	frozen := mustClaim(t, p.container("a"), 200*mib)
 	if err := p.fill(mustClaim(t, p.container("b"), 200*mib)); err != nil {
@@ -135,6 +137,7 @@ func TestAFrozenClaimKeepsNobodyOutAndIsRefusedWhenItThaws(t *testing.T) {
 }
 
 func TestStrayLocksOnALimitKeepNobodyOut(t *testing.T) {
+	t.Parallel() // It waits for maxClaimWait.
 	p := newPod(t)
 	f, err := os.Open(p.root + "/cg/pod/memory.max")
 	if err != nil {
@@ -151,13 +154,13 @@ func TestStrayLocksOnALimitKeepNobodyOut(t *testing.T) {
 	}
 }
 
-// failing cannot open one file.
-type failing struct {
+// failingFS cannot open one file.
+type failingFS struct {
 	fs.FS
 	name string
 }
 
-func (f failing) Open(name string) (fs.File, error) {
+func (f failingFS) Open(name string) (fs.File, error) {
 	if name == f.name {
 		return nil, syscall.EMFILE
 	}
@@ -167,7 +170,7 @@ func (f failing) Open(name string) (fs.File, error) {
 func TestALimitThatCannotBeReadIsNotTakenForNone(t *testing.T) {
 	m := newPod(t).container("a")
 	for _, name := range []string{"proc/meminfo", "proc/self/cgroup", "proc/self/mountinfo", "cg/pod/memory.max", "cg/pod/memory.current", "cg/pod/memory.stat"} {
-		if _, err := (Machine{failing{m.FS, name}}).ClaimMemory(mib); !errors.Is(err, syscall.EMFILE) {
+		if _, err := (Machine{failingFS{m.FS, name}}).ClaimMemory(mib); !errors.Is(err, syscall.EMFILE) {
 			t.Errorf("without %s: got %v", name, err)
 		}
 	}

@@ -5,18 +5,9 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
-
-func machineWith(files map[string]string) Machine {
-	tree := fstest.MapFS{}
-	for name, text := range files {
-		tree[name] = &fstest.MapFile{Data: []byte(text)}
-	}
-	return Machine{tree}
-}
 
 // Whatever a mount is called, it is read as the kernel has written it.
 func FuzzMounts(f *testing.F) {

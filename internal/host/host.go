@@ -16,24 +16,25 @@ type Machine struct{ fs.FS }
 // This is the machine that the program runs on.
 var This = Machine{os.DirFS("/")}
 
-// Text returns a file's text without the blanks around it, or "" if it has none to give.
+// Text returns a file's text without the blanks around it, or "" if the file cannot be read.
 func (m Machine) Text(name string) string {
 	text, _ := m.read(name)
 	return text
 }
 
-// read is Text that fails if a file is there and cannot be read now, as when descriptors have run out.
+// read is like Text, but fails if the file exists and cannot be read just now, as when descriptors have run out.
 func (m Machine) read(name string) (string, error) {
-	// Without the file system's own ReadFile the first read is of one byte, and a sysctl answers no second.
+	// Pass m.FS and not m, which hides the file system's own ReadFile. The generic one starts
+	// with a read of one byte, and a sysctl file gives nothing to a second read.
 	b, err := fs.ReadFile(m.FS, strings.TrimPrefix(name, "/"))
-	if absent(err) {
+	if isAbsent(err) {
 		err = nil
 	}
 	return strings.TrimSpace(string(b)), err
 }
 
-// absent reports whether an error says that the process has no such file to read.
-func absent(err error) bool {
+// isAbsent reports whether an error says that the file does not exist, or is hidden from this process.
+func isAbsent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrInvalid) || errors.Is(err, syscall.ENOTDIR)
 }
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Mappings returns how many mappings the process may have, and if ok how many it has.
+// Mappings returns how many mappings the process has, and how many it may have. The count is valid only if ok is true.
 func (m Machine) Mappings() (count, limit int, ok bool) {
 	limit = 65530 // Linux's default
 	if n, ok := m.number("/proc/sys/vm/max_map_count"); ok {
@@ -45,12 +45,12 @@ func (m Machine) CPUQuota() float64 {
 	return least
 }
 
-// Memlock returns how many bytes the process may pin and how many it has, if there is a limit.
+// Memlock returns how many bytes the process may pin and how many it has pinned, if it has a limit.
 func (m Machine) Memlock() (limit, pinned int64, limited bool) { return m.MemlockOf("proc/self") }
 
-// MemlockOf is Memlock for the process with a folder in /proc.
+// MemlockOf is Memlock for another process, given as its folder, such as "proc/42".
 func (m Machine) MemlockOf(process string) (limit, pinned int64, limited bool) {
-	const ipcLock = 1 << 14
+	const ipcLock = 1 << 14 // CAP_IPC_LOCK
 	status := m.Text(process + "/status")
 	_, rest, _ := strings.Cut(status, "CapEff:")
 	var capabilities uint64

@@ -3,6 +3,7 @@ package host
 import (
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -19,6 +20,23 @@ const (
 	v1Groups = "4:memory:/job\n3:cpu,cpuacct:/job\n2:cpuset:/other\n"
 	hostFree = 8 << 20
 )
+
+func machineWith(files map[string]string) Machine {
+	tree := fstest.MapFS{}
+	for name, text := range files {
+		tree[name] = &fstest.MapFile{Data: []byte(text)}
+	}
+	return Machine{tree}
+}
+
+// files is machineWith for names and texts in alternation.
+func files(nameAndText ...string) Machine {
+	texts := map[string]string{}
+	for pair := range slices.Chunk(nameAndText, 2) {
+		texts[pair[0]] = pair[1]
+	}
+	return machineWith(texts)
+}
 
 func TestLimitsAreTheTightestThatApply(t *testing.T) {
 	type files = map[string]string

@@ -9,8 +9,8 @@ import (
 
 // Listen listens at addr with the given function, and returns the address for others to dial.
 //
-// Whoever listens at this host's name wants other hosts to reach it. But Debian and others map that name to a
-// loopback address, which says nothing of the interface that is meant. Listen then takes every interface, and says so.
+// A user who gives this host's own name wants other hosts to connect. But Debian and others resolve that name
+// to a loopback address, which does not tell which interface is meant. Listen then listens on all of them, and logs a warning.
 func Listen(listen func(network, addr string) (net.Listener, error), addr string, log *slog.Logger) (l net.Listener, dial string, err error) {
 	l, err = listen("tcp", addr)
 	if err != nil {

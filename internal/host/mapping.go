@@ -47,7 +47,7 @@ func queryFileMapping(maps *os.File, address uint64) (start, device uint64, err 
 	return query.start, unix.Mkdev(query.major, query.minor), nil
 }
 
-// scanFileMappings is queryFileMapping by the text, which takes far longer.
+// scanFileMappings gives the same result as queryFileMapping by parsing /proc/self/maps, which is far slower.
 func scanFileMappings(maps io.Reader, address uint64) (start, device uint64, err error) {
 	for lines := bufio.NewScanner(maps); lines.Scan(); {
 		var end, offset, inode uint64

@@ -13,13 +13,13 @@ import (
 // A memoryLimit is something that gets a process killed when it runs out: the host's memory, or a cgroup's limit.
 type memoryLimit struct {
 	name string
-	file string // that all processes under the limit can open
+	file string // a file that all processes under the limit can open
 	size int64
 	// free returns how many more bytes those processes can have now.
 	free func() (int64, error)
 }
 
-// memoryLimits returns all the limits that the process can see above itself.
+// memoryLimits returns every limit on the process that it can see.
 func (m Machine) memoryLimits() ([]memoryLimit, error) {
 	host, err := m.hostLimit()
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 // A Mount is one line of mountinfo.
 type Mount struct {
 	Device, Root, Point, Type, Source string
-	Options                           []string // the file system's
+	Options                           []string // of the file system, not of this mount
 }
 
 // unescape decodes a path in mountinfo. The names of systemd's units often hold a backslash.
@@ -20,11 +20,21 @@ func (m Machine) mounts() []Mount { return parseMounts(m.Text("/proc/self/mounti
 
 func parseMounts(mountinfo string) (all []Mount) {
 	for line := range strings.Lines(mountinfo) {
-		// A name may be empty, or hold any blank but those that are escaped.
+		// A name may be empty, or hold blanks that the kernel does not escape, so split at single spaces only.
 		before, after, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " - ")
-		if mount, system := strings.Split(before, " "), strings.Split(after, " "); len(mount) >= 5 && len(system) >= 3 {
-			all = append(all, Mount{mount[2], unescape(mount[3]), unescape(mount[4]), system[0], unescape(system[1]), strings.Split(system[2], ",")})
+		mount := strings.Split(before, " ")
+		system := strings.Split(after, " ")
+		if len(mount) < 5 || len(system) < 3 {
+			continue
 		}
+		all = append(all, Mount{
+			Device:  mount[2],
+			Root:    unescape(mount[3]),
+			Point:   unescape(mount[4]),
+			Type:    system[0],
+			Source:  unescape(system[1]),
+			Options: strings.Split(system[2], ","),
+		})
 	}
 	return all
 }

@@ -67,3 +67,21 @@ func (m Machine) PortRate(name string, port int) float64 {
 	rate, _ := strconv.ParseFloat(number, 64)
 	return rate
 }
+
+// FabricProviders returns the libfabric providers that suit this machine's hardware, best first.
+func (m Machine) FabricProviders() (providers []string) {
+	drivers := map[string]bool{}
+	for _, name := range m.list(adapters) {
+		drivers[m.Adapter(name).Driver] = true
+	}
+	if drivers["efa"] {
+		providers = append(providers, "efa")
+	}
+	if m.list("sys/class/cxi") != nil {
+		providers = append(providers, "cxi")
+	}
+	if drivers["hfi1"] {
+		providers = append(providers, "opx", "psm2")
+	}
+	return providers
+}

@@ -2,19 +2,12 @@ package host
 
 import (
 	"io/fs"
+	"strings"
 	"testing"
 	"testing/fstest"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 )
-
-func files(nameAndText ...string) Machine {
-	tree := fstest.MapFS{}
-	for i := 0; i < len(nameAndText); i += 2 {
-		tree[nameAndText[i]] = &fstest.MapFile{Data: []byte(nameAndText[i+1])}
-	}
-	return Machine{tree}
-}
 
 func TestTheFirstMissingLayerIsNamed(t *testing.T) {
 	const pci, device, uverbs = "sys/bus/pci/devices/0000:3b:00.0/", "sys/class/infiniband/mlx5_0/fw_ver", "sys/class/infiniband_verbs/uverbs0/dev"
@@ -61,6 +54,27 @@ func TestOnlyARealCapabilityLiftsTheLimitOnPinning(t *testing.T) {
 		m := files("proc/self/limits", c.limits, "proc/self/status", "VmPin:\t 12 kB\nCapEff:\t"+c.capabilities+"\n", "proc/self/uid_map", c.users)
 		if limit, pinned, limited := m.Memlock(); limited != c.want || limited && (limit != 65536 || pinned != 12<<10) {
 			t.Errorf("%v: got %d, %d, %v", c, limit, pinned, limited)
+		}
+	}
+}
+
+func TestOnlySomeHardwareCallsForLibfabric(t *testing.T) {
+	adapter := func(name, driver string) fstest.MapFS {
+		return fstest.MapFS{adapters + "/" + name + "/device/driver": {Mode: fs.ModeSymlink, Data: []byte("../../bus/pci/drivers/" + driver)}}
+	}
+	for _, c := range []struct {
+		files fstest.MapFS
+		want  string
+	}{
+		{fstest.MapFS{}, ""},
+		{adapter("mlx5_0", "mlx5_core"), ""},
+		{adapter("efa_0", "mlx5_core"), ""},
+		{adapter("rdmap0s6", "efa"), "efa"},
+		{adapter("opap59s0", "hfi1"), "opx psm2"},
+		{fstest.MapFS{"sys/class/cxi/cxi0/dev": {}}, "cxi"},
+	} {
+		if got := strings.Join(Machine{c.files}.FabricProviders(), " "); got != c.want {
+			t.Errorf("%v: got %q, want %q", c.files, got, c.want)
 		}
 	}
 }

@@ -25,7 +25,7 @@ type Device struct {
 	// Domain is the persistence domain of persistent memory, or "".
 	Domain string
 	// DeepFlush is the file that empties the memory controller's queues, if the platform has one.
-	// Queued says that it has queues that need it.
+	// Queued says that writes are durable only after that flush.
 	DeepFlush string
 	Queued    bool
 }
@@ -47,7 +47,7 @@ func (m Machine) CharDevice(number uint64) Device {
 	subsystem, _ := fs.ReadLink(m.FS, dir+"/subsystem")
 	d := Device{Name: path.Base(dir), DAX: path.Base(subsystem) == "dax"}
 	d.Size, _ = m.number("/" + dir + "/size")
-	for _, file := range []string{"/align", "/../dax_region/align"} { // the second before Linux 5.10
+	for _, file := range []string{"/align", "/../dax_region/align"} { // Kernels before 5.10 have only the second.
 		if d.Align == 0 {
 			d.Align, _ = m.number(path.Clean("/" + dir + file))
 		}
@@ -79,7 +79,8 @@ func (m Machine) findRegion(d *Device, dir string) bool {
 			d.Domain = domain
 		}
 		if needed, ok := m.number(dir + "/deep_flush"); ok {
-			d.DeepFlush, d.Queued = dir+"/deep_flush", needed != 0
+			d.DeepFlush = dir + "/deep_flush"
+			d.Queued = needed != 0
 		}
 		return true
 	}

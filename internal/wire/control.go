@@ -10,7 +10,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
-// Version is that of the protocol. Two nodes meet only if theirs are the same.
+// Version is the version of the protocol. Two nodes connect only if they have the same one.
 const Version = 2
 
 // DataMagic opens a data connection. A control connection opens with TLS instead.
@@ -28,9 +28,9 @@ type Note struct {
 	Answer    *Answer    `json:"answer,omitempty"`
 	Heartbeat *Heartbeat `json:"heartbeat,omitempty"`
 	Credit    *int64     `json:"credit,omitempty"`  // message bytes that the program has received
-	Room      int64      `json:"room,omitempty"`    // is set aside for messages that were refused
-	Unused    int64      `json:"unused,omitempty"`  // room that the sender gives back
-	Revoked   *uint64    `json:"revoked,omitempty"` // a mapped region that is closed
+	Room      int64      `json:"room,omitempty"`    // room that the sender has reserved for messages that it refused
+	Unused    int64      `json:"unused,omitempty"`  // reserved room that the sender gives back
+	Revoked   *uint64    `json:"revoked,omitempty"` // a region that the receiver has a ticket for, and that has closed
 	Widen     bool       `json:"widen,omitempty"`   // the sender has begun to add stripes
 	Report    *Report    `json:"report,omitempty"`
 	Drain     bool       `json:"drain,omitempty"`      // the sender shuts down, and wants an answer once no work is under way
@@ -42,9 +42,9 @@ type Note struct {
 type Hello struct {
 	Version       int       `json:"version"`
 	Node          NodeID    `json:"node"`
-	Proof         []byte    `json:"proof,omitempty"`    // that the id is the sender's
-	Paths         []string  `json:"paths"`              // all that it knows, best first
-	Disabled      []string  `json:"disabled,omitempty"` // those that it may not use
+	Proof         []byte    `json:"proof,omitempty"`    // shows that Node is the sender's own id
+	Paths         []string  `json:"paths"`              // the ids of all the transports that it has, best first
+	Disabled      []string  `json:"disabled,omitempty"` // the transports that it may not use
 	Encrypt       bool      `json:"encrypt"`
 	Plaintext     bool      `json:"plaintext,omitempty"`
 	Loopback      *Loopback `json:"loopback,omitempty"`
@@ -68,10 +68,10 @@ type Step struct {
 	Refusal *diag.Finding `json:"refusal,omitempty"`
 }
 
-// A Ranking is one end's timing of a path that is in doubt, and of the next.
+// A Ranking holds one end's timings of a path that doubts its own speed, and of the next path.
 type Ranking struct {
 	Nanos  [2]time.Duration `json:"ns"`
-	Native bool             `json:"native,omitempty"` // the end requires native operations, and so the first
+	Native bool             `json:"native,omitempty"` // the end requires native operations, so the first path stays
 }
 
 // Lookup asks for a region by name, or else by id.
@@ -89,7 +89,7 @@ type Fence struct {
 	Live    []uint64 `json:"live"`
 }
 
-// Answer answers a Fence, a Drain, a ProveKeys or a Lookup. Region is 0 if there is none.
+// An Answer replies to a Fence, a Drain, a ProveKeys or a Lookup. Region is 0 if a Lookup has found nothing.
 type Answer struct {
 	Region  uint64       `json:"region,omitempty"`
 	Size    int64        `json:"size,omitempty"`
@@ -99,25 +99,25 @@ type Answer struct {
 	NICAtomics bool `json:"nic_atomics,omitempty"`
 	// Bounced says that the owner's engine copies large payloads through a buffer, since the memory may wait for a disk.
 	Bounced bool `json:"bounced,omitempty"`
-	// Ticket is the transport's way past the engine; Refusal says why there is none.
+	// Ticket lets the transport reach the region without the owner's engine. Refusal says why there is none.
 	Ticket  []byte        `json:"ticket,omitempty"`
 	Refusal *diag.Refusal `json:"refusal,omitempty"`
-	// Proofs has one for each of the sender's keys.
+	// Proofs has a proof of possession for each of the sender's keys.
 	Proofs [][]byte `json:"proofs,omitempty"`
 }
 
-// Heartbeat shows that the sender lives, and that its lanes do.
+// A Heartbeat shows that the sender is alive, and whether its lanes make progress.
 type Heartbeat struct {
 	Lanes []Lane `json:"lanes,omitempty"`
-	// Poll says that the sender waits on a lane that does not move. The receiver is to look at its lanes, and report on them.
+	// Poll says that the sender waits on a lane that does not move. It asks the receiver to poll its lanes and report on them.
 	Poll bool `json:"poll,omitempty"`
 }
 
 // Lane says how far the sender has come with one lane's requests.
 type Lane struct {
-	Steps   uint64 `json:"steps"`   // changes whenever it has worked on them
-	Replied uint64 `json:"replied"` // bytes
-	// Blocked says that it has looked since the last heartbeat, and found no request or no room for a reply.
+	Steps   uint64 `json:"steps"`   // changes whenever it has worked on the requests
+	Replied uint64 `json:"replied"` // bytes of replies that it has sent
+	// Blocked says that the sender has polled the lane since its last heartbeat, and found no request or no room for a reply.
 	Blocked bool `json:"blocked,omitempty"`
 }
 
@@ -138,8 +138,8 @@ func ParseNote(b []byte) (n Note, err error) {
 	return n, nil
 }
 
-// Limits on messages. Each that is sent and not yet received by the peer's
-// program takes its MessageCost out of MessageWindow.
+// These limit messages. Each message that has been sent, and that the peer's
+// program has not yet received, takes its MessageCost out of MessageWindow.
 const (
 	MaxMessage    = MaxPayload
 	MessageWindow = 4 << 20

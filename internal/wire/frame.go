@@ -3,10 +3,9 @@ package wire
 import (
 	"encoding/binary"
 	"fmt"
-	"unsafe"
 )
 
-// Limits on a frame.
+// These are the sizes and limits of a frame.
 const (
 	HeaderSize = 16
 	// MinRequest is a header and one offset, the least that any request holds.
@@ -37,7 +36,7 @@ func (f Frame) Append(b []byte) []byte {
 // ParseFrame decodes a header of HeaderSize bytes, and checks it against the limits.
 func ParseFrame(b []byte) (Frame, error) {
 	w := binary.LittleEndian.Uint64(b)
-	f := Frame{Kind(w), int(uint16(w >> 16)), int(w >> 32), binary.LittleEndian.Uint64(b[8:])}
+	f := Frame{Kind: Kind(w), Count: int(uint16(w >> 16)), Size: int(w >> 32), Region: binary.LittleEndian.Uint64(b[8:])}
 	ok := b[NarrowAt] == 0 || b[NarrowAt] == 1 && f.Count%2 == 0
 	ok = ok && f.Count >= 1 && f.Count <= MaxCount && f.Count*f.Size <= MaxPayload
 	switch k := f.Kind; {
@@ -64,25 +63,3 @@ func (f Frame) Sends() int { return f.Count * f.Kind.Sends(f.Size) }
 
 // Returns returns the payload bytes in the reply.
 func (f Frame) Returns() int { return f.Count * f.Kind.Returns(f.Size) }
-
-// Words views little-endian bytes as words, and Bytes does the reverse. Both
-// are safe on the supported CPUs, which are little-endian and allow unaligned loads.
-func Words(b []byte) []uint64 {
-	if len(b) < 8 {
-		return nil
-	}
-	return unsafe.Slice((*uint64)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/8)
-}
-
-// Bytes views words as their encoding.
-func Bytes(w []uint64) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(w))), len(w)*8)
-}
-
-// WordBytes views one word as its encoding, and nil as nil.
-func WordBytes(w *uint64) []byte {
-	if w == nil {
-		return nil
-	}
-	return (*[8]byte)(unsafe.Pointer(w))[:]
-}

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-// The golden bytes in this package's tests are protocol version 1. To change one is to change the version.
+// The golden bytes in this package's tests are part of the protocol. Changing any of them needs a new Version.
 
 func TestAFrameHeaderHasItsGoldenBytes(t *testing.T) {
 	f := Frame{Kind: Write, Count: 0x0102, Size: 0x0304, Region: 0x1122334455667788}

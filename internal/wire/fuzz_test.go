@@ -121,7 +121,8 @@ func FuzzMessages(f *testing.F) {
 			errands = e.Append(errands)
 		}
 		same("errands", errands, b[:len(b)-len(b)%ErrandSize], nil, 0)
-		if envelope := make([]byte, EnvelopeSize); len(b) >= EnvelopeSize {
+		if len(b) >= EnvelopeSize {
+			envelope := make([]byte, EnvelopeSize)
 			ParseEnvelope(b).Put(envelope)
 			same("an envelope", envelope, b[:EnvelopeSize], nil, 0)
 		}

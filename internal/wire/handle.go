@@ -4,6 +4,7 @@ import (
 	"encoding/base32"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"strings"
@@ -11,7 +12,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
-// A NodeID comes from a key that is drawn at random when a node opens.
+// A NodeID names one run of a node. It is the hash of a random key that the node makes when it opens.
 type NodeID [16]byte
 
 // MarshalText encodes the id in hexadecimal.
@@ -55,13 +56,14 @@ func (h Handle) Text() string {
 // ParseHandle is the inverse of Binary.
 func ParseHandle(b []byte) (Handle, error) {
 	body := b[:max(len(b)-4, 0)]
-	switch intact := len(body) > 0 && crc32.ChecksumIEEE(body) == binary.LittleEndian.Uint32(b[len(body):]); {
+	intact := len(body) > 0 && crc32.ChecksumIEEE(body) == binary.LittleEndian.Uint32(b[len(body):])
+	switch {
 	case intact && b[0] != handleFormat:
 		return Handle{}, fmt.Errorf("the handle has format %d, which needs a later Yonder", b[0])
 	case len(b) != handleSize:
 		return Handle{}, fmt.Errorf("the handle is damaged: it has %d bytes, not %d", len(b), handleSize)
 	case !intact:
-		return Handle{}, fmt.Errorf("the handle is damaged: its checksum is wrong")
+		return Handle{}, errors.New("the handle is damaged: its checksum is wrong")
 	}
 	return Handle{NodeID(b[1:17]), binary.LittleEndian.Uint64(b[17:])}, nil
 }
@@ -70,7 +72,7 @@ func ParseHandle(b []byte) (Handle, error) {
 func ParseHandleText(text []byte) (Handle, error) {
 	clean, isText := sanitize.Pasted(text)
 	if isText && clean == "" {
-		return Handle{}, fmt.Errorf("the handle is damaged: it is empty")
+		return Handle{}, errors.New("the handle is damaged: it is empty")
 	}
 	word, ok := strings.CutPrefix(strings.ToLower(strings.Join(strings.Fields(clean), "")), handlePrefix)
 	if !ok {
@@ -80,7 +82,7 @@ func ParseHandleText(text []byte) (Handle, error) {
 	b, err := handleText.DecodeString(word)
 	// The last character has spare bits, which the checksum does not cover.
 	if err != nil || handleText.EncodeToString(b) != word {
-		return Handle{}, fmt.Errorf("the handle is damaged: a character is wrong or missing")
+		return Handle{}, errors.New("the handle is damaged: a character is wrong or missing")
 	}
 	return ParseHandle(b)
 }

@@ -2,9 +2,7 @@
 // policy. docs/protocol.md describes the same bytes in prose.
 package wire
 
-import (
-	"github.com/yonder-rdma/yonder/internal/access"
-)
+import "github.com/yonder-rdma/yonder/internal/access"
 
 // A Kind is a type of operation.
 type Kind uint8
@@ -26,7 +24,7 @@ const (
 	Reply
 	Ping
 	Persisted
-	Await // only within a queue
+	Await // exists only within a queue, and is never sent
 
 	// Fetch is a flag on an atomic, which then returns the old value.
 	Fetch Kind = 0x80
@@ -62,7 +60,7 @@ func (k Kind) Mutates() bool {
 	return k == Write || k.IsMessage() || k.IsAtomic() && k.Base() != Load
 }
 
-// Needs returns the rights of which k needs at least one.
+// Needs returns the rights that allow k. Any one of them is enough.
 func (k Kind) Needs() access.Set {
 	switch {
 	case k == Read || k.Base() == Load:
@@ -88,7 +86,7 @@ func (k Kind) Sends(size int) int {
 	return size
 }
 
-// Returns returns the payload bytes in its reply.
+// Returns returns the payload bytes in the reply to one operation of the given size.
 func (k Kind) Returns(size int) int {
 	if k == Read || k&Fetch != 0 {
 		return size

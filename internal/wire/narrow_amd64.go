@@ -8,14 +8,14 @@ func narrowBlocks(pairs, offs *uint64, n int) (all uint64)
 //go:noescape
 func widenBlocks(offs, pairs *uint64, n int)
 
-// narrowAll is narrowEach, several at a time. Plain Go takes most of the time that the cipher saves.
+// narrowAll is narrowEach, several at a time. In plain Go the conversion would cost most of the time that it saves in the cipher.
 func narrowAll(pairs, offs []uint64) bool {
 	n := len(pairs) &^ 3
 	restFits := narrowEach(pairs[n:], offs[2*n:])
 	return restFits && (n == 0 || narrowBlocks(&pairs[0], &offs[0], n)>>32 == 0)
 }
 
-// widenAll is widenEach, likewise.
+// widenAll is widenEach, several at a time.
 func widenAll(offs, pairs []uint64) {
 	n := len(pairs) &^ 3
 	widenEach(offs[2*n:], pairs[n:])

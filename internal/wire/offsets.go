@@ -6,7 +6,7 @@ import (
 )
 
 // A request may be narrow: its offsets then have 4 bytes each, and their count is even, so that what follows stays aligned.
-// That is a quarter less of a batch of words, which is worth the conversion where each byte is encrypted.
+// That shrinks a batch of words by a quarter, which pays for the conversion where each byte is encrypted.
 const (
 	// NarrowAt is the byte of a header that is 1 in a narrow request, and otherwise 0.
 	NarrowAt = 1
@@ -17,8 +17,8 @@ const (
 // OffsetsEnd returns where the offsets end in a request, whose header has been parsed as f.
 func OffsetsEnd(request []byte, f Frame) int { return HeaderSize + 8*f.Count>>(request[NarrowAt]&1) }
 
-// AppendOffsets appends offsets to a header. A lone one is moved on by skip, for a piece of a large operation.
-// If narrow is set, it makes the request so where it can.
+// AppendOffsets appends offsets to a header. It adds skip to a single offset, for a piece of a large operation.
+// If narrow is set, it makes the request narrow where the offsets allow that.
 func AppendOffsets(header []byte, offs []uint64, skip uint64, narrow bool) []byte {
 	if len(offs) == 1 {
 		return binary.LittleEndian.AppendUint64(header, offs[0]+skip)
@@ -33,7 +33,7 @@ func AppendOffsets(header []byte, offs []uint64, skip uint64, narrow bool) []byt
 	return append(header, Bytes(offs)...)
 }
 
-// Offsets returns those of a request. They lie within it, or in room if it is narrow.
+// Offsets returns the offsets of a request. The result is part of the request, or of room if the request is narrow.
 func Offsets(request []byte, f Frame, room *[MaxCount]uint64) []uint64 {
 	words := Words(request[HeaderSize:OffsetsEnd(request, f)])
 	if request[NarrowAt] == 0 {
@@ -41,4 +41,22 @@ func Offsets(request []byte, f Frame, room *[MaxCount]uint64) []uint64 {
 	}
 	widenAll(room[:f.Count], words)
 	return room[:f.Count]
+}
+
+// narrowEach puts two offsets in each word of pairs, and reports whether all of them fit.
+func narrowEach(pairs, offs []uint64) bool {
+	var all uint64
+	for i := range pairs {
+		pairs[i] = offs[2*i] | offs[2*i+1]<<32
+		all |= offs[2*i] | offs[2*i+1]
+	}
+	return all>>32 == 0
+}
+
+// widenEach is the inverse of narrowEach.
+func widenEach(offs, pairs []uint64) {
+	for i, pair := range pairs {
+		offs[2*i] = uint64(uint32(pair))
+		offs[2*i+1] = pair >> 32
+	}
 }

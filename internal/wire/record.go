@@ -37,7 +37,8 @@ func ReadRecord(r io.Reader, buf []byte) (Record, []byte, error) {
 	if _, err := io.ReadFull(r, buf); err != nil {
 		return 0, nil, err
 	}
-	t, n := Record(buf[0]), int(binary.LittleEndian.Uint32(buf)>>8)
+	t := Record(buf[0])
+	n := int(binary.LittleEndian.Uint32(buf) >> 8)
 	if n > MaxRecord {
 		return 0, nil, fmt.Errorf("a control record of %d bytes is over the limit of %d", n, MaxRecord)
 	}

@@ -2,7 +2,7 @@ package wire
 
 import "github.com/yonder-rdma/yonder/internal/diag"
 
-// A Report says what the sender has done on the receiver since its last.
+// A Report counts the sender's operations on the receiver's regions since its last report.
 type Report struct {
 	Tallies   []Tally    `json:"tallies,omitempty"`
 	Fallbacks []Fallback `json:"fallbacks,omitempty"`
@@ -15,14 +15,14 @@ type Tally struct {
 	Counts
 }
 
-// Counts has finished operations, the bytes of those that succeeded, and how many did not.
+// Counts holds the number of finished operations, the bytes of those that succeeded, and the number that failed.
 type Counts struct {
 	Ops    uint64 `json:"ops"`
 	Bytes  uint64 `json:"bytes"`
 	Errors uint64 `json:"errors"`
 }
 
-// A Fallback is a refusal, and how often it has been met.
+// A Fallback is a refusal, and how often it has occurred.
 type Fallback struct {
 	diag.Refusal
 	Count uint64 `json:"count"`

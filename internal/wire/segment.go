@@ -9,7 +9,7 @@ import (
 const SegmentHeader = 9
 
 // A Segment is a piece of one of the streams that share a channel of messages.
-// With no data it is a receipt: its sender has consumed that stream up to Offset.
+// With no data it is an acknowledgement: its sender has consumed that stream up to Offset.
 type Segment struct {
 	Stream uint8
 	Offset uint64

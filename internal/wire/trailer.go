@@ -29,8 +29,12 @@ const (
 )
 
 var statusErrors = [...]error{
-	Revoked: errs.ErrRevoked, Bounds: errs.ErrBounds, Denied: errs.ErrAccess,
-	Misaligned: errs.ErrMisaligned, NotDurable: errs.ErrNotDurable, Storage: errs.ErrStorage,
+	Revoked:        errs.ErrRevoked,
+	Bounds:         errs.ErrBounds,
+	Denied:         errs.ErrAccess,
+	Misaligned:     errs.ErrMisaligned,
+	NotDurable:     errs.ErrNotDurable,
+	Storage:        errs.ErrStorage,
 	InboxFull:      ErrInboxFull,
 	DeviceFailed:   errors.New("the adapter that runs the region's atomics failed"),
 	GPUFailed:      errs.Errorf(errs.ErrStorage, "the owner's GPU failed a copy"),
@@ -47,7 +51,7 @@ var ErrFlushing = errors.New("the owner says that it is flushing")
 // An Outcome is the trailer of one operation, padded to a word.
 type Outcome [8]byte
 
-// OutcomeOf returns that of an operation which has failed.
+// OutcomeOf returns the outcome of an operation that has failed with s.
 func OutcomeOf(s Status) (o Outcome) {
 	Trailer(o[:]).Fail(0, s)
 	return o
@@ -96,7 +100,8 @@ func (t Trailer) SetErrno(e syscall.Errno) { binary.LittleEndian.PutUint16(t[2:]
 // Err returns the error of the operations that failed.
 func (t Trailer) Err() error {
 	var err error
-	switch errno := binary.LittleEndian.Uint16(t[2:]); {
+	errno := binary.LittleEndian.Uint16(t[2:])
+	switch {
 	case int(t[0]) >= len(statusErrors):
 		err = fmt.Errorf("the owner refused it with status %d, which this version does not know", t[0])
 	case errno != 0:

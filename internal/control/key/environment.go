@@ -9,15 +9,15 @@ import (
 	"strings"
 )
 
-// ChildEnvironment returns the environment for a process that this one starts: its own, without the key or the way to it.
+// ChildEnvironment returns this process's environment without the key or its path, for a child process.
 func ChildEnvironment() []string {
 	return slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, "YONDER_KEY=") || strings.HasPrefix(pair, "YONDER_KEY_FILE=")
 	})
 }
 
-// checkIsPath fails if $YONDER_KEY_FILE may hold a key in place of a path. Opening it would show the key
-// to audit logs and file servers, so this looks for its first element in a listing of the folder.
+// checkIsPath fails if $YONDER_KEY_FILE seems to hold a key in place of a path. Opening that path would show the key
+// to audit logs and file servers, so this function only looks for its first element in a listing of the folder.
 func checkIsPath(path string) error {
 	if _, err := canonical([]byte(path), ""); err != nil {
 		return nil

@@ -10,7 +10,7 @@ import (
 
 func TestAKeyFileOfTheFirstVersionKeepsItsPlaceAndItsIdentity(t *testing.T) {
 	path := isolate(t)
-	first(t, nil)
+	firstKey(t, nil)
 	if made, err := os.ReadFile(path); !regexp.MustCompile(`^[0-9a-f]{64}\n$`).Match(made) {
 		t.Errorf("a new file holds %q, which an earlier version may read otherwise; %v", made, err)
 	}
@@ -19,8 +19,8 @@ func TestAKeyFileOfTheFirstVersionKeepsItsPlaceAndItsIdentity(t *testing.T) {
 		t.Fatal(err)
 	}
 	const public = "3756f3b29579e6db9b337aaca2d2a2190cc203eca4ca6b3e8fd2afe2d571c5be"
-	if k := first(t, nil); hex.EncodeToString(k.public) != public || k.hint != "yonder/"+public[:16] {
-		t.Errorf("its public key is %x, and its hint %s", k.public, k.hint)
+	if k := firstKey(t, nil); hex.EncodeToString(k.public) != public || k.alpn != "yonder/"+public[:16] {
+		t.Errorf("its public key is %x, and its ALPN name %s", k.public, k.alpn)
 	}
 }
 
@@ -39,7 +39,7 @@ func TestABinaryKeyThatBeginsLikeAByteOrderMarkKeepsItsIdentity(t *testing.T) {
 		"\xff\xfe0x\"m\x00 bC8Q\xefN-a[B":                                    "2fcafa54b0d077bf", // two words, by chance
 	} {
 		useKeyFile(t, content)
-		if got := hex.EncodeToString(first(t, nil).public[:8]); got != want {
+		if got := hex.EncodeToString(firstKey(t, nil).public[:8]); got != want {
 			t.Errorf("%x has the id %s, want %s", content, got, want)
 		}
 	}

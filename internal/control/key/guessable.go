@@ -13,7 +13,7 @@ import (
 // their tools put in a key's place by mistake. Each asks for so much structure that a random
 // key all but never has it, which TestRandomKeysAreAccepted measures.
 
-// What a text can be in place of a key, as an error says it.
+// These are the mistakes. Each completes the sentence "the key in SOURCE ...".
 const (
 	unexpanded = "is a command, a variable or a placeholder that nothing has expanded"
 	aPath      = "is the path of a file or a folder, which goes in $YONDER_KEY_FILE"
@@ -21,23 +21,27 @@ const (
 	repetition = "repeats a few characters or counts through them, and could be guessed"
 )
 
-// A shape is a way in which a mistake looks.
-type shape struct {
+// A mistakePattern matches one form of a mistake.
+type mistakePattern struct {
 	mistake string
 	pattern *regexp.Regexp
 	// loose is set if random text could match too, so the text must also be mostly words.
 	loose bool
 }
 
-var shapes = sync.OnceValue(func() []shape {
+var mistakePatterns = sync.OnceValue(func() []mistakePattern {
 	const (
 		roots = `/(etc|home|root|run|var|tmp|opt|srv|mnt|usr|dev|proc|data|nfs|scratch|secrets?|Users)/`
 		start = `(~[a-z]*/|\.{0,2}/|[A-Za-z]:[\\/]|\\\\)`
 		name  = `[\pL\d_.@\\/ -]`
 	)
-	strict := func(mistake, pattern string) shape { return shape{mistake, regexp.MustCompile(pattern), false} }
-	loose := func(mistake, pattern string) shape { return shape{mistake, regexp.MustCompile(pattern), true} }
-	return []shape{
+	strict := func(mistake, pattern string) mistakePattern {
+		return mistakePattern{mistake, regexp.MustCompile(pattern), false}
+	}
+	loose := func(mistake, pattern string) mistakePattern {
+		return mistakePattern{mistake, regexp.MustCompile(pattern), true}
+	}
+	return []mistakePattern{
 		strict(unexpanded, `^\$\( ?([a-z/]{2,}\d* |< ?[~/$.]).*\)$`),
 		strict(unexpanded, `^\$?\{\{[\w .$"'|()/,:-]+\}\}$|^<%=? .* %>$`),
 		strict(unexpanded, `^\$\{[A-Z][A-Z\d_]+(:?[-=?].*)?\}$`),
@@ -57,7 +61,7 @@ var shapes = sync.OnceValue(func() []shape {
 
 // mistakeIn says what text is if it is evidently no random key, and otherwise returns "".
 func mistakeIn(text string) string {
-	for _, s := range shapes() {
+	for _, s := range mistakePatterns() {
 		if s.pattern.MatchString(text) && (!s.loose || mostlyWords(text)) {
 			return s.mistake
 		}

@@ -16,6 +16,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 var mistakes = map[string][]string{
@@ -89,7 +91,7 @@ func inUTF16(text string) []byte {
 	return b
 }
 
-var samples = flag.Int("keys", 3000, "how many random keys of each form to try")
+var samples = flag.Int("keys", long.Choose(300, 3000), "how many random keys of each form to try")
 
 // randomForms are the ways in which tools write random keys, mostly at their shortest, where words are likeliest.
 func randomForms(random *rand.Rand) map[string]func() string {
@@ -199,11 +201,11 @@ func TestAKeyIsNeverTriedAsAPath(t *testing.T) {
 	if err := os.WriteFile(secret, []byte(secret+"1"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if !first(t, nil).public.Equal(first(t, []byte(secret+"1")).public) {
+	if !firstKey(t, nil).public.Equal(firstKey(t, []byte(secret+"1")).public) {
 		t.Error("a file whose name looks like a key was not read")
 	}
 	t.Setenv("YONDER_KEY", secret)
-	if !first(t, nil).public.Equal(first(t, []byte(secret)).public) {
+	if !firstKey(t, nil).public.Equal(firstKey(t, []byte(secret)).public) {
 		t.Error("a key counts differently where a file has it as its name")
 	}
 }

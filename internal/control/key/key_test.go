@@ -25,7 +25,7 @@ func isolate(t *testing.T) string {
 	return filepath.Join(dir, "yonder", "key")
 }
 
-func first(t *testing.T, given []byte) Key {
+func firstKey(t *testing.T, given []byte) Key {
 	t.Helper()
 	k, err := Find(given)
 	if err != nil {
@@ -50,7 +50,7 @@ func TestASecretKeepsItsGoldenPublicKey(t *testing.T) {
 		// Blanks count in a key that is not text.
 		" \x00\x01\x02\x03\x04\x05\x06\x07\x08\x80\x81\x82\x83\xff\n": "81cf0ecbacdf9aa185eb962bb6ffbf4cbe13b06df0c76a98dbdfa0400275527f",
 	} {
-		if got := hex.EncodeToString(first(t, []byte(secret)).public); got != want {
+		if got := hex.EncodeToString(firstKey(t, []byte(secret)).public); got != want {
 			t.Errorf("%q: got %s, want %s", secret, got, want)
 		}
 	}
@@ -59,21 +59,21 @@ func TestASecretKeepsItsGoldenPublicKey(t *testing.T) {
 func TestEachSourceOverridesTheOneBelowIt(t *testing.T) {
 	path := isolate(t)
 	expect := func(source string, got Key, secret string) {
-		if !got.public.Equal(first(t, []byte(secret)).public) {
+		if !got.public.Equal(firstKey(t, []byte(secret)).public) {
 			t.Errorf("the key is from %s, not from %s", got.source, source)
 		}
 	}
-	made := first(t, nil)
+	made := firstKey(t, nil)
 	stored, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
 	expect("the default file", made, string(stored))
 	useKeyFile(t, secret+"1")
-	expect("$YONDER_KEY_FILE", first(t, nil), secret+"1")
+	expect("$YONDER_KEY_FILE", firstKey(t, nil), secret+"1")
 	t.Setenv("YONDER_KEY", secret+"2")
-	expect("$YONDER_KEY", first(t, nil), secret+"2")
-	if first(t, []byte(secret)).public.Equal(first(t, nil).public) {
+	expect("$YONDER_KEY", firstKey(t, nil), secret+"2")
+	if firstKey(t, []byte(secret)).public.Equal(firstKey(t, nil).public) {
 		t.Error("$YONDER_KEY overrode Config.Key")
 	}
 }
@@ -118,7 +118,7 @@ func TestRacingCreatorsEndWithOnePrivateKeyFile(t *testing.T) {
 	if err := Create(path); !errors.Is(err, fs.ErrExist) {
 		t.Fatalf("one that saw no file, and was then overtaken, got %v", err)
 	}
-	stored := first(t, nil)
+	stored := firstKey(t, nil)
 	for i, k := range keys {
 		if !k[0].public.Equal(stored.public) {
 			t.Errorf("creator %d has a key of its own", i)
@@ -183,7 +183,7 @@ func TestAPipeGivesOnlyTheFirstKey(t *testing.T) {
 	}
 	t.Setenv("YONDER_KEY_FILE", pipe)
 	go os.WriteFile(pipe, []byte(secret), 0)
-	first(t, nil)
+	firstKey(t, nil)
 	if _, err := Reread(); err == nil || !strings.Contains(err.Error(), "is a pipe") {
 		t.Errorf("reading it again: %v", err)
 	}

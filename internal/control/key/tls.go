@@ -26,15 +26,15 @@ const (
 	automaticName = "yonder automatic key"
 )
 
-// A Key is a certificate that every holder of one secret derives alike. Each
-// end of a connection proves that it has the private half.
+// A Key is a certificate that every holder of one secret derives in the same way.
+// In a handshake, each end proves that it has the private half.
 type Key struct {
-	cert       tls.Certificate
-	public     ed25519.PublicKey
-	possession []byte // makes the proofs of a peer that is connected already
-	hint       string // offered as an application protocol, so that a server with several can choose
-	source     string
-	automatic  bool
+	cert      tls.Certificate
+	public    ed25519.PublicKey
+	proofKey  []byte // proves possession of the key on a connection that is already open
+	alpn      string // offered as an application protocol, so that a server with several can choose
+	source    string // where the key came from, for errors
+	automatic bool   // it is the default key, which the library made
 }
 
 func derive(secret []byte, source string, automatic bool) (Key, error) {
@@ -46,13 +46,13 @@ func derive(secret []byte, source string, automatic bool) (Key, error) {
 	if err != nil {
 		return Key{}, err
 	}
-	possession, err := hkdf.Key(sha256.New, secret, nil, "yonder possession 1", sha256.Size)
+	proofKey, err := hkdf.Key(sha256.New, secret, nil, "yonder possession 1", sha256.Size)
 	if err != nil {
 		return Key{}, err
 	}
 	private := ed25519.NewKeyFromSeed(seed)
-	k := Key{public: private.Public().(ed25519.PublicKey), possession: possession, source: source, automatic: automatic}
-	k.hint = fmt.Sprintf("%s/%x", protocol, []byte(k.public[:8]))
+	k := Key{public: private.Public().(ed25519.PublicKey), proofKey: proofKey, source: source, automatic: automatic}
+	k.alpn = fmt.Sprintf("%s/%x", protocol, []byte(k.public[:8]))
 	template := &x509.Certificate{SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: protocol}, NotAfter: time.Date(9999, 12, 31, 0, 0, 0, 0, time.UTC)}
 	if automatic {
 		template.Subject.CommonName = automaticName
@@ -65,16 +65,16 @@ func derive(secret []byte, source string, automatic bool) (Key, error) {
 // A Ring is the keys that a node accepts, the preferred one first.
 type Ring []Key
 
-// IDs names the keys, by bytes that any handshake shows.
+// IDs returns names for the keys. They are safe to print, because every handshake shows them in the clear.
 func (r Ring) IDs() (ids []string) {
 	for _, k := range r {
-		ids = append(ids, strings.TrimPrefix(k.hint, protocol+"/"))
+		ids = append(ids, strings.TrimPrefix(k.alpn, protocol+"/"))
 	}
 	return ids
 }
 
 // Handshake makes c a TLS 1.3 connection to another holder of one of the keys, and returns that key.
-func (r Ring) Handshake(ctx context.Context, c net.Conn, dialled bool) (*tls.Conn, Key, error) {
+func (r Ring) Handshake(ctx context.Context, c net.Conn, isDialer bool) (*tls.Conn, Key, error) {
 	shared := r[0]
 	config := &tls.Config{
 		MinVersion:             tls.VersionTLS13,
@@ -89,31 +89,32 @@ func (r Ring) Handshake(ctx context.Context, c net.Conn, dialled bool) (*tls.Con
 		},
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &shared.cert, nil },
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			i := slices.IndexFunc(r, func(k Key) bool { return slices.Contains(hello.SupportedProtos, k.hint) })
+			i := slices.IndexFunc(r, func(k Key) bool { return slices.Contains(hello.SupportedProtos, k.alpn) })
 			return &r[max(i, 0)].cert, nil
 		},
 	}
 	conn := tls.Server(c, config)
-	if dialled {
+	if isDialer {
 		for _, k := range r {
-			config.NextProtos = append(config.NextProtos, k.hint)
+			config.NextProtos = append(config.NextProtos, k.alpn)
 		}
 		conn = tls.Client(c, config)
 	}
 	err := conn.HandshakeContext(ctx)
-	if _, foreign := errors.AsType[tls.RecordHeaderError](err); foreign {
-		err = errForeign
+	if _, notTLS := errors.AsType[tls.RecordHeaderError](err); notTLS {
+		err = errNotYonder
 	} else if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Error() == "remote error: tls: bad certificate" {
 		err = errs.Errorf(errs.ErrUnauthorized, "the keys differ: the peer has none of %s", strings.Join(r.IDs(), ", "))
 	}
 	return conn, shared, err
 }
 
-var errForeign = errors.New("what answers there is not a Yonder node")
+var errNotYonder = errors.New("what answers there is not a Yonder node")
 
+// match returns the key of the peer's certificate, or an error that says where each end's key came from.
 func (r Ring) match(s tls.ConnectionState) (Key, error) {
 	if s.NegotiatedProtocol != protocol || len(s.PeerCertificates) == 0 {
-		return Key{}, errForeign
+		return Key{}, errNotYonder
 	}
 	theirs := s.PeerCertificates[0]
 	for _, k := range r {

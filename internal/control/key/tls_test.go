@@ -11,8 +11,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/errs"
 )
 
-// shake uses sockets, since a net.Pipe has no room for an alert that crosses the peer's data.
-func shake(t *testing.T, dialler, listener Ring) (dialErr, listenErr error) {
+// handshake uses sockets, since a net.Pipe has no room for an alert that crosses the peer's data.
+func handshake(t *testing.T, dialer, listener Ring) (dialErr, listenErr error) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
@@ -36,13 +36,13 @@ func shake(t *testing.T, dialler, listener Ring) (dialErr, listenErr error) {
 		_, _, err := listener.Handshake(ctx, far, false)
 		listened <- err
 	}()
-	_, _, dialErr = dialler.Handshake(ctx, near, true)
+	_, _, dialErr = dialer.Handshake(ctx, near, true)
 	return dialErr, <-listened
 }
 
 func TestAKeyIsTheSameHoweverItWasSaved(t *testing.T) {
 	isolate(t)
-	clean := first(t, []byte(secret))
+	clean := firstKey(t, []byte(secret))
 	wide := strings.Join(strings.Split(secret+"\r\n", ""), "\x00")
 	for name, content := range map[string]string{
 		"CRLF":     secret + "\r\n",
@@ -53,21 +53,21 @@ func TestAKeyIsTheSameHoweverItWasSaved(t *testing.T) {
 		"wrapped":  secret[:20] + "\n" + secret[20:] + "\n",
 	} {
 		useKeyFile(t, content)
-		if err := errors.Join(shake(t, Ring{first(t, nil)}, Ring{clean})); err != nil {
+		if err := errors.Join(handshake(t, Ring{firstKey(t, nil)}, Ring{clean})); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
 }
 
-func TestRingsMeetIfTheyShareAnyKey(t *testing.T) {
+func TestRingsConnectIfTheyShareAnyKey(t *testing.T) {
 	ring := func(names string) (r Ring) {
 		for _, name := range names {
-			r = append(r, first(t, []byte(secret+string(name))))
+			r = append(r, firstKey(t, []byte(secret+string(name))))
 		}
 		return r
 	}
 	for _, c := range [][2]string{{"ab", "b"}, {"b", "ab"}, {"ab", "ba"}, {"abc", "dec"}, {"a", "b"}, {"ab", "cd"}} {
-		dialErr, listenErr := shake(t, ring(c[0]), ring(c[1]))
+		dialErr, listenErr := handshake(t, ring(c[0]), ring(c[1]))
 		if shared := strings.ContainsAny(c[0], c[1]); (dialErr == nil) != shared || (listenErr == nil) != shared {
 			t.Errorf("%s dials %s: got %v, and at the listener %v", c[0], c[1], dialErr, listenErr)
 		}
@@ -76,19 +76,19 @@ func TestRingsMeetIfTheyShareAnyKey(t *testing.T) {
 
 func TestTheWrongKeyErrorSaysWhichWasMadeAutomatically(t *testing.T) {
 	isolate(t)
-	theirs := first(t, nil)
+	theirs := firstKey(t, nil)
 	path := isolate(t)
-	mine, given := first(t, nil), first(t, []byte(secret))
+	mine, given := firstKey(t, nil), firstKey(t, []byte(secret))
 	for _, c := range []struct {
-		dialler, listener Key
-		want              string
+		dialer, listener Key
+		want             string
 	}{
 		{mine, theirs, `was made automatically in "` + path + `", and the peer's was made automatically`},
 		{mine, given, `was made automatically in "` + path + `", and the peer's is another`},
 		{given, theirs, "is from Config.Key, and the peer's was made automatically"},
-		{given, first(t, []byte(secret+"2")), "is from Config.Key, and the peer's is another"},
+		{given, firstKey(t, []byte(secret+"2")), "is from Config.Key, and the peer's is another"},
 	} {
-		if err, _ := shake(t, Ring{c.dialler}, Ring{c.listener}); !errors.Is(err, errs.ErrUnauthorized) || !strings.Contains(err.Error(), c.want) {
+		if err, _ := handshake(t, Ring{c.dialer}, Ring{c.listener}); !errors.Is(err, errs.ErrUnauthorized) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}
