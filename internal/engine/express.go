@@ -23,7 +23,7 @@ func (e *Engine) Try(ctx context.Context, op transport.Operation, c transport.Co
 	if r.task.Full() {
 		return transport.Result{Outcome: transport.Contended}
 	}
-	if !e.polled || r.task.Entered() || !r.mu.TryLock() {
+	if !e.polled || r.task.HasCallers() || !r.mu.TryLock() {
 		return transport.Result{Outcome: transport.Declined}
 	}
 	defer r.mu.Unlock()
@@ -71,7 +71,7 @@ func (r *requester) roundTrip(ctx context.Context, op *transport.Operation) (res
 		case n > 0 || polls%spin.PollsPerStep() != 0:
 		case !spin.Again():
 			return transport.Result{Outcome: transport.Overdue}
-		case r.posted.Load() || ctx.Err() != nil || spin.Greedy():
+		case r.posted.Load() || ctx.Err() != nil || spin.ShouldPause():
 			return continued
 		}
 	}
@@ -92,13 +92,13 @@ func (r *requester) adopt(b *transport.Batch) {
 	b.Lane = transport.SmallLane
 	f, _ := newFrame(b, wire.MaxPayload, false)
 	r.frames.Push(f)
-	r.flight.bytes += f.payload
+	r.window.inFlight += f.payload
 	r.unsent += len(f.head) - x.sent
-	f.request.consume(x.sent)
-	if f.request.done() {
+	f.request.Advance(x.sent)
+	if f.request.Done() {
 		r.written++
 	}
-	f.reply.consume(copy(f.tail, x.bytes[:x.got]))
+	f.reply.Advance(copy(f.tail, x.bytes[:x.got]))
 	atomic.AddUint64(&r.replies, uint64(x.got))
 	r.awaiting.Store(true)
 }

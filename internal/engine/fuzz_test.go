@@ -16,13 +16,13 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A trickle is a stream that has all of its input from the start, and moves only so much at a time.
-type trickle struct {
+// A slowStream is a stream that has all of its input from the start, and moves only so much at a time.
+type slowStream struct {
 	in, out []byte
 	most    int
 }
 
-func (s *trickle) Read(bufs [][]byte) (n int, _ error) {
+func (s *slowStream) Read(bufs [][]byte) (n int, _ error) {
 	for _, b := range bufs {
 		n += copy(b, s.in[n:min(len(s.in), s.most)])
 	}
@@ -30,37 +30,40 @@ func (s *trickle) Read(bufs [][]byte) (n int, _ error) {
 	return n, nil
 }
 
-func (s *trickle) Write(bufs [][]byte) (n int, _ error) {
+func (s *slowStream) Write(bufs [][]byte) (n int, _ error) {
 	for _, b := range bufs {
 		b = b[:min(len(b), s.most-n)]
-		s.out, n = append(s.out, b...), n+len(b)
+		s.out = append(s.out, b...)
+		n += len(b)
 	}
 	return n, nil
 }
 
-func (s *trickle) Watch(t *progress.Task, read, write bool) error {
+func (s *slowStream) Watch(t *progress.Task, read, write bool) error {
 	if write || read && len(s.in) > 0 {
 		t.Wake()
 	}
 	return nil
 }
 
-func (*trickle) Close() {}
+func (*slowStream) Close() {}
 
-// A bench is a dialler's engine on trickles, which runs only when it is told to.
-type bench struct {
+// A manualEngine is a dialer's engine on slowStreams, which runs only when it is told to.
+type manualEngine struct {
 	*Engine
 	workers  *progress.Manual
 	regions  region.Table
-	streams  [2 * transport.Lanes]trickle
+	streams  [2 * transport.Lanes]slowStream
 	messages []byte
 	broken   error
 }
 
-func newBench(most int) *bench {
-	b, conn := &bench{workers: progress.NewManual()}, &transport.Conn{}
+func newManualEngine(most int) *manualEngine {
+	b := &manualEngine{workers: progress.NewManual()}
+	conn := &transport.Conn{}
 	for i := range b.streams {
-		b.streams[i].most, conn.Streams = most, append(conn.Streams, &b.streams[i])
+		b.streams[i].most = most
+		conn.Streams = append(conn.Streams, &b.streams[i])
 	}
 	b.Engine = Start(conn, true, Host{
 		Regions: &b.regions, Workers: b.workers.Pool, Broken: func(err error) { b.broken = err },
@@ -73,7 +76,7 @@ func newBench(most int) *bench {
 }
 
 // run runs the engine until it sleeps, and closes it.
-func (b *bench) run(t *testing.T) {
+func (b *manualEngine) run(t *testing.T) {
 	for turns := 0; b.workers.Runnable() > 0; turns++ {
 		b.workers.Turn(0)
 		if turns > 1<<22 {
@@ -95,7 +98,8 @@ type model struct {
 	broken                    bool
 }
 
-// serve returns as much of the requests as it has taken: all, unless they end within a payload or ask for too much.
+// serve performs the requests, and returns the bytes to give to the engine. It cuts off
+// a last request whose payload is incomplete, and any that would take the replies beyond limit.
 func (m *model) serve(requests []byte, limit int) []byte {
 	for rest := requests; len(rest) >= wire.HeaderSize; {
 		f, err := wire.ParseFrame(rest)
@@ -176,7 +180,7 @@ func FuzzResponder(f *testing.F) {
 	f.Add(slices.Concat(request(wire.Write, 1100, 8, 3000), request(wire.Read, 2000, 0, 1<<63), request(wire.Ping, 0, 0)), uint16(700), true)
 	f.Add(slices.Concat(request(wire.Send, 3, 0), request(wire.Call, 1030, 1), request(wire.Persist, wire.PersistSize, 0), request(wire.Persisted, 8, 1)), uint16(60000), false)
 	f.Fuzz(func(t *testing.T, requests []byte, most uint16, bulk bool) {
-		b, mem := newBench(int(most)+1), counting(0, (len(rights)+1)*regionSize)
+		b, mem := newManualEngine(int(most)+1), counting(0, (len(rights)+1)*regionSize)
 		for id := 1; id < len(rights); id++ {
 			if _, err := b.regions.Add(uint64(id), memory.Borrow(mem[id*regionSize:][:regionSize]), rights[id]); err != nil {
 				t.Fatal(err)
@@ -205,7 +209,7 @@ func FuzzRequester(f *testing.F) {
 	f.Add(make([]byte, 1300), uint16(2000))
 	f.Add(counting(0, 1300), uint16(3))
 	f.Fuzz(func(t *testing.T, replies []byte, most uint16) {
-		b, mem := newBench(int(most)+1), make([]byte, 2*regionSize)
+		b, mem := newManualEngine(int(most)+1), make([]byte, 2*regionSize)
 		b.streams[transport.SmallLane].in = replies
 		want, at := bytes.Clone(mem), 0
 		var checks []func()
@@ -247,32 +251,32 @@ func FuzzRequester(f *testing.F) {
 	})
 }
 
-// A sink is a channel that loses what it is given.
-type sink struct{ deliver func([]byte) }
+// A discardingChannel is a channel that drops every message.
+type discardingChannel struct{ deliver func([]byte) }
 
-func (*sink) MaxMessage() int              { return transport.MaxMessage }
-func (*sink) Send(msg *transport.Message)  { msg.Free() }
-func (s *sink) Start(deliver func([]byte)) { s.deliver = deliver }
-func (*sink) Close()                       {}
+func (*discardingChannel) MaxMessage() int              { return transport.MaxMessage }
+func (*discardingChannel) Send(msg *transport.Message)  { msg.Free() }
+func (s *discardingChannel) Start(deliver func([]byte)) { s.deliver = deliver }
+func (*discardingChannel) Close()                       {}
 
-// A window has held other peers' bytes, so a stream must give none that have not come.
-func FuzzMux(f *testing.F) {
+// A ring has held other peers' bytes, so a stream must return only bytes that have arrived.
+func FuzzChannelStream(f *testing.F) {
 	f.Add([]byte{0, 0, 9, 0, 5, 0, 0, 0, 0, 9, 1, 0, 99, 0, 0, 3, 0, 2, 1, 0, 99})
 	f.Add([]byte{0, 2, 0xff, 0xff, 0x0f, 0, 1, 2, 1, 0, 0x80, 3, 0, 7, 0, 0, 0, 2, 0, 0, 3, 1, 2, 0, 0, 4})
 	source := counting(0, wire.MaxRecord+251)
 	f.Fuzz(func(t *testing.T, b []byte) {
 		var broken error
-		channel, script := &sink{}, malformed.Script(b[:min(len(b), 400)])
-		s := newMux(channel, 1, func(err error) { broken = err })[0]
+		channel, script := &discardingChannel{}, malformed.Script(b[:min(len(b), 400)])
+		s := multiplex(channel, 1, func(err error) { broken = err })[0]
 		var came [][2]uint64
-		var read, written, receipted uint64
+		var read, written, acked uint64
 		for len(script) > 0 && !malformed.Refused(t, broken) {
 			switch script.Below(4) {
 			case 0:
 				off, n := read+script.Number(), script.Number()%wire.MaxRecord+1
 				came = append(came, [2]uint64{off, off + n})
 				channel.deliver(wire.Segment{Offset: off, Data: source[off%251:][:n]}.Append(nil))
-				if broken == nil && off >= read+muxWindow {
+				if broken == nil && off >= read+receiveWindow {
 					t.Fatalf("it took a segment at %d, having given %d bytes", off, read)
 				}
 			case 1:
@@ -291,16 +295,16 @@ func FuzzMux(f *testing.F) {
 			case 2:
 				n, _ := s.Write([][]byte{source[:script.Number()%wire.MaxRecord+1]})
 				written += uint64(n)
-				if written-receipted > muxWindow {
-					t.Fatalf("it has sent %d bytes, with a receipt for %d", written, receipted)
+				if written-acked > receiveWindow {
+					t.Fatalf("it has sent %d bytes, of which %d are acknowledged", written, acked)
 				}
 			case 3:
 				off := script.Number()
 				channel.deliver(wire.Segment{Offset: off}.Append(nil))
 				if (broken != nil) != (off > written) {
-					t.Fatalf("a receipt for %d bytes of %d gives %v", off, written, broken)
+					t.Fatalf("acknowledging %d bytes of %d gives %v", off, written, broken)
 				}
-				receipted = max(receipted, off)
+				acked = max(acked, off)
 			}
 		}
 	})

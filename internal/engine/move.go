@@ -5,49 +5,49 @@ import (
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
-// Move takes an engine that runs on a channel over to streams, in the middle of
-// its bytes, so that no request is lost or repeated. Both ends call it.
+// Move switches an engine from its channel to streams. The streams continue at the very byte
+// where the channel stopped, so no request is lost or repeated. Both ends call it.
 //
-// It stops writing to the channel and then calls settle, which returns once all
-// that the other end wrote before its own call has been delivered.
-func (e *Engine) Move(streams []transport.Stream, settle func() error) error {
-	for _, s := range e.mux {
-		s.hush()
+// Move stops writing to the channel and then calls awaitDelivery, which must return
+// once everything that the other end wrote before its own call has been delivered.
+func (e *Engine) Move(streams []transport.Stream, awaitDelivery func() error) error {
+	for _, s := range e.channelStreams {
+		s.stopWriting()
 	}
-	if err := settle(); err != nil {
+	if err := awaitDelivery(); err != nil {
 		return err
 	}
-	for _, l := range *e.lanes.Load() {
-		for _, end := range []*end{&l.requester.end, &l.responder.end} {
-			end.mu.Lock()
-			old := end.stream.(*muxStream)
-			end.stream = streams[old.id]
+	for _, l := range e.allLanes() {
+		for _, h := range []*halfLane{&l.requester.halfLane, &l.responder.halfLane} {
+			h.mu.Lock()
+			old := h.stream.(*channelStream)
+			h.stream = streams[old.id]
 			if old.unread.Load() {
-				end.stream = &sequel{end.stream, old, end}
+				h.stream = &chainedStream{h.stream, old, h}
 			}
-			end.mu.Unlock()
-			end.task.Wake()
+			h.mu.Unlock()
+			h.task.Wake()
 		}
 	}
 	return nil
 }
 
-// A sequel is a stream that first gives what is left of another, and then steps aside.
-type sequel struct {
+// A chainedStream reads what is left in an old stream, and then replaces itself with the new one.
+type chainedStream struct {
 	transport.Stream
-	old *muxStream
-	end *end
+	old  *channelStream
+	user *halfLane
 }
 
-func (s *sequel) Read(bufs [][]byte) (int, error) {
+func (s *chainedStream) Read(bufs [][]byte) (int, error) {
 	n, err := s.old.Read(bufs)
 	if !s.old.unread.Load() {
-		s.end.stream = s.Stream
+		s.user.stream = s.Stream
 	}
 	return n, err
 }
 
-func (s *sequel) Watch(t *progress.Task, read, write bool) error {
+func (s *chainedStream) Watch(t *progress.Task, read, write bool) error {
 	if read {
 		t.Wake()
 		return nil

@@ -10,26 +10,26 @@ import (
 
 // An outbox holds messages until the peer can take them, so that a full inbox never holds up a lane.
 //
-// A message waits for credit, first come first served, and then goes without asking. A peer
-// whose node has too many unread messages refuses it, and says when it has set room aside for
-// it. The message is then sent again. No new one starts meanwhile, since it would take that room.
+// Messages wait for credit in the order of their posting, and are then sent. A peer whose node has too many
+// unread messages refuses one all the same, and later reports that it has reserved room for it. The outbox then
+// sends it again. No new message starts meanwhile, because it would take that room.
 //
-// Its lock comes after a requester's.
+// The outbox's lock is taken after a requester's.
 type outbox struct {
 	engine *Engine
 
 	mu       sync.Mutex
 	credit   int64
-	waiting  transport.List // for credit
-	refused  transport.List // and waiting for room
+	waiting  transport.List // messages that wait for credit
+	refused  transport.List // messages that wait for room
 	repeats  int            // messages that are under way for the second time
-	room     int64          // that the peer has set aside
+	room     int64          // what the peer has reserved for refused messages
 	unwanted int64          // the cost of refused messages that were then cancelled
 	giveBack func(room int64)
 	cause    error
 }
 
-// The stages of a message, in a batch's Stage.
+// The stages of a message, as its batch records them.
 const (
 	needsCredit = iota + 1
 	underWay
@@ -43,7 +43,7 @@ func takesCredit(b *transport.Batch) bool { return b.Kind == wire.Send || b.Kind
 
 func cost(b *transport.Batch) int64 { return wire.MessageCost(b.Size) }
 
-// Credit says that the peer's program has received messages of that cost.
+// Credit records that the peer's program has received messages that cost n in all.
 func (e *Engine) Credit(n int64) {
 	o := &e.outbox
 	o.mu.Lock()
@@ -52,17 +52,18 @@ func (e *Engine) Credit(n int64) {
 	o.dispatch()
 }
 
-// Room says that the peer has set room aside for messages that it refused.
-// What they no longer need goes to giveBack, which must not block.
+// Room records that the peer has reserved n of room for messages that it refused.
+// Room for messages that have since been cancelled is passed to giveBack, which must not block.
 func (e *Engine) Room(n int64, giveBack func(room int64)) {
 	o := &e.outbox
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.room, o.giveBack = addWithinWindow(o.room, n), giveBack
+	o.room = addWithinWindow(o.room, n)
+	o.giveBack = giveBack
 	o.dispatch()
 }
 
-// addWithinWindow adds a number that the peer has sent, which may be anything.
+// addWithinWindow adds n to sum, up to the message window. The peer has sent n, so it may be any number.
 func addWithinWindow(sum, n int64) int64 { return sum + min(max(n, 0), wire.MessageWindow-sum) }
 
 func (o *outbox) post(b *transport.Batch) *progress.Task {
@@ -93,21 +94,21 @@ func (o *outbox) mayStart(b *transport.Batch) bool {
 	return o.credit >= cost(b) && o.refused.Front() == nil && o.repeats == 0 && o.unwanted == 0
 }
 
-// start always returns a task, since the outbox closes before the lanes do.
+// start posts b on a lane. It never returns nil, because the outbox closes before the lanes do.
 func (o *outbox) start(b *transport.Batch) *progress.Task {
 	o.credit -= cost(b)
 	b.Stage = underWay
 	return o.engine.route(b)
 }
 
-// dispatch starts what can start now.
+// dispatch sends the messages for which there is now room or credit, and gives back room that is not needed.
 func (o *outbox) dispatch() {
 	for b := o.refused.Front(); b != nil && o.room >= cost(b); b = o.refused.Front() {
 		o.refused.Remove(b)
 		o.room -= cost(b)
 		o.repeats++
 		b.Stage = underWayAgain
-		o.requester(b).post(b).Wake()
+		o.engine.requester(b.Lane).postAndWake(b)
 	}
 	if spare := min(o.room, o.unwanted); spare > 0 && o.refused.Front() == nil {
 		o.room -= spare
@@ -120,12 +121,7 @@ func (o *outbox) dispatch() {
 	}
 }
 
-// requester returns that of a message which has started. It keeps its lane.
-func (o *outbox) requester(b *transport.Batch) *requester {
-	return (*o.engine.lanes.Load())[b.Lane].requester
-}
-
-// answered reports whether a message that has left its lane is finished, or will be sent again.
+// answered takes a message that has left its lane. It reports false if the message will be sent again.
 func (o *outbox) answered(b *transport.Batch, refused bool) (finished bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -137,7 +133,7 @@ func (o *outbox) answered(b *transport.Batch, refused bool) (finished bool) {
 	switch {
 	case !refused:
 	case b.Detached || b.Err != wire.ErrInboxFull:
-		o.forgo(b)
+		o.dropRefused(b)
 	case o.cause != nil:
 		b.FailAll(o.cause)
 	default:
@@ -149,8 +145,8 @@ func (o *outbox) answered(b *transport.Batch, refused bool) (finished bool) {
 	return true
 }
 
-// forgo gives up a message for which the peer sets room aside, or has.
-func (o *outbox) forgo(b *transport.Batch) {
+// dropRefused gives up a refused message. Its credit returns, and the room that the peer reserves for it will be given back.
+func (o *outbox) dropRefused(b *transport.Batch) {
 	o.credit += cost(b)
 	o.unwanted += cost(b)
 }
@@ -163,18 +159,18 @@ func (o *outbox) abandon(b *transport.Batch) transport.Fate {
 		case ended:
 			return transport.Finished
 		}
-		switch o.requester(b).abandon(b, 1) {
+		switch o.engine.requester(b.Lane).abandon(b, 1) {
 		case transport.Withdrawn:
-			o.unsent(b)
+			o.undoStart(b)
 			return transport.Withdrawn
 		case transport.Detached:
 			return transport.Detached
 		}
-		// It has just been answered, perhaps with a refusal.
+		// The message has just been answered. If it was refused, it is back in the outbox.
 	}
 }
 
-// withdraw removes a message that waits, and returns the stage that it had.
+// withdraw removes a message if it waits in the outbox, and returns the stage that it had.
 func (o *outbox) withdraw(b *transport.Batch) uint8 {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -183,7 +179,7 @@ func (o *outbox) withdraw(b *transport.Batch) uint8 {
 		o.waiting.Remove(b)
 	case needsRoom:
 		o.refused.Remove(b)
-		o.forgo(b)
+		o.dropRefused(b)
 	default:
 		return b.Stage
 	}
@@ -191,21 +187,21 @@ func (o *outbox) withdraw(b *transport.Batch) uint8 {
 	return b.Stage
 }
 
-// unsent undoes the start of a message that its lane has given back.
-func (o *outbox) unsent(b *transport.Batch) {
+// undoStart accounts for a message that was withdrawn from its lane before any of it was sent.
+func (o *outbox) undoStart(b *transport.Batch) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if b.Stage == underWayAgain {
 		o.repeats--
 		o.room += cost(b)
-		o.forgo(b)
+		o.dropRefused(b)
 	} else {
 		o.credit += cost(b)
 	}
 	o.dispatch()
 }
 
-// close fails the messages that wait, none of which the peer has taken.
+// close fails the messages that wait in the outbox. The peer has taken none of them.
 func (o *outbox) close(cause error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -3,90 +3,138 @@ package engine
 import (
 	"math/bits"
 	"sync"
-	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// maxFlushing limits the flushes that an owner has promised to one peer.
-const maxFlushing = 1 << 14
+// maxPersistParts keeps a requester below maxPromised. It leaves a margin, because the owner
+// counts a flush until its outcome has been acknowledged, which is longer than this end does.
+const maxPersistParts = maxPromised / 2
 
-// persists are an engine's unfinished ones, in both directions.
-//
-// Replies keep their order, so one that waited for a disk would hold up its lane, and
-// no other Persist could share its flush. So once another request comes, the owner
-// replies that it is flushing, and later sends the outcome as a request of its own.
+// persists holds this end's unfinished Persist batches. flush.go describes how the owner answers them.
 type persists struct {
-	mu    sync.Mutex
-	last  uint64
-	parts map[uint64]*persistPart
-	limit persistLimit
-	start func(*transport.Batch) // one that has waited
+	engine *Engine
 
-	owed atomic.Int32 // outcomes that the peer has yet to take
+	mu       sync.Mutex
+	lastID   uint64
+	parts    map[uint64]*persistPart // by id
+	admitted int                     // parts that have started, or are about to
+	waiting  transport.List          // batches beyond maxPersistParts
 }
 
-// A persist has a part on each lane that it has to follow.
+// A persist sends a part on every lane that carries writes which it must follow.
 type persist struct {
-	whole *transport.Batch
-	open  int
+	whole      *transport.Batch
+	unfinished int // parts
 }
 
 type persistPart struct {
 	transport.Batch
 	*persist
-	words          [3]uint64 // the offset, the length and the id
-	promised, told bool      // in either order, since they come on different streams
-	outcome        error
+	words [3]uint64 // the offset, the length and the id
+	// The promise and the outcome travel on different streams, so either may arrive first.
+	promised, hasOutcome bool
+	outcome              error
 }
 
-func (ps *persists) post(b *transport.Batch, lanes []lane) (first *progress.Task) {
-	on := persistLanes(b)
-	whole := &persist{b, bits.OnesCount32(on)}
-	flow, region, off, n := b.Flow, b.Region, b.Offs[0], wire.Words(b.Data)[0]
-	for ; on != 0; on &= on - 1 {
-		p := &persistPart{persist: whole}
-		p.Flow = flow
-		ps.mu.Lock()
-		if ps.parts == nil {
-			ps.parts = map[uint64]*persistPart{}
-		}
-		ps.last++
-		ps.parts[ps.last], p.words = p, [3]uint64{off, n, ps.last}
-		ps.mu.Unlock()
-		p.Kind, p.Size, p.Region, p.Offs, p.Data = wire.Persist, wire.PersistSize, region, p.words[:1], wire.Bytes(p.words[1:])
-		p.Lane, p.Finished = bits.TrailingZeros32(on), func() { ps.replied(p) }
-		if task := lanes[p.Lane].requester.post(&p.Batch); first == nil {
-			first = task
-		} else if task != nil {
-			task.Wake()
+// persistLanes returns a bit for each lane on which b has a part.
+func persistLanes(b *transport.Batch) uint32 { return max(b.After, 1<<transport.SmallLane) }
+
+// post starts b, or makes it wait in order if the owner might refuse it.
+func (ps *persists) post(b *transport.Batch) *progress.Task {
+	b.After &= 1<<len(ps.engine.allLanes()) - 1
+	ps.mu.Lock()
+	mustWait := ps.admitted >= maxPersistParts || ps.waiting.Front() != nil
+	if mustWait {
+		ps.waiting.Push(b)
+	} else {
+		ps.admitted += bits.OnesCount32(persistLanes(b))
+	}
+	ps.mu.Unlock()
+	if mustWait {
+		return nil
+	}
+	return ps.start(b)
+}
+
+// admitNext counts one part as finished, and returns a waiting batch that may start now, or nil. The caller holds ps.mu.
+func (ps *persists) admitNext() *transport.Batch {
+	ps.admitted--
+	b := ps.waiting.Front()
+	if b == nil || ps.admitted >= maxPersistParts {
+		return nil
+	}
+	ps.waiting.Remove(b)
+	ps.admitted += bits.OnesCount32(persistLanes(b))
+	return b
+}
+
+// abandon withdraws a batch that still waits. One that has started goes on, since it uses no buffer of its caller's.
+func (ps *persists) abandon(b *transport.Batch) transport.Fate {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if !ps.waiting.Has(b) {
+		return transport.Detached
+	}
+	ps.waiting.Remove(b)
+	return transport.Withdrawn
+}
+
+// start posts b's parts. It returns the task of the first, and wakes those of the others.
+func (ps *persists) start(b *transport.Batch) (first *progress.Task) {
+	lanes := persistLanes(b)
+	whole := &persist{b, bits.OnesCount32(lanes)}
+	for ; lanes != 0; lanes &= lanes - 1 {
+		p := ps.newPart(whole, bits.TrailingZeros32(lanes))
+		if first == nil {
+			first = ps.engine.requester(p.Lane).post(&p.Batch)
+		} else {
+			ps.engine.requester(p.Lane).postAndWake(&p.Batch)
 		}
 	}
 	return first
 }
 
+func (ps *persists) newPart(whole *persist, lane int) *persistPart {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.lastID++
+	b := whole.whole
+	p := &persistPart{persist: whole, words: [3]uint64{b.Offs[0], wire.Words(b.Data)[0], ps.lastID}}
+	p.Batch = transport.Batch{
+		Kind: wire.Persist, Size: wire.PersistSize, Region: b.Region, Offs: p.words[:1], Data: wire.Bytes(p.words[1:]),
+		Flow: b.Flow, Lane: lane, Finished: func() { ps.replied(p) },
+	}
+	if ps.parts == nil {
+		ps.parts = map[uint64]*persistPart{}
+	}
+	ps.parts[ps.lastID] = p
+	return p
+}
+
+// replied takes the reply to a part, which is either its outcome or a promise.
 func (ps *persists) replied(p *persistPart) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	p.promised = p.Err == wire.ErrFlushing
 	if !p.promised {
 		ps.finish(p, p.Err)
-	} else if p.told {
+	} else if p.hasOutcome {
 		ps.finish(p, p.outcome)
 	}
 }
 
-// hear takes an outcome from the owner.
-func (ps *persists) hear(id uint64, t wire.Trailer) {
+// outcomeArrived takes an outcome that the owner has sent in a wire.Persisted request.
+func (ps *persists) outcomeArrived(id uint64, t wire.Trailer) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	p := ps.parts[id]
 	if p == nil {
 		return
 	}
-	p.told = true
+	p.hasOutcome = true
 	if !t.OK() {
 		p.outcome = t.Err()
 	}
@@ -95,21 +143,26 @@ func (ps *persists) hear(id uint64, t wire.Trailer) {
 	}
 }
 
+// finish ends a part, and its batch if that was the last. The caller holds ps.mu.
 func (ps *persists) finish(p *persistPart, err error) {
 	delete(ps.parts, p.words[2])
 	if err != nil {
 		p.whole.Fail(0, err)
 	}
-	p.open--
-	if p.open == 0 {
+	p.unfinished--
+	if p.unfinished == 0 {
 		p.whole.Finished()
 	}
-	if next := ps.limit.leave(); next != nil {
-		go ps.start(next) // It takes the lock that the caller holds.
+	if next := ps.admitNext(); next != nil {
+		go func() { // Starting takes ps.mu.
+			if task := ps.start(next); task != nil {
+				task.Wake()
+			}
+		}()
 	}
 }
 
-// close fails those that were promised. The requesters fail the rest.
+// close fails the parts whose outcomes were promised. The requesters fail the others.
 func (ps *persists) close(cause error) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
@@ -117,75 +170,5 @@ func (ps *persists) close(cause error) {
 		if p.promised {
 			ps.finish(p, cause)
 		}
-	}
-}
-
-// persist begins a flush for the peer. It replies only if the outcome is known at once.
-func (r *responder) persist(f wire.Frame, off uint64, words []uint64) {
-	reg, status := r.find(f)
-	owed := &r.engine.persists.owed
-	if status == wire.OK && owed.Load() >= maxFlushing {
-		status = wire.TooManyFlushes
-	}
-	if status != wire.OK {
-		r.replyWith(wire.OutcomeOf(status))
-		return
-	}
-	r.flushes++
-	number, id := r.flushes, words[1]
-	outcome, later := reg.Persist(int64(off), int64(words[0]), r.soon, func(outcome wire.Outcome) {
-		if !r.answer(number, outcome) {
-			r.engine.tell(id, outcome)
-		}
-	})
-	if !later {
-		r.replyWith(outcome)
-		return
-	}
-	r.flushing.Store(true)
-	r.woke = !r.detouring
-}
-
-// soon leaves a quick flush to the worker, and the replies so far to go out with its outcome.
-func (r *responder) soon(flush func()) {
-	r.task.Detour(flush)
-	r.detouring = true
-}
-
-func (r *responder) replyWith(outcome wire.Outcome) {
-	r.out = append(r.out, outcome[:wire.TrailerSize(1)]...)
-}
-
-// promise ends the wait for the latest flush, since another request has come.
-func (r *responder) promise() {
-	r.flushing.Store(false)
-	r.engine.persists.owed.Add(1)
-	r.replyWith(wire.OutcomeOf(wire.Flushing))
-}
-
-// answer replies to a flush, unless that has been promised. It is called by the flusher.
-func (r *responder) answer(number uint64, outcome wire.Outcome) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.flushing.Load() || r.flushes != number {
-		return false
-	}
-	r.flushing.Store(false)
-	r.replyWith(outcome)
-	r.flush()
-	r.task.Wake() // to send what is left, and to be polling for the next request
-	return true
-}
-
-// tell sends the peer the outcome of a flush.
-func (e *Engine) tell(id uint64, outcome wire.Outcome) {
-	alone := e.persists.owed.Load() == 1
-	b := &transport.Batch{Kind: wire.Persisted, Size: len(outcome), Offs: []uint64{id}, Data: outcome[:]}
-	b.Finished = func() { e.persists.owed.Add(-1) }
-	if task := e.small().post(b); task != nil {
-		if alone { // Several are better sent together, by a worker.
-			task.Nudge()
-		}
-		task.Wake()
 	}
 }

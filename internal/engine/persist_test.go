@@ -5,60 +5,42 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/yonder-rdma/yonder/internal/access"
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/memory/file"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/direct"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// take returns the next n bytes that the engine sends.
-func (p *pipe) take(t *testing.T, n int) (b []byte) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); len(b) < n; time.Sleep(50 * time.Microsecond) {
-		p.mu.Lock()
-		b = append(b, p.out.Next(n-len(b))...)
-		p.mu.Unlock()
-		if time.Now().After(deadline) {
-			t.Fatalf("it has sent %d bytes, and not %d", len(b), n)
-		}
-	}
-	return b
-}
-
-func startWithAllPipes(t *testing.T) (o *owner, theirs, mine *pipe) {
-	conn := &transport.Conn{Streams: []transport.Stream{&pipe{}, &pipe{}, &pipe{}, &pipe{}}}
-	return start(t, conn), conn.Streams[transport.SmallLane].(*pipe), conn.Streams[transport.Lanes+transport.SmallLane].(*pipe)
-}
-
 func TestAPromiseAndItsOutcomeMayComeInEitherOrder(t *testing.T) {
-	for _, steps := range [][]string{{"promise", "tell"}, {"tell", "promise"}, {"promise", "close"}, {"tell", "close"}} {
-		o, theirs, mine := startWithAllPipes(t)
+	for _, steps := range [][]string{{"promise", "outcome"}, {"outcome", "promise"}, {"promise", "close"}, {"outcome", "close"}} {
+		o, theirs, mine := startOnPipes(t, transport.SmallLane)
 		finished := make(chan error, 1)
 		b := &transport.Batch{Kind: wire.Persist, Size: 8, Region: 1, Offs: []uint64{0}, Data: wire.Bytes([]uint64{8})}
 		b.Finished = func() { finished <- b.Err }
 		o.Post(b).Wake()
-		id, want := wire.Words(mine.take(t, wire.MinRequest+wire.PersistSize))[4], error(syscall.EIO)
+		id := wire.Words(mine.take(t, wire.MinRequest+wire.PersistSize))[4]
+		want := error(syscall.EIO)
 		for _, step := range steps {
 			if len(finished) > 0 {
 				t.Fatalf("%v: it finished before %s", steps, step)
 			}
 			var outcome wire.Outcome
-			switch trailer := wire.Trailer(outcome[:wire.TrailerSize(1)]); step {
+			trailer := wire.Trailer(outcome[:wire.TrailerSize(1)])
+			switch step {
 			case "promise":
 				trailer.Fail(0, wire.Flushing)
 				mine.send(trailer)
-				for awaited := true; awaited; awaited = o.Waiting(transport.SmallLane).Awaited {
-					time.Sleep(50 * time.Microsecond)
-				}
-			case "tell":
+				eventually(t, "the promise has arrived", func() bool {
+					lane := o.Waiting(transport.SmallLane)
+					return lane.Replied > 0 && !lane.Awaited
+				})
+			case "outcome":
 				trailer.Fail(0, wire.Storage)
 				trailer.SetErrno(syscall.EIO)
 				for _, id := range []uint64{id + 1, id} {
@@ -75,26 +57,40 @@ func TestAPromiseAndItsOutcomeMayComeInEitherOrder(t *testing.T) {
 	}
 }
 
-func TestAPeerThatTakesNoOutcomesIsPromisedNoMore(t *testing.T) {
-	o, theirs, _ := startWithAllPipes(t)
-	m := memory.OnFile(file.Simulated(make([]byte, 64), diag.Storage{Method: diag.Msync}, nil))
-	if _, err := o.regions.Add(1, m, access.Write); err != nil {
-		t.Fatal(err)
+func TestPersistsThatAnOwnerWouldRefuseWait(t *testing.T) {
+	const limit, request = 8192, wire.MinRequest + wire.PersistSize
+	o, theirs, mine := startOnPipes(t, transport.SmallLane)
+	var finished atomic.Int32
+	batches := make([]*transport.Batch, limit+3)
+	for i := range batches {
+		batches[i] = &transport.Batch{Kind: wire.Persist, Size: 8, Region: 1, Offs: []uint64{uint64(i)}, Data: wire.Bytes([]uint64{8})}
+		batches[i].Finished = func() { finished.Add(1) }
+		if task := o.Post(batches[i]); task != nil {
+			task.Wake()
+		}
 	}
-	const limit, size = 16384, wire.TrailerHead + 1
-	request := slices.Concat(wire.Frame{Kind: wire.Persist, Count: 1, Size: wire.PersistSize, Region: 1}.Append(nil), wire.Bytes([]uint64{0, 8, 1}))
-	theirs.send(bytes.Repeat(request, 4*limit))
-	statuses := map[wire.Status]int{} // Some flushes end before the next request is read.
-	for reply := range slices.Chunk(theirs.take(t, 4*limit*size), size) {
-		statuses[wire.Status(reply[0])]++
+	flushing := wire.OutcomeOf(wire.Flushing)
+	var id uint64
+	for range limit / 512 {
+		sent := wire.Words(mine.take(t, 512*request))
+		id = sent[len(sent)-1]
+		for range 512 {
+			mine.send(flushing[:wire.TrailerSize(1)])
+		}
 	}
-	if statuses[wire.Flushing] != limit || statuses[wire.TooManyFlushes] == 0 {
-		t.Errorf("got these numbers of each status: %v", statuses)
+	if fate := o.Abandon(batches[limit], 1); fate != transport.Withdrawn {
+		t.Fatalf("the first beyond the limit has the fate %d", fate)
 	}
+	theirs.ask(t, wire.Frame{Kind: wire.Persisted, Count: 1, Size: 8}, []uint64{id}, make([]byte, 8))
+	if off := wire.Words(mine.take(t, request))[2]; off != limit+1 {
+		t.Fatalf("Persist %d took the room", off)
+	}
+	o.Close(errs.ErrPeerLost)
+	eventually(t, "all the others have finished", func() bool { return finished.Load() == limit+2 })
 }
 
 func TestWhatTheCPUStoresForAPeerIsWrittenThroughBeforeItIsComplete(t *testing.T) {
-	o, p, _ := startWithAllPipes(t)
+	o, p, _ := startOnPipes(t, transport.SmallLane)
 	var mu sync.Mutex
 	m, medium := memory.Borrow(make([]byte, 1<<20)), make([]byte, 1<<20)
 	m.WriteThrough = func(b []byte) bool {

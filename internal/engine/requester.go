@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/fifo"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -13,45 +15,49 @@ import (
 const (
 	// maxFrames limits the frames that one lane has in flight.
 	maxFrames = 2048
-	// maxUnsent limits what is encoded ahead of the stream, and so what a cancellation must copy.
+	// maxUnsent limits the bytes that are encoded ahead of the stream, and so those that a cancellation must copy.
 	maxUnsent = 256 << 10
+	// maxJoined is the longest request or reply that is cheaper to copy than to pass to the kernel as a separate buffer.
+	maxJoined = 160
 )
 
 // A requester sends one lane's batches and receives their replies, which come in the same order.
+//
+// A batch moves from intake to waiting, where the queues take turns, and from there into frames as the window allows.
 type requester struct {
-	end
-	outbox   *outbox
-	narrow   bool // its requests are, where they can be
-	awaiting atomic.Bool
-	backlog  atomic.Int64 // bytes of its bulk batches that are not answered
+	halfLane
+	awaiting atomic.Bool  // some frames are unanswered
+	backlog  atomic.Int64 // unanswered bytes of its batches, on a bulk lane
 
 	// Posting has its own lock, so that it never waits for a system call.
 	intakeMu sync.Mutex
 	intake   []*transport.Batch
-	posted   atomic.Bool
-	cause    error
+	posted   atomic.Bool // intake is not empty
+	cause    error       // why the requester is closed, or nil
 
-	waiting transport.Turns[transport.Batch] // with frames still to encode
-	frames  fifo.Queue[frame]                // encoded and not answered
-	written int                              // how many of them the stream has taken
-	unsent  int                              // bytes
-	flight  flight
-	probe   transport.Batch // a ping, for the flight
+	waiting transport.Turns[transport.Batch] // batches with frames still to encode
+	frames  fifo.Queue[frame]                // encoded and unanswered
+	written int                              // how many of those the stream has taken whole
+	unsent  int                              // bytes of the rest
+	window  window
+	probe   transport.Batch // the ping with which the window measures the round trip
 	express express
-	joint   []byte // for tiny frames
+	joined  []byte // room for the requests or replies of tiny frames
 }
 
-func newRequester(stream transport.Stream, e *Engine) *requester {
-	r := &requester{end: end{stream: stream, broken: e.host.Broken}, outbox: &e.outbox, narrow: e.encrypted}
+func newRequester(e *Engine, stream transport.Stream) *requester {
+	r := &requester{halfLane: halfLane{engine: e, stream: stream}}
+	r.task = e.host.Workers.NewTask(r, e.polled)
 	r.probe = transport.Batch{Kind: wire.Ping, Offs: []uint64{0}, Finished: func() {}}
 	return r
 }
 
+// post queues b, and returns the requester's task. If the requester is closed, it fails b and returns nil.
 func (r *requester) post(b *transport.Batch) *progress.Task {
 	r.intakeMu.Lock()
 	cause := r.cause
 	if cause == nil {
-		r.weigh(b, weight(b))
+		r.addBacklog(b, payloadBytes(b))
 		r.intake = append(r.intake, b)
 		r.posted.Store(true)
 	}
@@ -64,23 +70,21 @@ func (r *requester) post(b *transport.Batch) *progress.Task {
 	return r.task
 }
 
-func (r *requester) weigh(b *transport.Batch, bytes int64) {
+// postAndWake is post for a batch that no caller is about to step.
+func (r *requester) postAndWake(b *transport.Batch) {
+	if task := r.post(b); task != nil {
+		task.Wake()
+	}
+}
+
+func (r *requester) addBacklog(b *transport.Batch, bytes int64) {
 	if b.Lane != transport.SmallLane {
 		r.backlog.Add(bytes)
 	}
 }
 
-// finish ends the lane's part in a batch. The peer may have refused it, if it is a message.
-func (r *requester) finish(b *transport.Batch, refused bool) {
-	if b.Issued < b.Size {
-		r.weigh(b, -int64((b.Size-b.Issued)*len(b.Offs)))
-	}
-	if !takesCredit(b) || r.outbox.answered(b, refused) {
-		b.Finished()
-	}
-}
-
-func (r *requester) absorb() {
+// takeIntake moves the posted batches to waiting.
+func (r *requester) takeIntake() {
 	if !r.posted.Load() {
 		return
 	}
@@ -104,12 +108,13 @@ func (r *requester) Step(int) progress.Status {
 }
 
 func (r *requester) step() progress.Status {
-	r.moved, r.woke = 0, false
-	r.absorb()
+	r.moved = 0
+	r.woke = false
+	r.takeIntake()
 	r.encode()
-	answerable := r.written > 0 // No reply can beat the request that this step sends.
+	replyPossible := r.written > 0 // A request that this step sends cannot have its reply yet.
 	faulted := r.send()
-	if answerable || r.written < r.frames.Len() {
+	if replyPossible || r.written < r.frames.Len() {
 		faulted = r.receive() || faulted
 	}
 	awaiting := r.frames.Len() > 0 && !r.stopped
@@ -118,32 +123,52 @@ func (r *requester) step() progress.Status {
 	}
 	switch {
 	case r.moved > 0 || faulted:
-		return r.status(r.flight.bytes >= bulkFrom)
+		return r.movedStatus(r.window.inFlight >= bulkFrom)
 	case awaiting:
 		return progress.Waiting
 	}
 	return progress.Idle
 }
 
-// Sleep waits for replies, and for room if there is more to send.
+// Sleep waits for replies, and for room in the stream if there is more to send.
 func (r *requester) Sleep() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.absorb()
+	r.takeIntake()
 	r.encode()
 	r.watch(r.written > 0, r.written < r.frames.Len())
 }
 
-func (r *requester) mayEncode() bool {
-	if r.waiting.Len() == 0 || r.unsent >= maxUnsent || r.frames.Len() >= maxFrames || !r.passCancelling() {
-		return false
+// encode turns waiting batches into frames, as far as the limits allow.
+func (r *requester) encode() {
+	if !r.mayEncode() {
+		return
 	}
-	// A Persist and the writes before it take one round trip, whatever has been measured.
-	return !r.flight.full() || r.flight.bytes < firstBurst && r.waiting.Last().Kind == wire.Persist
+	now := progress.Now()
+	r.window.resume(now)
+	for r.mayEncode() {
+		f := r.nextFrame()
+		if f.batch.Kind != wire.Persist { // Its reply waits for a disk, and so says nothing about the link.
+			f.timing = r.window.startTiming(now, f.batch == &r.probe)
+		}
+		r.frames.Push(f)
+		r.window.inFlight += f.payload
+		for _, buf := range f.request.Bufs {
+			r.unsent += len(buf)
+		}
+	}
 }
 
-// passCancelling passes over the flows whose next batch is about to be abandoned, and reports whether another is left.
-func (r *requester) passCancelling() bool {
+func (r *requester) mayEncode() bool {
+	if r.waiting.Len() == 0 || r.unsent >= maxUnsent || r.frames.Len() >= maxFrames || !r.skipCancelling() {
+		return false
+	}
+	// A Persist and the writes before it may exceed a small window, so that together they take one round trip.
+	return !r.window.full() || r.window.inFlight < initialWindow && r.waiting.Last().Kind == wire.Persist
+}
+
+// skipCancelling skips the turns of the queues whose next batch is about to be abandoned, and reports whether any other is left.
+func (r *requester) skipCancelling() bool {
 	for range r.waiting.Flows() {
 		if !r.waiting.Next().Cancelling.Load() {
 			return true
@@ -153,44 +178,51 @@ func (r *requester) passCancelling() bool {
 	return false
 }
 
-func (r *requester) encode() {
-	if !r.mayEncode() {
-		return
-	}
-	now := progress.Now()
-	r.flight.resume(now)
-	for r.mayEncode() {
-		f := r.nextFrame()
-		if f.batch.Kind != wire.Persist { // Its reply waits for a disk.
-			f.stamp = r.flight.stamp(now, f.batch == &r.probe)
-		}
-		r.frames.Push(f)
-		r.flight.bytes += f.payload
-		for _, buf := range f.request.bufs {
-			r.unsent += len(buf)
-		}
-	}
-}
-
 func (r *requester) nextFrame() *frame {
-	if r.flight.probes > 0 && r.flight.timed == 0 {
+	if r.window.needsProbe() {
 		r.probe.Issued = 0
 		f, _ := newFrame(&r.probe, 0, false)
 		return f
 	}
 	b := r.waiting.Next()
-	f, last := newFrame(b, r.flight.piece(b.Size), r.narrow)
+	f, last := newFrame(b, r.window.pieceSize(b.Size), r.engine.encrypted)
 	r.waiting.Pass(last)
 	return f
 }
 
+// The requests of several frames share one buffer unless any is large, and so do their replies.
+func hasLargeRequest(f *frame) bool { return len(f.request.Bufs) > 1 || len(f.head) > maxJoined }
+func hasLargeReply(f *frame) bool   { return len(f.reply.Bufs) > 1 || len(f.tail) > maxJoined }
+
+// gather appends the rest of c to the vector while it has room and budget is positive, and returns what is left of budget.
+func (r *requester) gather(c *memops.Cursor, budget int) int {
+	for i := c.Index; i < len(c.Bufs); i++ {
+		if budget <= 0 || len(r.vector) == maxVector {
+			return 0
+		}
+		buf := c.Bufs[i]
+		if i == c.Index {
+			buf = c.Front()
+		}
+		r.vector = append(r.vector, buf)
+		budget -= len(buf)
+	}
+	return budget
+}
+
+// send writes requests to the stream, and reports whether a source buffer faulted.
 func (r *requester) send() (faulted bool) {
-	pending, room := r.frames.All()[r.written:], wire.MaxPayload
-	if joined := r.joinRequests(pending); joined != nil {
-		r.vector = append(r.vector, joined)
+	pending := r.frames.All()[r.written:]
+	if len(pending) > 1 && !slices.ContainsFunc(pending, hasLargeRequest) {
+		r.joined = r.joined[:0]
+		for _, f := range pending {
+			r.joined = append(r.joined, f.request.Front()...)
+		}
+		r.vector = append(r.vector, r.joined)
 	} else {
-		for i, whole := 0, true; whole && i < len(pending); i++ {
-			r.vector, whole = pending[i].request.gather(r.vector, &room)
+		budget := wire.MaxPayload
+		for i := 0; i < len(pending) && budget > 0; i++ {
+			budget = r.gather(&pending[i].request, budget)
 		}
 	}
 	n, faulted := r.write()
@@ -199,94 +231,121 @@ func (r *requester) send() (faulted bool) {
 	}
 	r.unsent -= n
 	for i := 0; n > 0; i++ {
-		n = pending[i].request.consume(n)
-		if pending[i].request.done() {
+		n = pending[i].request.Advance(n)
+		if pending[i].request.Done() {
 			r.written++
 		}
 	}
 	return faulted
 }
 
+// receive reads replies from the stream, and reports whether a destination buffer faulted.
 func (r *requester) receive() (faulted bool) {
-	// Only a request that has gone out whole may be answered, so that a peer
-	// cannot have a batch finished while the stream still needs its buffers.
-	pending, room := r.frames.All()[:r.written], wire.MaxPayload+wire.MaxTrailer
-	joined := r.joinReplies(pending)
-	if joined != nil {
+	// Only requests that have been written whole are read for. Otherwise a peer
+	// could finish a batch while the stream still needs its buffers.
+	pending := r.frames.All()[:r.written]
+	var joined []byte
+	if len(pending) > 1 && !slices.ContainsFunc(pending, hasLargeReply) {
+		size := 0
+		for _, f := range pending {
+			size += len(f.reply.Front())
+		}
+		r.joined = slices.Grow(r.joined[:0], size)
+		joined = r.joined[:size]
 		r.vector = append(r.vector, joined)
 	} else {
-		for i, whole := 0, true; whole && i < len(pending); i++ {
-			r.vector, whole = pending[i].reply.gather(r.vector, &room)
+		budget := wire.MaxPayload + wire.MaxTrailer
+		for i := 0; i < len(pending) && budget > 0; i++ {
+			budget = r.gather(&pending[i].reply, budget)
 		}
 	}
 	n, faulted := r.read(1)
 	if faulted {
 		pending[0].destinationFaulted()
 	}
-	if n == 0 {
-		return faulted
+	if n > 0 {
+		r.received(n, joined)
 	}
+	return faulted
+}
+
+// received accounts for n bytes of replies, and retires the frames that they complete.
+// The bytes are in joined if that is not nil, and otherwise already in the frames' buffers.
+func (r *requester) received(n int, joined []byte) {
 	atomic.AddUint64(&r.replies, uint64(n))
-	var sample stamp
+	var latest timing
 	for n > 0 {
 		f := r.frames.All()[0]
 		if joined != nil {
-			joined = joined[copy(f.reply.bufs[0], joined[:n]):]
+			joined = joined[copy(f.reply.Front(), joined[:n]):]
 		}
-		n = f.reply.consume(n)
-		if f.reply.done() {
+		n = f.reply.Advance(n)
+		if f.reply.Done() {
 			r.written--
 			f.settle()
-			if f.stamp.timed {
-				sample = f.stamp
+			if f.timing.valid {
+				latest = f.timing
 			}
 			r.retire()
 		}
 	}
 	now := progress.Now()
-	if sample.timed {
-		r.flight.learn(sample, now)
+	if latest.valid {
+		r.window.measure(latest, now)
 	}
 	if r.frames.Len() == 0 && r.waiting.Len() == 0 {
-		r.flight.idle(now)
+		r.window.suspend(now)
 	}
-	return faulted
 }
 
-// retire ends the oldest frame, and its batch if that was the last piece.
+// retire frees the oldest frame, and finishes its batch if that was the last piece.
 func (r *requester) retire() {
 	f := r.frames.Pop()
-	b, refused := f.batch, f.refused
-	r.flight.answered(f.payload, f.stamp)
-	r.weigh(b, -int64(f.payload))
+	b := f.batch
+	refused := f.refused
+	r.window.answered(f.payload, f.timing)
+	r.addBacklog(b, -int64(f.payload))
 	f.free()
 	b.Parts--
 	if b.Parts > 0 {
 		return
 	}
-	if b.Place.Waiting() && b.Err != nil {
-		r.waiting.Remove(&b.Place)
+	if b.Err != nil {
+		r.waiting.Remove(&b.Place) // The remaining pieces of a failed operation are not sent.
 	}
 	if !b.Place.Waiting() {
-		r.woke = r.task.Entered()
+		r.woke = r.task.HasCallers()
 		r.finish(b, refused)
 	}
 }
 
+// finish ends a batch that has left the lane, unless it is a refused message that the outbox will send again.
+func (r *requester) finish(b *transport.Batch, refused bool) {
+	if b.Issued < b.Size {
+		r.addBacklog(b, -int64((b.Size-b.Issued)*len(b.Offs)))
+	}
+	if !takesCredit(b) || r.engine.outbox.answered(b, refused) {
+		b.Finished()
+	}
+}
+
+// abandon is Engine.Abandon for a batch on this lane.
 func (r *requester) abandon(b *transport.Batch, n int) transport.Fate {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.absorb()
-	whole := n == len(b.Offs)
-	switch {
-	case !b.Place.Waiting() && b.Parts == 0:
+	r.takeIntake()
+	if !b.Place.Waiting() && b.Parts == 0 {
 		return transport.Finished
-	case b.Issued == 0 && whole:
+	}
+	if b.Place.Waiting() && n == len(b.Offs) {
 		r.waiting.Remove(&b.Place)
-		r.weigh(b, -weight(b))
-		return transport.Withdrawn
-	case b.Place.Waiting() && whole:
-		r.waiting.Remove(&b.Place)
+		if r.waiting.Len() > 0 {
+			r.task.Wake() // If b was marked as Cancelling, the lane may have gone idle with batches behind it.
+		}
+		if b.Issued == 0 {
+			r.addBacklog(b, -payloadBytes(b))
+			return transport.Withdrawn
+		}
 		if b.Parts == 0 {
 			r.finish(b, false)
 			return transport.Detached
@@ -304,6 +363,7 @@ func (r *requester) abandon(b *transport.Batch, n int) transport.Fate {
 	return transport.Detached
 }
 
+// close fails all unfinished and future batches with cause.
 func (r *requester) close(cause error) {
 	r.intakeMu.Lock()
 	r.cause = cause
@@ -311,9 +371,10 @@ func (r *requester) close(cause error) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.stopped, r.written = true, 0
+	r.stopped = true
+	r.written = 0
 	r.awaiting.Store(false)
-	r.absorb()
+	r.takeIntake()
 	for r.frames.Len() > 0 {
 		b := r.frames.All()[0].batch
 		b.FailAll(b.Interrupted(cause))

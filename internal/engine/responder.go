@@ -12,156 +12,174 @@ import (
 )
 
 const (
-	inSize = 64 << 10
-	// outLimit is how much may be unsent before the responder takes no more requests.
-	outLimit = 32 << 10
+	inputSize = 64 << 10
+	// maxUnsentReplies is the size of the unsent replies at which a responder stops taking requests.
+	maxUnsentReplies = 32 << 10
 )
 
-// buffers are a busy responder's. An idle one has none.
-type buffers struct {
-	in           [inSize]byte
-	out          [max(outLimit+transport.MaxPackedBytes, progressthread.BufferSize) + 2*wire.MaxTrailer]byte
-	offs, places [wire.MaxCount]uint64
-	trailer      [wire.MaxTrailer]byte
+// responderBuffers are the memory of a busy responder. An idle one returns them to a pool.
+type responderBuffers struct {
+	in            [inputSize]byte
+	out           [max(maxUnsentReplies+transport.MaxPackedBytes, progressthread.BufferSize) + 2*wire.MaxTrailer]byte
+	offs, gpuOffs [wire.MaxCount]uint64
+	trailer       [wire.MaxTrailer]byte
 }
 
-var spareBuffers = sync.Pool{New: func() any { return new(buffers) }}
+var spareBuffers = sync.Pool{New: func() any { return new(responderBuffers) }}
 
 // A responder performs the requests that arrive on one lane, in order.
+//
+// It performs a packed request in one go, from its input buffer. A larger one becomes a transfer (transfer.go).
+// An access to memory that may wait for a disk is deferred until after the step (disk.go), and so is a flush (flush.go).
 type responder struct {
-	end
-	engine *Engine
-	// exact keeps it from reading past a request's offsets, so that the payload
-	// can go straight to its place.
-	exact bool
-	steps uint64 // that did something; atomic
+	halfLane
+	// bulk keeps the responder from reading past a request's offsets, so that the payload can go straight to the region.
+	bulk  bool
+	steps uint64 // how many steps have done something; atomic
 
-	flushes  uint64      // that it has begun
-	flushing atomic.Bool // the latest has had no reply
+	flushes  uint64      // how many flushes it has begun
+	flushing atomic.Bool // the latest flush has had no reply yet
 
-	buf               *buffers
-	in                []byte // received and not yet performed
-	out               []byte // replies not yet sent
-	last              *region.Region
-	current           transfer
-	access            deferredAccess
-	worked, detouring bool                 // in this step
-	post              *progressthread.Post // while the sentry may serve the stream
+	buf        *responderBuffers
+	in         []byte // received and not yet performed
+	out        []byte // replies not yet sent
+	lastRegion *region.Region
+	transfer   transfer
+	access     deferredAccess
+	blocking   bool                 // this step has left a blocking call, and the replies wait for it
+	offered    *progressthread.Post // set while the progress thread may serve the stream
 }
 
-// Step receives once, performs what is there, and sends the replies.
+func newResponder(e *Engine, stream transport.Stream, bulk bool) *responder {
+	r := &responder{halfLane: halfLane{engine: e, stream: stream}, bulk: bulk}
+	r.task = e.host.Workers.NewTask(r, e.polled)
+	r.access.run = r.runAccess
+	return r
+}
+
+// Step receives once, performs the requests that have arrived, and sends the replies.
 func (r *responder) Step(polls int) progress.Status {
-	r.mu.Lock() // Only one worker steps it, and Sleep would not notice all that a skipped step leaves.
+	// TryLock would not do: Sleep does not notice everything that a skipped step leaves. Only one worker steps a responder.
+	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.stopped {
 		return progress.Idle
 	}
 	if r.access.pending.Load() {
-		return r.sendEarlier()
+		return r.stepDuringAccess()
 	}
 	if r.buf == nil {
-		r.buf = spareBuffers.Get().(*buffers)
+		r.buf = spareBuffers.Get().(*responderBuffers)
 		r.in, r.out = r.buf.in[:0], r.buf.out[:0]
 	}
-	if r.post != nil {
-		unsent, ok := r.post.Recall()
+	if r.offered != nil {
+		unsent, ok := r.offered.Recall()
 		if !ok {
 			return progress.Waiting
 		}
-		r.post, r.out = nil, append(r.out, unsent...)
+		r.offered = nil
+		r.out = append(r.out, unsent...)
 	}
-	r.moved, r.worked, r.woke, r.detouring = 0, false, false, false
-	if r.hungry() {
-		r.vector = append(r.vector, r.room())
+	r.moved = 0
+	r.woke = false
+	r.blocking = false
+	if r.needsInput() {
+		r.vector = append(r.vector, r.inputRoom())
 		n, _ := r.read(polls)
 		r.in = r.in[:len(r.in)+n]
 	}
+	worked := false
 	for r.moved < wire.MaxPayload && !r.stopped && !r.access.pending.Load() && r.work() {
-		r.worked = true
+		worked = true
 	}
-	if !r.detouring {
-		r.flush()
+	if !r.blocking {
+		r.sendReplies()
 	}
-	if r.moved == 0 && !r.worked {
+	if r.moved == 0 && !worked {
 		return progress.Waiting
 	}
 	atomic.AddUint64(&r.steps, 1)
-	return r.status(false)
+	return r.movedStatus(false)
 }
 
-// Sleep waits for requests, or for room for replies.
+// Sleep waits for requests, or for room for replies. A responder that is between requests
+// also gives up its buffers, and offers its socket to the progress thread.
 func (r *responder) Sleep() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.access.pending.Load() { // Only earlier replies are left to wait for, and its end wakes the task.
+	if r.access.pending.Load() { // The end of the access wakes the task, so only earlier replies are left to wait for.
 		r.watch(false, true)
 		return
 	}
-	r.watch(r.hungry() || r.current.receiving(), len(r.out) > 0 || r.current.sending())
-	if r.buf != nil && len(r.in) == 0 && len(r.out) == 0 && !r.current.active() && !r.flushing.Load() {
+	r.watch(r.needsInput() || r.transfer.receiving(), len(r.out) > 0 || r.transfer.sending())
+	if r.buf != nil && len(r.in) == 0 && len(r.out) == 0 && !r.transfer.active() && !r.flushing.Load() {
 		spareBuffers.Put(r.buf)
-		r.buf, r.in, r.out, r.last = nil, nil, nil, nil
+		r.buf, r.in, r.out = nil, nil, nil
+		r.lastRegion = nil
 	}
-	if socket, ok := r.stream.(transport.Socket); ok && r.buf == nil && r.post == nil && !r.stopped {
-		r.post = r.engine.host.ProgressThread.Offer(socket, r.task, &r.steps, &r.replies)
+	if socket, ok := r.stream.(transport.Socket); ok && r.buf == nil && r.offered == nil && !r.stopped {
+		r.offered = r.engine.host.ProgressThread.Offer(socket, r.task, &r.steps, &r.replies)
 	}
 }
 
+// stop returns once the responder can no longer change memory.
 func (r *responder) stop() {
-	defer r.access.refuse() // It may wait for a disk, so it comes after the lock is released.
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	if !r.access.pending.Load() {
-		r.current.endStaged()
+		r.transfer.endStaging()
 	}
 	r.stopped = true
-	if r.post != nil {
-		r.post.Seize()
-		r.post = nil
+	if r.offered != nil {
+		r.offered.Seize()
+		r.offered = nil
 	}
+	r.mu.Unlock()
+	r.access.forbidStores() // It may wait for a disk, so the lock must be released first.
 }
 
-// packed reports whether f's payloads pass through the responder's buffers.
+// packed reports whether f's payloads are small enough to pass through the responder's buffers.
 func packed(f wire.Frame) bool {
 	return f.Size <= transport.MaxPacked && f.Count*f.Size <= transport.MaxPackedBytes
 }
 
-// need returns how many bytes of the next request must be in before work on it can begin.
-func (r *responder) need() (wire.Frame, int) {
+// nextRequest returns the next request's header, if that has arrived, and how many of its bytes must be in
+// the input buffer before work on it can begin. A malformed header stops the responder.
+func (r *responder) nextRequest() (f wire.Frame, needed int) {
 	if len(r.in) < wire.HeaderSize {
 		return wire.Frame{}, wire.MinRequest
 	}
 	f, err := wire.ParseFrame(r.in)
 	if err != nil {
 		r.fail(err)
-		return wire.Frame{}, inSize + 1
+		return wire.Frame{}, inputSize + 1 // never satisfied
 	}
-	n := wire.OffsetsEnd(r.in, f)
+	needed = wire.OffsetsEnd(r.in, f)
 	if packed(f) {
-		n += f.Sends()
+		needed += f.Sends()
 	}
-	return f, n
+	return f, needed
 }
 
-func (r *responder) hungry() bool {
-	if r.current.active() || r.stopped {
+// needsInput reports whether the responder must read more before it can begin the next request.
+func (r *responder) needsInput() bool {
+	if r.transfer.active() || r.stopped {
 		return false
 	}
-	_, n := r.need()
-	return len(r.in) < n && !r.stopped
+	_, needed := r.nextRequest()
+	return len(r.in) < needed && !r.stopped
 }
 
-// room returns where the next bytes of requests go.
-func (r *responder) room() []byte {
+// inputRoom moves the input to the start of its buffer, and returns the room for the next read.
+func (r *responder) inputRoom() []byte {
 	r.in = r.buf.in[:copy(r.buf.in[:], r.in)]
-	if !r.exact {
+	if !r.bulk {
 		return r.buf.in[len(r.in):]
 	}
-	_, n := r.need()
-	return r.buf.in[len(r.in):n]
+	_, needed := r.nextRequest()
+	return r.buf.in[len(r.in):needed]
 }
 
-func (r *responder) flush() {
+func (r *responder) sendReplies() {
 	if len(r.out) > 0 {
 		r.vector = append(r.vector, r.out)
 		n, _ := r.write()
@@ -169,7 +187,7 @@ func (r *responder) flush() {
 	}
 }
 
-// sent drops up to n bytes of replies, and returns how many of the n are left over.
+// sent records that the stream has taken n bytes, beginning with r.out. It returns how many lay beyond r.out.
 func (r *responder) sent(n int) int {
 	atomic.AddUint64(&r.replies, uint64(n))
 	k := min(n, len(r.out))
@@ -179,97 +197,100 @@ func (r *responder) sent(n int) int {
 
 // work performs one request or a part of one, and reports whether it could.
 func (r *responder) work() bool {
-	if r.current.active() {
-		return r.resume()
+	if r.transfer.active() {
+		return r.continueTransfer()
 	}
-	if len(r.out) >= outLimit {
-		r.flush()
-		if len(r.out) >= outLimit {
+	if len(r.out) >= maxUnsentReplies {
+		r.sendReplies()
+		if len(r.out) >= maxUnsentReplies {
 			return false
 		}
 	}
-	f, n := r.need()
-	if len(r.in) < n {
+	f, needed := r.nextRequest()
+	if len(r.in) < needed {
 		return false
 	}
-	offs, payload := wire.Offsets(r.in, f, &r.buf.offs), r.in[wire.OffsetsEnd(r.in, f):n]
-	r.in = r.in[n:]
+	offs := wire.Offsets(r.in, f, &r.buf.offs)
+	payload := r.in[wire.OffsetsEnd(r.in, f):needed]
+	r.in = r.in[needed:]
 	if r.flushing.Load() {
-		r.promise()
+		r.promiseFlush()
 	}
 	switch {
 	case f.Kind == wire.Persist:
-		r.persist(f, offs[0], wire.Words(payload))
-	case packed(f) && r.stalls(f):
-		r.beginAccess(r.last.Memory, f, offs, payload)
-	case packed(f):
-		r.out = r.perform(r.out, f, offs, payload)
+		r.beginFlush(f, offs[0], wire.Words(payload))
+	case !packed(f):
+		r.beginTransfer(f, offs)
+	case r.mayStall(f):
+		r.deferAccess(f, offs, payload)
 	default:
-		r.begin(f, offs)
+		r.out = r.perform(r.out, f, offs, payload)
 	}
 	return true
 }
 
-// find returns the region of a frame, or why the frame may not have it.
-func (r *responder) find(f wire.Frame) (*region.Region, wire.Status) {
-	if r.last == nil || r.last.ID != f.Region {
-		r.last = r.engine.host.Regions.Get(f.Region)
-		if r.last == nil {
+// findRegion returns the region that f names, or the status with which f is refused.
+func (r *responder) findRegion(f wire.Frame) (*region.Region, wire.Status) {
+	if r.lastRegion == nil || r.lastRegion.ID != f.Region {
+		r.lastRegion = r.engine.host.Regions.Get(f.Region)
+		if r.lastRegion == nil {
 			return nil, wire.Revoked
 		}
 	}
-	if r.last.Access&f.Kind.Needs() == 0 {
+	if r.lastRegion.Access&f.Kind.Needs() == 0 {
 		return nil, wire.Denied
 	}
-	return r.last, wire.OK
+	return r.lastRegion, wire.OK
 }
 
-// perform performs a packed frame, and appends its reply to out, which has room for it.
+// perform performs a packed request, and appends its reply to out, which has the capacity for it.
 func (r *responder) perform(out []byte, f wire.Frame, offs []uint64, payload []byte) []byte {
-	start, split := len(out), len(out)+f.Returns()
-	out = out[:split+wire.TrailerSize(f.Count)]
-	results, t := out[start:split], wire.Trailer(out[split:])
-	clear(t)
+	results := out[len(out):][:f.Returns()]
+	trailerAt := len(out) + len(results)
+	out = out[:trailerAt+wire.TrailerSize(f.Count)]
+	trailer := wire.Trailer(out[trailerAt:])
+	clear(trailer)
 	switch {
 	case f.Kind.IsMessage():
-		if r.admit(f, t) {
-			r.deliver(f.Kind, offs[0], append([]byte{}, payload...), t)
+		if r.admit(f, trailer) {
+			r.deliver(f.Kind, offs[0], append([]byte{}, payload...), trailer)
 		}
 	case f.Kind == wire.Persisted:
-		r.engine.persists.hear(offs[0], payload)
+		r.engine.persists.outcomeArrived(offs[0], payload)
 		r.woke = true
 	case f.Kind != wire.Ping:
-		r.apply(f, offs, payload, results, t)
+		r.apply(f, offs, payload, results, trailer)
 	}
 	return out
 }
 
-func (r *responder) apply(f wire.Frame, offs []uint64, payload, results []byte, t wire.Trailer) {
-	reg, status := r.find(f)
+// apply performs the reads, writes or atomics of a packed request.
+func (r *responder) apply(f wire.Frame, offs []uint64, payload, results []byte, trailer wire.Trailer) {
+	reg, status := r.findRegion(f)
 	if status == wire.OK {
 		if mem, ok := reg.Pin(); ok {
-			reg.Apply(mem, f, offs, payload, results, t)
+			reg.Apply(mem, f, offs, payload, results, trailer)
 			reg.Unpin()
 			return
 		}
 		status = wire.Revoked
 	}
 	clear(results) // The buffer has held other peers' data.
-	t.FailAll(f.Count, status)
+	trailer.FailAll(f.Count, status)
 }
 
-// admit reports whether there is room for a message, and refuses it in t if not.
-func (r *responder) admit(f wire.Frame, t wire.Trailer) bool {
+// admit reports whether there is room for a message. If not, it records the refusal in trailer.
+func (r *responder) admit(f wire.Frame, trailer wire.Trailer) bool {
 	if admit := r.engine.host.Admit; admit != nil && !admit(f.Kind, f.Size) {
-		t.Fail(0, wire.InboxFull)
+		trailer.Fail(0, wire.InboxFull)
 		return false
 	}
 	return true
 }
 
-func (r *responder) deliver(kind wire.Kind, call uint64, data []byte, t wire.Trailer) {
+func (r *responder) deliver(kind wire.Kind, call uint64, data []byte, trailer wire.Trailer) {
 	if status := r.engine.host.Deliver(kind, call, data); status != wire.OK {
-		t.Fail(0, status)
+		trailer.Fail(0, status)
 	}
 	r.woke = true
 }

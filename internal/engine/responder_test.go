@@ -20,7 +20,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-const patience = 20 * time.Second
+const timeout = 20 * time.Second
 
 // A pipe is a stream whose other end is the test.
 type pipe struct {
@@ -65,19 +65,42 @@ func (p *pipe) send(b []byte) {
 	}
 }
 
+// eventually fails the test unless happened reports true within the timeout.
+func eventually(t *testing.T, what string, happened func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(timeout); !happened(); time.Sleep(50 * time.Microsecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// output returns what the engine has sent and the test has not yet taken.
+func (p *pipe) output() []byte {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return bytes.Clone(p.out.Bytes())
+}
+
+// take returns the next n bytes that the engine sends.
+func (p *pipe) take(t *testing.T, n int) (b []byte) {
+	t.Helper()
+	eventually(t, fmt.Sprintf("the engine has sent %d bytes", n), func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		b = append(b, p.out.Next(n-len(b))...)
+		return len(b) == n
+	})
+	return b
+}
+
 // ask sends one frame, and returns its results and its trailer.
 func (p *pipe) ask(t *testing.T, f wire.Frame, offs []uint64, payload []byte) ([]byte, wire.Trailer) {
 	t.Helper()
 	p.send(slices.Concat(f.Append(nil), wire.Bytes(offs), payload))
-	var reply []byte
-	n := f.Returns() + wire.TrailerSize(f.Count)
-	for deadline := time.Now().Add(patience); len(reply) < n && time.Now().Before(deadline); time.Sleep(50 * time.Microsecond) {
-		p.mu.Lock()
-		reply = append(reply, p.out.Next(p.out.Len())...)
-		p.mu.Unlock()
-	}
-	if len(reply) != n {
-		t.Fatalf("the reply to %+v has %d bytes, want %d", f, len(reply), n)
+	reply := p.take(t, f.Returns()+wire.TrailerSize(f.Count))
+	if extra := p.output(); len(extra) > 0 {
+		t.Fatalf("the reply to %+v has %d bytes too many", f, len(extra))
 	}
 	return reply[:f.Returns()], reply[f.Returns():]
 }
@@ -90,7 +113,8 @@ type owner struct {
 }
 
 func start(t *testing.T, conn *transport.Conn) *owner {
-	o, workers := &owner{broken: make(chan error, 1)}, progress.NewPool(0)
+	o := &owner{broken: make(chan error, 1)}
+	workers := progress.NewPool(0)
 	o.Engine = engine.Start(conn, false, engine.Host{Regions: &o.regions, Workers: workers, Broken: func(err error) {
 		select {
 		case o.broken <- err:
@@ -104,12 +128,10 @@ func start(t *testing.T, conn *transport.Conn) *owner {
 	return o
 }
 
-func startOnPipes(t *testing.T, lane int) (*owner, *pipe) {
-	conn := &transport.Conn{}
-	for range 2 * transport.Lanes {
-		conn.Streams = append(conn.Streams, &pipe{})
-	}
-	return start(t, conn), conn.Streams[lane].(*pipe)
+// startOnPipes returns an owner, and the streams of one of its lanes: for the test's requests, and for the owner's.
+func startOnPipes(t *testing.T, lane int) (o *owner, theirs, mine *pipe) {
+	streams := []transport.Stream{&pipe{}, &pipe{}, &pipe{}, &pipe{}}
+	return start(t, &transport.Conn{Streams: streams}), streams[lane].(*pipe), streams[transport.Lanes+lane].(*pipe)
 }
 
 func (o *owner) add(t *testing.T, id uint64, b []byte, a access.Set) {
@@ -123,7 +145,7 @@ func (o *owner) awaitBreak(t *testing.T) {
 	t.Helper()
 	select {
 	case <-o.broken:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		t.Fatal("the host was not told of a broken stream")
 	}
 }
@@ -164,14 +186,15 @@ func TestAMistakeFailsOnlyItsOwnOperation(t *testing.T) {
 		}
 		for lane := range transport.Lanes {
 			t.Run(fmt.Sprintf("%v of %d on lane %d", f.Kind, f.Size, lane), func(t *testing.T) {
-				o, p := startOnPipes(t, lane)
+				t.Parallel()
+				o, p, _ := startOnPipes(t, lane)
 				all := noise(3*size, 0) // The regions are its middle third.
 				o.add(t, open, all[size:2*size], access.All)
 				o.add(t, guarded, all[size:2*size], access.All&^right)
 				var seed byte
 				try := func(m mistake) {
 					seed++
-					f.Count, f.Region = 3, m.region
+					f := wire.Frame{Kind: f.Kind, Count: 3, Size: f.Size, Region: m.region}
 					offs, payload := []uint64{0, uint64(m.off), uint64(2 * f.Size)}, noise(f.Sends(), seed)
 					want := bytes.Clone(all)
 					wantResults, wantTrailer := make([]byte, f.Returns()), make(wire.Trailer, wire.TrailerSize(3))
@@ -205,7 +228,7 @@ func TestAMistakeFailsOnlyItsOwnOperation(t *testing.T) {
 }
 
 func TestAMistakenPersistIsRefused(t *testing.T) {
-	o, p := startOnPipes(t, transport.BulkLane)
+	o, p, _ := startOnPipes(t, transport.BulkLane)
 	o.add(t, 1, make([]byte, 64), access.Write)
 	o.add(t, 2, make([]byte, 64), access.Read)
 	for _, c := range []struct {
@@ -233,7 +256,7 @@ func TestAMalformedHeaderBreaksTheStream(t *testing.T) {
 	} {
 		for lane := range transport.Lanes {
 			t.Run(fmt.Sprintf("%s on lane %d", name, lane), func(t *testing.T) {
-				o, p := startOnPipes(t, lane)
+				o, p, _ := startOnPipes(t, lane)
 				word := make([]uint64, 1)
 				o.add(t, 1, wire.Bytes(word), access.All)
 				p.send(append(f.Append(nil), write...))

@@ -9,34 +9,39 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
+// Many networks cap what one connection carries. So an engine can have several bulk lanes,
+// called stripes, and it spreads large batches over them.
+
 const (
-	// widenFrom is the backlog on a lone bulk lane from which the engine asks for more.
-	widenFrom = 2 << 20
+	// stripeFrom is the backlog on a single bulk lane from which the engine asks for more lanes.
+	stripeFrom = 2 << 20
 	// spillFrom is the backlog from which a batch goes to another bulk lane.
-	// Below it, one connection keeps its congestion window warm.
+	// Below it, using only one connection keeps that connection's congestion window open.
 	spillFrom = wire.MaxPayload
 )
 
-// weight is what a batch adds to its lane's backlog.
-func weight(b *transport.Batch) int64 { return int64(b.Size * len(b.Offs)) }
+// payloadBytes returns what a batch adds to its lane's backlog.
+func payloadBytes(b *transport.Batch) int64 { return int64(b.Size * len(b.Offs)) }
 
-// postBulk spreads large batches over the bulk lanes, since many networks cap what one connection carries.
-func (e *Engine) postBulk(b *transport.Batch, lanes []lane) *progress.Task {
+// postBulk posts b on one bulk lane, or on several if it is larger than a frame.
+func (e *Engine) postBulk(b *transport.Batch) *progress.Task {
+	lanes := e.allLanes()
 	bulk := lanes[transport.BulkLane:]
-	if len(bulk) == 1 && bulk[0].requester.backlog.Load()+weight(b) >= widenFrom {
+	if len(bulk) == 1 && bulk[0].requester.backlog.Load()+payloadBytes(b) >= stripeFrom {
 		e.host.Widen()
 	}
-	b.Lane = roomiest(lanes)
+	b.Lane = chooseBulkLane(lanes)
 	if len(bulk) > 1 && b.Size > wire.MaxPayload {
 		return e.splits.post(b, lanes)
 	}
 	return lanes[b.Lane].requester.post(b)
 }
 
-// roomiest returns the bulk lane with the least backlog, or an earlier one that has little.
-func roomiest(lanes []lane) int {
-	best, least := transport.BulkLane, lanes[transport.BulkLane].requester.backlog.Load()
-	for i := transport.BulkLane + 1; i < len(lanes) && least >= spillFrom; i++ {
+// chooseBulkLane returns the first bulk lane whose backlog is below spillFrom, or else the one with the least.
+func chooseBulkLane(lanes []lane) int {
+	best := transport.BulkLane
+	least := lanes[best].requester.backlog.Load()
+	for i := best + 1; i < len(lanes) && least >= spillFrom; i++ {
 		if backlog := lanes[i].requester.backlog.Load(); backlog < least {
 			best, least = i, backlog
 		}
@@ -44,13 +49,12 @@ func roomiest(lanes []lane) int {
 	return best
 }
 
-// A split is one large operation, cut into a part for each of several lanes.
+// A split is one large operation that travels as parts, each on its own stripe.
 type split struct {
-	owner *splits
+	table *splits
 	whole *transport.Batch
-	count int
-	open  atomic.Int32 // parts that are not finished, and abandonments under way
-	parts []splitPart  // at least count
+	refs  atomic.Int32 // unfinished parts, and calls of abandon under way
+	parts []splitPart
 }
 
 type splitPart struct {
@@ -61,58 +65,69 @@ type splitPart struct {
 
 var spareSplits = sync.Pool{New: func() any { return new(split) }}
 
-// splits are an engine's unfinished ones.
+// splits holds an engine's unfinished splits.
 type splits struct {
 	mu      sync.Mutex
 	byWhole map[*transport.Batch]*split
 }
 
-// post cuts b into parts, of which the first takes b.Lane.
+// post cuts b into parts, of which the first takes b.Lane. It returns that part's task
+// for the caller to step, and wakes workers to step the others in parallel.
 func (ss *splits) post(b *transport.Batch, lanes []lane) (first *progress.Task) {
-	s := spareSplits.Get().(*split)
-	stripes, from := len(lanes)-transport.BulkLane, b.Lane-transport.BulkLane
+	stripes := len(lanes) - transport.BulkLane
+	firstStripe := b.Lane - transport.BulkLane
+	b.Lane = transport.AllBulkLanes
 	count := min(stripes, (b.Size+wire.MaxPayload-1)/wire.MaxPayload)
-	s.owner, s.whole, s.count, b.Lane = ss, b, count, transport.AllBulkLanes
-	s.open.Store(int32(count))
-	if len(s.parts) < count {
-		s.parts = make([]splitPart, count)
-	}
-	ss.mu.Lock()
-	if ss.byWhole == nil {
-		ss.byWhole = map[*transport.Batch]*split{}
-	}
-	ss.byWhole[b] = s
-	ss.mu.Unlock()
-
+	s := ss.newSplit(b, count)
 	size := (b.Size/count + 4096) &^ 4095
 	for i := range count {
 		p := &s.parts[i]
 		if p.Finished == nil {
 			p.Finished = s.release
 		}
-		p.off[0], p.buf[0] = b.Offs[0]+uint64(i*size), b.Bufs[0][i*size:min((i+1)*size, b.Size)]
-		p.Kind, p.Region, p.Size, p.Offs, p.Bufs = b.Kind, b.Region, len(p.buf[0]), p.off[:], p.buf[:]
-		p.Lane, p.Flow = transport.BulkLane+(from+i)%stripes, b.Flow
-		// The caller may drive the first part. Workers drive the others beside it.
-		if task := lanes[p.Lane].requester.post(&p.Batch); i == 0 {
-			first = task
-		} else if task != nil {
-			task.Wake()
+		p.off[0] = b.Offs[0] + uint64(i*size)
+		p.buf[0] = b.Bufs[0][i*size : min((i+1)*size, b.Size)]
+		p.Kind, p.Region, p.Flow = b.Kind, b.Region, b.Flow
+		p.Size = len(p.buf[0])
+		p.Offs, p.Bufs = p.off[:], p.buf[:]
+		p.Lane = transport.BulkLane + (firstStripe+i)%stripes
+		if i == 0 {
+			first = lanes[p.Lane].requester.post(&p.Batch)
+		} else {
+			lanes[p.Lane].requester.postAndWake(&p.Batch)
 		}
 	}
 	return first
 }
 
-// release finishes the whole with its last part.
-func (s *split) release() {
-	ss := s.owner
+func (ss *splits) newSplit(whole *transport.Batch, parts int) *split {
+	s := spareSplits.Get().(*split)
+	s.table = ss
+	s.whole = whole
+	s.refs.Store(int32(parts))
+	if cap(s.parts) < parts {
+		s.parts = make([]splitPart, parts)
+	}
+	s.parts = s.parts[:parts]
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	if s.open.Add(-1) > 0 {
+	if ss.byWhole == nil {
+		ss.byWhole = map[*transport.Batch]*split{}
+	}
+	ss.byWhole[whole] = s
+	return s
+}
+
+// release drops one reference, and finishes the whole batch if that was the last.
+func (s *split) release() {
+	ss := s.table
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	if s.refs.Add(-1) > 0 {
 		return
 	}
 	whole := s.whole
-	for i := range s.count {
+	for i := range s.parts {
 		if err := s.parts[i].Err; err != nil {
 			whole.Fail(0, whole.Interrupted(err)) // Other parts may be in place.
 		}
@@ -121,34 +136,36 @@ func (s *split) release() {
 	whole.Finished()
 }
 
+// free recycles the split. The caller holds the table's lock.
 func (s *split) free() {
-	delete(s.owner.byWhole, s.whole)
-	for i := range s.count {
+	delete(s.table.byWhole, s.whole)
+	for i := range s.parts {
 		s.parts[i].Reset()
 		s.parts[i].buf[0] = nil
 	}
-	s.owner, s.whole = nil, nil
+	s.table, s.whole = nil, nil
 	spareSplits.Put(s)
 }
 
+// abandon abandons every part of b. The whole is withdrawn or finished only if all of its parts are.
 func (ss *splits) abandon(b *transport.Batch, lanes []lane) transport.Fate {
 	ss.mu.Lock()
 	s := ss.byWhole[b]
 	if s != nil {
-		s.open.Add(1)
+		s.refs.Add(1)
 	}
 	ss.mu.Unlock()
 	if s == nil {
 		return transport.Finished
 	}
 	var fates [transport.Detached + 1]int
-	count := s.count
+	count := len(s.parts)
 	for i := range count {
 		p := &s.parts[i].Batch
 		fate := lanes[p.Lane].requester.abandon(p, 1)
 		fates[fate]++
 		if fate == transport.Withdrawn {
-			s.open.Add(-1)
+			s.refs.Add(-1)
 		}
 	}
 	if fates[transport.Withdrawn] == count {

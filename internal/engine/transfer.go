@@ -7,22 +7,23 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// lendFrom is the payload from which lending pages beats copying them.
+// lendFrom is the payload from which lending pages to the kernel is faster than copying them.
 const lendFrom = 128 << 10
 
-// A transfer is a request that takes a responder more than one step: a payload
-// that moves between the stream and the region, straight where it can.
+// A transfer is a read, a write or a message that is too large to pack, and may take a responder several steps.
+// Its payload moves straight between the stream and the region, unless the region is on a GPU (gpu.go) or on a disk (disk.go).
 type transfer struct {
 	wire.Frame
 	offs    []uint64
 	trailer wire.Trailer
-	region  *region.Region // nil if the frame may not have it
+	region  *region.Region // nil if the request was refused, or the region has closed
+	size    int64          // of the memory that offs refer to
 	message []byte
-	at      int   // bytes of the payload that have moved
-	ready   int   // and that may
-	size    int64 // of what the offsets lie in
-	staged
-	bounced
+	done    int // bytes of the payload that have moved
+	ready   int // bytes of the payload that may move
+	staging
+	bounce *[bounceSize]byte // for a region on a disk, and otherwise nil
+	piece  []byte            // in that case, bytes that are received and not yet stored, or loaded and not yet sent
 }
 
 func (t *transfer) active() bool    { return t.Kind != 0 }
@@ -30,79 +31,102 @@ func (t *transfer) sending() bool   { return t.Kind == wire.Read }
 func (t *transfer) receiving() bool { return t.Kind == wire.Write || t.Kind.IsMessage() }
 func (t *transfer) total() int      { return t.Count * t.Size }
 
-// fail fails operation i, which may have begun.
+// fail fails operation i, and notes if it is a write of which a part is already in place.
 func (t *transfer) fail(i int, s wire.Status) {
 	if t.trailer.Failed(i) {
 		return
 	}
 	t.trailer.Fail(i, s)
-	if t.Kind == wire.Write && t.at > i*t.Size {
+	if t.Kind == wire.Write && t.done > i*t.Size {
 		t.trailer.SetBegun()
 	}
 }
 
-// pin pins the region for one move, and returns its bytes. If it is closed, the rest of the frame fails.
+// failFrom fails every operation from the one that holds byte at of the payload.
+func (t *transfer) failFrom(at int, s wire.Status) {
+	for i := at / t.Size; i < t.Count; i++ {
+		t.fail(i, s)
+	}
+}
+
+// check reports whether operation i can go on in mem, and fails it if not.
+func (t *transfer) check(mem []byte, i int) bool {
+	if t.trailer.Failed(i) {
+		return false
+	}
+	status := memops.Check(mem, t.size, t.Frame, t.offs[i])
+	if status != wire.OK {
+		t.fail(i, status)
+	}
+	return status == wire.OK
+}
+
+// pin pins the region and returns its bytes. If the region has closed, the rest of the transfer fails.
 func (t *transfer) pin() (mem []byte, pinned bool) {
 	if t.region == nil {
 		return nil, false
 	}
-	if mem, pinned = t.region.Pin(); !pinned {
-		for i := t.at / t.Size; i < t.Count; i++ {
-			t.fail(i, wire.Revoked)
-		}
-		t.region, t.ready = nil, t.total()
+	mem, pinned = t.region.Pin()
+	if !pinned {
+		t.failFrom(t.done, wire.Revoked)
+		t.region = nil
+		t.ready = t.total()
 	}
 	return mem, pinned
 }
 
-// gather appends the places of the rest of the payload, and reports whether all
-// had room. An operation that has failed uses filler, since the peer expects its bytes.
-func (t *transfer) gather(vector [][]byte, mem, filler []byte) ([][]byte, bool) {
+// gather appends to vector the memory for the rest of the payload, and reports whether that reaches the payload's end.
+// A failed operation gets filler instead, because the stream still carries its bytes.
+func (t *transfer) gather(vector [][]byte, mem, filler []byte) (_ [][]byte, whole bool) {
 	if t.message != nil {
-		return append(vector, t.message[t.at:]), true
+		return append(vector, t.message[t.done:]), true
 	}
-	for i, skip := t.at/t.Size, t.at%t.Size; i < t.Count; i, skip = i+1, 0 {
+	skip := t.done % t.Size
+	for i := t.done / t.Size; i < t.Count; i++ {
 		end := min(t.Size, t.ready-i*t.Size)
 		if len(vector) == maxVector-1 || skip >= end {
 			return vector, false
 		}
-		if !t.trailer.Failed(i) {
-			status := memops.Check(mem, t.size, t.Frame, t.offs[i])
-			if status == wire.OK {
-				vector = append(vector, mem[t.offs[i]:][skip:end])
-				continue
-			}
-			t.fail(i, status)
+		if t.check(mem, i) {
+			vector = append(vector, mem[t.offs[i]:][skip:end])
+		} else {
+			vector = append(vector, filler[skip:end])
 		}
-		vector = append(vector, filler[skip:end])
+		skip = 0
 	}
 	return vector, t.ready == t.total()
 }
 
-func (r *responder) begin(f wire.Frame, offs []uint64) {
-	t := &r.current
+func (r *responder) beginTransfer(f wire.Frame, offs []uint64) {
+	t := &r.transfer
 	*t = transfer{Frame: f, offs: append(r.buf.offs[:0], offs...), trailer: r.buf.trailer[:wire.TrailerSize(f.Count)]}
 	clear(t.trailer)
 	t.ready = t.total()
-	var status wire.Status
 	if f.Kind.IsMessage() {
 		if r.admit(f, t.trailer) {
 			t.message = make([]byte, f.Size)
 		}
-	} else if t.region, status = r.find(f); status != wire.OK {
+		return
+	}
+	reg, status := r.findRegion(f)
+	if status != wire.OK {
 		t.trailer.FailAll(f.Count, status)
-	} else if t.size = t.region.Size(); t.region.Memory.GPU != nil {
-		t.beginStaged(r.buf.places[:])
-	} else if t.region.Memory.Stalls() {
+		return
+	}
+	t.region = reg
+	t.size = reg.Size()
+	if reg.Memory.GPU != nil {
+		t.beginStaging(r.buf.gpuOffs[:])
+	} else if reg.Memory.Stalls() {
 		t.bounce = spareBounces.Get().(*[bounceSize]byte)
 	}
 }
 
-// resume goes on with the current transfer, and reports whether it could.
-func (r *responder) resume() bool {
-	t := &r.current
+// continueTransfer moves more of the payload, and reports whether it could.
+func (r *responder) continueTransfer() bool {
+	t := &r.transfer
 	if t.bounce != nil {
-		return r.resumeBounced()
+		return r.continueBounced()
 	}
 	mem, pinned := t.pin()
 	if pinned {
@@ -111,7 +135,7 @@ func (r *responder) resume() bool {
 	if pinned && t.stage != nil {
 		mem = t.stage.Bytes()
 		if t.sending() {
-			t.fetch()
+			t.fetchFromGPU()
 		}
 	}
 	if t.sending() {
@@ -120,30 +144,33 @@ func (r *responder) resume() bool {
 	return r.receivePayload(mem)
 }
 
-// finish ends the current transfer, of whose trailer sent bytes have gone out.
-func (r *responder) finish(sent int) {
-	t := &r.current
-	t.endStaged()
+// finishTransfer ends the transfer, and queues its trailer from byte trailerSent on.
+func (r *responder) finishTransfer(trailerSent int) {
+	t := &r.transfer
+	t.endStaging()
 	if t.message != nil {
 		r.deliver(t.Kind, t.offs[0], t.message, t.trailer)
 	}
-	r.out = append(r.out, t.trailer[sent:]...)
-	t.endBounced()
+	r.out = append(r.out, t.trailer[trailerSent:]...)
+	if t.bounce != nil {
+		spareBounces.Put(t.bounce)
+	}
 	*t = transfer{}
 }
 
 func (r *responder) sendPayload(mem []byte) bool {
-	t := &r.current
-	// Lent pages are read later, unpinned. That is harmless only where Close takes them out of use.
+	t := &r.transfer
+	// The kernel reads lent pages later, when the region is no longer pinned.
+	// That is harmless only if closing the region takes its pages out of use for good.
 	lender, lend := r.stream.(transport.Lender)
 	lend = lend && t.total() >= lendFrom && t.region != nil && t.region.Disposable()
-	if len(r.out) > 0 && lend {
-		r.flush()
-		if len(r.out) > 0 {
-			return false
-		}
+	if lend {
+		r.sendReplies() // Their buffer is reused, so it must not be lent.
 	}
 	if len(r.out) > 0 {
+		if lend {
+			return false
+		}
 		r.vector = append(r.vector, r.out)
 	}
 	var whole, faulted bool
@@ -158,49 +185,49 @@ func (r *responder) sendPayload(mem []byte) bool {
 		n, faulted = r.write()
 	}
 	if faulted {
-		t.fail(t.at/t.Size, wire.Storage)
+		t.fail(t.done/t.Size, wire.Storage)
 	}
-	t.at += r.sent(n)
-	if t.at >= t.total() {
-		r.finish(t.at - t.total())
+	t.done += r.sent(n)
+	if t.done >= t.total() {
+		r.finishTransfer(t.done - t.total())
 	}
 	return n > 0 || faulted
 }
 
 func (r *responder) receivePayload(mem []byte) bool {
-	t := &r.current
+	t := &r.transfer
 	var whole, faulted bool
 	var n int
 	r.vector, whole = t.gather(r.vector, mem, transport.Discard[:])
-	if len(r.in) > 0 { // The small lane reads ahead.
-		if faulted = !memops.Copy(r.vector[0], r.in); !faulted {
+	if len(r.in) > 0 { // The small lane reads ahead, so the payload may begin in the input buffer.
+		faulted = !memops.Copy(r.vector[0], r.in)
+		if !faulted {
 			n = min(len(r.vector[0]), len(r.in))
 			r.in = r.in[n:]
 		}
-		clear(r.vector)
-		r.vector = r.vector[:0]
+		r.clearVector()
 	} else {
 		r.in = r.buf.in[:0]
-		if whole {
+		if whole { // The same read can fetch the start of the next request.
 			r.vector = append(r.vector, r.in[:wire.MinRequest])
 		}
 		n, faulted = r.read(1)
-		r.in = r.in[:max(t.at+n-t.total(), 0)]
+		r.in = r.in[:max(t.done+n-t.total(), 0)]
 	}
 	if faulted {
-		t.fail(t.at/t.Size, wire.Storage)
-		t.trailer.SetBegun() // Part of the copy may have come before the fault.
+		t.fail(t.done/t.Size, wire.Storage)
+		t.trailer.SetBegun() // Some bytes may have been copied before the fault.
 	}
-	t.at += n
+	t.done += n
 	if t.stage != nil && t.region != nil {
-		t.copyUpTo(min(t.at, t.total()))
+		t.startGPUCopies(min(t.done, t.total()))
 	}
-	if t.at >= t.total() {
+	if t.done >= t.total() {
 		memops.Fence()
 		if t.region != nil {
 			t.region.Stored(mem, t.offs, t.Size)
 		}
-		r.finish(0)
+		r.finishTransfer(0)
 	}
 	return n > 0 || faulted
 }

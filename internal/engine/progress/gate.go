@@ -6,39 +6,39 @@ import (
 	"sync/atomic"
 )
 
-// A Waker is told that it may be able to go on. Wake must not block.
+// A Waker is told when it may be able to go on. Wake must not block.
 type Waker interface{ Wake() }
 
-// A Gate is open while nobody holds it. The zero Gate is open.
+// A Gate keeps new operations from starting while anyone holds it. The zero Gate is open.
 type Gate struct {
 	holds  atomic.Int32
 	mu     sync.Mutex
 	wakers []Waker
 }
 
-// diverted is a bit in holds, so that one load tells both.
-const diverted = 1 << 30
+// fastPathOff is a bit in Gate.holds, so that the fast path needs only one load.
+const fastPathOff = 1 << 30
 
-// Open reports whether the gate is open.
-func (g *Gate) Open() bool { return g.holds.Load()&^diverted == 0 }
+// Open reports whether nobody holds the gate.
+func (g *Gate) Open() bool { return g.holds.Load()&^fastPathOff == 0 }
 
-// Clear reports whether a load or a store may pass with no further look.
+// Clear reports whether the gate is open and a direct load or store may take the fast path, with no further check.
 func (g *Gate) Clear() bool { return g.holds.Load() == 0 }
 
-// Divert makes Clear false for good.
-func (g *Gate) Divert() { g.holds.Or(diverted) }
+// Divert turns the fast path off for good.
+func (g *Gate) Divert() { g.holds.Or(fastPathOff) }
 
 // Hold shuts the gate until Release.
 func (g *Gate) Hold() { g.holds.Add(1) }
 
-// Release ends a Hold.
+// Release ends a Hold, and wakes the waiters if it was the last.
 func (g *Gate) Release() {
-	if g.holds.Add(-1)&^diverted == 0 {
+	if g.holds.Add(-1)&^fastPathOff == 0 {
 		g.Ring()
 	}
 }
 
-// Await wakes w at the next Ring. The caller looks at the gate again afterwards.
+// Await adds w to the waiters, for one wake. The caller must check the gate again afterwards, since it may have just opened.
 func (g *Gate) Await(w Waker) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -47,7 +47,7 @@ func (g *Gate) Await(w Waker) {
 	}
 }
 
-// Ring wakes those that await the gate, in the order in which they came.
+// Ring wakes the waiters, in the order in which they came.
 func (g *Gate) Ring() {
 	g.mu.Lock()
 	wakers := g.wakers

@@ -12,51 +12,30 @@ import (
 
 // A poller wakes tasks when their descriptors are ready.
 //
-// The descriptors are not given to Go's own poller, which would wake a thread
-// for every packet, also while a task is spinning on them. They sit in an epoll
-// set only while their task sleeps, and Go's poller watches that set.
+// Go's own poller would wake a thread for every packet, even while a task is polling the descriptor.
+// So a descriptor sits in a separate epoll set, only while its task sleeps, and Go's poller watches that set.
 type poller struct {
 	mu      sync.Mutex
-	file    *os.File // nil until the first watch
-	pulse   Pulse
+	file    *os.File // the epoll set, or nil until the first watch
+	state   PollerState
 	watched map[int32]*Task
 	events  [64]unix.EpollEvent
 	running sync.WaitGroup
 }
 
-// A Pulse lets another thread see whether sleeping tasks get their work. The counters are atomic.
-type Pulse struct {
-	Epoll    int    // is readable while one has work and has not been woken
-	Harvests uint64 // changes whenever they are looked after
-	Starved  uint32 // set by that thread when they have not been for long
+// PollerState lets the progress thread see whether the pool keeps up with its sleeping tasks.
+type PollerState struct {
+	Epoll   int    // a descriptor that is readable while a sleeping task has work
+	Polls   uint64 // how often the pool has checked for such tasks; atomic
+	Starved uint32 // set by the progress thread when the pool has not checked for long; atomic
 }
 
-// Pulse returns the pool's pulse, once a task has called Watch.
-func (p *Pool) Pulse() *Pulse { return &p.poller.pulse }
+// PollerState returns the state of the pool's poller. It is valid once a task has called Watch.
+func (p *Pool) PollerState() *PollerState { return &p.poller.state }
 
-func (p *poller) open() error {
-	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return os.NewSyscallError("epoll_create1", err)
-	}
-	_ = unix.SetNonblock(fd, true)
-	p.file, p.pulse.Epoll, p.watched = os.NewFile(uintptr(fd), "epoll"), fd, map[int32]*Task{}
-	raw, err := p.file.SyscallConn()
-	if err != nil {
-		return err
-	}
-	p.running.Go(func() {
-		_ = raw.Read(func(uintptr) bool {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.harvest()
-			return false
-		})
-	})
-	return nil
-}
-
-func (p *poller) watch(t *Task, fd int, read, write bool) error {
+// Watch wakes the task once, when fd can be read or written as asked.
+func (t *Task) Watch(fd int, read, write bool) error {
+	p := &t.pool.poller
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.file == nil {
@@ -75,41 +54,69 @@ func (p *poller) watch(t *Task, fd int, read, write bool) error {
 	if p.watched[event.Fd] != nil {
 		op = unix.EPOLL_CTL_MOD
 	}
-	if err := unix.EpollCtl(p.pulse.Epoll, op, fd, &event); err != nil {
+	if err := unix.EpollCtl(p.state.Epoll, op, fd, &event); err != nil {
 		return os.NewSyscallError("epoll_ctl", err)
 	}
 	p.watched[event.Fd] = t
 	return nil
 }
 
-func (p *poller) unwatch(fd int) {
+// Unwatch ends a Watch. It must be called before fd is closed.
+func (t *Task) Unwatch(fd int) {
+	p := &t.pool.poller
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.remove(int32(fd))
 }
 
+func (p *poller) open() error {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("epoll_create1", err)
+	}
+	_ = unix.SetNonblock(fd, true)
+	p.file = os.NewFile(uintptr(fd), "epoll")
+	p.state.Epoll = fd
+	p.watched = map[int32]*Task{}
+	raw, err := p.file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	p.running.Go(func() {
+		// Read calls the function each time that the set becomes readable, until the file is closed.
+		_ = raw.Read(func(uintptr) bool {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.wakeReady()
+			return false
+		})
+	})
+	return nil
+}
+
+// remove stops watching fd, and returns the task that watched it, or nil.
 func (p *poller) remove(fd int32) *Task {
 	t := p.watched[fd]
 	if t != nil {
 		delete(p.watched, fd)
-		_ = unix.EpollCtl(p.pulse.Epoll, unix.EPOLL_CTL_DEL, int(fd), nil)
+		_ = unix.EpollCtl(p.state.Epoll, unix.EPOLL_CTL_DEL, int(fd), nil)
 	}
 	return t
 }
 
-// tryHarvest is for those that keep Go's poller from running.
-func (p *poller) tryHarvest() {
+// tryWakeReady stands in for Go's poller, which does not run while polling goroutines have every processor.
+func (p *poller) tryWakeReady() {
 	if p.mu.TryLock() {
-		p.harvest()
+		p.wakeReady()
 		p.mu.Unlock()
 	}
 }
 
-// harvest wakes every task whose descriptor is ready. The caller holds the lock.
-func (p *poller) harvest() {
-	atomic.AddUint64(&p.pulse.Harvests, 1)
+// wakeReady wakes every task whose descriptor is ready. The caller holds the lock.
+func (p *poller) wakeReady() {
+	atomic.AddUint64(&p.state.Polls, 1)
 	for more := len(p.watched) > 0; more; {
-		ready := sys.Ready(p.pulse.Epoll, p.events[:])
+		ready := sys.Ready(p.state.Epoll, p.events[:])
 		for _, event := range ready {
 			if t := p.remove(event.Fd); t != nil {
 				t.Wake()

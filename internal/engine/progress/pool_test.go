@@ -5,17 +5,19 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-// A chore always has work until it is stopped, as a peer that floods does.
-type chore struct {
+// A busyJob always has work until it is stopped, like the responder of a peer that floods.
+type busyJob struct {
 	steps   atomic.Int64
 	stopped *atomic.Bool
 }
 
-func (c *chore) Sleep() {}
+func (c *busyJob) Sleep() {}
 
-func (c *chore) Step(int) Status {
+func (c *busyJob) Step(int) Status {
 	c.steps.Add(1)
 	if c.stopped.Load() {
 		return Idle
@@ -35,11 +37,12 @@ func eventually(t *testing.T, what string, happened func() bool) {
 func TestBusyTasksSpreadOverTheWorkersAndStarveNone(t *testing.T) {
 	const procs, busy = 4, 8
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(procs))
-	p, stopped := NewPool(0), new(atomic.Bool)
+	p := NewPool(0)
+	stopped := new(atomic.Bool)
 	defer p.Close()
 	defer stopped.Store(true)
 	for range busy {
-		p.NewTask(&chore{stopped: stopped}, true).Wake()
+		p.NewTask(&busyJob{stopped: stopped}, true).Wake()
 	}
 	eventually(t, "each worker has its share", func() bool {
 		for _, w := range *p.workers.Load() {
@@ -49,20 +52,23 @@ func TestBusyTasksSpreadOverTheWorkersAndStarveNone(t *testing.T) {
 		}
 		return true
 	})
-	late := &chore{stopped: stopped}
+	late := &busyJob{stopped: stopped}
 	p.NewTask(late, true).Wake()
 	eventually(t, "a latecomer has its turns", func() bool { return late.steps.Load() > 1000 })
 }
 
 func TestNoWakeIsLost(t *testing.T) {
-	p, stopped := NewPool(0), new(atomic.Bool)
+	p := NewPool(0)
+	stopped := new(atomic.Bool)
 	defer p.Close()
 	stopped.Store(true)
-	c := &chore{stopped: stopped}
+	c := &busyJob{stopped: stopped}
 	task := p.NewTask(c, true)
-	for end, i := time.Now().Add(20*time.Second), 0; i < 100000; i++ {
+	end := time.Now().Add(20 * time.Second)
+	for i := range long.Choose(20_000, 100_000) {
 		before := c.steps.Load()
-		for task.Wake(); c.steps.Load() == before; runtime.Gosched() {
+		task.Wake()
+		for ; c.steps.Load() == before; runtime.Gosched() {
 			if time.Now().After(end) {
 				t.Fatalf("wake %d was not followed by a step", i)
 			}
@@ -70,7 +76,7 @@ func TestNoWakeIsLost(t *testing.T) {
 	}
 }
 
-// An echo answers a caller in the same process, as the other direction's responder lets a peer go on.
+// An echo answers a caller in the same process, as a responder would.
 type echo struct{ asked, answered atomic.Int64 }
 
 func (*echo) Sleep() {}
@@ -90,13 +96,14 @@ func (w *waiter) Step(int) Status {
 	return Waiting
 }
 
-func TestACallerThatPollsMakesWayForAWorkerAtOnce(t *testing.T) {
+func TestACallerThatPollsYieldsToAWorkerAtOnce(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	const rounds = 1000
-	p, e, w := NewPool(time.Minute), &echo{}, &waiter{}
+	p := NewPool(time.Minute)
+	e, w := &echo{}, &waiter{}
 	defer p.Close()
 	responder, requester := p.NewTask(e, true), p.NewTask(w, true)
-	slow := 0 // A few may be, where the host holds a thread up.
+	slow := 0 // A few rounds may be slow, when the host delays a thread.
 	for range rounds {
 		asked := e.asked.Add(1)
 		responder.Wake()
@@ -111,33 +118,35 @@ func TestACallerThatPollsMakesWayForAWorkerAtOnce(t *testing.T) {
 	}
 }
 
-// A wanderer makes a detour at each of its steps, for as long as there are any.
-type wanderer struct {
+// A blockingJob leaves a blocking call after each step, until it has no more.
+type blockingJob struct {
 	*Task
-	detours chan func()
+	calls chan func()
 }
 
-func (w *wanderer) Sleep() {}
+func (w *blockingJob) Sleep() {}
 
-func (w *wanderer) Step(int) Status {
+func (w *blockingJob) Step(int) Status {
 	select {
-	case f := <-w.detours:
-		w.Detour(f)
+	case f := <-w.calls:
+		w.RunBlocking(f)
 		return Moved
 	default:
 		return Idle
 	}
 }
 
-func TestAWorkerThatIsStuckOnADetourIsReplaced(t *testing.T) {
+func TestAWorkerThatIsStuckInABlockingCallIsReplaced(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	p, w := NewPool(0), &wanderer{detours: make(chan func(), 100)}
+	p := NewPool(0)
+	w := &blockingJob{calls: make(chan func(), 100)}
 	defer p.Close()
 	w.Task = p.NewTask(w, true)
-	release, begun := make(chan struct{}), atomic.Int32{}
+	var begun atomic.Int32
+	release := make(chan struct{})
 	defer close(release)
-	for i := range cap(w.detours) {
-		w.detours <- func() {
+	for i := range cap(w.calls) {
+		w.calls <- func() {
 			begun.Add(1)
 			if i%10 == 0 {
 				<-release
@@ -145,6 +154,6 @@ func TestAWorkerThatIsStuckOnADetourIsReplaced(t *testing.T) {
 		}
 	}
 	w.Wake()
-	eventually(t, "every detour has begun", func() bool { return begun.Load() == 100 })
-	eventually(t, "the worker rests", func() bool { return p.busy.Load() == 0 })
+	eventually(t, "every call has begun", func() bool { return begun.Load() == 100 })
+	eventually(t, "the worker sleeps", func() bool { return p.busy.Load() == 0 })
 }

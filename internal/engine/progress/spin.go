@@ -8,17 +8,17 @@ import (
 )
 
 const (
-	// A peer on the same CPU can answer only if the spin yields, but a yield
-	// delays hearing from one on another. So a spin yields every yieldEvery, and
-	// at each poll once a yield has taken long enough for another thread to have run.
-	yieldEvery = 20 * time.Microsecond
-	usedYield  = 3 * time.Microsecond
-	// A yield that takes slowYield gave the CPU to a computation, not to a peer.
-	slowYield  = 500 * time.Microsecond
-	yieldPause = 100 * time.Millisecond
-	// streamPatience stretches a spin while large transfers are under way.
-	streamPatience = 3
-	// After freeMisses fruitless spins in a row, each doubles the waits that do not spin.
+	// A peer on the same CPU can answer only if the spin yields that CPU, but a yield delays the reply of a peer on another.
+	// So a spin yields once every yieldInterval. After a yield that took sharedYield, which is long enough
+	// for another thread to have run, it yields at every poll.
+	yieldInterval = 20 * time.Microsecond
+	sharedYield   = 3 * time.Microsecond
+	// A yield that takes slowYield gave the CPU to a computation and not to a peer. Spins then do not yield for yieldBackoff.
+	slowYield    = 500 * time.Microsecond
+	yieldBackoff = 100 * time.Millisecond
+	// streamingFactor lengthens a spin while large transfers are under way.
+	streamingFactor = 3
+	// After freeMisses fruitless spins in a row, each further one doubles the number of waits that sleep without spinning.
 	freeMisses = 3
 	maxMisses  = freeMisses + 7
 )
@@ -28,110 +28,113 @@ var epoch = time.Now()
 // Now reads a monotonic clock, at half the cost of time.Now.
 func Now() time.Duration { return time.Since(epoch) }
 
-// A pace remembers whether spinning on a task has paid.
-type pace struct {
-	budget time.Duration // 0: never spin
-	misses atomic.Int32
-	skip   atomic.Int32
-	shared atomic.Bool // the CPU, with the peer
-	// When the latest spin began, and when spins that follow each other closely are to pause.
-	spunAt, pauseAt atomic.Int64
+// A spinHistory records whether spinning on a task has paid.
+type spinHistory struct {
+	budget    time.Duration // how long a spin lasts; 0 means never to spin
+	misses    atomic.Int32  // fruitless spins in a row
+	skip      atomic.Int32  // waits that are still to sleep without spinning
+	sharedCPU atomic.Bool   // the peer seems to run on the same CPU
+	spunAt    atomic.Int64  // when the latest spin began
+	pauseAt   atomic.Int64  // when a run of closely following spins is due to pause
 }
 
-// A Spin is one wait by polling. It begins anew whenever the job moves.
+// A Spin is one wait by polling. It starts again whenever the job makes progress.
 type Spin struct {
 	task      *Task
 	streaming bool
-	patience  time.Duration
+	budget    time.Duration
 	polls     int
-	clock     time.Duration // at its last reading
+	clock     time.Duration // the last reading of Now
 	deadline  time.Duration
 	nextYield time.Duration
 }
 
-// Spin begins a wait for the task, a longer one if large transfers are under way.
+// Spin begins a wait for the task. The wait polls for longer if large transfers are under way.
 func (t *Task) Spin(streaming bool) Spin {
-	s := Spin{task: t, streaming: streaming, patience: t.pace.budget}
+	s := Spin{task: t, streaming: streaming, budget: t.history.budget}
 	if streaming {
-		s.patience *= streamPatience
+		s.budget *= streamingFactor
 	}
 	return s
 }
 
-// Moved tells the spin that a step did something.
+// Moved restarts the spin after a step that did something.
 func (s *Spin) Moved(status Status) {
-	p, clock := &s.task.pace, s.clock
-	if s.polls > 0 && p.misses.Load() != 0 {
-		p.misses.Store(0)
+	h := &s.task.history
+	if s.polls > 0 && h.misses.Load() != 0 {
+		h.misses.Store(0)
+	}
+	clock := s.clock
+	if status&Streaming != 0 {
+		clock = Now()
 	}
 	*s = s.task.Spin(status&Streaming != 0)
 	s.clock = clock
-	if status&Streaming != 0 {
-		s.clock = Now()
-	}
 }
 
-// Greedy reports whether a caller should let other work have a chance.
-func (s *Spin) Greedy() bool { return s.long() || s.polls > 0 && s.task.pool.contended() }
+// ShouldPause reports whether the caller should stop polling for a moment and let other work run.
+func (s *Spin) ShouldPause() bool { return s.pauseDue() || s.polls > 0 && s.task.pool.contended() }
 
-// long reports whether callers have polled the task on and on.
-func (s *Spin) long() bool { return int64(s.clock) > s.task.pace.pauseAt.Load() }
+// pauseDue reports whether callers have polled the task for a whole pauseInterval.
+func (s *Spin) pauseDue() bool { return int64(s.clock) > s.task.history.pauseAt.Load() }
 
-// pause gives other work that chance.
+// pause lets other work run. See Pool.pause for uncounted.
 func (s *Spin) pause(uncounted int32) {
-	if !s.long() {
-		s.task.pool.makeWay(!s.streaming)
+	if !s.pauseDue() {
+		s.task.pool.gosched(!s.streaming)
 		return
 	}
-	s.task.pool.courtesy(uncounted, !s.streaming)
-	s.task.pace.pauseAt.Store(int64(Now() + courtesyEvery))
+	s.task.pool.pause(uncounted, !s.streaming)
+	s.task.history.pauseAt.Store(int64(Now() + pauseInterval))
 }
 
-// PollsPerStep says how often a step may look for its peer's bytes. Several
-// looks in a row find them sooner, unless there is other work for this CPU.
+// PollsPerStep returns how many times one step may poll its stream.
+// Several polls in a row find the peer's bytes sooner, unless other work needs this CPU.
 func (s *Spin) PollsPerStep() int {
-	if s.polls == 0 || s.task.pace.shared.Load() || s.task.pool.contended() {
+	if s.polls == 0 || s.task.history.sharedCPU.Load() || s.task.pool.contended() {
 		return 1
 	}
 	return 4
 }
 
-// Again follows a step that did nothing, and reports whether another is worth
-// making. Otherwise it is time to sleep.
+// Again follows a step that did nothing, and reports whether another step is worth making. If not, it is time to sleep.
 func (s *Spin) Again() bool {
-	p := &s.task.pace
+	h := &s.task.history
 	s.polls++
-	if s.polls == 1 && (p.budget == 0 || p.skip.Load() > 0 && p.skip.Add(-1) >= 0) {
+	if s.polls == 1 && (h.budget == 0 || h.skip.Load() > 0 && h.skip.Add(-1) >= 0) {
 		return false
 	}
 	s.clock = Now()
 	if s.polls == 1 {
-		s.deadline, s.nextYield = s.clock+s.patience, s.clock+yieldEvery
-		if away := s.clock - time.Duration(p.spunAt.Swap(int64(s.clock))); away > courtesyEvery && !s.streaming {
-			p.pauseAt.Store(int64(s.clock + courtesyEvery))
+		s.deadline = s.clock + s.budget
+		s.nextYield = s.clock + yieldInterval
+		sinceLastSpin := s.clock - time.Duration(h.spunAt.Swap(int64(s.clock)))
+		if sinceLastSpin > pauseInterval && !s.streaming {
+			h.pauseAt.Store(int64(s.clock + pauseInterval))
 		}
 	}
 	if s.clock > s.deadline {
-		misses := min(p.misses.Load()+1, maxMisses)
-		p.misses.Store(misses)
-		p.skip.Store(1<<max(misses-freeMisses, 0) - 1)
+		misses := min(h.misses.Load()+1, maxMisses)
+		h.misses.Store(misses)
+		h.skip.Store(1<<max(misses-freeMisses, 0) - 1)
 		return false
 	}
-	if (s.clock > s.nextYield || p.shared.Load()) && int64(s.clock) > s.task.pool.yieldAfter.Load() {
+	if (s.clock > s.nextYield || h.sharedCPU.Load()) && int64(s.clock) > s.task.pool.noYieldUntil.Load() {
 		s.yield()
 	}
 	return true
 }
 
+// yield offers the CPU to other threads, and learns from how long that takes.
 func (s *Spin) yield() {
 	sys.Yield()
 	after := Now()
 	took := after - s.clock
 	if took > slowYield {
-		s.task.pool.yieldAfter.Store(int64(after + yieldPause))
+		s.task.pool.noYieldUntil.Store(int64(after + yieldBackoff))
 	}
-	if shared := took > usedYield || s.task.pool.oneCPU(); s.task.pace.shared.Load() != shared {
-		s.task.pace.shared.Store(shared)
+	if shared := took > sharedYield || s.task.pool.oneCPU(); s.task.history.sharedCPU.Load() != shared {
+		s.task.history.sharedCPU.Store(shared)
 	}
-	s.nextYield = after + yieldEvery
+	s.nextYield = after + yieldInterval
 }

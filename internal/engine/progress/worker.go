@@ -4,76 +4,74 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	_ "unsafe"
+	_ "unsafe" // for go:linkname
 )
 
-// Yield is runtime.Gosched, except that it goes behind this processor's goroutines
-// only, and not behind all that have been preempted. The runtime keeps it for
-// such use: see go.dev/issue/67401.
+// Yield is runtime.Gosched, except that the goroutine queues only behind those of its own processor,
+// and not behind all that have been preempted. The runtime promises to keep it: see go.dev/issue/67401.
 //
 //go:linkname Yield runtime.goyield
 func Yield()
 
-// A worker that has found work in every round for fullAfter counts as full for fullFor.
+// A worker that has found work in every round for fullAfter counts as full for the next fullFor.
 const (
 	fullAfter = 2 * time.Millisecond
 	fullFor   = 20 * time.Millisecond
 )
 
-// A worker steps its busy tasks in turn, so that none starves another.
+// A worker steps its active tasks in rounds, so that none starves another.
 type worker struct {
-	pool    *Pool
-	bell    chan struct{}
-	load    atomic.Int32 // tasks that it has, or is about to have
-	hot     []*Task
-	detours detours
+	pool      *Pool
+	wakeup    chan struct{}
+	load      atomic.Int32 // active and assigned tasks
+	active    []*Task
+	watchdog  watchdog
+	fullUntil atomic.Int64 // a value of Now
 
-	fullUntil atomic.Int64 // as Now gives it
-
-	mu     sync.Mutex
-	given  []*Task
-	called bool // and not yet running
-	news   atomic.Bool
+	mu          sync.Mutex
+	assigned    []*Task // and not yet active
+	queued      bool    // the worker has been woken, and counts in Pool.queued until it runs
+	hasAssigned atomic.Bool
 }
 
-func (w *worker) give(t *Task) {
+func (w *worker) assign(t *Task) {
 	w.mu.Lock()
-	if w.load.Add(1) == 1 && !w.called {
-		w.called = true
+	if w.load.Add(1) == 1 && !w.queued {
+		w.queued = true
 		w.pool.queued.Add(1)
 	}
-	w.given = append(w.given, t)
-	w.news.Store(true)
+	w.assigned = append(w.assigned, t)
+	w.hasAssigned.Store(true)
 	w.mu.Unlock()
 	select {
-	case w.bell <- struct{}{}:
+	case w.wakeup <- struct{}{}:
 	default:
 	}
 }
 
-// collect makes the tasks that it was given hot.
+// collect makes the assigned tasks active.
 func (w *worker) collect() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.news.Store(false)
-	if w.called {
-		w.called = false
+	w.hasAssigned.Store(false)
+	if w.queued {
+		w.queued = false
 		w.pool.queued.Add(-1)
 	}
-	for _, t := range w.given {
+	for _, t := range w.assigned {
 		t.spin = t.Spin(false)
 	}
-	w.hot = append(w.hot, w.given...)
-	clear(w.given)
-	w.given = w.given[:0]
+	w.active = append(w.active, w.assigned...)
+	clear(w.assigned)
+	w.assigned = w.assigned[:0]
 }
 
-// run is the worker's life, or the rest of it for a goroutine that replaces another at work.
-func (w *worker) run(working bool) {
-	for ; ; working = false {
-		if !working {
+// run is the worker's goroutine. One that replaces a stuck goroutine starts awake.
+func (w *worker) run(awake bool) {
+	for ; ; awake = false {
+		if !awake {
 			select {
-			case <-w.bell:
+			case <-w.wakeup:
 			case <-w.pool.stop:
 				w.pool.running.Done()
 				return
@@ -87,81 +85,79 @@ func (w *worker) run(working bool) {
 	}
 }
 
-// work reports false if the goroutine has been replaced.
+// work runs rounds until the worker has no task left. It reports false if another goroutine has replaced this one.
 func (w *worker) work() bool {
-	slackAt, slack := Now(), false
-	courtesyAt := slackAt + courtesyEvery
-	for round := 1; len(w.hot) > 0 || w.news.Load(); round++ {
-		if w.news.Load() {
+	busySince := Now()
+	hadSpareTime := false
+	pauseAt := busySince + pauseInterval
+	for round := 1; len(w.active) > 0 || w.hasAssigned.Load(); round++ {
+		if w.hasAssigned.Load() {
 			w.collect()
 		}
-		all, crowd, detour := Waiting, false, false
-		kept := w.hot[:0]
-		for _, t := range w.hot {
-			status := w.turn(t)
-			crowd = crowd || status&Woke != 0 && t.callers.Load() > 1
-			detour = detour || status != Idle && t.detour != nil // An idle task may be another worker's by now.
-			all |= status
-			if status != Idle {
-				kept = append(kept, t)
-			}
-		}
-		clear(w.hot[len(kept):])
-		w.hot = kept
-		if len(kept) == 0 {
+		all, wokeSeveral, blocking := w.round()
+		if len(w.active) == 0 {
 			continue
 		}
-		if detour {
-			if !w.makeDetours() {
+		if blocking {
+			if !w.runBlockingCalls() {
 				return false
 			}
-			all |= Streaming // It has taken as long.
+			all |= Streaming // The calls may have taken as long as a large transfer.
 		}
-		// Those that were woken are queued behind this goroutine. The next
-		// requests of a crowd can go out together if it runs before the next step.
-		if crowd {
+		// The goroutines that were woken are queued behind this one.
+		// If several run before the next step, their next requests can leave together.
+		if wokeSeveral {
 			Yield()
 		} else if all&Woke != 0 || all&Moved == 0 && w.pool.contended() {
-			w.pool.makeWay(true)
+			w.pool.gosched(true)
 		}
-		slack = slack || all&Moved == 0
+		hadSpareTime = hadSpareTime || all&Moved == 0
 		if all&Streaming == 0 && round%8 != 0 {
-			continue
+			continue // Reading the clock in every short round would cost too much.
 		}
 		now := Now()
-		if slack || now > slackAt+fullAfter {
-			if !slack {
-				w.shed()
+		if hadSpareTime || now > busySince+fullAfter {
+			if !hadSpareTime {
+				w.rebalance()
 			}
-			slackAt, slack = now, false
+			busySince = now
+			hadSpareTime = false
 		}
-		if now > courtesyAt {
-			w.pool.courtesy(0, true)
-			courtesyAt = Now() + courtesyEvery
+		if now > pauseAt {
+			w.pool.pause(0, true)
+			pauseAt = Now() + pauseInterval
 		}
 	}
 	return true
 }
 
-// shed marks the worker as full, and gives a task to one that has time or has fewer.
-func (w *worker) shed() {
-	now := Now()
-	w.fullUntil.Store(int64(now + fullFor))
-	last, other := len(w.hot)-1, w.pool.roomiest()
-	if last > 0 && other != w && (int(other.load.Load()) < last || int64(now) >= other.fullUntil.Load()) {
-		other.give(w.hot[last])
-		w.hot[last], w.hot = nil, w.hot[:last]
-		w.load.Add(-1)
+// round gives each active task a turn, and drops those that are idle. It returns the union of the statuses,
+// whether a task with several callers has woken any, and whether a task has left a blocking call.
+func (w *worker) round() (all Status, wokeSeveral, blocking bool) {
+	kept := w.active[:0]
+	for _, t := range w.active {
+		status := w.turn(t)
+		all |= status
+		if status == Idle {
+			continue // The task may be another worker's by now.
+		}
+		wokeSeveral = wokeSeveral || status&Woke != 0 && t.callers.Load() > 1
+		blocking = blocking || t.blocking != nil
+		kept = append(kept, t)
 	}
+	clear(w.active[len(kept):])
+	w.active = kept
+	return all, wokeSeveral, blocking
 }
 
 // turn steps a task, and returns Idle if the worker has let go of it.
 func (w *worker) turn(t *Task) Status {
-	t.sendOff() // A worker that was replaced may have left one.
+	t.spawnBlocking() // A goroutine that was replaced may have left a call.
 	wakes := t.wakes.Load()
-	if status := t.turn(len(w.hot) == 1); status != Idle {
-		if t.detour != nil && (len(w.hot) > 1 && !t.brief || w.pool.manual) {
-			t.sendOff()
+	status := t.stepForWorker(len(w.active) == 1)
+	if status != Idle {
+		if t.blocking != nil && (len(w.active) > 1 && !t.brief || w.pool.manual) {
+			t.spawnBlocking()
 		}
 		return status
 	}
@@ -169,6 +165,20 @@ func (w *worker) turn(t *Task) Status {
 		w.load.Add(-1)
 		return Idle
 	}
-	t.spin = t.Spin(false)
+	t.spin = t.Spin(false) // It was woken again during the step.
 	return Waiting
+}
+
+// rebalance marks the worker as full, and moves one task to a worker that has time or has fewer tasks.
+func (w *worker) rebalance() {
+	now := Now()
+	w.fullUntil.Store(int64(now + fullFor))
+	last := len(w.active) - 1
+	other := w.pool.chooseWorker()
+	if last > 0 && other != w && (int(other.load.Load()) < last || int64(now) >= other.fullUntil.Load()) {
+		other.assign(w.active[last])
+		w.active[last] = nil
+		w.active = w.active[:last]
+		w.load.Add(-1)
+	}
 }

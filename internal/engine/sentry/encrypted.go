@@ -11,7 +11,7 @@ import (
 // A record leaves the socket once all of it has been served. Of one that goes on with a request
 // for the engine, the ciphers remember how much has been, and the engine opens it again.
 func (s *Thread) visitEncrypted(fd int, ciphers *aead.Duplex) (replied int) {
-	if ciphers.Sealer.Spent() {
+	if ciphers.Sealer.NeedsNewKey() {
 		return 0 // A new key takes an allocation.
 	}
 	arrived := s.records[:transfer(unix.SYS_RECVFROM, fd, s.records[:], unix.MSG_PEEK)]
@@ -24,7 +24,7 @@ func (s *Thread) visitEncrypted(fd int, ciphers *aead.Duplex) (replied int) {
 		}
 		consumed, taken = consumed-(len(record)-aead.Overhead), taken+len(record)
 	}
-	ciphers.Reopen(opened)
+	ciphers.Rewind(opened)
 	ciphers.Consumed = consumed
 	transfer(unix.SYS_RECVFROM, fd, arrived[:taken], 0)
 	if s.to > 0 {
@@ -37,7 +37,7 @@ func (s *Thread) visitEncrypted(fd int, ciphers *aead.Duplex) (replied int) {
 // records it has opened. It stops at one that is incomplete or forged, or that needs a new key.
 func decrypt(ciphers *aead.Duplex, records, room []byte) (requests []byte, opened int) {
 	filled, skip := 0, ciphers.Consumed
-	for filled < len(room) && !ciphers.Opener.Spent() {
+	for filled < len(room) && !ciphers.Opener.NeedsNewKey() {
 		record := aead.Next(records)
 		if record == nil {
 			break

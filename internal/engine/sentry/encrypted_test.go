@@ -97,7 +97,7 @@ func TestTheCipherRunsWithoutAProcessorDuringCollections(t *testing.T) {
 	epoll, _ := unix.EpollCreate1(0)
 	defer unix.Close(epoll)
 	_ = unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, l.fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(l.fd)})
-	pool.Pulse().Epoll = epoll
+	pool.PollerState().Epoll = epoll
 	var steps, replied uint64
 	post := s.Offer(l, task, &steps, &replied)
 	if post == nil {

@@ -36,7 +36,7 @@ type Thread struct {
 	pool  *progress.Pool
 
 	mu      sync.Mutex
-	pulse   *progress.Pulse // nil until it runs
+	pulse   *progress.PollerState // nil until it runs
 	stop    int             // an eventfd
 	running sync.WaitGroup
 	chunks  [maxChunks]unsafe.Pointer // *[chunkSize]Post
@@ -127,7 +127,7 @@ func (s *Thread) prepare(chunk *unsafe.Pointer) bool {
 		if err != nil {
 			return false
 		}
-		s.stop, s.pulse = stop, s.pool.Pulse()
+		s.stop, s.pulse = stop, s.pool.PollerState()
 		s.running.Go(s.run)
 	}
 	atomic.CompareAndSwapPointer(chunk, nil, unsafe.Pointer(new([chunkSize]Post)))

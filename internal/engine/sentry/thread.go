@@ -44,9 +44,9 @@ const (
 //go:noinline
 func (s *Thread) watch() int {
 	for s.wait(forever) {
-		harvests := atomic.LoadUint64(&s.pulse.Harvests)
+		harvests := atomic.LoadUint64(&s.pulse.Polls)
 		pause := grace
-		for looks := 1; s.wait(pause) && atomic.LoadUint64(&s.pulse.Harvests) == harvests; looks++ {
+		for looks := 1; s.wait(pause) && atomic.LoadUint64(&s.pulse.Polls) == harvests; looks++ {
 			if looks%starvedAfter == 0 {
 				atomic.StoreUint32(&s.pulse.Starved, 1)
 			}

@@ -9,14 +9,14 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire/aead"
 )
 
-// encryptedCopies are through the cipher at each end, and to the destination once the bytes are known to be authentic.
+// encryptedCopies counts a payload's copies: one through the cipher at each end, and one to the destination once it is known to be authentic.
 const encryptedCopies = 3
 
-// These hold records on their way to and from a socket. They are small enough to stay in
-// a core's cache, and a stream has one only while it holds bytes.
+// These buffers hold records on their way to and from a socket. They are small enough to stay in
+// a core's cache, and a stream keeps one only while there are bytes in it.
 type (
 	// A sendBuffer is sent while the next is being sealed. It fits one of the kernel's segmentation
-	// offload packets at the usual MTUs. Just over that, each would be followed by a tiny one.
+	// offload packets at the usual MTUs. If it were slightly larger, a tiny packet would follow each.
 	sendBuffer    [62000]byte
 	receiveBuffer [4 * aead.MaxRecord]byte
 )
@@ -26,27 +26,32 @@ var (
 	spareReceiveBuffers = sync.Pool{New: func() any { return new(receiveBuffer) }}
 )
 
-// minRoom is the least of a sendBuffer that is worth another record.
-const minRoom = directFrom + aead.Overhead
+const (
+	// sealInPlaceFrom is the size from which a buffer is sealed from where it lies. Smaller ones are first copied together.
+	sealInPlaceFrom = 2 << 10
+	// minRoom is the least free space in a sendBuffer that is worth another record.
+	minRoom = sealInPlaceFrom + aead.Overhead
+)
 
 // An encryptedStream carries its bytes in authenticated records.
 //
-// Write takes bytes by sealing them, so it may take more than the socket does.
+// Write accepts bytes by sealing them, so it may accept more than the socket takes.
 // The rest goes out with any later Read or Write, and Watch waits for room for it.
 type encryptedStream struct {
 	socket  *stream
 	ciphers *aead.Duplex
 	vector  [1][]byte
 
-	out       *sendBuffer    // that ciphers.Unsent lies in, or nil
-	in        *receiveBuffer // that the next two lie in, or nil
+	out       *sendBuffer    // holds ciphers.Unsent; nil while that is empty
+	in        *receiveBuffer // holds received and plaintext; nil while they are empty
 	received  []byte         // records that have not been opened; the last may be incomplete
-	plaintext []byte         // what is left of the record before them
+	plaintext []byte         // the unread part of the record that was opened last
 }
 
 func (s *encryptedStream) Write(bufs [][]byte) (total int, err error) {
-	source := cursor{bufs: bufs}
-	for faulted := false; ; {
+	source := memops.Cursor{Bufs: bufs}
+	faulted := false
+	for {
 		held, err := s.Flush()
 		if err != nil {
 			return 0, err
@@ -54,14 +59,14 @@ func (s *encryptedStream) Write(bufs [][]byte) (total int, err error) {
 		if faulted && total == 0 {
 			return 0, transport.ErrFault
 		}
-		if faulted || source.done() || held {
+		if faulted || source.Done() || held {
 			return total, nil
 		}
 		s.out = spareSendBuffers.Get().(*sendBuffer)
 		filled := 0
 		faulted = !memops.Guard(func() {
-			for !source.done() && len(s.out)-filled >= minRoom {
-				plaintext := source.nextPlaintext(s.out[filled+aead.HeaderSize:][:len(s.out)-filled-aead.Overhead])
+			for !source.Done() && len(s.out)-filled >= minRoom {
+				plaintext := nextPlaintext(&source, s.out[filled+aead.HeaderSize:][:len(s.out)-filled-aead.Overhead])
 				filled += s.ciphers.Seal(s.out[filled:], plaintext)
 				total += len(plaintext)
 			}
@@ -70,12 +75,37 @@ func (s *encryptedStream) Write(bufs [][]byte) (total int, err error) {
 	}
 }
 
-// Flush sends what it can of the sealed bytes.
+// nextPlaintext takes the bytes for one record from source, at most len(room) of them. They are part of a large buffer,
+// or several small buffers copied into room. A small buffer that faults gets a record of its own, so that it fails alone.
+func nextPlaintext(source *memops.Cursor, room []byte) []byte {
+	joined := 0
+	for !source.Done() {
+		buf := source.Front()
+		if len(buf) >= sealInPlaceFrom || joined+len(buf) > len(room) || !memops.Copy(room[joined:], buf) {
+			break
+		}
+		joined += len(buf)
+		source.Advance(len(buf))
+	}
+	if joined > 0 {
+		return room[:joined]
+	}
+	part := source.Front()
+	part = part[:min(len(part), len(room))]
+	source.Advance(len(part))
+	if !source.Done() {
+		memops.Prefetch(source.Front()) // The next part arrives while the cipher works on this one.
+	}
+	return part
+}
+
+// Flush sends as many of the sealed bytes as the socket takes, and reports whether some are left.
 func (s *encryptedStream) Flush() (held bool, err error) {
 	if len(s.ciphers.Unsent) > 0 {
 		s.vector[0] = s.ciphers.Unsent
 		n, err := s.socket.Write(s.vector[:])
-		s.vector[0], s.ciphers.Unsent = nil, s.ciphers.Unsent[n:]
+		s.vector[0] = nil
+		s.ciphers.Unsent = s.ciphers.Unsent[n:]
 		if err != nil || len(s.ciphers.Unsent) > 0 {
 			return len(s.ciphers.Unsent) > 0, err
 		}
@@ -83,15 +113,16 @@ func (s *encryptedStream) Flush() (held bool, err error) {
 	if s.out != nil {
 		spareSendBuffers.Put(s.out)
 	}
-	s.out, s.ciphers.Unsent = nil, nil
+	s.out = nil
+	s.ciphers.Unsent = nil
 	return false, nil
 }
 
-// Read gives no byte to a buffer before its record has been authenticated, since the buffer may be a region's.
+// Read authenticates a whole record before it copies any of it out, because the destination may be a region.
 func (s *encryptedStream) Read(bufs [][]byte) (total int, err error) {
 	defer s.releaseInput()
 	if len(s.ciphers.Unsent) > 0 {
-		// If the connection has failed, the replies that came before still count, and a later receive says why.
+		// If the connection has failed, the replies that came before still count, and a later receive reports the error.
 		_, _ = s.Flush()
 	}
 	if !s.readable() {
@@ -103,15 +134,18 @@ func (s *encryptedStream) Read(bufs [][]byte) (total int, err error) {
 			return 0, transport.ErrIncomplete
 		}
 	}
-	destination := cursor{bufs: bufs}
+	destination := memops.Cursor{Bufs: bufs}
 	mapped := memops.Guard(func() {
-		for !destination.done() && s.readable() {
+		for !destination.Done() && s.readable() {
 			if len(s.plaintext) == 0 && !s.open() {
 				err = aead.ErrForged
 				return
 			}
-			n := destination.fill(s.plaintext)
-			s.plaintext, total = s.plaintext[n:], total+n
+			n := min(len(destination.Front()), len(s.plaintext))
+			memops.Move(destination.Front(), s.plaintext)
+			destination.Advance(n)
+			s.plaintext = s.plaintext[n:]
+			total += n
 		}
 	})
 	if !mapped && total == 0 {
@@ -120,12 +154,12 @@ func (s *encryptedStream) Read(bufs [][]byte) (total int, err error) {
 	return total, err
 }
 
-// readable reports whether Read has something to give without the socket.
+// readable reports whether Read can return bytes without reading the socket.
 func (s *encryptedStream) readable() bool {
 	return len(s.plaintext) > 0 || aead.Next(s.received) != nil
 }
 
-// receive adds what the socket has to the incomplete record, if there is one.
+// receive reads from the socket, and appends to the incomplete record if there is one.
 func (s *encryptedStream) receive() (int, error) {
 	if s.in == nil {
 		s.in = spareReceiveBuffers.Get().(*receiveBuffer)
@@ -133,18 +167,21 @@ func (s *encryptedStream) receive() (int, error) {
 	kept := copy(s.in[:], s.received)
 	s.vector[0] = s.in[kept:]
 	n, err := s.socket.Read(s.vector[:])
-	s.vector[0], s.received = nil, s.in[:kept+n]
+	s.vector[0] = nil
+	s.received = s.in[:kept+n]
 	return n, err
 }
 
-// open makes the next record the plaintext, and reports whether it is authentic.
+// open decrypts the next record, and reports whether it is authentic. It skips the bytes that the progress thread has served.
 func (s *encryptedStream) open() bool {
 	record := aead.Next(s.received)
 	plaintext := s.ciphers.Open(record)
 	if len(plaintext) <= s.ciphers.Consumed {
 		return false
 	}
-	s.received, s.plaintext, s.ciphers.Consumed = s.received[len(record):], plaintext[s.ciphers.Consumed:], 0
+	s.received = s.received[len(record):]
+	s.plaintext = plaintext[s.ciphers.Consumed:]
+	s.ciphers.Consumed = 0
 	return true
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire/aead"
 )
@@ -40,18 +41,21 @@ func encryptedPair(t *testing.T) (near, far *encryptedStream) {
 func cut(r *rand.Rand, b []byte) (bufs [][]byte) {
 	for count := 1 + r.IntN(100); count > 0 && len(b) > 0; count-- {
 		n := min(1+r.IntN(1<<r.IntN(18)), len(b))
-		bufs, b = append(bufs, b[:n]), b[n:]
+		bufs = append(bufs, b[:n])
+		b = b[n:]
 	}
 	return bufs
 }
 
 func TestBytesArriveInOrderHoweverTheyAreCut(t *testing.T) {
-	for seed := range uint64(20) {
-		r, src, dst := rand.New(rand.NewPCG(seed, 0)), make([]byte, 1<<20), make([]byte, 1<<20)
+	for seed := range long.Choose[uint64](4, 20) {
+		r := rand.New(rand.NewPCG(seed, 0))
+		src, dst := make([]byte, 1<<20), make([]byte, 1<<20)
 		_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(src)
 		near, far := encryptedPair(t)
 		for sent, got, steps := 0, 0, 0; got < len(dst); steps++ {
-			n, err := 0, error(nil)
+			var n int
+			var err error
 			switch {
 			case steps > 1e6:
 				t.Fatalf("seed %d: it is stuck at %d of %d bytes", seed, got, sent)
@@ -103,18 +107,19 @@ func TestABufferThatIsNotMappedFailsByItself(t *testing.T) {
 	}
 }
 
-// A bell is a job that says when it is stepped.
-type bell chan struct{}
+// A signallingJob sends on its channel whenever it is stepped.
+type signallingJob chan struct{}
 
-func (b bell) Step(int) progress.Status {
+func (b signallingJob) Step(int) progress.Status {
 	b <- struct{}{}
 	return progress.Idle
 }
 
-func (bell) Sleep() {}
+func (signallingJob) Sleep() {}
 
 func TestAWaitForRepliesEndsForWhatTheStreamItselfHolds(t *testing.T) {
-	pool, woken := progress.NewPool(0), make(bell, 2)
+	pool := progress.NewPool(0)
+	woken := make(signallingJob, 2)
 	t.Cleanup(pool.Close)
 	task := pool.NewTask(woken, false)
 	near, far := encryptedPair(t)
@@ -137,7 +142,7 @@ func TestAWaitForRepliesEndsForWhatTheStreamItselfHolds(t *testing.T) {
 	<-woken
 }
 
-func TestWhatTheSentryHasConsumedOfARecordIsSkippedOnce(t *testing.T) {
+func TestWhatTheProgressThreadHasConsumedOfARecordIsSkippedOnce(t *testing.T) {
 	near, far := encryptedPair(t)
 	for _, text := range []string{"served, left", " and more"} {
 		_, err := near.Write([][]byte{[]byte(text)})

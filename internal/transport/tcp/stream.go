@@ -20,35 +20,36 @@ type stream struct {
 	vector  sys.Vector
 	watcher *progress.Task
 
-	// Lent pages reach the socket through a pipe, which exists only while the stream is busy.
-	pipe    []int
-	piped   int // bytes in it
-	copying bool
+	// Lend splices pages into the socket through a pipe, which exists only while the stream is busy.
+	pipe     []int
+	piped    int  // bytes in the pipe
+	noSplice bool // splicing has failed, so Lend copies
 }
 
 func (s *stream) Read(bufs [][]byte) (int, error) {
 	n, errno := s.vector.Recv(s.fd, bufs)
 	switch {
-	case errno == unix.EFAULT && len(bufs) > 1: // The kernel does not say which buffer.
+	case errno == unix.EFAULT && len(bufs) > 1: // The kernel does not say which buffer faulted.
 		return s.Read(bufs[:1])
 	case errno == 0 && n == 0:
 		return 0, io.EOF
 	}
-	return outcome("recv", n, errno)
+	return result("recv", n, errno)
 }
 
 func (s *stream) Write(bufs [][]byte) (int, error) {
-	if err := s.drain(); err != nil || s.piped > 0 {
+	if err := s.drainPipe(); err != nil || s.piped > 0 {
 		return 0, err
 	}
 	n, errno := s.vector.Send(s.fd, bufs)
 	if errno == unix.EFAULT && len(bufs) > 1 {
 		return s.Write(bufs[:1])
 	}
-	return outcome("send", n, errno)
+	return result("send", n, errno)
 }
 
-func outcome(call string, n int, errno syscall.Errno) (int, error) {
+// result turns the outcome of a system call into that of a Stream method.
+func result(call string, n int, errno syscall.Errno) (int, error) {
 	switch errno {
 	case 0:
 		return n, nil
@@ -60,23 +61,24 @@ func outcome(call string, n int, errno syscall.Errno) (int, error) {
 	return 0, os.NewSyscallError(call, errno)
 }
 
+// Lend sends bufs without copying them, where the kernel allows it.
 func (s *stream) Lend(bufs [][]byte) (int, error) {
-	if s.pipe == nil && !s.copying {
-		s.copying = !s.openPipe()
+	if s.pipe == nil && !s.noSplice {
+		s.noSplice = !s.openPipe()
 	}
-	if s.copying {
+	if s.noSplice {
 		return s.Write(bufs)
 	}
-	if err := s.drain(); err != nil || s.piped > 0 {
+	if err := s.drainPipe(); err != nil || s.piped > 0 {
 		return 0, err
 	}
 	n, errno := s.vector.Vmsplice(s.pipe[1], bufs)
-	if errno != 0 { // Many sandboxes forbid it.
-		s.copying = true
+	if errno != 0 { // Many sandboxes forbid vmsplice.
+		s.noSplice = true
 		return s.Write(bufs)
 	}
 	s.piped = n
-	return n, s.drain()
+	return n, s.drainPipe()
 }
 
 func (s *stream) openPipe() bool {
@@ -96,13 +98,13 @@ func (s *stream) closePipe() {
 	s.pipe = nil
 }
 
-// drain moves what it can from the pipe to the socket.
-func (s *stream) drain() error {
+// drainPipe moves what it can from the pipe to the socket.
+func (s *stream) drainPipe() error {
 	if s.piped == 0 {
 		return nil
 	}
 	n, errno := sys.Splice(s.pipe[0], s.fd, s.piped)
-	n, err := outcome("splice", n, errno)
+	n, err := result("splice", n, errno)
 	s.piped -= n
 	return err
 }

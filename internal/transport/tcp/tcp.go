@@ -1,5 +1,5 @@
-// Package tcp carries the engine over TCP: on connections of its own, or else
-// within the encrypted control connection.
+// Package tcp carries the engine's streams over TCP: on data connections of their own,
+// or tunnelled through the control connection when those cannot be made.
 package tcp
 
 import (
@@ -12,13 +12,13 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire/aead"
 )
 
-// Sockets gives each lane its own connection, which is encrypted unless the session allows it to be clear.
+// Sockets gives each stream its own data connection, which is encrypted unless the session allows plaintext.
 var Sockets = transport.Transport{Name: "tcp", ID: "tcp", Confidential: true, Connect: connect}
 
 // Tunnel needs nothing but the control connection, so it always works.
 var Tunnel = transport.Transport{Name: "tcp", ID: "tls", Confidential: true, Connect: tunnel}
 
-// tunnelCopies are into the queue of records, and through TLS at each end.
+// tunnelCopies counts a payload's copies: one into the queue of records, and one through TLS at each end.
 const tunnelCopies = 3
 
 func tunnel(_ context.Context, m transport.Meeting) (*transport.Conn, error) {
@@ -32,7 +32,8 @@ func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) 
 	}
 	conn := &transport.Conn{Streams: streams, Widen: openStreams}
 	if _, encrypted := streams[0].(*encryptedStream); encrypted {
-		conn.Encrypted, conn.Copies = true, encryptedCopies
+		conn.Encrypted = true
+		conn.Copies = encryptedCopies
 	}
 	return conn, nil
 }
@@ -40,11 +41,11 @@ func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) 
 func openStreams(ctx context.Context, m transport.Meeting, n int) (streams []transport.Stream, err error) {
 	sockets, err := m.Connections(ctx, n)
 	for _, socket := range sockets {
-		s, serr := newStream(socket)
-		if serr == nil {
+		s, streamErr := newStream(socket)
+		if streamErr == nil {
 			streams = append(streams, s)
 		}
-		err = errors.Join(err, serr)
+		err = errors.Join(err, streamErr)
 	}
 	if err != nil {
 		(&transport.Conn{Streams: streams}).Close()
@@ -53,12 +54,12 @@ func openStreams(ctx context.Context, m transport.Meeting, n int) (streams []tra
 	return streams, nil
 }
 
-// newStream takes the socket away from Go's poller.
+// newStream moves the socket to a descriptor that Go's poller does not watch, and closes c.
 func newStream(c transport.DataConn) (transport.Stream, error) {
 	defer c.Close()
 	socket, ok := c.Conn.(syscall.Conn)
 	if !ok {
-		return nil, errors.New("the connection is not a socket")
+		return nil, errors.New("the data connection is not a socket")
 	}
 	fd, err := sys.Dup(socket)
 	if err != nil {

@@ -1,6 +1,6 @@
 // Package aead encrypts and authenticates the records of a data connection, with
 // the standard library's AES-128-GCM. It follows TLS 1.3: each direction has its
-// own key, a record's nonce is its number, and keys are renewed on the way.
+// own key, a record's nonce is its number, and keys are renewed after a fixed number of records.
 // docs/protocol.md has the format.
 package aead
 
@@ -26,16 +26,16 @@ const (
 // recordsPerKey keeps a key to 2^34 blocks, which is within the limit of RFC 8446, section 5.5.
 const recordsPerKey = 1 << 22
 
-// ErrForged is the error of a record that the peer did not send, or not at this place in the stream.
+// ErrForged is the error of a record that the peer did not send, or sent at another place in the stream.
 var ErrForged = errors.New("a data connection has carried bytes that fail authentication: something on the network corrupts or forges packets")
 
-// A Duplex is the state of both directions of one connection. One goroutine uses it at a time.
+// A Duplex holds the ciphers for both directions of one connection. Only one goroutine or thread may use it at a time.
 type Duplex struct {
 	Sealer
 	Opener
-	// Unsent has sealed bytes that the socket has yet to take. They cannot be sealed again.
+	// Unsent holds sealed bytes that the socket has not yet taken. They must be sent as they are, since their nonces are used up.
 	Unsent []byte
-	// Consumed counts the bytes at the start of the next record's plaintext that have been acted on already.
+	// Consumed counts the bytes at the start of the next record's plaintext that the progress thread has already served.
 	Consumed int
 }
 
@@ -54,10 +54,11 @@ func (d *Duplex) Builtin() bool {
 	return t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "crypto/internal/fips140/aes/gcm"
 }
 
+// A direction is the key and the record count of one direction.
 type direction struct {
 	gcm        cipher.AEAD
 	nextSecret []byte
-	records    uint64 // under this key
+	records    uint64 // sealed or opened under this key
 	nonce      [12]byte
 }
 
@@ -72,16 +73,17 @@ func (d *direction) setKey(secret []byte) error {
 		return err
 	}
 	d.gcm, err = cipher.NewGCM(block)
-	d.nextSecret, d.records = material[keySize:], 0
+	d.nextSecret = material[keySize:]
+	d.records = 0
 	return err
 }
 
-// Spent reports whether the next record needs a new key. Only that record allocates.
-func (d *direction) Spent() bool { return d.records == recordsPerKey }
+// NeedsNewKey reports whether the next record needs a new key. Seal and Open allocate only for such a record.
+func (d *direction) NeedsNewKey() bool { return d.records == recordsPerKey }
 
 // prepare sets the key and the nonce for the next record.
 func (d *direction) prepare() {
-	if d.Spent() {
+	if d.NeedsNewKey() {
 		if err := d.setKey(d.nextSecret); err != nil {
 			panic(err) // The same calls have worked for the first key.
 		}
@@ -89,11 +91,11 @@ func (d *direction) prepare() {
 	binary.LittleEndian.PutUint64(d.nonce[:], d.records)
 }
 
-// A Sealer makes one direction's records.
+// A Sealer encrypts one direction's records.
 type Sealer struct{ direction }
 
-// Seal writes the record of 1 to MaxPlaintext bytes to dst, and returns its size.
-// The plaintext may lie in dst only if it begins at HeaderSize.
+// Seal writes a record with the plaintext to dst, and returns its size. The plaintext has 1 to MaxPlaintext bytes.
+// It may lie within dst only if it begins at HeaderSize.
 //
 // If reading the plaintext faults, the record does not count, and no byte of dst may be sent.
 func (s *Sealer) Seal(dst, plaintext []byte) int {
@@ -108,8 +110,8 @@ func (s *Sealer) Seal(dst, plaintext []byte) int {
 // An Opener checks and decrypts one direction's records.
 type Opener struct{ direction }
 
-// Next returns the record that b begins with, or nil if some of it is missing.
-// An impossible length makes the header a record by itself, which Open refuses.
+// Next returns the record at the start of b, or nil if it is incomplete.
+// If the length is invalid, Next returns just the header, which Open then refuses.
 func Next(b []byte) []byte {
 	if len(b) < HeaderSize {
 		return nil
@@ -124,7 +126,7 @@ func Next(b []byte) []byte {
 	return b[:n+Overhead]
 }
 
-// Open decrypts a record from Next where it lies. It returns the plaintext, or nil if the record is not authentic.
+// Open decrypts a record from Next in place. It returns the plaintext, or nil if the record is not authentic.
 func (o *Opener) Open(record []byte) []byte {
 	o.prepare()
 	plaintext, err := o.gcm.Open(record[HeaderSize:HeaderSize], o.nonce[:], record[HeaderSize:], nil)
@@ -135,5 +137,5 @@ func (o *Opener) Open(record []byte) []byte {
 	return plaintext
 }
 
-// Reopen has Open expect the last n records again. The first of them must not have needed a new key, nor any later one.
-func (o *Opener) Reopen(n int) { o.records -= uint64(n) }
+// Rewind makes Open expect the last n records again. None of them may have needed a new key.
+func (o *Opener) Rewind(n int) { o.records -= uint64(n) }

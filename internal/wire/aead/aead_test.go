@@ -78,7 +78,7 @@ func TestBothEndsRenewTheKeyAtTheSameRecord(t *testing.T) {
 	}
 }
 
-// The sentry relies on both.
+// The progress thread runs the cipher without a processor, and so relies on both.
 func TestTheCipherIsGosOwnAndDoesNotAllocate(t *testing.T) {
 	near, far := ends(t)
 	record := make([]byte, MaxRecord)

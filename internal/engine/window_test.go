@@ -11,6 +11,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -91,13 +92,13 @@ func (l *timedLink) open(n int) (near, far []transport.Stream) {
 	return near, far
 }
 
-// cells is both the far region and every buffer. The tests do not look at it.
-var cells = make([]byte, 256*mib)
+// scratch is both the far region and every buffer. The tests do not look at it.
+var scratch = make([]byte, 256*mib)
 
 func newTimedLink(t *testing.T, rate float64, delay time.Duration, stripes int) *timedLink {
 	l := &timedLink{rate: rate, delay: delay, pool: progress.NewManual()}
 	host := Host{Regions: &region.Table{}, Workers: l.pool.Pool, Broken: func(err error) { t.Error(err) }, Widen: func() {}}
-	if _, err := host.Regions.Add(1, memory.Borrow(cells), access.All); err != nil {
+	if _, err := host.Regions.Add(1, memory.Borrow(scratch), access.All); err != nil {
 		t.Fatal(err)
 	}
 	near, far := l.open(2 * transport.Lanes)
@@ -151,7 +152,7 @@ func (w *load) done() bool { return w.left == 0 }
 func (l *timedLink) post(flow uint64, kind wire.Kind, size, count int) *load {
 	w := &load{left: count}
 	for range count {
-		b := &transport.Batch{Kind: kind, Size: size, Region: 1, Offs: []uint64{0}, Bufs: [][]byte{cells[:size]}, Flow: flow, Finished: func() { w.left-- }}
+		b := &transport.Batch{Kind: kind, Size: size, Region: 1, Offs: []uint64{0}, Bufs: [][]byte{scratch[:size]}, Flow: flow, Finished: func() { w.left-- }}
 		w.batches = append(w.batches, b)
 		l.near.Post(b).Wake()
 	}
@@ -161,19 +162,19 @@ func (l *timedLink) post(flow uint64, kind wire.Kind, size, count int) *load {
 func TestAShortOperationWaitsForOneTurnAndCancelledWorkLeavesTheLink(t *testing.T) {
 	const rate = 10e6
 	for _, kind := range []wire.Kind{wire.Read, wire.Write} {
-		for _, stripes := range []int{1, 4} {
+		for _, stripes := range long.Choose([]int{4}, []int{1, 4}) {
 			for _, sizes := range [][2]int{{16 * mib, 64 << 10}, {64 << 10, 64 << 10}, {16 << 10, 8}} {
 				t.Run(fmt.Sprint(kind, stripes, sizes), func(t *testing.T) {
 					synctest.Test(t, func(t *testing.T) {
 						l := newTimedLink(t, 2e9, 100*time.Microsecond, stripes)
 						l.runUntil(l.post(1, kind, sizes[0], 16*mib/sizes[0]).done)
 						l.rate = rate
-						long := l.post(1, kind, sizes[0], 128*mib/sizes[0])
-						l.runFor(2*period + time.Second)
+						backlog := l.post(1, kind, sizes[0], 128*mib/sizes[0])
+						l.runFor(2*probePeriod + time.Second)
 						if took := l.runUntil(l.post(2, kind, sizes[1], 1).done); took > 100*time.Millisecond {
 							t.Errorf("the short one took %v", took)
 						}
-						for _, b := range long.batches {
+						for _, b := range backlog.batches {
 							l.near.Abandon(b, 1)
 						}
 						before := l.carried
@@ -188,7 +189,7 @@ func TestAShortOperationWaitsForOneTurnAndCancelledWorkLeavesTheLink(t *testing.
 	}
 }
 
-func TestTheFlightFillsALink(t *testing.T) {
+func TestTheWindowFillsALink(t *testing.T) {
 	for _, c := range []struct {
 		name         string
 		rate         float64
@@ -198,15 +199,15 @@ func TestTheFlightFillsALink(t *testing.T) {
 		{"fast", 10e9, 250 * time.Microsecond, 250 * time.Microsecond, 5 * time.Millisecond},
 		{"slow", 1e6, time.Millisecond, time.Millisecond, 3 * time.Second},
 		{"long", 100e6, 50 * time.Millisecond, 50 * time.Millisecond, 500 * time.Millisecond},
-		{"grown long", 5e6, time.Millisecond, 40 * time.Millisecond, 2 * period},
-		{"grown a little", 10e6, time.Millisecond, 10 * time.Millisecond, 2 * period},
+		{"grown long", 5e6, time.Millisecond, 40 * time.Millisecond, 2 * probePeriod},
+		{"grown a little", 10e6, time.Millisecond, 10 * time.Millisecond, 2 * probePeriod},
 	} {
 		for _, kind := range []wire.Kind{wire.Read, wire.Write} {
 			t.Run(c.name+" "+kind.String(), func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					l := newTimedLink(t, c.rate, c.first, 1)
 					l.delay = c.delay
-					l.post(1, kind, len(cells), 2)
+					l.post(1, kind, len(scratch), 2)
 					l.runFor(c.settle)
 					before := l.carried
 					l.runFor(c.settle)

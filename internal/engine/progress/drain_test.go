@@ -3,16 +3,19 @@ package progress
 import (
 	"errors"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 func TestWorkThatIsRefusedNeverCountsAsUnderWay(t *testing.T) {
 	var d Door
 	shut := errors.New("shut")
 	d.Drain(t.Context(), shut)
+	attempts := long.Choose(500_000, 5_000_000)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for i := 0; i < 5e6 && d.Enter(false) == shut; i++ {
+		for i := 0; i < attempts && d.Enter(false) == shut; i++ {
 		}
 	}()
 	for {
@@ -20,8 +23,8 @@ func TestWorkThatIsRefusedNeverCountsAsUnderWay(t *testing.T) {
 		case <-done:
 			return
 		default:
-			if n := d.inside.Load(); n != 0 {
-				t.Fatalf("%d are inside", n)
+			if n := d.active.Load(); n != 0 {
+				t.Fatalf("%d operations count as under way", n)
 			}
 		}
 	}

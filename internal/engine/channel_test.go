@@ -11,7 +11,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A channel's other end is the test.
+// A channel is a transport.Channel whose other end is the test.
 type channel struct {
 	deliver func([]byte)
 	sent    chan []byte
@@ -27,7 +27,7 @@ func startOnChannel(t *testing.T) (*owner, *channel) {
 	return start(t, &transport.Conn{Channel: c}), c
 }
 
-// window is part of the protocol: a sender counts on it without being told.
+// The window is part of the protocol: a sender relies on its size without being told.
 const window = 1 << 20
 
 func TestABadSegmentBreaksTheChannel(t *testing.T) {
@@ -37,7 +37,7 @@ func TestABadSegmentBreaksTheChannel(t *testing.T) {
 		"far beyond it":            wire.Segment{Offset: 1 << 40, Data: two}.Append(nil),
 		"an end that wraps":        wire.Segment{Offset: math.MaxUint64, Data: two}.Append(nil),
 		"an unknown stream":        wire.Segment{Stream: 2 * transport.Lanes, Data: two}.Append(nil),
-		"a receipt for nothing":    wire.Segment{Offset: 1}.Append(nil),
+		"an ack of unsent bytes":   wire.Segment{Offset: 1}.Append(nil),
 		"a short header":           two,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -60,7 +60,7 @@ func TestSegmentsWithinTheWindowMayComeInAnyOrder(t *testing.T) {
 		if want := (wire.Segment{Data: make([]byte, wire.TrailerSize(1))}).Append(nil); !bytes.Equal(got, want) {
 			t.Errorf("the reply is %x, want %x", got, want)
 		}
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		t.Error("the ping was not answered")
 	}
 	if len(o.broken) > 0 {

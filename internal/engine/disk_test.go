@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -14,13 +13,13 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A hoardingPipe takes every byte, as an encrypted stream with a full socket does, and sends one for each Flush.
-type hoardingPipe struct {
+// A bufferingPipe takes every byte, as an encrypted stream with a full socket does, and sends one for each Flush.
+type bufferingPipe struct {
 	pipe
 	flushed atomic.Int64
 }
 
-func (p *hoardingPipe) Flush() (held bool, _ error) {
+func (p *bufferingPipe) Flush() (held bool, _ error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	taken := int64(p.out.Len())
@@ -38,17 +37,17 @@ func TestWhatAStreamHoldsLeavesWhileAnAccessWaits(t *testing.T) {
 		t.Skip("the temporary folder is not on a disk")
 	}
 	copy(file.Bytes, "the file")
-	p := &hoardingPipe{}
+	p := &bufferingPipe{}
 	o := start(t, &transport.Conn{Streams: []transport.Stream{p, &pipe{}, &pipe{}, &pipe{}}})
 	o.add(t, 1, []byte("earlier!"), access.Read)
 	if _, err := o.regions.Add(2, file, access.Read); err != nil {
 		t.Fatal(err)
 	}
 	// With every turn at the device taken, the next access waits.
-	impatient := make(chan struct{})
-	close(impatient)
+	cancelled := make(chan struct{})
+	close(cancelled)
 	turns := 0
-	for file.BeginAccess(false, impatient) {
+	for file.BeginAccess(false, cancelled) {
 		turns++
 	}
 	read := func(region uint64) []byte {
@@ -57,9 +56,7 @@ func TestWhatAStreamHoldsLeavesWhileAnAccessWaits(t *testing.T) {
 	trailer := make([]byte, wire.TrailerSize(1))
 	want := int64(8 + len(trailer))
 	p.send(slices.Concat(read(1), read(2)))
-	for end := time.Now().Add(patience); p.flushed.Load() < want && time.Now().Before(end); {
-		time.Sleep(time.Millisecond)
-	}
+	eventually(t, "the earlier reply has left", func() bool { return p.flushed.Load() >= want })
 	if got := p.flushed.Load(); got != want {
 		t.Errorf("%d bytes have left, want %d", got, want)
 	}
@@ -68,15 +65,5 @@ func TestWhatAStreamHoldsLeavesWhileAnAccessWaits(t *testing.T) {
 		file.EndAccess(false)
 	}
 	replies := slices.Concat([]byte("earlier!"), trailer, []byte("the file"), trailer)
-	for end := time.Now().Add(patience); !bytes.Equal(p.taken(), replies); time.Sleep(time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("the replies are %q", p.taken())
-		}
-	}
-}
-
-func (p *hoardingPipe) taken() []byte {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return bytes.Clone(p.out.Bytes())
+	eventually(t, "both replies are out", func() bool { return bytes.Equal(p.output(), replies) })
 }

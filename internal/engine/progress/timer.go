@@ -1,0 +1,53 @@
+package progress
+
+import (
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A wakeupTimer makes Go's timers fire on time. An idle processor waits for timers in whole milliseconds,
+// but it checks them again whenever a descriptor in Go's poller becomes ready. So this is a timerfd that nobody reads.
+type wakeupTimer struct {
+	mu      sync.Mutex
+	file    *os.File // nil until it is first needed
+	fd      int
+	expires time.Duration
+	closed  bool
+}
+
+// Punctual returns a delay of at most d for the caller to set a timer to. That timer fires on time if a processor is idle.
+func (p *Pool) Punctual(d time.Duration) time.Duration {
+	t := &p.timer
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.file == nil {
+		if t.closed || p.manual {
+			return d
+		}
+		fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+		if err != nil {
+			return d
+		}
+		t.fd = fd
+		t.file = os.NewFile(uintptr(fd), "timerfd")
+	}
+	if now := Now(); t.expires <= now {
+		const margin = 20 * time.Microsecond // for the caller to set its timer
+		t.expires = now + d
+		_ = unix.TimerfdSettime(t.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d + margin))}, nil)
+	}
+	return t.expires - Now()
+}
+
+func (t *wakeupTimer) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.file != nil {
+		t.file.Close()
+	}
+	t.file = nil
+	t.closed = true
+}
