@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -29,12 +30,11 @@ type controlConn struct {
 	fail       func(error)
 	wake       chan struct{} // tells writeLoop that there is a backlog
 	writerDone chan struct{}
+	channels   [wire.RecordAside + 1]atomic.Pointer[sideChannel] // those that are open, by their type of record
 
 	mu      sync.Mutex
 	backlog *[]byte
 	closed  bool
-	tunnel  func([]byte) // receives segments while a tunnel is open
-	side    *sideChannel // the one that is open, or nil
 }
 
 var backlogPool = sync.Pool{New: func() any { return new([]byte) }}
@@ -98,7 +98,7 @@ func (c *controlConn) writeLoop() {
 }
 
 // readNote returns the next note. It calls heard for each record, and delivers
-// the records before the note to the tunnel or the side channel.
+// the records before the note to the side channels.
 func (c *controlConn) readNote(heard func()) (wire.Note, error) {
 	var buf []byte
 	for {
@@ -110,14 +110,10 @@ func (c *controlConn) readNote(heard func()) (wire.Note, error) {
 		if t == wire.RecordNote {
 			return wire.ParseNote(body)
 		}
-		c.mu.Lock()
-		tunnel, side := c.tunnel, c.side
-		c.mu.Unlock()
-		switch {
-		case t == wire.RecordSegment && tunnel != nil:
-			tunnel(body)
-		case t == wire.RecordAside && side != nil && bytes.HasPrefix(body, side.prefix):
-			side.deliver(body[len(side.prefix):])
+		if int(t) < len(c.channels) {
+			if side := c.channels[t].Load(); side != nil && bytes.HasPrefix(body, side.prefix) {
+				side.deliver(body[len(side.prefix):])
+			}
 		}
 		buf = body
 	}
@@ -145,51 +141,36 @@ func socketOf(c net.Conn) syscall.RawConn {
 	return nil
 }
 
-// A tunnel carries the engine's traffic inside the control connection.
-type tunnel struct{ conn *controlConn }
-
-func (tunnel) MaxMessage() int { return transport.MaxMessage }
-
-func (t tunnel) Close() { t.Start(nil) }
-
-func (t tunnel) Send(msg *transport.Message) {
-	t.conn.send(wire.RecordSegment, msg.Bytes)
-	msg.Free()
-}
-
-func (t tunnel) Start(deliver func([]byte)) {
-	t.conn.mu.Lock()
-	defer t.conn.mu.Unlock()
-	t.conn.tunnel = deliver
-}
-
-// A sideChannel carries a transport's own messages inside the control connection. Each begins
-// with the transport's id, so that late ones from a failed trial do not reach the next transport.
+// A sideChannel carries records of one type inside the control connection. A transport's own messages
+// have its id as their prefix, so that late ones from a failed trial do not reach the next transport.
 type sideChannel struct {
 	conn    *controlConn
+	record  wire.Record
 	prefix  []byte
 	deliver func([]byte)
 }
 
 func (c *sideChannel) Send(parts ...[]byte) {
 	// The fixed capacity keeps the slice on the stack.
-	record := append(make([][]byte, 0, 4), c.prefix)
-	c.conn.send(wire.RecordAside, append(record, parts...)...)
+	prefixed := append(make([][]byte, 0, 4), c.prefix)
+	c.conn.send(c.record, append(prefixed, parts...)...)
 }
 
 func (c *sideChannel) Fail(err error) { c.conn.fail(err) }
 
 func (c *sideChannel) Start(deliver func([]byte)) {
-	c.conn.mu.Lock()
-	defer c.conn.mu.Unlock()
 	c.deliver = deliver
-	c.conn.side = c
+	c.conn.channels[c.record].Store(c)
 }
 
-func (c *sideChannel) Close() {
-	c.conn.mu.Lock()
-	defer c.conn.mu.Unlock()
-	if c.conn.side == c {
-		c.conn.side = nil
-	}
+func (c *sideChannel) Close() { c.conn.channels[c.record].CompareAndSwap(c, nil) }
+
+// A tunnel is the side channel that carries the engine's traffic.
+type tunnel struct{ sideChannel }
+
+func (*tunnel) MaxMessage() int { return transport.MaxMessage }
+
+func (t *tunnel) Send(msg *transport.Message) {
+	t.conn.send(t.record, msg.Bytes)
+	msg.Free()
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/control/key"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -30,8 +31,9 @@ func (n *negotiation) Connections(ctx context.Context, count int) ([]transport.D
 	for i, socket := range sockets {
 		conns[i].Conn = socket
 		if !n.plaintext {
-			conns[i].Send = n.recordSecret(first+i, n.isDialer)
-			conns[i].Receive = n.recordSecret(first+i, !n.isDialer)
+			label := fmt.Sprint("data ", first+i, " from ")
+			conns[i].Send = key.EndSecret(n.conn.tls, label, n.isDialer)
+			conns[i].Receive = key.EndSecret(n.conn.tls, label, !n.isDialer)
 		}
 	}
 	return conns, err
@@ -41,14 +43,6 @@ func (n *negotiation) Connections(ctx context.Context, count int) ([]transport.D
 func (n *negotiation) tokens(i int) (t, proof token) {
 	secret := n.Secret(fmt.Sprint("data ", i))
 	return token(secret[:16]), token(secret[16:])
-}
-
-// recordSecret returns the secret that encrypts one direction of data connection i.
-func (n *negotiation) recordSecret(i int, fromDialer bool) []byte {
-	if fromDialer {
-		return n.Secret(fmt.Sprint("data ", i, " from dialler"))
-	}
-	return n.Secret(fmt.Sprint("data ", i, " from listener"))
 }
 
 func (n *negotiation) dial(ctx context.Context, first, count int) ([]net.Conn, error) {

@@ -69,7 +69,7 @@ func (s *Session) startTLS(ctx context.Context, c net.Conn) (err error) {
 	s.window.conn = s.conn
 	s.exports.conn = s.conn
 	// The peer may send keep-alive tokens as soon as it has this end's hello.
-	s.conn.keepalive.Expect(s.keepaliveSecret(!s.isDialer), s.watchdog.hear)
+	s.conn.keepalive.Expect(key.EndSecret(s.conn.tls, keepaliveLabel, !s.isDialer), s.watchdog.markHeard)
 	return nil
 }
 

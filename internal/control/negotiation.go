@@ -23,10 +23,12 @@ func (n *negotiation) Dialled() bool { return n.isDialer }
 
 func (n *negotiation) Plaintext() bool { return n.endpoint.Plaintext && n.peerHello.Plaintext }
 
-func (n *negotiation) Tunnel() transport.Channel { return tunnel{n.conn} }
+func (n *negotiation) Tunnel() transport.Channel {
+	return &tunnel{sideChannel{conn: n.conn, record: wire.RecordSegment}}
+}
 
 func (n *negotiation) Aside() transport.Aside {
-	return &sideChannel{conn: n.conn, prefix: []byte(n.id + ":")}
+	return &sideChannel{conn: n.conn, record: wire.RecordAside, prefix: []byte(n.id + ":")}
 }
 
 func (n *negotiation) Peer() string { return n.Addr }

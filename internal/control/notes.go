@@ -35,7 +35,7 @@ func (s *Session) sendReport() {
 func (s *Session) readLoop() {
 	defer close(s.reader.done)
 	for {
-		n, err := s.conn.readNote(s.watchdog.hear)
+		n, err := s.conn.readNote(s.watchdog.markHeard)
 		switch {
 		case err != nil:
 			s.losePeer(err)

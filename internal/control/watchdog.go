@@ -27,6 +27,9 @@ const (
 // MinTimeout is the least PeerTimeout. It gives ticks of a millisecond.
 const MinTimeout = ticksPerTimeout * time.Millisecond
 
+// keepaliveLabel names the secrets that keep-alive tokens are derived from.
+const keepaliveLabel = "keep-alive "
+
 // A watchdog sends heartbeats, and ends a session whose peer or whose lanes have gone silent.
 type watchdog struct {
 	heard atomic.Bool // a record or a keep-alive token has arrived since the last tick
@@ -62,15 +65,8 @@ func (w *watchdog) start(s *Session) {
 	defer w.mu.Unlock()
 	w.interval = max(theirs/ticksPerTimeout, time.Millisecond)
 	w.limit = int(mine / ticksPerTimeout * fatalTicks / w.interval)
-	s.conn.keepalive.Start(s.keepaliveSecret(s.isDialer), w.interval)
+	s.conn.keepalive.Start(key.EndSecret(s.conn.tls, keepaliveLabel, s.isDialer), w.interval)
 	w.timer = time.AfterFunc(w.untilTick(), func() { w.tick(s) })
-}
-
-func (s *Session) keepaliveSecret(ofDialer bool) []byte {
-	if ofDialer {
-		return key.Secret(s.conn.tls, "keep-alive dialler")
-	}
-	return key.Secret(s.conn.tls, "keep-alive listener")
 }
 
 // untilTick aligns ticks to the wall clock. The ticks of all sessions then fall together, as do the
@@ -89,7 +85,7 @@ func (w *watchdog) stop() {
 	}
 }
 
-func (w *watchdog) hear() { w.heard.Store(true) }
+func (w *watchdog) markHeard() { w.heard.Store(true) }
 
 func (w *watchdog) handleHeartbeat(s *Session, h *wire.Heartbeat) {
 	if p := s.path.Load(); p != nil && h.Poll {

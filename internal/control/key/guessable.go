@@ -190,7 +190,8 @@ func isGrouped(parts []string) bool {
 	if strings.Trim(strings.Join(parts, ""), "0123456789abcdefABCDEF") == "" {
 		return true
 	}
-	size, last := len(parts[0]), len(parts)-1
+	size := len(parts[0])
+	last := len(parts) - 1
 	if last == 0 || len(parts[last]) > size {
 		return false
 	}

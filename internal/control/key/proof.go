@@ -43,11 +43,14 @@ func Proves(proof []byte, id wire.NodeID, conn *tls.Conn, isDialer bool) bool {
 }
 
 // challenge returns the bytes that one end of conn signs.
-func challenge(conn *tls.Conn, isDialer bool) []byte {
-	if isDialer {
-		return Secret(conn, "dialler")
+func challenge(conn *tls.Conn, isDialer bool) []byte { return EndSecret(conn, "", isDialer) }
+
+// EndSecret is Secret for a secret that also differs between the two ends.
+func EndSecret(conn *tls.Conn, label string, ofDialer bool) []byte {
+	if ofDialer {
+		return Secret(conn, label+"dialler")
 	}
-	return Secret(conn, "listener")
+	return Secret(conn, label+"listener")
 }
 
 // Secret returns 32 bytes that only the two ends of conn know, and that differ by label.

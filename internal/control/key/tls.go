@@ -122,7 +122,8 @@ func (r Ring) match(s tls.ConnectionState) (Key, error) {
 			return k, nil
 		}
 	}
-	mine, peers := "is from "+r[0].source, "is another"
+	mine := "is from " + r[0].source
+	peers := "is another"
 	if r[0].automatic {
 		mine = "was made automatically in " + r[0].source
 	}

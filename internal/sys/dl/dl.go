@@ -12,15 +12,18 @@ import (
 // A Func is the address of a C function that takes up to six integers or pointers.
 type Func uintptr
 
-var (
-	calls         atomic.Uint64
-	errnoLocation Func
-	findErrno     = sync.OnceValue(func() error { return bind("libc.so.6", map[string]*Func{"__errno_location": &errnoLocation}) })
-)
+var calls atomic.Uint64
+
+// These are the symbols of libc that this package uses itself.
+var errnoLocation, environ, calloc, strdup Func
+
+var loadLibc = sync.OnceValue(func() error {
+	return bind("libc.so.6", map[string]*Func{"__errno_location": &errnoLocation, "environ": &environ, "calloc": &calloc, "strdup": &strdup})
+})
 
 // Load loads a library, which is never unloaded, and sets each function to the symbol of its name.
 func Load(library string, functions map[string]*Func) error {
-	if err := findErrno(); err != nil {
+	if err := loadLibc(); err != nil {
 		return err
 	}
 	return bind(library, functions)

@@ -16,11 +16,6 @@ import (
 // another array, and never frees one. So a concurrent getenv is safe, which it would not be during a setenv.
 
 var (
-	environ, calloc, strdup Func
-	findEnviron             = sync.OnceValue(func() error {
-		return bind("libc.so.6", map[string]*Func{"environ": &environ, "calloc": &calloc, "strdup": &strdup})
-	})
-
 	// environment is held to read or replace the array, and for as long as a library's array is substituted for the process's.
 	environment sync.Mutex
 	// cStrings has one C string for each entry that has been made. Libraries keep what getenv gives them.
@@ -96,7 +91,7 @@ func (a cArray) address() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceDa
 
 // withVariables runs calls in the environment that the library is to see, and then removes the library's variables again.
 func (g *Guard) withVariables(calls func()) {
-	if findEnviron() != nil {
+	if loadLibc() != nil {
 		calls()
 		return
 	}
