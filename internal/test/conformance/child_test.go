@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 		os.Unsetenv("YONDER_TRANSPORTS")
 		os.Unsetenv("YONDER_PROVIDER")
 		os.Setenv("YONDER_DEVICES", orInLab("absent", "")) // The tests keep off a real network.
-		_ = flag.Set("test.parallel", "32")                // Only tests that mostly wait run in parallel. The command line overrides this.
+		_ = flag.Set("test.parallel", "16")                // The tests that run in parallel mostly wait. The command line overrides this.
 		goleak.VerifyTestMain(m)
 	}
 	a := &Child{regions: map[string]*testRegion{}}

@@ -1,4 +1,4 @@
-// Package golden holds messages to the text that earlier versions send and expect. Only tests import it.
+// Package golden checks JSON messages against a fixed text, so that their format changes only on purpose. Only tests import it.
 package golden
 
 import (
@@ -18,7 +18,7 @@ func JSON[T any](t *testing.T, text string) {
 		t.Errorf("%T: %v\n got %s\nwant %s", &message, err, again, text)
 	}
 	set := map[string]bool{}
-	survey(reflect.ValueOf(&message), set)
+	noteSetFields(reflect.ValueOf(&message), set)
 	for field, isSet := range set {
 		if !isSet {
 			t.Errorf("the golden text of %T leaves %s empty", &message, field)
@@ -26,20 +26,20 @@ func JSON[T any](t *testing.T, text string) {
 	}
 }
 
-// survey notes for each encoded field whether it is set anywhere in v.
-func survey(v reflect.Value, set map[string]bool) {
+// noteSetFields records for each encoded field whether it is set anywhere in v.
+func noteSetFields(v reflect.Value, set map[string]bool) {
 	switch v.Kind() {
 	case reflect.Pointer:
-		survey(v.Elem(), set)
+		noteSetFields(v.Elem(), set)
 	case reflect.Slice, reflect.Map:
 		for _, element := range v.Seq2() {
-			survey(element, set)
+			noteSetFields(element, set)
 		}
 	case reflect.Struct:
 		for field, value := range v.Fields() {
 			if name := v.Type().Name() + "." + field.Name; field.IsExported() && field.Tag.Get("json") != "-" {
 				set[name] = set[name] || !value.IsZero()
-				survey(value, set)
+				noteSetFields(value, set)
 			}
 		}
 	}

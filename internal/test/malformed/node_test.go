@@ -13,56 +13,60 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control/key"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 0, "the first rogue's")
-	seeds     = flag.Uint64("seeds", crowd, "how many rogues there are")
+	firstSeed = flag.Uint64("seed", 0, "the seed of the first bad peer")
+	seeds     = flag.Uint64("seeds", long.Choose[uint64](30, batchSize), "the number of bad peers")
 )
 
-// A crowd is connected all at once.
-const crowd = 240
+// batchSize is how many bad peers are connected at once.
+const batchSize = 240
 
 var paths = []string{"shm", "tcp", "tls"}
 
-func TestNonsenseEndsItsOwnConnectionAndNothingElse(t *testing.T) {
-	s := newScene(t)
-	s.patience = timeout / 4
-	before, end := levelNow(), *firstSeed+*seeds
-	var kept atomic.Uint64
-	for first := *firstSeed; first < end; first += crowd {
-		s.endure(first, min(first+crowd, end), &kept)
-		s.eventually(fmt.Sprintf("the process is back at %+v", before), func() bool { return levelNow().within(before) })
+func TestMalformedInputEndsItsOwnConnectionAndNothingElse(t *testing.T) {
+	f := newFixture(t)
+	f.replyTimeout = timeout / 4
+	before := measureResources()
+	end := *firstSeed + *seeds
+	var passed atomic.Uint64
+	for first := *firstSeed; first < end; first += batchSize {
+		f.runBatch(first, min(first+batchSize, end), &passed)
+		f.eventually(fmt.Sprintf("the process is back at %+v", before), func() bool { return measureResources().within(before) })
 		if t.Failed() {
-			t.Fatalf("run it again with -seed %d -seeds %d", first, min(crowd, end-first))
+			t.Fatalf("run it again with -seed %d -seeds %d", first, min(batchSize, end-first))
 		}
 	}
-	t.Logf("%d rogues passed a trial, while the healthy peers made %d rounds", kept.Load(), s.healthy[0].rounds)
-	if kept.Load() < *seeds/10 {
-		t.Error("too few came far enough to test anything")
+	t.Logf("%d bad peers passed a trial, while the healthy peers made %d rounds", passed.Load(), f.healthy[0].rounds)
+	if passed.Load() < *seeds/10 {
+		t.Error("too few bad peers passed their trial to test anything")
 	}
 }
 
-// endure lets a crowd loose. Each rogue then stays for as long as the node lets it, and at last falls silent.
-func (s *scene) endure(first, end uint64, kept *atomic.Uint64) {
-	another := must(key.Find([]byte(theKey + "0")))
-	var lingering sync.WaitGroup
-	s.during(func() {
+// runBatch runs the bad peers of some seeds. Each stays connected for as long as the node allows, and in the end falls silent.
+func (f *fixture) runBatch(first, end uint64, passed *atomic.Uint64) {
+	wrongKey := must(key.Find([]byte(testKey + "0")))
+	var pending sync.WaitGroup
+	f.withHealthyTraffic(func() {
 		var acting sync.WaitGroup
 		turns := make(chan struct{}, 12)
 		for seed := first; seed < end; seed++ {
 			turns <- struct{}{}
 			acting.Go(func() {
 				defer func() { <-turns }()
-				r := s.newRogue(seed, paths[seed%3])
-				if r.IntN(5) != 0 {
-					kept.Add(r.act(&lingering))
-				} else if turnedAway := r.trespass(another); turnedAway != nil {
-					lingering.Go(func() {
+				p := f.newBadPeer(seed, paths[seed%3])
+				if p.IntN(5) != 0 {
+					if p.run(&pending) {
+						passed.Add(1)
+					}
+				} else if turnedAway := p.dialWithoutKey(wrongKey); turnedAway != nil {
+					pending.Go(func() {
 						if !turnedAway() {
-							s.t.Errorf("the stranger of seed %d was never turned away", seed)
+							f.t.Errorf("the stranger of seed %d was never turned away", seed)
 						}
 					})
 				}
@@ -70,68 +74,69 @@ func (s *scene) endure(first, end uint64, kept *atomic.Uint64) {
 		}
 		acting.Wait()
 	})
-	s.eventually("the node stops spinning", asleep)
-	s.during(func() {
-		for _, r := range s.rogues {
-			r.silent.Store(true)
+	f.eventually("the node stops spinning", isIdle)
+	f.withHealthyTraffic(func() {
+		for _, p := range f.badPeers {
+			p.silent.Store(true)
 		}
-		for _, r := range s.rogues {
-			if r.conn != nil && !r.hungUpWithin(hang) {
-				s.t.Fatal("the node keeps a silent peer")
+		for _, p := range f.badPeers {
+			if p.conn != nil && !p.hungUpWithin(hangLimit) {
+				f.t.Fatal("the node keeps a silent peer")
 			}
 		}
-		lingering.Wait()
+		pending.Wait()
 	})
-	s.dismiss()
-	if forbidden := slices.Concat(s.memory[:regionSize], s.memory[2*regionSize:]); !bytes.Equal(forbidden, make([]byte, len(forbidden))) {
-		s.t.Error("memory has changed that no rogue had a right to")
+	f.closeBadPeers()
+	if forbidden := slices.Concat(f.memory[:regionSize], f.memory[2*regionSize:]); !bytes.Equal(forbidden, make([]byte, len(forbidden))) {
+		f.t.Error("memory has changed that no bad peer had a right to")
 	}
 }
 
-// act dials the node or is dialled by it, and returns 1 if it has come as far as a path.
-func (r *rogue) act(users *sync.WaitGroup) uint64 {
-	pick(r, r.stumble, r.exaggerate, func() {})()
-	owns := r.IntN(2) == 0
-	if owns && !r.await(func(addr string) { users.Go(func() { r.use(addr) }) }) || !owns && !r.dial() {
-		return 0
+// run dials the node or is dialed by it, and then misbehaves. It reports whether the peer passed its trial.
+func (p *badPeer) run(users *sync.WaitGroup) bool {
+	pick(p, p.corruptHandshake, p.sendExtremeHello, func() {})()
+	isOwner := p.IntN(2) == 0
+	if isOwner && !p.accept(func(addr string) { users.Go(func() { p.useBadOwner(addr) }) }) || !isOwner && !p.dial() {
+		return false
 	}
-	if r.IntN(2) == 0 {
-		r.tell(wire.Note{Widen: true})
+	if p.IntN(2) == 0 {
+		p.sendNote(wire.Note{Widen: true})
 	}
-	if owns {
-		r.answerBadly()
+	if isOwner {
+		p.answerBadly()
 	}
-	for n := pick(r, 0, r.IntN(8), r.IntN(60), r.IntN(60)); n > 0 && !r.hungUpWithin(200*time.Microsecond); n-- {
-		r.misbehave()
+	for n := pick(p, 0, p.IntN(8), p.IntN(60), p.IntN(60)); n > 0 && !p.hungUpWithin(200*time.Microsecond); n-- {
+		p.misbehave()
 	}
-	return 1
+	return true
 }
 
-// use is the node's program, with a rogue for an owner. Whatever that says, each call ends, and keeps to its buffer.
-func (s *scene) use(addr string) {
-	ctx := s.t.Context()
-	peer, err := s.node.Dial(ctx, addr)
-	if malformed.Refused(s.t, err) {
+// useBadOwner has the node use a region of a bad peer. Whatever that peer sends, each call must end and stay within its buffer.
+func (f *fixture) useBadOwner(addr string) {
+	ctx := f.t.Context()
+	peer, err := f.node.Dial(ctx, addr)
+	if malformed.Refused(f.t, err) {
 		return
 	}
 	defer peer.Close()
 	r, err := peer.Lookup(ctx, "r")
-	if malformed.Refused(s.t, err) {
+	if malformed.Refused(f.t, err) {
 		return
 	}
 	for line := range strings.SplitSeq(r.Path().String(), "\n") {
-		malformed.Printable(s.t, line)
+		malformed.Printable(f.t, line)
 	}
-	mem, q := make([]byte, 50000), s.node.NewQueue()
+	mem := make([]byte, 50000)
+	q := f.node.NewQueue()
 	defer q.Close()
 	var calls sync.WaitGroup
 	for _, call := range []func() error{
 		func() error { return r.Read(ctx, mem[8:16], 0) },
 		func() error { return r.Read(ctx, mem[24:len(mem)-8], 8) },
 		func() error { return r.Write(ctx, make([]byte, 40000), r.Size()-40000) },
-		func() error { return failure(r.FetchAdd(ctx, r.Size()&^7-8, 1)) },
+		func() error { return errorOf(r.FetchAdd(ctx, r.Size()&^7-8, 1)) },
 		func() error { return r.Persist(ctx, 0, r.Size()) },
-		func() error { return failure(peer.Call(ctx, nil)) },
+		func() error { return errorOf(peer.Call(ctx, nil)) },
 		func() error {
 			q.Add(r, 0, 1)
 			q.Add(r, 8, 1)
@@ -142,56 +147,57 @@ func (s *scene) use(addr string) {
 			return err
 		},
 	} {
-		calls.Go(func() { malformed.Refused(s.t, call()) })
+		calls.Go(func() { malformed.Refused(f.t, call()) })
 	}
 	calls.Wait()
 	if !bytes.Equal(slices.Concat(mem[:8], mem[16:24], mem[len(mem)-8:]), make([]byte, 24)) {
-		s.t.Error("a read has gone past its buffer")
+		f.t.Error("a read has gone past its buffer")
 	}
 }
 
-func failure[T any](_ T, err error) error { return err }
+func errorOf[T any](_ T, err error) error { return err }
 
-// The rest are the rogues that once did harm. They only wait, and so run side by side.
+// The remaining tests each cover one attack that the seeds seldom reach. They mostly wait, and so run in parallel.
 
-func (s *scene) admit(r *rogue) *rogue {
-	if !r.dial() {
-		s.t.Fatal("the rogue did not pass its trial")
+func (f *fixture) mustDial(p *badPeer) *badPeer {
+	if !p.dial() {
+		f.t.Fatal("the bad peer did not pass its trial")
 	}
-	return r
+	return p
 }
 
 func TestAnyNumberOfStripesIsSurvived(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	r := s.newRogue(0, "tcp")
-	r.hello = func(h *wire.Hello) { h.Stripes = math.MinInt }
-	s.admit(r).tell(wire.Note{Widen: true})
-	r.patience = timeout / 4
-	if r.agree() || len(r.steps) > 0 {
+	f := newFixture(t)
+	p := f.newBadPeer(0, "tcp")
+	p.hello = func(h *wire.Hello) { h.Stripes = math.MinInt }
+	f.mustDial(p).sendNote(wire.Note{Widen: true})
+	p.replyTimeout = timeout / 4
+	if p.swapVerdicts() || len(p.steps) > 0 {
 		t.Error("the node has added stripes")
 	}
-	s.work()
+	f.healthyRound()
 }
 
 func TestNoTimeoutKeepsASilentPeerAlive(t *testing.T) {
+	long.Only(t)
 	t.Parallel()
-	r := newScene(t).newRogue(0, "tls")
-	r.hello = func(h *wire.Hello) { h.TimeoutMillis = wraps }
-	r.admit(r).silent.Store(true)
-	if !r.hungUpWithin(hang) {
-		t.Error("the node keeps it")
+	p := newFixture(t).newBadPeer(0, "tls")
+	p.hello = func(h *wire.Hello) { h.TimeoutMillis = overflowMillis }
+	p.mustDial(p).silent.Store(true)
+	if !p.hungUpWithin(hangLimit) {
+		t.Error("the node keeps the silent peer")
 	}
 }
 
-func TestABellThatCannotRingEndsItsSession(t *testing.T) {
+func TestAUselessDoorbellEndsItsSession(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	for kind := range oddDescriptors {
-		r := s.newRogue(0, "shm")
-		r.descriptors = func(fds []int) []int { return slices.Replace(fds, 1, 2, r.oddDescriptor(kind)) }
-		r.dial()
-		if !r.hungUpWithin(hang) {
+	f := newFixture(t)
+	for kind := range uselessDescriptorKinds {
+		p := f.newBadPeer(0, "shm")
+		p.descriptors = func(fds []int) []int { return slices.Replace(fds, 1, 2, p.uselessDescriptor(kind)) }
+		p.dial()
+		if !p.hungUpWithin(hangLimit) {
 			t.Fatalf("the node waits on a descriptor of kind %d", kind)
 		}
 	}
@@ -199,28 +205,29 @@ func TestABellThatCannotRingEndsItsSession(t *testing.T) {
 
 func TestAFenceEndsOnlyItsSendersSessions(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	for _, h := range s.healthy {
-		r := s.newRogue(0, "tls")
-		r.hello = func(hello *wire.Hello) { hello.Node = h.id }
-		r.dialled = true
-		if r.greet() {
-			r.tell(wire.Note{Fence: &wire.Fence{Newest: math.MaxUint64}})
-			receive(r, r.answers)
+	f := newFixture(t)
+	for _, h := range f.healthy {
+		p := f.newBadPeer(0, "tls")
+		p.hello = func(hello *wire.Hello) { hello.Node = h.id }
+		p.isDialer = true
+		if p.sendHello() {
+			p.sendNote(wire.Note{Fence: &wire.Fence{Newest: math.MaxUint64}})
+			receive(p, p.answers)
 		}
 	}
-	s.work()
+	f.healthyRound()
 }
 
 // Otherwise each session that a peer ends would wait for ever, with all that it holds.
 func TestAFenceThatIsNeverAnsweredEndsTheSession(t *testing.T) {
+	long.Only(t)
 	t.Parallel()
-	s := newScene(t)
-	first, second := s.admit(s.newRogue(0, "tls")), s.newRogue(0, "tls")
+	f := newFixture(t)
+	first, second := f.mustDial(f.newBadPeer(0, "tls")), f.newBadPeer(0, "tls")
 	second.identity = first.identity
-	first.deaf.Store(true)
-	s.admit(second).close()
-	if !first.hungUpWithin(hang) {
+	first.ignoresFences.Store(true)
+	f.mustDial(second).close()
+	if !first.hungUpWithin(hangLimit) {
 		t.Error("the node still waits")
 	}
 }

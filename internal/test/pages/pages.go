@@ -50,7 +50,7 @@ func Of(from, to int) (pages []int) {
 
 // NeedRealFlushes skips a test where the CPU's flush instructions do nothing.
 func NeedRealFlushes(t *testing.T) {
-	// qemu-user shows its host's CPUs there.
+	// Under qemu-user, this file shows the host's architecture.
 	if text, _ := os.ReadFile("/proc/sys/kernel/arch"); runtime.GOARCH == "arm64" && string(text) == "x86_64\n" {
 		t.Skip("an emulator ignores the instructions")
 	}

@@ -1,5 +1,4 @@
 // Package soak keeps real processes working on one another's memory while they
-// are killed, frozen, restarted and cut off. It looks for a hang, a wrong byte,
-// an atomic lost or doubled, a late write, and a leak. It has only tests, and
-// uses only the public API.
+// are killed, frozen, restarted and cut off. It looks for hangs, wrong bytes,
+// atomics that are lost or doubled, late writes and leaks, through the public API alone.
 package soak

@@ -6,60 +6,61 @@ import (
 	"time"
 )
 
-// A fault befalls one member, and lasts until it is healed.
+// A fault affects one member, and lasts until it is healed.
 type fault struct {
 	name    string
-	network bool // it is not in the member's process
-	silent  bool // if it lasts, the others must lose the member
-	begin   func(g *group, victim int) (heal func())
+	network bool // the fault is in the network, not in the member's process
+	silent  bool // the member stops answering, so the others must lose it if the fault lasts
+	begin   func(g *group, member int) (heal func())
 }
 
 var allFaults = []fault{
-	{name: "kill", silent: true, begin: func(g *group, victim int) func() {
-		g.members[victim].kill()
-		g.await(func() string { return "" }) // It may have ended by itself just before.
-		return func() { g.start(victim) }
+	{name: "kill", silent: true, begin: func(g *group, member int) func() {
+		g.members[member].kill()
+		g.await(func() string { return "" }) // This notices if it exited by itself just before.
+		return func() { g.start(member) }
 	}},
-	{name: "freeze", silent: true, begin: func(g *group, victim int) func() {
-		g.members[victim].signal(syscall.SIGSTOP)
-		return func() { g.members[victim].signal(syscall.SIGCONT) }
+	{name: "freeze", silent: true, begin: func(g *group, member int) func() {
+		g.members[member].signal(syscall.SIGSTOP)
+		return func() { g.members[member].signal(syscall.SIGCONT) }
 	}},
-	{name: "revoke", begin: func(g *group, victim int) func() {
+	{name: "revoke", begin: func(g *group, member int) func() {
 		kind := kinds[g.rand.IntN(len(kinds))]
-		order[None](g, victim, "Revoke", kind)
-		return func() { order[None](g, victim, "Offer", kind) }
+		invoke[None](g, member, "Revoke", kind)
+		return func() { invoke[None](g, member, "Republish", kind) }
 	}},
-	{name: "hang-up", begin: func(g *group, victim int) func() {
-		order[None](g, victim, "HangUp", None{})
+	{name: "hang-up", begin: func(g *group, member int) func() {
+		invoke[None](g, member, "HangUp", None{})
 		return func() {}
 	}},
-	{name: "partition", network: true, silent: true, begin: func(g *group, victim int) func() {
-		wires := g.hosts[victim].wires
-		return g.drop(wires[:1+g.rand.IntN(len(wires))], 100, 0)
+	{name: "partition", network: true, silent: true, begin: func(g *group, member int) func() {
+		links := g.hosts[member].links
+		return g.drop(links[:1+g.rand.IntN(len(links))], 100, 0)
 	}},
-	{name: "loss", network: true, begin: func(g *group, victim int) func() {
-		return g.drop(g.someWires(victim), 1+g.rand.IntN(30), 0)
+	{name: "loss", network: true, begin: func(g *group, member int) func() {
+		return g.drop(g.someLinks(member), 1+g.rand.IntN(30), 0)
 	}},
 	// Heartbeats pass and data does not, as with a wrong MTU.
-	{name: "black-hole", network: true, begin: func(g *group, victim int) func() {
-		return g.drop(g.someWires(victim), 100, 1000)
+	{name: "black-hole", network: true, begin: func(g *group, member int) func() {
+		return g.drop(g.someLinks(member), 100, 1000)
 	}},
 }
 
-func (g *group) someWires(victim int) []wire {
-	wires := slices.Clone(g.hosts[victim].wires)
-	g.rand.Shuffle(len(wires), func(i, j int) { wires[i], wires[j] = wires[j], wires[i] })
-	return wires[:1+g.rand.IntN(len(wires))]
+func (g *group) someLinks(member int) []netLink {
+	links := slices.Clone(g.hosts[member].links)
+	g.rand.Shuffle(len(links), func(i, j int) { links[i], links[j] = links[j], links[i] })
+	return links[:1+g.rand.IntN(len(links))]
 }
 
-// draw takes each fault once before any twice. Member 0 is never killed, so that its leaks add up.
-func (g *group) draw() (f fault, victim int) {
-	if len(g.deck) == 0 {
-		g.deck = g.rand.Perm(len(allFaults))
+// nextFault takes each fault once before any twice. Member 0 is never killed, so that its leaks add up.
+func (g *group) nextFault() (f fault, member int) {
+	if len(g.faultOrder) == 0 {
+		g.faultOrder = g.rand.Perm(len(allFaults))
 	}
-	f, g.deck = allFaults[g.deck[0]], g.deck[1:]
-	if *only != "" {
-		f = allFaults[slices.IndexFunc(allFaults, func(f fault) bool { return f.name == *only })]
+	f = allFaults[g.faultOrder[0]]
+	g.faultOrder = g.faultOrder[1:]
+	if *onlyFault != "" {
+		f = allFaults[slices.IndexFunc(allFaults, func(f fault) bool { return f.name == *onlyFault })]
 	}
 	if f.name == "kill" {
 		return f, 1 + g.rand.IntN(members-1)
@@ -67,14 +68,16 @@ func (g *group) draw() (f fault, victim int) {
 	return f, g.rand.IntN(members)
 }
 
-// strike has one fault or two overlap, and heals them in any order.
-func (g *group) strike() {
-	first, victim := g.draw()
+// injectFaults starts one fault, or two that overlap, and heals them in any order.
+func (g *group) injectFaults() {
+	first, member := g.nextFault()
 	lasting := first.silent && g.rand.IntN(2) == 0
-	heals, busy := []func(){g.begin(first, victim, lasting)}, -1
+	heals := []func(){g.begin(first, member, lasting)}
+	busy := -1 // a member that the second fault keeps from noticing the first
 	if g.rand.IntN(2) == 0 {
-		if second, other := g.draw(); first.network != second.network || !first.network && other != victim {
-			g.linger(*peerTimeout / 2)
+		second, other := g.nextFault()
+		if first.network != second.network || !first.network && other != member {
+			g.sleepUpTo(*peerTimeout / 2)
 			heals = append(heals, g.begin(second, other, false))
 			if !second.network {
 				busy = other
@@ -83,29 +86,29 @@ func (g *group) strike() {
 	}
 	switch {
 	case lasting:
-		g.awaitEach("lose its owner", func(user, owner int) bool { return owner == victim && user != busy }, (*progress).losses)
+		g.awaitEach("lose its owner", func(user, owner int) bool { return owner == member && user != busy }, (*progress).losses)
 	case first.silent:
-		g.linger(*peerTimeout)
+		g.sleepUpTo(*peerTimeout)
 	default:
-		g.linger(*peerTimeout * 2)
+		g.sleepUpTo(*peerTimeout * 2)
 	}
 	for _, i := range g.rand.Perm(len(heals)) {
 		heals[i]()
-		g.linger(*peerTimeout / 4)
+		g.sleepUpTo(*peerTimeout / 4)
 	}
 }
 
-func (g *group) begin(f fault, victim int, lasting bool) (heal func()) {
+func (g *group) begin(f fault, member int, lasting bool) (heal func()) {
 	name := f.name
 	if lasting {
 		name += "-until-lost"
 	}
 	g.faults[name]++
-	g.struck++
-	g.note("%s of member %d", name, victim)
-	return f.begin(g, victim)
+	g.injected++
+	g.record("%s of member %d", name, member)
+	return f.begin(g, member)
 }
 
-func (g *group) linger(most time.Duration) {
+func (g *group) sleepUpTo(most time.Duration) {
 	time.Sleep(time.Duration(g.rand.Int64N(int64(most))) >> g.rand.IntN(3))
 }

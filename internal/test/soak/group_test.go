@@ -15,65 +15,66 @@ import (
 	"time"
 )
 
-// A group is processes that each own memory, and use that of the others.
+// A group is a few processes, its members. Each owns memory and works on the memory of the others.
 type group struct {
 	t           *testing.T
 	route, name string
 	rand        *rand.Rand
 	dir         string
-	board       *board
+	counters    *counters
 	hosts       [maxMembers]host
 	members     [maxMembers]*process
 	starts      int
-	deck        []int
+	faultOrder  []int
 	history     []string
 
-	faults map[string]int64
-	struck int64
-	tally  tally
+	faults   map[string]int64
+	injected int64
+	totals   totals
 }
 
 func (g *group) run(t *testing.T) {
-	g.t, g.dir = t, t.TempDir()
-	g.board = openBoard(g.dir)
+	g.t = t
+	g.dir = t.TempDir()
+	g.counters = openCounters(g.dir)
 	defer g.end()
 	g.connect()
 	for i := range members {
 		g.start(i)
 	}
 	g.awaitRecovery()
-	g.orderAll("Rest")
-	var baseline [maxMembers]Census
+	g.invokeAll("Pause")
+	var baseline [maxMembers]Resources
 	for i := range members {
-		time.Sleep(*peerTimeout)
-		baseline[i] = order[Census](g, i, "Count", None{})
+		time.Sleep(*peerTimeout) // The sessions have to be gone.
+		baseline[i] = invoke[Resources](g, i, "Measure", None{})
 	}
 	share := func(n int64) int64 { return (n + int64(*groups) - 1) / int64(*groups) }
-	unfinished := func() bool { return g.struck < share(*faults) || g.board.tally().succeeded < share(*operations) }
+	unfinished := func() bool { return g.injected < share(*faults) || g.counters.totals().succeeded < share(*operations) }
 	for unfinished() {
-		g.orderAll("Work")
-		for until := g.struck + 100; g.struck < until && unfinished(); {
-			// Otherwise the next fault meets processes that are still dialling.
-			g.strike()
+		g.invokeAll("Resume")
+		for until := g.injected + 100; g.injected < until && unfinished(); {
+			g.injectFaults()
+			// One time in three, the next fault hits members that are still dialing.
 			if g.rand.IntN(3) > 0 {
 				g.awaitRecovery()
 			}
 		}
-		g.orderAll("Rest")
+		g.invokeAll("Pause")
 		for i := range members {
 			g.awaitNoLeak(i, baseline[i], g.slack(true))
 		}
 	}
 	for i := range members {
-		order[None](g, i, "Close", None{})
-		g.awaitNoLeak(i, g.members[i].unopened, g.slack(false))
+		invoke[None](g, i, "Close", None{})
+		g.awaitNoLeak(i, g.members[i].beforeOpen, g.slack(false))
 	}
 }
 
 func (g *group) end() {
-	g.tally = g.board.tally()
+	g.totals = g.counters.totals()
 	for i := 0; g.t.Failed() && i < members; i++ {
-		sockets, _ := within(g.hosts[i].namespace, "ss", "-tinp").CombinedOutput()
+		sockets, _ := inNamespace(g.hosts[i].namespace, "ss", "-tinp").CombinedOutput()
 		g.t.Logf("the host of member %d has:\n%s", i, sockets)
 	}
 	for i, p := range g.members {
@@ -90,7 +91,7 @@ func (g *group) end() {
 		}
 		p.kill()
 		if g.t.Failed() {
-			g.t.Logf("member %d said:\n%s", i, p.lastWords())
+			g.t.Logf("member %d said:\n%s", i, p.logTail())
 		}
 	}
 	if g.t.Failed() {
@@ -98,29 +99,32 @@ func (g *group) end() {
 	}
 }
 
-func (g *group) note(format string, args ...any) {
+func (g *group) record(format string, args ...any) {
 	g.history = append(g.history, time.Now().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
 	if inLab { // Its guest may be stopped before the end.
-		g.t.Logf("%s, after %d operations", g.history[len(g.history)-1], g.board.tally().succeeded)
+		g.t.Logf("%s, after %d operations", g.history[len(g.history)-1], g.counters.totals().succeeded)
 	}
 }
 
-// await fails if a member has ended by itself, as it does when it sees a breach, or if something stays amiss.
-func (g *group) await(amiss func() string) {
-	for end, nap := time.Now().Add(*hang), time.Millisecond; ; nap = min(2*nap, 50*time.Millisecond) {
+// await polls until problem returns "". It fails the test after the hang limit, or if a member
+// exits by itself, which a member does when it sees a violation of the contract.
+func (g *group) await(problem func() string) {
+	for end, sleep := time.Now().Add(*hangLimit), time.Millisecond; ; sleep = min(2*sleep, 50*time.Millisecond) {
 		for i, p := range g.members {
 			if p != nil && p.hasEnded() {
-				_, breach, _ := strings.Cut(p.said.String(), "breach: ")
-				breach, _, _ = strings.Cut(breach, "\n")
-				g.t.Fatalf("member %d has ended (%v): %s", i, p.cmd.ProcessState, breach)
+				_, violation, _ := strings.Cut(p.stderr.String(), "violation: ")
+				violation, _, _ = strings.Cut(violation, "\n")
+				g.t.Fatalf("member %d has ended (%v): %s", i, p.cmd.ProcessState, violation)
 			}
 		}
-		if what := amiss(); what == "" {
+		what := problem()
+		if what == "" {
 			return
-		} else if time.Now().After(end) {
-			g.t.Fatalf("%s, after %v", what, *hang)
 		}
-		time.Sleep(nap)
+		if time.Now().After(end) {
+			g.t.Fatalf("%s, after %v", what, *hangLimit)
+		}
+		time.Sleep(sleep)
 	}
 }
 
@@ -129,12 +133,12 @@ func (g *group) awaitEach(what string, among func(user, owner int) bool, count f
 	before := map[workerID]int64{}
 	for id := range workerIDs {
 		if among(id.user, id.owner) {
-			before[id] = count(g.board.of(id))
+			before[id] = count(g.counters.of(id))
 		}
 	}
 	g.await(func() string {
 		for id, n := range before {
-			if count(g.board.of(id)) == n {
+			if count(g.counters.of(id)) == n {
 				return fmt.Sprintf("a hang: %v does not %s", id, what)
 			}
 		}
@@ -146,27 +150,28 @@ func (g *group) awaitRecovery() {
 	g.awaitEach("get any further", func(int, int) bool { return true }, (*progress).successes)
 }
 
-func (g *group) awaitNoLeak(i int, baseline, slack Census) {
-	var now Census
+func (g *group) awaitNoLeak(i int, baseline, slack Resources) {
+	var now Resources
 	g.await(func() string {
-		if now = order[Census](g, i, "Count", None{}); !now.within(baseline, slack) {
+		now = invoke[Resources](g, i, "Measure", None{})
+		if !now.within(baseline, slack) {
 			return fmt.Sprintf("a leak: member %d had %v, and has %v\n%s", i, baseline, now, now.Details)
 		}
 		return ""
 	})
 	if i == 0 {
-		g.t.Logf("after %d faults member 0 has %v, against %v", g.struck, now, baseline)
+		g.t.Logf("after %d faults member 0 has %v, against %v", g.injected, now, baseline)
 	}
 }
 
-// A process is a Member, seen from the test.
+// A process is the test's handle on a Member.
 type process struct {
-	cmd      *exec.Cmd
-	client   *rpc.Client
-	said     bytes.Buffer
-	exited   chan struct{}
-	killed   bool
-	unopened Census
+	cmd        *exec.Cmd
+	client     *rpc.Client
+	stderr     bytes.Buffer
+	exited     chan struct{}
+	killed     bool
+	beforeOpen Resources
 }
 
 type pipes struct {
@@ -176,9 +181,10 @@ type pipes struct {
 
 // start starts a member, on the address and the file that it had before.
 func (g *group) start(i int) {
-	p := &process{cmd: within(g.hosts[i].namespace, append([]string{os.Args[0]}, ownFlags()...)...), exited: make(chan struct{})}
-	// The C library is to keep one arena for all threads, and to unmap large blocks when they are freed.
-	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), roleVariable+"=member", "MALLOC_ARENA_MAX=1", "MALLOC_MMAP_THRESHOLD_=65536"), &p.said
+	p := &process{cmd: inNamespace(g.hosts[i].namespace, append([]string{os.Args[0]}, ownFlags()...)...), exited: make(chan struct{})}
+	// With these, the C library keeps one arena and unmaps large blocks when they are freed, so that it hides no leak.
+	p.cmd.Env = append(os.Environ(), roleVariable+"=member", "MALLOC_ARENA_MAX=1", "MALLOC_MMAP_THRESHOLD_=65536")
+	p.cmd.Stderr = &p.stderr
 	p.client = rpc.NewClient(pipes{must(p.cmd.StdoutPipe()), must(p.cmd.StdinPipe())})
 	check(p.cmd.Start())
 	go func() {
@@ -187,16 +193,16 @@ func (g *group) start(i int) {
 	}()
 	g.members[i] = p
 	g.starts++
-	s := Setup{Member: i, Life: g.starts, Seed: g.rand.Uint64(), Route: g.route, Dir: g.dir, File: filepath.Join(g.dir, fmt.Sprint(i)), Devices: g.hosts[i].devices}
+	s := Setup{Member: i, Incarnation: g.starts, Seed: g.rand.Uint64(), Route: g.route, Dir: g.dir, File: filepath.Join(g.dir, fmt.Sprint(i)), Devices: g.hosts[i].devices}
 	for j, h := range g.hosts {
 		s.Addrs[j] = h.addr
 	}
-	p.unopened = order[Census](g, i, "Open", s)
+	p.beforeOpen = invoke[Resources](g, i, "Open", s)
 }
 
 func (p *process) signal(s syscall.Signal) { _ = p.cmd.Process.Signal(s) }
 
-// kill leaves the end of a member that has seen a breach to be noticed.
+// kill ends a member. If the member had already exited with a violation, hasEnded still reports that.
 func (p *process) kill() {
 	p.signal(syscall.SIGKILL)
 	<-p.exited
@@ -204,11 +210,11 @@ func (p *process) kill() {
 	p.client.Close()
 }
 
-// lastWords are the end of its log, and its goroutines.
-func (p *process) lastWords() string {
-	said := p.said.String()
-	end := strings.LastIndex(said, "\ntime=")
-	return said[strings.LastIndex(said[:max(end-6000, 0)], "\n")+1:]
+// logTail returns the end of the member's log, and the dump of its goroutines.
+func (p *process) logTail() string {
+	stderr := p.stderr.String()
+	end := strings.LastIndex(stderr, "\ntime=")
+	return stderr[strings.LastIndex(stderr[:max(end-6000, 0)], "\n")+1:]
 }
 
 func (p *process) hasEnded() bool {
@@ -220,12 +226,13 @@ func (p *process) hasEnded() bool {
 	}
 }
 
-func order[Out, In any](g *group, i int, method string, in In) (out Out) {
-	call, answered := g.members[i].client.Go("Member."+method, in, &out, nil), false
+func invoke[Out, In any](g *group, i int, method string, in In) (out Out) {
+	call := g.members[i].client.Go("Member."+method, in, &out, nil)
 	g.await(func() string {
-		if answered = answered || len(call.Done) > 0; !answered {
+		if len(call.Done) == 0 {
 			return fmt.Sprintf("a hang: member %d does not finish its %s", i, method)
-		} else if call.Error != nil { // It is about to end, and to say why.
+		}
+		if call.Error != nil { // The member is about to exit, and await will then report why.
 			return fmt.Sprintf("the %s of member %d has failed: %v", method, i, call.Error)
 		}
 		return ""
@@ -233,8 +240,8 @@ func order[Out, In any](g *group, i int, method string, in In) (out Out) {
 	return out
 }
 
-func (g *group) orderAll(method string) {
+func (g *group) invokeAll(method string) {
 	for i := range members {
-		order[None](g, i, method, None{})
+		invoke[None](g, i, method, None{})
 	}
 }

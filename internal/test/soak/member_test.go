@@ -15,7 +15,7 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-// kinds name a member's regions. Revoked and offered again, only the first has new memory. Only the last outlives its owner.
+// kinds names a member's regions. Only "alloc" has new memory when it is revoked and published again, and only "file" outlives its owner.
 var kinds = []string{"alloc", "register", "grant", "file"}
 
 // A region begins with its epoch, which changes when its memory does. Words for
@@ -28,15 +28,15 @@ const (
 )
 
 func slotSize() int   { return *slotKiB << 10 }
-func regionSize() int { return slotsAt + (members-1)*hands*slotSize() }
+func regionSize() int { return slotsAt + (members-1)*workersPerPeer*slotSize() }
 
 // Setup is what a member is told at its start.
 type Setup struct {
-	Member, Life     int // Life grows with each start
-	Seed             uint64
-	Route, Dir, File string
-	Addrs            [maxMembers]string
-	Devices          []string
+	Member, Incarnation int // Incarnation grows with each start
+	Seed                uint64
+	Route, Dir, File    string
+	Addrs               [maxMembers]string
+	Devices             []string
 }
 
 type None struct{}
@@ -44,70 +44,74 @@ type None struct{}
 // A Member is a node in a process of its own. Its methods are in the form that net/rpc asks for.
 type Member struct {
 	Setup
-	node    *yonder.Node
-	granter *yonder.Region
-	offers  map[string]*offer
-	links   [maxMembers]link
-	workers []*worker
-	resting atomic.Bool
-	working sync.WaitGroup
+	node        *yonder.Node
+	grantParent *yonder.Region
+	regions     map[string]*ownedRegion
+	connections [maxMembers]connection
+	workers     []*worker
+	paused      atomic.Bool
+	working     sync.WaitGroup
 }
 
-type offer struct {
+type ownedRegion struct {
 	region *yonder.Region
-	kept   []byte // what the owner can still see after Close
-	sum    uint32 // of that
+	bytes  []byte // the memory, if the owner can still see it after Close
+	sum    uint32 // its checksum at Close
 }
 
-func serveOrders() {
+func serveRPC() {
 	check(rpc.Register(new(Member)))
 	rpc.ServeConn(pipes{os.Stdin, os.Stdout})
 }
 
-// breach ends the member.
-func breach(format string, args ...any) { panic("breach: " + fmt.Sprintf(format, args...)) }
+// violation ends the member, because Yonder has broken its contract.
+func violation(format string, args ...any) { panic("violation: " + fmt.Sprintf(format, args...)) }
 
 // Open returns what the process held before it had a node.
-func (m *Member) Open(s Setup, unopened *Census) error {
-	m.Setup, m.offers = s, map[string]*offer{
-		"alloc": {}, "register": {kept: make([]byte, regionSize())}, "grant": {}, "file": {kept: mapFile(s.File, regionSize())},
+func (m *Member) Open(s Setup, beforeOpen *Resources) error {
+	m.Setup = s
+	m.regions = map[string]*ownedRegion{
+		"alloc": {}, "register": {bytes: make([]byte, regionSize())}, "grant": {}, "file": {bytes: mapFile(s.File, regionSize())},
 	}
-	board := openBoard(s.Dir)
+	counters := openCounters(s.Dir)
 	for id := range workerIDs {
 		if id.user == s.Member {
-			m.workers = append(m.workers, newWorker(m, id, board.of(id)))
+			m.workers = append(m.workers, newWorker(m, id, counters.of(id)))
 		}
 	}
-	*unopened = takeCensus()
+	*beforeOpen = measureResources()
 
 	c := routes[s.Route]
-	c.Listen, c.Devices, c.PeerTimeout, c.Key = s.Addrs[s.Member], s.Devices, *peerTimeout, []byte("9c41e07b5a2d48f3b6107e5dc8a3f294")
+	c.Listen = s.Addrs[s.Member]
+	c.Devices = s.Devices
+	c.PeerTimeout = *peerTimeout
+	c.Key = []byte("9c41e07b5a2d48f3b6107e5dc8a3f294")
 	c.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
 	if s.Seed%2 == 0 || inLab {
 		c.Spin = -1
 	}
 	m.node = must(yonder.Open(c))
-	m.granter = must(m.node.Alloc(int64(regionSize()), rights))
-	m.offers["grant"].kept = m.granter.Bytes()
+	m.grantParent = must(m.node.Alloc(int64(regionSize()), rights))
+	m.regions["grant"].bytes = m.grantParent.Bytes()
 	for _, kind := range kinds {
 		m.publish(kind)
 	}
 	for _, w := range m.workers {
-		w.equip()
+		w.allocBuffer()
 	}
-	go m.greet()
-	return m.Work(None{}, nil)
+	go m.answerCalls()
+	return m.Resume(None{}, nil)
 }
 
 func (m *Member) publish(kind string) {
-	o := m.offers[kind]
+	o := m.regions[kind]
 	switch kind {
 	case "alloc":
 		o.region = must(m.node.Alloc(int64(regionSize()), rights, yonder.NICAtomics()))
 	case "register":
-		o.region = must(m.node.Register(o.kept, rights))
+		o.region = must(m.node.Register(o.bytes, rights))
 	case "grant":
-		o.region = must(m.granter.Grant(0, int64(regionSize()), rights))
+		o.region = must(m.grantParent.Grant(0, int64(regionSize()), rights))
 	case "file":
 		o.region = must(m.node.MapFile(m.File, rights))
 	}
@@ -118,41 +122,41 @@ func (m *Member) publish(kind string) {
 }
 
 func (m *Member) Revoke(kind string, _ *None) error {
-	o := m.offers[kind]
+	o := m.regions[kind]
 	check(o.region.Close())
-	o.sum = crc32.ChecksumIEEE(o.kept)
+	o.sum = crc32.ChecksumIEEE(o.bytes)
 	return nil
 }
 
-// Offer follows Revoke.
-func (m *Member) Offer(kind string, _ *None) error {
-	if o := m.offers[kind]; o.sum != crc32.ChecksumIEEE(o.kept) {
-		breach("a late write: %q has changed since its Close returned", kind)
+// Republish checks that a revoked region has not changed, and publishes it again.
+func (m *Member) Republish(kind string, _ *None) error {
+	if o := m.regions[kind]; o.sum != crc32.ChecksumIEEE(o.bytes) {
+		violation("a late write: %q has changed since its Close returned", kind)
 	}
 	m.publish(kind)
 	return nil
 }
 
-// greet answers a caller once the peers of its earlier lives are gone. Those
+// answerCalls answers a caller once the sessions of its earlier incarnations are gone. Those
 // were other nodes, so the contract lets their writes land until then.
-func (m *Member) greet() {
-	lives := map[*yonder.Peer][2]int{}
+func (m *Member) answerCalls() {
+	incarnations := map[*yonder.Peer][2]int{}
 	for ctx := context.Background(); ; {
 		msg, err := m.node.Receive(ctx)
 		if err != nil {
 			return
 		}
-		var user, life int
-		must(fmt.Sscan(string(msg.Data), &user, &life))
+		var user, incarnation int
+		must(fmt.Sscan(string(msg.Data), &user, &incarnation))
 		var earlier []*yonder.Peer
-		for p, l := range lives {
+		for p, l := range incarnations {
 			if p.Err() != nil {
-				delete(lives, p)
-			} else if l[0] == user && l[1] < life {
+				delete(incarnations, p)
+			} else if l[0] == user && l[1] < incarnation {
 				earlier = append(earlier, p)
 			}
 		}
-		lives[msg.From] = [2]int{user, life}
+		incarnations[msg.From] = [2]int{user, incarnation}
 		go func() {
 			for _, p := range earlier {
 				<-p.Done()
@@ -162,16 +166,17 @@ func (m *Member) greet() {
 	}
 }
 
-// A link is a member's connection to another.
-type link struct {
-	dialling sync.Mutex
-	peer     atomic.Pointer[yonder.Peer]
+// A connection is the session that a member's workers share with one owner.
+type connection struct {
+	dialing sync.Mutex
+	peer    atomic.Pointer[yonder.Peer]
 }
 
-func (m *Member) reach(owner int) (*yonder.Peer, error) {
-	l, ctx := &m.links[owner], context.Background()
-	l.dialling.Lock()
-	defer l.dialling.Unlock()
+func (m *Member) dial(owner int) (*yonder.Peer, error) {
+	ctx := context.Background()
+	l := &m.connections[owner]
+	l.dialing.Lock()
+	defer l.dialing.Unlock()
 	if p := l.peer.Load(); p != nil && p.Err() == nil {
 		return p, nil
 	}
@@ -179,7 +184,7 @@ func (m *Member) reach(owner int) (*yonder.Peer, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := p.Call(ctx, fmt.Append(nil, m.Member, m.Life)); err != nil {
+	if _, err := p.Call(ctx, fmt.Append(nil, m.Member, m.Incarnation)); err != nil {
 		p.Close()
 		return nil, err
 	}
@@ -187,33 +192,33 @@ func (m *Member) reach(owner int) (*yonder.Peer, error) {
 	return p, nil
 }
 
-// HangUp closes the connections that the member has dialled.
+// HangUp closes the connections that the member has dialed.
 func (m *Member) HangUp(None, *None) error {
-	for i := range m.links {
-		if p := m.links[i].peer.Load(); p != nil {
+	for i := range m.connections {
+		if p := m.connections[i].peer.Load(); p != nil {
 			p.Close()
 		}
 	}
 	return nil
 }
 
-func (m *Member) Work(None, *None) error {
-	m.resting.Store(false)
+func (m *Member) Resume(None, *None) error {
+	m.paused.Store(false)
 	for _, w := range m.workers {
 		m.working.Go(w.run)
 	}
 	return nil
 }
 
-// Rest has each worker check all of its memory and stop, and then hangs up.
-func (m *Member) Rest(None, *None) error {
-	m.resting.Store(true)
+// Pause has each worker check all of its memory and stop, and then hangs up.
+func (m *Member) Pause(None, *None) error {
+	m.paused.Store(true)
 	m.working.Wait()
 	return m.HangUp(None{}, nil)
 }
 
-func (m *Member) Count(_ None, c *Census) error {
-	*c = takeCensus()
+func (m *Member) Measure(_ None, c *Resources) error {
+	*c = measureResources()
 	return nil
 }
 

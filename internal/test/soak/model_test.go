@@ -14,34 +14,34 @@ type span struct {
 
 func (s span) covers(i int) bool { return s.off <= i && i < s.off+len(s.data) }
 
-// A model is what some bytes must hold that one worker alone changes.
+// A model predicts the bytes that only one worker changes.
 type model struct {
-	known  []byte
-	doubts []span // uncertain changes, until settle
-	ghosts []span // the latest that were uncertain, to tell a late write from a wrong byte
+	known         []byte
+	uncertain     []span // changes that may or may not have been applied, until settle
+	lastUncertain []span // the last ones that were settled, to tell a late write from a wrong byte
 }
 
 func (m *model) reset() {
 	clear(m.known)
-	m.doubts, m.ghosts = nil, nil
+	m.uncertain, m.lastUncertain = nil, nil
 }
 
-// settle ends the doubts. It is given all of the bytes, read after a later write had succeeded.
-// Outside that write, each byte may be an uncertain change's. From now on none may become so.
+// settle resolves the uncertain changes from all of the bytes, as read after a later write had succeeded.
+// Outside that write each byte may come from an uncertain change, but none may be applied from now on.
 func (m *model) settle(got []byte, later span) {
-	for _, d := range m.doubts {
+	for _, d := range m.uncertain {
 		for i, b := range d.data {
 			if got[d.off+i] == b && !later.covers(d.off+i) {
 				m.known[d.off+i] = b
 			}
 		}
 	}
-	if m.doubts != nil {
-		m.ghosts, m.doubts = m.doubts, nil
+	if m.uncertain != nil {
+		m.lastUncertain, m.uncertain = m.uncertain, nil
 	}
 }
 
-// compare says what is wrong with bytes that were read, calling it by name unless it is a late write.
+// compare returns an error if bytes that were read differ from the model. The error starts with name, unless it is a late write.
 func (m *model) compare(got span, name string) error {
 	want := m.known[got.off:][:len(got.data)]
 	if bytes.Equal(got.data, want) {
@@ -51,7 +51,7 @@ func (m *model) compare(got span, name string) error {
 	for got.data[i] == want[i] {
 		i++
 	}
-	if slices.ContainsFunc(m.ghosts, func(g span) bool { return g.covers(got.off+i) && g.data[got.off+i-g.off] == got.data[i] }) {
+	if slices.ContainsFunc(m.lastUncertain, func(g span) bool { return g.covers(got.off+i) && g.data[got.off+i-g.off] == got.data[i] }) {
 		name = "a late write"
 	}
 	end := min(i+16, len(want))

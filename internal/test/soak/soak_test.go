@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +14,8 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
+	"github.com/yonder-rdma/yonder/internal/test/long"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
 // inLab is set in the guest of tools/lab/vm, whose CPU is emulated.
@@ -22,18 +23,18 @@ var inLab = os.Getenv("YONDER_LAB") != ""
 
 var (
 	seed        = flag.Uint64("seed", 1, "decides the operations and the faults, though not how they interleave")
-	operations  = flag.Int64("operations", 2000, "that must succeed on each route")
-	faults      = flag.Int64("faults", 8, "that each route must survive")
-	chosen      = flag.String("routes", "tcp,shm,fabric-rxm", "some of "+strings.Join(slices.Sorted(maps.Keys(routes)), ","))
-	only        = flag.String("only", "", "the one kind of fault to have, such as kill or loss")
-	groups      = flag.Int("groups", 1, "of processes, that share a route's operations and faults")
+	operations  = flag.Int64("operations", 2000, "the number of operations that must succeed on each route")
+	faults      = flag.Int64("faults", 8, "the number of faults that each route must survive")
+	routeNames  = flag.String("routes", "tcp,shm,fabric-rxm", "the routes to test, from "+strings.Join(slices.Sorted(maps.Keys(routes)), ","))
+	onlyFault   = flag.String("only", "", "inject only this kind of fault, such as kill or loss")
+	groups      = flag.Int("groups", 1, "the number of groups of processes that share a route's operations and faults")
 	slotKiB     = flag.Int("slot", 256, "KiB that each worker has of a region; stripes need 2,048")
-	pause       = flag.Duration("pause", 30*time.Millisecond, "the longest between a worker's steps")
-	peerTimeout = flag.Duration("peer-timeout", 400*time.Millisecond, "of every node")
-	hang        = flag.Duration("hang", time.Minute, "how long anything may take")
+	pause       = flag.Duration("pause", 30*time.Millisecond, "the longest pause between a worker's steps")
+	peerTimeout = flag.Duration("peer-timeout", 400*time.Millisecond, "the PeerTimeout of every node")
+	hangLimit   = flag.Duration("hang", time.Minute, "how long anything may take before it counts as a hang")
 )
 
-// routes have a member's Config. Those of verbs need the lab.
+// routes holds the members' Config for each route. The verbs routes need the lab.
 var routes = map[string]yonder.Config{
 	"tcp":           {Transports: []string{"tcp"}, Stripes: 1},
 	"tcp-striped":   {Transports: []string{"tcp"}, Stripes: 3},
@@ -50,35 +51,32 @@ const roleVariable = "SOAK_ROLE"
 func TestMain(m *testing.M) {
 	flag.Parse()
 	if os.Getenv(roleVariable) == "member" {
-		serveOrders()
+		serveRPC()
 		return
 	}
 	m.Run()
 }
 
 func TestSoak(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it waits for many timeouts")
-	}
-	if *only != "" && !slices.ContainsFunc(allFaults, func(f fault) bool { return f.name == *only }) {
-		t.Fatalf("there is no fault %q", *only)
+	long.Only(t) // Most faults last for a timeout or two.
+	if *onlyFault != "" && !slices.ContainsFunc(allFaults, func(f fault) bool { return f.name == *onlyFault }) {
+		t.Fatalf("there is no fault %q", *onlyFault)
 	}
 	if os.Getenv(roleVariable) == "" && !inLab {
-		isolate(t)
+		runIsolated(t)
 		return
 	}
-	for route := range strings.SplitSeq(*chosen, ",") {
+	for route := range strings.SplitSeq(*routeNames, ",") {
 		t.Run(route, func(t *testing.T) {
 			config, known := routes[route]
 			if !known || inLab != (config.Devices != nil) {
 				t.Fatal("there is no such route here; those of verbs run in tools/lab/soak, and the others outside it")
 			}
 			if config.Provider != "" {
-				if _, err := ofi.Load(); err != nil {
-					unavailable(t, "libfabric", err)
-				}
+				_, err := ofi.Load()
+				testenv.Need(t, "libfabric", err)
 			}
-			if !inLab { // Its routes share their wires.
+			if !inLab { // The lab's routes share their links.
 				t.Parallel()
 			}
 			soak(t, route)
@@ -86,23 +84,18 @@ func TestSoak(t *testing.T) {
 	}
 }
 
-// isolate runs the test again in namespaces of its own, where all that it starts ends with it.
-func isolate(t *testing.T) {
-	run := func(script string, args ...string) *exec.Cmd {
-		return exec.CommandContext(t.Context(), "unshare", append([]string{"--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc",
-			"sh", "-ec", "mount -t tmpfs none /run; " + script, "sh"}, args...)...)
-	}
-	if out, err := run("tc qdisc add dev lo clsact; tc " + dropRule("lo", 1, 0)).CombinedOutput(); err != nil {
-		unavailable(t, "namespaces with filters", fmt.Errorf("%w: %s", err, out))
-	}
-	cmd := run(`exec "$@"`, slices.Concat([]string{os.Args[0], "-test.run=^TestSoak$", "-test.v", "-test.parallel=8"}, ownFlags())...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), roleVariable+"=conductor"), t.Output(), t.Output()
+// runIsolated runs the test again in namespaces of its own, where all that it starts ends with it.
+func runIsolated(t *testing.T) {
+	testenv.NeedIsolated(t, "namespaces with packet filters", "tc qdisc add dev lo clsact; tc "+dropRule("lo", 1, 0))
+	cmd := testenv.Isolated(t.Context(), `exec "$@"`, slices.Concat([]string{os.Args[0], "-test.run=^TestSoak$", "-test.v", "-test.parallel=8"}, ownFlags())...)
+	cmd.Env = append(os.Environ(), roleVariable+"=isolated")
+	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
 	if err := cmd.Run(); err != nil {
 		t.Fatalf("%v; the flags were %s", err, ownFlags())
 	}
 }
 
-// ownFlags are for the processes that this one starts.
+// ownFlags returns the soak's flags, to pass on to a child process.
 func ownFlags() (args []string) {
 	flag.Visit(func(f *flag.Flag) {
 		if !strings.HasPrefix(f.Name, "test.") {
@@ -112,27 +105,20 @@ func ownFlags() (args []string) {
 	return args
 }
 
-// unavailable skips a test that the machine does not allow, except in CI.
-func unavailable(t *testing.T, what string, err error) {
-	t.Helper()
-	if os.Getenv("CI") != "" {
-		t.Fatalf("CI must have %s: %v", what, err)
-	}
-	t.Skipf("this machine does not have %s: %v", what, err)
-}
-
 func soak(t *testing.T, route string) {
 	var running sync.WaitGroup
-	all, began := make([]*group, *groups), time.Now()
+	all := make([]*group, *groups)
+	began := time.Now()
 	for i := range all {
 		all[i] = &group{route: route, name: fmt.Sprint(route, i), rand: rand.New(rand.NewPCG(*seed, uint64(i))), faults: map[string]int64{}}
 		running.Go(func() { t.Run(fmt.Sprint(i), all[i].run) })
 	}
 	running.Wait()
-	var sum tally
-	kinds, total := map[string]int64{}, int64(0)
+	var sum totals
+	var total int64
+	kinds := map[string]int64{}
 	for _, g := range all {
-		sum.add(g.tally)
+		sum.add(g.totals)
 		for kind, n := range g.faults {
 			kinds[kind] += n
 			total += n

@@ -22,62 +22,64 @@ type worker struct {
 	targets  []*target
 	queue    *yonder.Queue
 	buffer   []byte         // each operation has the part at its own offset
-	local    *yonder.Region // that holds it, or nil
+	local    *yonder.Region // the region that holds buffer, or nil
 	readBack []byte
 }
 
 // A target is a worker's share of one region.
 type target struct {
-	kind       string
-	remote     *yonder.Remote // or nil
-	epoch      uint64
-	inherited  bool // from an earlier life, so that nothing is known yet
-	slot, lane model
-	seen       [words]uint64 // last, as a guess for a compare-and-swap
+	kind          string
+	remote        *yonder.Remote // or nil
+	epoch         uint64
+	adopted       bool // an earlier incarnation wrote the contents, so the models start from what is there
+	slot, atomics model
+	seen          [words]uint64 // the values last seen, as a guess for a compare-and-swap
 }
 
 func newWorker(m *Member, id workerID, p *progress) *worker {
 	w := &worker{
-		workerID: id, member: m, progress: p, rand: rand.New(rand.NewPCG(m.Seed, uint64(id.owner*hands+id.hand))),
+		workerID: id, member: m, progress: p, rand: rand.New(rand.NewPCG(m.Seed, uint64(id.owner*workersPerPeer+id.index))),
 		buffer: make([]byte, slotSize()), readBack: make([]byte, slotSize()),
 	}
 	for _, kind := range kinds {
-		w.targets = append(w.targets, &target{kind: kind, slot: model{known: make([]byte, slotSize())}, lane: model{known: make([]byte, words)}})
+		w.targets = append(w.targets, &target{kind: kind, slot: model{known: make([]byte, slotSize())}, atomics: model{known: make([]byte, words)}})
 	}
-	noise()
+	randomBytes()
 	return w
 }
 
-// equip is for when there is a node.
-func (w *worker) equip() {
-	if w.hand == 1 {
+// allocBuffer gives every second worker a buffer in a region. It needs the node to be open.
+func (w *worker) allocBuffer() {
+	if w.index == 1 {
 		w.local = must(w.member.node.Alloc(int64(slotSize()), 0))
 		w.buffer = w.local.Bytes()
 	}
 }
 
-var noise = sync.OnceValue(func() []byte {
+var randomBytes = sync.OnceValue(func() []byte {
 	b := make([]byte, slotSize()+1<<16)
 	must(rand.NewChaCha8([32]byte{}).Read(b))
 	return b
 })
 
-func (w *worker) noise(n int) []byte { return noise()[w.rand.IntN(len(noise())-n):][:n] }
+func (w *worker) randomBytes(n int) []byte {
+	return randomBytes()[w.rand.IntN(len(randomBytes())-n):][:n]
+}
 
-func (w *worker) slotAt() int64 { return int64(slotsAt + w.seat()*slotSize()) }
+func (w *worker) slotAt() int64 { return int64(slotsAt + w.slotIndex()*slotSize()) }
 
 func (w *worker) run() {
 	w.queue = w.member.node.NewQueue()
-	for !w.member.resting.Load() {
+	for !w.member.paused.Load() {
 		t := w.targets[w.rand.IntN(len(w.targets))]
 		if t.remote == nil {
-			w.recover(t)
+			w.reattach(t)
 		}
 		w.step(t)
 		time.Sleep(time.Duration(w.rand.Int64N(int64(*pause) + 1)))
 	}
 	for _, t := range w.targets {
-		w.recover(t)
+		w.reattach(t)
 		t.remote = nil
 	}
 	check(w.queue.Close())
@@ -86,7 +88,8 @@ func (w *worker) run() {
 // step makes a blocking call, or posts and waits, and now and then cancels that half way.
 func (w *worker) step(t *target) {
 	queued := w.rand.IntN(2) == 0
-	ctx, ops := context.Background(), w.plan(t, queued)
+	ctx := context.Background()
+	ops := w.plan(t, queued)
 	if len(ops) == 0 {
 		return
 	}
@@ -102,7 +105,7 @@ func (w *worker) step(t *target) {
 		err = w.call(ctx, t.remote, &ops[0])
 	}
 	for i := range ops {
-		w.judge(t, &ops[i])
+		w.checkOutcome(t, &ops[i])
 	}
 	if err == nil {
 		return
@@ -112,34 +115,34 @@ func (w *worker) step(t *target) {
 		clear(o.buf)
 	}
 	w.failed(t, err)
-	w.recover(t)
+	w.reattach(t)
 	for _, o := range ops {
 		if bytes.Count(o.buf, []byte{0}) != len(o.buf) {
-			breach("a late write: %v had a buffer changed after %v", w, err)
+			violation("a late write: %v had a buffer changed after %v", w, err)
 		}
 	}
 }
 
-// The causes that faults and cancellation may give an operation. A native atomic whose queue pair fails has only ErrUncertain.
+// causes are the errors that faults and cancellation may give an operation. A native atomic whose queue pair fails has only ErrUncertain.
 var causes = []error{yonder.ErrPeerLost, yonder.ErrRevoked, yonder.ErrClosed, yonder.ErrSkipped, yonder.ErrUncertain, yonder.ErrNotDurable, context.DeadlineExceeded}
 
-// judge checks an operation's outcome against the model, and then enters it there.
-func (w *worker) judge(t *target, o *op) {
-	m := &t.lane
-	if o.verb == read || o.verb == write {
+// checkOutcome checks an operation's outcome against the model, and then enters it there.
+func (w *worker) checkOutcome(t *target, o *op) {
+	m := &t.atomics
+	if o.opKind == read || o.opKind == write {
 		m = &t.slot
 	}
-	changes := o.verb != read && o.verb != load && o.verb != persist
+	changes := o.opKind != read && o.opKind != load && o.opKind != persist
 	if err := o.outcome; err != nil {
 		uncertain := errors.Is(err, yonder.ErrUncertain)
-		if changes && (uncertain || err == errUntold) {
-			m.doubts = append(m.doubts, o.span)
+		if changes && (uncertain || err == errUnreported) {
+			m.uncertain = append(m.uncertain, o.span)
 		}
-		if err == errUntold {
+		if err == errUnreported {
 			return
 		}
 		if !slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) }) {
-			breach("an error that no fault explains: %v", err)
+			violation("an error that no fault explains: %v", err)
 		}
 		w.progress.failed.Add(1)
 		if uncertain {
@@ -149,13 +152,13 @@ func (w *worker) judge(t *target, o *op) {
 	}
 	w.progress.succeeded.Add(1)
 	w.progress.bytes.Add(int64(len(o.buf)))
-	if o.verb == read {
+	if o.opKind == read {
 		w.verify(t, m.compare(span{o.off, o.buf}, wrongByte))
-	} else if m == &t.lane && o.verb != persist && !o.blind {
+	} else if m == &t.atomics && o.opKind != persist && !o.noResult {
 		t.seen[o.off] = o.old
-		w.verify(t, m.compare(span{o.off, []byte{byte(o.old >> (8 * w.seat()))}}, wrongAtomic))
+		w.verify(t, m.compare(span{o.off, []byte{byte(o.old >> (8 * w.slotIndex()))}}, wrongAtomic))
 	}
-	if changes && (o.verb != compareAndSwap || o.old == o.a) {
+	if changes && (o.opKind != compareAndSwap || o.old == o.a) {
 		copy(m.known[o.off:], o.data)
 	}
 }
@@ -164,7 +167,7 @@ const wrongByte, wrongAtomic = "a wrong byte", "an atomic lost or doubled"
 
 func (w *worker) verify(t *target, err error) {
 	if err != nil {
-		breach("%v; %v, in %v", err, w, t.remote.Path())
+		violation("%v; %v, in %v", err, w, t.remote.Path())
 	}
 }
 
@@ -173,19 +176,19 @@ func (w *worker) failed(t *target, err error) {
 		w.progress.lost.Add(1)
 	}
 	if t.remote != nil && (errors.Is(err, yonder.ErrPeerLost) || errors.Is(err, yonder.ErrRevoked) || errors.Is(err, yonder.ErrClosed)) {
-		if w.rand.IntN(2) == 0 { // A program may well forget it.
+		if w.rand.IntN(2) == 0 { // A program may forget to close it.
 			t.remote.Close()
 		}
 		t.remote = nil
 	}
 }
 
-// recover returns once the target is reached, and its models are checked and free of doubt.
-func (w *worker) recover(t *target) {
+// reattach returns once the target is reachable, and its models are verified and hold no uncertain change.
+func (w *worker) reattach(t *target) {
 	for tries := 1; ; tries++ {
 		err := w.attach(t)
 		if err == nil {
-			err = w.audit(t)
+			err = w.verifyAll(t)
 		}
 		if err == nil {
 			return
@@ -202,7 +205,7 @@ func (w *worker) attach(t *target) error {
 	if t.remote != nil {
 		return nil
 	}
-	peer, err := w.member.reach(w.owner)
+	peer, err := w.member.dial(w.owner)
 	if err != nil {
 		return err
 	}
@@ -217,45 +220,47 @@ func (w *worker) attach(t *target) error {
 	}
 	if epoch != t.epoch {
 		if t.epoch != 0 && t.kind == "file" {
-			breach("a wrong byte: %v finds that the file has lost its epoch", w)
+			violation("a wrong byte: %v finds that the file has lost its epoch", w)
 		}
 		t.slot.reset()
-		t.lane.reset()
-		t.epoch, t.inherited = epoch, t.epoch == 0 && w.member.Life > members
+		t.atomics.reset()
+		t.adopted = t.epoch == 0 && w.member.Incarnation > members
+		t.epoch = epoch
 	}
 	t.remote = r
 	return nil
 }
 
-// audit makes a small write in the midst of what is uncertain, which it would overtake if
+// verifyAll makes a small write into the middle of an uncertain one, which it would overtake if
 // it could. Once that has succeeded nothing earlier may be applied, and everything is read back.
-func (w *worker) audit(t *target) error {
-	ctx, later := context.Background(), op{verb: write}
-	if n := len(t.slot.doubts); n > 0 {
-		d := t.slot.doubts[w.rand.IntN(n)]
+func (w *worker) verifyAll(t *target) error {
+	ctx := context.Background()
+	later := op{opKind: write}
+	if n := len(t.slot.uncertain); n > 0 {
+		d := t.slot.uncertain[w.rand.IntN(n)]
 		later.off = d.off + w.rand.IntN(len(d.data))
 	}
-	later.data = w.noise(min(64, slotSize()-later.off))
+	later.data = w.randomBytes(min(64, slotSize()-later.off))
 	later.buf = slices.Clone(later.data)
 	err := w.call(ctx, t.remote, &later)
-	w.judge(t, &later)
+	w.checkOutcome(t, &later)
 	if err != nil {
 		return err
 	}
-	shared, lane := make([]byte, 8*words), make([]byte, words)
+	shared, atomics := make([]byte, 8*words), make([]byte, words)
 	if err := errors.Join(t.remote.Read(ctx, shared, wordsAt), t.remote.Read(ctx, w.readBack, w.slotAt())); err != nil {
 		return err
 	}
-	for i := range lane {
-		lane[i] = shared[8*i+w.seat()]
+	for i := range atomics {
+		atomics[i] = shared[8*i+w.slotIndex()]
 	}
-	if t.inherited {
-		t.inherited = false
+	if t.adopted {
+		t.adopted = false
 		copy(t.slot.known, w.readBack)
-		copy(t.lane.known, lane)
+		copy(t.atomics.known, atomics)
 	}
 	t.slot.settle(w.readBack, later.span)
-	t.lane.settle(lane, span{})
-	w.verify(t, errors.Join(t.slot.compare(span{0, w.readBack}, wrongByte), t.lane.compare(span{0, lane}, wrongAtomic)))
+	t.atomics.settle(atomics, span{})
+	w.verify(t, errors.Join(t.slot.compare(span{0, w.readBack}, wrongByte), t.atomics.compare(span{0, atomics}, wrongAtomic)))
 	return nil
 }

@@ -1,5 +1,5 @@
 // Package standin gives the tests a GPU where the machine has none: libraries in place of
-// CUDA's and cuFile's, which behave as their vendor documents, at its worst. Only tests import it.
+// CUDA's and cuFile's, which do the least convenient thing that their vendor documents. Only tests import it.
 //
 // Their device pointers cannot be dereferenced, new memory is not cleared, contexts belong to threads, work is done
 // only when it is waited for, an adapter's writes are hidden until they are flushed, and cuFile falls back in silence.
@@ -7,7 +7,6 @@ package standin
 
 import (
 	"embed"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,6 +17,7 @@ import (
 	"testing/fstest"
 
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
 // The traits that a stand-in may have.
@@ -48,11 +48,9 @@ func Env(t testing.TB, traits ...string) []string {
 	dir := os.Getenv("STANDIN_BUILT")
 	if dir == "" {
 		libraries, err := build()
-		if err != nil && os.Getenv("CI") == "" {
-			t.Skipf("the test needs a GPU, or else a C compiler, libibverbs' headers and CUDA's in $CUDA_INCLUDE: %v", err)
-		}
+		testenv.Need(t, "a GPU, or else a C compiler, libibverbs' headers and CUDA's headers in $CUDA_INCLUDE", err)
 		dir = t.TempDir()
-		if err := errors.Join(err, os.CopyFS(dir, libraries)); err != nil {
+		if err := os.CopyFS(dir, libraries); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -95,7 +93,7 @@ type Counts struct {
 	DMABuf, PeerMemory                   int
 }
 
-// Count returns this process's.
+// Count returns the Counts of this process.
 func Count() (c Counts) {
 	var count dl.Func
 	if dl.Load("libcuda.so.1", map[string]*dl.Func{"standin_count": &count}) == nil {

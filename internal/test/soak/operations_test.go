@@ -7,10 +7,10 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-type verb int
+type opKind int
 
 const (
-	read verb = iota
+	read opKind = iota
 	write
 	load
 	add
@@ -23,28 +23,32 @@ const (
 
 // An op is a read or a write of a span of the slot, or an atomic that gives the worker's byte of a word a new value.
 type op struct {
-	verb
-	span           // what it leaves in the model, if it changes anything
-	buf     []byte // of a read or a write
-	blind   bool   // an atomic that is posted with no place for its result
-	a, b    uint64 // its operands
-	old     uint64
-	fenced  bool
-	number  yonder.Op
-	outcome error
+	opKind
+	span            // what it leaves in the model, if it changes anything
+	buf      []byte // of a read or a write
+	noResult bool   // an atomic that is posted with no place for its result
+	a, b     uint64 // its operands
+	old      uint64
+	fenced   bool
+	number   yonder.Op
+	outcome  error
 }
 
-// plan makes one operation, or runs of like ones. No two touch the same bytes, since posts have no order.
+// plan makes one operation, or runs of similar ones. No two touch the same bytes, since posts have no order.
 func (w *worker) plan(t *target, queued bool) (ops []op) {
-	r, runs := w.rand, 1
+	r := w.rand
+	runs := 1
 	off, word := r.IntN(slotSize())>>r.IntN(8), r.IntN(words)
 	if queued {
 		runs += r.IntN(3)
 	}
 	for range runs {
-		v, count, size, blind := verb(r.IntN(2)), 1, 1+r.IntN(1<<r.IntN(16)), queued && r.IntN(2) == 0
+		v := opKind(r.IntN(2))
+		count := 1
+		size := 1 + r.IntN(1<<r.IntN(16))
+		noResult := queued && r.IntN(2) == 0
 		if r.IntN(5) < 2 {
-			v = load + verb(r.IntN(int(persist-load)))
+			v = load + opKind(r.IntN(int(persist-load)))
 		}
 		if queued {
 			count += r.IntN(1 << r.IntN(7))
@@ -55,13 +59,13 @@ func (w *worker) plan(t *target, queued bool) (ops []op) {
 			off, size = (off+7)&^7, 8
 		}
 		for i := range count {
-			o := op{verb: v, fenced: i == 0 && r.IntN(4) == 0}
+			o := op{opKind: v, fenced: i == 0 && r.IntN(4) == 0}
 			if v > write {
 				word = (word + 1) % words
-				o.blind = blind && v != load && v != compareAndSwap
+				o.noResult = noResult && v != load && v != compareAndSwap
 				w.planAtomic(t, &o, word)
 			} else if n := min(size, slotSize()-off); n > 0 {
-				o.span, o.buf = span{off, w.noise(n)}, w.buffer[off:off+n]
+				o.span, o.buf = span{off, w.randomBytes(n)}, w.buffer[off:off+n]
 				off += n + r.IntN(2)*8
 				if v == write {
 					copy(o.buf, o.data)
@@ -73,14 +77,15 @@ func (w *worker) plan(t *target, queued bool) (ops []op) {
 		}
 	}
 	if queued && t.kind == "file" && r.IntN(20) == 0 {
-		ops = append(ops, op{verb: persist})
+		ops = append(ops, op{opKind: persist})
 	}
 	return ops
 }
 
 func (w *worker) planAtomic(t *target, o *op, word int) {
-	shift, was, next := 8*w.seat(), t.lane.known[word], byte(w.rand.Uint32())
-	switch o.verb {
+	shift := 8 * w.slotIndex()
+	was, next := t.atomics.known[word], byte(w.rand.Uint32())
+	switch o.opKind {
 	case load:
 		next = was
 	case add:
@@ -99,14 +104,15 @@ func (w *worker) planAtomic(t *target, o *op, word int) {
 }
 
 func (w *worker) address(o *op) int64 {
-	if o.verb == read || o.verb == write {
+	if o.opKind == read || o.opKind == write {
 		return w.slotAt() + int64(o.off)
 	}
 	return wordsAt + 8*int64(o.off)
 }
 
 func (w *worker) call(ctx context.Context, r *yonder.Remote, o *op) error {
-	switch at := w.address(o); o.verb {
+	at := w.address(o)
+	switch o.opKind {
 	case read:
 		o.outcome = r.Read(ctx, o.buf, at)
 	case write:
@@ -116,42 +122,44 @@ func (w *worker) call(ctx context.Context, r *yonder.Remote, o *op) error {
 	case compareAndSwap:
 		o.old, o.outcome = r.CompareAndSwap(ctx, at, o.a, o.b)
 	default:
-		o.old, o.outcome = map[verb]func(context.Context, int64, uint64) (uint64, error){add: r.FetchAdd, xor: r.FetchXor, or: r.FetchOr, and: r.FetchAnd}[o.verb](ctx, at, o.a)
+		o.old, o.outcome = map[opKind]func(context.Context, int64, uint64) (uint64, error){add: r.FetchAdd, xor: r.FetchXor, or: r.FetchOr, and: r.FetchAnd}[o.opKind](ctx, at, o.a)
 	}
 	return o.outcome
 }
 
 func (w *worker) post(r *yonder.Remote, o *op, byRegion bool) yonder.Op {
-	q, at, old := w.queue, w.address(o), &o.old
-	if o.blind {
+	q := w.queue
+	at := w.address(o)
+	old := &o.old
+	if o.noResult {
 		old = nil
 	}
 	if o.fenced {
 		q.Fence()
 	}
 	switch {
-	case o.verb == read && byRegion:
+	case o.opKind == read && byRegion:
 		return q.ReadRegion(r, at, w.local, int64(o.off), int64(len(o.buf)))
-	case o.verb == write && byRegion:
+	case o.opKind == write && byRegion:
 		return q.WriteRegion(r, at, w.local, int64(o.off), int64(len(o.buf)))
-	case o.verb == read:
+	case o.opKind == read:
 		return q.Read(r, o.buf, at)
-	case o.verb == write:
+	case o.opKind == write:
 		return q.Write(r, o.buf, at)
-	case o.verb == load:
+	case o.opKind == load:
 		return q.Load(r, at, old)
-	case o.verb == compareAndSwap:
+	case o.opKind == compareAndSwap:
 		return q.CompareAndSwap(r, at, o.a, o.b, old)
-	case o.verb == persist:
+	case o.opKind == persist:
 		return q.Persist(r, at, 8*words)
 	}
-	return map[verb]func(*yonder.Remote, int64, uint64, *uint64) yonder.Op{add: q.FetchAdd, xor: q.FetchXor, or: q.FetchOr, and: q.FetchAnd}[o.verb](r, at, o.a, old)
+	return map[opKind]func(*yonder.Remote, int64, uint64, *uint64) yonder.Op{add: q.FetchAdd, xor: q.FetchXor, or: q.FetchOr, and: q.FetchAnd}[o.opKind](r, at, o.a, old)
 }
 
-// spelledOut is how many failures a wait names. Any later post may have failed too.
-const spelledOut = 32
+// reportedFailures is how many failures a wait names. Any later post may have failed too.
+const reportedFailures = 32
 
-var errUntold = errors.New("the wait does not say")
+var errUnreported = errors.New("the wait did not report this post")
 
 func (w *worker) postAll(ctx context.Context, r *yonder.Remote, ops []op) error {
 	byRegion := w.local != nil && w.rand.IntN(2) == 0
@@ -166,13 +174,14 @@ func (w *worker) postAll(ctx context.Context, r *yonder.Remote, ops []op) error 
 	return errors.Join(w.waitFor(ctx, ops[:cut]), w.waitFor(context.Background(), ops[cut:]))
 }
 
-// waitFor gives posts their outcomes.
+// waitFor waits for posts, and records the outcome of each.
 func (w *worker) waitFor(ctx context.Context, ops []op) error {
 	if len(ops) == 0 {
 		return nil
 	}
 	err := w.queue.WaitFor(ctx, ops[len(ops)-1].number)
-	errs, named := []error{err}, map[yonder.Op]error{}
+	named := map[yonder.Op]error{}
+	errs := []error{err}
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		errs = joined.Unwrap()
 	}
@@ -185,8 +194,8 @@ func (w *worker) waitFor(ctx context.Context, ops []op) error {
 		ops[i].outcome = named[ops[i].number]
 		if ops[i].outcome != nil {
 			failures++
-		} else if failures >= spelledOut {
-			ops[i].outcome = errUntold
+		} else if failures >= reportedFailures {
+			ops[i].outcome = errUnreported
 		}
 	}
 	return err

@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Census is what a process holds.
-type Census struct {
+// Resources counts what a process holds.
+type Resources struct {
 	Goroutines, Descriptors int
-	Mappings                int // that are shared
+	Mappings                int // only shared ones
 	PinnedKiB               int
 	HeapKiB                 int
 	// PrivateKiB is mapped outside Go's heap and the threads' stacks. The kernel merges such mappings, so their number says little.
@@ -22,15 +22,15 @@ type Census struct {
 	Details    string
 }
 
-// slack is how far a census may exceed its baseline, with the node at rest or closed.
-func (g *group) slack(open bool) Census {
-	c := Census{HeapKiB: 4 << 10, PrivateKiB: 2 << 10}
-	if open { // A node makes some things at their first need. One is a worker's buffer, pinned on each of two rails.
+// slack returns how far a member's resources may exceed their baseline, with its node idle or closed.
+func (g *group) slack(open bool) Resources {
+	c := Resources{HeapKiB: 4 << 10, PrivateKiB: 2 << 10}
+	if open { // A node creates some things on first use, such as a worker's buffer, pinned on each of two rails.
 		c.Goroutines, c.Descriptors, c.PinnedKiB = 3, 2, 2**slotKiB
 	}
 	if routes[g.route].Provider != "" {
 		// ofi_rxm may not let its domain close, and libfabric loses a socket whose request never came.
-		c.Descriptors += 3 + int(g.struck/200)
+		c.Descriptors += 3 + int(g.injected/200)
 		c.PrivateKiB += 32 << 10
 		c.HeapKiB += 8 << 10 // The buffers of messages grow with need, and stay.
 	}
@@ -40,29 +40,30 @@ func (g *group) slack(open bool) Census {
 	return c
 }
 
-func (c Census) within(base, slack Census) bool {
+func (c Resources) within(base, slack Resources) bool {
 	return c.Goroutines <= base.Goroutines+slack.Goroutines && c.Descriptors <= base.Descriptors+slack.Descriptors &&
 		c.Mappings <= base.Mappings+slack.Mappings && c.PinnedKiB <= base.PinnedKiB+slack.PinnedKiB &&
 		c.HeapKiB <= base.HeapKiB+slack.HeapKiB && c.PrivateKiB <= base.PrivateKiB+slack.PrivateKiB
 }
 
-func (c Census) String() string {
+func (c Resources) String() string {
 	return fmt.Sprintf("[%d goroutines, %d descriptors, %d shared mappings; KiB: %d pinned, %d of heap, %d private]",
 		c.Goroutines, c.Descriptors, c.Mappings, c.PinnedKiB, c.HeapKiB, c.PrivateKiB)
 }
 
-func takeCensus() Census {
+func measureResources() Resources {
 	runtime.GC() // Twice, to empty the pools.
 	runtime.GC()
 	var heap runtime.MemStats
 	runtime.ReadMemStats(&heap)
-	status, maps := must(os.ReadFile("/proc/self/status")), string(must(os.ReadFile("/proc/self/maps")))
+	status := must(os.ReadFile("/proc/self/status"))
+	maps := string(must(os.ReadFile("/proc/self/maps")))
 	field := func(name string) int {
 		return must(strconv.Atoi(string(regexp.MustCompile(name + `:\s+(\d+)`).FindSubmatch(status)[1])))
 	}
 	var stack unix.Rlimit // The C library gives each thread that much.
 	check(unix.Getrlimit(unix.RLIMIT_STACK, &stack))
-	c := Census{
+	c := Resources{
 		Goroutines: runtime.NumGoroutine(), Mappings: strings.Count(maps, "-s ") + strings.Count(maps, "xs "), PinnedKiB: field("VmPin") + field("VmLck"),
 		HeapKiB: int(heap.HeapAlloc >> 10), PrivateKiB: field("VmData") - int(heap.Sys>>10) - field("Threads")*int(stack.Cur>>10),
 		Details: maps + string(must(os.ReadFile("/proc/self/net/tcp"))),
@@ -70,7 +71,7 @@ func takeCensus() Census {
 	for _, fd := range must(os.ReadDir("/proc/self/fd")) {
 		if target, err := os.Readlink("/proc/self/fd/" + fd.Name()); err == nil {
 			c.Descriptors++
-			flags, _ := unix.FcntlInt(uintptr(must(strconv.Atoi(fd.Name()))), unix.F_GETFD, 0) // Go's are closed on exec.
+			flags, _ := unix.FcntlInt(uintptr(must(strconv.Atoi(fd.Name()))), unix.F_GETFD, 0) // Close-on-exec marks those that Go opened.
 			c.Details += fmt.Sprintln(fd.Name(), target, flags)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package malformed has what the fuzz targets share. Its own tests give nonsense to a whole node.
+// Package malformed holds the helpers that the fuzz targets share. Its own tests send malformed input to a whole node.
 package malformed
 
 import (
@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 )
 
-// maxLine has room for a few findings, each with all that finding.Text lets through.
+// maxLine has room for a few findings, each with as much of a peer's text as sanitize lets through.
 const maxLine = 16 << 10
 
 // Printable fails the test unless text is one line of bounded length that no terminal would act on.
@@ -40,7 +40,7 @@ func Allocated(f func()) int {
 	return int(after.TotalAlloc - before.TotalAlloc)
 }
 
-// A Script is a fuzzer's bytes, read as a row of choices. Past its end all are zero.
+// A Script is a fuzzer's bytes, read as a sequence of choices. Past its end every choice is zero.
 type Script []byte
 
 // Take returns the next n bytes.
@@ -53,7 +53,7 @@ func (s *Script) Take(n int) []byte {
 // Below returns a number under n, which is at most 256.
 func (s *Script) Below(n int) int { return int(s.Take(1)[0]) % n }
 
-// Number returns a number that is mostly small, and may be any.
+// Number returns a number that is usually small, but may have any value.
 func (s *Script) Number() uint64 {
 	width := [...]int{1, 2, 3, 8}[s.Below(4)]
 	return binary.LittleEndian.Uint64(append(s.Take(width), make([]byte, 8)...))
