@@ -24,6 +24,7 @@ func Do(ctx context.Context, t *Target, kind wire.Kind, off int64, buf []byte, a
 	if kind.IsAtomic() {
 		kind |= wire.Fetch
 	}
+	ended := ctx.Err() // This is the caller's code, so it runs before a shutdown has to wait for the call.
 	if shutDown := t.Door.Enter(kind == wire.Reply); shutDown != nil {
 		return 0, t.settle(kind, 0, off, cmp.Or(t.Gone(), shutDown))
 	}
@@ -34,7 +35,7 @@ func Do(ctx context.Context, t *Target, kind wire.Kind, off int64, buf []byte, a
 	if kind == wire.Persist {
 		length = int64(a)
 	}
-	invalid, ended := t.check(kind, off, length), ctx.Err()
+	invalid := t.check(kind, off, length)
 	route := t.Router.Route(Request{Kind: kind, Size: op.Size(), Count: 1})
 	if route.Sync != nil && invalid == nil && ended == nil && t.Peer.Gate().Open() {
 		switch result := route.Sync.Try(ctx, op, t); result.Outcome {
