@@ -6,6 +6,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/engine/queue"
+	_ "github.com/yonder-rdma/yonder/internal/memory" // Without this import, Go does not inline Stamp.Live.
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
