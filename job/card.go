@@ -13,20 +13,20 @@ import (
 	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
-// A card says how to reach a rank.
+// A card says how to reach a rank. It is what MPI launchers call a business card.
 type card struct {
-	// ID tells it from whatever else may answer at an address that several hosts have.
+	// ID is random. It distinguishes the rank from any other node that answers at an address that several hosts have.
 	ID string `json:"id"`
-	// Network is the same for ranks that share a loopback, and empty if the rank listens on one address only.
+	// Network is the same for ranks that share a loopback interface. It is empty if the rank listens on one address only.
 	Network string   `json:"net,omitempty"`
 	Hosts   []string `json:"hosts"`
 	Port    string   `json:"port"`
 }
 
 const (
-	// maxHosts limits the addresses that a rank offers. So many fit into a launch.MaxCard.
+	// maxHosts limits the addresses that a rank offers. That many fit into launch.MaxCard bytes.
 	maxHosts = 256
-	// maxAttempts limits those that are tried for a rank, where a link-local one counts once for each interface here.
+	// maxAttempts limits the addresses that are dialed for a rank. A link-local one counts once for each local interface.
 	maxAttempts = 1024
 )
 
@@ -37,15 +37,15 @@ func newCard(addr string, own []launch.Address) card {
 	if ip, err := netip.ParseAddr(name); err != nil || !ip.IsUnspecified() {
 		return c
 	}
-	if here := host.This.Identity(); here.Boot != "" && here.Network != "" {
+	if here := host.This.Identity(); here.Known() {
 		c.Network = fmt.Sprintf("%.8x", sha256.Sum256([]byte(here.Boot+here.Network)))
 	}
 	c.Hosts = offeredHosts(own)
 	return c
 }
 
-// offeredHosts returns up to maxHosts addresses, IPv4 first. The interfaces take
-// turns, so that one with very many addresses does not crowd out another's.
+// offeredHosts returns up to maxHosts addresses, IPv4 first. It takes one from each interface
+// in turn, so that an interface with very many addresses does not crowd out the others.
 func offeredHosts(own []launch.Address) (hosts []string) {
 	type offer struct {
 		ip   netip.Addr
@@ -59,7 +59,7 @@ func offeredHosts(own []launch.Address) (hosts []string) {
 		turns[kind]++
 		if launch.NeedsZone(o.ip) {
 			o.ip = o.ip.WithZone(a.Interface)
-			o.turn++ // Each container adds an interface that has only such an address.
+			o.turn++ // Each container adds an interface with only a link-local address, so those come later.
 		}
 		offers = append(offers, o)
 	}
@@ -72,13 +72,13 @@ func offeredHosts(own []launch.Address) (hosts []string) {
 	return hosts
 }
 
-// These say how likely an address is to lead to the rank that offers it, the likeliest first.
+// These classes order addresses by how likely they are to lead to the rank that offers them.
 const (
 	onOwnNetwork = iota
 	routed
-	onNamesakeLink // It is link-local, and the interface has the same name at both hosts.
+	onSameNamedLink // It is link-local, and the interface has the same name at both hosts.
 	onOtherLink
-	ownAddress // This host has it too, as all have a container bridge's.
+	ownAddress // This host has it too, as with the address of a container bridge.
 	outOfReach
 )
 
@@ -86,7 +86,7 @@ func likelihood(name string, own []launch.Address) int {
 	ip, _ := netip.ParseAddr(name)
 	switch {
 	case launch.NeedsZone(ip):
-		return onNamesakeLink
+		return onSameNamedLink
 	case slices.ContainsFunc(own, func(a launch.Address) bool { return a.Addr() == ip }):
 		return ownAddress
 	case slices.ContainsFunc(own, func(a launch.Address) bool { return a.Contains(ip) }):
@@ -97,7 +97,7 @@ func likelihood(name string, own []launch.Address) int {
 	return routed
 }
 
-// addresses returns those to try for a rank, the likeliest first.
+// addresses returns the addresses to dial for c's rank, the likeliest first. The dialer has the card from and the addresses own.
 func (c card) addresses(from card, own []launch.Address) []string {
 	hosts := c.Hosts[:min(len(c.Hosts), maxHosts)]
 	if c.Network != "" && c.Network == from.Network || len(hosts) == 0 {

@@ -9,10 +9,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
-// onLinks takes addresses such as "eth0 192.0.2.1/24".
+// onLinks parses addresses such as "eth0 192.0.2.1/24".
 func onLinks(addresses ...string) (own []launch.Address) {
 	for _, text := range addresses {
 		name, prefix, _ := strings.Cut(text, " ")
@@ -34,7 +35,7 @@ func TestTheLikeliestAddressComesFirst(t *testing.T) {
 	}
 }
 
-func TestCrowdsOfAddressesLeaveRoomForAnotherInterfaces(t *testing.T) {
+func TestManyAddressesOnOneInterfaceLeaveRoomForOthers(t *testing.T) {
 	var own []launch.Address
 	for i := range 2 * maxHosts {
 		own = append(own, onLinks(fmt.Sprintf("services 2001:db8:1111:2222:3333:4444:5555:%x/128", i), fmt.Sprintf("container%d fe80::%x/64", i, i))...)
@@ -87,6 +88,9 @@ func TestRanksFindTheOneAddressThatWorks(t *testing.T) {
 		"link-local IPv4":           {"WIRE=169.254.7.N/24", "YONDER_ROOT=169.254.7.1:7470"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name != "after 40 others" {
+				long.Only(t)
+			}
 			t.Parallel()
 			if strings.HasSuffix(name, "PMI") {
 				needMPI(t, "mpirun.mpich")

@@ -7,68 +7,72 @@ import (
 	"fmt"
 )
 
-// All collectives send only to the ranks 1, 2, 4, ... places on, and so share their connections.
+// Every collective sends only to the ranks 1, 2, 4, ... places ahead, so all collectives share the same few connections.
 
-// collective runs one at a time. If it fails, the ranks are out of step for good.
+// collective runs one collective at a time. If that fails, the ranks can never get back in step, so the job fails.
 func (j *Job) collective(name string, run func() error) error {
 	j.collecting.Lock()
 	defer j.collecting.Unlock()
 	err := j.mesh.failure()
 	if err == nil {
-		if err = run(); err == nil {
+		err = run()
+		if err == nil {
 			return nil
 		}
 		err = j.mesh.fail(err)
 	}
-	return fmt.Errorf("yonder: %s at rank %d: %w", name, j.Rank(), retold(err, j.Rank()))
+	return fmt.Errorf("yonder: %s at rank %d: %w", name, j.Rank(), asCause(err, j.Rank()))
 }
 
-// Barrier returns once all ranks have called it. What each had completed before is then visible to all. It waits for no queue.
+// Barrier is a collective that returns once all ranks have called it. The operations that each rank
+// completed before its call are then visible to all. Barrier does not wait for posts on a [yonder.Queue].
 func (j *Job) Barrier(ctx context.Context) error {
 	return j.collective("Barrier", func() error { return j.barrier(ctx, "Barrier") })
 }
 
-func (j *Job) barrier(ctx context.Context, in string) (err error) {
+func (j *Job) barrier(ctx context.Context, op string) (err error) {
 	for distance := 1; distance < j.Size() && err == nil; distance *= 2 {
-		_, err = j.mesh.step(ctx, distance, in, nil)
+		_, err = j.mesh.step(ctx, distance, op, nil)
 	}
 	return err
 }
 
-// Broadcast returns the root's b at every rank. The b of the other ranks is not used.
+// Broadcast is a collective that returns the root rank's b at every rank. It ignores the other ranks' b.
 func (j *Job) Broadcast(ctx context.Context, root int, b []byte) (got []byte, err error) {
 	err = j.collective("Broadcast", func() error {
-		// The barrier keeps the root from running ahead, and finds ranks that disagree about it.
-		in, err := fmt.Sprint("Broadcast from rank ", root), j.checkRank(root)
-		if err == nil {
-			err = j.barrier(ctx, in)
+		if err := j.checkRank(root); err != nil {
+			return err
 		}
-		if err == nil {
-			got, err = j.spread(ctx, in, root, b, false)
+		// The barrier keeps the root from running ahead, and detects ranks that name another root.
+		op := fmt.Sprint("Broadcast from rank ", root)
+		if err := j.barrier(ctx, op); err != nil {
+			return err
 		}
+		got, err = j.spread(ctx, op, root, b, false)
 		return err
 	})
 	return got, err
 }
 
-// spread doubles the ranks that have the root's b at each step. With inPlace, all have a b of that size, and receive into it.
-func (j *Job) spread(ctx context.Context, in string, root int, b []byte, inPlace bool) (_ []byte, err error) {
-	place := j.mesh.at(-root)
+// spread sends the root's b down a binomial tree: each step doubles the number of ranks that have it.
+// With inPlace, every rank passes a b of the same size and receives into it.
+func (j *Job) spread(ctx context.Context, op string, root int, b []byte, inPlace bool) (_ []byte, err error) {
+	place := j.mesh.at(-root) // this rank's distance from the root
 	for distance := 1; distance < j.Size() && err == nil; distance *= 2 {
 		switch {
 		case place < distance && place+distance < j.Size():
-			err = j.mesh.send(ctx, distance, in, b)
+			err = j.mesh.send(ctx, distance, op, b)
 		case place < distance || place >= 2*distance:
 		case inPlace:
-			err = j.mesh.receiveInto(ctx, distance, in, b)
+			err = j.mesh.receiveInto(ctx, distance, op, b)
 		default:
-			b, err = j.mesh.receive(ctx, distance, in)
+			b, err = j.mesh.receive(ctx, distance, op)
 		}
 	}
 	return b, err
 }
 
-// AllGather returns the b of each rank, by rank. They may differ in size.
+// AllGather is a collective that returns every rank's b, indexed by rank. Their sizes may differ.
 func (j *Job) AllGather(ctx context.Context, b []byte) (all [][]byte, err error) {
 	err = j.collective("AllGather", func() (err error) {
 		all, err = j.gather(ctx, "AllGather", b)
@@ -77,12 +81,12 @@ func (j *Job) AllGather(ctx context.Context, b []byte) (all [][]byte, err error)
 	return all, err
 }
 
-// gather has each rank pass on what it has of the ranks behind it, which doubles at each step.
-func (j *Job) gather(ctx context.Context, in string, b []byte) ([][]byte, error) {
+// gather is Bruck's algorithm: each rank passes on the parts that it has from the ranks behind it, which doubles them at each step.
+func (j *Job) gather(ctx context.Context, op string, b []byte) ([][]byte, error) {
 	behind := [][]byte{b}
 	for distance := 1; distance < j.Size(); distance *= 2 {
 		count := min(distance, j.Size()-distance)
-		packed, err := j.mesh.step(ctx, distance, in, pack(behind[:count]))
+		packed, err := j.mesh.step(ctx, distance, op, pack(behind[:count]))
 		if err != nil {
 			return nil, err
 		}

@@ -13,23 +13,38 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
-// Each rank is connected to its successors from the start. So some rank sees any other die, and tells
-// its neighbours, who tell theirs.
+// Each rank is connected to its successors from the start. So when any rank dies, some other rank notices.
+// That one tells its neighbors, who tell theirs.
 
-// lose records that a rank cannot be reached, which fails the job unless it is being left.
-func (m *mesh) lose(rank int, err error) {
+// A failureNotice tells a neighbor which rank has failed the job.
+type failureNotice struct {
+	Rank  int    `json:"rank"`
+	Lost  bool   `json:"lost,omitempty"` // the rank has died or is unreachable
+	Cause string `json:"cause"`
+}
+
+func (n *failureNotice) error() *RankError {
+	if n.Lost {
+		return &RankError{n.Rank, errs.Errorf(yonder.ErrPeerLost, "%s", sanitize.Text(n.Cause))}
+	}
+	return &RankError{n.Rank, errors.New(sanitize.Text(n.Cause))}
+}
+
+// markLost records that a rank cannot be reached. That fails the job, unless this rank is leaving it.
+func (m *mesh) markLost(rank int, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.lost[rank] = err
 	if !m.leaving.Load() {
 		m.announce(m.blame(rank, err))
 	}
-	m.ring()
+	m.wake()
 }
 
-// blame returns whose failure it is that a rank cannot be reached.
+// blame decides which rank is at fault when one cannot be reached. A limit or a Close at this end is the fault of this rank.
 func (m *mesh) blame(rank int, err error) *RankError {
 	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, yonder.ErrTooLarge) || errors.Is(err, yonder.ErrClosed) {
 		return &RankError{m.rank, fmt.Errorf("it has no connection to rank %d: %v", rank, err)}
@@ -37,7 +52,8 @@ func (m *mesh) blame(rank int, err error) *RankError {
 	return &RankError{rank, err}
 }
 
-// fail ends the job for all, unless it has ended, and returns the first cause. It is this rank's doing unless it names another.
+// fail ends the job at all ranks, unless it has ended already, and returns the first cause.
+// It blames this rank, unless err names another.
 func (m *mesh) fail(err error) error {
 	failure, ok := errors.AsType[*RankError](err)
 	if !ok {
@@ -50,44 +66,46 @@ func (m *mesh) fail(err error) error {
 	return m.cause
 }
 
-// noticeTime is how long a failure is kept from the program while the neighbours hear of it.
-// The program may exit at once, and they would then blame this rank.
-const noticeTime = time.Second
+// noticeTimeout limits how long a failure is withheld from the program while the neighbors are told.
+// The program may exit as soon as it learns of it, and uninformed neighbors would then blame this rank.
+const noticeTimeout = time.Second
 
-// announce ends the job with its first failure, and tells the neighbours. It is called with the lock held.
+// announce ends the job with its first failure, and tells the neighbors. The caller holds the lock.
 func (m *mesh) announce(failure *RankError) {
 	if m.cause != nil {
 		return
 	}
 	m.cause = failure
-	n := &notice{failure.Rank, errors.Is(failure, yonder.ErrPeerLost), fmt.Sprintf("%.500s", failure.Err)}
-	neighbours := slices.Collect(maps.Keys(m.links))
+	n := &failureNotice{failure.Rank, errors.Is(failure, yonder.ErrPeerLost), fmt.Sprintf("%.500s", failure.Err)}
+	neighbors := slices.Collect(maps.Keys(m.conns))
 	for _, rank := range m.successors() {
-		if _, known := m.cards[rank]; known && m.links[rank] == nil {
-			neighbours = append(neighbours, rank)
+		if _, known := m.cards[rank]; known && m.conns[rank] == nil {
+			neighbors = append(neighbors, rank)
 		}
 	}
 	m.running.Go(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), noticeTime)
+		ctx, cancel := context.WithTimeout(context.Background(), noticeTimeout)
 		defer cancel()
-		var telling, doubtful sync.WaitGroup
-		for _, rank := range neighbours {
-			group := &telling
-			if rank == n.Rank && n.Lost { // It may be alive, and only cut off from one rank.
-				group = &doubtful
+		var awaited, unawaited sync.WaitGroup
+		for _, rank := range neighbors {
+			group := &awaited
+			// Tell the lost rank too, since it may be cut off from only one rank. But do not wait for it.
+			if rank == n.Rank && n.Lost {
+				group = &unawaited
 			}
 			group.Go(func() {
 				if p, err := m.peer(ctx, rank); err == nil {
-					_ = tell(ctx, p, letter{From: m.rank, Failed: n})
+					_ = message{From: m.rank, Failed: n}.sendTo(ctx, p)
 				}
 			})
 		}
-		telling.Wait()
+		awaited.Wait()
 		close(m.ended)
-		doubtful.Wait()
+		unawaited.Wait()
 	})
 }
 
+// failure returns why the job has ended, or nil.
 func (m *mesh) failure() error {
 	select {
 	case <-m.ended:
@@ -99,7 +117,7 @@ func (m *mesh) failure() error {
 
 var errLeft = fmt.Errorf("%w: this rank has left the job", yonder.ErrClosed)
 
-// close closes the node too.
+// close ends the job at this rank, and closes the node.
 func (m *mesh) close() {
 	m.mu.Lock()
 	if m.cause == nil {
@@ -117,11 +135,12 @@ func (m *mesh) close() {
 
 var libraryName = regexp.MustCompile(`(^|[:;] )yonder: `)
 
-// retold words err as the cause of an error that already names the library and a rank. It matches all that err does.
-func retold(err error, rank int) error {
-	told := err
+// asCause rewords err for use inside an error that already names the library and the given rank.
+// The result matches everything that err matches.
+func asCause(err error, rank int) error {
+	shown := err
 	if failure, ok := err.(*RankError); ok && failure.Rank == rank {
-		told = failure.Err
+		shown = failure.Err
 	}
-	return errs.Errorf(err, "%s", libraryName.ReplaceAllString(told.Error(), "$1"))
+	return errs.Errorf(err, "%s", libraryName.ReplaceAllString(shown.Error(), "$1"))
 }

@@ -11,57 +11,58 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 const culprit = 3
 
-var misdeeds = map[string]struct {
+var faults = map[string]struct {
 	do   func(ctx context.Context, j *Job) error
 	says string
 }{
-	"dies":    {func(context.Context, *Job) error { return suffer(syscall.SIGKILL) }, "lost"},
-	"freezes": {func(context.Context, *Job) error { return suffer(syscall.SIGSTOP) }, "lost"},
-	"gives-up": {func(ctx context.Context, j *Job) error {
+	"dies":    {func(context.Context, *Job) error { return signalSelf(syscall.SIGKILL) }, "lost"},
+	"freezes": {func(context.Context, *Job) error { return signalSelf(syscall.SIGSTOP) }, "lost"},
+	"cancels": {func(ctx context.Context, j *Job) error {
 		ended, cancel := context.WithCancel(ctx)
 		cancel()
 		return j.Barrier(ended)
 	}, "context canceled"},
-	"runs-out": {func(ctx context.Context, j *Job) error {
+	"no-descriptors": {func(ctx context.Context, j *Job) error {
 		expect(syscall.Setrlimit(syscall.RLIMIT_NOFILE, new(syscall.Rlimit)) == nil, "no file can be opened")
-		_, err := j.Peer(ctx, culprit+3) // which is no neighbour
+		_, err := j.Peer(ctx, culprit+3) // which is no neighbor
 		<-j.Done()
 		return err
 	}, "too many open files"},
-	"errs": {func(ctx context.Context, j *Job) error {
+	"bad-root": {func(ctx context.Context, j *Job) error {
 		_, err := j.Broadcast(ctx, 99, nil)
 		return err
 	}, "none is 99"},
 }
 
-func suffer(s syscall.Signal) error {
+func signalSelf(s syscall.Signal) error {
 	defer time.Sleep(hang) // It takes a moment to reach this thread.
 	return syscall.Kill(os.Getpid(), s)
 }
 
 func init() {
-	programs["errs"] = misdeeds["errs"].do
+	programs["bad-root"] = faults["bad-root"].do
 	// The others are in a collective, in Leave, or use the culprit's memory, or wait for the job to end.
 	programs["victims"] = func(ctx context.Context, j *Job) error {
 		s := sure(j.Alloc(ctx, 8, rights))
-		if os.Getenv("JOB_MISDEED") == "dies" { // Otherwise it is dialled too late.
+		if os.Getenv("JOB_FAULT") == "dies" { // Otherwise it is dialled too late.
 			s.At(culprit)
 		}
 		time.Sleep(200 * time.Millisecond) // for all to have finished that
 		var err error
-		switch misdeed := os.Getenv("JOB_MISDEED"); {
+		switch fault := os.Getenv("JOB_FAULT"); {
 		case j.Rank() == culprit:
-			return misdeeds[misdeed].do(ctx, j)
+			return faults[fault].do(ctx, j)
 		case os.Getenv("JOB_IN") == "Leave":
 			err = j.Leave(ctx)
 		case j.Rank() == 0:
 			<-j.Done()
 			err = j.Err()
-		case j.Rank() == 6 && misdeeds[misdeed].says == "lost":
+		case j.Rank() == 6 && faults[fault].says == "lost":
 			for err == nil {
 				_, err = s.At(culprit).FetchAdd(ctx, 0, 1)
 			}
@@ -76,7 +77,7 @@ func init() {
 		}
 		failed, named := errors.AsType[*RankError](err)
 		expect(named && failed.Rank == culprit, fmt.Sprint("the culprit is named by: ", err))
-		expect(errors.Is(err, yonder.ErrPeerLost) == (misdeeds[os.Getenv("JOB_MISDEED")].says == "lost"), "only a death is a lost peer")
+		expect(errors.Is(err, yonder.ErrPeerLost) == (faults[os.Getenv("JOB_FAULT")].says == "lost"), "only a death is a lost peer")
 		return err
 	}
 	programs["disagree"] = func(ctx context.Context, j *Job) (err error) {
@@ -99,19 +100,22 @@ func init() {
 }
 
 func TestEveryRankHearsWhichHasFailed(t *testing.T) {
-	for _, c := range []struct{ misdeed, in, transports string }{
-		{"dies", "", ""}, {"dies", "Leave", "tcp"}, {"freezes", "", "tcp"}, {"errs", "", ""}, {"runs-out", "", ""}, {"gives-up", "Leave", ""},
+	for i, c := range []struct{ fault, op, transports string }{
+		{"dies", "", ""}, {"cancels", "Leave", ""}, {"dies", "Leave", "tcp"}, {"freezes", "", "tcp"}, {"bad-root", "", ""}, {"no-descriptors", "", ""},
 	} {
-		t.Run(c.misdeed+c.in, func(t *testing.T) {
+		t.Run(c.fault+c.op, func(t *testing.T) {
+			if i >= 2 {
+				long.Only(t)
+			}
 			const size = 9
-			cluster := newCluster(t, "victims", size, "JOB_MISDEED="+c.misdeed, "JOB_IN="+c.in, "YONDER_TRANSPORTS="+c.transports)
-			if c.misdeed == "freezes" {
+			cluster := newCluster(t, "victims", size, "JOB_FAULT="+c.fault, "JOB_IN="+c.op, "YONDER_TRANSPORTS="+c.transports)
+			if c.fault == "freezes" {
 				cluster.env = append(cluster.env, "JOB_TIMEOUT=4s")
 			}
 			for rank, p := range cluster.startAll(size) {
 				if rank != culprit {
 					// The ranks themselves check that a death is ErrPeerLost, whose words depend on when it came.
-					p.fails(t, "rank 3", strings.TrimSuffix(misdeeds[c.misdeed].says, "lost"))
+					p.fails(t, "rank 3", strings.TrimSuffix(faults[c.fault].says, "lost"))
 					if said := p.output.String(); said[:6] == "panic:" {
 						t.Error(said)
 					}
@@ -139,8 +143,8 @@ func TestAFailureIsOneLineThatSaysNothingTwice(t *testing.T) {
 		}
 	}
 	c := newCluster(t, "nothing", 3)
-	says(c.start(1, "JOB_DEADLINE=1s"), "yonder: join a job as rank 1 of 3: rank 0 at 127.0.0.1:")
+	says(c.start(1, "JOB_DEADLINE="+long.Choose("300ms", "1s")), "yonder: join a job as rank 1 of 3: rank 0 at 127.0.0.1:")
 	c.start(0)
 	says(c.start(1, "YONDER_KEY=0000000000111111111122222"), "yonder: join a job as rank 1 of 3: rank 0: dial 127.0.0.1:")
-	says(newCluster(t, "errs", 1).start(0), "yonder: Broadcast at rank 0: the ranks are from 0 to 0, and none is 99")
+	says(newCluster(t, "bad-root", 1).start(0), "yonder: Broadcast at rank 0: the ranks are from 0 to 0, and none is 99")
 }

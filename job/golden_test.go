@@ -12,14 +12,14 @@ import (
 	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
-func TestCardsAndLettersKeepTheirFields(t *testing.T) {
+func TestCardsAndMessagesKeepTheirFields(t *testing.T) {
 	golden.JSON[card](t, `{"id":"i","net":"n","hosts":["192.0.2.1"],"port":"7471"}`)
-	golden.JSON[letter](t, `{"from":1,"hello":"i","failed":{"rank":2,"lost":true,"cause":"why"},"in":"Barrier","more":9,"ready":true,"piece":true}`)
+	golden.JSON[message](t, `{"from":1,"hello":"i","failed":{"rank":2,"lost":true,"cause":"why"},"in":"Barrier","more":9,"ready":true,"piece":true}`)
 	golden.JSON[part](t, `{"handle":"yonder-aeaacaqdaqcqmbyibefawdanbyhyq53gkvcdgiqrucszpgy","size":1,"error":"why"}`)
 }
 
 // Rank 1 is the test, which sends and expects the exact bytes.
-func TestCollectivesKeepTheirLetters(t *testing.T) {
+func TestCollectivesKeepTheirMessages(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), hang)
 	defer cancel()
 	open := func() *yonder.Node {
@@ -27,13 +27,15 @@ func TestCollectivesKeepTheirLetters(t *testing.T) {
 		t.Cleanup(func() { n.Close() })
 		return n
 	}
-	j, other, heard := &Job{place: launch.Place{Size: 2}, node: open()}, open(), make(chan string, 16)
+	j := &Job{place: launch.Place{Size: 2}, node: open()}
+	other := open()
+	heard := make(chan string, 16)
 	j.mesh = newMesh(j.node, 0, 2, card{ID: "zero"}, nil)
 	node.Unbox(other).HandleOutOfBand(func(_ *node.Peer, b []byte) bool { heard <- string(b); return true })
 	peer := must(other.Dial(ctx, j.node.Addr()))(t)
-	say := func(letter string) {
-		if err := node.Unbox(peer).SendOutOfBand(ctx, []byte(letter)); err != nil {
-			t.Fatalf("%q: %v", letter, err)
+	say := func(message string) {
+		if err := node.Unbox(peer).SendOutOfBand(ctx, []byte(message)); err != nil {
+			t.Fatalf("%q: %v", message, err)
 		}
 	}
 	say(`{"from":1,"hello":"zero"}` + "\n")

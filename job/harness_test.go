@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,7 +15,7 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-// hang is when a test gives up on something that should have happened long before.
+// hang is how long a test waits before it takes something to be stuck.
 const hang = 3 * time.Minute
 
 // programs are what a rank may do between Join and Leave.
@@ -22,7 +23,7 @@ var programs = map[string]func(ctx context.Context, j *Job) error{}
 
 var started = time.Now()
 
-// TestMain is also each rank, which prints its first error and exits with 1.
+// TestMain runs the tests, or one rank if $JOB_PROGRAM is set. A rank prints its first error and exits with 1.
 func TestMain(m *testing.M) {
 	program := programs[os.Getenv("JOB_PROGRAM")]
 	if program == nil {
@@ -75,7 +76,8 @@ type process struct {
 
 func (c cluster) start(rank int, more ...string) *process {
 	p := &process{Cmd: exec.CommandContext(c.t.Context(), c.command[0], c.command[1:]...)}
-	p.Env, p.Stdout, p.Stderr = append(append(c.env[:len(c.env):len(c.env)], fmt.Sprint("YONDER_RANK=", rank)), more...), &p.output, &p.output
+	p.Env = slices.Concat(c.env, []string{fmt.Sprint("YONDER_RANK=", rank)}, more)
+	p.Stdout, p.Stderr = &p.output, &p.output
 	ok(c.t, p.Start())
 	c.t.Cleanup(func() { _ = p.Wait() })
 	return p
@@ -97,10 +99,10 @@ func (c cluster) startAll(size int) (all []*process) {
 func succeed(t *testing.T, all ...*process) (output string) {
 	t.Helper()
 	for i, p := range all {
-		said, fine := p.end()
-		output += said
-		if !fine {
-			t.Fatalf("process %d: %s", i, said)
+		printed, succeeded := p.end()
+		output += printed
+		if !succeeded {
+			t.Fatalf("process %d: %s", i, printed)
 		}
 	}
 	return output
@@ -108,10 +110,10 @@ func succeed(t *testing.T, all ...*process) (output string) {
 
 func (p *process) fails(t *testing.T, parts ...string) {
 	t.Helper()
-	said, fine := p.end()
+	printed, succeeded := p.end()
 	for _, part := range parts {
-		if fine || !strings.Contains(said, part) {
-			t.Errorf("got %q\nwant a failure that says %q", said, part)
+		if succeeded || !strings.Contains(printed, part) {
+			t.Errorf("got %q\nwant a failure that says %q", printed, part)
 		}
 	}
 }
@@ -124,7 +126,9 @@ func isolated(t *testing.T, env []string, script string, args ...string) (string
 	run := func(script string) ([]byte, error) {
 		cmd := exec.CommandContext(ctx, "unshare", "--map-root-user", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc",
 			"bash", "-ec", "ip link set lo up; hostname localhost; mount -t tmpfs none /run; "+script, "script")
-		cmd.Args, cmd.Env, cmd.WaitDelay = append(cmd.Args, args...), env, time.Second
+		cmd.Args = append(cmd.Args, args...)
+		cmd.Env = env
+		cmd.WaitDelay = time.Second
 		return cmd.CombinedOutput()
 	}
 	if out, err := run("true"); err != nil {
@@ -158,7 +162,7 @@ func must[T any](v T, err error) func(*testing.T) T {
 	}
 }
 
-// sure and expect are for ranks, which have no test to fail.
+// sure and expect panic on failure. They are for ranks, which have no testing.T.
 func sure[T any](v T, err error) T {
 	expect(err == nil, fmt.Sprint(err))
 	return v

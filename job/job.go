@@ -1,12 +1,18 @@
-// Package job gives the ranks of a parallel program one address space.
+// Package job connects the processes of a parallel program, called ranks, and lets each use the others' memory.
 //
-// It finds its launcher by itself: mpirun, srun, Cray's PALS, Flux, torchrun, a Kubernetes indexed Job, or the variables
-// YONDER_RANK, YONDER_SIZE and YONDER_ROOT. Under a launcher that gives the ranks no way to meet, [Join] fails and says
-// what to set. With none, a process is a job of one.
+// Every rank calls [Join], which detects the launcher that started it: mpirun, srun, Cray's PALS, Flux, torchrun,
+// a Kubernetes indexed Job, or the variables YONDER_RANK, YONDER_SIZE and YONDER_ROOT. If the launcher gives the
+// ranks no way to find each other, Join fails and says what to set. Without a launcher, a process is a job of one rank.
 //
-// A collective is called by all ranks, in the same order, and by one goroutine of each at a time. It takes steps in
-// the logarithm of the job's size, and leaves [yonder.Node.Receive] alone. If a rank dies, or gives up or
-// mistakes a collective, the job has failed: every collective then returns a [*RankError] that names it.
+// [Job.Alloc] then makes a region at every rank, and [Space.At] returns any rank's region as a [yonder.Remote].
+//
+// # Collectives
+//
+// A collective is a function that all ranks must call, in the same order, and from one goroutine at a time.
+// Its number of steps is logarithmic in the job's size. Its messages never appear in [yonder.Node.Receive].
+//
+// The job fails if a rank dies, cancels a collective, or calls a different one from the other ranks.
+// Every collective then returns a [*RankError] that names that rank.
 package job
 
 import (
@@ -26,39 +32,42 @@ import (
 	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
 
-// A Job is one rank's view of the whole job. It is safe for many goroutines.
+// A Job is one rank's view of the whole job. It is safe for concurrent use.
 type Job struct {
 	place      launch.Place
 	node       *yonder.Node
 	mesh       *mesh
 	collecting sync.Mutex
-	spaces     int // that have been allocated
+	spaces     int // how many have been allocated
 }
 
-// A RankError is the failure of a job. For a rank that has died, Err matches [yonder.ErrPeerLost].
+// A RankError names the rank that caused a failure.
 type RankError struct {
 	Rank int
-	Err  error
+	Err  error // matches [yonder.ErrPeerLost] if the rank has died
 }
 
+// Error names the rank and the cause.
 func (e *RankError) Error() string { return fmt.Sprintf("rank %d: %v", e.Rank, e.Err) }
 
 // Unwrap returns Err.
 func (e *RankError) Unwrap() error { return e.Err }
 
-// joinTime is how long Join waits if its context has no deadline.
-const joinTime = 5 * time.Minute
+// joinTimeout is how long Join waits if its context has no deadline.
+const joinTimeout = 5 * time.Minute
 
-// Join opens a node, and returns once all ranks have. They may start in any order, within five
-// minutes of each other unless ctx has a deadline. Without a Listen address the node takes a free port on
-// every interface. Under PMI-1 and PMIx the job gets a fresh key, unless rank 0 has been given one.
+// Join opens a node for this rank, and returns once all ranks have done so. Ranks may start in any
+// order. Join waits for them until ctx's deadline, or for five minutes if ctx has none.
 //
-// A launcher may bind a rank to one CPU. So that peers are served while the program
-// computes, Join then raises GOMAXPROCS to 2, unless $GOMAXPROCS is set.
+// If c has no Listen address, the node listens on a free port of every interface. If the launcher
+// offers PMI-1 or PMIx, the job gets a fresh key, unless rank 0 has been given one.
+//
+// A launcher may bind a rank to one CPU. Join then raises GOMAXPROCS to 2, unless $GOMAXPROCS
+// is set, so that the node can serve its peers while the program computes.
 func Join(ctx context.Context, c yonder.Config) (*Job, error) {
 	if _, limited := ctx.Deadline(); !limited {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, joinTime)
+		ctx, cancel = context.WithTimeout(ctx, joinTimeout)
 		defer cancel()
 	}
 	l, err := launch.Find(ctx, c)
@@ -71,20 +80,23 @@ func Join(ctx context.Context, c yonder.Config) (*Job, error) {
 			err = j.mesh.fail(err)
 			j.mesh.close()
 		}
-		return nil, fmt.Errorf("yonder: join a job as rank %d of %d: %w", j.Rank(), j.Size(), retold(err, j.Rank()))
+		return nil, fmt.Errorf("yonder: join a job as rank %d of %d: %w", j.Rank(), j.Size(), asCause(err, j.Rank()))
 	}
 	return j, nil
 }
 
 func (j *Job) join(ctx context.Context, l launch.Launcher, c yonder.Config) error {
-	key, err := l.Key(ctx, c.Key == nil && os.Getenv("YONDER_KEY")+os.Getenv("YONDER_KEY_FILE") == "")
+	keyGiven := c.Key != nil || os.Getenv("YONDER_KEY") != "" || os.Getenv("YONDER_KEY_FILE") != ""
+	key, err := l.Key(ctx, !keyGiven)
 	if err != nil {
 		return err
-	} else if key != nil {
+	}
+	if key != nil {
 		c.Key = key
 	}
 	if j.Size() > 1 {
-		c.Listen, c.MaxPeers = cmp.Or(c.Listen, ":0"), cmp.Or(c.MaxPeers, control.DefaultMaxPeers+2*j.Size())
+		c.Listen = cmp.Or(c.Listen, ":0")
+		c.MaxPeers = cmp.Or(c.MaxPeers, control.DefaultMaxPeers+2*j.Size())
 		if runtime.GOMAXPROCS(0) == 1 && os.Getenv("GOMAXPROCS") == "" {
 			runtime.GOMAXPROCS(2)
 		}
@@ -93,35 +105,39 @@ func (j *Job) join(ctx context.Context, l launch.Launcher, c yonder.Config) erro
 		return err
 	}
 	networks := launch.OwnAddresses()
-	mine := newCard(j.node.Addr(), networks)
-	j.mesh = newMesh(j.node, j.Rank(), j.Size(), mine, networks)
+	j.mesh = newMesh(j.node, j.Rank(), j.Size(), newCard(j.node.Addr(), networks), networks)
 	if j.Size() > 1 {
-		// The launcher gives each rank only the few cards that it needs to gather the rest.
-		text, _ := json.Marshal(mine)
-		meeting, stop := context.WithCancel(ctx)
-		defer stop()
-		j.mesh.running.Go(func() {
-			select {
-			case <-j.mesh.ended: // Ranks that have been introduced already may find one dead.
-				stop()
-			case <-meeting.Done():
-			}
-		})
-		cards, err := l.Introduce(meeting, text, j.mesh.successors())
-		if err == nil {
-			err = j.mesh.learn(j.mesh.successors(), cards)
-		}
-		if err == nil {
-			cards, err = j.gather(ctx, "Join", text)
-		}
-		if err == nil {
-			err = j.mesh.learn(nil, cards)
-		}
-		if err != nil {
+		if err := j.exchangeCards(ctx, l); err != nil {
 			return err
 		}
 	}
 	return l.Close(ctx)
+}
+
+// exchangeCards gets the cards of this rank's successors from the launcher, and then gathers all others through them.
+func (j *Job) exchangeCards(ctx context.Context, l launch.Launcher) error {
+	// A rank that has its cards already may report a dead one, which ends the wait for the launcher.
+	launcherCtx, stop := context.WithCancel(ctx)
+	defer stop()
+	j.mesh.running.Go(func() {
+		select {
+		case <-j.mesh.ended:
+			stop()
+		case <-launcherCtx.Done():
+		}
+	})
+	own, _ := json.Marshal(j.mesh.own)
+	cards, err := l.Exchange(launcherCtx, own, j.mesh.successors())
+	if err != nil {
+		return err
+	}
+	if err := j.mesh.addCards(j.mesh.successors(), cards); err != nil {
+		return err
+	}
+	if cards, err = j.gather(ctx, "Join", own); err != nil {
+		return err
+	}
+	return j.mesh.addCards(nil, cards)
 }
 
 // Rank returns this process's rank, from 0.
@@ -130,22 +146,22 @@ func (j *Job) Rank() int { return j.place.Rank }
 // Size returns the number of ranks.
 func (j *Job) Size() int { return j.place.Size }
 
-// Launcher says how the ranks have met: "pmix", "pmi", "environment", or "none".
+// Launcher says how the ranks found each other: "pmix", "pmi", "environment", or "none".
 func (j *Job) Launcher() string { return j.place.Launcher }
 
 // Node returns this rank's node, for queues and for [yonder.Node.Receive]. Leave closes it.
 func (j *Job) Node() *yonder.Node { return j.node }
 
-// Peer returns the connection to another rank, for messages and lookups. It dials on first use. Closing it fails the job.
+// Peer returns the connection to another rank, for messages and lookups. It dials
+// the rank on first use. Do not close the connection: that fails the job.
 func (j *Job) Peer(ctx context.Context, rank int) (p *yonder.Peer, err error) {
-	if err = j.checkRank(rank); err == nil && rank == j.Rank() {
+	if rank == j.Rank() {
 		err = errors.New("that is this rank itself")
-	}
-	if err == nil {
+	} else if err = j.checkRank(rank); err == nil {
 		p, err = j.mesh.peer(ctx, rank)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("yonder: connect to rank %d: %w", rank, retold(err, rank))
+		return nil, fmt.Errorf("yonder: connect to rank %d: %w", rank, asCause(err, rank))
 	}
 	return p, nil
 }
@@ -157,13 +173,15 @@ func (j *Job) checkRank(rank int) error {
 	return nil
 }
 
-// Done is closed when the job has failed or this rank has left it, and Err then says which.
+// Done returns a channel that is closed when the job has failed or this rank has left it.
 func (j *Job) Done() <-chan struct{} { return j.mesh.ended }
 
-// Err is nil until Done is closed. It is then a [*RankError], or matches [yonder.ErrClosed].
+// Err returns nil until Done is closed. After that it returns a [*RankError] if the job
+// has failed, or an error that matches [yonder.ErrClosed] if this rank has left.
 func (j *Job) Err() error { return j.mesh.failure() }
 
-// Leave is a collective that closes the node, even if it fails. A rank that exits without it has died.
+// Leave is a collective that ends the job. It closes the node, even if it fails.
+// A rank that exits without calling Leave counts as dead.
 func (j *Job) Leave(ctx context.Context) error {
 	defer j.mesh.close()
 	return j.collective("Leave", func() error {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 const rights = yonder.Read | yonder.Write | yonder.Atomic
@@ -18,12 +19,12 @@ const rights = yonder.Read | yonder.Write | yonder.Atomic
 func init() {
 	programs["nothing"] = func(context.Context, *Job) error { return nil }
 	programs["collectives"] = func(ctx context.Context, j *Job) error {
-		return errors.Join(besideUnreadMessages(ctx, j, func() { collect(ctx, j) }), share(ctx, j))
+		return errors.Join(withFullInbox(ctx, j, func() { useCollectives(ctx, j) }), useSpaces(ctx, j))
 	}
 }
 
-// besideUnreadMessages runs f while the next rank has all the messages that it will take, and then expects just those.
-func besideUnreadMessages(ctx context.Context, j *Job, f func()) error {
+// withFullInbox runs f while each rank's unread messages are at their limit, and then expects to receive exactly those.
+func withFullInbox(ctx context.Context, j *Job, f func()) error {
 	const count, size = 4, 1<<20 - 256
 	for i := 0; i < count && j.Size() > 1; i++ {
 		if err := sure(j.Peer(ctx, (j.Rank()+1)%j.Size())).Send(ctx, make([]byte, size)); err != nil {
@@ -41,7 +42,7 @@ func besideUnreadMessages(ctx context.Context, j *Job, f func()) error {
 	return nil
 }
 
-func collect(ctx context.Context, j *Job) {
+func useCollectives(ctx context.Context, j *Job) {
 	of := func(rank int) []byte { return bytes.Repeat([]byte{byte(rank), 7, 9}, []int{0, 5, 800000}[rank%3]) }
 	for root := range j.Size() {
 		expect(bytes.Equal(sure(j.Broadcast(ctx, root, of(j.Rank()))), of(root)), "the root's bytes arrive")
@@ -65,7 +66,7 @@ func collect(ctx context.Context, j *Job) {
 	expect(len(sure(AllReduce[int32](ctx, j, Sum))) == 0, "no values give none")
 }
 
-func share(ctx context.Context, j *Job) error {
+func useSpaces(ctx context.Context, j *Job) error {
 	last := j.Size() - 1
 	_, err := j.Alloc(ctx, map[bool]int64{true: -1, false: 8}[j.Rank() == last], rights)
 	failed, named := errors.AsType[*RankError](err)
@@ -93,7 +94,7 @@ func share(ctx context.Context, j *Job) error {
 }
 
 func TestCollectivesAndSpacesWorkAtAnySize(t *testing.T) {
-	for size, transports := range map[int]string{2: "tcp", 3: "shm", 4: "shm", 7: "tcp"} {
+	for size, transports := range long.Choose(map[int]string{3: "shm", 5: "tcp"}, map[int]string{2: "tcp", 3: "shm", 4: "shm", 5: "tcp", 7: "tcp"}) {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			allowed := map[string]string{"tcp": "tcp"}[transports]
 			succeed(t, newCluster(t, "collectives", size, "YONDER_TRANSPORTS="+allowed, "JOB_PATH="+transports).startAll(size)...)
@@ -115,6 +116,7 @@ func TestWithNoLauncherAProcessIsAJobOfOne(t *testing.T) {
 }
 
 func TestRanksMayStartInAnyOrderAndAgain(t *testing.T) {
+	long.Only(t)
 	c := newCluster(t, "nothing", 3)
 	second := c.start(2)
 	time.Sleep(100 * time.Millisecond)

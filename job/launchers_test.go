@@ -11,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // The names are Debian's. $JOB_LAUNCHER adds another's command, such as "pmix /opt/openmpi/bin/mpirun -n 4".
@@ -44,6 +45,7 @@ func needMPI(t *testing.T, command string) {
 }
 
 func TestTheHashTableRunsUnchangedUnderEachLauncher(t *testing.T) {
+	long.Only(t) // It links an example.
 	table := t.TempDir() + "/table"
 	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", table, "../examples/12-hash-table").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)

@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/scratch"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 func init() {
-	programs["weigh"] = weigh
+	programs["measure"] = measure
 	programs["all-to-all"] = func(ctx context.Context, j *Job) error {
-		if err := weigh(ctx, j); err != nil {
+		if err := measure(ctx, j); err != nil {
 			return err
 		}
 		s := sure(j.Alloc(ctx, 8, rights))
@@ -29,9 +30,10 @@ func init() {
 	}
 }
 
-// weigh also holds the connections to their bound.
-func weigh(ctx context.Context, j *Job) error {
-	joined, began := time.Since(started), time.Now()
+// measure reports the cost of joining and of a barrier, and checks the bound on the number of connections.
+func measure(ctx context.Context, j *Job) error {
+	joined := time.Since(started)
+	began := time.Now()
 	const barriers = 3
 	for range barriers {
 		if err := j.Barrier(ctx); err != nil {
@@ -42,7 +44,7 @@ func weigh(ctx context.Context, j *Job) error {
 	j.mesh.mu.Lock()
 	connections := len(j.mesh.ranks)
 	j.mesh.mu.Unlock()
-	expect(connections <= 2*bits.Len(uint(j.Size()-1)), "a rank has connections only to its neighbours")
+	expect(connections <= 2*bits.Len(uint(j.Size()-1)), "a rank has connections only to its neighbors")
 	return report(ctx, j, fmt.Sprintf("joined in %v, a barrier takes %v", joined.Round(time.Millisecond), barrier.Round(time.Microsecond)))
 }
 
@@ -55,27 +57,26 @@ func report(ctx context.Context, j *Job, when string) error {
 	connections := len(j.mesh.ranks)
 	j.mesh.mu.Unlock()
 	sums, err := AllReduce(ctx, j, Sum, float64(connections), float64(len(sure(os.ReadDir("/proc/self/fd")))), memory/1024, scratch.ProcessTime().Seconds()*1e3)
-	if n := float64(j.Size()); err == nil && j.Rank() == 0 {
+	n := float64(j.Size())
+	if err == nil && j.Rank() == 0 {
 		fmt.Printf("%d ranks, %s; each has %.1f connections, %.0f descriptors, %.1f MiB, and has used %.0f ms of CPU\n", j.Size(), when, sums[0]/n, sums[1]/n, sums[2]/n, sums[3]/n)
 	}
 	return err
 }
 
-// meekRank is one of a crowd, whose hundreds of threads would otherwise leave other packages' tests no time to keep their timeouts.
-var meekRank = []string{"nice", "-n", "15", os.Args[0]}
+// niceRank runs a rank at low priority, so that hundreds of them do not make other packages' tests time out.
+var niceRank = []string{"nice", "-n", "15", os.Args[0]}
 
 func TestScaleTo256RanksOnAHost(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it starts 256 processes")
-	}
-	c := newCluster(t, "weigh", 256)
-	c.command = meekRank
+	long.Only(t)
+	c := newCluster(t, "measure", 256)
+	c.command = niceRank
 	t.Log(succeed(t, c.startAll(256)...))
 }
 
-// Each rank has a network of its own behind a router. Before that address it has one that leads
-// nowhere, and one that all have, as a container bridge's is. All listen on the same port.
-const islands = `
+// This script gives each rank a network of its own behind a router. Ahead of that address, a rank offers one
+// that leads nowhere and one that every rank has, as with a container bridge. All listen on the same port.
+const separateNetworks = `
 ulimit -n 8192
 echo 1 >/proc/sys/net/ipv4/ip_forward
 ip route add blackhole 198.19.0.0/16
@@ -104,11 +105,8 @@ done
 for p in "${ranks[@]}"; do wait $p; done`
 
 func TestScaleTo64RanksInNetworksOfTheirOwn(t *testing.T) {
-	size := 64
-	if testing.Short() {
-		size = 5
-	}
-	out, err := isolated(t, environment(t, "JOB_PROGRAM=all-to-all", fmt.Sprint("YONDER_SIZE=", size), "YONDER_ROOT=198.18.0.2:7470", "JOB_LISTEN=:7471"), islands, meekRank...)
+	size := long.Choose(3, 64)
+	out, err := isolated(t, environment(t, "JOB_PROGRAM=all-to-all", fmt.Sprint("YONDER_SIZE=", size), "YONDER_ROOT=198.18.0.2:7470", "JOB_LISTEN=:7471"), separateNetworks, niceRank...)
 	t.Log(out)
 	if err != nil || !strings.Contains(out, "after all have used all") {
 		t.Fatal(err)

@@ -13,7 +13,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
-// A Space is a region at each rank. It is safe for many goroutines.
+// A Space consists of one region at each rank. It is safe for concurrent use.
 type Space struct {
 	job    *Job
 	local  *yonder.Region
@@ -21,7 +21,7 @@ type Space struct {
 	number int
 }
 
-// A part is a rank's region, or why it has none.
+// A part describes one rank's region, or says why the rank could not allocate it.
 type part struct {
 	Handle yonder.Handle `json:"handle,omitzero"`
 	Size   int64         `json:"size,omitempty"`
@@ -31,8 +31,8 @@ type part struct {
 	attaching sync.Once
 }
 
-// Alloc is a collective [yonder.Node.Alloc]. The sizes may differ. If it
-// fails at one rank it fails at all, with a [*RankError], and the job lives on.
+// Alloc is a collective that calls [yonder.Node.Alloc] at every rank. The sizes may differ.
+// If the allocation fails at one rank, Alloc returns a [*RankError] at all ranks, but the job goes on.
 func (j *Job) Alloc(ctx context.Context, size int64, a yonder.Access, opts ...yonder.RegionOption) (*Space, error) {
 	local, failed := j.node.Alloc(size, a, opts...)
 	mine := &part{Size: size}
@@ -64,17 +64,19 @@ func (j *Job) Alloc(ctx context.Context, size int64, a yonder.Access, opts ...yo
 	}
 	if err == nil {
 		return s, nil
-	} else if local != nil {
+	}
+	if local != nil {
 		local.Close()
 	}
 	return nil, err
 }
 
-// Local returns this rank's part.
+// Local returns this rank's region.
 func (s *Space) Local() *yonder.Region { return s.local }
 
-// At returns a rank's part, this rank's too. The first call for a rank dials it, and takes about the PeerTimeout
-// if it does not answer. If the dial fails, or there is no such rank, every operation on the result fails.
+// At returns the region of any rank, including this one. The first call for a rank dials it, which takes
+// about [yonder.Config.PeerTimeout] if the rank does not answer. If the dial fails, or if there is
+// no such rank, every operation on the result returns that error.
 func (s *Space) At(rank int) *yonder.Remote {
 	if uint(rank) < uint(len(s.parts)) {
 		if r := s.parts[rank].remote.Load(); r != nil {
@@ -104,7 +106,7 @@ func (s *Space) attach(rank int) *yonder.Remote {
 			r, err = peer.Attach(context.Background(), p.Handle)
 		}
 		if err != nil {
-			r = unreachable(p.Size, retold(s.job.mesh.blame(rank, err), rank))
+			r = unreachable(p.Size, asCause(s.job.mesh.blame(rank, err), rank))
 		}
 		p.remote.Store(named(r))
 	})
@@ -118,7 +120,7 @@ func unreachable(size int64, err error) *yonder.Remote {
 	return r
 }
 
-// Close is a collective that frees the space, once no rank uses it any more. Leave does that too.
+// Close is a collective that frees the space, once all ranks have called it. [Job.Leave] frees all spaces too.
 func (s *Space) Close(ctx context.Context) error {
 	defer s.local.Close()
 	err := s.job.collective("Close", func() error { return s.job.barrier(ctx, fmt.Sprint("Close of space ", s.number)) })

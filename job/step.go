@@ -11,25 +11,25 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
-// A step is the bytes that one rank sends to another within a collective. Its first letter leaves at once, and may
-// wait to be read. The rest leaves only when the receiver has made room and said so, and goes straight into that room.
-// So a step of any size leaves at most one letter unread.
+// A step is one transfer from a rank to another within a collective. Its first message is sent eagerly, and may wait
+// in the receiver's inbox. The rest follows only when the receiver has allocated a buffer and said so, and is copied
+// straight into that buffer. So a step of any size leaves at most one message unread.
 
-// An incoming step is one whose first letter has been read.
+// An incoming step is one whose first message has been read.
 type incoming struct {
 	rank    int
 	bytes   []byte
-	missing int // at the end of bytes; the mesh's lock guards it
+	missing int // how many bytes at the end are still to come; guarded by the mesh's lock
 }
 
-// step sends to the rank so many places on, and receives from the one as far back. Both must be in the same collective.
-// Every rank makes room before it waits for another to, so the ring of them cannot deadlock.
-func (m *mesh) step(ctx context.Context, distance int, in string, b []byte) ([]byte, error) {
-	rest, err := m.startSend(ctx, m.at(distance), in, b)
+// step sends b to the rank distance places ahead, and receives from the rank as far behind. Both must be in the collective op.
+// Every rank allocates its buffer before it waits for the next rank to do so, so the ring cannot deadlock.
+func (m *mesh) step(ctx context.Context, distance int, op string, b []byte) ([]byte, error) {
+	rest, err := m.startSend(ctx, m.at(distance), op, b)
 	if err != nil {
 		return nil, err
 	}
-	s, err := m.startReceive(ctx, m.at(-distance), in, allocate)
+	s, err := m.startReceive(ctx, m.at(-distance), op, allocate)
 	if err != nil {
 		return nil, err
 	}
@@ -39,18 +39,18 @@ func (m *mesh) step(ctx context.Context, distance int, in string, b []byte) ([]b
 	return m.finishReceive(ctx, s)
 }
 
-// send returns once the rank so many places on has the bytes, or the job has failed.
-func (m *mesh) send(ctx context.Context, distance int, in string, b []byte) error {
-	rest, err := m.startSend(ctx, m.at(distance), in, b)
+// send returns once the rank distance places ahead has the bytes, or the job has failed.
+func (m *mesh) send(ctx context.Context, distance int, op string, b []byte) error {
+	rest, err := m.startSend(ctx, m.at(distance), op, b)
 	if err != nil {
 		return err
 	}
 	return m.finishSend(ctx, m.at(distance), rest)
 }
 
-// receive returns what the rank so many places back has sent next.
-func (m *mesh) receive(ctx context.Context, distance int, in string) ([]byte, error) {
-	s, err := m.startReceive(ctx, m.at(-distance), in, allocate)
+// receive returns the next step from the rank distance places behind.
+func (m *mesh) receive(ctx context.Context, distance int, op string) ([]byte, error) {
+	s, err := m.startReceive(ctx, m.at(-distance), op, allocate)
 	if err != nil {
 		return nil, err
 	}
@@ -58,9 +58,9 @@ func (m *mesh) receive(ctx context.Context, distance int, in string) ([]byte, er
 }
 
 // receiveInto is receive for a step that must have the size of b.
-func (m *mesh) receiveInto(ctx context.Context, distance int, in string, b []byte) error {
+func (m *mesh) receiveInto(ctx context.Context, distance int, op string, b []byte) error {
 	rank := m.at(-distance)
-	s, err := m.startReceive(ctx, rank, in, func(size uint64) ([]byte, error) {
+	s, err := m.startReceive(ctx, rank, op, func(size uint64) ([]byte, error) {
 		if size != uint64(len(b)) {
 			return nil, &RankError{rank, errDamaged}
 		}
@@ -72,7 +72,7 @@ func (m *mesh) receiveInto(ctx context.Context, distance int, in string, b []byt
 	return err
 }
 
-// allocate refuses a size that the kernel would, since Go then ends the process.
+// allocate returns a buffer. It refuses a size that the kernel would refuse, because Go would then end the process.
 func allocate(size uint64) ([]byte, error) {
 	if size == 0 {
 		return nil, nil
@@ -87,24 +87,25 @@ func allocate(size uint64) ([]byte, error) {
 	return make([]byte, size), nil
 }
 
-// startSend sends a step's first letter, and returns what did not fit.
-func (m *mesh) startSend(ctx context.Context, rank int, in string, b []byte) (rest []byte, err error) {
+// startSend sends a step's first message, and returns what did not fit.
+func (m *mesh) startSend(ctx context.Context, rank int, op string, b []byte) (rest []byte, err error) {
 	first := min(len(b), maxBody)
-	return b[first:], m.post(ctx, rank, letter{In: in, More: len(b) - first, body: b[:first]})
+	return b[first:], m.post(ctx, rank, message{Op: op, More: len(b) - first, body: b[:first]})
 }
 
+// finishSend waits until the rank is ready, and sends it the rest of a step.
 func (m *mesh) finishSend(ctx context.Context, rank int, rest []byte) error {
 	if len(rest) == 0 {
 		return nil
 	}
 	err := m.await(ctx, rank, func() bool {
-		ready := m.ready[rank]
-		delete(m.ready, rank)
+		ready := m.inbox.ready[rank]
+		delete(m.inbox.ready, rank)
 		return ready
 	})
 	for len(rest) > 0 && err == nil {
 		size := min(len(rest), maxBody)
-		err = m.post(ctx, rank, letter{Piece: true, body: rest[:size]})
+		err = m.post(ctx, rank, message{Piece: true, body: rest[:size]})
 		rest = rest[size:]
 		if err == nil {
 			err = m.failure()
@@ -113,28 +114,28 @@ func (m *mesh) finishSend(ctx context.Context, rank int, rest []byte) error {
 	return err
 }
 
-// startReceive waits for a step's first letter, gets room for the whole step, and asks for the rest.
-func (m *mesh) startReceive(ctx context.Context, rank int, in string, room func(size uint64) ([]byte, error)) (*incoming, error) {
-	l, err := m.next(ctx, rank)
+// startReceive waits for a step's first message, gets a buffer for the whole step, and asks for the rest.
+func (m *mesh) startReceive(ctx context.Context, rank int, op string, buffer func(size uint64) ([]byte, error)) (*incoming, error) {
+	msg, err := m.next(ctx, rank)
 	if err != nil {
 		return nil, err
 	}
-	if l.In != in {
-		return nil, fmt.Errorf("it has called %s, where rank %d has called %s", in, rank, sanitize.Text(fmt.Sprintf("%.200s", l.In)))
+	if msg.Op != op {
+		return nil, fmt.Errorf("it has called %s, where rank %d has called %s", op, rank, sanitize.Text(fmt.Sprintf("%.200s", msg.Op)))
 	}
-	b, err := room(uint64(len(l.body)) + uint64(l.More))
+	b, err := buffer(uint64(len(msg.body)) + uint64(msg.More))
 	if err != nil {
 		return nil, err
 	}
-	copy(b, l.body)
-	s := &incoming{rank: rank, bytes: b, missing: l.More}
-	if l.More == 0 {
+	copy(b, msg.body)
+	s := &incoming{rank: rank, bytes: b, missing: msg.More}
+	if msg.More == 0 {
 		return s, nil
 	}
 	m.mu.Lock()
-	m.filling = s
+	m.inbox.filling = s
 	m.mu.Unlock()
-	return s, m.post(ctx, rank, letter{Ready: true})
+	return s, m.post(ctx, rank, message{Ready: true})
 }
 
 func (m *mesh) finishReceive(ctx context.Context, s *incoming) ([]byte, error) {
@@ -144,16 +145,16 @@ func (m *mesh) finishReceive(ctx context.Context, s *incoming) ([]byte, error) {
 	return s.bytes, nil
 }
 
-// fill puts a piece in its place, and reports whether it was asked for. It is called with the lock held.
-func (m *mesh) fill(l letter) bool {
-	s := m.filling
-	if s == nil || s.rank != l.From || len(l.body) > s.missing {
+// fill copies a piece into the incoming step, and reports whether the piece was expected. The caller holds the lock.
+func (m *mesh) fill(msg message) bool {
+	s := m.inbox.filling
+	if s == nil || s.rank != msg.From || len(msg.body) > s.missing {
 		return false
 	}
-	s.missing -= copy(s.bytes[len(s.bytes)-s.missing:], l.body)
+	s.missing -= copy(s.bytes[len(s.bytes)-s.missing:], msg.body)
 	if s.missing == 0 {
-		m.filling = nil
-		m.ring()
+		m.inbox.filling = nil
+		m.wake()
 	}
 	return true
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 func init() {
@@ -27,7 +28,7 @@ func init() {
 				time.Sleep(300 * time.Millisecond)
 				j.mesh.mu.Lock()
 				defer j.mesh.mu.Unlock()
-				expect(j.mesh.unread <= maxWaiting*len(j.mesh.successors()), "little is unread")
+				expect(j.mesh.inbox.unread <= maxWaiting*len(j.mesh.successors()), "little is unread")
 			}
 		}
 		late()
@@ -52,19 +53,18 @@ func init() {
 }
 
 func TestLargeCollectivesLeaveLittleUnread(t *testing.T) {
+	long.Only(t)
 	succeed(t, newCluster(t, "large", 5, fmt.Sprint("JOB_BYTES=", 30<<20), "YONDER_TRANSPORTS=tcp").startAll(5)...)
 }
 
 func TestCollectivesMoveMoreThan256MiB(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it takes 3 GiB of memory")
-	}
+	long.Only(t) // It takes 3 GiB of memory.
 	succeed(t, newCluster(t, "large", 2, fmt.Sprint("JOB_BYTES=", 260<<20)).startAll(2)...)
 }
 
 func TestAStepThatNoMemoryHoldsIsRefused(t *testing.T) {
-	m, member := lonely()
-	m.take(member, fmt.Appendf(nil, `{"from":1,"in":"Broadcast","more":%d}`+"\nx", math.MaxInt))
+	m, member := isolatedMesh()
+	m.handle(member, fmt.Appendf(nil, `{"from":1,"in":"Broadcast","more":%d}`+"\nx", math.MaxInt))
 	if _, err := m.receive(t.Context(), -1, "Broadcast"); !errors.Is(err, yonder.ErrTooLarge) {
 		t.Errorf("got %v", err)
 	}

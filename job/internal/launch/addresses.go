@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// An Address is one of this host's, with its network.
+// An Address is one of this host's IP addresses, with its network and interface.
 type Address struct {
 	netip.Prefix
 	Interface string
@@ -16,7 +16,7 @@ type Address struct {
 func OwnAddresses() (own []Address) {
 	interfaces, _ := net.Interfaces()
 	for _, i := range interfaces {
-		if i.Flags&net.FlagUp == 0 { // A new link may take a second more to show its carrier.
+		if i.Flags&net.FlagUp == 0 { // Not FlagRunning: a new link may take another second to show its carrier.
 			continue
 		}
 		addrs, _ := i.Addrs()
@@ -30,11 +30,11 @@ func OwnAddresses() (own []Address) {
 	return own
 }
 
-// NeedsZone reports whether ip means something only together with an interface.
+// NeedsZone reports whether ip is a link-local IPv6 address, which can be dialed only through a named interface.
 func NeedsZone(ip netip.Addr) bool { return ip.Is6() && !ip.Is4In6() && ip.IsLinkLocalUnicast() }
 
-// InZones returns the ways to dial another host from here. A link-local IPv6 address may lie behind any interface,
-// and its zone may be the other host's name for the link. So that interface comes first, and then the rest.
+// InZones returns the ways to dial host. A link-local IPv6 address may lie behind any local interface, so it
+// is returned once for each. Its zone is the other host's name for the link, so an interface of that name comes first.
 func InZones(host string, own []Address) (hosts []string) {
 	ip, err := netip.ParseAddr(host)
 	if err != nil || !NeedsZone(ip) {

@@ -11,26 +11,28 @@ import (
 )
 
 const (
-	// headStart is how long the addresses that are being tried have before more are tried too.
+	// headStart is how long DialAny waits for its pending dials before it starts the next wave.
 	headStart = 300 * time.Millisecond
-	// maxWave limits the addresses that are started together.
+	// maxWave limits the addresses in one wave.
 	maxWave = 64
 	// maxQuoted limits the failures that an error quotes.
 	maxQuoted = 4
 )
 
-// DialAny races at least one address, and returns the first connection for which accept returns nil. It calls accept
-// for one at a time. Each wave of addresses is twice the last, so that many which lead nowhere cost only a few head starts.
+// DialAny races the addresses, of which there must be at least one, and returns the first connection for which
+// accept returns nil. It calls accept for one connection at a time. It dials in waves that double in size,
+// so that many dead addresses cost only a few head starts.
 func DialAny(ctx context.Context, node *yonder.Node, addrs []string, accept func(*yonder.Peer) error) (*yonder.Peer, error) {
 	type attempt struct {
 		peer *yonder.Peer
 		err  error
 	}
-	attempts, flying := make(chan attempt), 0
+	attempts := make(chan attempt)
+	pending := 0
 	ctx, cancel := context.WithCancel(ctx)
 	defer func() {
 		cancel()
-		for range flying {
+		for range pending {
 			if late := <-attempts; late.peer != nil {
 				late.peer.Close()
 			}
@@ -43,20 +45,20 @@ func DialAny(ctx context.Context, node *yonder.Node, addrs []string, accept func
 				attempts <- attempt{peer, err}
 			}(addrs[0])
 			addrs = addrs[1:]
-			flying++
+			pending++
 		}
 	}
 	waves := time.NewTicker(headStart)
 	defer waves.Stop()
 	var failures []error
 	start(1)
-	for wave := 1; flying > 0; {
+	for wave := 1; pending > 0; {
 		select {
 		case <-waves.C:
 			start(wave)
 			wave = min(2*wave, maxWave)
 		case a := <-attempts:
-			flying--
+			pending--
 			if a.err == nil {
 				a.err = accept(a.peer)
 				if a.err == nil {
@@ -71,11 +73,11 @@ func DialAny(ctx context.Context, node *yonder.Node, addrs []string, accept func
 	return nil, summarize(failures)
 }
 
-// summarize quotes the first few failures. One that is not mere silence comes first, since it says the most.
+// summarize quotes the first few failures. One that is not ErrPeerLost goes first, because it says more than silence does.
 func summarize(failures []error) error {
-	telling := slices.IndexFunc(failures, func(err error) bool { return !errors.Is(err, yonder.ErrPeerLost) })
-	if telling > 0 {
-		failures[0], failures[telling] = failures[telling], failures[0]
+	informative := slices.IndexFunc(failures, func(err error) bool { return !errors.Is(err, yonder.ErrPeerLost) })
+	if informative > 0 {
+		failures[0], failures[informative] = failures[informative], failures[0]
 	}
 	all := failures[0]
 	for _, err := range failures[1:min(len(failures), maxQuoted)] {

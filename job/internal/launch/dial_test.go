@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 func openNode(t *testing.T, listen string) *yonder.Node {
@@ -26,7 +28,8 @@ func TestTheLastAddressIsTriedWhileTheOthersAreSilent(t *testing.T) {
 	}
 	defer silent.Close()
 	node, other := openNode(t, ""), openNode(t, "127.0.0.1:0")
-	addrs := slices.Repeat([]string{silent.Addr().String()}, 40)
+	count := long.Choose(5, 40)
+	addrs := slices.Repeat([]string{silent.Addr().String()}, count)
 	accept := func(*yonder.Peer) error { return nil }
 	peer, err := DialAny(t.Context(), node, append(addrs, other.Addr()), accept)
 	if err != nil || peer.Addr() != other.Addr() {
@@ -35,7 +38,7 @@ func TestTheLastAddressIsTriedWhileTheOthersAreSilent(t *testing.T) {
 
 	silent.Close()
 	_, err = DialAny(t.Context(), node, addrs, accept)
-	if err == nil || !strings.HasSuffix(err.Error(), "and 36 more addresses have failed") {
+	if err == nil || !strings.HasSuffix(err.Error(), fmt.Sprintf("and %d more addresses have failed", count-4)) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -12,16 +12,17 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
-// rooted is a Launcher that has only variables: the ranks meet at an address of rank 0's.
-type rooted struct {
+// envLauncher is a Launcher that offers only environment variables. The ranks exchange their
+// cards through the root, which is an address on which rank 0 listens.
+type envLauncher struct {
 	place  Place
 	root   string
-	job    string // the launcher's name for it, if any
+	job    string // the launcher's name for the job, if any
 	config yonder.Config
 }
 
 func fromEnvironment(c yonder.Config) (Launcher, error) {
-	l := new(rooted)
+	l := new(envLauncher)
 	if err := l.locate(); err != nil {
 		return nil, err
 	}
@@ -31,13 +32,13 @@ func fromEnvironment(c yonder.Config) (Launcher, error) {
 	return l, nil
 }
 
-// locate finds the rank, the size and the root. For each, what the user has set comes before what the launcher has.
-func (l *rooted) locate() error {
-	s, script := findStarter()
+// locate finds the rank, the size and the root. For each of them, the user's variables override the launcher's.
+func (l *envLauncher) locate() error {
+	s, script := detectLauncher()
 	size, sizeFrom, sizeErr := number("YONDER_SIZE", "WORLD_SIZE", s.size)
 	rank, rankFrom, rankErr := number("YONDER_RANK", "RANK", "JOB_COMPLETION_INDEX", s.rank)
-	started := rankFrom != "" && rankFrom == s.rank
-	if sizeFrom == "" && (rankFrom == "" || started && script) {
+	byLauncher := rankFrom != "" && rankFrom == s.rank
+	if sizeFrom == "" && (rankFrom == "" || byLauncher && script) {
 		l.place = Place{"none", 0, 1}
 		return nil
 	}
@@ -45,14 +46,14 @@ func (l *rooted) locate() error {
 	if err := cmp.Or(sizeErr, rankErr, rootErr); err != nil {
 		return err
 	}
-	if started {
+	if byLauncher {
 		rank -= s.first
 		l.job = s.jobName()
 	} else if rankFrom == "RANK" {
 		l.job = variable("TORCHELASTIC_RUN_ID")
 	}
 	var layoutErr error
-	if started && s.layout != nil {
+	if byLauncher && s.layout != nil {
 		var count int
 		var host string
 		count, host, layoutErr = s.layout()
@@ -65,14 +66,14 @@ func (l *rooted) locate() error {
 	}
 	l.place, l.root = Place{"environment", rank, size}, root
 	switch {
-	case sizeFrom == "" && started:
+	case sizeFrom == "" && byLauncher:
 		return s.noSize(layoutErr)
 	case sizeFrom == "":
 		return fmt.Errorf("$%s gives a rank, but nothing gives the job's size: set $YONDER_SIZE", rankFrom)
 	case size <= 1:
 	case rankFrom == "":
 		return fmt.Errorf("$%s gives a size, but nothing gives this process's rank: set $YONDER_RANK", sizeFrom)
-	case root == "" && started && !script:
+	case root == "" && byLauncher && !script:
 		return s.noRoot(size, layoutErr)
 	case root == "":
 		return fmt.Errorf("$%s gives %d ranks, but nothing says where they meet: set $YONDER_ROOT to a HOST:PORT of rank 0", sizeFrom, size)
@@ -92,7 +93,7 @@ func rootAddress() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// PyTorch's own store listens on that port, and another job's often on the next.
+	// PyTorch's own store listens on $MASTER_PORT, and another job's store often on the next port.
 	const offset = 1000
 	port = cmp.Or(port, 29500)
 	if port > math.MaxUint16-offset && port <= math.MaxUint16 {
@@ -112,6 +113,6 @@ func checkRoot(source, addr string) (string, error) {
 	return addr, nil
 }
 
-func (l *rooted) Place() Place                            { return l.place }
-func (*rooted) Key(context.Context, bool) ([]byte, error) { return nil, nil }
-func (*rooted) Close(context.Context) error               { return nil }
+func (l *envLauncher) Place() Place                            { return l.place }
+func (*envLauncher) Key(context.Context, bool) ([]byte, error) { return nil, nil }
+func (*envLauncher) Close(context.Context) error               { return nil }

@@ -12,7 +12,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
-// A recording is a launcher whose replies are there beforehand.
+// A recording is a launcher that replays fixed replies.
 type recording struct {
 	io.Reader
 	bytes.Buffer
@@ -26,18 +26,20 @@ func FuzzPMI(f *testing.F) {
 	f.Add(begun+"cmd=get_result value=xYQ\ncmd=finalize_ack\n", false, false)
 	f.Add(begun+"cmd=barrier_out\ncmd=get_result value=x"+strings.Repeat("A", 99)+"\n", false, true)
 	f.Add("cmd=initack\ncmd=set size=2\ncmd=set rank=1\ncmd=set debug=0\n"+begun+"cmd=get_result rc=-1\n", true, false)
-	f.Fuzz(func(t *testing.T, replies string, dialled, keyed bool) {
+	f.Fuzz(func(t *testing.T, replies string, dialed, keyed bool) {
 		launcher := &recording{Reader: strings.NewReader(replies)}
-		p, place := &pmi{conn: launcher}, Place{"pmi", 1, 2}
-		err := p.begin(&place, dialled)
-		if l := (&storing{p, Place{"pmi", 1, 2}}); err == nil && keyed {
+		p := &pmi{conn: launcher}
+		place := Place{"pmi", 1, 2}
+		err := p.begin(&place, dialed)
+		l := &storeLauncher{p, Place{"pmi", 1, 2}}
+		if err == nil && keyed {
 			var key []byte
 			if key, err = l.Key(t.Context(), true); key != nil {
 				t.Errorf("it took the key %q, which nobody has sealed for it", key)
 			}
 		} else if err == nil {
 			var cards [][]byte
-			if cards, err = l.Introduce(t.Context(), []byte("card"), []int{0}); err == nil {
+			if cards, err = l.Exchange(t.Context(), []byte("card"), []int{0}); err == nil {
 				if len(cards) != 1 || len(cards[0]) > MaxCard {
 					t.Errorf("the cards are %q", cards)
 				}
@@ -80,7 +82,7 @@ func FuzzEnvironment(f *testing.F) {
 		if malformed.Refused(t, err) {
 			return
 		}
-		p, root := l.Place(), l.(*rooted).root
+		p, root := l.Place(), l.(*envLauncher).root
 		malformed.Printable(t, root)
 		if p.Rank < 0 || p.Rank >= p.Size || p.Size > maxSize || p.Size > 1 && root == "" {
 			t.Errorf("it is at %+v, and meets at %q", p, root)
@@ -99,8 +101,8 @@ func FuzzAPInfo(f *testing.F) {
 }
 
 // Whatever rank 0 is told first, it refuses that or counts it as the one rank that it names.
-func FuzzArrival(f *testing.F) {
-	for _, a := range []arrival{{Rank: 1, Size: 3, Card: []byte("a"), Others: []int{2, -1}}, {Job: "\x1b", Rank: 2, Size: 3}, {Size: 3}} {
+func FuzzJoinRequest(f *testing.F) {
+	for _, a := range []joinRequest{{Rank: 1, Size: 3, Card: []byte("a"), Others: []int{2, -1}}, {Job: "\x1b", Rank: 2, Size: 3}, {Size: 3}} {
 		text, _ := json.Marshal(a)
 		f.Add(text)
 	}
@@ -124,8 +126,9 @@ func FuzzArrival(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		call.Data = text
-		a, arrived := arrival{call: call}, map[int]arrival{0: {}, 2: {Card: []byte("b"), call: call}}
-		if malformed.Refused(t, a.read(arrived, 3)) {
+		a := joinRequest{call: call}
+		arrived := map[int]joinRequest{0: {}, 2: {Card: []byte("b"), call: call}}
+		if malformed.Refused(t, a.decode(arrived, 3)) {
 			return
 		}
 		if a.Job != "" || a.Size != 3 || len(a.Card) > MaxCard || len(a.Others) > 64 || a.Rank != 1 && (a.Rank != 2 || string(a.Card) != "b") {

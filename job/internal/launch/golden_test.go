@@ -8,9 +8,9 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/golden"
 )
 
-func TestTheMeetingAtTheRootKeepsItsProtocol(t *testing.T) {
-	golden.JSON[arrival](t, `{"job":"j","rank":1,"size":3,"card":"aGk=","others":[2,0]}`)
-	golden.JSON[welcome](t, `{"error":"why","cards":["aGk="]}`)
+func TestTheRendezvousKeepsItsProtocol(t *testing.T) {
+	golden.JSON[joinRequest](t, `{"job":"j","rank":1,"size":3,"card":"aGk=","others":[2,0]}`)
+	golden.JSON[joinReply](t, `{"error":"why","cards":["aGk="]}`)
 }
 
 // Rank 1 is the test, with the names and the ciphers of the first version.
@@ -22,11 +22,11 @@ func TestALaunchersStoreKeepsItsEntries(t *testing.T) {
 	shared := new(table)
 	shared.texts.Store("yonder-public-1", "x"+encoding.EncodeToString(private.PublicKey().Bytes()))
 	shared.texts.Store("yonder-card-1", "xPz8_Pw")
-	alone := func() *storing {
+	alone := func() *storeLauncher {
 		shared.fences[0].Add(1)
-		return &storing{&seat{table: shared}, Place{"pmi", 0, 2}}
+		return &storeLauncher{&rankStore{table: shared}, Place{"pmi", 0, 2}}
 	}
-	cards, err := alone().Introduce(t.Context(), []byte(">>>>"), []int{1})
+	cards, err := alone().Exchange(t.Context(), []byte(">>>>"), []int{1})
 	if mine, _ := shared.texts.Load("yonder-card-0"); err != nil || string(cards[0]) != "????" || mine != "xPj4-Pg" {
 		t.Errorf("it has put %q, and got %q, %v", mine, cards, err)
 	}

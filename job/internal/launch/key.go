@@ -8,28 +8,32 @@ import (
 	"fmt"
 )
 
-// A launcher's traffic may be in the clear. So each rank publishes a public key, and rank 0 seals the job's to each.
+// A launcher's traffic may be unencrypted. So each rank publishes a public key, and rank 0 encrypts the job's key to each.
 var (
-	kem, kdf, aead = hpke.DHKEM(ecdh.X25519()), hpke.HKDFSHA256(), hpke.ChaCha20Poly1305()
-	purpose        = []byte("yonder job key")
+	kem     = hpke.DHKEM(ecdh.X25519())
+	kdf     = hpke.HKDFSHA256()
+	aead    = hpke.ChaCha20Poly1305()
+	purpose = []byte("yonder job key")
 )
 
-func (l *storing) Key(ctx context.Context, wanted bool) ([]byte, error) {
-	return patiently(ctx, func() ([]byte, error) {
+func (l *storeLauncher) Key(ctx context.Context, wanted bool) ([]byte, error) {
+	return withContext(ctx, func() ([]byte, error) {
 		private, err := kem.GenerateKey()
-		if err == nil {
-			err = l.put("public", private.PublicKey().Bytes())
-		}
-		if err == nil {
-			err = l.Fence()
-		}
-		if err == nil && l.place.Rank == 0 {
-			err = l.dealKey(wanted)
-		}
-		if err == nil {
-			err = l.Fence()
-		}
 		if err != nil {
+			return nil, err
+		}
+		if err := l.put("public", private.PublicKey().Bytes()); err != nil {
+			return nil, err
+		}
+		if err := l.Fence(); err != nil {
+			return nil, err
+		}
+		if l.place.Rank == 0 {
+			if err := l.distributeKey(wanted); err != nil {
+				return nil, err
+			}
+		}
+		if err := l.Fence(); err != nil {
 			return nil, err
 		}
 		sealed, err := l.get(0, fmt.Sprint("key", l.place.Rank))
@@ -40,7 +44,8 @@ func (l *storing) Key(ctx context.Context, wanted bool) ([]byte, error) {
 	})
 }
 
-func (l *storing) dealKey(wanted bool) (err error) {
+// distributeKey stores a new key for each rank, or an empty entry if no key is wanted.
+func (l *storeLauncher) distributeKey(wanted bool) (err error) {
 	key := []byte(rand.Text())
 	for rank := 0; rank < l.place.Size && err == nil; rank++ {
 		var sealed []byte
@@ -54,7 +59,7 @@ func (l *storing) dealKey(wanted bool) (err error) {
 	return err
 }
 
-func (l *storing) seal(key []byte, rank int) ([]byte, error) {
+func (l *storeLauncher) seal(key []byte, rank int) ([]byte, error) {
 	theirs, err := l.get(rank, "public")
 	if err != nil {
 		return nil, err

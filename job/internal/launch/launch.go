@@ -1,4 +1,4 @@
-// Package launch finds what has started this process as a rank of a job, and has it introduce the ranks to each other.
+// Package launch detects the launcher that started this process, and uses it to exchange the ranks' addresses.
 package launch
 
 import (
@@ -14,43 +14,44 @@ import (
 // maxSize limits the ranks of a job.
 const maxSize = 1 << 20
 
-// MaxCard limits the bytes by which a rank is introduced.
+// MaxCard limits the size of a card, which is the bytes that tell other ranks how to reach a rank.
 const MaxCard = 32 << 10
 
-// A Place is where a process stands in its job.
+// A Place is a process's position in its job.
 type Place struct {
 	Launcher   string // "pmix", "pmi", "environment" or "none"
 	Rank, Size int
 }
 
-// A Launcher is used once, by all ranks alike.
+// A Launcher starts up one job. Every rank makes the same calls on it, in the order of the methods.
 type Launcher interface {
 	Place() Place
-	// Key returns a fresh key for the job. It is nil if the launcher cannot pass one on in private, or rank 0 does not want one.
+	// Key returns a fresh key for the job. It returns nil if the launcher cannot distribute one, or if rank 0 does not want one.
 	Key(ctx context.Context, wanted bool) ([]byte, error)
-	// Introduce publishes this rank's card, waits for all ranks to, and returns those of some others.
-	Introduce(ctx context.Context, card []byte, others []int) ([][]byte, error)
+	// Exchange publishes this rank's card, waits for all ranks to do so, and returns the cards of the ranks in others.
+	Exchange(ctx context.Context, card []byte, others []int) ([][]byte, error)
 	// Close ends a launch that has succeeded.
 	Close(ctx context.Context) error
 }
 
-// Find returns this process's launcher. One may be started by another, and inherit
-// its variables, so those that only the inner one would set are looked at first.
+// Find returns this process's launcher. One launcher may be started by another and inherit
+// its variables, so Find first checks the variables that only an inner launcher would set.
 func Find(ctx context.Context, c yonder.Config) (l Launcher, err error) {
 	switch {
 	case isSet("YONDER_RANK") || isSet("TORCHELASTIC_RUN_ID"):
 		l, err = fromEnvironment(c)
 	case (isSet("PMI_FD") || isSet("PMI_PORT")) && !isSet("OMPI_COMM_WORLD_SIZE"):
-		l, err = overStore(ctx, openPMI)
+		l, err = openStore(ctx, openPMI)
 	case isSet("PMIX_NAMESPACE"):
-		l, err = overStore(ctx, openPMIx)
+		l, err = openStore(ctx, openPMIx)
 	default:
 		l, err = fromEnvironment(c)
 	}
 	if err != nil {
 		return nil, err
 	}
-	switch p := l.Place(); {
+	p := l.Place()
+	switch {
 	case p.Size < 1 || p.Size > maxSize:
 		return nil, fmt.Errorf("a job has from 1 to %d ranks, and this one %d", maxSize, p.Size)
 	case p.Rank < 0 || p.Rank >= p.Size:
@@ -59,7 +60,7 @@ func Find(ctx context.Context, c yonder.Config) (l Launcher, err error) {
 	return l, nil
 }
 
-// variable returns the value of an environment variable, without what pasting may have put around it.
+// variable returns the value of an environment variable, without any blanks or quotes around it.
 func variable(name string) string {
 	word, ok := sanitize.Pasted([]byte(os.Getenv(name)))
 	if !ok {
@@ -70,7 +71,7 @@ func variable(name string) string {
 
 func isSet(name string) bool { return variable(name) != "" }
 
-// number returns the value of the first variable that is set, and its name, which is "" if none is.
+// number returns the value of the first variable that is set, and its name. The name is "" if none is set.
 func number(names ...string) (n int, name string, err error) {
 	for _, name := range names {
 		if text := variable(name); text != "" {

@@ -23,12 +23,12 @@ func placeUnder(t *testing.T, variables string) (string, error) {
 		name, value, _ := strings.Cut(pair, "=")
 		t.Setenv(name, value)
 	}
-	spent.Store(false)
+	pmiOpened.Store(false)
 	l, err := Find(t.Context(), yonder.Config{})
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprint(l.Place(), " ", l.(*rooted).root), nil
+	return fmt.Sprint(l.Place(), " ", l.(*envLauncher).root), nil
 }
 
 func TestTheEnvironmentGivesAPlaceOrSaysWhatIsMissing(t *testing.T) {
@@ -58,13 +58,14 @@ func TestTheEnvironmentGivesAPlaceOrSaysWhatIsMissing(t *testing.T) {
 	}
 }
 
-// A table is a launcher's store, as someone who listens in would see it.
+// A table is a launcher's store, which a test can inspect as an eavesdropper could.
 type table struct {
 	texts  sync.Map
 	fences [2]sync.WaitGroup
 }
 
-type seat struct {
+// A rankStore is one rank's view of a table.
+type rankStore struct {
 	*table
 	fenced int
 }
@@ -77,7 +78,7 @@ func (t *table) Get(_ int, key string) (string, error) {
 	return text.(string), nil
 }
 
-func (s *seat) Fence() error {
+func (s *rankStore) Fence() error {
 	s.fences[s.fenced].Done()
 	s.fences[s.fenced].Wait()
 	s.fenced++
@@ -92,7 +93,7 @@ func TestAllRanksGetOneKeyThatTheLauncherNeverSees(t *testing.T) {
 	var ranks sync.WaitGroup
 	for rank := range size {
 		ranks.Go(func() {
-			keys[rank], _ = (&storing{&seat{table: shared}, Place{"pmi", rank, size}}).Key(t.Context(), rank == 0)
+			keys[rank], _ = (&storeLauncher{&rankStore{table: shared}, Place{"pmi", rank, size}}).Key(t.Context(), rank == 0)
 		})
 	}
 	ranks.Wait()
@@ -112,13 +113,13 @@ func TestALongCardCrossesAStoreInLinesThatPMITakes(t *testing.T) {
 		shared.fences[0].Add(1)
 		card := make([]byte, size)
 		rand.Read(card)
-		l := &storing{&seat{table: shared}, Place{"pmi", maxSize - 1, maxSize}}
-		cards, err := l.Introduce(t.Context(), card, []int{maxSize - 1})
+		l := &storeLauncher{&rankStore{table: shared}, Place{"pmi", maxSize - 1, maxSize}}
+		cards, err := l.Exchange(t.Context(), card, []int{maxSize - 1})
 		if (err != nil) != (size > MaxCard) || err == nil && !bytes.Equal(cards[0], card) {
 			t.Errorf("a card of %d bytes has not come back as it was: %v", size, err)
 		}
 		for name, text := range shared.texts.Range {
-			p := &pmi{conn: deaf{}, space: strings.Repeat("k", 256), lines: bufio.NewReader(strings.NewReader("cmd=put_result\n"))}
+			p := &pmi{conn: discard{}, kvsName: strings.Repeat("k", 256), lines: bufio.NewReader(strings.NewReader("cmd=put_result\n"))}
 			if err := p.Put(name.(string), text.(string)); err != nil {
 				t.Fatal(err)
 			}
@@ -126,9 +127,9 @@ func TestALongCardCrossesAStoreInLinesThatPMITakes(t *testing.T) {
 	}
 }
 
-type deaf struct{ io.ReadWriteCloser }
+type discard struct{ io.ReadWriteCloser }
 
-func (deaf) Write(b []byte) (int, error) { return len(b), nil }
+func (discard) Write(b []byte) (int, error) { return len(b), nil }
 
 func TestPMIRepliesAreReadByNameAndTheirFailuresQuoted(t *testing.T) {
 	for reply, want := range map[string]string{
@@ -139,7 +140,7 @@ func TestPMIRepliesAreReadByNameAndTheirFailuresQuoted(t *testing.T) {
 		"cmd=get_result value=cut":                  "EOF",
 		strings.Repeat("x", 5000) + "\n":            "buffer full",
 	} {
-		p := &pmi{conn: deaf{}, lines: bufio.NewReaderSize(strings.NewReader(reply), 2*maxLine)}
+		p := &pmi{conn: discard{}, lines: bufio.NewReaderSize(strings.NewReader(reply), 2*maxLine)}
 		if got, err := p.Get(0, "k"); err == nil && got != want || err != nil && !strings.Contains(err.Error(), want) || (err == nil) != (want == "v") {
 			t.Errorf("%.40q: got %q, %v", reply, got, err)
 		}

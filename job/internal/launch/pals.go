@@ -17,7 +17,7 @@ type apinfoTable struct {
 	_                 int32
 }
 
-// An apinfoHeader is the part of that file's header which versions 1 to 5 share.
+// An apinfoHeader is the part of that file's header that versions 1 to 5 have in common.
 type apinfoHeader struct {
 	Version                          int32
 	_                                int32

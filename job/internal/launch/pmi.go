@@ -18,18 +18,18 @@ import (
 // maxLine is Slurm's limit on a request. A reply may be somewhat longer.
 const maxLine = 1023
 
-// pmi speaks version 1 of that protocol: a line of fields, and one in reply.
+// pmi is a client of PMI-1. Each request and each reply is one line of name=value fields.
 type pmi struct {
-	conn  io.ReadWriteCloser
-	lines *bufio.Reader
-	space string
+	conn    io.ReadWriteCloser
+	lines   *bufio.Reader
+	kvsName string
 }
 
-// spent is set once the inherited socket has been taken, since its number will come to mean another file.
-var spent atomic.Bool
+// pmiOpened is set once the inherited socket has been taken, because its descriptor may later be reused for another file.
+var pmiOpened atomic.Bool
 
 func openPMI() (s store, place Place, err error) {
-	if spent.Swap(true) {
+	if pmiOpened.Swap(true) {
 		return nil, place, errors.New("a process can join only one job under this launcher")
 	}
 	fd, inherited, fdErr := number("PMI_FD")
@@ -38,7 +38,8 @@ func openPMI() (s store, place Place, err error) {
 	if err := cmp.Or(fdErr, rankErr, sizeErr); err != nil {
 		return nil, place, err
 	}
-	p, place := new(pmi), Place{"pmi", rank, size}
+	p := new(pmi)
+	place = Place{"pmi", rank, size}
 	if inherited == "" {
 		if p.conn, err = net.Dial("tcp", variable("PMI_PORT")); err != nil {
 			return nil, place, fmt.Errorf("$PMI_PORT: %w", err)
@@ -56,12 +57,13 @@ func openPMI() (s store, place Place, err error) {
 	return p, place, nil
 }
 
-func (p *pmi) begin(place *Place, dialled bool) (err error) {
+// begin performs the handshake. On a dialed connection, the launcher also sends the rank and the size.
+func (p *pmi) begin(place *Place, dialed bool) (err error) {
 	p.lines = bufio.NewReaderSize(p.conn, 2*maxLine)
-	if dialled {
+	if dialed {
 		id, _, _ := number("PMI_ID")
-		_, err = p.ask(fmt.Sprint("initack pmiid=", id), "initack")
-		for i := 0; i < 3 && err == nil; i++ { // It goes on with the size, the rank, and whether to debug.
+		_, err = p.request(fmt.Sprint("initack pmiid=", id), "initack")
+		for i := 0; i < 3 && err == nil; i++ { // Three more lines follow: the size, the rank, and whether to debug.
 			var fields map[string]string
 			fields, err = p.read("set")
 			for name, n := range map[string]*int{"rank": &place.Rank, "size": &place.Size} {
@@ -72,18 +74,18 @@ func (p *pmi) begin(place *Place, dialled bool) (err error) {
 		}
 	}
 	if err == nil {
-		_, err = p.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")
+		_, err = p.request("init pmi_version=1 pmi_subversion=1", "response_to_init")
 	}
 	if err != nil {
 		return err
 	}
-	fields, err := p.ask("get_my_kvsname", "my_kvsname")
-	p.space = fields["kvsname"]
+	fields, err := p.request("get_my_kvsname", "my_kvsname")
+	p.kvsName = fields["kvsname"]
 	return err
 }
 
-func (p *pmi) ask(request, reply string) (map[string]string, error) {
-	line := "cmd=" + request + "\n"
+func (p *pmi) request(command, reply string) (map[string]string, error) {
+	line := "cmd=" + command + "\n"
 	if len(line) > maxLine {
 		return nil, fmt.Errorf("PMI takes lines of up to %d bytes, and this one has %d", maxLine, len(line))
 	}
@@ -110,21 +112,21 @@ func (p *pmi) read(reply string) (map[string]string, error) {
 }
 
 func (p *pmi) Put(key, text string) error {
-	_, err := p.ask(fmt.Sprintf("put kvsname=%s key=%s value=%s", p.space, key, text), "put_result")
+	_, err := p.request(fmt.Sprintf("put kvsname=%s key=%s value=%s", p.kvsName, key, text), "put_result")
 	return err
 }
 
 func (p *pmi) Fence() error {
-	_, err := p.ask("barrier_in", "barrier_out")
+	_, err := p.request("barrier_in", "barrier_out")
 	return err
 }
 
 func (p *pmi) Get(_ int, key string) (string, error) {
-	fields, err := p.ask(fmt.Sprintf("get kvsname=%s key=%s", p.space, key), "get_result")
+	fields, err := p.request(fmt.Sprintf("get kvsname=%s key=%s", p.kvsName, key), "get_result")
 	return fields["value"], err
 }
 
 func (p *pmi) Close() error {
-	_, err := p.ask("finalize", "finalize_ack")
+	_, err := p.request("finalize", "finalize_ack")
 	return errors.Join(err, p.conn.Close())
 }

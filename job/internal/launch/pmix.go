@@ -22,10 +22,11 @@ var (
 	parent     = regexp.MustCompile(`(?m)^PPid:\s*(\d+)`)
 )
 
-// pmixLibrary prefers the one that the launcher has loaded. That is sure to suit it, and is seldom in the loader's path.
+// pmixLibrary returns the libpmix to load. It prefers the one that the launcher has loaded,
+// which is sure to be compatible and is seldom in the loader's path.
 func pmixLibrary() string {
 	pid := fmt.Sprint(os.Getppid())
-	for range 8 { // There may be shells between.
+	for range 8 { // Shells may stand between the launcher and this process.
 		maps, _ := os.ReadFile("/proc/" + pid + "/maps")
 		if m := mappedPMIx.FindSubmatch(maps); m != nil && exists(string(m[1])) {
 			return string(m[1])
@@ -40,7 +41,7 @@ func pmixLibrary() string {
 	return "libpmix.so.2"
 }
 
-// exists is false for a file of the launcher's that this process's container does not have.
+// exists reports whether this process sees the file. In a container it may not see the launcher's.
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil

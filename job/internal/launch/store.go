@@ -7,31 +7,31 @@ import (
 	"strings"
 )
 
-// A store is a launcher's table of texts. Its calls block, and cannot be cancelled.
+// A store is a launcher's key-value store. Its calls block, and cannot be cancelled.
 type store interface {
 	Put(key, text string) error
-	// Fence returns once all ranks have called it, and can Get what was Put before.
+	// Fence returns once all ranks have called it, after which they can Get what any rank had Put.
 	Fence() error
 	Get(rank int, key string) (string, error)
 	Close() error
 }
 
-// storing is a Launcher that has a store.
-type storing struct {
+// storeLauncher is a Launcher that exchanges cards and the key through PMI-1 or PMIx.
+type storeLauncher struct {
 	store
 	place Place
 }
 
-func overStore(ctx context.Context, open func() (store, Place, error)) (Launcher, error) {
-	return patiently(ctx, func() (l *storing, err error) {
-		l = new(storing)
+func openStore(ctx context.Context, open func() (store, Place, error)) (Launcher, error) {
+	return withContext(ctx, func() (l *storeLauncher, err error) {
+		l = new(storeLauncher)
 		l.store, l.place, err = open()
 		return l, err
 	})
 }
 
-// patiently leaves f behind if ctx ends first.
-func patiently[T any](ctx context.Context, f func() (T, error)) (none T, err error) {
+// withContext returns the result of f. If ctx ends first, it returns an error and leaves f running.
+func withContext[T any](ctx context.Context, f func() (T, error)) (none T, err error) {
 	var result T
 	ended := make(chan error, 1)
 	go func() {
@@ -47,15 +47,15 @@ func patiently[T any](ctx context.Context, f func() (T, error)) (none T, err err
 	}
 }
 
-func (l *storing) Place() Place { return l.place }
+func (l *storeLauncher) Place() Place { return l.place }
 
-// Not every store takes blanks or an equals sign.
+// Values are encoded because not every store accepts blanks or an equals sign.
 var encoding = base64.RawURLEncoding
 
 // partSize is how many bytes go into one entry. Their text fits into a line of PMI-1 beside the longest names.
 const partSize = 480
 
-// An entry's text begins with one of these, so that it is never empty either.
+// An entry's text begins with one of these marks, which also keeps it from being empty.
 const (
 	lastPart  = "x"
 	innerPart = "m"
@@ -69,7 +69,7 @@ func entryName(name string, rank, part int) string {
 }
 
 // put stores b in as many entries as it takes.
-func (l *storing) put(name string, b []byte) error {
+func (l *storeLauncher) put(name string, b []byte) error {
 	part := 0
 	for ; len(b) > partSize; part++ {
 		err := l.Put(entryName(name, l.place.Rank, part), innerPart+encoding.EncodeToString(b[:partSize]))
@@ -81,7 +81,7 @@ func (l *storing) put(name string, b []byte) error {
 	return l.Put(entryName(name, l.place.Rank, part), lastPart+encoding.EncodeToString(b))
 }
 
-func (l *storing) get(rank int, name string) (b []byte, err error) {
+func (l *storeLauncher) get(rank int, name string) (b []byte, err error) {
 	for part := 0; part <= MaxCard/partSize && len(b) <= MaxCard; part++ {
 		text, err := l.Get(rank, entryName(name, rank, part))
 		if err == nil {
@@ -97,20 +97,25 @@ func (l *storing) get(rank int, name string) (b []byte, err error) {
 	return nil, fmt.Errorf("rank %d: its entry in the launcher's store has more than %d bytes", rank, MaxCard)
 }
 
-func (l *storing) Introduce(ctx context.Context, card []byte, others []int) ([][]byte, error) {
-	return patiently(ctx, func() (cards [][]byte, err error) {
-		if err = l.put("card", card); err == nil {
-			err = l.Fence()
+func (l *storeLauncher) Exchange(ctx context.Context, card []byte, others []int) ([][]byte, error) {
+	return withContext(ctx, func() (cards [][]byte, err error) {
+		if err := l.put("card", card); err != nil {
+			return nil, err
+		}
+		if err := l.Fence(); err != nil {
+			return nil, err
 		}
 		cards = make([][]byte, len(others))
-		for i := 0; i < len(others) && err == nil; i++ {
-			cards[i], err = l.get(others[i], "card")
+		for i, rank := range others {
+			if cards[i], err = l.get(rank, "card"); err != nil {
+				return nil, err
+			}
 		}
-		return cards, err
+		return cards, nil
 	})
 }
 
-func (l *storing) Close(ctx context.Context) error {
-	_, err := patiently(ctx, func() (struct{}, error) { return struct{}{}, l.store.Close() })
+func (l *storeLauncher) Close(ctx context.Context) error {
+	_, err := withContext(ctx, func() (struct{}, error) { return struct{}{}, l.store.Close() })
 	return err
 }

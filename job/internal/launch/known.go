@@ -10,25 +10,25 @@ import (
 	"strings"
 )
 
-// A starter is a launcher as its variables show it, for when it offers neither PMI-1 nor PMIx.
-type starter struct {
+// A knownLauncher describes a launcher's environment variables, for when it offers neither PMI-1 nor PMIx.
+type knownLauncher struct {
 	name string
 	// These are the names of its variables. Only rank is required.
 	rank, size string
 	job        []string
 	// first is the number that it gives to rank 0.
 	first int
-	// inScript says that a batch script has the rank variable too, with the value 0, though it is no rank.
+	// inScript is set if a batch script, which is not a rank, also has the rank variable, with the value 0.
 	inScript bool
-	// option says how to make it offer PMI-1 or PMIx.
+	// option is the flag that makes it offer PMI-1 or PMIx.
 	option string
 	// layout returns the job's size and the host of rank 0, or zero for what it does not know.
 	layout func() (size int, host string, err error)
 }
 
-// starters are in the order in which they count. One launcher may start another, which inherits its variables,
-// so the resource managers come late. Those that give no size come last, since others imitate their variables.
-var starters = []starter{
+// knownLaunchers is in order of precedence. One launcher may start another, which inherits its variables,
+// so the resource managers come late. Those that give no size come last, because others imitate their variables.
+var knownLaunchers = []knownLauncher{
 	{name: "horovodrun", rank: "HOROVOD_RANK", size: "HOROVOD_SIZE"},
 	{name: "Open MPI's mpirun", rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE"},
 	{name: "MVAPICH's launcher", rank: "MV2_COMM_WORLD_RANK", size: "MV2_COMM_WORLD_SIZE"},
@@ -51,10 +51,10 @@ var starters = []starter{
 	{name: "pbsdsh", rank: "PBS_NODENUM", inScript: true},
 }
 
-// findStarter returns the launcher whose variables count, or the zero starter.
-// It reports whether they are only those that a batch script has.
-func findStarter() (found starter, script bool) {
-	for _, s := range starters {
+// detectLauncher returns the first known launcher whose variables are set, or the zero value.
+// It also reports whether the variables are only those of a batch script.
+func detectLauncher() (found knownLauncher, script bool) {
+	for _, s := range knownLaunchers {
 		switch {
 		case !isSet(s.rank) && !isSet(s.size):
 		case s.name == "PALS" && isSet("FLUX_URI") && !isSet("FLUX_TASK_RANK"):
@@ -69,7 +69,7 @@ func findStarter() (found starter, script bool) {
 }
 
 // jobName returns the launcher's name for the job, or "".
-func (s starter) jobName() string {
+func (s knownLauncher) jobName() string {
 	var parts []string
 	for _, name := range s.job {
 		if isSet(name) {
@@ -85,14 +85,14 @@ const (
 	rootPorts     = 1<<16 - firstRootPort
 )
 
-// rootOn returns an address on rank 0's host that all ranks agree on, and that another job seldom has.
-func (s starter) rootOn(host string) string {
+// rootOn returns an address on rank 0's host that all ranks agree on, and that another job is unlikely to use.
+func (s knownLauncher) rootOn(host string) string {
 	port := firstRootPort + crc32.ChecksumIEEE([]byte(s.jobName()))%rootPorts
 	return net.JoinHostPort(host, strconv.Itoa(int(port)))
 }
 
 // noRoot is the error for ranks that have no way to meet. The cause may be nil.
-func (s starter) noRoot(size int, cause error) error {
+func (s knownLauncher) noRoot(size int, cause error) error {
 	text := fmt.Sprintf("%s has started %d ranks with no way to meet", s.name, size)
 	if cause != nil {
 		text += fmt.Sprintf(" (%v)", cause)
@@ -101,7 +101,7 @@ func (s starter) noRoot(size int, cause error) error {
 }
 
 // noSize is the error for a rank whose job has no known size. The cause may be nil.
-func (s starter) noSize(cause error) error {
+func (s knownLauncher) noSize(cause error) error {
 	text := fmt.Sprintf("%s has given this process a rank in $%s, but not the job's size", s.name, s.rank)
 	if cause != nil {
 		text += fmt.Sprintf(" (%v)", cause)
@@ -111,7 +111,7 @@ func (s starter) noSize(cause error) error {
 
 const orAlone = "or set YONDER_RANK=0 and YONDER_SIZE=1 to run each process alone"
 
-func (s starter) advice() string {
+func (s knownLauncher) advice() string {
 	if s.option == "" {
 		return ""
 	}
@@ -123,7 +123,7 @@ var (
 	firstInRange = regexp.MustCompile(`\[(\d+)[\d,-]*\]|,$`)
 )
 
-// slurmLayout takes the first host of a list such as "rack[1-2]n[07,09-12],login".
+// slurmLayout returns the first host of a list such as "rack[1-2]n[07,09-12],login".
 func slurmLayout() (size int, host string, err error) {
 	list := variable("SLURM_STEP_NODELIST")
 	if list == "" {
