@@ -12,20 +12,21 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
 )
 
-// A cudaDevice is a device.GPU.
+// A cudaDevice implements device.GPU.
 type cudaDevice struct {
 	Device
 	uuid [16]byte
-	// An older GPU's kernels may not see an adapter's writes until they are flushed, and not every one can flush.
+	// An older GPU's kernels may not see an adapter's writes until those are flushed. Not every such GPU can flush.
 	needsFlush, canFlush bool
-	exposed              atomic.Bool
+	exposed              atomic.Bool // some of its memory has been offered to an adapter
 
 	retain  func() (cuda.Context, error)
 	opening sync.Once
 	context cuda.Context
-	stages
+	staging stagingPool
 }
 
+// devices loads CUDA and lists its GPUs. Its error is always a diag.Finding.
 var devices = sync.OnceValues(func() (all []*cudaDevice, err error) {
 	var handles []cuda.Device
 	if err = cuda.Load(); err == nil {
@@ -33,22 +34,28 @@ var devices = sync.OnceValues(func() (all []*cudaDevice, err error) {
 	}
 	if failed, ok := errors.AsType[*cuda.Error](err); ok && failed.Result == cuda.NoDevice || err == nil && len(handles) == 0 {
 		return nil, diag.Finding{ID: "no-gpu", Evidence: "CUDA sees no device", Fix: "check $CUDA_VISIBLE_DEVICES, and give a container its GPUs: docker run --gpus all"}
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, diag.Finding{ID: "gpu-driver-missing", Evidence: err.Error(), Fix: "install NVIDIA's driver 515 or later, give a container its GPUs, and build without the tag static"}
 	}
 	for i, h := range handles {
-		d := &cudaDevice{retain: sync.OnceValues(h.Context)}
-		d.Index, d.GPUDirect, d.DMABuf = i, h.Attribute(cuda.HasGPUDirectRDMA) != 0, h.Attribute(cuda.HasDMABuf) != 0
+		d := &cudaDevice{
+			Device:     Device{Index: i, GPUDirect: h.Attribute(cuda.HasGPUDirectRDMA) != 0, DMABuf: h.Attribute(cuda.HasDMABuf) != 0},
+			needsFlush: h.Attribute(cuda.WriteOrdering) < cuda.OrderedForOwner,
+			canFlush:   h.Attribute(cuda.FlushOptions)&cuda.HostCanFlush != 0,
+			retain:     sync.OnceValues(h.Context),
+		}
 		d.Name, d.uuid, d.Memory = h.Describe()
-		d.needsFlush, d.canFlush = h.Attribute(cuda.WriteOrdering) < cuda.OrderedForOwner, h.Attribute(cuda.FlushOptions)&cuda.HostCanFlush != 0
 		all = append(all, d)
 	}
 	return all, nil
 })
 
-// latest is the index of the device that was last opened. Any context can wait for an event, and a new one costs memory.
-var latest atomic.Int32
+// lastOpened is the index of the device that was opened last. After uses its context,
+// because any context can wait for an event and a new one would cost GPU memory.
+var lastOpened atomic.Int32
 
+// open returns a device with its primary context retained.
 func open(index int) (*cudaDevice, error) {
 	all, err := devices()
 	if err != nil {
@@ -60,10 +67,11 @@ func open(index int) (*cudaDevice, error) {
 	d := all[index]
 	context, err := d.retain()
 	d.opening.Do(func() { d.context = context })
-	latest.Store(int32(index))
+	lastOpened.Store(int32(index))
 	return d, err
 }
 
+// clear zeroes device memory.
 func (d *cudaDevice) clear(b []byte) error {
 	stream, err := d.context.NewStream()
 	if err != nil {
@@ -77,6 +85,7 @@ func (d *cudaDevice) noGPUDirect(why string) diag.Finding {
 	return diag.Finding{ID: "gpu-no-gpudirect", Evidence: fmt.Sprintf("GPU %d (%s) %s", d.Index, d.Name, why), Fix: "none with this GPU: it is staged"}
 }
 
+// Expose prepares b for an adapter, and returns a dma-buf and the offset of b within it.
 func (d *cudaDevice) Expose(b []byte) (*os.File, uint64, error) {
 	switch {
 	case !d.GPUDirect:
@@ -107,7 +116,7 @@ func (d *cudaDevice) Flush() {
 	}
 }
 
-// anyNeedsFlush is set once a GPU that needs its Flush is open to an adapter.
+// anyNeedsFlush is set once a GPU that needs flushing has been exposed to an adapter.
 var anyNeedsFlush atomic.Bool
 
 func (driver) FlushExposed() {

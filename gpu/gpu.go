@@ -1,9 +1,12 @@
-// Package gpu makes regions of the memory of NVIDIA GPUs. It loads CUDA's driver when it is first used.
+// Package gpu makes regions in the memory of NVIDIA GPUs. It loads the CUDA driver on first use,
+// so a program needs no CUDA to build or to start.
 //
-// Such a region is read and written like any other, by peers and through [yonder.Queue.ReadRegion] and
-// [yonder.Queue.WriteRegion], but has no atomics. When a transfer into it has completed, or a message that
-// was posted after one has arrived, a kernel that is launched sees the data.
-// [yonder.Remote.PathWith] says which way the bytes take.
+// A GPU region supports reads and writes like any other, by peers and through [yonder.Queue.ReadRegion]
+// and [yonder.Queue.WriteRegion]. It does not support atomics. [yonder.Remote.PathWith] reports
+// the path that the bytes take.
+//
+// A kernel sees the data of a transfer if it is launched after that transfer has completed,
+// or after the arrival of a message that was posted behind the transfer.
 package gpu
 
 import (
@@ -19,14 +22,15 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
 )
 
-// A Device is a GPU.
+// A Device describes a GPU.
 type Device struct {
 	Index  int    `json:"index"` // CUDA's ordinal in this process
 	Name   string `json:"name"`
-	Memory int64  `json:"memory"` // bytes
-	// GPUDirect says that adapters and disks can reach its memory, and DMABuf that they need no peer-memory module for it.
+	Memory int64  `json:"memory"` // total, in bytes
+	// GPUDirect reports that RDMA adapters and disks can reach the GPU's memory directly.
 	GPUDirect bool `json:"gpudirect"`
-	DMABuf    bool `json:"dma_buf"`
+	// DMABuf reports that the driver can export that memory as a dma-buf, so that no peer-memory module is needed.
+	DMABuf bool `json:"dma_buf"`
 }
 
 // Devices lists the GPUs. If CUDA cannot be used, [errors.As] finds the [yonder.Finding] that says why.
@@ -42,22 +46,24 @@ func Devices() ([]Device, error) {
 	return list, nil
 }
 
-// Alloc makes a region of size bytes of zeros on a GPU. If it allows Write, other processes on the host map it.
+// Alloc makes a region of size zeroed bytes on the GPU whose [Device.Index] is device.
+// If a includes [yonder.Write], peers on the same host can map the region directly.
 //
-// It fails with [yonder.ErrTooLarge] if the GPU has not that much free.
+// It fails with [yonder.ErrTooLarge] if the GPU lacks that much free memory.
 func Alloc(n *yonder.Node, device int, size int64, a yonder.Access) (*yonder.Region, error) {
 	return add(n, fmt.Sprintf("alloc %d bytes on GPU %d", size, device), size, a, func() (*memory.Memory, error) {
 		d, err := open(device)
 		if err != nil {
 			return nil, err
 		}
-		// CUDA packs smaller allocations together, and shares them together.
+		// Round up, because CUDA packs smaller allocations into one block, and sharing one would expose the others.
 		const granule = 2 << 20
 		whole := (min(size, 1<<60) + granule - 1) &^ (granule - 1)
 		pointer, err := d.context.Alloc(whole)
 		if failed, ok := errors.AsType[*cuda.Error](err); ok && failed.Result == cuda.OutOfMemory {
 			return nil, errs.Errorf(yonder.ErrTooLarge, "%w", err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		m := memory.OnGPU(d, cuda.Bytes(pointer, size), func() { d.context.Free(pointer) })
@@ -69,35 +75,36 @@ func Alloc(n *yonder.Node, device int, size int64, a yonder.Access) (*yonder.Reg
 	})
 }
 
-// Register makes a region of device memory that another library allocated, in the device's primary
-// context, as CUDA's runtime does. It must stay allocated until the region is closed.
+// Register makes a region of device memory that another library has allocated. The memory must belong to
+// the device's primary context, which the CUDA runtime uses, and must stay allocated until the region is closed.
 //
-// It fails with [yonder.ErrBounds] unless all of it lies in one allocation, which is not managed memory.
+// It fails with [yonder.ErrBounds] if the range does not lie within one allocation, or if it is managed memory.
 func Register(n *yonder.Node, pointer uintptr, size int64, a yonder.Access) (*yonder.Region, error) {
 	return add(n, fmt.Sprintf("register %d bytes of a GPU's at %#x", size, pointer), size, a, func() (*memory.Memory, error) {
 		if _, err := devices(); err != nil {
 			return nil, err
 		}
-		switch in, err := cuda.Describe(pointer); {
-		case err != nil:
+		info, err := cuda.Describe(pointer)
+		if err != nil {
 			return nil, err
-		case !in.OnDevice || in.Managed:
-			return nil, errs.Errorf(yonder.ErrBounds, "that is not device memory, but the host's, managed, or unknown to CUDA")
-		case uintptr(size) > in.Start+in.Size-pointer:
-			return nil, errs.Errorf(yonder.ErrBounds, "its allocation ends after %d bytes", in.Start+in.Size-pointer)
-		default:
-			d, err := open(in.Ordinal)
-			if err != nil {
-				return nil, err
-			}
-			return memory.OnGPU(d, cuda.Bytes(pointer, size), nil), nil
 		}
+		if !info.OnDevice || info.Managed {
+			return nil, errs.Errorf(yonder.ErrBounds, "that is not device memory, but the host's, managed, or unknown to CUDA")
+		}
+		if room := info.Start + info.Size - pointer; uintptr(size) > room {
+			return nil, errs.Errorf(yonder.ErrBounds, "its allocation ends after %d bytes", room)
+		}
+		d, err := open(info.Ordinal)
+		if err != nil {
+			return nil, err
+		}
+		return memory.OnGPU(d, cuda.Bytes(pointer, size), nil), nil
 	})
 }
 
-// add makes a region of the memory that obtain returns. Errors call the operation what.
-func add(n *yonder.Node, what string, size int64, a yonder.Access, obtain func() (*memory.Memory, error)) (*yonder.Region, error) {
-	inner, err := node.Unbox(n).AddRegion(what, access.Set(a), node.RegionOptions{}, func() (*memory.Memory, error) {
+// add makes a region of the memory that obtain returns. Its errors name the given operation.
+func add(n *yonder.Node, operation string, size int64, a yonder.Access, obtain func() (*memory.Memory, error)) (*yonder.Region, error) {
+	inner, err := node.Unbox(n).AddRegion(operation, access.Set(a), node.RegionOptions{}, func() (*memory.Memory, error) {
 		switch {
 		case size <= 0:
 			return nil, errs.Errorf(yonder.ErrBounds, "the size must be positive")
@@ -116,7 +123,7 @@ func add(n *yonder.Node, what string, size int64, a yonder.Access, obtain func()
 
 func publicError(err error) error { return node.PublicError[yonder.Finding, yonder.OpError](err) }
 
-// Pointer returns the device pointer of a region or of a grant. It is 0 if that is closed, or is not on a GPU.
+// Pointer returns the device pointer of a region or of a grant. It returns 0 if the region is closed or is not on a GPU.
 func Pointer(r *yonder.Region) uintptr {
 	if inner := node.Unbox(r); inner.Memory.GPU != nil && !inner.Closed() {
 		return cuda.Pointer(inner.Bytes)
@@ -124,19 +131,11 @@ func Pointer(r *yonder.Region) uintptr {
 	return 0
 }
 
-// After posts a wait for the work that a CUevent or a cudaEvent_t has recorded by now, and a
-// [yonder.Queue.Fence]. The event may then be recorded again, or destroyed.
+// After makes q's later posts wait for a CUDA event, which is a CUevent or a cudaEvent_t.
+// It posts a wait for the work that the event has recorded so far, and then a [yonder.Queue.Fence].
+// Once After returns, the caller may record the event again or destroy it.
 func After(q *yonder.Queue, event uintptr) yonder.Op {
-	type waiter struct{ cuda.Stream }
-	var w *waiter
-	d, err := open(int(latest.Load()))
-	if err == nil {
-		var stream cuda.Stream
-		if stream, err = d.context.NewStream(); err == nil {
-			w, err = &waiter{stream}, stream.After(event)
-			runtime.AddCleanup(w, cuda.Stream.Close, stream) // The post may be skipped, and never ask.
-		}
-	}
+	w, err := waitFor(event)
 	op := node.Unbox(q).Await("a CUDA event", func() (bool, error) {
 		if err != nil {
 			return true, err
@@ -145,4 +144,22 @@ func After(q *yonder.Queue, event uintptr) yonder.Op {
 		return w.Done()
 	})
 	return yonder.Op(op)
+}
+
+// An eventWaiter is a stream that is done once an event's work is.
+type eventWaiter struct{ cuda.Stream }
+
+func waitFor(event uintptr) (*eventWaiter, error) {
+	d, err := open(int(lastOpened.Load()))
+	if err != nil {
+		return nil, err
+	}
+	stream, err := d.context.NewStream()
+	if err != nil {
+		return nil, err
+	}
+	// The queue may skip the post and never poll the stream, so the garbage collector closes it.
+	w := &eventWaiter{stream}
+	runtime.AddCleanup(w, cuda.Stream.Close, stream)
+	return w, stream.After(event)
 }

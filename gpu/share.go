@@ -8,26 +8,27 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
 )
 
-// Share names the device by its UUID, since each process numbers them in its own way.
+// Share returns the device's UUID and a CUDA IPC handle. An index would not do, because each process numbers its GPUs differently.
 func (d *cudaDevice) Share(allocation []byte) ([]byte, error) {
 	handle, err := d.context.Share(cuda.Pointer(allocation))
 	return slices.Concat(d.uuid[:], handle[:]), err
 }
 
-// driver is the device.Driver for CUDA.
+// driver implements device.Driver for CUDA.
 type driver struct{}
 
+// Registering here keeps CUDA out of programs that do not import this package.
 func init() { device.Register(driver{}) }
 
-// Import maps an allocation that another process has given to Share.
+// Import maps an allocation that another process has passed to Share.
 func (driver) Import(ticket []byte, size int64) (device.GPU, []byte, func(), error) {
 	all, err := devices()
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	const uuid = len(cudaDevice{}.uuid)
+	const uuidSize = len(cudaDevice{}.uuid)
 	i := slices.IndexFunc(all, func(d *cudaDevice) bool {
-		return len(ticket) == uuid+len(cuda.Handle{}) && d.uuid == [uuid]byte(ticket)
+		return len(ticket) == uuidSize+len(cuda.Handle{}) && d.uuid == [uuidSize]byte(ticket)
 	})
 	if i < 0 {
 		return nil, nil, nil, errors.New("this process does not see the owner's GPU")
@@ -36,7 +37,7 @@ func (driver) Import(ticket []byte, size int64) (device.GPU, []byte, func(), err
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	pointer, err := d.context.Open(cuda.Handle(ticket[uuid:]))
+	pointer, err := d.context.Open(cuda.Handle(ticket[uuidSize:]))
 	if err != nil {
 		return nil, nil, nil, err
 	}

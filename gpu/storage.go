@@ -19,18 +19,20 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/cufile"
 )
 
-// cuFile falls back to the host's memory in silence, and succeeds. So it is used
-// only where everything that its direct path is known to need has been seen.
+// When its direct path is unavailable, cuFile copies through host memory and still reports success.
+// So Yonder uses it only after checking everything that the direct path is known to need.
 
-// settings are read once, as cuFile reads them.
+// settings returns cuFile's configuration. It is read once, as cuFile itself does.
 var settings = sync.OnceValue(cufile.ReadConfig)
 
+// Direct opens f for GPUDirect Storage, or returns a finding that says why it cannot.
 func (d *cudaDevice) Direct(f *os.File) (device.DirectFile, error) {
-	backing, err := suitable(f)
+	backing, err := checkBacking(f)
 	if err != nil {
 		return nil, err
 	}
-	disks, config := strings.Join(backing.Disks, ", "), settings()
+	disks := strings.Join(backing.Disks, ", ")
+	config := settings()
 	switch {
 	case !d.GPUDirect:
 		return nil, d.noGPUDirect("has no GPUDirect Storage")
@@ -44,7 +46,7 @@ func (d *cudaDevice) Direct(f *os.File) (device.DirectFile, error) {
 	}
 	var file cufile.File
 	err = d.context.Do(func() error {
-		if err := hasDriver(backing); err != nil {
+		if err := checkDriver(backing); err != nil {
 			return err
 		}
 		if file, err = cufile.Register(int(f.Fd())); err != nil {
@@ -58,8 +60,8 @@ func (d *cudaDevice) Direct(f *os.File) (device.DirectFile, error) {
 	return directFile{file}, nil
 }
 
-// suitable returns what lies under a file, or why cuFile could not go straight to that.
-func suitable(f *os.File) (b host.Backing, err error) {
+// checkBacking returns the block devices under a file, or an error if cuFile could not reach them directly.
+func checkBacking(f *os.File) (b host.Backing, err error) {
 	var st unix.Stat_t
 	if err := unix.Fstat(int(f.Fd()), &st); err != nil {
 		return b, err
@@ -72,7 +74,8 @@ func suitable(f *os.File) (b host.Backing, err error) {
 		err = diag.New("gds-ext4-data-ordered", "the options of %.200q do not say so", m.Point)
 	}
 	b = host.This.Backing(st.Dev)
-	switch layer := slices.IndexFunc(b.Layers, func(l string) bool { return l != "raid0" }); {
+	layer := slices.IndexFunc(b.Layers, func(l string) bool { return l != "raid0" })
+	switch {
 	case slices.Contains(b.Transports, ""):
 		err = diag.New("gds-unsupported-fs", "it lies on %s, which is not NVMe", strings.Join(b.Disks, ", "))
 	case layer >= 0:
@@ -81,12 +84,13 @@ func suitable(f *os.File) (b host.Backing, err error) {
 	return b, err
 }
 
-// hasDriver says why no kernel driver would move the disks' data to a GPU, or returns nil.
-func hasDriver(b host.Backing) error {
+// checkDriver returns an error unless a kernel driver can move the disks' data straight to a GPU.
+func checkDriver(b host.Backing) error {
 	p, err := cufile.Open()
 	if failed, ok := errors.AsType[*cufile.Error](err); ok && failed.Result == cufile.NoDriver {
 		return diag.New("gds-nvidia-fs-missing", "%v", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("%w; cufile.log says why", err)
 	}
 	for _, transport := range b.Transports {
@@ -118,10 +122,12 @@ func (f directFile) Read(g device.GPU, b []byte, off int64) error {
 			n, err := f.File.Read(cuda.Pointer(b), len(b), off)
 			if err != nil {
 				return err
-			} else if n == 0 {
+			}
+			if n == 0 {
 				return io.ErrUnexpectedEOF
 			}
-			b, off = b[n:], off+int64(n)
+			b = b[n:]
+			off += int64(n)
 		}
 		return nil
 	})

@@ -11,7 +11,7 @@ import (
 
 // An action is one operation, and its outcome.
 type action struct {
-	*way
+	*route
 	kind      wire.Kind
 	off, n    int
 	x, y, old uint64 // an atomic's operands and result
@@ -19,11 +19,11 @@ type action struct {
 	data      []byte // what a write or a message holds
 	local     *yonder.Region
 	localOff  int
-	after     bool // the fence
-	begunIn   int  // an epoch
+	after     bool // it comes after the fence
+	begunIn   int  // the epoch in which it began
 	op        yonder.Op
 	err       error
-	mistakes  []error
+	mistakes  []error // the errors that its invalid arguments may cause
 }
 
 var (
@@ -33,7 +33,8 @@ var (
 
 // plan returns n actions that overlap only in the counter. A message or a Persist comes only where it is the fence.
 func (c *client) plan(n int, after, blocking bool) (actions []*action) {
-	random, size := c.random, len(c.plot.cells)
+	random := c.random
+	size := len(c.area.data)
 	sizes := []int{8, 1 + random.IntN(1100), 1 + random.IntN(9000), 1 + random.IntN(size)}
 	kinds := transfers
 	if random.IntN(4) == 0 { // Then they share batches.
@@ -41,29 +42,32 @@ func (c *client) plan(n int, after, blocking bool) (actions []*action) {
 	}
 	for i := range n {
 		room := (size - 8) / n &^ 7
-		a := &action{way: c.ways[random.IntN(len(c.ways))], kind: kinds[random.IntN(len(kinds))], after: after}
+		a := &action{route: c.routes[random.IntN(len(c.routes))], kind: kinds[random.IntN(len(kinds))], after: after}
 		a.n = min(sizes[random.IntN(len(sizes))], room)
 		if room > 2<<20 && random.IntN(3) > 0 {
 			a.n = room - random.IntN(1<<20)
 		}
 		a.off = 8 + i*room + random.IntN(room-a.n+1)
 		switch fence := i == 0 && (after || blocking); {
-		case fence && (c.plot.disk != nil && random.IntN(3) > 0 || random.IntN(30) == 0):
-			a.kind, a.off, a.n = wire.Persist, 0, size
+		case fence && (c.area.disk != nil && random.IntN(3) > 0 || random.IntN(30) == 0):
+			a.kind = wire.Persist
+			a.off, a.n = 0, size
 			if random.IntN(2) == 0 {
 				a.off = 8 + random.IntN(size-8)
 				a.n = random.IntN(min(size-a.off, 100<<10) + 1)
 			}
 		case fence && random.IntN(3) == 0:
-			a.kind, a.way, a.n = wire.Send, c.ways[0], 8+min(a.n, 1<<20-8)
+			a.kind = wire.Send
+			a.route = c.routes[0]
+			a.n = 8 + min(a.n, 1<<20-8)
 			if blocking && random.IntN(2) == 0 {
 				a.kind = wire.Call
 			}
-		case random.IntN(3) == 0 && (c.plot.gpu == nil || random.IntN(10) == 0):
+		case random.IntN(3) == 0 && (c.area.gpu == nil || random.IntN(10) == 0):
 			c.planAtomic(a, blocking)
 		}
 		if a.kind == wire.Read || a.kind == wire.Write || a.kind.IsMessage() {
-			a.buf = noise(random, a.n)
+			a.buf = randomBytes(random, a.n)
 			a.data = bytes.Clone(a.buf)
 		}
 		if !a.kind.IsMessage() {
@@ -76,9 +80,13 @@ func (c *client) plan(n int, after, blocking bool) (actions []*action) {
 
 // planAtomic aims at the counter, or at a word whose value the model is sure of.
 func (c *client) planAtomic(a *action, blocking bool) {
-	a.kind, a.off, a.n, a.x, a.y = atomics[c.random.IntN(len(atomics))], a.off&^7, 8, c.random.Uint64(), c.random.Uint64()
-	if c.model.inDoubt(a.off, 8) || a.kind == wire.Add && c.random.IntN(4) > 0 {
-		a.kind, a.off, a.x = wire.Add, 0, 1
+	a.kind = atomics[c.random.IntN(len(atomics))]
+	a.off, a.n = a.off&^7, 8
+	a.x, a.y = c.random.Uint64(), c.random.Uint64()
+	if c.model.isUncertain(a.off, 8) || a.kind == wire.Add && c.random.IntN(4) > 0 {
+		a.kind = wire.Add
+		a.off = 0
+		a.x = 1
 	}
 	if a.kind == wire.CompareAndSwap && c.random.IntN(2) == 0 {
 		a.x = binary.LittleEndian.Uint64(c.model.certain[a.off:])
@@ -88,9 +96,10 @@ func (c *client) planAtomic(a *action, blocking bool) {
 	}
 }
 
-// planMistakes makes a few, and notes all that the action has.
+// planMistakes sometimes makes the action invalid, and lists every error that it may then cause.
 func (c *client) planMistakes(a *action) {
-	switch n, size := c.random.IntN(150), len(c.plot.cells); {
+	size := len(c.area.data)
+	switch n := c.random.IntN(150); {
 	case n == 0:
 		a.off, a.mistakes = -8, []error{yonder.ErrBounds}
 	case n < 3 && a.n > 0:
@@ -109,11 +118,11 @@ func (c *client) planMistakes(a *action) {
 		needs = yonder.Write
 	case wire.Persist:
 		needs = yonder.Write | yonder.Atomic
-		if c.plot.disk == nil {
+		if c.area.disk == nil {
 			a.mistakes = append(a.mistakes, yonder.ErrNotDurable)
 		}
 	}
-	if c.plot.rights&needs == 0 {
+	if c.area.rights&needs == 0 {
 		a.mistakes = append(a.mistakes, yonder.ErrAccess)
 	}
 }

@@ -15,36 +15,36 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A client works on a plot of the other site's memory that is all its own, and so can predict it.
+// A client works on an area of the other host's memory. No other client uses that area, so a model can predict its contents.
 type client struct {
 	sim         *simulation
 	id          int
 	random      *rand.Rand
-	here, there *site
-	plot        *plot
-	ways        []*way
+	home, owner *host
+	area        *area
+	routes      []*route
 	model       *model
-	dialling    bool
+	dialing     bool
 
 	// The round that is under way, and the local region that some of its transfers use.
-	mu          sync.Mutex // for the buffers, since closeLocal wakes the client
+	mu          sync.Mutex // guards the actions' buffers, because closeLocal runs in another goroutine
 	actions     []*action
 	local       *yonder.Region
 	localGPU    *gpu
 	localClosed bool
-	hurried     bool // its waits are many and short
+	shortWaits  bool // this round has many waits, with short timeouts
 
-	returned [][2][]byte // destinations that are the client's again, and what they held then
-	sent     []*letter
-	received []*letter
+	returned [][2][]byte // destinations that Yonder has finished with, each with a copy of what it held then
+	sent     []*message
+	received []*message
 }
 
-func newClient(s *simulation, id int, here, there *site) *client {
-	c := &client{sim: s, id: id, random: s.fork(), here: here, there: there, plot: there.plots[id/2], ways: []*way{{slot: id / 4}}}
+func newClient(s *simulation, id int, home, owner *host) *client {
+	c := &client{sim: s, id: id, random: s.fork(), home: home, owner: owner, area: owner.areas[id/2], routes: []*route{{slot: id / 4}}}
 	if c.random.IntN(4) == 0 {
-		c.ways = append(c.ways, &way{slot: 1 - id/4})
+		c.routes = append(c.routes, &route{slot: 1 - id/4})
 	}
-	c.model = newModel(c.plot.cells)
+	c.model = newModel(c.area.data)
 	c.regrant()
 	return c
 }
@@ -57,12 +57,12 @@ func (c *client) failf(format string, args ...any) {
 
 func (c *client) work() {
 	c.pause()
-	q := c.here.node.NewQueue()
+	q := c.home.node.NewQueue()
 	for range 12 {
 		c.connect()
-		c.hurried = c.random.IntN(10) == 0
-		moved := c.ways[0].moved()
-		if c.random.IntN(4) == 0 || len(c.plot.cells) > 1<<20 && c.random.IntN(3) == 0 {
+		c.shortWaits = c.random.IntN(10) == 0
+		moved := c.routes[0].moved()
+		if c.random.IntN(4) == 0 || len(c.area.data) > 1<<20 && c.random.IntN(3) == 0 {
 			c.actions = c.plan(1, false, true)
 			c.call(c.actions[0])
 		} else {
@@ -72,9 +72,10 @@ func (c *client) work() {
 			c.post(q)
 			c.wait(q)
 		}
-		c.judge(moved)
+		c.check(moved)
 		c.closeLocal()
-		c.local, c.localGPU, c.localClosed = nil, nil, false
+		c.local, c.localGPU = nil, nil
+		c.localClosed = false
 	}
 	if err := q.Close(); err != nil {
 		c.failf("%v", err)
@@ -86,31 +87,34 @@ func (c *client) work() {
 
 // openLocal may move some of the round's buffers into a region, on the heap or on a GPU.
 func (c *client) openLocal() {
-	var cells []byte
+	var data []byte
 	var users []*action
 	if c.random.IntN(2) == 0 {
 		return
 	}
 	for _, a := range c.actions {
 		if (a.kind == wire.Read || a.kind == wire.Write) && c.random.IntN(4) > 0 {
-			a.localOff, cells, users = len(cells), append(cells, a.buf...), append(users, a)
+			a.localOff = len(data)
+			data = append(data, a.buf...)
+			users = append(users, a)
 		}
 	}
-	m := memory.Borrow(cells)
+	m := memory.Borrow(data)
 	if users == nil {
 		return
 	} else if c.random.IntN(2) == 0 {
-		c.localGPU = &gpu{stages: &c.sim.stages, cells: cells, delay: upTo(c.random, 100*time.Microsecond)}
+		c.localGPU = &gpu{buffers: &c.sim.buffers, data: data, delay: upTo(c.random, 100*time.Microsecond)}
 		m = c.localGPU.allocation()
 	}
-	if c.local, _ = c.here.offer(m, 0); c.local != nil { // or else the node is closed
+	if c.local, _ = c.home.addRegion(m, 0); c.local != nil { // It is nil if the node is closed.
 		for _, a := range users {
-			a.local, a.buf = c.local, cells[a.localOff:][:a.n]
+			a.local = c.local
+			a.buf = data[a.localOff:][:a.n]
 		}
 	}
 }
 
-// closeLocal may come at any point of a round.
+// closeLocal closes the local region. The simulation may call it at any point of a round.
 func (c *client) closeLocal() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -126,9 +130,9 @@ func (c *client) closeLocal() {
 	}
 }
 
-// context returns one that may end at any point of an operation.
+// context returns a context that may end at any point of an operation.
 func (c *client) context() (context.Context, context.CancelFunc) {
-	if c.hurried {
+	if c.shortWaits {
 		return context.WithTimeout(context.Background(), upTo(c.random, 20*time.Microsecond))
 	} else if c.random.IntN(3) > 0 {
 		return context.WithCancel(context.Background())
@@ -156,7 +160,8 @@ func (c *client) post(q *yonder.Queue) {
 		} else if a.after && !c.actions[i-1].after && a.kind != wire.Persist {
 			q.Fence()
 		}
-		a.begunIn, a.op = c.sim.epoch, a.post(q)
+		a.begunIn = c.sim.epoch
+		a.op = a.post(q)
 		switch c.random.IntN(20) {
 		case 0:
 			q.Flush()
@@ -173,7 +178,7 @@ func (c *client) post(q *yonder.Queue) {
 func (c *client) wait(q *yonder.Queue) {
 	for actions := c.actions; len(actions) > 0; c.pause() {
 		n := min(1+c.random.IntN(2*len(actions)), len(actions))
-		if c.hurried {
+		if c.shortWaits {
 			n = min(n, 3)
 		}
 		ctx, cancel := c.context()
@@ -200,7 +205,8 @@ func (c *client) wait(q *yonder.Queue) {
 	}
 }
 
-// reclaim uses a buffer as its owner now may, so that any further use by Yonder will show. After a Persist it cuts the power.
+// reclaim reuses a finished action's buffer, so that any later use of it by Yonder shows.
+// After a Persist, it records what a power cut would leave.
 func (c *client) reclaim(a *action) {
 	switch {
 	case a.kind == wire.Read:
@@ -208,6 +214,6 @@ func (c *client) reclaim(a *action) {
 	case a.kind != wire.Persist:
 		clear(a.buf)
 	case a.err == nil && a.mistakes == nil:
-		a.buf = c.plot.disk.afterPowerCut(c.plot.base+a.off, a.n)
+		a.buf = c.area.disk.afterPowerCut(c.area.base+a.off, a.n)
 	}
 }

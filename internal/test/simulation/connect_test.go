@@ -12,18 +12,18 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A way leads to a client's plot, through one of its site's connections.
-type way struct {
+// A route leads to a client's area, through one of its host's connections.
+type route struct {
 	slot   int
 	peer   *yonder.Peer
 	remote *yonder.Remote
 	epoch  int // in which it was found
 }
 
-// connect makes sure of the client's ways, by dialling again if need be.
+// connect returns once each of the client's routes works. It dials again where needed.
 func (c *client) connect() {
-	for i := 0; i < len(c.ways); c.pause() {
-		if w := c.ways[i]; w.remote != nil && w.peer.Err() == nil {
+	for i := 0; i < len(c.routes); c.pause() {
+		if w := c.routes[i]; w.remote != nil && w.peer.Err() == nil {
 			i++
 		} else if err := c.find(w); errors.Is(err, errUngranted) {
 			c.regrant()
@@ -37,26 +37,30 @@ func (c *client) connect() {
 	}
 }
 
-var errUngranted = errors.New("the plot has no grant")
+var errUngranted = errors.New("the area has no grant")
 
-func (c *client) find(w *way) (err error) {
-	ctx, slot := context.Background(), &c.here.peers[w.slot]
-	c.here.mu.Lock()
-	w.peer, w.remote, w.epoch = *slot, nil, c.sim.epoch
-	c.here.mu.Unlock()
+func (c *client) find(w *route) (err error) {
+	ctx := context.Background()
+	slot := &c.home.peers[w.slot]
+	c.home.mu.Lock()
+	w.peer = *slot
+	w.remote = nil
+	w.epoch = c.sim.epoch
+	c.home.mu.Unlock()
 	if w.peer == nil || w.peer.Err() != nil {
-		c.dialling = true
-		w.peer, err = c.here.node.Dial(ctx, c.there.addr)
-		c.dialling = false
+		c.dialing = true
+		w.peer, err = c.home.node.Dial(ctx, c.owner.addr)
+		c.dialing = false
 		if err != nil {
 			return err
 		}
-		c.here.mu.Lock()
+		c.home.mu.Lock()
 		*slot = w.peer
-		c.here.mu.Unlock()
+		c.home.mu.Unlock()
 		c.pause()
 	}
-	p, granted := c.plot, c.plot.granted()
+	p := c.area
+	granted := p.granted()
 	switch n := c.random.IntN(4); {
 	case n == 0 && p.stale != nil:
 		return c.attachStale(w.peer)
@@ -83,8 +87,8 @@ func (c *client) find(w *way) (err error) {
 }
 
 func (c *client) attachStale(peer *yonder.Peer) error {
-	stale := c.plot.stale.Handle()
-	earlier := node.Unbox(c.plot.stale).Handle().Node != node.Unbox(peer).Session.Node()
+	stale := c.area.stale.Handle()
+	earlier := node.Unbox(c.area.stale).Handle().Node != node.Unbox(peer).Session.Node()
 	switch _, err := peer.Attach(context.Background(), stale); {
 	case err == nil || errors.Is(err, yonder.ErrRevoked) && errors.Is(err, yonder.ErrNotFound) != earlier:
 		c.failf("a stale handle gave %v", err)
@@ -100,18 +104,18 @@ func (c *client) attachStale(peer *yonder.Peer) error {
 
 // regrant gives the client a new grant, at times with too few rights.
 func (c *client) regrant() {
-	c.plot.revoke()
-	if c.plot.changedAfterClose() {
+	c.area.revoke()
+	if c.area.changedAfterClose() {
 		c.failf("the memory changed after Close")
 	}
 	rights := yonder.Read | yonder.Write | yonder.Atomic
 	if c.random.IntN(4) == 0 {
 		rights &^= []yonder.Access{yonder.Read, yonder.Write, yonder.Atomic, yonder.Write | yonder.Atomic}[c.random.IntN(4)]
 	}
-	for _, w := range c.ways {
+	for _, w := range c.routes {
 		w.remote = nil
 	}
-	if err := c.plot.regrant(rights); errors.Is(err, yonder.ErrClosed) && c.sim.epoch%2 == 1 {
+	if err := c.area.regrant(rights); errors.Is(err, yonder.ErrClosed) && c.sim.epoch%2 == 1 {
 		time.Sleep(simTimeout / 50)
 	} else if err != nil {
 		c.failf("%v", err)

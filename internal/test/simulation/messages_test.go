@@ -14,8 +14,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A letter is an action that is a message. Its first word has its client and its number.
-type letter struct {
+// A message is an action that is a message. Its first word holds its client's id and its number.
+type message struct {
 	*action
 	number int
 }
@@ -23,7 +23,7 @@ type letter struct {
 func (c *client) number(a *action) {
 	binary.LittleEndian.PutUint64(a.buf, uint64(c.id)<<32|uint64(len(c.sent)))
 	copy(a.data, a.buf[:8])
-	c.sent = append(c.sent, &letter{a, len(c.sent)})
+	c.sent = append(c.sent, &message{a, len(c.sent)})
 }
 
 // answer returns the reply to a call.
@@ -44,14 +44,14 @@ func (c *client) send(ctx context.Context, a *action) {
 		c.failf("a call got a reply that is not its own")
 	}
 	if a.err == nil && (ctx.Err() != nil || a.peer.Err() != nil) {
-		c.sim.accounts[node.Unbox(a.peer).Node].messagesInDoubt = true
+		c.sim.expectedStats[node.Unbox(a.peer).Node].messagesInDoubt = true
 	}
 }
 
-// receive takes a site's messages and answers its calls, when the simulation lets it.
-func (s *simulation) receive(id int, site *site, random *rand.Rand) {
+// receive takes a host's messages and answers its calls, when the simulation lets it.
+func (s *simulation) receive(id int, host *host, random *rand.Rand) {
 	slowness := []time.Duration{time.Microsecond, simTimeout / 5}[random.IntN(2)]
-	for n := range site.opened {
+	for n := range host.opened {
 		for m, err := n.Receive(context.Background()); err == nil; m, err = n.Receive(context.Background()) {
 			if node.Unbox(n).Stopped() {
 				s.count("message received after a shutdown")
@@ -69,19 +69,19 @@ func (s *simulation) receive(id int, site *site, random *rand.Rand) {
 				continue
 			}
 			err := m.Reply(context.Background(), answer(m.Data))
-			s.account(node.Unbox(n), wire.Reply, len(m.Data), err)
+			s.expectInStats(node.Unbox(n), wire.Reply, len(m.Data), err)
 			if err != nil && !s.faulty && s.epoch == 0 {
 				c.failf("nothing explains %v", err)
 			}
 		}
-		site.receiving.CompareAndSwap(n, nil)
+		host.receiving.CompareAndSwap(n, nil)
 	}
 }
 
-// checkLetters allows for what a restart does: a Close with no Shutdown drops unread messages, and the new node's may overtake the old one's.
-func (c *client) checkLetters() {
+// checkMessages checks order and delivery. It allows for restarts: a Close with no Shutdown drops unread messages, and the new node's may overtake the old one's.
+func (c *client) checkMessages() {
 	for i, l := range c.received {
-		if slices.ContainsFunc(c.received[:i], func(e *letter) bool { return e == l || e.number > l.number && e.begunIn == l.begunIn }) {
+		if slices.ContainsFunc(c.received[:i], func(e *message) bool { return e == l || e.number > l.number && e.begunIn == l.begunIn }) {
 			c.failf("message %d came twice or out of order", l.number)
 		}
 	}

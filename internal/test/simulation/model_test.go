@@ -12,15 +12,15 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A model is what the contract lets one client's memory hold: a counter in its first word, and then bytes.
+// A model describes what the contract lets one client's memory hold: a counter in its first word, and then bytes.
 type model struct {
 	actual      []byte // the owner's
 	certain     []byte
-	least, most uint64  // the counter
-	doubts      []doubt // uncertain changes that may still be applied
+	least, most uint64           // bounds on the counter
+	uncertain   []uncertainWrite // failed changes that may still be applied
 }
 
-type doubt struct {
+type uncertainWrite struct {
 	off  int
 	data []byte
 }
@@ -30,8 +30,8 @@ func newModel(actual []byte) *model {
 	return &model{actual: actual, certain: bytes.Clone(actual), least: counter, most: counter}
 }
 
-func (m *model) inDoubt(off, n int) bool {
-	return slices.ContainsFunc(m.doubts, func(d doubt) bool { return d.off < off+n && off < d.off+len(d.data) })
+func (m *model) isUncertain(off, n int) bool {
+	return slices.ContainsFunc(m.uncertain, func(d uncertainWrite) bool { return d.off < off+n && off < d.off+len(d.data) })
 }
 
 // allows reports whether the bytes at off may be these.
@@ -39,14 +39,14 @@ func (m *model) allows(off int, data []byte) error {
 	if bytes.Equal(data, m.certain[off:][:len(data)]) {
 		return nil
 	}
-	for _, d := range m.doubts { // Most often one has all of a long run.
+	for _, d := range m.uncertain { // Shortcut: usually one write explains a whole run of bytes.
 		if from, to := max(off, d.off), min(off+len(data), d.off+len(d.data)); from < to && bytes.Equal(data[from-off:to-off], d.data[from-d.off:to-d.off]) {
 			return cmp.Or(m.allows(off, data[:from-off]), m.allows(to, data[to-off:]))
 		}
 	}
 	for i, b := range data {
 		at := off + i
-		if b != m.certain[at] && !slices.ContainsFunc(m.doubts, func(d doubt) bool {
+		if b != m.certain[at] && !slices.ContainsFunc(m.uncertain, func(d uncertainWrite) bool {
 			return at >= d.off && at < d.off+len(d.data) && d.data[at-d.off] == b
 		}) {
 			return fmt.Errorf("byte %d is %#x, and should be %#x", at, b, m.certain[at])
@@ -55,17 +55,19 @@ func (m *model) allows(off int, data []byte) error {
 	return nil
 }
 
-// overlay copies to dst the part of src that it shares in the memory.
+// overlay copies to dst the part of src that overlaps it. The offsets place both in the area.
 func overlay(dst []byte, dstOff int, src []byte, srcOff int) {
 	if from, to := max(dstOff, srcOff), min(dstOff+len(dst), srcOff+len(src)); from < to {
 		copy(dst[from-dstOff:to-dstOff], src[from-srcOff:])
 	}
 }
 
-// apply takes in one round of actions, which were all begun after the last round had returned.
+// apply updates the model with one round of actions, which all began after the last round had returned.
 func (m *model) apply(actions []*action, count func(outcome string)) error {
-	oldDoubts, oldSlack := len(m.doubts), m.most-m.least
-	first, olds := m.least, []uint64(nil)
+	oldCount := len(m.uncertain)
+	oldSlack := m.most - m.least
+	first := m.least
+	var olds []uint64
 	for i, a := range actions {
 		var err error
 		switch uncertain := errors.Is(a.err, yonder.ErrUncertain); {
@@ -102,7 +104,7 @@ func (m *model) apply(actions []*action, count func(outcome string)) error {
 		return nil
 	}
 	// A later operation has succeeded, so what was uncertain before must stay as it is now.
-	for _, d := range m.doubts[:oldDoubts] {
+	for _, d := range m.uncertain[:oldCount] {
 		if now := m.actual[d.off:][:len(d.data)]; bytes.Equal(now, m.certain[d.off:][:len(d.data)]) {
 			count("uncertain and not applied")
 		} else {
@@ -110,23 +112,23 @@ func (m *model) apply(actions []*action, count func(outcome string)) error {
 			copy(m.certain[d.off:], now)
 		}
 	}
-	m.doubts = m.doubts[oldDoubts:]
+	m.uncertain = m.uncertain[oldCount:]
 	m.least, m.most = counter, min(m.most, counter+(m.most-m.least-oldSlack))
 	return nil
 }
 
 func (m *model) store(off int, data []byte, uncertain bool) {
 	if uncertain {
-		m.doubts = append(m.doubts, doubt{off, data})
+		m.uncertain = append(m.uncertain, uncertainWrite{off, data})
 		return
 	}
 	copy(m.certain[off:], data)
-	for _, d := range m.doubts {
+	for _, d := range m.uncertain {
 		overlay(d.data, d.off, data, off)
 	}
 }
 
-// atomic takes in one on a word that is not in doubt.
+// atomic applies an atomic to a word whose value is certain.
 func (m *model) atomic(a *action, uncertain bool) error {
 	old := binary.LittleEndian.Uint64(m.certain[a.off:])
 	if !uncertain && a.kind&wire.Fetch != 0 && a.old != old {
@@ -142,7 +144,7 @@ func (m *model) atomic(a *action, uncertain bool) error {
 	return nil
 }
 
-// persisted checks what a power cut would have left when a Persist returned. That may have any of what was posted after it.
+// persisted checks what a power cut would have left when a Persist returned. That may also hold anything posted after the Persist.
 func (m *model) persisted(a *action, later []*action) error {
 	off, kept := a.off, a.buf
 	if off == 0 {

@@ -28,21 +28,21 @@ type adapter struct {
 	closed  bool
 }
 
-// An errand is a batch on its way to a region.
-type errand struct {
+// A request is a batch on its way to a region.
+type request struct {
 	batch *transport.Batch
 	link  transport.Link
 }
 
-func (w *pipe) hasErrand() bool { return len(w.errands) > 0 && !w.deaf }
+func (w *pipe) hasRequest() bool { return len(w.requests) > 0 && !w.fenced }
 
-func (w *pipe) takeErrand(i int) errand {
-	e := w.errands[i]
-	w.errands = slices.Delete(w.errands, i, i+1)
+func (w *pipe) takeRequest(i int) request {
+	e := w.requests[i]
+	w.requests = slices.Delete(w.requests, i, i+1)
 	return e
 }
 
-func (e errand) fail() {
+func (e request) fail() {
 	e.batch.FailAll(e.batch.Interrupted(errs.ErrPeerLost))
 	e.batch.Finished()
 }
@@ -74,26 +74,28 @@ func (a *adapter) Attach(found wire.Answer, _ transport.Link) (*transport.Attach
 func (a *adapter) Deafen() {
 	a.channel.network.mu.Lock()
 	defer a.channel.network.mu.Unlock()
-	a.channel.in.deaf = true
+	a.channel.in.fenced = true
 }
 
-// Close fails what is under way. The writes among that have left already, and arrive unless the owner is deaf.
+// Close fails what is under way. The writes among that have left already, and arrive unless the owner is fenced.
 func (a *adapter) Close() {
 	c := a.channel
 	c.network.mu.Lock()
-	var errands []errand
+	var requests []request
 	if !a.closed {
-		a.closed, errands, c.out.errands = true, c.out.errands, nil
+		a.closed = true
+		requests = c.out.requests
+		c.out.requests = nil
 	}
-	for _, e := range errands {
+	for _, e := range requests {
 		if b := e.batch; b.Kind == wire.Write {
 			left := &transport.Batch{Kind: b.Kind, Size: b.Size, Offs: slices.Clone(b.Offs), Data: slices.Clone(b.Data), Bufs: slices.Clone(b.Bufs), Finished: func() {}}
 			transport.ReplaceSources(left.Bufs)
-			c.out.errands = append(c.out.errands, errand{left, e.link})
+			c.out.requests = append(c.out.requests, request{left, e.link})
 		}
 	}
 	c.network.mu.Unlock()
-	for _, e := range errands {
+	for _, e := range requests {
 		e.fail()
 	}
 }
@@ -104,12 +106,12 @@ type link struct {
 }
 
 func (l *link) Post(b *transport.Batch) *progress.Task {
-	c, e := l.channel, errand{b, l.region}
+	c, e := l.channel, request{b, l.region}
 	c.network.mu.Lock()
 	closed := l.closed
 	b.Lane = transport.ShortcutLane
 	if !closed {
-		c.out.errands = append(c.out.errands, e)
+		c.out.requests = append(c.out.requests, e)
 	}
 	c.network.mu.Unlock()
 	if closed {
@@ -122,14 +124,14 @@ func (l *link) Post(b *transport.Batch) *progress.Task {
 func (l *link) Abandon(b *transport.Batch, _ int) transport.Fate {
 	c := l.channel
 	c.network.mu.Lock()
-	i := slices.IndexFunc(c.out.errands, func(e errand) bool { return e.batch == b })
+	i := slices.IndexFunc(c.out.requests, func(e request) bool { return e.batch == b })
 	if i < 0 {
 		c.network.mu.Unlock()
 		return transport.Finished
 	}
-	e, deaf := c.out.takeErrand(i), c.out.deaf
+	e, fenced := c.out.takeRequest(i), c.out.fenced
 	c.network.mu.Unlock()
-	if deaf {
+	if fenced {
 		e.fail()
 	} else {
 		e.link.Post(b)

@@ -12,7 +12,7 @@ import (
 
 var errReset = errors.New("connection reset")
 
-// A conn is one end of two wires. It blocks, as a net.Conn does.
+// A conn is one end of two pipes. It blocks, as a net.Conn does.
 type conn struct {
 	network *network
 	in, out *pipe
@@ -22,27 +22,27 @@ type conn struct {
 }
 
 type waiter struct {
-	bell     chan struct{}
+	wakeup   chan struct{}
 	deadline time.Time
 }
 
-func (w *waiter) ring() {
+func (w *waiter) wake() {
 	select {
-	case w.bell <- struct{}{}:
+	case w.wakeup <- struct{}{}:
 	default:
 	}
 }
 
 func newConn(n *network, in, out *pipe, peer string) *conn {
 	c := &conn{network: n, in: in, out: out, peer: address(peer)}
-	c.read.bell, c.write.bell = make(chan struct{}, 1), make(chan struct{}, 1)
+	c.read.wakeup, c.write.wakeup = make(chan struct{}, 1), make(chan struct{}, 1)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	in.wakeReader, out.wakeWriter = c.read.ring, c.write.ring
+	in.wakeReader, out.wakeWriter = c.read.wake, c.write.wake
 	return c
 }
 
-// take and give do not block. They and the two tests run under the network's lock.
+// take and give do not block. They, readable and writable run under the network's lock.
 func (c *conn) take(b []byte) (int, error) {
 	switch w := c.in; {
 	case w.abandoned:
@@ -63,11 +63,11 @@ func (c *conn) give(b []byte) (int, error) {
 		return 0, errReset
 	}
 	n := min(len(b), c.room())
-	c.out.flying = append(c.out.flying, b[:n]...)
+	c.out.inFlight = append(c.out.inFlight, b[:n]...)
 	return n, nil
 }
 
-func (c *conn) room() int { return c.out.capacity - len(c.out.flying) - len(c.out.arrived) }
+func (c *conn) room() int { return c.out.capacity - len(c.out.inFlight) - len(c.out.arrived) }
 
 func (c *conn) readable() bool { return len(c.in.arrived) > 0 || c.in.endSeen || c.in.readerReset }
 func (c *conn) writable() bool { return c.room() > 0 || c.out.writerReset }
@@ -86,7 +86,7 @@ func (c *conn) block(w *waiter, try func([]byte) (int, error), b []byte) (int, e
 			expired = time.After(time.Until(deadline))
 		}
 		select {
-		case <-w.bell:
+		case <-w.wakeup:
 		case <-expired:
 			return 0, os.ErrDeadlineExceeded
 		}
@@ -105,10 +105,12 @@ func (c *conn) Write(b []byte) (total int, err error) {
 func (c *conn) Close() error {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
-	c.out.ended, c.in.abandoned, c.in.arrived = true, true, nil
+	c.out.ended = true
+	c.in.abandoned = true
+	c.in.arrived = nil
 	wake(&c.in.wakeWriter)
-	c.read.ring()
-	c.write.ring()
+	c.read.wake()
+	c.write.wake()
 	return nil
 }
 
@@ -117,7 +119,7 @@ func (c *conn) setDeadline(t time.Time, waiters ...*waiter) error {
 	defer c.network.mu.Unlock()
 	for _, w := range waiters {
 		w.deadline = t
-		w.ring()
+		w.wake()
 	}
 	return nil
 }

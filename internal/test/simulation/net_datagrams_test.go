@@ -19,25 +19,26 @@ func (n *network) Datagrams() transport.Transport {
 }
 
 type channel struct {
-	network *network
-	in, out *pipe
-	far     *channel
-	aside   transport.Aside
-	failed  chan diag.Finding
-	gone    bool // aside, for good
+	network    *network
+	in, out    *pipe
+	far        *channel
+	aside      transport.Aside
+	failed     chan diag.Finding
+	failedOver bool // messages now go through aside
 }
 
 func (n *network) openChannel(m transport.Meeting) *channel {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	session := string(m.Secret("datagrams"))
-	c := n.halves[session]
-	delete(n.halves, session)
+	c := n.unpaired[session]
+	delete(n.unpaired, session)
 	if c == nil {
-		in, out := n.newWires()
+		in, out := n.newPipes()
 		c = &channel{network: n, in: in, out: out}
 		c.far = &channel{network: n, in: out, out: in, far: c}
-		n.halves[session], n.channels = c.far, append(n.channels, c)
+		n.unpaired[session] = c.far
+		n.channels = append(n.channels, c)
 	}
 	c.aside, c.failed = m.Aside(), make(chan diag.Finding, 1)
 	return c
@@ -45,7 +46,7 @@ func (n *network) openChannel(m transport.Meeting) *channel {
 
 func (*channel) MaxMessage() int { return 8 << 10 }
 
-// Send loses its messages in silence once the pipe is broken.
+// Send loses its messages silently once the pipe is broken.
 func (c *channel) Send(msg *transport.Message) {
 	defer msg.Free()
 	if len(msg.Bytes) > c.MaxMessage() {
@@ -54,7 +55,7 @@ func (c *channel) Send(msg *transport.Message) {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
 	switch w := c.out; {
-	case c.gone:
+	case c.failedOver:
 		c.aside.Send(msg.Bytes)
 	case w.writerReset || w.readerReset:
 		w.lost = append(w.lost, bytes.Clone(msg.Bytes))
@@ -73,18 +74,20 @@ func (c *channel) Start(deliver func([]byte)) {
 func (c *channel) Close() {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
-	c.in.deliver, c.in.abandoned, c.out.ended, c.out.endSeen = nil, true, true, true
+	c.in.deliver = nil
+	c.in.abandoned = true
+	c.out.ended, c.out.endSeen = true, true
 	c.aside.Close()
 }
 
 // linkFailure is what a channel fails with.
 var linkFailure = diag.Finding{ID: "link-down", Evidence: "the simulation has cut it"}
 
-// Fail takes the last link from one channel. One end finds out now, and the other within d.
+// Fail cuts the last link of one channel. One end finds out now, and the other within d.
 func (n *network) Fail(d time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.channels = slices.DeleteFunc(n.channels, func(c *channel) bool { return c.gone || c.far.gone || c.in.abandoned || c.out.abandoned })
+	n.channels = slices.DeleteFunc(n.channels, func(c *channel) bool { return c.failedOver || c.far.failedOver || c.in.abandoned || c.out.abandoned })
 	if len(n.channels) == 0 {
 		return
 	}
@@ -95,20 +98,21 @@ func (n *network) Fail(d time.Duration) {
 	if c.in.deliver == nil || c.out.deliver == nil {
 		return
 	}
-	c.goAside()
+	c.failOver()
 	time.AfterFunc(time.Duration(n.random.Int64N(int64(d))), func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		c.far.goAside()
+		c.far.failOver()
 	})
 }
 
-// goAside sends again all that has not arrived, of which a few still do.
-func (c *channel) goAside() {
+// failOver resends through aside everything that has not arrived. A few of the originals still arrive.
+func (c *channel) failOver() {
 	w := c.out
 	for _, msg := range slices.Concat(w.messages, w.lost) {
 		c.aside.Send(msg)
 	}
-	c.gone, w.messages = true, w.messages[:min(len(w.messages), 2)]
+	c.failedOver = true
+	w.messages = w.messages[:min(len(w.messages), 2)]
 	c.failed <- linkFailure
 }

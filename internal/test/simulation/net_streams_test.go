@@ -30,7 +30,7 @@ func (n *network) openStreams(ctx context.Context, m transport.Meeting, count in
 			c.out.capacity = 3000
 		}
 		// They were dialled at once. From here on their order must be the same in every run.
-		n.wires = append(slices.DeleteFunc(n.wires, func(w *pipe) bool { return w == c.out }), c.out)
+		n.pipes = append(slices.DeleteFunc(n.pipes, func(w *pipe) bool { return w == c.out }), c.out)
 	}
 	return streams, err
 }

@@ -12,47 +12,48 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 )
 
-// A network is all the wires of a simulation.
+// A network is a simulated network, worse than any real one. Nothing in it moves until
+// Move is called, and all its choices come from one seed.
 type network struct {
 	mu        sync.Mutex
 	random    *rand.Rand
 	listeners map[string]*listener
-	wires     []*pipe
+	pipes     []*pipe
 	ready     []*pipe
-	halves    map[string]*channel // whose other end has not come yet
+	unpaired  map[string]*channel // channels whose other end has not connected yet
 	channels  []*channel          // one end of each that has not failed
 	exported  map[uint64]*region.Region
 }
 
 // newNetwork returns a network that draws on random, in the goroutine that calls Move, Stall, Break and Fail.
 func newNetwork(random *rand.Rand) *network {
-	return &network{random: random, listeners: map[string]*listener{}, halves: map[string]*channel{}, exported: map[uint64]*region.Region{}}
+	return &network{random: random, listeners: map[string]*listener{}, unpaired: map[string]*channel{}, exported: map[uint64]*region.Region{}}
 }
 
 // A pipe carries bytes or messages one way.
 type pipe struct {
 	reverse   *pipe
-	stalled   time.Time // until
+	stalled   time.Time // nothing moves before this time
 	capacity  int
-	flying    []byte   // written and not yet arrived
+	inFlight  []byte   // written and not yet arrived
 	arrived   []byte   // and not yet read
-	messages  [][]byte // flying, on a channel
-	lost      [][]byte // on a broken one
+	messages  [][]byte // in flight, on a channel
+	lost      [][]byte // sent on a broken channel
 	deliver   func([]byte)
-	errands   []errand // flying, from an adapter
-	deaf      bool     // the reader takes no more of those
-	ended     bool     // the writer has closed it
-	endSeen   bool     // and that has arrived
-	abandoned bool     // the reader has closed it
+	requests  []request // in flight, from an adapter
+	fenced    bool      // the reader accepts no more requests
+	ended     bool      // the writer has closed it
+	endSeen   bool      // the reader has seen the close
+	abandoned bool      // the reader has closed it
 	// A reset is seen by one end only. What that end had sent still arrives, at any time.
 	writerReset, readerReset bool
 	wakeReader, wakeWriter   func()
 }
 
-func (n *network) newWires() (*pipe, *pipe) {
+func (n *network) newPipes() (*pipe, *pipe) {
 	a, b := &pipe{capacity: 64 << 10}, &pipe{capacity: 64 << 10}
 	a.reverse, b.reverse = b, a
-	n.wires = append(n.wires, a, b)
+	n.pipes = append(n.pipes, a, b)
 	return a, b
 }
 
@@ -62,26 +63,27 @@ func wake(f *func()) {
 	}
 }
 
-// Movable returns how many wires have something to deliver now.
+// Movable returns how many pipes have something to deliver now.
 func (n *network) Movable() int {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	now := time.Now()
-	n.wires, n.ready = slices.DeleteFunc(n.wires, func(w *pipe) bool { return w.abandoned && w.ended }), n.ready[:0]
-	for _, w := range n.wires {
-		if (len(w.flying) > 0 || len(w.messages) > 0 && w.deliver != nil || w.hasErrand() || w.ended && !w.endSeen) && !now.Before(w.stalled) {
+	n.pipes = slices.DeleteFunc(n.pipes, func(w *pipe) bool { return w.abandoned && w.ended })
+	n.ready = n.ready[:0]
+	for _, w := range n.pipes {
+		if (len(w.inFlight) > 0 || len(w.messages) > 0 && w.deliver != nil || w.hasRequest() || w.ended && !w.endSeen) && !now.Before(w.stalled) {
 			n.ready = append(n.ready, w)
 		}
 	}
 	return len(n.ready)
 }
 
-// Move delivers any one errand or message, or some of the bytes, of one of those wires, and returns how many bytes.
+// Move delivers any one request or message, or some of the bytes, of one of those pipes, and returns how many bytes.
 func (n *network) Move(i int) int {
 	n.mu.Lock()
 	w := n.ready[i]
-	if w.hasErrand() {
-		e := w.takeErrand(n.random.IntN(len(w.errands)))
+	if w.hasRequest() {
+		e := w.takeRequest(n.random.IntN(len(w.requests)))
 		n.mu.Unlock()
 		size := e.batch.Size
 		e.link.Post(e.batch)
@@ -98,11 +100,12 @@ func (n *network) Move(i int) int {
 		return len(msg)
 	}
 	defer n.mu.Unlock()
-	k := min(len(w.flying), 1+n.random.IntN([]int{8, 200, 1 << 17, 1 << 17}[n.random.IntN(4)]))
+	k := min(len(w.inFlight), 1+n.random.IntN([]int{8, 200, 1 << 17, 1 << 17}[n.random.IntN(4)]))
 	if !w.abandoned {
-		w.arrived = append(w.arrived, w.flying[:k]...)
+		w.arrived = append(w.arrived, w.inFlight[:k]...)
 	}
-	w.flying, w.endSeen = w.flying[k:], k == 0
+	w.inFlight = w.inFlight[k:]
+	w.endSeen = k == 0
 	wake(&w.wakeReader)
 	wake(&w.wakeWriter)
 	return k
@@ -112,24 +115,24 @@ func (n *network) Move(i int) int {
 func (n *network) Stall(d time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.wires) > 0 {
-		n.wires[n.random.IntN(len(n.wires))].stalled = time.Now().Add(d)
+	if len(n.pipes) > 0 {
+		n.pipes[n.random.IntN(len(n.pipes))].stalled = time.Now().Add(d)
 	}
 }
 
 // Break resets one end of a connection, and holds up all that is on its way anywhere for up to d.
-// So the news travels no faster than stale requests do.
+// So stale requests may arrive after the news of the reset.
 func (n *network) Break(d time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.wires) == 0 {
+	if len(n.pipes) == 0 {
 		return
 	}
-	w := n.wires[n.random.IntN(len(n.wires))]
+	w := n.pipes[n.random.IntN(len(n.pipes))]
 	w.writerReset, w.reverse.readerReset = true, true
 	wake(&w.wakeWriter)
 	wake(&w.reverse.wakeReader)
-	for _, w := range n.wires {
+	for _, w := range n.pipes {
 		w.stalled = time.Now().Add(time.Duration(n.random.Int64N(int64(d))))
 	}
 }
@@ -173,11 +176,11 @@ func (n *network) Listen(_, addr string) (net.Listener, error) {
 func (n *network) Dial(_ context.Context, _, addr string) (net.Conn, error) {
 	n.mu.Lock()
 	l := n.listeners[addr]
-	there, back := n.newWires()
+	out, back := n.newPipes()
 	n.mu.Unlock()
 	select {
-	case l.conns <- newConn(n, there, back, "dialler:1"):
-		return newConn(n, back, there, addr), nil
+	case l.conns <- newConn(n, out, back, "dialler:1"):
+		return newConn(n, back, out, addr), nil
 	case <-l.closed:
 		return nil, errors.New("connection refused")
 	}

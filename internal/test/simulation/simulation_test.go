@@ -32,7 +32,8 @@ var (
 // memory, in simulated time. The seed decides everything that happens: what the
 // clients do, which bytes arrive next, which task runs, and what goes wrong.
 func TestSimulation(t *testing.T) {
-	seen, end := tally{}, time.Now().Add(*simTime)
+	seen := tally{}
+	end := time.Now().Add(*simTime)
 	seed := *firstSeed
 	for ; seed-*firstSeed < *seeds && *simTime == 0 || time.Now().Before(end); seed++ {
 		if seed%500 == 0 {
@@ -44,12 +45,12 @@ func TestSimulation(t *testing.T) {
 	for _, outcome := range outcomes {
 		t.Logf("%9d %s", seen[outcome], outcome)
 		if seen[outcome] == 0 && seed-*firstSeed >= 150 {
-			t.Errorf("there was no %q, so the simulation has gone soft", outcome)
+			t.Errorf("there was no %q, so the simulation no longer covers it", outcome)
 		}
 	}
 }
 
-// outcomes are those that any 150 seeds must reach.
+// outcomes lists what any 150 seeds must produce at least once.
 var outcomes = []string{
 	"ok", "cancelled", "lost", "revoked", "skipped", "uncertain and applied", "uncertain and not applied", "striped ok", "striped cancelled",
 	"add ok", "and ok", "or ok", "xor ok", "store ok", "load ok", "swap ok", "compare-and-swap ok",
@@ -75,14 +76,15 @@ func TestSimulationReplaysFromItsSeed(t *testing.T) {
 		// The runtime preempts a goroutine that the host has kept waiting for 10 ms, which can spoil a run.
 		var runs []uint64
 		for run := simulate(t, seed, tally{}); !slices.Contains(runs, run); run = simulate(t, seed, tally{}) {
-			if runs = append(runs, run); len(runs) == 8 {
-				t.Fatalf("eight runs of seed %d took eight courses", seed)
+			runs = append(runs, run)
+			if len(runs) == 8 {
+				t.Fatalf("eight runs of seed %d all differed", seed)
 			}
 		}
 		traces[runs[0]] = true
 	}
 	if len(traces) != count {
-		t.Error("different seeds took the same course")
+		t.Error("different seeds gave the same run")
 	}
 }
 
@@ -95,7 +97,7 @@ type tally map[string]int
 
 const (
 	simClients = 6
-	operator   = simClients + 2 // pauses after the clients and the two receivers
+	operator   = simClients + 2 // the operator's index in paused, after the clients and the two receivers
 	simTimeout = 200 * time.Millisecond
 	maxSteps   = 3_000_000
 )
@@ -106,43 +108,44 @@ type simulation struct {
 	random     *rand.Rand
 	network    *network
 	transports []transport.Transport
-	stages     stages
-	sites      []*site
+	buffers    buffers
+	hosts      []*host
 	clients    []*client
 	paused     [operator + 1]atomic.Pointer[chan struct{}] // goroutines that wait to be chosen
 
-	faulty    bool // the network may lose peers
-	calm      bool // no more faults are made
-	operating atomic.Bool
-	whim      *rand.Rand // the operator's
-	epoch     int        // odd during a restart
-	restarts  [maxRestarts]restart
-	key       []byte
+	faulty         bool // the network may lose peers
+	faultsOver     bool // no more faults are made
+	operating      atomic.Bool
+	operatorRandom *rand.Rand
+	epoch          int // odd during a restart
+	restarts       [maxRestarts]restart
+	key            []byte
 
-	mu       sync.Mutex
-	trace    hash.Hash64
-	seen     tally
-	accounts map[*node.Node]*accounts
-	running  int      // clients
-	found    []string // breaches of the contract
+	mu            sync.Mutex
+	trace         hash.Hash64
+	seen          tally
+	expectedStats map[*node.Node]*expectedStats
+	running       int      // clients that have not finished
+	violations    []string // of the contract
 }
 
-// simulate runs one seed, and returns a digest of its course.
+// simulate runs one seed, and returns a digest of everything that happened.
 func simulate(t *testing.T, seed uint64, seen tally) (trace uint64) {
 	defer func() {
 		if t.Failed() {
 			t.Log(replay(seed))
 		}
 	}()
-	// One processor, and no collector to interrupt it.
+	// Determinism needs one processor, and no garbage collection to interrupt it.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	runtime.GC()
 	runtime.GC() // The second empties the pools, whose queues belong to the last bubble.
 	cryptotest.SetGlobalRandom(t, seed)
 	synctest.Test(t, func(t *testing.T) {
-		s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), faulty: seed%4 != 0, trace: fnv.New64a(), seen: seen, accounts: map[*node.Node]*accounts{}}
-		s.network, s.key = newNetwork(s.random), noise(s.random, 32)
+		s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), faulty: seed%4 != 0, trace: fnv.New64a(), seen: seen, expectedStats: map[*node.Node]*expectedStats{}}
+		s.network = newNetwork(s.random)
+		s.key = randomBytes(s.random, 32)
 		streams, datagrams, adapter := s.network.Streams(), s.network.Datagrams(), s.network.Adapter()
 		s.transports = [][]transport.Transport{
 			{streams, tcp.Tunnel}, {streams, tcp.Tunnel}, {tcp.Tunnel}, {datagrams},
@@ -158,17 +161,17 @@ func simulate(t *testing.T, seed uint64, seen tally) (trace uint64) {
 
 func (s *simulation) run() {
 	for i := range 2 {
-		site := newSite(s, fmt.Sprint("node", i, ":1"))
+		host := newHost(s, fmt.Sprint("node", i, ":1"))
 		defer func() {
-			site.node.Close()
-			close(site.opened)
+			host.node.Close()
+			close(host.opened)
 		}()
-		s.sites = append(s.sites, site)
-		go s.receive(simClients+i, site, s.fork())
+		s.hosts = append(s.hosts, host)
+		go s.receive(simClients+i, host, s.fork())
 	}
 	s.running = simClients
 	for i := range simClients {
-		c := newClient(s, i, s.sites[i%2], s.sites[1-i%2])
+		c := newClient(s, i, s.hosts[i%2], s.hosts[1-i%2])
 		s.clients = append(s.clients, c)
 		go c.work()
 	}
@@ -179,11 +182,11 @@ func (s *simulation) run() {
 		}
 		if s.t.Failed() {
 			// Returning would end in a report of the blocked goroutines, and of nothing else.
-			panic(fmt.Sprintf("stopped after %d steps: %q\n%s", steps, s.found, replay(s.seed)))
+			panic(fmt.Sprintf("stopped after %d steps: %q\n%s", steps, s.violations, replay(s.seed)))
 		}
 	}
-	// Whatever is still held up in the network gets its chance to do harm.
-	s.calm = true
+	// Deliver whatever is still delayed in the network, in case it does harm.
+	s.faultsOver = true
 	for end := time.Now().Add(3 * simTimeout); s.step() || time.Now().Before(end); {
 	}
 	for _, c := range s.clients {
@@ -199,7 +202,7 @@ func (s *simulation) active() bool {
 	return s.running > 0 || s.operating.Load()
 }
 
-// fork returns a source for another goroutine.
+// fork returns a random source for another goroutine.
 func (s *simulation) fork() *rand.Rand { return rand.New(rand.NewPCG(s.random.Uint64(), 0)) }
 
 func upTo(random *rand.Rand, d time.Duration) time.Duration {
@@ -218,11 +221,11 @@ func (s *simulation) count(outcome string) {
 	s.seen[outcome]++
 }
 
-func (s *simulation) fail(breach string) {
+func (s *simulation) fail(violation string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.found = append(s.found, breach)
-	s.t.Error(breach)
+	s.violations = append(s.violations, violation)
+	s.t.Error(violation)
 }
 
 // pause returns when the simulation chooses this goroutine.
@@ -232,11 +235,11 @@ func (s *simulation) pause(id int) {
 	<-chosen
 }
 
-// step makes one thing happen, and reports false if that could only be the passing of time.
+// step makes one thing happen, and reports false if nothing could happen but the passing of time.
 func (s *simulation) step() bool {
 	time.Sleep(time.Duration(1 + s.random.IntN(4000)))
 	synctest.Wait()
-	if !s.calm && s.random.IntN(200) == 0 {
+	if !s.faultsOver && s.random.IntN(200) == 0 {
 		s.fault()
 		return true
 	}
@@ -244,13 +247,13 @@ func (s *simulation) step() bool {
 	for i := range s.network.Movable() {
 		choices = append(choices, func() { s.record("move", i, s.network.Move(i)) })
 	}
-	for _, site := range s.sites {
-		for i := range site.pool.Runnable() {
-			choices = append(choices, func() { site.pool.Turn(i) })
+	for _, host := range s.hosts {
+		for i := range host.pool.Runnable() {
+			choices = append(choices, func() { host.pool.Turn(i) })
 		}
 	}
-	for _, stage := range s.stages.busy() {
-		choices = append(choices, func() { s.stages.locked(func() { stage.perform(1) }) })
+	for _, buffer := range s.buffers.busy() {
+		choices = append(choices, func() { s.buffers.locked(func() { buffer.perform(1) }) })
 	}
 	for id := range s.paused {
 		if s.paused[id].Load() != nil {
@@ -272,15 +275,15 @@ func (s *simulation) fault() {
 	c := s.clients[s.random.IntN(len(s.clients))]
 	switch n := s.random.IntN(100); {
 	case n < 10:
-		c.plot.revoke()
+		c.area.revoke()
 	case n < 35:
 		c.closeLocal()
 	case n < 40:
-		s.stages.locked(func() { s.stages.ailing = true })
+		s.buffers.locked(func() { s.buffers.failNext = true })
 	case n < 41:
 		s.operate(s.rotate)
 	case n < 44 && s.epoch < 2*maxRestarts:
-		s.operate(func() { s.restart(c.there) })
+		s.operate(func() { s.restart(c.owner) })
 	case n < 52 && (s.faulty || len(s.transports) > 1):
 		s.network.Fail(simTimeout / 50)
 	case n < 85 || !s.faulty:

@@ -10,8 +10,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// accounts are what the users of one node know that it has issued, by class.
-type accounts struct {
+// expectedStats counts, by class, what the clients know that one node has issued.
+type expectedStats struct {
 	node   *yonder.Node
 	issued map[string]yonder.Traffic
 	// A call that gets its reply succeeds even if its sending has failed.
@@ -31,8 +31,8 @@ func byClass(traffic []yonder.Traffic) map[string]yonder.Traffic {
 	return sums
 }
 
-// account books a finished operation of n bytes.
-func (s *simulation) account(issuer *node.Node, kind wire.Kind, n int, err error) {
+// expectInStats counts a finished operation of n bytes.
+func (s *simulation) expectInStats(issuer *node.Node, kind wire.Kind, n int, err error) {
 	t := yonder.Traffic{Class: "atomic", Operations: 1, Bytes: uint64(n)}
 	switch kind.Base() {
 	case wire.Read, wire.Load:
@@ -49,12 +49,12 @@ func (s *simulation) account(issuer *node.Node, kind wire.Kind, n int, err error
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	add(s.accounts[issuer].issued, t)
+	add(s.expectedStats[issuer].issued, t)
 }
 
-// checkStats holds each node's Stats to the accounts, once all is quiet.
+// checkStats compares each node's Stats with the expected counts, once nothing is in flight.
 func (s *simulation) checkStats() {
-	for _, a := range s.accounts {
+	for _, a := range s.expectedStats {
 		stats := a.node.Stats()
 		issued := byClass(stats.Issued)
 		if a.messagesInDoubt && issued["message"].Operations == a.issued["message"].Operations {
@@ -67,8 +67,8 @@ func (s *simulation) checkStats() {
 			s.fail("Stats has a lost peer, on a network that loses none")
 		}
 	}
-	for i, site := range s.sites {
-		mine, theirs := site.node.Stats(), s.sites[1-i].node.Stats()
+	for i, host := range s.hosts {
+		mine, theirs := host.node.Stats(), s.hosts[1-i].node.Stats()
 		if mine.Peers != theirs.Peers && !s.faulty || mine.UnreadBytes != 0 {
 			s.fail(fmt.Sprintf("Stats has %d peers against the other node's %d, and %d unread bytes", mine.Peers, theirs.Peers, mine.UnreadBytes))
 		}

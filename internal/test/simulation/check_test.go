@@ -11,14 +11,15 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// judge checks a round's outcomes against the contract, and the memory against the model.
-func (c *client) judge(hadMoved bool) {
+// check compares a round's outcomes with the contract, and the memory with the model.
+func (c *client) check(hadMoved bool) {
 	failedBefore := slices.ContainsFunc(c.actions, func(a *action) bool { return a.err != nil && !a.after })
-	ownersGPU, localGPU := c.plot.gpu.hasFailed(), c.localGPU.hasFailed()
-	renew := c.plot.rights != c.plot.allRights() && c.random.IntN(2) == 0
+	ownersGPU, localGPU := c.area.gpu.hasFailed(), c.localGPU.hasFailed()
+	renew := c.area.rights != c.area.allRights() && c.random.IntN(2) == 0
 	for _, a := range c.actions {
 		is := func(kind error) bool { return errors.Is(a.err, kind) }
-		restarted, skips := c.sim.restartedSince(a.epoch), a.after && failedBefore
+		restarted := c.sim.restartedSince(a.epoch)
+		skips := a.after && failedBefore
 		outcome := "ok"
 		switch i := slices.IndexFunc(a.mistakes, is); {
 		case i >= 0:
@@ -37,22 +38,23 @@ func (c *client) judge(hadMoved bool) {
 			outcome = "cancelled"
 		case is(yonder.ErrPeerLost) && c.sim.faulty:
 			outcome = "lost"
-		case is(yonder.ErrRevoked) && !c.plot.granted():
-			outcome, renew = "revoked", true
-		case is(yonder.ErrStorage) && a.kind == wire.Persist && c.plot.disk != nil && (c.plot.disk.hasFailed() || restarted):
+		case is(yonder.ErrRevoked) && !c.area.granted():
+			outcome = "revoked"
+			renew = true
+		case is(yonder.ErrStorage) && a.kind == wire.Persist && c.area.disk != nil && (c.area.disk.hasFailed() || restarted):
 			outcome = "failed by the disk"
 		case is(yonder.ErrStorage) && (ownersGPU || localGPU && a.local != nil):
 			outcome = "failed by a GPU"
-		case is(yonder.ErrBounds) && c.unchecked(a) && (ownersGPU || localGPU || !c.plot.granted() || a.peer.Err() != nil):
+		case is(yonder.ErrBounds) && c.unchecked(a) && (ownersGPU || localGPU || !c.area.granted() || a.peer.Err() != nil):
 			outcome = "failed with a mistake" // A batch has one error.
 		default:
 			c.failf("a %v with the mistakes %q gave %v, which nothing explains", a.kind, a.mistakes, a.err)
 		}
 		c.sim.record(outcome, c.id, a.off)
 		c.sim.count(outcome)
-		c.sim.account(node.Unbox(a.peer).Node, a.kind, a.n, a.err)
-		for _, sort := range c.sorts(a, hadMoved) {
-			c.sim.count(sort + " " + outcome)
+		c.sim.expectInStats(node.Unbox(a.peer).Node, a.kind, a.n, a.err)
+		for _, category := range c.categories(a, hadMoved) {
+			c.sim.count(category + " " + outcome)
 		}
 	}
 	if err := c.model.apply(c.actions, c.sim.count); err != nil {
@@ -63,20 +65,21 @@ func (c *client) judge(hadMoved bool) {
 	}
 }
 
-// sorts returns what an action is counted as.
-func (c *client) sorts(a *action, hadMoved bool) []string {
-	sorts := []string{a.kind.String()}
+// categories returns the names under which an action is tallied.
+func (c *client) categories(a *action, hadMoved bool) []string {
+	categories := []string{a.kind.String()}
 	if a.kind.IsMessage() {
-		return sorts
+		return categories
 	}
-	path, moving := a.remote.Path(), a.way == c.ways[0] && !hadMoved && a.moved()
-	for sort, is := range map[string]bool{
+	path := a.remote.Path()
+	moving := a.route == c.routes[0] && !hadMoved && a.moved()
+	for category, is := range map[string]bool{
 		"blocking persist":       a.kind == wire.Persist && a.op == 0,
 		"striped":                a.n > 1<<20 && path.Stripes > 1 && a.kind != wire.Persist,
 		"native":                 a.kind == wire.Write && path.Write == yonder.Native,
 		"local region":           a.local != nil && c.localGPU == nil,
 		"local GPU":              a.local != nil && c.localGPU != nil,
-		"owner's GPU":            c.plot.gpu != nil,
+		"owner's GPU":            c.area.gpu != nil,
 		"unchecked":              c.unchecked(a),
 		"under way at a restart": a.begunIn%2 == 0 && c.sim.epoch > a.begunIn,
 		"after a restart":        a.epoch > 0,
@@ -84,24 +87,24 @@ func (c *client) sorts(a *action, hadMoved bool) []string {
 		"moving to the tunnel":   moving && path.Copies > 0,
 	} {
 		if is {
-			sorts = append(sorts, sort)
+			categories = append(categories, category)
 		}
 	}
-	return sorts
+	return categories
 }
 
 // unchecked reports whether it is left to the owner to find an action's mistakes.
 func (c *client) unchecked(a *action) bool {
-	return !a.kind.IsMessage() && a.remote.Size() > int64(len(c.plot.cells)) && a.off >= 0
+	return !a.kind.IsMessage() && a.remote.Size() > int64(len(c.area.data)) && a.off >= 0
 }
 
-func (w *way) moved() bool {
+func (w *route) moved() bool {
 	return slices.ContainsFunc(w.remote.Path().Refusals, func(r yonder.Refusal) bool { return r.ID == linkFailure.ID })
 }
 
 // finish makes the checks that have to wait until nothing is in flight.
 func (c *client) finish() {
-	if c.plot.changedAfterClose() {
+	if c.area.changedAfterClose() {
 		c.failf("the memory changed after Close")
 	}
 	if err := c.model.apply(nil, c.sim.count); err != nil {
@@ -112,5 +115,5 @@ func (c *client) finish() {
 			c.failf("a destination was written to after its wait, or its region's Close, had returned")
 		}
 	}
-	c.checkLetters()
+	c.checkMessages()
 }

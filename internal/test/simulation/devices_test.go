@@ -18,26 +18,26 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
-// A disk keeps the least that it may: what a range held when a flush of it began, once that has ended.
+// A disk keeps as little as a real one may: only what a range held when a flush began, and only once that flush has ended.
 type disk struct {
 	sim    *simulation
 	random *rand.Rand
 	cache  []byte
-	starts []int64 // of the plots on it
+	starts []int64 // of the areas on it
 
 	mu       sync.Mutex
-	kept     []byte // by a power cut
+	kept     []byte // what a power cut would leave
 	flushing bool
 	failed   bool
 }
 
-// mapping is what MapFile would give.
+// mapping returns the memory that MapFile would.
 func (d *disk) mapping() *memory.Memory {
 	d.failed = false
 	return memory.OnFile(file.Simulated(d.cache, diag.Storage{Medium: "file", Method: diag.DeepFlush, ID: 1}, d.flush))
 }
 
-// flush does as Linux does: it reports a failure once, and then says that all is well.
+// flush behaves as Linux does: it reports a failure once, and then reports success without writing.
 func (d *disk) flush(from, to int64) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -47,8 +47,9 @@ func (d *disk) flush(from, to int64) error {
 	if slices.ContainsFunc(d.starts, func(start int64) bool { return from < start && start < to }) {
 		d.sim.count("flush shared by two clients")
 	}
-	pages, takes := make([]byte, to-from), upTo(d.random, 3*time.Millisecond)
-	memops.Copy(pages, d.cache[from:to]) // It races with stores, as a kernel does, and this the detector does not see.
+	pages := make([]byte, to-from)
+	takes := upTo(d.random, 3*time.Millisecond)
+	memops.Copy(pages, d.cache[from:to]) // This races with stores, as a kernel does. The race detector does not see this copy.
 	if d.random.IntN(30) == 0 {
 		takes += simTimeout
 		d.sim.count("flush slower than the timeout")
@@ -86,29 +87,29 @@ var gpuSpace, _ = unix.Mmap(-1, 0, 8<<20, unix.PROT_NONE, unix.MAP_PRIVATE|unix.
 
 // A gpu has one allocation. It makes a copy when the simulation chooses, or else when that is waited for.
 type gpu struct {
-	device.GPU // for what only adapters and disks ask
-	*stages
-	cells  []byte
-	delay  time.Duration // of a stage, which an owner's engine cannot wait for in simulated time
+	device.GPU // nil: only real adapters and disks call the other methods
+	*buffers
+	data   []byte
+	delay  time.Duration // in getting a staging buffer; 0 at an owner, whose engine cannot wait in simulated time
 	failed bool
 }
 
-// stages are those of all GPUs.
-type stages struct {
+// buffers holds the staging buffers of all GPUs.
+type buffers struct {
 	mu         sync.Mutex
-	lent, idle []*gpuStage
+	lent, idle []*stagingBuffer
 	count      int
-	ailing     bool // the next wait for a copy fails
+	failNext   bool // the next wait for a copy fails
 }
 
-type gpuStage struct {
+type stagingBuffer struct {
 	*gpu
 	bytes  []byte
 	copies [][2][]byte
 	lazy   bool // it copies only in a wait
 }
 
-func (g *gpu) allocation() *memory.Memory { return memory.OnGPU(g, gpuSpace[:len(g.cells)], nil) }
+func (g *gpu) allocation() *memory.Memory { return memory.OnGPU(g, gpuSpace[:len(g.data)], nil) }
 
 func (g *gpu) Stage() (device.Stage, error) {
 	g.mu.Lock()
@@ -121,10 +122,13 @@ func (g *gpu) Stage() (device.Stage, error) {
 		g.mu.Lock()
 	}
 	if len(g.idle) == 0 {
-		g.idle = append(g.idle, &gpuStage{bytes: make([]byte, device.StageSize)})
+		g.idle = append(g.idle, &stagingBuffer{bytes: make([]byte, device.StageSize)})
 	}
 	s := g.idle[len(g.idle)-1]
-	s.gpu, s.lazy, g.idle, g.lent = g, count%3 > 0, g.idle[:len(g.idle)-1], append(g.lent, s)
+	g.idle = g.idle[:len(g.idle)-1]
+	g.lent = append(g.lent, s)
+	s.gpu = g
+	s.lazy = count%3 > 0
 	return s, nil
 }
 
@@ -138,7 +142,7 @@ func (g *gpu) Quiesce() {
 	}
 }
 
-// hasFailed reports whether it has since the last call.
+// hasFailed reports whether a copy has failed since the last call.
 func (g *gpu) hasFailed() (failed bool) {
 	if g != nil {
 		g.mu.Lock()
@@ -148,56 +152,60 @@ func (g *gpu) hasFailed() (failed bool) {
 	return failed
 }
 
-// busy returns the stages that could make a copy now.
-func (all *stages) busy() []*gpuStage {
+// busy returns the buffers that could make a copy now.
+func (all *buffers) busy() []*stagingBuffer {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(all.lent), func(s *gpuStage) bool { return s.lazy || len(s.copies) == 0 })
+	return slices.DeleteFunc(slices.Clone(all.lent), func(s *stagingBuffer) bool { return s.lazy || len(s.copies) == 0 })
 }
 
+// reach translates GPU addresses to the memory that stands in for them, and leaves host addresses alone.
 func (g *gpu) reach(b []byte) []byte {
 	if off := uintptr(unsafe.Pointer(unsafe.SliceData(b))) - uintptr(unsafe.Pointer(&gpuSpace[0])); off < uintptr(len(gpuSpace)) {
-		return g.cells[off:][:len(b)]
+		return g.data[off:][:len(b)]
 	}
 	return b
 }
 
-func (s *gpuStage) perform(n int) {
+func (s *stagingBuffer) perform(n int) {
 	for _, c := range s.copies[:n] {
 		copy(s.reach(c[0]), s.reach(c[1]))
 	}
 	s.copies = s.copies[n:]
 }
 
-func (s *gpuStage) Bytes() []byte { return s.bytes }
+func (s *stagingBuffer) Bytes() []byte { return s.bytes }
 
-func (s *gpuStage) Copy(dst, src []byte) {
+func (s *stagingBuffer) Copy(dst, src []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.copies = append(s.copies, [2][]byte{dst, src})
 }
 
-func (s *gpuStage) Wait() error {
+func (s *stagingBuffer) Wait() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.ailing || len(s.copies) == 0 {
+	if !s.failNext || len(s.copies) == 0 {
 		s.perform(len(s.copies))
 		return nil
 	}
 	s.perform(len(s.copies) / 2)
-	s.copies, s.ailing, s.failed = nil, false, true
+	s.copies = nil
+	s.failNext = false
+	s.failed = true
 	return errors.New("a copy has failed")
 }
 
-func (s *gpuStage) Release() {
+func (s *stagingBuffer) Release() {
 	_ = s.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lent, s.idle = slices.DeleteFunc(s.lent, func(other *gpuStage) bool { return other == s }), append(s.idle, s)
+	s.lent = slices.DeleteFunc(s.lent, func(other *stagingBuffer) bool { return other == s })
+	s.idle = append(s.idle, s)
 }
 
-// locked runs f for the simulation, which shares the stages with the goroutines of transfers.
-func (s *stages) locked(f func()) {
+// locked runs f for the simulation, which shares the buffers with the goroutines of transfers.
+func (s *buffers) locked(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f()
