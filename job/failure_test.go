@@ -148,3 +148,14 @@ func TestAFailureIsOneLineThatSaysNothingTwice(t *testing.T) {
 	says(c.start(1, "YONDER_KEY=0000000000111111111122222"), "yonder: join a job as rank 1 of 3: rank 0: dial 127.0.0.1:")
 	says(newCluster(t, "bad-root", 1).start(0), "yonder: Broadcast at rank 0: the ranks are from 0 to 0, and none is 99")
 }
+
+func TestARefusedMessageFailsWithThePublicOpError(t *testing.T) {
+	n := must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: []byte("7d0c1f5e9a2b44c8b6e3"), Transports: []string{"tcp"}}))(t)
+	defer n.Close()
+	other := must(yonder.Open(yonder.Config{Key: []byte("7d0c1f5e9a2b44c8b6e3"), Transports: []string{"tcp"}}))(t)
+	defer other.Close()
+	err := message{From: 1}.sendTo(t.Context(), must(other.Dial(t.Context(), n.Addr()))(t))
+	if _, public := errors.AsType[*yonder.OpError](err); !public || !errors.Is(err, yonder.ErrAccess) {
+		t.Errorf("got %#v", err)
+	}
+}
