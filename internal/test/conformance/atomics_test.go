@@ -1,10 +1,14 @@
 package conformance
 
 import (
+	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/anishathalye/porcupine"
 	"golang.org/x/sys/unix"
@@ -13,14 +17,15 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-// An Event is one atomic, and when it began and ended on a clock that processes share.
-type Event struct {
+// An AtomicEvent is one atomic, with the times of its start and end on a clock that all processes share.
+type AtomicEvent struct {
 	Kind       string
 	A, B, Old  uint64
 	Began, End int64
 }
 
-func (e Event) after(old uint64) uint64 {
+// after returns the value that the atomic leaves in a word that held old.
+func (e AtomicEvent) after(old uint64) uint64 {
 	switch e.Kind {
 	case "add":
 		return old + e.A
@@ -48,31 +53,34 @@ func clock() int64 {
 	return now.Nano()
 }
 
-// A Plan is random atomics in short bursts, which begin at the same instants for every party.
-type Plan struct {
+// An AtomicsPlan describes random atomics in short bursts, which begin at the same instants for every party.
+type AtomicsPlan struct {
 	Seed  uint64
 	Start int64
 }
 
-func (p Plan) run(do func(*Event)) (history []Event) {
-	bursts, gap := orInLab(long.Choose(8, 40), 4), 2*time.Millisecond
-	random, last := rand.New(rand.NewPCG(p.Seed, 0)), uint64(0)
+func (p AtomicsPlan) run(do func(*AtomicEvent)) (history []AtomicEvent) {
+	bursts := orInLab(long.Choose(8, 40), 4)
+	gap := 2 * time.Millisecond
+	random := rand.New(rand.NewPCG(p.Seed, 0))
+	last := uint64(0)
 	for burst := range int64(bursts) {
 		time.Sleep(time.Duration(p.Start + burst*int64(gap) - clock()))
 		for range 10 {
-			e := Event{Kind: atomicKinds[random.IntN(len(atomicKinds))], A: random.Uint64(), B: random.Uint64(), Began: clock()}
+			e := AtomicEvent{Kind: atomicKinds[random.IntN(len(atomicKinds))], A: random.Uint64(), B: random.Uint64(), Began: clock()}
 			if e.Kind == "cas" {
 				e.A = last
 			}
 			do(&e)
-			e.End, last = clock(), e.after(e.Old)
+			e.End = clock()
+			last = e.after(e.Old)
 			history = append(history, e)
 		}
 	}
 	return history
 }
 
-func (p *pair) blocking(e *Event) (err error) {
+func (p *pair) blocking(e *AtomicEvent) (err error) {
 	switch e.Kind {
 	case "add":
 		e.Old, err = p.r.FetchAdd(p.ctx, 0, e.A)
@@ -92,7 +100,7 @@ func (p *pair) blocking(e *Event) (err error) {
 	return err
 }
 
-func (p *pair) posted(q *yonder.Queue, e *Event) error {
+func (p *pair) posted(q *yonder.Queue, e *AtomicEvent) error {
 	switch e.Kind {
 	case "add":
 		q.FetchAdd(p.r, 0, e.A, &e.Old)
@@ -124,7 +132,7 @@ func connectToOneRegion(t *testing.T, memory string, routes []route) (pairs []*p
 		if onePerPath(route) {
 			p := &pair{route: route, t: t, ctx: testContext(t), owner: owner, node: open(t, route.options(0).config())}
 			p.peer = must(p.node.Dial(p.ctx, route.dialAddr(t, owner.addr)))(t)
-			p.r = must(p.peer.Lookup(p.ctx, "r"))(t)
+			p.r = p.lookup("r")
 			pairs = append(pairs, p)
 		}
 	}
@@ -143,19 +151,20 @@ func TestAtomicsAreLinearizableAcrossTransportsAndTheOwner(t *testing.T) {
 	})
 }
 
-// checkLinearizable has every pair, and the owner with one of its methods, work on one word.
+// checkLinearizable has every pair, and the given method of the owner, work on one word, and checks their joint history.
 func checkLinearizable(t *testing.T, pairs []*pair, method string) {
 	start := clock() + int64(20*time.Millisecond)
-	owners := invokeAsync[[]Event](pairs[0].owner, method, Plan{0, start})
-	histories := make([][]Event, 2*len(pairs))
+	owners := invokeAsync[[]AtomicEvent](pairs[0].owner, method, AtomicsPlan{0, start})
+	histories := make([][]AtomicEvent, 2*len(pairs))
 	var running sync.WaitGroup
 	for i := range histories {
-		p, q := pairs[i/2], pairs[i/2].queue()
+		p := pairs[i/2]
+		q := pairs[i/2].queue()
 		running.Go(func() {
-			histories[i] = Plan{uint64(i + 1), start}.run(func(e *Event) {
+			histories[i] = AtomicsPlan{uint64(i + 1), start}.run(func(e *AtomicEvent) {
 				do := p.blocking
 				if i%2 == 1 {
-					do = func(e *Event) error { return p.posted(q, e) }
+					do = func(e *AtomicEvent) error { return p.posted(q, e) }
 				}
 				if err := do(e); err != nil {
 					t.Error(err)
@@ -173,7 +182,7 @@ func checkLinearizable(t *testing.T, pairs []*pair, method string) {
 	word := porcupine.Model{
 		Init: func() any { return uint64(0) },
 		Step: func(state, input, _ any) (bool, any) {
-			e := input.(Event)
+			e := input.(AtomicEvent)
 			return e.Old == state.(uint64), e.after(e.Old)
 		},
 	}
@@ -217,4 +226,41 @@ func TestAtomicsThatReturnNothing(t *testing.T) {
 		got := p.owner.peek(0, 48)
 		sameBytes(t, "the low bytes", []byte{got[0], got[8], got[16], got[24], got[32], got[40]}, []byte{1, 9, 0b0100, 0b1110, 0b1010, 15})
 	})
+}
+
+// LocalAtomics runs the plan on the first word of a region of its own, with sync/atomic.
+func (c *Child) LocalAtomics(p AtomicsPlan, history *[]AtomicEvent) error {
+	word := (*uint64)(unsafe.Pointer(&c.region("r").bytes[0]))
+	*history = p.run(func(e *AtomicEvent) {
+		switch e.Kind {
+		case "add", "xor":
+			e.Kind = "add"
+			e.Old = atomic.AddUint64(word, e.A) - e.A
+		case "swap":
+			e.Old = atomic.SwapUint64(word, e.A)
+		case "and":
+			e.Old = atomic.AndUint64(word, e.A)
+		case "or":
+			e.Old = atomic.OrUint64(word, e.A)
+		default:
+			e.Kind = "load"
+			e.Old = atomic.LoadUint64(word)
+		}
+	})
+	return nil
+}
+
+// RemoteAtomics is LocalAtomics through the region's Remote.
+func (c *Child) RemoteAtomics(p AtomicsPlan, history *[]AtomicEvent) (err error) {
+	own := &pair{ctx: context.Background(), r: c.region("r").Remote()}
+	*history = p.run(func(e *AtomicEvent) { err = errors.Join(err, own.blocking(e)) })
+	return err
+}
+
+// AddLocally adds 1 to the first word of its region "r" n times, with sync/atomic.
+func (c *Child) AddLocally(n int, _ *None) error {
+	for range n {
+		atomic.AddUint64((*uint64)(unsafe.Pointer(&c.region("r").bytes[0])), 1)
+	}
+	return nil
 }

@@ -11,9 +11,10 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-// fillInbox leaves 255 messages of 1 MiB at addr, from senders that have left. No further one fits.
+// fillInbox leaves 255 messages of 1 MiB unread at addr, from senders that have left, so that no further one fits.
 func fillInbox(t *testing.T, n *yonder.Node, addr string) {
-	ctx, msg := testContext(t), make([]byte, mib)
+	ctx := testContext(t)
+	msg := make([]byte, mib)
 	for range 255 / 3 {
 		peer := must(n.Dial(ctx, addr))(t)
 		for range 3 {
@@ -23,7 +24,7 @@ func fillInbox(t *testing.T, n *yonder.Node, addr string) {
 	}
 }
 
-// fullReceiver returns a node whose inbox is full, and another. No timeout will come to their help.
+// fullReceiver returns a node whose inbox is full, and a second node. Their timeouts are too long to end a wait.
 func fullReceiver(t *testing.T) (receiver, sender *yonder.Node) {
 	options := Options{Listen: "127.0.0.1:0", Transports: []string{"tcp"}, PeerTimeout: 10 * hangLimit}
 	receiver, sender = open(t, options.config()), open(t, options.config())
@@ -41,7 +42,8 @@ func TestSendersToAFullNodeWaitAndKeepTheirOrder(t *testing.T) {
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	for id := range peers {
-		peer, q := must(sender.Dial(ctx, receiver.Addr()))(t), sender.NewQueue()
+		peer := must(sender.Dial(ctx, receiver.Addr()))(t)
+		q := sender.NewQueue()
 		for i := range each {
 			q.Send(peer, message(id, i))
 		}
@@ -77,9 +79,10 @@ func TestSendersToAFullNodeWaitAndKeepTheirOrder(t *testing.T) {
 }
 
 func TestSendersThatGiveUpLeaveTheirRoomToOthers(t *testing.T) {
-	long.Only(t) // Filling an inbox moves 255 MiB.
+	long.Only(t) // It takes 255 MiB to fill an inbox.
 	receiver, sender := fullReceiver(t)
-	ctx, msg := testContext(t), make([]byte, mib)
+	ctx := testContext(t)
+	msg := make([]byte, mib)
 	for i := range 4 {
 		peer := must(sender.Dial(ctx, receiver.Addr()))(t)
 		if err := peer.Send(expiresSoon(t), msg); !errors.Is(err, context.DeadlineExceeded) {
@@ -99,7 +102,8 @@ func TestSendersThatGiveUpLeaveTheirRoomToOthers(t *testing.T) {
 
 func TestALargeSendKeepsItsPlaceAmongSmallOnes(t *testing.T) {
 	const small, fit = 16<<10 - 256, 256
-	ctx, receiver := testContext(t), open(t, Options{Listen: "127.0.0.1:0"}.config())
+	ctx := testContext(t)
+	receiver := open(t, Options{Listen: "127.0.0.1:0"}.config())
 	sender := open(t, Options{}.config())
 	peer := must(sender.Dial(ctx, receiver.Addr()))(t)
 	for range fit {
@@ -116,7 +120,7 @@ func TestALargeSendKeepsItsPlaceAmongSmallOnes(t *testing.T) {
 	for range 2 * fit {
 		post(small)
 	}
-	// This frees just enough for the large one, which any small one could take first.
+	// This frees just enough room for the large message, and any small one could take that room first.
 	for range 96 {
 		must(receiver.Receive(ctx))(t)
 	}
@@ -124,10 +128,11 @@ func TestALargeSendKeepsItsPlaceAmongSmallOnes(t *testing.T) {
 }
 
 func TestAFullNodeTakesNoMemoryForWhatItRefuses(t *testing.T) {
-	long.Only(t) // Filling an inbox moves 255 MiB.
+	long.Only(t) // It takes 255 MiB to fill an inbox.
 	const peers = 32
 	receiver, sender := fullReceiver(t)
-	ctx, msg, q := testContext(t), make([]byte, mib), make([]*yonder.Queue, peers)
+	ctx := testContext(t)
+	msg, q := make([]byte, mib), make([]*yonder.Queue, peers)
 	var targets []*yonder.Peer
 	for range peers {
 		targets = append(targets, must(sender.Dial(ctx, receiver.Addr()))(t))

@@ -6,15 +6,11 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"net"
 	"net/rpc"
 	"os"
-	"runtime"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
-	"unsafe"
 
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
@@ -23,9 +19,9 @@ import (
 	"github.com/yonder-rdma/yonder/gpu"
 )
 
-const childVariable = "CONFORMANCE_AGENT"
+const childVariable = "CONFORMANCE_CHILD"
 
-// TestMain is also the other process, which takes orders on its standard input.
+// TestMain runs the tests, or else serves a Child over standard input and output.
 func TestMain(m *testing.M) {
 	if os.Getenv(childVariable) == "" {
 		os.Unsetenv("YONDER_TRANSPORTS")
@@ -34,13 +30,13 @@ func TestMain(m *testing.M) {
 		_ = flag.Set("test.parallel", "16")                // The tests that run in parallel mostly wait. The command line overrides this.
 		goleak.VerifyTestMain(m)
 	}
-	a := &Child{regions: map[string]*testRegion{}}
-	if err := rpc.Register(a); err != nil {
+	c := &Child{regions: map[string]*testRegion{}}
+	if err := rpc.Register(c); err != nil {
 		panic(err)
 	}
 	rpc.ServeConn(pipes{os.Stdin, os.Stdout})
-	if a.node != nil {
-		a.node.Close()
+	if c.node != nil {
+		c.node.Close()
 		if err := efaIsClean(); err != nil {
 			panic(err)
 		}
@@ -52,7 +48,7 @@ type pipes struct {
 	io.WriteCloser
 }
 
-// An Child is a node in another process. Its methods are in the form that net/rpc asks for.
+// A Child is a node in another process, which the test calls through net/rpc. A method that only one file needs is in that file.
 type Child struct {
 	node *yonder.Node
 	held *yonder.Remote
@@ -65,7 +61,7 @@ type Child struct {
 type testRegion struct {
 	*yonder.Region
 	bytes  []byte
-	device uintptr // if they are a GPU's
+	device uintptr // the device pointer, if the region is on a GPU
 }
 
 func (c *Child) region(name string) *testRegion {
@@ -87,10 +83,10 @@ type Options struct {
 	MaxPeers    int
 	Devices     []string
 	Provider    string
-	EFA         efaProfile // of a stand-in, if it has devices
+	EFA         efaProfile // the stand-in to use, if the profile has devices
 }
 
-// config also puts the stand-in in place, or takes it away, for the next node that is opened.
+// config returns the Config. It also installs or removes the EFA stand-in for the next node that is opened.
 func (o Options) config() yonder.Config {
 	o.Devices = o.EFA.install(o.Devices)
 	return yonder.Config{
@@ -142,7 +138,8 @@ func makeRegion(n *yonder.Node, s RegionSpec) (o *testRegion, err error) {
 	if err != nil {
 		return nil, err
 	}
-	o.bytes, o.device = o.Bytes(), gpu.Pointer(o.Region)
+	o.bytes = o.Bytes()
+	o.device = gpu.Pointer(o.Region)
 	return o, o.Publish(s.Name)
 }
 
@@ -153,7 +150,8 @@ func (c *Child) Publish(s RegionSpec, h *yonder.Handle) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.regions[s.Name], *h = o, o.Handle()
+	c.regions[s.Name] = o
+	*h = o.Handle()
 	return nil
 }
 
@@ -165,12 +163,13 @@ func (c *Child) Grant(r Range, h *yonder.Handle) error {
 	if err == nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.regions["lease"], *h = &testRegion{Region: g}, g.Handle()
+		c.regions["lease"] = &testRegion{Region: g}
+		*h = g.Handle()
 	}
 	return err
 }
 
-// A Range is some of a region's bytes.
+// A Range is a part of a region.
 type Range struct {
 	Name string
 	Off  int64
@@ -229,11 +228,11 @@ func (c *Child) Flood(rounds int, _ *None) error {
 	return flood(ctx, c.node, r, rounds)
 }
 
-// WriteUntilError writes to the region "r" at addr until that fails, and says how.
+// WriteUntilError writes to the region "r" at addr until that fails, and reports whether the error was ErrRevoked.
 func (c *Child) WriteUntilError(addr string, revoked *bool) error {
 	r, err := c.lookup(addr)
 	if err == nil {
-		*revoked = errors.Is(fire(context.Background(), c.node, r), yonder.ErrRevoked)
+		*revoked = errors.Is(writeUntilError(context.Background(), c.node, r), yonder.ErrRevoked)
 	}
 	return err
 }
@@ -246,107 +245,27 @@ func (c *Child) lookup(addr string) (*yonder.Remote, error) {
 	return p.Lookup(context.Background(), "r")
 }
 
-// KeepBusy keeps every processor busy from now on, with no call that could help the engine.
-func (c *Child) KeepBusy(None, *None) error {
-	for range runtime.GOMAXPROCS(0) {
-		go func() {
-			for end := time.Now().Add(time.Minute); time.Now().Before(end); {
-			}
-		}()
-	}
-	return nil
-}
-
-// SpinOnWord sets the word in the region "hog" to 1, and computes with no call at all until it changes.
-func (c *Child) SpinOnWord(None, *None) error {
-	word := (*uint64)(unsafe.Pointer(&c.region("hog").bytes[0]))
-	atomic.StoreUint64(word, 1)
-	for i := 0; i < 1e11 && atomic.LoadUint64(word) == 1; i++ {
-	}
-	return nil
-}
-
-// LocalAtomics does the plan on the first word of a region of its own, with sync/atomic.
-func (c *Child) LocalAtomics(p Plan, history *[]Event) error {
-	word := (*uint64)(unsafe.Pointer(&c.region("r").bytes[0]))
-	*history = p.run(func(e *Event) {
-		switch e.Kind {
-		case "add", "xor":
-			e.Kind, e.Old = "add", atomic.AddUint64(word, e.A)-e.A
-		case "swap":
-			e.Old = atomic.SwapUint64(word, e.A)
-		case "and":
-			e.Old = atomic.AndUint64(word, e.A)
-		case "or":
-			e.Old = atomic.OrUint64(word, e.A)
-		default:
-			e.Kind, e.Old = "load", atomic.LoadUint64(word)
-		}
-	})
-	return nil
-}
-
-// RemoteAtomics is Atomics through the region's Remote.
-func (c *Child) RemoteAtomics(p Plan, history *[]Event) (err error) {
-	own := &pair{ctx: context.Background(), r: c.region("r").Remote()}
-	*history = p.run(func(e *Event) { err = errors.Join(err, own.blocking(e)) })
-	return err
-}
-
-// AddLocally adds 1 to the first word of its region "r" n times, with sync/atomic.
-func (c *Child) AddLocally(n int, _ *None) error {
-	for range n {
-		atomic.AddUint64((*uint64)(unsafe.Pointer(&c.region("r").bytes[0])), 1)
-	}
-	return nil
-}
-
-// ForbidSyscalls makes system calls fail with EPERM, as a container's filter does.
-func (c *Child) ForbidSyscalls(calls []uint32, _ *None) error {
-	filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
-	for _, call := range calls {
-		filter = append(filter,
-			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: call, Jf: 1},
-			unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)})
-	}
-	filter = append(filter, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW})
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return err
-	}
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program))); errno != 0 {
-		return errno
-	}
-	return nil
-}
-
-// EnableLoopback brings up the loopback of the agent's own network namespace.
-func (c *Child) EnableLoopback(None, *None) error {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(socket)
-	request, _ := unix.NewIfreq("lo")
-	request.SetUint16(unix.IFF_UP)
-	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
-}
-
-// Forward leads a Unix socket to the node's port, as a container's published port does.
-func (c *Child) Forward(path string, _ *None) error {
-	l, err := net.Listen("unix", path)
-	if err == nil {
-		newProxy(l, "tcp", c.node.Addr())
-	}
-	return err
-}
-
-// MountTmpfs mounts a file system of 1 MiB, in the agent's own mount namespace.
+// MountTmpfs mounts a file system of 1 MiB, in the child's own mount namespace.
 func (c *Child) MountTmpfs(dir string, _ *None) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("making mounts private: %w", err)
 	}
 	return unix.Mount("tmpfs", dir, "tmpfs", 0, "size=1m")
 }
+
+// LookupAndKeep looks up the region "r" at addr, and keeps it.
+func (c *Child) LookupAndKeep(addr string, path *yonder.Path) error {
+	r, err := c.lookup(addr)
+	if err == nil {
+		c.held = r
+		*path = r.Path()
+	}
+	return err
+}
+
+func (c *Child) Stats(_ None, s *yonder.Stats) error {
+	*s = c.node.Stats()
+	return nil
+}
+
+func (c *Child) Shutdown(None, *None) error { return c.node.Shutdown(context.Background()) }

@@ -17,7 +17,8 @@ var sizes = []int{0, 1, 7, 8, 9, 1024, 1025, 32<<10 - 1, 32 << 10, 64 << 10, 128
 func TestCompletedWriteIsAtTheOwner(t *testing.T) {
 	suite{size: 4 * mib}.run(t, func(t *testing.T, p *pair) {
 		for i, size := range sizes {
-			off, src := int64(1+i*5), pattern(byte(i), size)
+			off := int64(1 + i*5)
+			src := pattern(byte(i), size)
 			want := p.owner.peek(off-1, size+2)
 			copy(want[1:], src)
 			ok(t, p.r.Write(p.ctx, src, off))
@@ -31,7 +32,8 @@ func TestReadReturnsWhatTheOwnerStored(t *testing.T) {
 		stored := pattern(1, 4*mib)
 		p.owner.poke(0, stored)
 		for _, size := range sizes {
-			off, dst := 4*mib-size, make([]byte, size+1)
+			off := 4*mib - size
+			dst := make([]byte, size+1)
 			ok(t, p.r.Read(p.ctx, dst[:size], int64(off)))
 			sameBytes(t, fmt.Sprint("a read of ", size), dst, append(bytes.Clone(stored[off:]), 0))
 		}
@@ -63,7 +65,8 @@ func TestOneQueueServesManyPeersAndSizes(t *testing.T) {
 	for _, route := range long.Choose([]route{shmAlloc, shmRegister, tcpAlloc}, hostRoutes[:6]) {
 		pairs = append(pairs, suite{size: 2 * mib}.connect(t, route))
 	}
-	q, src := pairs[0].queue(), pattern(1, 2*mib)
+	q := pairs[0].queue()
+	src := pattern(1, 2*mib)
 	for off, size := 0, 1; off+size <= len(src); off, size = off+size, size%1500+1 {
 		for _, p := range pairs {
 			q.Write(p.r, src[off:][:size], int64(off))
@@ -77,7 +80,8 @@ func TestOneQueueServesManyPeersAndSizes(t *testing.T) {
 
 func TestRegionToRegion(t *testing.T) {
 	suite{size: 4 * mib}.run(t, func(t *testing.T, p *pair) {
-		q, local := p.queue(), must(p.node.Alloc(8*mib, 0))(t)
+		q := p.queue()
+		local := must(p.node.Alloc(8*mib, 0))(t)
 		for i, size := range sizes {
 			copy(local.Bytes()[3:], pattern(byte(i), size))
 			q.WriteRegion(p.r, 5, local, 3, int64(size))
@@ -123,7 +127,8 @@ func TestWaitForCoversEverythingUpToAnOp(t *testing.T) {
 func TestOwnRegionTakesTheSameOperations(t *testing.T) {
 	for _, memory := range []string{"alloc", "register", "file", "grant"} {
 		t.Run(memory, func(t *testing.T) {
-			ctx, n := testContext(t), open(t, Options{}.config())
+			ctx := testContext(t)
+			n := open(t, Options{}.config())
 			region := must(makeRegion(n, RegionSpec{"r", memory, t.TempDir() + "/r", 4 * mib, all}))(t)
 			r := region.Remote()
 			for i, size := range sizes {

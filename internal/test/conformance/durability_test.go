@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -19,15 +18,19 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-// unwritten returns how many pages of a file a power cut would lose.
-func unwritten(t *testing.T, path string) uint64 {
+// dirtyPages returns how many pages of a file a power cut would lose.
+func dirtyPages(t *testing.T, path string) uint64 {
+	stat := cachestat(t, path)
+	return stat.Dirty + stat.Writeback
+}
+
+func cachestat(t *testing.T, path string) (stat unix.Cachestat_t) {
 	f := must(os.Open(path))(t)
 	defer f.Close()
-	var stat unix.Cachestat_t
 	if err := unix.Cachestat(uint(f.Fd()), &unix.CachestatRange{}, &stat, 0); err != nil {
-		t.Skipf("this kernel cannot count dirty pages: %v", err)
+		t.Skipf("this kernel cannot count cached pages: %v", err)
 	}
-	return stat.Dirty + stat.Writeback
+	return stat
 }
 
 func needDisk(t *testing.T) {
@@ -41,13 +44,18 @@ func needDisk(t *testing.T) {
 func TestPersistWritesTheRangeToTheDisk(t *testing.T) {
 	needDisk(t)
 	suite{size: 4 * mib, only: onFile}.run(t, func(t *testing.T, p *pair) {
-		q, src := p.queue(), pattern(1, 3*mib)
+		q := p.queue()
+		src := pattern(1, 3*mib)
 		for _, writeAndPersist := range []func() error{
-			func() error { ok(t, p.r.Write(p.ctx, src, 100)); return p.r.Persist(p.ctx, 100, 3*mib) },
-			func() error { q.Write(p.r, src, 100); q.Persist(p.r, 100, 3*mib); return q.Wait(p.ctx) },
+			func() error { return errors.Join(p.r.Write(p.ctx, src, 100), p.r.Persist(p.ctx, 100, 3*mib)) },
+			func() error {
+				q.Write(p.r, src, 100)
+				q.Persist(p.r, 100, 3*mib)
+				return q.Wait(p.ctx)
+			},
 		} {
 			ok(t, writeAndPersist())
-			equal(t, "pages not on the disk", unwritten(t, p.file), 0)
+			equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
 			sameBytes(t, "the file", must(os.ReadFile(p.file))(t)[100:][:3*mib], src)
 		}
 		equal(t, "the path", p.r.Path().Medium+" "+p.r.Path().Persist, "file msync")
@@ -70,7 +78,9 @@ func TestAQueuedPersistCoversEveryEarlierChange(t *testing.T) {
 	needDisk(t)
 	const size = 8 * mib
 	suite{size: size, only: onFile}.run(t, func(t *testing.T, p *pair) {
-		q, src, random := p.queue(), pattern(1, size), rand.New(rand.NewPCG(3, 4))
+		q := p.queue()
+		src := pattern(1, size)
+		random := rand.New(rand.NewPCG(3, 4))
 		for range orInLab(long.Choose(3, 20), 3) {
 			for range 1 + random.IntN(3) { // Each is sent while the last may be under way.
 				for range 1 + random.IntN(4) {
@@ -81,7 +91,7 @@ func TestAQueuedPersistCoversEveryEarlierChange(t *testing.T) {
 				q.Persist(p.r, 0, size)
 			}
 			ok(t, q.Wait(p.ctx))
-			equal(t, "pages not on the disk", unwritten(t, p.file), 0)
+			equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
 		}
 	})
 }
@@ -89,9 +99,11 @@ func TestAQueuedPersistCoversEveryEarlierChange(t *testing.T) {
 func TestWritesAndTheirPersistTakeOneRoundTrip(t *testing.T) {
 	needDisk(t)
 	p := suite{size: 4 * mib}.connect(t, tcpFileStriped)
-	network, file := p.redialViaProxy(), p.file
+	network := p.redialViaProxy()
+	file := p.file
 	p.openStripes()
-	other, q := p.publish("other", 4096, all), p.queue()
+	other := p.publish("other", 4096, all)
+	q := p.queue()
 	for seed, sizes := range [][]int{{8}, {4096}, {100 << 10}, {3 * mib}, {16, 3 * mib}} {
 		network.hold(dataConnections | repliesOnly)
 		var want []byte
@@ -103,15 +115,11 @@ func TestWritesAndTheirPersistTakeOneRoundTrip(t *testing.T) {
 		}
 		q.Persist(p.r, 0, int64(len(want)))
 		ready := q.Ready()
-		// If this took the kernel's own writeback, the peer would be lost by then.
+		// The kernel's own writeback cannot satisfy this, because the peer would be lost before it starts.
 		eventually(t, "the owner has flushed, with no reply having arrived", func() bool {
-			return bytes.HasPrefix(must(os.ReadFile(file))(t), want) && unwritten(t, file) == 0
+			return bytes.HasPrefix(must(os.ReadFile(file))(t), want) && dirtyPages(t, file) == 0
 		})
-		select {
-		case <-ready:
-			t.Fatal("the replies were not held")
-		default:
-		}
+		wantPending(t, ready, "the replies were not held")
 		network.hold(0)
 		ok(t, q.Wait(p.ctx))
 	}
@@ -122,15 +130,16 @@ func TestPersistFollowsAWriteThatTakesAnotherWayToItsFile(t *testing.T) {
 	p := suite{}.connect(t, tcpFile)
 	second := start(t, p.farOptions(0))
 	second.do("Publish", RegionSpec{Name: "r", Memory: "existing", Path: p.file, Access: all})
-	alias, q := must(must(p.node.Dial(p.ctx, second.addr))(t).Lookup(p.ctx, "r"))(t), p.queue()
+	alias := dialRegion(t, p.node, second.addr, "r")
+	q := p.queue()
 	second.freeze()
 	q.Write(alias, filled(1, 100), 0)
 	q.Persist(p.r, 0, 100)
 	q.Flush()
-	ok(t, p.r.Persist(p.ctx, 0, 100)) // It would be behind one that had gone ahead.
+	ok(t, p.r.Persist(p.ctx, 0, 100)) // If the queued Persist had been sent early, it would be complete after this one.
 	second.thaw()
 	ok(t, q.Wait(p.ctx))
-	equal(t, "pages not on the disk", unwritten(t, p.file), 0)
+	equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
 }
 
 func TestPersistFollowsAReadIntoAMappingOfItsFile(t *testing.T) {
@@ -138,7 +147,8 @@ func TestPersistFollowsAReadIntoAMappingOfItsFile(t *testing.T) {
 	p := suite{}.connect(t, tcpFile)
 	second := start(t, p.farOptions(0))
 	second.publish("r", "alloc", 4096)
-	source, q := must(must(p.node.Dial(p.ctx, second.addr))(t).Lookup(p.ctx, "r"))(t), p.queue()
+	source := dialRegion(t, p.node, second.addr, "r")
+	q := p.queue()
 	mapping := must(p.node.MapFile(p.file, all))(t)
 	second.freeze()
 	q.Read(source, mapping.Bytes()[:100], 0)
@@ -147,13 +157,14 @@ func TestPersistFollowsAReadIntoAMappingOfItsFile(t *testing.T) {
 	ok(t, p.r.Persist(p.ctx, 0, 100))
 	second.thaw()
 	ok(t, q.Wait(p.ctx))
-	equal(t, "pages not on the disk", unwritten(t, p.file), 0)
+	equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
 }
 
-func TestAPersistThatWentAheadIsSkippedOrCancelledInItsTurn(t *testing.T) {
+func TestAPersistThatWasSentEarlyIsSkippedOrCancelledInItsTurn(t *testing.T) {
 	needDisk(t)
 	suite{only: onFile}.run(t, func(t *testing.T, p *pair) {
-		lease, q := must(p.peer.Attach(p.ctx, invoke[yonder.Handle](p.owner, "Grant", Range{Name: "r", N: 64})))(t), p.queue()
+		lease := p.grant(Range{Name: "r", N: 64})
+		q := p.queue()
 		p.owner.do("Close", "lease")
 		ops := []yonder.Op{q.Write(lease, filled(1, 8), 0), q.Persist(p.r, 0, 8), q.Persist(p.r, 8, 8), q.Store(p.r, 8, 1)}
 		failed := errorsByOp(q.Wait(p.ctx))
@@ -164,14 +175,15 @@ func TestAPersistThatWentAheadIsSkippedOrCancelledInItsTurn(t *testing.T) {
 		equal(t, "what followed", must(p.r.Load(p.ctx, 8))(t), 0)
 
 		p.owner.freeze()
-		write, persist := q.Write(p.r, filled(2, 8), 0), q.Persist(p.r, 0, 8)
+		write := q.Write(p.r, filled(2, 8), 0)
+		persist := q.Persist(p.r, 0, 8)
 		wantError(t, q.WaitFor(timeoutAfter(t, 20*time.Millisecond), write), context.DeadlineExceeded, yonder.ErrUncertain)
 		wantError(t, errorsByOp(q.Wait(p.ctx))[persist], yonder.ErrSkipped)
 		p.owner.thaw()
 		q.Store(p.r, 0, 3)
 		q.Persist(p.r, 0, 8)
 		ok(t, q.Wait(p.ctx))
-		equal(t, "pages not on the disk", unwritten(t, p.file), 0)
+		equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
 
 		p.owner.freeze()
 		first, second := q.Persist(p.r, 0, 8), q.Persist(p.r, 0, 8)
@@ -189,27 +201,25 @@ func TestEachOfManyCallersFindsItsOwnRangePersisted(t *testing.T) {
 	suite{size: (callers + 1) * apart, only: onFile}.run(t, func(t *testing.T, p *pair) {
 		file := must(os.Open(p.file))(t)
 		defer file.Close()
-		unwritten(t, p.file)
-		lease := must(p.peer.Attach(p.ctx, invoke[yonder.Handle](p.owner, "Grant", Range{Name: "r", Off: apart, N: callers * apart})))(t)
-		var running sync.WaitGroup
-		for i := range int64(callers) {
-			running.Go(func() {
-				for range orInLab(10, 2) {
-					var stat unix.Cachestat_t
-					err := errors.Join(lease.Write(p.ctx, filled(1, 100), i*apart+4090), lease.Persist(p.ctx, i*apart+4090, 100),
-						unix.Cachestat(uint(file.Fd()), &unix.CachestatRange{Off: uint64(i+1) * apart, Len: apart}, &stat, 0))
-					if err != nil || stat.Dirty+stat.Writeback > 0 {
-						t.Errorf("caller %d: %v, with %+v", i, err, stat)
-					}
+		cachestat(t, p.file) // This skips the test on an old kernel.
+		lease := p.grant(Range{Name: "r", Off: apart, N: callers * apart})
+		concurrently(callers, func(g int) {
+			i := int64(g)
+			for range orInLab(10, 2) {
+				var stat unix.Cachestat_t
+				err := errors.Join(lease.Write(p.ctx, filled(1, 100), i*apart+4090), lease.Persist(p.ctx, i*apart+4090, 100),
+					unix.Cachestat(uint(file.Fd()), &unix.CachestatRange{Off: uint64(i+1) * apart, Len: apart}, &stat, 0))
+				if err != nil || stat.Dirty+stat.Writeback > 0 {
+					t.Errorf("caller %d: %v, with %+v", i, err, stat)
 				}
-			})
-		}
-		running.Wait()
+			}
+		})
 	})
 }
 
 func TestCreateFileMakesAllOfAFileOrNone(t *testing.T) {
-	node, dir := open(t, Options{}.config()), t.TempDir()
+	node := open(t, Options{}.config())
+	dir := t.TempDir()
 	path := filepath.Join(dir, "log")
 	r := must(node.CreateFile(path, 3*mib+1, all))(t)
 	info := must(os.Stat(path))(t)

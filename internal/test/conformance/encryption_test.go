@@ -19,22 +19,23 @@ func TestTCPIsEncryptedUnlessItStaysOnLoopbackOrBothEndsSayOtherwise(t *testing.
 		wantEncrypted bool
 	}{
 		{name: "loopback"},
-		{name: "loopback, Encrypt at the dialler", mine: encrypt, wantEncrypted: true},
+		{name: "loopback, Encrypt at the dialer", mine: encrypt, wantEncrypted: true},
 		{name: "loopback, Encrypt at the owner", theirs: encrypt, wantEncrypted: true},
 		{name: "loopback, Encrypt against Plaintext", mine: plaintext, theirs: encrypt, wantEncrypted: true},
 		{name: "proxied", proxied: true, wantEncrypted: true},
-		{name: "proxied, Plaintext at the dialler", mine: plaintext, proxied: true, wantEncrypted: true},
+		{name: "proxied, Plaintext at the dialer", mine: plaintext, proxied: true, wantEncrypted: true},
 		{name: "proxied, Plaintext at the owner", theirs: plaintext, proxied: true, wantEncrypted: true},
 		{name: "proxied, Plaintext at both", mine: plaintext, theirs: plaintext, proxied: true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			parallelIfQuick(t)
-			c.mine.Transports, c.mine.Stripes, c.theirs.Stripes = []string{"tcp"}, 2, 2
+			c.mine.Transports = []string{"tcp"}
+			c.mine.Stripes, c.theirs.Stripes = 2, 2
 			p := &pair{route: route{memory: "alloc", stripes: 2}, t: t, ctx: testContext(t), owner: start(t, c.theirs), node: open(t, c.mine.config())}
 			p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
 			p.r = p.publish("r", 4*mib, all)
 			if c.proxied {
-				equal(t, "the text was on the wire", showsOnTheWire(p), !c.wantEncrypted)
+				equal(t, "the text was on the wire", proxySeesPlaintext(p), !c.wantEncrypted)
 			}
 			path := p.r.Path()
 			equal(t, "Path.Encrypted", path.Encrypted, c.wantEncrypted)
@@ -45,9 +46,10 @@ func TestTCPIsEncryptedUnlessItStaysOnLoopbackOrBothEndsSayOtherwise(t *testing.
 	}
 }
 
-// showsOnTheWire sends a text through a proxy on every lane, both ways, and reports whether the proxy saw it.
-func showsOnTheWire(p *pair) bool {
-	secret, network := []byte("the plans for tomorrow, in full."), p.redialViaProxy()
+// proxySeesPlaintext sends a text through a proxy on every lane, both ways, and reports whether the proxy saw it.
+func proxySeesPlaintext(p *pair) bool {
+	secret := []byte("the plans for tomorrow, in full.")
+	network := p.redialViaProxy()
 	p.openStripes()
 	network.watch(secret)
 	for _, src := range [][]byte{secret, bytes.Repeat(secret, 4*mib/len(secret))} {
@@ -61,13 +63,14 @@ func showsOnTheWire(p *pair) bool {
 func TestEncryptKeepsSharedMemory(t *testing.T) {
 	owner := start(t, Options{Encrypt: true})
 	owner.publish("r", "alloc", 4096)
-	r := must(must(open(t, Options{}.config()).Dial(testContext(t), owner.addr))(t).Lookup(testContext(t), "r"))(t)
+	r := dialRegion(t, open(t, Options{}.config()), owner.addr, "r")
 	equal(t, "the rung", r.Path().Rung(all), yonder.Direct)
 }
 
-func TestTheVariableForPlaintextIsReadAsPeopleWriteIt(t *testing.T) {
+func TestThePlaintextVariableAcceptsCommonSpellings(t *testing.T) {
 	owner := open(t, Options{Listen: "127.0.0.1:0", Transports: []string{"tcp"}, Plaintext: true}.config())
-	region, network := must(owner.Alloc(8, all))(t), startProxy(t, "tcp", owner.Addr())
+	region := must(owner.Alloc(8, all))(t)
+	network := startProxy(t, "tcp", owner.Addr())
 	for value, clear := range map[string]bool{"1": true, "True\r\n": true, `"yes"`: true, "": false, "0": false, " OFF": false} {
 		t.Setenv("YONDER_PLAINTEXT", value)
 		peer := must(open(t, Options{}.config()).Dial(testContext(t), network.addr()))(t)
@@ -76,8 +79,8 @@ func TestTheVariableForPlaintextIsReadAsPeopleWriteIt(t *testing.T) {
 	wantMessage(t, errorOf(yonder.Open(Options{Encrypt: true, Plaintext: true}.config())), "only one of Encrypt and Plaintext")
 }
 
-// onData has alter change the first bytes that a data connection carries in one direction.
-func onData(replies bool, alter func([]byte) []byte) func(int, bool, []byte) []byte {
+// alterFirstData returns a hook for tamper, with which alter changes the first bytes that a data connection carries in one direction.
+func alterFirstData(replies bool, alter func([]byte) []byte) func(int, bool, []byte) []byte {
 	done := false
 	return func(conn int, reply bool, b []byte) []byte {
 		if done || !dataConnections.has(conn, reply) || reply != replies {
@@ -99,7 +102,7 @@ func TestAlteredBytesEndTheSessionAndReachNoMemory(t *testing.T) {
 		p := suite{size: mib}.connect(t, tcpAlloc)
 		p.owner.poke(0, filled(1, size))
 		for _, read := range []bool{true, false} {
-			p.redialViaProxy().tamper(onData(read, flipInTheMiddle))
+			p.redialViaProxy().tamper(alterFirstData(read, flipInTheMiddle))
 			buf := filled(2, size)
 			if read {
 				err := p.r.Read(p.ctx, buf, 0)
@@ -116,7 +119,7 @@ func TestAlteredBytesEndTheSessionAndReachNoMemory(t *testing.T) {
 
 func TestAReplayedRequestIsNotAppliedAgain(t *testing.T) {
 	p := suite{}.connect(t, tcpAlloc)
-	p.redialViaProxy().tamper(onData(false, func(b []byte) []byte { return slices.Concat(b, b) }))
+	p.redialViaProxy().tamper(alterFirstData(false, func(b []byte) []byte { return slices.Concat(b, b) }))
 	_, _ = p.r.FetchAdd(p.ctx, 0, 1) // The session may end before it is applied at all.
 	select {
 	case <-p.peer.Done():

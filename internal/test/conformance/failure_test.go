@@ -10,15 +10,17 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/test/long"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
-// wantPeerLost checks that calls of every kind end with ErrPeerLost in time, once strike has been made.
-func (p *pair) wantPeerLost(strike func()) {
-	t, ctx := p.t, afterPeerTimeout(p.t)
+// wantPeerLost checks that calls of every kind end with ErrPeerLost in time, once the fault has been injected.
+func (p *pair) wantPeerLost(fault func()) {
+	t := p.t
+	ctx := afterPeerTimeout(p.t)
 	buf := make([]byte, p.r.Size())
 	var calling sync.WaitGroup
 	for _, call := range []func() error{
-		func() error { return fire(ctx, p.node, p.r) },
+		func() error { return writeUntilError(ctx, p.node, p.r) },
 		func() error { return p.r.Read(ctx, buf, 0) },
 		func() error { return errorOf(p.r.FetchAdd(ctx, 0, 1)) },
 		func() error { return errorOf(p.peer.Call(ctx, nil)) },
@@ -34,7 +36,7 @@ func (p *pair) wantPeerLost(strike func()) {
 		})
 	}
 	time.Sleep(20 * time.Millisecond)
-	strike()
+	fault()
 	calling.Wait()
 	select {
 	case <-p.peer.Done():
@@ -65,7 +67,7 @@ func TestCutOffPeerIsLost(t *testing.T) {
 		t.Run(cause, func(t *testing.T) {
 			parallelIfQuick(t)
 			p := suite{size: 4 * mib, peerTimeout: timeout}.connect(t, tcpAlloc)
-			p.peer.Close() // If the owner noticed first, it would say so over this one.
+			p.peer.Close() // If the owner noticed first, it would report the loss over this direct session.
 			network := p.redialViaProxy()
 			p.wantPeerLost(func() { network.hold(cut) })
 			wantMessage(t, p.peer.Err(), cause)
@@ -75,7 +77,8 @@ func TestCutOffPeerIsLost(t *testing.T) {
 
 func TestDialOfAFrozenOrAbsentPeerEnds(t *testing.T) {
 	parallelIfQuick(t)
-	owner, n := start(t, Options{}), open(t, Options{PeerTimeout: timeout}.config())
+	owner := start(t, Options{})
+	n := open(t, Options{PeerTimeout: timeout}.config())
 	owner.freeze()
 	wantError(t, errorOf(n.Dial(afterPeerTimeout(t), owner.addr)), yonder.ErrPeerLost)
 	owner.kill()
@@ -84,10 +87,10 @@ func TestDialOfAFrozenOrAbsentPeerEnds(t *testing.T) {
 
 func TestIdlePeersStayWhateverTheirTimeouts(t *testing.T) {
 	parallelIfQuick(t)
-	patient, hasty := start(t, Options{PeerTimeout: hangLimit}), start(t, Options{PeerTimeout: timeout})
+	longTimeout, shortTimeout := start(t, Options{PeerTimeout: hangLimit}), start(t, Options{PeerTimeout: timeout})
 	peers := []*yonder.Peer{
-		must(open(t, Options{PeerTimeout: timeout}.config()).Dial(testContext(t), patient.addr))(t),
-		must(open(t, Options{PeerTimeout: hangLimit}.config()).Dial(testContext(t), hasty.addr))(t),
+		must(open(t, Options{PeerTimeout: timeout}.config()).Dial(testContext(t), longTimeout.addr))(t),
+		must(open(t, Options{PeerTimeout: hangLimit}.config()).Dial(testContext(t), shortTimeout.addr))(t),
 	}
 	time.Sleep(2 * timeout)
 	ok(t, errors.Join(peers[0].Err(), peers[1].Err()))
@@ -97,7 +100,8 @@ func TestPostToAFullQueueEnds(t *testing.T) {
 	parallelIfQuick(t)
 	suite{peerTimeout: timeout, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
 		// The peer lives but receives nothing, so the queue never drains.
-		q, msg := p.queue(), make([]byte, mib)
+		q := p.queue()
+		msg := make([]byte, mib)
 		var longest time.Duration
 		for posts := 0; longest < timeout*9/10; posts++ {
 			if posts > 40000 {
@@ -141,14 +145,15 @@ func TestTruncatedFileIsAnError(t *testing.T) {
 }
 
 func TestLocalFileTruncatedInMidTransferIsAnError(t *testing.T) {
-	suite{size: stuck, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
+	suite{size: stuckSize, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		file := t.TempDir() + "/local"
-		local, q := must(makeRegion(p.node, RegionSpec{"local", "file", file, stuck, all}))(t), p.queue()
+		local := must(makeRegion(p.node, RegionSpec{"local", "file", file, stuckSize, all}))(t)
+		q := p.queue()
 		p.owner.freeze()
 		ops := []yonder.Op{
 			q.ReadRegion(p.r, 0, local.Region, 0, 8),
 			q.ReadRegion(p.r, 0, local.Region, 0, mib),
-			q.WriteRegion(p.r, 0, local.Region, 0, stuck),
+			q.WriteRegion(p.r, 0, local.Region, 0, stuckSize),
 		}
 		ok(t, os.Truncate(file, 0))
 		p.owner.thaw()
@@ -165,16 +170,16 @@ func TestLocalFileTruncatedInMidTransferIsAnError(t *testing.T) {
 
 func TestFullDiskIsAnError(t *testing.T) {
 	for _, route := range routes() {
-		if !onFile(route) || lowMemlock { // That run has no right to mount.
+		if !onFile(route) || lowMemlock { // The unprivileged run may not mount.
 			continue
 		}
 		t.Run(route.String(), func(t *testing.T) {
-			ctx, dir, owner := testContext(t), t.TempDir(), spawn(t, syscall.CLONE_NEWNS).open(route.farOptions(0))
-			if _, err := invokeAsync[None](owner, "MountTmpfs", dir)(); err != nil {
-				skipUnavailable(t, "mounts", err)
-			}
+			ctx := testContext(t)
+			dir := t.TempDir()
+			owner := spawn(t, syscall.CLONE_NEWNS).open(route.farOptions(0))
+			testenv.Need(t, "mounts", owner.try("MountTmpfs", dir))
 			owner.do("Publish", RegionSpec{"r", "file", dir + "/r", 8 * mib, all})
-			r := must(must(open(t, route.options(0).config()).Dial(ctx, owner.addr))(t).Lookup(ctx, "r"))(t)
+			r := dialRegion(t, open(t, route.options(0).config()), owner.addr, "r")
 			for _, size := range []int{4 * mib, 4096, 8} {
 				wantError(t, r.Write(ctx, filled(1, size), int64(4*mib-size)), yonder.ErrStorage, yonder.ErrUncertain)
 			}

@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"bytes"
-	"crypto/rand"
 	"errors"
 	"os"
 	"os/exec"
@@ -23,7 +22,7 @@ import (
 const gpuVariable = "CONFORMANCE_GPU"
 
 // withGPU runs a test's body in a process of its own, since CUDA and cuFile are loaded for good.
-// That has the machine's GPU, or a stand-in if there is none or traits are given.
+// That process has the machine's GPU, or a stand-in if there is none or traits are given.
 func withGPU(t *testing.T, body func(), traits ...string) {
 	if os.Getenv(gpuVariable) != "" {
 		body()
@@ -33,15 +32,17 @@ func withGPU(t *testing.T, body func(), traits ...string) {
 	levels := strings.Split(regexp.QuoteMeta(t.Name()), "/")
 	cmd := exec.Command(os.Args[0], "-test.v", "-test.timeout=5m", "-test.run=^"+strings.Join(levels, "$/^")+"$")
 	cmd.Env = append(append(os.Environ(), standin.Env(t, traits...)...), gpuVariable+"=1", "GORACE=atexit_sleep_ms=0")
-	if out, err := cmd.CombinedOutput(); err != nil {
+	out, err := cmd.CombinedOutput()
+	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
-	} else if !bytes.Contains(out, []byte("--- PASS: "+t.Name()+" ")) {
+	}
+	if !bytes.Contains(out, []byte("--- PASS: "+t.Name()+" ")) {
 		t.Skipf("%s", out)
 	}
 }
 
-// A program is another library's use of the first GPU. Its copies take the place of kernels: they see what those would.
-type program struct {
+// A cudaProgram stands for another library that uses the first GPU. Its copies take the place of kernels, and see what kernels would.
+type cudaProgram struct {
 	sync.Mutex
 	context cuda.Context
 	stream  cuda.Stream
@@ -50,8 +51,9 @@ type program struct {
 	launch, newEvent, record, sleep dl.Func
 }
 
-var theProgram = sync.OnceValue(func() *program {
-	p, loading := &program{}, cuda.Load()
+var sharedProgram = sync.OnceValue(func() *cudaProgram {
+	p := &cudaProgram{}
+	loading := cuda.Load()
 	var err [5]error
 	var pinned uintptr
 	p.context, err[0] = cuda.Device(0).Context()
@@ -67,7 +69,7 @@ var theProgram = sync.OnceValue(func() *program {
 })
 
 // copy moves bytes between the host and device memory.
-func (p *program) copy(host []byte, device uintptr, toDevice bool) {
+func (p *cudaProgram) copy(host []byte, device uintptr, toDevice bool) {
 	p.Lock()
 	defer p.Unlock()
 	for at := 0; at < len(host); at += mib {
@@ -87,7 +89,7 @@ func (p *program) copy(host []byte, device uintptr, toDevice bool) {
 }
 
 // compute starts to fill device memory with src after a delay, and returns an event that follows that.
-func (p *program) compute(t *testing.T, device uintptr, src []byte, delay time.Duration) (event uintptr) {
+func (p *cudaProgram) compute(t *testing.T, device uintptr, src []byte, delay time.Duration) (event uintptr) {
 	ok(t, p.context.Do(func() error {
 		results := p.launch.Call(p.stream.Handle, uintptr(p.sleep), uintptr(delay.Microseconds()), 0, 0)
 		err := p.stream.Copy(cuda.Bytes(device, int64(len(src))), p.pinned[:copy(p.pinned, src)])
@@ -102,11 +104,11 @@ func makeOnGPU(n *yonder.Node, s RegionSpec) (*yonder.Region, error) {
 	access := s.Access &^ yonder.Atomic
 	switch s.Memory {
 	case "gpu-register":
-		pointer, err := theProgram().context.Alloc(s.Size + 8192)
+		pointer, err := sharedProgram().context.Alloc(s.Size + 8192)
 		if err != nil {
 			return nil, err
 		}
-		theProgram().copy(make([]byte, s.Size), pointer+4104, true)
+		sharedProgram().copy(make([]byte, s.Size), pointer+4104, true)
 		return gpu.Register(n, pointer+4104, s.Size, access)
 	case "gpu-grant":
 		devices, _ := gpu.Devices()
@@ -122,7 +124,7 @@ func makeOnGPU(n *yonder.Node, s RegionSpec) (*yonder.Region, error) {
 func (o *testRegion) peek(off int64, n int) []byte {
 	b := make([]byte, n)
 	if o.device != 0 {
-		theProgram().copy(b, o.device+uintptr(off), false)
+		sharedProgram().copy(b, o.device+uintptr(off), false)
 	} else {
 		copy(b, o.bytes[off:][:n])
 	}
@@ -131,41 +133,16 @@ func (o *testRegion) peek(off int64, n int) []byte {
 
 func (o *testRegion) poke(off int64, b []byte) {
 	if o.device != 0 {
-		theProgram().copy(b, o.device+uintptr(off), true)
+		sharedProgram().copy(b, o.device+uintptr(off), true)
 	} else {
 		copy(o.bytes[off:], b)
 	}
-}
-
-// local makes a region in this process.
-func (p *pair) local(memory string, size int64) *testRegion {
-	p.t.Helper()
-	name := rand.Text()
-	return must(makeRegion(p.node, RegionSpec{name, memory, p.t.TempDir() + "/local", size, all}))(p.t)
-}
-
-// seen returns what the owner finds in its region when a message arrives, which is when it would launch a kernel.
-func (p *pair) seen(q *yonder.Queue) []byte {
-	p.t.Helper()
-	q.Send(p.peer, nil)
-	got := invokeAsync[[]byte](p.owner, "Receive", Range{Name: "r", N: int(p.r.Size())})
-	ok(p.t, q.Wait(p.ctx))
-	return must(got())(p.t)
 }
 
 // GPUAllocated reports whether CUDA still has the memory of a region that has been closed.
 func (c *Child) GPUAllocated(name string, is *bool) error {
 	in, err := cuda.Describe(c.region(name).device)
 	*is = in.OnDevice
-	return err
-}
-
-// LookupAndKeep looks up the region "r" at addr, and keeps it.
-func (c *Child) LookupAndKeep(addr string, path *yonder.Path) error {
-	r, err := c.lookup(addr)
-	if err == nil {
-		c.held, *path = r, r.Path()
-	}
 	return err
 }
 

@@ -42,18 +42,20 @@ func onGPURoutes(t *testing.T, routes []route, size int64, test func(*testing.T,
 	})
 }
 
-// shuffle moves seeded ranges of every size and alignment each way, and compares both ends with a model.
-func shuffle(t *testing.T, q *yonder.Queue, r *yonder.Remote, seen func() []byte, local *testRegion, rounds int) {
+// checkRandomTransfers moves seeded ranges of every size and alignment each way, and compares both ends with a model.
+func checkRandomTransfers(t *testing.T, q *yonder.Queue, r *yonder.Remote, seen func() []byte, local *testRegion, rounds int) {
 	t.Helper()
-	size, random := int(r.Size()), rand.New(rand.NewPCG(5, 6))
+	size := int(r.Size())
+	random := rand.New(rand.NewPCG(5, 6))
 	here, there := pattern(byte(local.Size()%251), size), seen()
 	local.poke(0, here)
 	for round := range rounds {
-		writes, most := round%2 == 0, []int{size, 9, 9000, 70 << 10}[round/2%4]
+		writes := round%2 == 0
+		most := []int{size, 9, 9000, 70 << 10}[round/2%4]
 		turn := random.IntN(size) &^ []int{0, 4095}[round/8%2]
 		for at, posts := 0, 0; at < size && posts < 40; posts++ {
 			n := 1 + random.IntN(most)
-			if round >= 8 { // Whole blocks, and runs of one size.
+			if round >= 8 { // The later rounds move whole blocks, in runs of one size.
 				n = (most + 4095) &^ 4095
 			}
 			far := (at + turn) % size
@@ -84,7 +86,7 @@ func TestEveryKindOfRegionMovesToAndFromEveryOther(t *testing.T) {
 		q := p.queue()
 		for _, kind := range long.Choose([]string{"gpu", "file"}, []string{"gpu", "gpu-grant", "register", "file"}) {
 			t.Log(kind)
-			shuffle(t, q, p.r, func() []byte { return p.seen(q) }, p.local(kind, size+int64(len(kind))), long.Choose(4, 16))
+			checkRandomTransfers(t, q, p.r, func() []byte { return p.seen(q) }, p.local(kind, size+int64(len(kind))), long.Choose(4, 16))
 		}
 	})
 }
@@ -98,7 +100,7 @@ func TestRegionsOfOneNodeMoveToEachOther(t *testing.T) {
 			for j, near := range kinds {
 				t.Log(near, "and", far)
 				target := p.local(far, size)
-				shuffle(t, p.queue(), target.Remote(), func() []byte { return target.peek(0, size) }, p.local(near, int64(size+i+j)), long.Choose(4, 16))
+				checkRandomTransfers(t, p.queue(), target.Remote(), func() []byte { return target.peek(0, size) }, p.local(near, int64(size+i+j)), long.Choose(4, 16))
 			}
 		}
 	})
@@ -121,9 +123,12 @@ func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
 		wantError(t, p.r.Persist(p.ctx, 0, 8), yonder.ErrNotDurable)
 		wantError(t, p.r.Write(p.ctx, []byte{1, 2}, 3*mib-1), yonder.ErrBounds)
 
-		local, q, before := p.local("gpu", mib), p.queue(), standin.Count()
+		local := p.local("gpu", mib)
+		q := p.queue()
+		before := standin.Count()
 		path := p.r.PathWith(local.Region)
-		want, moved := "gpu staged staged", standin.Counts{Staged: before.Staged + mib, OnDevice: before.OnDevice}
+		want := "gpu staged staged"
+		moved := standin.Counts{Staged: before.Staged + mib, OnDevice: before.OnDevice}
 		if p.rung == yonder.Direct {
 			want, moved = "gpu ipc direct", standin.Counts{Staged: before.Staged, OnDevice: before.OnDevice + mib}
 		} else if p.transport == "shm" {
@@ -145,7 +150,9 @@ func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
 func TestThousandsOfScatteredBlocksTakeOneWait(t *testing.T) {
 	const blocks, block = 4096, 2048
 	onGPURoutes(t, gpuRoutes[:2], blocks*block, func(t *testing.T, p *pair) {
-		local, q, src, want := p.local("gpu", blocks*block), p.queue(), pattern(1, blocks*block), make([]byte, blocks*block)
+		local := p.local("gpu", blocks*block)
+		q := p.queue()
+		src, want := pattern(1, blocks*block), make([]byte, blocks*block)
 		local.poke(0, src)
 		for from, to := range rand.New(rand.NewPCG(1, 2)).Perm(blocks) {
 			q.WriteRegion(p.r, int64(to*block), local.Region, int64(from*block), block)
@@ -158,12 +165,14 @@ func TestThousandsOfScatteredBlocksTakeOneWait(t *testing.T) {
 func TestPostsWaitForACUDAEvent(t *testing.T) {
 	parallelIfQuick(t)
 	onGPURoutes(t, gpuRoutes[:2], mib, func(t *testing.T, p *pair) {
-		local, q, src := p.local("gpu", mib), p.queue(), pattern(1, mib)
-		gpu.After(q, theProgram().compute(t, local.device, src, 50*time.Millisecond))
+		local := p.local("gpu", mib)
+		q := p.queue()
+		src := pattern(1, mib)
+		gpu.After(q, sharedProgram().compute(t, local.device, src, 50*time.Millisecond))
 		q.WriteRegion(p.r, 0, local.Region, 0, mib)
 		sameBytes(t, "what was computed", p.seen(q), src)
 
-		wait := gpu.After(q, theProgram().compute(t, local.device, filled(1, mib), time.Second/2))
+		wait := gpu.After(q, sharedProgram().compute(t, local.device, filled(1, mib), time.Second/2))
 		write := q.WriteRegion(p.r, 0, local.Region, 0, mib)
 		err := q.Wait(timeoutAfter(t, time.Millisecond))
 		wantMessage(t, err, "a CUDA event")
@@ -178,9 +187,9 @@ func TestPostsWaitForACUDAEvent(t *testing.T) {
 	})
 }
 
-func TestAGPUsRegionClosesUnderFire(t *testing.T) {
+func TestAGPUsRegionClosesDuringTransfers(t *testing.T) {
 	onGPURoutes(t, gpuRoutes, 4*mib, func(t *testing.T, p *pair) {
-		fire := func(local *testRegion, want error) {
+		transferUntil := func(local *testRegion, want error) {
 			q := p.node.NewQueue()
 			defer q.Close()
 			var err error
@@ -199,13 +208,16 @@ func TestAGPUsRegionClosesUnderFire(t *testing.T) {
 			local := p.local("gpu", 8*mib)
 			local.poke(0, bytes.ReplaceAll(pattern(1, 5*mib), []byte{0}, []byte{1}))
 			p.owner.poke(4*mib-8, make([]byte, 8))
-			firing.Go(func() { fire(local, closes) })
-			firing.Go(func() { fire(local, closes) })
+			firing.Go(func() { transferUntil(local, closes) })
+			firing.Go(func() { transferUntil(local, closes) })
 			eventually(t, "writes arrive", func() bool { return must(p.r.Load(p.ctx, 4*mib-8))(t) != 0 })
 			if closes == yonder.ErrClosed {
 				ok(t, local.Close())
 				equal(t, "the pointer", gpu.Pointer(local.Region), 0)
-			} else if p.owner.do("Close", "r"); p.memory != "gpu" {
+			} else {
+				p.owner.do("Close", "r")
+			}
+			if closes == yonder.ErrRevoked && p.memory != "gpu" {
 				atClose := p.owner.peek(0, 4*mib)
 				firing.Wait()
 				sameBytes(t, "the memory since Close", p.owner.peek(0, 4*mib), atClose)
@@ -217,7 +229,8 @@ func TestAGPUsRegionClosesUnderFire(t *testing.T) {
 
 func TestACancelledReadLeavesAGPUAlone(t *testing.T) {
 	onGPURoutes(t, []route{gpuOnTCP}, 8*mib, func(t *testing.T, p *pair) {
-		local, q := p.local("gpu", 8*mib), p.queue()
+		local := p.local("gpu", 8*mib)
+		q := p.queue()
 		p.owner.poke(0, filled(1, 8*mib))
 		p.owner.freeze()
 		q.ReadRegion(p.r, 0, local.Region, 0, 8*mib)
@@ -241,7 +254,7 @@ func TestAGPUsMemoryIsFreedOnceItsImportersCloseOrDie(t *testing.T) {
 		frozen := start(t, p.options(0))
 		equal(t, "the way", invoke[yonder.Path](frozen, "LookupAndKeep", p.owner.addr).GPU, "ipc")
 		frozen.freeze()
-		second := must(p.peer.Lookup(p.ctx, "r"))(t)
+		second := p.lookup("r")
 		ok(t, second.Close())
 		ok(t, p.r.Write(p.ctx, []byte{1}, 0))
 		p.owner.do("Close", "r")
@@ -264,7 +277,8 @@ func TestAGPUsMemoryIsFreedOnceItsImportersCloseOrDie(t *testing.T) {
 
 func TestMistakesWithAGPUNameTheirCause(t *testing.T) {
 	withGPU(t, func() {
-		n, devices := open(t, Options{}.config()), must(gpu.Devices())(t)
+		n := open(t, Options{}.config())
+		devices := must(gpu.Devices())(t)
 		equal(t, "the first device is described", devices[0].Name != "" && devices[0].Memory >= mib, true)
 		r := must(gpu.Alloc(n, 0, 100, yonder.Read))(t)
 		equal(t, "its Bytes are nil", r.Bytes() == nil, true)
@@ -295,7 +309,8 @@ func TestAGPUThatFailsIsAnErrorAtEitherEnd(t *testing.T) {
 			wantError(t, p.r.Write(p.ctx, make([]byte, n), 0), yonder.ErrStorage, yonder.ErrUncertain)
 		}
 		p.memory = "alloc"
-		host, q := p.publish("host", 2*mib, all), p.queue()
+		host := p.publish("host", 2*mib, all)
+		q := p.queue()
 		q.WriteRegion(host, 0, p.local("gpu", mib).Region, 0, mib)
 		wantMessage(t, q.Wait(p.ctx), "CUDA_ERROR_ECC_UNCORRECTABLE")
 		checkTransfers(t, host)

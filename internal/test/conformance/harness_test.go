@@ -1,186 +1,30 @@
 package conformance
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"errors"
-	"flag"
-	"math/rand/v2"
+	"crypto/rand"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/test/long"
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
 const (
 	testKey = "b1946ac92492d2347c6235b4d2611184"
 	all     = yonder.Read | yonder.Write | yonder.Atomic
 	mib     = 1 << 20
-	// hang is when a test gives up on something that should have happened long before.
+	// hangLimit is when a test gives up on something that should have happened long before.
 	hangLimit = 60 * time.Second
 )
 
 // timeout is the PeerTimeout of the tests that wait for it.
 var timeout = orInLab(time.Second, 4*time.Second)
 
-// A route is a transport and a kind of memory, and the rung that they must come to.
-type route struct {
-	transport, memory string
-	rung              yonder.Rung
-	encrypt, balanced bool
-	stripes           int
-	cable             cable  // for verbs
-	provider          string // for fabric, or
-	efa               string // a generation, on the stand-in
-}
-
-// routes returns every route that this machine is to be tested on.
-func routes() []route {
-	if inLab {
-		return labRoutes()
-	}
-	return slices.Concat(hostRoutes, fabricRoutes())
-}
-
-var halfOfRoutes = flag.Bool("half-of-routes", false, "run each test on every other route, as tools/lab/test --quick does")
-
-// selectRoutes returns those of a test's routes that this run takes. The long suite takes them all.
-// The quick run takes one each of direct shm, emulated shm, tcp and encrypted tcp; a test with none of those gets
-// one on the EFA stand-in. The choice depends on the test's name, so that the tests together cover every kind of memory.
-func selectRoutes(t *testing.T, routes []route) (selected []route) {
-	turn := len(t.Name())
-	if long.Enabled() {
-		for i, r := range routes {
-			if !*halfOfRoutes || len(routes) == 1 || (i+turn)%2 == 1 {
-				selected = append(selected, r)
-			}
-		}
-		return selected
-	}
-	takeOne := func(suits func(route) bool) {
-		suitable := slices.DeleteFunc(slices.Clone(routes), func(r route) bool { return !suits(r) })
-		if len(suitable) > 0 {
-			selected = append(selected, suitable[turn%len(suitable)])
-		}
-	}
-	takeOne(func(r route) bool { return r.rung == yonder.Direct })
-	takeOne(func(r route) bool { return r.transport == "shm" && r.rung != yonder.Direct })
-	takeOne(func(r route) bool { return r.transport == "tcp" && !r.encrypt && !r.balanced })
-	takeOne(func(r route) bool { return r.encrypt })
-	if selected == nil {
-		takeOne(func(r route) bool { return r.efa != "" })
-	}
-	return selected
-}
-
-// onRoutes runs a subtest on each of the routes that this run takes. In the quick run they overlap.
-func onRoutes(t *testing.T, routes []route, test func(*testing.T, route)) {
-	for _, r := range selectRoutes(t, routes) {
-		t.Run(r.String(), func(t *testing.T) {
-			parallelIfQuick(t)
-			test(t, r)
-		})
-	}
-}
-
-// parallelIfQuick is t.Parallel for the quick run, in which the tests that mostly wait for a timeout run together at the end.
-// The long suite runs one test at a time, because the EFA stand-in and the lab's network are global.
-func parallelIfQuick(t *testing.T) {
-	if !long.Enabled() {
-		t.Parallel()
-	}
-}
-
-var (
-	shmAlloc       = route{transport: "shm", memory: "alloc", rung: yonder.Direct}
-	shmRegister    = route{transport: "shm", memory: "register", rung: yonder.Emulated}
-	shmFile        = route{transport: "shm", memory: "file", rung: yonder.Emulated}
-	tcpAlloc       = route{transport: "tcp", memory: "alloc", rung: yonder.Emulated}
-	tcpRegister    = route{transport: "tcp", memory: "register", rung: yonder.Emulated}
-	tcpFile        = route{transport: "tcp", memory: "file", rung: yonder.Emulated}
-	tcpStriped     = route{transport: "tcp", memory: "alloc", rung: yonder.Emulated, stripes: 4}
-	tcpFileStriped = route{transport: "tcp", memory: "file", rung: yonder.Emulated, stripes: 3}
-	tcpEncrypted   = route{transport: "tcp", memory: "alloc", rung: yonder.Emulated, encrypt: true}
-	tcpBalanced    = route{transport: "tcp", memory: "alloc", rung: yonder.Emulated, balanced: true}
-)
-
-// hostRoutes are the routes that need no library and no device.
-var hostRoutes = []route{
-	shmAlloc,
-	shmRegister,
-	shmFile,
-	{transport: "shm", memory: "grant", rung: yonder.Emulated},
-	tcpAlloc,
-	tcpRegister,
-	tcpFile,
-	{transport: "tcp", memory: "grant", rung: yonder.Emulated},
-	tcpStriped,
-	tcpFileStriped,
-	{transport: "tcp", memory: "file", rung: yonder.Emulated, encrypt: true},
-	{transport: "tcp", memory: "alloc", rung: yonder.Emulated, encrypt: true, stripes: 4},
-	tcpBalanced,
-}
-
-func (r route) String() string {
-	name := r.transport + "-" + r.memory
-	if way := cmp.Or(r.provider, r.efa, r.cable.name); way != "" {
-		name += "-" + way
-	}
-	if r.encrypt {
-		name += "-encrypted"
-	}
-	if r.stripes > 0 {
-		name += "-striped"
-	}
-	if r.balanced {
-		name += "-balanced"
-	}
-	return name
-}
-
-func (r route) options(peerTimeout time.Duration) Options {
-	if inLab && r.provider != "" && peerTimeout == 0 {
-		peerTimeout = hangLimit // A trial has half of it, and ofi_rxm takes seconds to connect on an emulated CPU.
-	}
-	return Options{
-		Transports: []string{r.transport}, Encrypt: r.encrypt, PeerTimeout: peerTimeout, Stripes: r.stripes, Devices: r.cable.near,
-		Provider: r.provider, EFA: generations[r.efa],
-	}
-}
-
-// farOptions are those of the other process.
-func (r route) farOptions(peerTimeout time.Duration) Options {
-	o := r.options(peerTimeout)
-	o.Devices = r.cable.far
-	return o
-}
-
-// matches reports whether a path has the route's rungs.
-func (r route) matches(p yonder.Path) bool {
-	if r.rung == yonder.Native && r.efa == "p4d" {
-		return p.Read == r.rung && p.Write == yonder.Emulated && p.Atomic == yonder.Emulated
-	}
-	if r.rung == yonder.Native && r.memory != "nic" {
-		return p.Rung(yonder.Read|yonder.Write) == r.rung && p.Atomic == yonder.Emulated
-	}
-	return p.Rung(all) == r.rung || lowMemlock // A small region may be pinned all the same.
-}
-
-// dialAddr returns the address to dial for a node: its own, or that of a balancer between it and another.
-func (r route) dialAddr(t *testing.T, addr string) string {
-	if !r.balanced {
-		return addr
-	}
-	return startProxy(t, "tcp", addr, open(t, Options{Listen: "127.0.0.1:0"}.config()).Addr()).addr()
-}
-
-// A pair is a node in this process, and the region "r" of one in another.
+// A pair is a node in this process, connected to an owner in a child process that has published the region "r".
 type pair struct {
 	route
 	t      *testing.T
@@ -189,40 +33,40 @@ type pair struct {
 	node   *yonder.Node
 	peer   *yonder.Peer
 	r      *yonder.Remote
-	handle yonder.Handle
-	file   string
+	handle yonder.Handle // of the region that publish made last
+	file   string        // and its path, if it is a file
 }
 
-// A suite is a test that runs on each route.
+// A suite describes the pair that a test needs, and runs the test on each route that suits it.
 type suite struct {
-	size        int64
+	size        int64 // of the region "r"
 	peerTimeout time.Duration
-	only        func(route) bool
-	ownerEnv    []string // further variables for the owner's process
+	only        func(route) bool // the routes that suit the test; nil means all
+	ownerEnv    []string         // further variables for the owner's process
 }
 
-// needsOwnerCPU is for what a frozen owner holds up. That includes the stand-in for its EFA.
+// needsOwnerCPU selects the routes on which a frozen owner holds operations up. The EFA stand-in freezes with its process too.
 func needsOwnerCPU(r route) bool { return r.rung == yonder.Emulated || r.efa != "" }
 func onFile(r route) bool        { return r.memory == "file" }
 
-// onePerPath is for what does not depend on the kind of memory.
+// onePerPath selects routes for a test that does not depend on the kind of memory.
 func onePerPath(r route) bool {
 	return r.memory == "alloc" || r.encrypt || (r.transport == "verbs" || r.transport == "fabric") && !onFile(r)
 }
 
-func (s suite) leavesOut(test string, r route) bool {
+func (s suite) excludes(test string, r route) bool {
 	switch {
 	case r.provider == "udp;ofi_rxd" && strings.Contains(test, "Flood"):
-		return true // It loses packets until that takes a quarter of a minute.
+		return true // This provider loses so many packets that the test takes 15 seconds.
 	case r.cable.name == "siw" && onFile(r) && (s.only == nil || strings.Contains(test, "Persist")):
-		return true // The lab is slow, and the other route on siw has the engine's messages too.
+		return true // The lab is slow, and the other route on siw covers the engine's messages too.
 	}
 	return s.only != nil && !s.only(r) || r.stripes > 0 && s.size < 2*mib
 }
 
 // routes returns the routes that suit the test.
 func (s suite) routes(t *testing.T) []route {
-	return slices.DeleteFunc(routes(), func(r route) bool { return s.leavesOut(t.Name(), r) })
+	return slices.DeleteFunc(routes(), func(r route) bool { return s.excludes(t.Name(), r) })
 }
 
 func (s suite) run(t *testing.T, test func(*testing.T, *pair)) {
@@ -261,7 +105,32 @@ func (p *pair) publish(name string, size int64, a yonder.Access) *yonder.Remote 
 	p.t.Helper()
 	p.file = filepath.Join(p.t.TempDir(), name)
 	p.handle = invoke[yonder.Handle](p.owner, "Publish", RegionSpec{name, p.memory, p.file, size, a})
+	return p.lookup(name)
+}
+
+// publishFile has the owner map a file that exists, and publish it with all rights.
+func (p *pair) publishFile(name, path string) *yonder.Remote {
+	p.t.Helper()
+	p.owner.do("Publish", RegionSpec{Name: name, Memory: "existing", Path: path, Access: all})
+	return p.lookup(name)
+}
+
+// grant has the owner grant a range of a region, under the name "lease".
+func (p *pair) grant(r Range) *yonder.Remote {
+	p.t.Helper()
+	return must(p.peer.Attach(p.ctx, invoke[yonder.Handle](p.owner, "Grant", r)))(p.t)
+}
+
+func (p *pair) lookup(name string) *yonder.Remote {
+	p.t.Helper()
 	return must(p.peer.Lookup(p.ctx, name))(p.t)
+}
+
+// dialRegion opens a new session from n to addr, and looks a region up on it.
+func dialRegion(t *testing.T, n *yonder.Node, addr, name string) *yonder.Remote {
+	t.Helper()
+	ctx := testContext(t)
+	return must(must(n.Dial(ctx, addr))(t).Lookup(ctx, name))(t)
 }
 
 func (p *pair) queue() *yonder.Queue {
@@ -270,6 +139,7 @@ func (p *pair) queue() *yonder.Queue {
 	return q
 }
 
+// open opens a node in this process, which closes with the test.
 func open(t *testing.T, c yonder.Config) *yonder.Node {
 	t.Helper()
 	skipIfFiltered(t)
@@ -278,11 +148,14 @@ func open(t *testing.T, c yonder.Config) *yonder.Node {
 	return n
 }
 
-func raceEnabled() bool {
-	info, _ := debug.ReadBuildInfo()
-	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+func skipUnderRace(t *testing.T, reason string) {
+	t.Helper()
+	if memops.RaceEnabled {
+		t.Skip("under the race detector,", reason)
+	}
 }
 
+// testContext ends at the hang limit, so that a call that hangs fails its test.
 func testContext(t *testing.T) context.Context { return timeoutAfter(t, hangLimit) }
 
 func timeoutAfter(t *testing.T, d time.Duration) context.Context {
@@ -291,7 +164,10 @@ func timeoutAfter(t *testing.T, d time.Duration) context.Context {
 	return ctx
 }
 
-// afterPeerTimeout ends well after the timeout. Like a node, it does not count the time for which a loaded machine keeps it waiting.
+// expiresSoon is for a call that cannot complete, and is to be cancelled once it is under way.
+func expiresSoon(t *testing.T) context.Context { return timeoutAfter(t, 50*time.Millisecond) }
+
+// afterPeerTimeout ends after twice the timeout. Like a node, it does not count the time for which a loaded machine keeps it waiting.
 func afterPeerTimeout(t *testing.T) context.Context {
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
@@ -303,100 +179,32 @@ func afterPeerTimeout(t *testing.T) context.Context {
 	return ctx
 }
 
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+// redialViaProxy dials the pair's owner again, by way of a proxy.
+func (p *pair) redialViaProxy() *proxy {
+	network := startProxy(p.t, "tcp", p.owner.addr)
+	p.peer = must(p.node.Dial(p.ctx, network.addr()))(p.t)
+	p.r = p.lookup("r")
+	return network
 }
 
-func must[T any](v T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		ok(t, err)
-		return v
-	}
+// openStripes moves enough data for the path to open its stripes.
+func (p *pair) openStripes() {
+	ok(p.t, p.r.Read(p.ctx, make([]byte, 2*mib), 0))
+	eventually(p.t, "the path has its stripes", func() bool { return p.r.Path().Stripes == p.stripes })
 }
 
-func errorOf[T any](_ T, err error) error { return err }
-
-// wantError checks that err is of each of the kinds, and that it is uncertain only if that is among them.
-func wantError(t *testing.T, err error, kinds ...error) {
-	t.Helper()
-	for _, kind := range kinds {
-		if !errors.Is(err, kind) {
-			t.Fatalf("got %v\nwant an error of the kind: %v", err, kind)
-		}
-	}
-	if errors.Is(err, yonder.ErrUncertain) && !slices.Contains(kinds, yonder.ErrUncertain) {
-		t.Fatalf("got %v\nwant it certain", err)
-	}
+// local makes a region in this process.
+func (p *pair) local(memory string, size int64) *testRegion {
+	p.t.Helper()
+	name := rand.Text()
+	return must(makeRegion(p.node, RegionSpec{name, memory, p.t.TempDir() + "/local", size, all}))(p.t)
 }
 
-func wantMessage(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Fatalf("got %v\nwant an error that says %q", err, part)
-		}
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func sameBytes(t *testing.T, what string, got, want []byte) {
-	t.Helper()
-	if !bytes.Equal(got, want) {
-		i := 0
-		for i < min(len(got), len(want)) && got[i] == want[i] {
-			i++
-		}
-		t.Fatalf("%s: %d bytes differ from the %d wanted, first at %d", what, len(got), len(want), i)
-	}
-}
-
-func eventually(t *testing.T, what string, happened func() bool) {
-	t.Helper()
-	for end := time.Now().Add(hangLimit); !happened(); time.Sleep(time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
-func pattern(seed byte, n int) []byte {
-	b := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{seed}).Read(b)
-	return b
-}
-
-func filled(with byte, n int) []byte { return bytes.Repeat([]byte{with}, n) }
-
-// errorsByOp returns the OpErrors of a wait, by their Op.
-func errorsByOp(err error) map[yonder.Op]error {
-	errs := []error{err}
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		errs = joined.Unwrap()
-	}
-	byOp := map[yonder.Op]error{}
-	for _, err := range errs {
-		if failed, ok := errors.AsType[*yonder.OpError](err); ok {
-			byOp[failed.Op] = failed.Err
-		}
-	}
-	return byOp
-}
-
-func wantRefusal(t *testing.T, p yonder.Path, id string) yonder.Refusal {
-	t.Helper()
-	i := slices.IndexFunc(p.Refusals, func(r yonder.Refusal) bool { return r.ID == id })
-	if i < 0 || p.Refusals[i].Evidence == "" || p.Refusals[i].Fix == "" || !strings.Contains(p.String(), id) {
-		t.Fatalf("the path does not explain %s: %v", id, p)
-	}
-	return p.Refusals[i]
+// seen posts a message on q, and returns what the owner finds in its region when that arrives, which is when it would launch a kernel.
+func (p *pair) seen(q *yonder.Queue) []byte {
+	p.t.Helper()
+	q.Send(p.peer, nil)
+	got := invokeAsync[[]byte](p.owner, "Receive", Range{Name: "r", N: int(p.r.Size())})
+	ok(p.t, q.Wait(p.ctx))
+	return must(got())(p.t)
 }

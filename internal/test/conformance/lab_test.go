@@ -3,7 +3,6 @@ package conformance
 import (
 	"os"
 	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,8 +13,8 @@ import (
 // In the lab, which tools/lab/test starts, the suite runs on verbs alone. The CPU is emulated there, so some sizes are smaller.
 var inLab = os.Getenv("YONDER_LAB") != ""
 
-// lowMemlock is set where the process may pin too little for a region.
-var lowMemlock = os.Getenv("YONDER_LAB") == "cramped"
+// lowMemlock is set in the lab's unprivileged run, which may pin too little memory for a region.
+var lowMemlock = os.Getenv("YONDER_LAB") == "low-memlock"
 
 func orInLab[T any](usual, lab T) T {
 	if inLab {
@@ -24,7 +23,7 @@ func orInLab[T any](usual, lab T) T {
 	return usual
 }
 
-// A cable is the devices of this process and of the other. The lab joins rxe0 to rxe1, and rxe2 to rxe3.
+// A cable names the devices of this process and of the child. The lab joins rxe0 to rxe1, and rxe2 to rxe3.
 type cable struct {
 	name      string
 	near, far []string
@@ -53,19 +52,19 @@ func labRoutes() []route {
 	return []route{verbsRoute(twoRails, "nic"), verbsRoute(oneRail, "file"), verbsRoute(iWARP, "grant"), verbsRoute(iWARP, "file"), rxmOnVerbs}
 }
 
-// chosen is a word that a test must have in its name, or in its route's.
-var chosen = orInLab(os.Getenv("CONFORMANCE_ONLY"), "verbs")
+// nameFilter is a word that a test must have in its name, or in its route's.
+var nameFilter = orInLab(os.Getenv("CONFORMANCE_ONLY"), "verbs")
 
 func skipIfFiltered(t *testing.T) {
-	if !strings.Contains(strings.ToLower(t.Name()), chosen) {
-		t.Skip("this run is only of", chosen)
+	if !strings.Contains(strings.ToLower(t.Name()), nameFilter) {
+		t.Skip("this run takes only the tests of", nameFilter)
 	}
 }
 
 // needLab is for a test that changes the lab's network, or counts on its devices.
 func needLab(t *testing.T) {
 	if !inLab {
-		t.Skip("it runs in the lab: see tools/lab/test")
+		t.Skip("this test runs in the lab: see tools/lab/test")
 	}
 }
 
@@ -97,26 +96,22 @@ func portDown(t *testing.T, link string) (up func()) {
 	return shellWithUndo(t, "ip link set "+link+" down", "ip link set "+link+" up")
 }
 
-// addQdisc puts a queueing discipline on what leaves by a link.
+// addQdisc puts a queueing discipline on the packets that leave by a link.
 func addQdisc(t *testing.T, link, discipline string) (undo func()) {
 	return shellWithUndo(t, "tc qdisc add dev "+link+" root "+discipline, "tc qdisc del dev "+link+" root")
 }
 
-// addLoopbackQdisc is shape for one address. Software iWARP takes the loopback too, but with its own.
+// addLoopbackQdisc is addQdisc for one address on loopback. Software iWARP uses loopback too, but with an address of its own.
 func addLoopbackQdisc(t *testing.T, address, discipline string) (undo func()) {
 	return shellWithUndo(t, "tc qdisc add dev lo root handle 1: prio; tc qdisc add dev lo parent 1:3 "+discipline+
 		"; tc filter add dev lo parent 1: protocol ip u32 match ip dst "+address+" flowid 1:3", "tc qdisc del dev lo root")
 }
 
-// countPackets returns how many a Soft-RoCE device has sent and received, by its own counters.
+// countPackets returns how many packets a Soft-RoCE device has sent and received, by its own counters.
 func countPackets(t *testing.T, device string) (n int) {
 	for _, counter := range []string{"sent_pkts", "rcvd_pkts"} {
 		text := must(os.ReadFile("/sys/class/infiniband/" + device + "/ports/1/hw_counters/" + counter))(t)
 		n += must(strconv.Atoi(strings.TrimSpace(string(text))))(t)
 	}
 	return n
-}
-
-func hasRefusal(p yonder.Path, id string) bool {
-	return slices.ContainsFunc(p.Refusals, func(r yonder.Refusal) bool { return r.ID == id })
 }

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -17,73 +15,63 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-// capped starts an owner that the kernel ends if it takes more memory than that.
-func capped(t *testing.T, limit int, o Options) *process {
-	if raceEnabled() {
-		t.Skip("the race detector multiplies the memory")
-	}
-	owner := confine(t, limit, o)
+// startCappedOwner starts an owner of the region "r" that the kernel kills if it takes more than limit bytes.
+func startCappedOwner(t *testing.T, limit int, o Options) *process {
+	skipUnderRace(t, "a process takes several times the memory")
+	owner := startInCgroup(t, limit, o)
 	owner.publish("r", "alloc", 2*mib)
 	return owner
 }
 
-// serves checks that a new peer gets in and can work.
-func serves(t *testing.T, owner *process) {
+// wantServing checks that a new peer gets in and can work.
+func wantServing(t *testing.T, owner *process) {
 	t.Helper()
 	peer := must(open(t, Options{}.config()).Dial(testContext(t), owner.addr))(t)
 	checkTransfers(t, must(peer.Lookup(testContext(t), "r"))(t))
 	peer.Close()
 }
 
-func descriptors(t *testing.T, p *process) int {
-	return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.cmd.Process.Pid)))(t))
-}
-
-// loiter opens connections that say at most their first words, until the test ends.
-func loiter(t *testing.T, addr string, n int) (leave func()) {
-	var conns []net.Conn
-	leave = func() {
-		for _, c := range conns {
-			c.Close()
-		}
-	}
-	t.Cleanup(leave)
+// openSilentConnections opens connections that send at most a few bytes, and stay open until the test ends.
+func openSilentConnections(t *testing.T, addr string, n int) {
 	for i := range n {
-		conns = append(conns, must(net.Dial("tcp", addr))(t))
-		_, _ = conns[i].Write([]byte([]string{"", "YN", "\x16\x03\x01\x3f\xff"}[i%3]))
+		c := must(net.Dial("tcp", addr))(t)
+		t.Cleanup(func() { c.Close() })
+		_, _ = c.Write([]byte([]string{"", "YN", "\x16\x03\x01\x3f\xff"}[i%3]))
 	}
-	return leave
 }
 
 func TestAThousandSilentConnectionsKeepNoPeerOut(t *testing.T) {
-	owner := capped(t, 64*mib, Options{PeerTimeout: hangLimit})
-	before := descriptors(t, owner)
-	loiter(t, owner.addr, 1500)
-	serves(t, owner)
-	if more := descriptors(t, owner) - before; more > 512+16 {
+	owner := startCappedOwner(t, 64*mib, Options{PeerTimeout: hangLimit})
+	before := owner.descriptors()
+	openSilentConnections(t, owner.addr, 1500)
+	wantServing(t, owner)
+	if more := owner.descriptors() - before; more > 512+16 {
 		t.Errorf("it holds %d more descriptors", more)
 	}
 }
 
 func TestPeersUpToTheLimitFitInLittleMemory(t *testing.T) {
 	most := long.Choose(20, 200)
-	owner := capped(t, 96*mib, Options{MaxPeers: most})
-	ctx, n := testContext(t), open(t, Options{Transports: []string{"tcp"}}.config())
+	owner := startCappedOwner(t, 96*mib, Options{MaxPeers: most})
+	ctx := testContext(t)
+	n := open(t, Options{Transports: []string{"tcp"}}.config())
 	for range most {
-		ok(t, must(must(n.Dial(ctx, owner.addr))(t).Lookup(ctx, "r"))(t).Write(ctx, make([]byte, 100<<10), 0))
+		ok(t, dialRegion(t, n, owner.addr, "r").Write(ctx, make([]byte, 100<<10), 0))
 	}
 	for range 20 {
 		wantMessage(t, errorOf(n.Dial(ctx, owner.addr)), fmt.Sprintf("limit of %d peers", most))
 	}
 	n.Close()
 	eventually(t, "there is room again", func() bool { return owner.stats().Peers == 0 })
-	serves(t, owner)
+	wantServing(t, owner)
 }
 
 func TestUnreadMessagesOfManyPeersAreLimited(t *testing.T) {
 	long.Only(t)
-	owner := capped(t, 320*mib, Options{})
-	ctx, n, msg := testContext(t), open(t, Options{}.config()), make([]byte, mib)
+	owner := startCappedOwner(t, 320*mib, Options{})
+	ctx := testContext(t)
+	n := open(t, Options{}.config())
+	msg := make([]byte, mib)
 	fillInbox(t, n, owner.addr)
 	peer := must(n.Dial(ctx, owner.addr))(t)
 	for range 3 {
@@ -91,7 +79,7 @@ func TestUnreadMessagesOfManyPeersAreLimited(t *testing.T) {
 			t.Fatalf("a message beyond the limit gave %v", err)
 		}
 	}
-	serves(t, owner)
+	wantServing(t, owner)
 	invoke[[]byte](owner, "Receive", Range{})
 	ok(t, peer.Send(ctx, msg))
 }
@@ -107,7 +95,8 @@ func (c *Child) ExhaustRegions(names bool, made *int) (err error) {
 		}
 		if errors.Is(err, yonder.ErrTooLarge) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -116,11 +105,11 @@ func (c *Child) ExhaustRegions(names bool, made *int) (err error) {
 
 func TestRegionsAndNamesAreLimited(t *testing.T) {
 	long.Only(t)
-	owner := capped(t, 768*mib, Options{})
+	owner := startCappedOwner(t, 768*mib, Options{})
 	for _, names := range []bool{false, true} {
 		equal(t, "how many more there could be", invoke[int](owner, "ExhaustRegions", names), 1<<20-1)
 	}
-	serves(t, owner)
+	wantServing(t, owner)
 	owner.kill()
 }
 
@@ -130,29 +119,25 @@ func (c *Child) PostTooMuch(addr string, _ *None) error {
 	if err != nil {
 		return err
 	}
-	var posting sync.WaitGroup
 	errs, src := make([]error, 2), make([]byte, 1024)
-	for i := range errs {
-		posting.Go(func() {
-			q := c.node.NewQueue()
-			for range 300 << 10 {
-				q.Write(r, src, 0)
-			}
-			for range 300 {
-				q.Read(r, c.region("r").bytes[i*mib:][:mib], mib)
-			}
-			errs[i] = errors.Join(q.Wait(context.Background()), q.Close())
-		})
-	}
-	posting.Wait()
+	concurrently(len(errs), func(g int) {
+		q := c.node.NewQueue()
+		for range 300 << 10 {
+			q.Write(r, src, 0)
+		}
+		for range 300 {
+			q.Read(r, c.region("r").bytes[g*mib:][:mib], mib)
+		}
+		errs[g] = errors.Join(q.Wait(context.Background()), q.Close())
+	})
 	return errors.Join(errs...)
 }
 
 func TestWorkInFlightIsLimitedAtBothEnds(t *testing.T) {
 	long.Only(t)
 	tcp := Options{Transports: []string{"tcp"}}
-	owner, user := capped(t, 48*mib, tcp), capped(t, 192*mib, tcp)
-	hoarded := invokeAsync[None](user, "PostTooMuch", owner.addr)
+	owner, user := startCappedOwner(t, 48*mib, tcp), startCappedOwner(t, 192*mib, tcp)
+	posted := invokeAsync[None](user, "PostTooMuch", owner.addr)
 	eventually(t, "the user has connected", func() bool { return user.stats().Peers > 0 })
 	// Each in turn runs ahead of the other as far as it may.
 	for _, p := range []*process{owner, user} {
@@ -160,7 +145,7 @@ func TestWorkInFlightIsLimitedAtBothEnds(t *testing.T) {
 		<-timeoutAfter(t, timeout/2).Done()
 		p.thaw()
 	}
-	must(hoarded())(t)
+	must(posted())(t)
 }
 
 func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
@@ -173,8 +158,8 @@ func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
 			owner.publish("r", "alloc", 2*mib)
 			short := map[string]*process{"owner": owner, "user": user}[end]
 			ctx := testContext(t)
-			old := must(must(open(t, Options{Transports: []string{"tcp"}}.config()).Dial(ctx, owner.addr))(t).Lookup(ctx, "r"))(t)
-			// It runs out at each step of a visit in turn, and says so or takes a lesser path.
+			old := dialRegion(t, open(t, Options{Transports: []string{"tcp"}}.config()), owner.addr, "r")
+			// The process runs out at each step of a dial in turn, and either says so or takes a slower path.
 			sweep := func() {
 				outcomes := map[string]bool{}
 				for spare := range 16 {
@@ -187,16 +172,16 @@ func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
 					ok(t, old.Store(ctx, 0, 1))
 				}
 				if !outcomes[""] || len(outcomes) < 3 {
-					t.Errorf("the visits came to %v", outcomes)
+					t.Errorf("the dials came to %v", outcomes)
 				}
 				short.do("LimitDescriptors", 1000)
 				equal(t, "the path in the end", invoke[string](user, "DialAndWrite", owner.addr), "shm direct")
-				eventually(t, "the visits are over", func() bool { return owner.stats().Peers == 1 })
+				eventually(t, "the sessions have ended", func() bool { return owner.stats().Peers == 1 })
 			}
 			sweep() // A node opens some of its own when it first needs them.
-			before := descriptors(t, short)
+			before := short.descriptors()
 			sweep()
-			eventually(t, "none has leaked", func() bool { return descriptors(t, short) <= before })
+			eventually(t, "none has leaked", func() bool { return short.descriptors() <= before })
 		})
 	}
 }
@@ -205,7 +190,7 @@ func TestStrangersThatTakeTheLastDescriptorsKeepNoPeerOut(t *testing.T) {
 	owner := start(t, Options{PeerTimeout: hangLimit})
 	owner.publish("r", "alloc", 2*mib)
 	owner.do("LimitDescriptors", 100)
-	loiter(t, owner.addr, 1000)
+	openSilentConnections(t, owner.addr, 1000)
 	equal(t, "the path", invoke[string](start(t, Options{}), "DialAndWrite", owner.addr), "shm direct")
 }
 
@@ -224,7 +209,7 @@ func (c *Child) LimitDescriptors(n int, _ *None) error {
 	return unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)
 }
 
-// DialAndWrite uses the region "r" at addr, leaves, and says by which path.
+// DialAndWrite uses the region "r" at addr, closes the session, and reports the path.
 func (c *Child) DialAndWrite(addr string, path *string) error {
 	p, err := c.node.Dial(context.Background(), addr)
 	if err != nil {
@@ -232,8 +217,9 @@ func (c *Child) DialAndWrite(addr string, path *string) error {
 	}
 	defer p.Close()
 	r, err := p.Lookup(context.Background(), "r")
-	if err == nil {
-		*path, err = fmt.Sprint(r.Path().Transport, " ", r.Path().Write), r.Write(context.Background(), make([]byte, mib), mib)
+	if err != nil {
+		return err
 	}
-	return err
+	*path = fmt.Sprint(r.Path().Transport, " ", r.Path().Write)
+	return r.Write(context.Background(), make([]byte, mib), mib)
 }

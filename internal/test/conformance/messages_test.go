@@ -3,7 +3,6 @@ package conformance
 import (
 	"context"
 	"fmt"
-	"sync"
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
@@ -11,8 +10,9 @@ import (
 
 func TestMessagesArriveWholeAndInOrder(t *testing.T) {
 	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
-		// More than the window holds, so the sender has to wait for the receiver.
-		q, sizes := p.queue(), []int{mib, 0, mib, 1, mib, 1024, mib, 1025, mib, 40000, mib, 8}
+		// This is more than the window holds, so the sender has to wait for the receiver.
+		q := p.queue()
+		sizes := []int{mib, 0, mib, 1, mib, 1024, mib, 1025, mib, 40000, mib, 8}
 		for i, size := range sizes {
 			q.Send(p.peer, pattern(byte(i), size))
 		}
@@ -27,18 +27,14 @@ func TestMessagesArriveWholeAndInOrder(t *testing.T) {
 func TestEachCallGetsItsOwnReply(t *testing.T) {
 	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
 		p.owner.do("Echo", None{})
-		var calling sync.WaitGroup
-		for i := range 32 {
-			calling.Go(func() {
-				for _, size := range []int{0, 10, 1 << (i % 21)} {
-					msg := pattern(byte(i), size)
-					if reply, err := p.peer.Call(p.ctx, msg); err != nil || string(reply) != string(msg) {
-						t.Errorf("a call of %d bytes: %d came back, %v", size, len(reply), err)
-					}
+		concurrently(32, func(i int) {
+			for _, size := range []int{0, 10, 1 << (i % 21)} {
+				msg := pattern(byte(i), size)
+				if reply, err := p.peer.Call(p.ctx, msg); err != nil || string(reply) != string(msg) {
+					t.Errorf("a call of %d bytes: %d came back, %v", size, len(reply), err)
 				}
-			})
-		}
-		calling.Wait()
+			}
+		})
 		equal(t, "the reply of a peer that then leaves", string(must(p.peer.Call(p.ctx, []byte("leave")))(t)), "leave")
 	})
 }
@@ -55,14 +51,15 @@ func TestUnreadMessagesNeverStallMemoryOperations(t *testing.T) {
 		blocked.Flush()
 		ok(t, p.r.Write(p.ctx, msg, 0))
 		ok(t, p.r.Store(p.ctx, 0, 1))
-		must(p.peer.Lookup(p.ctx, "r"))(t)
+		p.lookup("r")
 		invoke[[]byte](p.owner, "Receive", Range{})
 		ok(t, blocked.Wait(p.ctx))
 	})
 }
 
 func TestOnlyACallTakesAReplyAndOnlyOne(t *testing.T) {
-	ctx, owner := testContext(t), open(t, Options{Listen: "127.0.0.1:0"}.config())
+	ctx := testContext(t)
+	owner := open(t, Options{Listen: "127.0.0.1:0"}.config())
 	peer := must(open(t, Options{}.config()).Dial(ctx, owner.Addr()))(t)
 	ok(t, peer.Send(ctx, nil))
 	wantMessage(t, must(owner.Receive(ctx))(t).Reply(ctx, nil), "only a Call")

@@ -26,13 +26,14 @@ func configureCuFile(t *testing.T, text string) {
 	t.Setenv("CUFILE_ENV_PATH_JSON", path)
 }
 
-// thereAndBack moves a file into the owner's GPU and back to where it was, and returns the path that reads of it have then.
-func thereAndBack(t *testing.T, p *pair, path string) yonder.Path {
+// fileToGPUAndBack moves a file into the owner's GPU and back to where it was, and returns the path that reads of it have then.
+func fileToGPUAndBack(t *testing.T, p *pair, path string) yonder.Path {
 	t.Helper()
 	size := p.r.Size()
 	data := pattern(byte(len(t.Name())), int(size))
-	cold(t, path, data)
-	source, file, q := must(p.node.MapFile(path, yonder.Read))(t), must(p.node.MapFile(path, all))(t), p.queue()
+	writeUncached(t, path, data)
+	source, file := must(p.node.MapFile(path, yonder.Read))(t), must(p.node.MapFile(path, all))(t)
+	q := p.queue()
 	defer source.Close()
 	defer file.Close()
 	q.WriteRegion(p.r, 0, source, 0, 1000)
@@ -73,7 +74,7 @@ func TestVerbsCarryAFileOnNVMeOFToAGPUAndBackOnEveryRung(t *testing.T) {
 				dir := t.TempDir()
 				configureCuFile(t, c.config)
 				shellWithUndo(t, "mkfs.ext4 -qF -b 4096 -E nodiscard,lazy_journal_init "+namespace+" 16M; mount -o "+c.mount+" "+namespace+" "+dir, "umount -l "+dir)
-				path := thereAndBack(t, suite{size: size}.connect(t, gpuOnSHM), dir+"/near")
+				path := fileToGPUAndBack(t, suite{size: size}.connect(t, gpuOnSHM), dir+"/near")
 				equal(t, "the ways", path.GPU+" "+path.Storage, "ipc "+c.storage)
 				if c.whyNot != "" {
 					wantRefusal(t, path, c.whyNot)
@@ -93,15 +94,16 @@ func overVerbs(t *testing.T, size int64, file, storage, way, whyNot string) {
 	p := dial(t, oneRail, "gpu", func(_ *yonder.Config, far *Options) { far.Transports = []string{"verbs", "tcp"} })
 	p.owner.do("Close", "r")
 	p.r = p.publish("r", size, all)
-	path := thereAndBack(t, p, file)
+	path := fileToGPUAndBack(t, p, file)
 	equal(t, "the ways", path.GPU+" "+path.Storage, way+" "+storage)
 	if whyNot != "" {
 		wantRefusal(t, path, whyNot)
 	}
 
-	local, q := p.local("gpu-register", size), p.queue()
+	local := p.local("gpu-register", size)
+	q := p.queue()
 	equal(t, "the local GPU's way", p.r.PathWith(local.Region).LocalGPU, way)
-	shuffle(t, q, p.r, func() []byte { return p.seen(q) }, local, 4)
+	checkRandomTransfers(t, q, p.r, func() []byte { return p.seen(q) }, local, 4)
 	near, far := standin.Count(), invoke[standin.Counts](p.owner, "GPUCounts", None{})
 	for _, counts := range []standin.Counts{near, far} {
 		equal(t, "registered by dma-buf and by peer memory", [2]bool{counts.DMABuf > 0, counts.PeerMemory > 0}, [2]bool{way == "dma-buf", way == "peer-memory"})
@@ -115,7 +117,7 @@ func overVerbs(t *testing.T, size int64, file, storage, way, whyNot string) {
 		equal(t, "bytes staged", standin.Count().Staged, near.Staged)
 		p.owner.thaw()
 		cancelSomeBehindOthers(t, p, local)
-		p.r = must(must(open(t, gpuOnTCP.options(0).config()).Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
+		p.r = dialRegion(t, open(t, gpuOnTCP.options(0).config()), p.owner.addr, "r")
 		got := make([]byte, 1000)
 		ok(t, p.r.Read(p.ctx, got, 0))
 		sameBytes(t, "a staged read of what the adapter wrote", got, local.peek(0, 1000))
@@ -125,19 +127,20 @@ func overVerbs(t *testing.T, size int64, file, storage, way, whyNot string) {
 // cancelSomeBehindOthers cancels a part of a batch that waits for room in the adapter.
 func cancelSomeBehindOthers(t *testing.T, p *pair, local *testRegion) {
 	const block = 4096
-	src, crowd, q := pattern(10, 16*block), p.queue(), p.queue()
+	src := pattern(10, 16*block)
+	backlog, q := p.queue(), p.queue()
 	local.poke(mib, src)
 	undo := addQdisc(t, "lab0", "netem loss 100%")
 	for range 600 {
-		crowd.WriteRegion(p.r, 0, local.Region, 0, 2*block)
+		backlog.WriteRegion(p.r, 0, local.Region, 0, 2*block)
 	}
-	crowd.Flush()
+	backlog.Flush()
 	for i := range int64(16) {
 		q.WriteRegion(p.r, mib+i*block, local.Region, mib+i*block, block)
 	}
 	wantError(t, q.WaitFor(timeoutAfter(t, time.Millisecond), 8), context.DeadlineExceeded, yonder.ErrUncertain)
 	undo()
-	ok(t, errors.Join(crowd.Wait(p.ctx), q.Wait(p.ctx)))
+	ok(t, errors.Join(backlog.Wait(p.ctx), q.Wait(p.ctx)))
 	sameBytes(t, "the blocks that were not cancelled", p.seen(q)[mib+8*block:][:8*block], src[8*block:])
 }
 
@@ -147,23 +150,25 @@ func TestVerbsFindNVMeOFBeneathAPartitionAndDeviceMapper(t *testing.T) {
 		configureCuFile(t, p2pdma)
 		shellWithUndo(t, "addpart "+namespace+" 1 2048 8192", "delpart "+namespace+" 1")
 		p := suite{size: mib}.connect(t, gpuOnSHM)
-		wantMessage(t, wantRefusal(t, thereAndBack(t, p, namespace+"p1"), "gds-p2pdma-nvmeof"), "nvme0n1 is NVMe over Fabrics")
+		wantMessage(t, wantRefusal(t, fileToGPUAndBack(t, p, namespace+"p1"), "gds-p2pdma-nvmeof"), "nvme0n1 is NVMe over Fabrics")
 		shellWithUndo(t, "modprobe dm_mod; dmsetup --noudevsync create over --table '0 4096 linear "+namespace+"p1 0'; dmsetup mknodes", "dmsetup --noudevsync remove over")
-		wantMessage(t, wantRefusal(t, thereAndBack(t, p, "/dev/mapper/over"), "gds-unsupported-fs"), "dm lies between it and nvme0n1")
+		wantMessage(t, wantRefusal(t, fileToGPUAndBack(t, p, "/dev/mapper/over"), "gds-unsupported-fs"), "dm lies between it and nvme0n1")
 	}, standin.NvidiaFS)
 }
 
-// It leaves the lab with no NVMe over Fabrics, and so comes last.
+// This test leaves the lab with no NVMe over Fabrics, and so comes last.
 func TestVerbsLoseTheNVMeOFTargetInMidRead(t *testing.T) {
 	needLab(t)
 	withGPU(t, func() {
 		configureCuFile(t, strict)
 		near, far := suite{size: 2 * mib}.connect(t, gpuOnSHM), suite{size: 2 * mib}.connect(t, gpuOnTCP)
-		equal(t, "a block device's way", thereAndBack(t, near, namespace).Storage, "cufile")
+		equal(t, "a block device's way", fileToGPUAndBack(t, near, namespace).Storage, "cufile")
 		disks := map[*pair]*yonder.Region{near: must(near.node.MapFile(namespace, yonder.Read))(t), far: must(far.node.MapFile(namespace, yonder.Read))(t)}
 		stuck, cancel := context.WithCancel(far.ctx)
 		read := func(ctx context.Context, p *pair) <-chan error {
-			ended, begun, disk, q := make(chan error, 1), make(chan struct{}), disks[p], p.queue()
+			ended, begun := make(chan error, 1), make(chan struct{})
+			disk := disks[p]
+			q := p.queue()
 			go func() {
 				var err error
 				for i := int64(0); err == nil; i++ {

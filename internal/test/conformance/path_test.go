@@ -3,27 +3,22 @@ package conformance
 import (
 	"errors"
 	"net"
+	"runtime"
 	"syscall"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
-// publishAndLookup publishes a region at the owner, and returns it as a node with the config has it through addr.
+// publishAndLookup publishes a region at the owner, and looks it up through addr from a new node with the config.
 func publishAndLookup(t *testing.T, config yonder.Config, owner *process, addr, memory string) *yonder.Remote {
 	t.Helper()
-	ctx := testContext(t)
 	owner.publish(memory, memory, 2*mib)
-	return must(must(open(t, config).Dial(ctx, addr))(t).Lookup(ctx, memory))(t)
-}
-
-func checkTransfers(t *testing.T, r *yonder.Remote) {
-	t.Helper()
-	ctx, src, dst := testContext(t), pattern(1, 2*mib), make([]byte, 2*mib)
-	ok(t, errors.Join(r.Write(ctx, src, 0), r.Read(ctx, dst, 0), r.Store(ctx, 0, 1)))
-	sameBytes(t, "what was read", dst, src)
+	return dialRegion(t, open(t, config), addr, memory)
 }
 
 func TestTheDefaultOnOneHostIsDirect(t *testing.T) {
@@ -45,7 +40,8 @@ func TestADisabledTransportIsNamedWithItsEnd(t *testing.T) {
 }
 
 func TestRequireNative(t *testing.T) {
-	owner, ctx := start(t, Options{}), testContext(t)
+	owner := start(t, Options{})
+	ctx := testContext(t)
 	config := Options{}.config()
 	config.RequireNative = yonder.Write | yonder.Atomic
 	checkTransfers(t, publishAndLookup(t, config, owner, owner.addr, "alloc"))
@@ -68,10 +64,9 @@ func TestBehindABalancerTheFirstConnectionCarriesTheData(t *testing.T) {
 }
 
 func TestContainersThatShareNoMemoryUseTCPAndSaySo(t *testing.T) {
-	owner, socket := spawn(t, syscall.CLONE_NEWNET|syscall.CLONE_NEWIPC), t.TempDir()+"/s"
-	if _, err := invokeAsync[None](owner, "EnableLoopback", None{})(); err != nil {
-		skipUnavailable(t, "a network namespace", err)
-	}
+	owner := spawn(t, syscall.CLONE_NEWNET|syscall.CLONE_NEWIPC)
+	socket := t.TempDir() + "/s"
+	testenv.Need(t, "a network namespace", owner.try("EnableLoopback", None{}))
 	invoke[None](owner.open(Options{}), "Forward", socket)
 	r := publishAndLookup(t, Options{}.config(), owner, startProxy(t, "unix", socket).addr(), "alloc")
 	checkTransfers(t, r)
@@ -94,9 +89,7 @@ func TestForbiddenSystemCallsCostSpeedAtMost(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			owner := start(t, Options{})
-			if _, err := invokeAsync[None](owner, "ForbidSyscalls", c.calls)(); err != nil {
-				skipUnavailable(t, "seccomp", err)
-			}
+			testenv.Need(t, "seccomp", owner.try("ForbidSyscalls", c.calls))
 			r := publishAndLookup(t, Options{Transports: []string{c.transport}}.config(), owner, owner.addr, c.memory)
 			checkTransfers(t, r)
 			wantRefusal(t, r.Path(), c.refusal)
@@ -118,4 +111,46 @@ func TestIPv6AndHostNames(t *testing.T) {
 			equal(t, "it fell back to the control connection", r.Path().Encrypted, false)
 		})
 	}
+}
+
+// ForbidSyscalls makes system calls fail with EPERM, as a container's filter does.
+func (c *Child) ForbidSyscalls(calls []uint32, _ *None) error {
+	filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
+	for _, call := range calls {
+		filter = append(filter,
+			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: call, Jf: 1},
+			unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)})
+	}
+	filter = append(filter, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW})
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// EnableLoopback brings up the loopback of the child's own network namespace.
+func (c *Child) EnableLoopback(None, *None) error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	request, _ := unix.NewIfreq("lo")
+	request.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
+}
+
+// Forward forwards a Unix socket to the node's port, as a container's published port does.
+func (c *Child) Forward(path string, _ *None) error {
+	l, err := net.Listen("unix", path)
+	if err == nil {
+		newProxy(l, "tcp", c.node.Addr())
+	}
+	return err
 }

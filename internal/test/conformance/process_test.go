@@ -7,15 +7,17 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/test/long"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
-// A process is an Agent, seen from the test.
+// A process is the test's handle on a Child.
 type process struct {
 	t      *testing.T
 	cmd    *exec.Cmd
@@ -24,7 +26,7 @@ type process struct {
 	killed bool
 }
 
-// spawn starts an agent in the given new namespaces. It ends with the test.
+// spawn starts a child in the given new namespaces, with further environment variables. It ends with the test.
 func spawn(t *testing.T, namespaces uintptr, env ...string) *process {
 	t.Helper()
 	skipIfFiltered(t)
@@ -38,11 +40,11 @@ func spawn(t *testing.T, namespaces uintptr, env ...string) *process {
 		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
 	}
 	in, out := must(cmd.StdinPipe())(t), must(cmd.StdoutPipe())(t)
-	if err := cmd.Start(); err != nil && namespaces != 0 {
-		skipUnavailable(t, "namespaces", err)
-	} else {
-		ok(t, err)
+	err := cmd.Start()
+	if namespaces != 0 {
+		testenv.Need(t, "namespaces", err)
 	}
+	ok(t, err)
 	p := &process{t: t, cmd: cmd, client: rpc.NewClient(pipes{out, in})}
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -53,7 +55,7 @@ func spawn(t *testing.T, namespaces uintptr, env ...string) *process {
 		if err := cmd.Wait(); err != nil && !p.killed {
 			t.Errorf("the other process ended badly: %v", err)
 		}
-		// What libfabric's shm provider leaves behind when it is killed.
+		// libfabric's shm provider leaves these files behind when it is killed.
 		left, _ := filepath.Glob(fmt.Sprintf("/dev/shm/%d:%d:*", cmd.Process.Pid, os.Getuid()))
 		for _, name := range left {
 			os.Remove(name)
@@ -62,16 +64,12 @@ func spawn(t *testing.T, namespaces uintptr, env ...string) *process {
 	return p
 }
 
-// skipUnavailable skips a test that the machine does not allow, except in CI.
 func skipUnavailable(t *testing.T, what string, err error) {
 	t.Helper()
-	if os.Getenv("CI") != "" {
-		t.Fatalf("CI must allow %s: %v", what, err)
-	}
-	t.Skipf("this machine does not allow %s: %v", what, err)
+	testenv.Need(t, what, err)
 }
 
-// start starts an agent whose node listens on loopback, unless told otherwise.
+// start starts a child and opens its node, which listens on loopback unless the options say otherwise.
 func start(t *testing.T, o Options, env ...string) *process {
 	t.Helper()
 	if o.Provider != "" {
@@ -89,7 +87,7 @@ func (p *process) open(o Options) *process {
 	return p
 }
 
-// invokeAsync gives an agent an order, and returns a function that waits for the outcome.
+// invokeAsync starts a call of one of the child's methods, and returns a function that waits for the result.
 func invokeAsync[Out, In any](p *process, method string, in In) func() (Out, error) {
 	var out Out
 	call := p.client.Go("Child."+method, in, &out, nil)
@@ -99,6 +97,7 @@ func invokeAsync[Out, In any](p *process, method string, in In) func() (Out, err
 	}
 }
 
+// invoke calls a method of the child, and returns its result.
 func invoke[Out, In any](p *process, method string, in In) Out {
 	p.t.Helper()
 	return must(invokeAsync[Out](p, method, in)())(p.t)
@@ -107,8 +106,13 @@ func invoke[Out, In any](p *process, method string, in In) Out {
 // do calls a method of the child, and discards its result.
 func (p *process) do(method string, in any) {
 	p.t.Helper()
-	ok(p.t, p.client.Call("Child."+method, in, nil))
+	ok(p.t, p.try(method, in))
 }
+
+// try is do for a call that may fail.
+func (p *process) try(method string, in any) error { return p.client.Call("Child."+method, in, nil) }
+
+func (p *process) pid() int { return p.cmd.Process.Pid }
 
 // publish has the child publish a region with all rights, in the given kind of memory.
 func (p *process) publish(name, memory string, size int64) {
@@ -121,6 +125,7 @@ func (p *process) stats() yonder.Stats {
 	return invoke[yonder.Stats](p, "Stats", None{})
 }
 
+// peek and poke read and write the child's region "r" in its own memory, without Yonder.
 func (p *process) peek(off int64, n int) []byte {
 	p.t.Helper()
 	return invoke[[]byte](p, "Peek", Range{Name: "r", Off: off, N: n})
@@ -136,12 +141,12 @@ func (p *process) kill() {
 	_ = p.cmd.Process.Kill()
 }
 
-// freeze returns once every thread has stopped.
+// freeze sends SIGSTOP, and returns once every thread has stopped.
 func (p *process) freeze() {
 	p.t.Helper()
 	ok(p.t, p.cmd.Process.Signal(syscall.SIGSTOP))
 	eventually(p.t, "the process stops", func() bool {
-		dir := fmt.Sprintf("/proc/%d/task/", p.cmd.Process.Pid)
+		dir := fmt.Sprintf("/proc/%d/task/", p.pid())
 		for _, thread := range must(os.ReadDir(dir))(p.t) {
 			if stat, _ := os.ReadFile(dir + thread.Name() + "/stat"); !strings.Contains(string(stat), ") T ") {
 				return false
@@ -152,3 +157,14 @@ func (p *process) freeze() {
 }
 
 func (p *process) thaw() { _ = p.cmd.Process.Signal(syscall.SIGCONT) }
+
+// descriptors counts the open descriptors of the process.
+func (p *process) descriptors() int {
+	return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.pid())))(p.t))
+}
+
+// statusBytes returns a size from a process's status, in bytes.
+func statusBytes(t *testing.T, pid int, name string) int {
+	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))(t)), name+":")
+	return must(strconv.Atoi(strings.Fields(rest)[0]))(t) << 10
+}

@@ -3,8 +3,8 @@ package conformance
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -47,7 +47,8 @@ func TestOwnerThatComputesStillServes(t *testing.T) {
 // flood keeps every lane to a peer full, of requests and of replies, and checks what it reads.
 func flood(ctx context.Context, n *yonder.Node, r *yonder.Remote, rounds int) error {
 	half, posts := orInLab(long.Choose(4*mib, 8*mib), 2*mib), orInLab(long.Choose(2000, 8000), 2000)
-	q, src, dst := n.NewQueue(), filled(7, half), make([]byte, 2*half)
+	q := n.NewQueue()
+	src, dst := filled(7, half), make([]byte, 2*half)
 	defer q.Close()
 	q.Write(r, src, int64(half))
 	q.Fence()
@@ -82,7 +83,8 @@ func TestPeersThatFloodEachOtherGoOn(t *testing.T) {
 
 func TestSmallOperationsOvertakeLargeOnes(t *testing.T) {
 	suite{size: 32 * mib, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
-		q, buf := p.queue(), make([]byte, 32*mib)
+		q := p.queue()
+		buf := make([]byte, 32*mib)
 		p.owner.freeze()
 		for range 500 {
 			q.Write(p.r, buf, 0)
@@ -92,47 +94,19 @@ func TestSmallOperationsOvertakeLargeOnes(t *testing.T) {
 		for range 10 {
 			ok(t, p.r.Read(p.ctx, make([]byte, 8), 0))
 		}
-		select {
-		case <-large:
-			t.Fatal("the reads waited for 16 GB of writes")
-		default:
-		}
-	})
-}
-
-func TestManyGoroutinesShareARemote(t *testing.T) {
-	suite{}.run(t, func(t *testing.T, p *pair) {
-		const goroutines, calls = 64, 50
-		olds := make([]uint64, goroutines*calls)
-		var calling sync.WaitGroup
-		for g := range goroutines {
-			calling.Go(func() {
-				for i := range calls {
-					var err error
-					if olds[g*calls+i], err = p.r.FetchAdd(p.ctx, 0, 1); err != nil {
-						t.Error(err)
-					}
-				}
-			})
-		}
-		calling.Wait()
-		slices.Sort(olds)
-		for i, old := range olds {
-			equal(t, "the sorted results", old, uint64(i))
-		}
+		wantPending(t, large, "the reads waited for 16 GB of writes")
 	})
 }
 
 func TestOperationsDoNotAllocate(t *testing.T) {
-	if raceEnabled() {
-		t.Skip("under the race detector, sync.Pool drops things on purpose")
-	}
-	// Heartbeats do allocate, so they are far apart. So does the stand-in, and UDP takes too long.
+	skipUnderRace(t, "sync.Pool drops items on purpose")
+	// Heartbeats do allocate, so the timeout keeps them far apart. The stand-in allocates too, and UDP takes too long.
 	steady := func(r route) bool {
 		return !r.balanced && !lowMemlock && r.efa == "" && r.provider != "udp;ofi_rxd"
 	}
 	suite{size: 2 * mib, peerTimeout: 10 * hangLimit, only: steady}.runAlone(t, func(t *testing.T, p *pair) {
-		q, buf := p.queue(), make([]byte, 2*mib)
+		q := p.queue()
+		buf := make([]byte, 2*mib)
 		everything := func() {
 			ok(t, p.r.Read(p.ctx, buf[:8], 0))
 			ok(t, p.r.Write(p.ctx, buf, 0))
@@ -147,13 +121,43 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 			ok(t, q.Wait(p.ctx))
 		}
 		// The pools grow whenever timing puts more in flight than ever before.
-		allocations, allowed := 100.0, 0.0
+		allocations := 100.0
+		allowed := 0.0
 		if p.transport == "fabric" {
-			allowed = 16 // An end that dozes is woken through crypto/tls, which allocates for each record.
+			allowed = 16 // An end that sleeps is woken through crypto/tls, which allocates for each record.
 		}
 		for try := 0; try < 8 && allocations > allowed; try++ {
 			allocations = testing.AllocsPerRun(orInLab(long.Choose(10, 50), 4), everything)
 		}
 		equal(t, "allocations in each round, once warm", max(allocations-allowed, 0), 0)
 	})
+}
+
+func TestAShortTransferTakesItsTurnAmongThoseOfAnotherQueue(t *testing.T) {
+	suite{size: 32 * mib, only: func(r route) bool { return r.transport == "tcp" && onePerPath(r) }}.run(t, func(t *testing.T, p *pair) {
+		q := p.queue()
+		buf := make([]byte, 32*mib)
+		p.owner.freeze()
+		for range 500 {
+			q.Read(p.r, buf, 0)
+			q.Write(p.r, buf[:mib], 0)
+		}
+		long := q.Ready()
+		p.owner.thaw()
+		short := make([]byte, 256<<10)
+		ok(t, p.r.Read(p.ctx, short, 0))
+		ok(t, p.r.Write(p.ctx, short, 0))
+		wantPending(t, long, "the short transfers waited for 17 GB")
+	})
+}
+
+// KeepBusy keeps every processor busy from now on, with no call that could help the engine.
+func (c *Child) KeepBusy(None, *None) error {
+	for range runtime.GOMAXPROCS(0) {
+		go func() {
+			for end := time.Now().Add(time.Minute); time.Now().Before(end); {
+			}
+		}()
+	}
+	return nil
 }

@@ -18,8 +18,8 @@ type proxy struct {
 	mu      sync.Mutex
 	changed *sync.Cond
 	conns   []net.Conn
-	held    selection   // these carry nothing, not even their end
-	bytes   map[int]int // that each connection has carried
+	held    selection   // these connections pass on nothing, not even their end
+	bytes   map[int]int // how many each connection has carried
 	watched []byte
 	seen    bool
 	alter   func(conn int, reply bool, b []byte) []byte // or nil
@@ -32,9 +32,9 @@ type selection int
 
 const (
 	controlConnection selection = 1 << iota
-	laneConnections             // the next four
+	laneConnections             // the four that follow it
 	stripeConnections
-	repliesOnly // what comes from the backend
+	repliesOnly // only the direction from the backend
 
 	dataConnections = laneConnections | stripeConnections
 	everyConnection = controlConnection | dataConnections
@@ -61,8 +61,8 @@ func newProxy(l net.Listener, network string, backends ...string) *proxy {
 			p.mu.Lock()
 			p.conns = append(p.conns, front, back)
 			p.mu.Unlock()
-			p.running.Go(func() { p.pump(n, false, front, back) })
-			p.running.Go(func() { p.pump(n, true, back, front) })
+			p.running.Go(func() { p.forward(n, false, front, back) })
+			p.running.Go(func() { p.forward(n, true, back, front) })
 		}
 	})
 	return p
@@ -122,7 +122,7 @@ func (p *proxy) saw() bool {
 	return p.seen
 }
 
-func (p *proxy) pump(n int, reply bool, from, to net.Conn) {
+func (p *proxy) forward(n int, reply bool, from, to net.Conn) {
 	buf := make([]byte, 64<<10)
 	for {
 		k, err := from.Read(buf)
@@ -136,7 +136,8 @@ func (p *proxy) pump(n int, reply bool, from, to net.Conn) {
 		if p.alter != nil && k > 0 {
 			out = p.alter(n, reply, out)
 		}
-		piece, pause := p.piece, p.pause
+		piece := p.piece
+		pause := p.pause
 		p.mu.Unlock()
 		for ; piece > 0 && len(out) > piece; out = out[piece:] {
 			_, _ = to.Write(out[:piece])

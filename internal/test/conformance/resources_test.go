@@ -9,13 +9,14 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-// held counts this process's descriptors and its mappings of shared memory.
-func held(t *testing.T) [2]int {
+// heldResources counts this process's descriptors and its mappings of shared memory.
+func heldResources(t *testing.T) [2]int {
 	return [2]int{len(must(os.ReadDir("/proc/self/fd"))(t)), strings.Count(string(must(os.ReadFile("/proc/self/maps"))(t)), "memfd:yonder")}
 }
 
@@ -23,14 +24,14 @@ func TestACrashLeavesNothingBehind(t *testing.T) {
 	for _, route := range long.Choose([]route{shmAlloc, tcpAlloc}, hostRoutes[:5]) {
 		t.Run(route.String(), func(t *testing.T) {
 			owner := start(t, route.options(0))
-			before := held(t)
+			before := heldResources(t)
 			owner.publish("r", route.memory, 2*mib)
 			n := open(t, route.options(0).config())
 			peer := must(n.Dial(testContext(t), owner.addr))(t)
 			checkTransfers(t, must(peer.Lookup(testContext(t), "r"))(t))
 
 			// Only what has a name in a file system can outlive the process.
-			maps := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", owner.cmd.Process.Pid)))(t))
+			maps := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", owner.pid())))(t))
 			for _, shared := range regexp.MustCompile(`(?m)^\S+ rw-s .*$`).FindAllString(maps, -1) {
 				if !strings.Contains(shared, "/memfd:") && !strings.HasSuffix(shared, "/r") {
 					t.Errorf("the owner shares something that has a name: %s", shared)
@@ -38,24 +39,24 @@ func TestACrashLeavesNothingBehind(t *testing.T) {
 			}
 			owner.kill()
 			<-peer.Done()
-			eventually(t, "the survivor unmaps the owner's memory", func() bool { return held(t)[1] == before[1] })
+			eventually(t, "the survivor unmaps the owner's memory", func() bool { return heldResources(t)[1] == before[1] })
 			n.Close()
-			equal(t, "descriptors and mappings", held(t), before)
+			equal(t, "descriptors and mappings", heldResources(t), before)
 		})
 	}
 }
 
-func TestPeersLetGoOfClosedRegions(t *testing.T) {
+func TestPeersUnmapClosedRegions(t *testing.T) {
 	p := suite{}.connect(t, shmAlloc)
-	before := held(t)
+	before := heldResources(t)
 	var remotes []*yonder.Remote
 	for range 300 {
-		remotes = append(remotes, must(p.peer.Lookup(p.ctx, "r"))(t))
-		_, _ = p.peer.Lookup(timeoutAfter(t, 20000), "r") // Most end while the descriptor is on its way.
+		remotes = append(remotes, p.lookup("r"))
+		_, _ = p.peer.Lookup(timeoutAfter(t, 20*time.Microsecond), "r") // Most end while the descriptor is on its way.
 	}
-	eventually(t, "all lookups share one mapping", func() bool { return held(t) == before })
+	eventually(t, "all lookups share one mapping", func() bool { return heldResources(t) == before })
 	p.owner.do("Close", "r")
-	eventually(t, "the mapping is dropped", func() bool { return held(t)[1] == before[1]-1 })
+	eventually(t, "the mapping is dropped", func() bool { return heldResources(t)[1] == before[1]-1 })
 	wantError(t, errorOf(remotes[0].Load(p.ctx, 0)), yonder.ErrRevoked)
 }
 
@@ -68,13 +69,15 @@ func TestAllocBeyondTheHostIsRefused(t *testing.T) {
 	wantError(t, errorOf(n.Alloc(-1, all)), yonder.ErrBounds)
 }
 
-// confine puts a process in a new cgroup, below this one's, with a limit on its memory.
-func confine(t *testing.T, limit int, o Options) *process {
+// startInCgroup starts a child in a new cgroup, below this one's, with a limit on its memory.
+func startInCgroup(t *testing.T, limit int, o Options) *process {
 	skipIfFiltered(t)
 	groups := string(must(os.ReadFile("/proc/self/cgroup"))(t))
-	root, file, own := "/sys/fs/cgroup/memory", "memory.limit_in_bytes", regexp.MustCompile(`(?m):memory:(.*)$`).FindStringSubmatch(groups)
+	root, file := "/sys/fs/cgroup/memory", "memory.limit_in_bytes"
+	own := regexp.MustCompile(`(?m):memory:(.*)$`).FindStringSubmatch(groups)
 	if own == nil {
-		root, file, own = "/sys/fs/cgroup", "memory.max", regexp.MustCompile(`(?m)^0::(.*)$`).FindStringSubmatch(groups)
+		root, file = "/sys/fs/cgroup", "memory.max"
+		own = regexp.MustCompile(`(?m)^0::(.*)$`).FindStringSubmatch(groups)
 	}
 	if own == nil {
 		t.Skip("this machine has no memory cgroups")
@@ -88,13 +91,13 @@ func confine(t *testing.T, limit int, o Options) *process {
 		t.Skipf("this process may not limit a cgroup: %v", err)
 	}
 	p := start(t, o)
-	ok(t, os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(p.cmd.Process.Pid)), 0))
+	ok(t, os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(p.pid())), 0))
 	return p
 }
 
 func TestAllocBeyondTheCgroupIsRefusedAndNotKilled(t *testing.T) {
 	limit := long.Choose[int64](64*mib, 256*mib)
-	owner := confine(t, int(limit), Options{})
+	owner := startInCgroup(t, int(limit), Options{})
 	alloc := func(name string, size int64) error {
 		return errorOf(invokeAsync[yonder.Handle](owner, "Publish", RegionSpec{Name: name, Memory: "alloc", Size: size, Access: all})())
 	}
@@ -108,12 +111,8 @@ func TestAllocBeyondTheCgroupIsRefusedAndNotKilled(t *testing.T) {
 func TestIdleRingsGiveTheirPagesBack(t *testing.T) {
 	parallelIfQuick(t)
 	p := suite{size: 2 * mib, peerTimeout: timeout}.connect(t, shmRegister)
-	shared := func() int {
-		status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", p.owner.cmd.Process.Pid)))(t)
-		return must(strconv.Atoi(regexp.MustCompile(`RssShmem:\s+(\d+)`).FindStringSubmatch(string(status))[1]))(t) << 10
-	}
 	for range 2 {
 		checkTransfers(t, p.r)
-		eventually(t, "the owner holds only the counters", func() bool { return shared() <= 64<<10 })
+		eventually(t, "the owner holds only the counters", func() bool { return statusBytes(t, p.owner.pid(), "RssShmem") <= 64<<10 })
 	}
 }

@@ -13,9 +13,10 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-// fire changes all of a region, in every way and never to the same bytes, until that fails.
-func fire(ctx context.Context, n *yonder.Node, r *yonder.Remote) error {
-	q, src, dst := n.NewQueue(), make([]byte, r.Size()), make([]byte, r.Size())
+// writeUntilError changes all of a region, in every way and never to the same bytes, until that fails.
+func writeUntilError(ctx context.Context, n *yonder.Node, r *yonder.Remote) error {
+	q := n.NewQueue()
+	src, dst := make([]byte, r.Size()), make([]byte, r.Size())
 	defer q.Close()
 	for round := byte(1); ctx.Err() == nil; round = round%255 + 1 {
 		copy(src, filled(round, len(src)))
@@ -32,8 +33,8 @@ func fire(ctx context.Context, n *yonder.Node, r *yonder.Remote) error {
 	return ctx.Err()
 }
 
-// visible returns what the owner can see of a region after its Close, which of allocated memory is nothing.
-func visible(t *testing.T, r route, file string, peek func() []byte) []byte {
+// bytesAfterClose returns what the owner can see of a region after its Close, which is nothing for allocated memory.
+func bytesAfterClose(t *testing.T, r route, file string, peek func() []byte) []byte {
 	switch r.memory {
 	case "alloc", "nic":
 		return nil
@@ -43,19 +44,21 @@ func visible(t *testing.T, r route, file string, peek func() []byte) []byte {
 	return peek()
 }
 
-func TestCloseUnderFire(t *testing.T) {
+func TestCloseDuringWritesStopsThemAll(t *testing.T) {
 	suite{size: 4 * mib}.run(t, func(t *testing.T, p *pair) {
 		for round := range orInLab(long.Choose(1, 3), 2) {
 			errs := make([]error, 3)
-			var firing sync.WaitGroup
+			var writing sync.WaitGroup
 			for i := range errs {
-				firing.Go(func() { errs[i] = fire(p.ctx, p.node, p.r) })
+				writing.Go(func() { errs[i] = writeUntilError(p.ctx, p.node, p.r) })
 			}
 			eventually(t, "writes arrive", func() bool { return must(p.r.Load(p.ctx, 4*mib-8))(t) != 0 })
 			p.owner.do("Close", "r")
-			see := func() []byte { return visible(t, p.route, p.file, func() []byte { return p.owner.peek(0, 4*mib) }) }
+			see := func() []byte {
+				return bytesAfterClose(t, p.route, p.file, func() []byte { return p.owner.peek(0, 4*mib) })
+			}
 			atClose := see()
-			firing.Wait()
+			writing.Wait()
 			sameBytes(t, "the memory since Close", see(), atClose)
 			for _, err := range errs {
 				if !errors.Is(err, yonder.ErrRevoked) {
@@ -79,11 +82,13 @@ func TestCloseDoesNotWaitForAFrozenPeer(t *testing.T) {
 			parallelIfQuick(t)
 			route.needLibrary(t)
 			o := route.options(hangLimit)
-			writer, file := start(t, route.farOptions(hangLimit)), t.TempDir()+"/r"
+			writer := start(t, route.farOptions(hangLimit))
+			file := t.TempDir() + "/r"
 			o.Listen = "127.0.0.1:0"
 			n := open(t, o.config())
 			region := must(makeRegion(n, RegionSpec{"r", route.memory, file, 16 * mib, all}))(t)
-			revoked, own := invokeAsync[bool](writer, "WriteUntilError", route.dialAddr(t, n.Addr())), region.Remote()
+			revoked := invokeAsync[bool](writer, "WriteUntilError", route.dialAddr(t, n.Addr()))
+			own := region.Remote()
 			eventually(t, "writes arrive", func() bool { return must(own.Load(t.Context(), 8*mib))(t) != 0 })
 			writer.freeze()
 			began := time.Now()
@@ -91,7 +96,9 @@ func TestCloseDoesNotWaitForAFrozenPeer(t *testing.T) {
 			if time.Since(began) > hangLimit/4 {
 				t.Fatal("Close waited for the peer")
 			}
-			see := func() []byte { return visible(t, route, file, func() []byte { return bytes.Clone(region.bytes) }) }
+			see := func() []byte {
+				return bytesAfterClose(t, route, file, func() []byte { return bytes.Clone(region.bytes) })
+			}
 			atClose := see()
 			writer.thaw()
 			equal(t, "the writer got ErrRevoked", must(revoked())(t), true)
@@ -100,9 +107,9 @@ func TestCloseDoesNotWaitForAFrozenPeer(t *testing.T) {
 	}
 }
 
-func TestGrantIsAPartWithItsOwnRightsAndLife(t *testing.T) {
+func TestGrantHasItsOwnRangeRightsAndLifetime(t *testing.T) {
 	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
-		// The owner is this process, reached by the peer that it has dialled itself.
+		// The owner is a second node in this process, so that the test can make grants directly.
 		o := p.farOptions(0)
 		o.Listen = "127.0.0.1:0"
 		n := open(t, o.config())

@@ -13,12 +13,11 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-func (c *Child) Shutdown(None, *None) error { return c.node.Shutdown(context.Background()) }
-
 func TestAnOwnersShutdownLeavesNothingUncertain(t *testing.T) {
 	suite{size: 2 * mib, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
 		var rounds atomic.Int64
-		q, big := p.queue(), make([]byte, mib)
+		q := p.queue()
+		big := make([]byte, mib)
 		work := []func() error{
 			func() error { return errorOf(p.r.FetchAdd(p.ctx, 0, 1)) },
 			func() error { return p.r.Write(p.ctx, big, mib) },
@@ -51,8 +50,8 @@ func TestAnOwnersShutdownLeavesNothingUncertain(t *testing.T) {
 	})
 }
 
-// A couple is two nodes in this process.
-type couple struct {
+// A localPair is two connected nodes in this process, and the owner's region "r".
+type localPair struct {
 	ctx         context.Context
 	owner, user *yonder.Node
 	peer        *yonder.Peer
@@ -60,8 +59,8 @@ type couple struct {
 	bytes       []byte
 }
 
-func newCouple(t *testing.T, transport string) couple {
-	c := couple{ctx: testContext(t), owner: open(t, Options{Listen: "127.0.0.1:0"}.config()), bytes: make([]byte, mib)}
+func newLocalPair(t *testing.T, transport string) localPair {
+	c := localPair{ctx: testContext(t), owner: open(t, Options{Listen: "127.0.0.1:0"}.config()), bytes: make([]byte, mib)}
 	c.user = open(t, Options{Transports: []string{transport}}.config())
 	ok(t, must(c.owner.Register(c.bytes, all))(t).Publish("r"))
 	c.peer = must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
@@ -78,7 +77,7 @@ func inBackground(f func() error) <-chan error {
 func TestShutdownFinishesWhatIsPostedAtEitherEnd(t *testing.T) {
 	for _, transport := range []string{"tcp", "shm"} {
 		for _, leaver := range []string{"owner", "user"} {
-			c := newCouple(t, transport)
+			c := newLocalPair(t, transport)
 			q := c.user.NewQueue()
 			for range 500 {
 				q.Add(c.r, 0, 1)
@@ -97,7 +96,7 @@ func TestShutdownFinishesWhatIsPostedAtEitherEnd(t *testing.T) {
 }
 
 func TestRegionsOutlastAShutdownForTheMessagesThatAreLeft(t *testing.T) {
-	c := newCouple(t, "tcp")
+	c := newLocalPair(t, "tcp")
 	log := must(c.owner.CreateFile(t.TempDir()+"/log", 4096, yonder.Read))(t)
 	ok(t, errors.Join(c.peer.Send(c.ctx, []byte("put")), c.peer.Send(c.ctx, nil), c.owner.Shutdown(c.ctx)))
 	copy(log.Bytes(), must(c.owner.Receive(c.ctx))(t).Data)
@@ -109,7 +108,7 @@ func TestRegionsOutlastAShutdownForTheMessagesThatAreLeft(t *testing.T) {
 
 func TestAPeerThatLeavesAtItsFirstRefusalIsCounted(t *testing.T) {
 	for range long.Choose(5, 40) {
-		c := newCouple(t, "tcp")
+		c := newLocalPair(t, "tcp")
 		ok(t, c.r.Store(c.ctx, 0, 1))
 		stored := uint64(1)
 		left := inBackground(func() error {
@@ -119,14 +118,14 @@ func TestAPeerThatLeavesAtItsFirstRefusalIsCounted(t *testing.T) {
 			return c.user.Close()
 		})
 		ok(t, errors.Join(c.owner.Shutdown(c.ctx), <-left))
-		served := counted(c.owner.Stats().Served, yonder.Traffic{Transport: "tcp", Rung: yonder.Emulated, Class: "atomic"})
+		served := trafficLike(c.owner.Stats().Served, yonder.Traffic{Transport: "tcp", Rung: yonder.Emulated, Class: "atomic"})
 		equal(t, "the bytes that were served", served.Bytes, 8*stored)
 		c.owner.Close()
 	}
 }
 
 func TestShutdownWaitsForRepliesAndTakesNoNewWork(t *testing.T) {
-	c, m, called, left := heldUp(t)
+	c, m, called, left := beginShutdown(t)
 	err := c.r.Store(c.ctx, 0, 2)
 	wantError(t, err, yonder.ErrPeerLost)
 	wantMessage(t, err, "shutting down")
@@ -135,16 +134,16 @@ func TestShutdownWaitsForRepliesAndTakesNoNewWork(t *testing.T) {
 	wantError(t, q.Wait(c.ctx), yonder.ErrPeerLost)
 	wantError(t, errorOf(c.user.Dial(c.ctx, c.owner.Addr())), yonder.ErrPeerLost)
 	wantError(t, errorOf(c.owner.Dial(c.ctx, c.owner.Addr())), yonder.ErrClosed)
-	ok(t, m.From.Send(c.ctx, nil)) // An answer may take work of the owner's.
+	ok(t, m.From.Send(c.ctx, nil)) // The owner may still issue work, because an answer may need it.
 
 	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
 	equal(t, "a refused store was applied", c.bytes[0] == 2, false)
 	ok(t, c.owner.Shutdown(c.ctx))
 }
 
-// heldUp returns a couple whose owner is in a Shutdown that waits for the reply to m.
-func heldUp(t *testing.T) (c couple, m yonder.Message, called, left <-chan error) {
-	c = newCouple(t, "tcp")
+// beginShutdown returns a pair whose owner is in a Shutdown that waits for the reply to m.
+func beginShutdown(t *testing.T) (c localPair, m yonder.Message, called, left <-chan error) {
+	c = newLocalPair(t, "tcp")
 	called = inBackground(func() error { return errorOf(c.peer.Call(c.ctx, nil)) })
 	m = must(c.owner.Receive(c.ctx))(t)
 	left = inBackground(func() error { return c.owner.Shutdown(c.ctx) })
@@ -153,7 +152,7 @@ func heldUp(t *testing.T) (c couple, m yonder.Message, called, left <-chan error
 }
 
 func TestShutdownsAtOnceWaitForTheSameWork(t *testing.T) {
-	c, m, called, left := heldUp(t)
+	c, m, called, left := beginShutdown(t)
 	again := func() error { return c.owner.Shutdown(c.ctx) }
 	second, third := inBackground(again), inBackground(again)
 	time.Sleep(50 * time.Millisecond)
@@ -162,7 +161,7 @@ func TestShutdownsAtOnceWaitForTheSameWork(t *testing.T) {
 
 func TestAShutdownThatIsCutShortFromOutsideSaysSo(t *testing.T) {
 	for _, cut := range []func(*yonder.Node) error{(*yonder.Node).Close, func(n *yonder.Node) error { return n.Shutdown(expiresSoon(t)) }} {
-		c, _, called, left := heldUp(t)
+		c, _, called, left := beginShutdown(t)
 		_ = cut(c.owner)
 		wantError(t, <-left, yonder.ErrClosed)
 		wantError(t, <-called, yonder.ErrPeerLost, yonder.ErrUncertain)
@@ -171,28 +170,28 @@ func TestAShutdownThatIsCutShortFromOutsideSaysSo(t *testing.T) {
 	ok(t, errors.Join(closed.Close(), closed.Shutdown(testContext(t))))
 }
 
-// A stalling context keeps whoever asks for its error, as a scheduler may.
-type stalling struct {
+// A blockingContext blocks whoever asks for its error, as if the scheduler had preempted that goroutine.
+type blockingContext struct {
 	context.Context
 	arrived chan<- struct{}
 }
 
-func (s stalling) Err() error {
+func (s blockingContext) Err() error {
 	s.arrived <- struct{}{}
 	<-s.Done()
 	return s.Context.Err()
 }
 
 func TestARefusedCallDoesNotHoldUpAShutdown(t *testing.T) {
-	c, m, called, left := heldUp(t)
+	c, m, called, left := beginShutdown(t)
 	arrived := make(chan struct{}, 8)
-	go c.peer.Call(stalling{t.Context(), arrived}, nil)
-	<-arrived
+	go c.peer.Call(blockingContext{t.Context(), arrived}, nil)
+	eventually(t, "the call looks at its context", func() bool { return len(arrived) > 0 })
 	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
 }
 
 func TestShutdownEndsWithItsContext(t *testing.T) {
-	c := newCouple(t, "tcp")
+	c := newLocalPair(t, "tcp")
 	called := inBackground(func() error { return errorOf(c.peer.Call(c.ctx, nil)) })
 	must(c.owner.Receive(c.ctx))(t)
 	wantError(t, c.owner.Shutdown(expiresSoon(t)), context.DeadlineExceeded)
@@ -200,7 +199,7 @@ func TestShutdownEndsWithItsContext(t *testing.T) {
 }
 
 func TestDirectCallsAreRefusedBeforeTheirMemoryGoes(t *testing.T) {
-	c := newCouple(t, "shm")
+	c := newLocalPair(t, "shm")
 	ok(t, must(c.owner.Alloc(4096, all))(t).Publish("direct"))
 	r := must(c.peer.Lookup(c.ctx, "direct"))(t)
 	called := inBackground(func() error { return errorOf(c.peer.Call(c.ctx, nil)) })

@@ -79,7 +79,9 @@ func TestStagedTransfersCanBeCancelledAtAnyMomentOnEveryPath(t *testing.T) {
 	needDisk(t)
 	const size = 8 * mib
 	suite{size: size, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
-		local, q, got := p.local("file", 2*size), p.queue(), make([]byte, size)
+		local := p.local("file", 2*size)
+		q := p.queue()
+		got := make([]byte, size)
 		local.poke(0, filled(0xff, size))
 		for round := 0; round < 8; round += long.Choose(3, 1) {
 			q.WriteRegion(p.r, 0, local.Region, 0, size)

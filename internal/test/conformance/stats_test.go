@@ -3,18 +3,13 @@ package conformance
 import (
 	"errors"
 	"slices"
-	"sync"
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
 )
 
-func (c *Child) Stats(_ None, s *yonder.Stats) error {
-	*s = c.node.Stats()
-	return nil
-}
-
-func counted(traffic []yonder.Traffic, want yonder.Traffic) (got yonder.Traffic) {
+// trafficLike returns the entry that has the transport, rung and class of want.
+func trafficLike(traffic []yonder.Traffic, want yonder.Traffic) (got yonder.Traffic) {
 	for _, t := range traffic {
 		if t.Transport == want.Transport && t.Rung == want.Rung && t.Class == want.Class {
 			got = t
@@ -23,7 +18,7 @@ func counted(traffic []yonder.Traffic, want yonder.Traffic) (got yonder.Traffic)
 	return got
 }
 
-func fallbacks(s yonder.Stats, id string) (count uint64) {
+func countFallbacks(s yonder.Stats, id string) (count uint64) {
 	for _, f := range s.Fallbacks {
 		if f.ID == id && f.Evidence != "" && f.Fix != "" {
 			count += f.Count
@@ -34,7 +29,9 @@ func fallbacks(s yonder.Stats, id string) (count uint64) {
 
 func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
 	suite{size: mib, only: onePerPath}.run(t, func(t *testing.T, p *pair) {
-		path, buf, q := p.r.Path(), make([]byte, 300<<10), p.queue()
+		path := p.r.Path()
+		buf := make([]byte, 300<<10)
+		q := p.queue()
 		ok(t, errors.Join(p.r.Read(p.ctx, buf[:100], 0), p.r.Read(p.ctx, buf, 0), p.r.Write(p.ctx, buf[:5000], 0), p.peer.Send(p.ctx, buf[:7])))
 		for range 3 {
 			q.Write(p.r, buf[:2000], 0)
@@ -51,7 +48,7 @@ func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
 			ok(t, q.Wait(p.ctx))
 			small += 100
 			if path.Write == yonder.Native {
-				packed = counted(p.node.Stats().Issued, yonder.Traffic{Transport: p.transport, Rung: yonder.Emulated, Class: "write"}).Operations
+				packed = trafficLike(p.node.Stats().Issued, yonder.Traffic{Transport: p.transport, Rung: yonder.Emulated, Class: "write"}).Operations
 			}
 			return path.Write != yonder.Native || packed > 0
 		})
@@ -69,7 +66,7 @@ func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
 		}
 		for _, w := range want {
 			w.Transport = p.transport
-			equal(t, "issued", counted(issued, w), w)
+			equal(t, "issued", trafficLike(issued, w), w)
 		}
 		equal(t, "kinds of traffic", len(issued), len(want))
 		var owner yonder.Stats
@@ -89,40 +86,38 @@ func TestDirectCallsOnAWordCountOnlyOnRequest(t *testing.T) {
 	for count, want := range map[bool]uint64{false: 0, true: 8000} {
 		config := Options{}.config()
 		config.CountDirect = count
-		ctx, n := testContext(t), open(t, config)
+		ctx := testContext(t)
+		n := open(t, config)
 		r := must(must(n.Dial(ctx, owner.Addr()))(t).Lookup(ctx, "r"))(t)
-		var calling sync.WaitGroup
-		for i := range int64(8) {
-			calling.Go(func() {
-				for range 500 {
-					word := make([]byte, 8)
-					if err := errors.Join(r.Read(ctx, word, 8*i), errorOf(r.Load(ctx, 8*i)), r.Write(ctx, word, 8*i), r.Write(ctx, word, 8*i),
-						errorOf(r.FetchAdd(ctx, 8*i, 1)), r.Store(ctx, 8*i, 1)); err != nil {
-						t.Error(err)
-					}
+		concurrently(8, func(g int) {
+			i := int64(g)
+			for range 500 {
+				word := make([]byte, 8)
+				if err := errors.Join(r.Read(ctx, word, 8*i), errorOf(r.Load(ctx, 8*i)), r.Write(ctx, word, 8*i), r.Write(ctx, word, 8*i),
+					errorOf(r.FetchAdd(ctx, 8*i, 1)), r.Store(ctx, 8*i, 1)); err != nil {
+					t.Error(err)
 				}
-			})
-		}
-		calling.Wait()
+			}
+		})
 		for _, class := range []string{"read", "write", "atomic"} {
-			equal(t, class, counted(n.Stats().Issued, yonder.Traffic{Transport: "shm", Rung: yonder.Direct, Class: class}).Operations, want)
+			equal(t, class, trafficLike(n.Stats().Issued, yonder.Traffic{Transport: "shm", Rung: yonder.Direct, Class: class}).Operations, want)
 		}
 	}
 }
 
 func TestStatsShowFallbacksAndWhatBecomesOfPeers(t *testing.T) {
 	p := suite{peerTimeout: timeout}.connect(t, shmRegister)
-	must(p.peer.Lookup(p.ctx, "r"))(t)
+	p.lookup("r")
 	ok(t, p.r.Store(p.ctx, 0, 1))
-	equal(t, "the user's fallbacks", fallbacks(p.node.Stats(), "shm-needs-alloc"), 2)
+	equal(t, "the user's fallbacks", countFallbacks(p.node.Stats(), "shm-needs-alloc"), 2)
 	eventually(t, "the owner hears of them, and of the store", func() bool {
 		s := p.owner.stats()
-		return fallbacks(s, "shm-needs-alloc") == 2 && len(s.Served) == 1 && s.Peers == 1 && s.Regions == 1
+		return countFallbacks(s, "shm-needs-alloc") == 2 && len(s.Served) == 1 && s.Peers == 1 && s.Regions == 1
 	})
 
 	encrypted := open(t, Options{Encrypt: true, Transports: []string{"verbs", "tcp"}}.config())
 	must(encrypted.Dial(p.ctx, open(t, Options{Listen: "127.0.0.1:0"}.config()).Addr()))(t)
-	equal(t, "a session's fallbacks", fallbacks(encrypted.Stats(), "encrypt-required") > 0, true)
+	equal(t, "a session's fallbacks", countFallbacks(encrypted.Stats(), "encrypt-required") > 0, true)
 	ok(t, encrypted.SetKeys(pattern(1, 32)))
 	wantError(t, errorOf(encrypted.Dial(p.ctx, p.owner.addr)), yonder.ErrUnauthorized)
 	equal(t, "connections that were refused", encrypted.Stats().Rejected, 1)
@@ -131,12 +126,13 @@ func TestStatsShowFallbacksAndWhatBecomesOfPeers(t *testing.T) {
 	eventually(t, "the peer counts as lost", func() bool { return p.node.Stats().Lost == 1 })
 	wantError(t, p.r.Store(p.ctx, 0, 1), yonder.ErrPeerLost)
 	want := yonder.Traffic{Transport: "shm", Rung: yonder.Emulated, Class: "atomic", Operations: 2, Bytes: 8, Errors: 1}
-	equal(t, "with a failure after the end", counted(p.node.Stats().Issued, want), want)
+	equal(t, "with a failure after the end", trafficLike(p.node.Stats().Issued, want), want)
 }
 
 func TestWorkOnANodesOwnRegionsCountsAsDirect(t *testing.T) {
 	n := open(t, Options{}.config())
-	r, q := must(n.CreateFile(t.TempDir()+"/log", 4096, all))(t).Remote(), n.NewQueue()
+	r := must(n.CreateFile(t.TempDir()+"/log", 4096, all))(t).Remote()
+	q := n.NewQueue()
 	q.Write(r, make([]byte, 100), 0)
 	q.Persist(r, 0, 100)
 	_ = q.Wait(testContext(t)) // The folder may be in memory.
@@ -148,7 +144,7 @@ func TestWorkOnANodesOwnRegionsCountsAsDirect(t *testing.T) {
 }
 
 func TestAClosedNodeKeepsNoMessages(t *testing.T) {
-	c := newCouple(t, "tcp")
+	c := newLocalPair(t, "tcp")
 	ok(t, c.peer.Send(c.ctx, make([]byte, 1000)))
 	equal(t, "unread bytes", c.owner.Stats().UnreadBytes, 1000+256)
 	c.owner.Close()

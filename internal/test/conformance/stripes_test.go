@@ -6,32 +6,19 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-// redialViaProxy dials the pair's owner again, by way of a proxy.
-func (p *pair) redialViaProxy() *proxy {
-	network := startProxy(p.t, "tcp", p.owner.addr)
-	p.peer = must(p.node.Dial(p.ctx, network.addr()))(p.t)
-	p.r = must(p.peer.Lookup(p.ctx, "r"))(p.t)
-	return network
-}
-
-// openStripes moves enough for a path to get its stripes.
-func (p *pair) openStripes() {
-	ok(p.t, p.r.Read(p.ctx, make([]byte, 2*mib), 0))
-	eventually(p.t, "the path has its stripes", func() bool { return p.r.Path().Stripes == p.stripes })
-}
-
 func TestLargeTransfersAreSpreadOverTheStripes(t *testing.T) {
 	const size = 16*mib + 12345
 	p := suite{size: size}.connect(t, tcpStriped)
 	network := p.redialViaProxy()
 	equal(t, "stripes before there is need", p.r.Path().Stripes, 1)
 	p.openStripes()
-	q, src, dst := p.queue(), pattern(1, size), make([]byte, size)
+	q := p.queue()
+	src, dst := pattern(1, size), make([]byte, size)
 	for name, move := range map[string]func(){
 		"one large write": func() { q.Write(p.r, src, 0) },
 		"one large read":  func() { q.Read(p.r, dst, 0) },
 		"many reads": func() {
-			p.owner.freeze() // Or the first lane might keep up.
+			p.owner.freeze() // Otherwise the first lane might keep up.
 			defer p.owner.thaw()
 			for off := 0; off+mib <= size; off += mib {
 				q.Read(p.r, dst[off:][:mib], int64(off))
@@ -54,12 +41,14 @@ func TestLargeTransfersAreSpreadOverTheStripes(t *testing.T) {
 }
 
 func TestEitherEndCanAskForStripesAndTheLowerNumberCounts(t *testing.T) {
-	owner, ctx := start(t, Options{Transports: []string{"tcp"}, Stripes: 3}), testContext(t)
+	owner := start(t, Options{Transports: []string{"tcp"}, Stripes: 3})
+	ctx := testContext(t)
 	n := open(t, Options{Stripes: 16}.config())
 	owner.publish("r", "alloc", 8)
 	must(makeRegion(n, RegionSpec{Name: "back", Memory: "alloc", Size: 16 * mib, Access: all}))(t)
 	peer := must(n.Dial(ctx, owner.addr))(t)
-	r, flooded := must(peer.Lookup(ctx, "r"))(t), invokeAsync[None](owner, "Flood", 2)
+	r := must(peer.Lookup(ctx, "r"))(t)
+	flooded := invokeAsync[None](owner, "Flood", 2)
 	ok(t, peer.Send(ctx, nil))
 	must(flooded())(t)
 	eventually(t, "the path has three stripes", func() bool { return r.Path().Stripes == 3 })
@@ -86,7 +75,8 @@ func TestAStripeThatIsCutOffLosesThePeer(t *testing.T) {
 
 func TestAWholeWindowIsInFlightBeforeAnyReply(t *testing.T) {
 	p := suite{size: mib}.connect(t, tcpStriped)
-	network, q := p.redialViaProxy(), p.queue()
+	network := p.redialViaProxy()
+	q := p.queue()
 	network.hold(dataConnections | repliesOnly)
 	for range 4096 {
 		q.Add(p.r, 0, 1<<8)

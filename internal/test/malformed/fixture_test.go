@@ -86,7 +86,8 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, keys: must(key.Find([]byte(testKey))), replyTimeout: hangLimit, memory: make([]byte, 4*regionSize)}
 	f.node = open(yonder.Config{Listen: "127.0.0.1:0", Transports: []string{"shm", "verbs", "tcp"}, Plaintext: true, PeerTimeout: timeout, Logger: slog.New(printableHandler{slog.DiscardHandler, t})})
 	const all = yonder.Read | yonder.Write | yonder.Atomic
-	whole, shared := must(f.node.Register(f.memory, all)), must(f.node.Alloc(regionSize, all))
+	whole := must(f.node.Register(f.memory, all))
+	shared := must(f.node.Alloc(regionSize, all))
 	f.check(shared.Publish("shared"))
 	for _, h := range []yonder.Handle{must(whole.Grant(regionSize, regionSize, all)).Handle(), must(whole.Grant(2*regionSize, regionSize, yonder.Read)).Handle(), shared.Handle(), {}} {
 		f.ids = append(f.ids, parse(h).Region)

@@ -223,7 +223,8 @@ func TestAFenceThatIsNeverAnsweredEndsTheSession(t *testing.T) {
 	long.Only(t)
 	t.Parallel()
 	f := newFixture(t)
-	first, second := f.mustDial(f.newBadPeer(0, "tls")), f.newBadPeer(0, "tls")
+	first := f.mustDial(f.newBadPeer(0, "tls"))
+	second := f.newBadPeer(0, "tls")
 	second.identity = first.identity
 	first.ignoresFences.Store(true)
 	f.mustDial(second).close()

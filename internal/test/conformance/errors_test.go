@@ -13,7 +13,9 @@ import (
 
 func TestMistakesFailAloneAndNameTheirCause(t *testing.T) {
 	suite{}.run(t, func(t *testing.T, p *pair) {
-		q, buf, local := p.queue(), make([]byte, 8), must(p.node.Alloc(8, 0))(t)
+		q := p.queue()
+		buf := make([]byte, 8)
+		local := must(p.node.Alloc(8, 0))(t)
 		for _, off := range []int64{-8, 4089, 4096, 1 << 32, math.MaxInt64, math.MaxInt64 - 7, math.MinInt64} {
 			wantError(t, p.r.Read(p.ctx, buf, off), yonder.ErrBounds)
 			wantError(t, p.r.Write(p.ctx, buf, off), yonder.ErrBounds)
@@ -124,7 +126,7 @@ func TestUseAfterClose(t *testing.T) {
 				wantError(t, err, yonder.ErrClosed)
 			}
 		}
-		twin := must(p.peer.Lookup(p.ctx, "r"))(t)
+		twin := p.lookup("r")
 		ok(t, errors.Join(twin.Close(), twin.Close()))
 		everythingFails(twin)
 		ok(t, p.r.Store(p.ctx, 8, 1))

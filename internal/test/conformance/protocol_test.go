@@ -27,79 +27,79 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-// A veteran is a peer that follows docs/protocol.md, and shares no code with a node.
-type veteran struct {
+// A rawPeer is a peer that follows docs/protocol.md, and shares no code with a node.
+type rawPeer struct {
 	t       *testing.T
 	addr    string
 	control *tls.Conn
 }
 
-func (v *veteran) dial() net.Conn {
-	c := must(net.Dial("tcp", v.addr))(v.t)
-	v.t.Cleanup(func() { c.Close() })
-	ok(v.t, c.SetDeadline(time.Now().Add(time.Minute)))
+func (p *rawPeer) dial() net.Conn {
+	c := must(net.Dial("tcp", p.addr))(p.t)
+	p.t.Cleanup(func() { c.Close() })
+	ok(p.t, c.SetDeadline(time.Now().Add(time.Minute)))
 	return c
 }
 
-func (v *veteran) shakeHands(key []byte) {
-	private := ed25519.NewKeyFromSeed(must(hkdf.Key(sha256.New, key, nil, "yonder identity 1", 32))(v.t))
+func (p *rawPeer) handshake(key []byte) {
+	private := ed25519.NewKeyFromSeed(must(hkdf.Key(sha256.New, key, nil, "yonder identity 1", 32))(p.t))
 	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
-	der := must(x509.CreateCertificate(nil, template, template, private.Public(), private))(v.t)
-	v.control = tls.Client(v.dial(), &tls.Config{
+	der := must(x509.CreateCertificate(nil, template, template, private.Public(), private))(p.t)
+	p.control = tls.Client(p.dial(), &tls.Config{
 		InsecureSkipVerify: true, NextProtos: []string{"yonder"}, Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}},
 	})
-	ok(v.t, v.control.Handshake())
+	ok(p.t, p.control.Handshake())
 }
 
-func (v *veteran) secret(name string) []byte {
-	state := v.control.ConnectionState()
-	return must(state.ExportKeyingMaterial("EXPORTER-yonder", []byte(name), 32))(v.t)
+func (p *rawPeer) secret(name string) []byte {
+	state := p.control.ConnectionState()
+	return must(state.ExportKeyingMaterial("EXPORTER-yonder", []byte(name), 32))(p.t)
 }
 
-func (v *veteran) read(c net.Conn, n int) []byte {
-	v.t.Helper()
+func (p *rawPeer) read(c net.Conn, n int) []byte {
+	p.t.Helper()
 	b := make([]byte, n)
-	must(io.ReadFull(c, b))(v.t)
+	must(io.ReadFull(c, b))(p.t)
 	return b
 }
 
-func (v *veteran) say(note string) {
-	must(v.control.Write(append(binary.LittleEndian.AppendUint32(nil, 1|uint32(len(note))<<8), note...)))(v.t)
+func (p *rawPeer) sendNote(note string) {
+	must(p.control.Write(append(binary.LittleEndian.AppendUint32(nil, 1|uint32(len(note))<<8), note...)))(p.t)
 }
 
-// hear passes over notes until one has the pattern, and returns its groups.
-func (v *veteran) hear(pattern string) []string {
-	v.t.Helper()
+// awaitNote skips notes until one matches the pattern, and returns its groups.
+func (p *rawPeer) awaitNote(pattern string) []string {
+	p.t.Helper()
 	for {
-		note := v.read(v.control, int(binary.LittleEndian.Uint32(v.read(v.control, 4))>>8))
+		note := p.read(p.control, int(binary.LittleEndian.Uint32(p.read(p.control, 4))>>8))
 		if groups := regexp.MustCompile(pattern).FindStringSubmatch(string(note)); groups != nil {
 			return groups[1:]
 		}
-		v.t.Logf("while it waited for %s, it heard %s", pattern, note)
+		p.t.Logf("waiting for %s, it skipped %s", pattern, note)
 	}
 }
 
-func (v *veteran) step(step string) {
-	v.say(`{"step":` + step + `}`)
-	v.hear(regexp.QuoteMeta(`{"step":` + step + `}`))
+func (p *rawPeer) step(step string) {
+	p.sendNote(`{"step":` + step + `}`)
+	p.awaitNote(regexp.QuoteMeta(`{"step":` + step + `}`))
 }
 
 // send and expect take bytes in hexadecimal, with any blanks.
-func (v *veteran) send(c net.Conn, bytes string) {
-	must(c.Write(must(hex.DecodeString(strings.ReplaceAll(bytes, " ", "")))(v.t)))(v.t)
+func (p *rawPeer) send(c net.Conn, bytes string) {
+	must(c.Write(must(hex.DecodeString(strings.ReplaceAll(bytes, " ", "")))(p.t)))(p.t)
 }
 
-func (v *veteran) expect(c net.Conn, bytes string) {
-	v.t.Helper()
+func (p *rawPeer) expect(c net.Conn, bytes string) {
+	p.t.Helper()
 	want := strings.ReplaceAll(bytes, " ", "")
-	if got := hex.EncodeToString(v.read(c, len(want)/2)); got != want {
-		v.t.Fatalf("got %s, want %s", got, bytes)
+	if got := hex.EncodeToString(p.read(c, len(want)/2)); got != want {
+		p.t.Fatalf("got %s, want %s", got, bytes)
 	}
 }
 
-func (v *veteran) cipher(conn int, from string) cipher.AEAD {
-	key := must(hkdf.Expand(sha256.New, v.secret(fmt.Sprintf("data %d from %s", conn, from)), "yonder records", 16))(v.t)
-	return must(cipher.NewGCM(must(aes.NewCipher(key))(v.t)))(v.t)
+func (p *rawPeer) cipher(conn int, from string) cipher.AEAD {
+	key := must(hkdf.Expand(sha256.New, p.secret(fmt.Sprintf("data %d from %s", conn, from)), "yonder records", 16))(p.t)
+	return must(cipher.NewGCM(must(aes.NewCipher(key))(p.t)))(p.t)
 }
 
 // A recordConn is an encrypted data connection. It sends records of one byte, so that requests span many.
@@ -143,61 +143,61 @@ func (c *recordConn) Read(b []byte) (int, error) {
 	return c.plaintext.Read(b)
 }
 
-const goldenSuccess = " 00 00 0000 00"
+const successTrailer = " 00 00 0000 00"
 
-// meet takes the path tcp, and returns its own small lane and the node's.
-func (v *veteran) meet() (mine, theirs net.Conn) {
+// connect runs the trial of tcp, and returns its own small lane and the node's.
+func (p *rawPeer) connect() (mine, theirs net.Conn) {
 	own := ed25519.NewKeyFromSeed(make([]byte, 32))
 	public := own.Public().(ed25519.PublicKey)
-	proof := base64.StdEncoding.EncodeToString(slices.Concat(public, ed25519.Sign(own, v.secret("dialler"))))
-	v.say(fmt.Sprintf(`{"hello":{"version":2,"node":"%.16x","proof":%q,"paths":["tcp"],"encrypt":false,"timeout_ms":60000}}`,
+	proof := base64.StdEncoding.EncodeToString(slices.Concat(public, ed25519.Sign(own, p.secret("dialler"))))
+	p.sendNote(fmt.Sprintf(`{"hello":{"version":2,"node":"%.16x","proof":%q,"paths":["tcp"],"encrypt":false,"timeout_ms":60000}}`,
 		sha256.Sum256(public), proof))
-	answer := v.hear(`^{"hello":{"version":2,.*"proof":"(.{128})","paths":\["shm",.*"tcp","tls"`)[0]
-	if b := must(base64.StdEncoding.DecodeString(answer))(v.t); !ed25519.Verify(b[:32], v.secret("listener"), b[32:]) {
-		v.t.Error("the node's proof is wrong")
+	answer := p.awaitNote(`^{"hello":{"version":2,.*"proof":"(.{128})","paths":\["shm",.*"tcp","tls"`)[0]
+	if b := must(base64.StdEncoding.DecodeString(answer))(p.t); !ed25519.Verify(b[:32], p.secret("listener"), b[32:]) {
+		p.t.Error("the node's proof is wrong")
 	}
-	v.say(`{"id":` + v.hear(`^{"id":(\d+),"fence":{`)[0] + `,"answer":{}}`)
-	v.step(`{}`)
+	p.sendNote(`{"id":` + p.awaitNote(`^{"id":(\d+),"fence":{`)[0] + `,"answer":{}}`)
+	p.step(`{}`)
 	var streams [4]net.Conn
 	for i := range streams {
-		secret := v.secret(fmt.Sprint("data ", i))
-		streams[i] = v.dial()
-		v.send(streams[i], fmt.Sprintf("%x %x", "YNDR", secret[:16]))
-		v.expect(streams[i], hex.EncodeToString(secret[16:]))
-		streams[i] = &recordConn{Conn: streams[i], out: v.cipher(i, "dialler"), in: v.cipher(i, "listener")}
+		secret := p.secret(fmt.Sprint("data ", i))
+		streams[i] = p.dial()
+		p.send(streams[i], fmt.Sprintf("%x %x", "YNDR", secret[:16]))
+		p.expect(streams[i], hex.EncodeToString(secret[16:]))
+		streams[i] = &recordConn{Conn: streams[i], out: p.cipher(i, "dialler"), in: p.cipher(i, "listener")}
 	}
-	v.step(`{}`)
-	v.step(`{"verdict":true}`)
+	p.step(`{}`)
+	p.step(`{"verdict":true}`)
 	const ping = "0e 00 0100 00000000 0000000000000000 0000000000000000"
 	for lane := range 2 {
-		v.send(streams[lane], ping)
-		v.expect(streams[lane], goldenSuccess)
-		v.expect(streams[2+lane], ping)
-		v.send(streams[2+lane], goldenSuccess)
+		p.send(streams[lane], ping)
+		p.expect(streams[lane], successTrailer)
+		p.expect(streams[2+lane], ping)
+		p.send(streams[2+lane], successTrailer)
 	}
-	v.step(`{"verdict":true}`)
-	v.step(`{"verdict":true}`)
+	p.step(`{"verdict":true}`)
+	p.step(`{"verdict":true}`)
 	return streams[0], streams[2]
 }
 
-func TestAPeerThatFollowsTheProtocolsPageIsServed(t *testing.T) {
+func TestAPeerThatFollowsTheDocumentedProtocolIsServed(t *testing.T) {
 	skipIfFiltered(t)
 	key := []byte("8f3a1c5e7b9d02468ace13579bdf0f1e")
 	node := must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: key, Transports: []string{"tcp"}, PeerTimeout: time.Minute}))(t)
 	defer node.Close()
 	ok(t, must(node.Alloc(16, yonder.Read|yonder.Write|yonder.Atomic))(t).Publish("r"))
 
-	v := &veteran{t: t, addr: node.Addr()}
-	v.shakeHands(key)
-	mine, theirs := v.meet()
+	p := &rawPeer{t: t, addr: node.Addr()}
+	p.handshake(key)
+	mine, theirs := p.connect()
 	mac := hmac.New(sha256.New, must(hkdf.Key(sha256.New, key, nil, "yonder possession 1", 32))(t))
-	mac.Write(v.secret("listener"))
-	v.say(`{"id":6,"prove_keys":true}`)
-	v.hear(regexp.QuoteMeta(`{"id":6,"answer":{"proofs":["` + base64.StdEncoding.EncodeToString(mac.Sum(nil)) + `"]}}`))
-	v.say(`{"id":7,"lookup":{"name":"r"}}`)
-	id := must(strconv.ParseUint(v.hear(`^{"id":7,"answer":{"region":(\d+),"size":16,"access":7\b`)[0], 10, 64))(t)
+	mac.Write(p.secret("listener"))
+	p.sendNote(`{"id":6,"prove_keys":true}`)
+	p.awaitNote(regexp.QuoteMeta(`{"id":6,"answer":{"proofs":["` + base64.StdEncoding.EncodeToString(mac.Sum(nil)) + `"]}}`))
+	p.sendNote(`{"id":7,"lookup":{"name":"r"}}`)
+	id := must(strconv.ParseUint(p.awaitNote(`^{"id":7,"answer":{"region":(\d+),"size":16,"access":7\b`)[0], 10, 64))(t)
 	words := strings.NewReplacer(
-		"REGION", hex.EncodeToString(binary.LittleEndian.AppendUint64(nil, id)), "NONE", "0000000000000000", "OK", goldenSuccess,
+		"REGION", hex.EncodeToString(binary.LittleEndian.AppendUint64(nil, id)), "NONE", "0000000000000000", "OK", successTrailer,
 		"@0", "0000000000000000", "@4", "0400000000000000", "@8", "0800000000000000", "@16", "1000000000000000",
 	)
 	for _, c := range []struct{ name, request, reply string }{
@@ -225,8 +225,8 @@ func TestAPeerThatFollowsTheProtocolsPageIsServed(t *testing.T) {
 		{"call", "0c 00 0100 01000000 NONE @16 3f", "OK"},
 	} {
 		t.Log(c.name)
-		v.send(mine, words.Replace(c.request))
-		v.expect(mine, words.Replace(c.reply))
+		p.send(mine, words.Replace(c.request))
+		p.expect(mine, words.Replace(c.reply))
 	}
 
 	sent, call := must(node.Receive(t.Context()))(t), must(node.Receive(t.Context()))(t)
@@ -235,7 +235,7 @@ func TestAPeerThatFollowsTheProtocolsPageIsServed(t *testing.T) {
 	}
 	replied := make(chan error, 1)
 	go func() { replied <- call.Reply(t.Context(), []byte("!")) }()
-	v.expect(theirs, words.Replace("0d 00 0100 01000000 NONE @16 21"))
-	v.send(theirs, goldenSuccess)
+	p.expect(theirs, words.Replace("0d 00 0100 01000000 NONE @16 21"))
+	p.send(theirs, successTrailer)
 	ok(t, <-replied)
 }

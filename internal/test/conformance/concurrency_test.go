@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -12,7 +13,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-func crowd(n int, each func(g int)) {
+// concurrently calls each in n goroutines, and waits for them.
+func concurrently(n int, each func(g int)) {
 	var calling sync.WaitGroup
 	for g := range n {
 		calling.Go(func() { each(g) })
@@ -20,10 +22,11 @@ func crowd(n int, each func(g int)) {
 	calling.Wait()
 }
 
-func TestEachOfACrowdGetsItsOwnBytes(t *testing.T) {
+func TestConcurrentCallsEachGetTheirOwnBytes(t *testing.T) {
 	suite{size: mib}.run(t, func(t *testing.T, p *pair) {
-		crowd(200, func(g int) {
-			size, off := []int{0, 8, 9, 1024}[g%4], int64(g)*2048
+		concurrently(200, func(g int) {
+			size := []int{0, 8, 9, 1024}[g%4]
+			off := int64(g) * 2048
 			for i := range 20 {
 				src, dst := pattern(byte(g+i), size), make([]byte, size)
 				err := errors.Join(p.r.Write(p.ctx, src, off), p.r.Read(p.ctx, dst, off))
@@ -37,7 +40,7 @@ func TestEachOfACrowdGetsItsOwnBytes(t *testing.T) {
 	})
 }
 
-func TestSomeOfACrowdAreCancelledAndTheRestGoOn(t *testing.T) {
+func TestCancellingSomeConcurrentCallsSparesTheRest(t *testing.T) {
 	suite{only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		errs := make([]error, 64)
 		var cancelled sync.WaitGroup
@@ -49,7 +52,7 @@ func TestSomeOfACrowdAreCancelledAndTheRestGoOn(t *testing.T) {
 			cancelled.Wait()
 			p.owner.thaw()
 		}()
-		crowd(len(errs), func(g int) {
+		concurrently(len(errs), func(g int) {
 			if g%2 == 0 {
 				errs[g] = p.r.Store(p.ctx, 8*int64(g), 1)
 				return
@@ -67,15 +70,15 @@ func TestSomeOfACrowdAreCancelledAndTheRestGoOn(t *testing.T) {
 	})
 }
 
-func TestDirectStoreWaitsForACancelledWriteOfACrowd(t *testing.T) {
+func TestDirectStoreWaitsForACancelledWriteInACallBatch(t *testing.T) {
 	p := suite{}.connect(t, shmAlloc)
 	p.owner.publish("registered", "register", 4096)
-	engine := must(p.peer.Lookup(p.ctx, "registered"))(t)
+	engine := p.lookup("registered")
 	p.owner.freeze()
 	reading, stop := context.WithCancel(p.ctx)
 	defer stop()
 	for range 512 {
-		go engine.Read(reading, make([]byte, 2000), 0) // Too large to travel together, so each counts.
+		go engine.Read(reading, make([]byte, 2000), 0) // These are too large for a call batch, so each counts as in flight.
 	}
 	time.Sleep(50 * time.Millisecond)
 	wantError(t, engine.Store(expiresSoon(t), 0, 1), context.DeadlineExceeded, yonder.ErrUncertain)
@@ -84,13 +87,13 @@ func TestDirectStoreWaitsForACancelledWriteOfACrowd(t *testing.T) {
 	equal(t, "the word", must(p.r.Swap(p.ctx, 0, 3))(t), 0)
 }
 
-func TestCallsThatACrowdHasGivenUpDoNotPileUp(t *testing.T) {
+func TestCancelledConcurrentCallsDoNotPileUp(t *testing.T) {
 	long.Only(t) // Fewer calls would fit in what a lane may have in flight.
 	const goroutines, calls, size = 200, 500, 1024
 	p := suite{peerTimeout: hangLimit}.connect(t, tcpAlloc)
 	network := p.redialViaProxy()
 	network.hold(dataConnections)
-	crowd(goroutines, func(int) {
+	concurrently(goroutines, func(int) {
 		dst := make([]byte, size)
 		for range calls {
 			ctx, cancel := context.WithTimeout(p.ctx, time.Millisecond)
@@ -105,4 +108,23 @@ func TestCallsThatACrowdHasGivenUpDoNotPileUp(t *testing.T) {
 			t.Errorf("%d MiB were read for nobody, which is more than a lane may have in flight", carried/mib)
 		}
 	}
+}
+
+func TestManyGoroutinesShareARemote(t *testing.T) {
+	suite{}.run(t, func(t *testing.T, p *pair) {
+		const goroutines, calls = 64, 50
+		olds := make([]uint64, goroutines*calls)
+		concurrently(goroutines, func(g int) {
+			for i := range calls {
+				var err error
+				if olds[g*calls+i], err = p.r.FetchAdd(p.ctx, 0, 1); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+		slices.Sort(olds)
+		for i, old := range olds {
+			equal(t, "the sorted results", old, uint64(i))
+		}
+	})
 }

@@ -23,20 +23,20 @@ import (
 // on every medium and transport, and each acknowledged record is announced, until the host kills QEMU.
 // The next boot looks for those records.
 const (
-	labVariable    = "CONFORMANCE_VM" // on the host: the path of tools/lab/vm
+	vmVariable     = "CONFORMANCE_VM" // on the host: the path of tools/lab/vm
 	ackedVariable  = "CONFORMANCE_ACKED"
 	domainVariable = "CONFORMANCE_DOMAIN"
 
 	powerCuts  = 10
 	logSize    = 16 * mib
 	recordSize = 1000
-	// unflushed is the same as the others, but for its Persist.
+	// unflushed is a log that never calls Persist. It must lose records, which shows that the test can see a loss.
 	unflushed = "ext4-tcp-unflushed"
 )
 
 var logs = []string{"ext4-tcp", "ext4-verbs", "fsdax-tcp", "fsdax-verbs", "devdax-tcp", "devdax-verbs", unflushed}
 
-func record(log, n int) []byte {
+func logRecord(log, n int) []byte {
 	b := pattern(byte(log), recordSize)
 	for at := 0; at < recordSize; at += 8 {
 		binary.LittleEndian.PutUint32(b[at:], uint32(n))
@@ -45,16 +45,19 @@ func record(log, n int) []byte {
 }
 
 func TestPowerCutsLoseNothingThatWasPersisted(t *testing.T) {
-	vm := os.Getenv(labVariable)
+	vm := os.Getenv(vmVariable)
 	if vm == "" {
-		t.Skip("it boots the lab: see tools/lab/test")
+		t.Skip("this test boots the lab: see tools/lab/power")
 	}
-	state, random := t.TempDir(), rand.New(rand.NewPCG(5, 6))
-	acked, lossy := map[string]int{}, 0
+	state := t.TempDir()
+	random := rand.New(rand.NewPCG(5, 6))
+	acked := map[string]int{}
+	lossy := 0
 	for boot := range powerCuts + 1 {
 		lost := runUntilCut(t, vm, state, boot, acked, time.Duration(random.IntN(300))*time.Millisecond)
 		for _, name := range logs {
-			switch n, checked := lost[name]; {
+			n, checked := lost[name]
+			switch {
 			case !checked:
 				t.Fatalf("boot %d did not check %s", boot, name)
 			case n > 0 && name != unflushed:
@@ -72,7 +75,8 @@ func TestPowerCutsLoseNothingThatWasPersisted(t *testing.T) {
 
 // runUntilCut brings acked up to date, and returns how many of the earlier records each log had lost.
 func runUntilCut(t *testing.T, vm, state string, boot int, acked map[string]int, delay time.Duration) (lost map[string]int) {
-	domain, tests := []string{"", "mem-ctrl", "cpu"}[boot%3], "TestVerbsAndTCPAppend"
+	domain := []string{"", "mem-ctrl", "cpu"}[boot%3]
+	tests := "TestVerbsAndTCPAppend"
 	args := []string{"--state", state, "--timeout", "300"}
 	if domain != "" {
 		args = append(args, "--domain", domain)
@@ -83,33 +87,38 @@ func runUntilCut(t *testing.T, vm, state string, boot int, acked map[string]int,
 	cmd := exec.Command(vm, append(args, "--", "env", domainVariable+"="+domain, ackedVariable+"="+string(must(json.Marshal(acked))(t)),
 		must(os.Executable())(t), "-test.failfast", "-test.run", tests)...)
 	output := must(cmd.StdoutPipe())(t)
-	var said bytes.Buffer
-	cmd.Dir, cmd.Stderr = t.TempDir(), cmd.Stdout
+	var printed bytes.Buffer
+	cmd.Dir = t.TempDir()
+	cmd.Stderr = cmd.Stdout
 	ok(t, cmd.Start())
 
-	lost, fresh, ready := map[string]int{}, map[string]int{}, 0
+	lost, fresh := map[string]int{}, map[string]int{}
+	ready := 0
 	var cut *time.Timer
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		var word, name string
 		var n int
-		switch _, err := fmt.Sscanf(lines.Text(), "%s %s %d.", &word, &name, &n); {
+		_, err := fmt.Sscanf(lines.Text(), "%s %s %d.", &word, &name, &n)
+		switch {
 		case err == nil && word == "lost":
 			lost[name] = n
 		case err == nil && word == "acked":
-			acked[name], fresh[name] = n, fresh[name]+1
+			acked[name] = n
+			fresh[name]++
 			if fresh[name] == 5 {
 				ready++
 			}
 		default:
-			said.WriteString(lines.Text() + "\n")
+			printed.WriteString(lines.Text() + "\n")
 		}
 		if ready == len(logs) && cut == nil {
 			qemu := must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile(state + "/qemu.pid"))(t)))))(t)
 			cut = time.AfterFunc(delay, func() { _ = syscall.Kill(qemu, syscall.SIGKILL) })
 		}
 	}
-	if err := cmd.Wait(); cut == nil || cut.Stop() || strings.Contains(said.String(), "FAIL") {
-		t.Fatalf("boot %d did not last until its cut: %v\n%s", boot, err, &said)
+	err := cmd.Wait()
+	if cut == nil || cut.Stop() || strings.Contains(printed.String(), "FAIL") {
+		t.Fatalf("boot %d did not last until its cut: %v\n%s", boot, err, &printed)
 	}
 	return lost
 }
@@ -118,10 +127,13 @@ func runUntilCut(t *testing.T, vm, state string, boot int, acked map[string]int,
 func TestVerbsAndTCPAppendUntilThePowerIsCut(t *testing.T) {
 	var acked map[string]int
 	if json.Unmarshal([]byte(os.Getenv(ackedVariable)), &acked) != nil {
-		t.Skip("it is a part of the power cuts")
+		t.Skip("this is the guest's half of the power cuts: see tools/lab/power")
 	}
-	ctx, devices := testContext(t), []string{"rxe0"}
-	owner, users, peers := open(t, Options{Listen: "127.0.0.1:0", Devices: devices, PeerTimeout: hangLimit}.config()), map[string]*yonder.Node{}, map[string]*yonder.Peer{}
+	ctx := testContext(t)
+	devices := []string{"rxe0"}
+	owner := open(t, Options{Listen: "127.0.0.1:0", Devices: devices, PeerTimeout: hangLimit}.config())
+	users := map[string]*yonder.Node{}
+	peers := map[string]*yonder.Peer{}
 	for _, transport := range []string{"tcp", "verbs"} {
 		users[transport] = open(t, Options{Transports: []string{transport}, Devices: devices, PeerTimeout: hangLimit}.config())
 		peers[transport] = must(users[transport].Dial(ctx, owner.Addr()))(t)
@@ -131,7 +143,8 @@ func TestVerbsAndTCPAppendUntilThePowerIsCut(t *testing.T) {
 	for log, name := range logs {
 		medium, transport := strings.Split(name, "-")[0], strings.Split(name, "-")[1]
 		var region *yonder.Region
-		switch path := map[string]string{"ext4": "/mnt/disk/", "fsdax": "/mnt/pmem/"}[medium] + name; {
+		path := map[string]string{"ext4": "/mnt/disk/", "fsdax": "/mnt/pmem/"}[medium] + name
+		switch {
 		case medium == "devdax":
 			region = must(device.Grant(int64(log)*logSize, logSize, all))(t)
 		case len(acked) == 0:
@@ -141,21 +154,23 @@ func TestVerbsAndTCPAppendUntilThePowerIsCut(t *testing.T) {
 		}
 		lost := 0
 		for n := range acked[name] {
-			if place := region.Bytes()[n*recordSize:][:recordSize]; !bytes.Equal(place, record(log, n)) {
+			if place := region.Bytes()[n*recordSize:][:recordSize]; !bytes.Equal(place, logRecord(log, n)) {
 				lost++
-				copy(place, record(log, n)) // so that the next cut counts only its own
+				copy(place, logRecord(log, n)) // so that the next cut counts only its own
 			}
 		}
 		fmt.Printf("lost %s %d.\n", name, lost)
 		if lost > 0 {
 			ok(t, region.Remote().Persist(ctx, 0, logSize))
 		}
-		r, q := must(peers[transport].Attach(ctx, region.Handle()))(t), users[transport].NewQueue()
+		r := must(peers[transport].Attach(ctx, region.Handle()))(t)
+		q := users[transport].NewQueue()
 		go func() {
 			<-begin
 			for n := acked[name]; ; n++ {
 				// The two halves are completed in turn, so that an adapter writes the first where it can.
-				src, off := record(log, n), int64(n)*recordSize
+				src := logRecord(log, n)
+				off := int64(n) * recordSize
 				err := r.Write(ctx, src[:recordSize/2], off)
 				q.Write(r, src[recordSize/2:], off+recordSize/2)
 				if name != unflushed {

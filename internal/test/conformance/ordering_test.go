@@ -11,7 +11,8 @@ import (
 func TestFenceOrdersASmallWriteAfterALargeOne(t *testing.T) {
 	const size = 8 * mib
 	suite{size: size}.run(t, func(t *testing.T, p *pair) {
-		q, large := p.queue(), filled(0xAA, size)
+		q := p.queue()
+		large := filled(0xAA, size)
 		for i := range orInLab(long.Choose[byte](1, 5), 1) {
 			q.Write(p.r, large, 0)
 			q.Fence()

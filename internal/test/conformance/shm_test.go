@@ -18,13 +18,15 @@ import (
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/test/long"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
 // sharedMappings returns the permissions of this process's mappings of peers' regions and rings.
 func sharedMappings(t *testing.T) map[string]string {
 	byRange := map[string]string{}
 	for line := range strings.Lines(string(must(os.ReadFile("/proc/self/maps"))(t))) {
-		if fields := strings.Fields(line); strings.Contains(line, "memfd:yonder") {
+		if strings.Contains(line, "memfd:yonder") {
+			fields := strings.Fields(line)
 			byRange[fields[0]] = fields[1]
 		}
 	}
@@ -89,13 +91,13 @@ func TestAGPUsMemoryIsMappedOnlyWithBothRights(t *testing.T) {
 	})
 }
 
-// A Batch is some regions from Alloc, which are published as "0", "1" and so on.
-type Batch struct {
+// A RegionBatch describes regions from Alloc, which are published as "0", "1" and so on.
+type RegionBatch struct {
 	Count int
 	Size  int64
 }
 
-func (c *Child) PublishMany(b Batch, _ *None) error {
+func (c *Child) PublishMany(b RegionBatch, _ *None) error {
 	for i := range b.Count {
 		if err := c.Publish(RegionSpec{Name: strconv.Itoa(i), Memory: "alloc", Size: b.Size, Access: all}, new(yonder.Handle)); err != nil {
 			return err
@@ -104,8 +106,8 @@ func (c *Child) PublishMany(b Batch, _ *None) error {
 	return nil
 }
 
-// LeakSockets gives every descriptor of the process to a child, so that its sockets outlive it.
-// The child ends with the agent's standard input.
+// LeakSockets passes the child's sockets to a shell, so that they outlive the child.
+// The shell ends when the child's standard input closes.
 func (c *Child) LeakSockets(None, *None) error {
 	entries, err := os.ReadDir("/proc/self/fd")
 	if err != nil {
@@ -123,8 +125,8 @@ func (c *Child) LeakSockets(None, *None) error {
 	return err
 }
 
-// killUnnoticed returns once the process is dead. Its connections stay open, and so tell its peers nothing.
-func (p *process) killUnnoticed() {
+// killLeavingSockets returns once the process is dead. Its connections stay open, and so tell its peers nothing.
+func (p *process) killLeavingSockets() {
 	p.t.Helper()
 	var head, size uintptr
 	if _, _, errno := unix.RawSyscall(unix.SYS_GET_ROBUST_LIST, 0, uintptr(unsafe.Pointer(&head)), uintptr(unsafe.Pointer(&size))); errno != 0 {
@@ -133,7 +135,7 @@ func (p *process) killUnnoticed() {
 	p.do("LeakSockets", None{})
 	p.kill()
 	for {
-		err := unix.Waitid(unix.P_PID, p.cmd.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
+		err := unix.Waitid(unix.P_PID, p.pid(), new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
 		if err != unix.EINTR {
 			ok(p.t, err)
 			return
@@ -143,14 +145,15 @@ func (p *process) killUnnoticed() {
 
 func TestNoDirectOperationSucceedsOnceTheOwnerIsDead(t *testing.T) {
 	p := suite{peerTimeout: hangLimit}.connect(t, shmAlloc)
-	regions := long.Choose(20, 2100) // The kernel marks 2,048 for one thread.
-	p.owner.do("PublishMany", Batch{regions, 4096})
+	regions := long.Choose(20, 2100) // The kernel marks at most 2,048 robust futexes when a thread dies.
+	p.owner.do("PublishMany", RegionBatch{regions, 4096})
 	remotes := []*yonder.Remote{p.r}
 	for i := range regions {
-		remotes = append(remotes, must(p.peer.Lookup(p.ctx, strconv.Itoa(i)))(t))
+		remotes = append(remotes, p.lookup(strconv.Itoa(i)))
 	}
-	p.owner.killUnnoticed()
-	q, buf := p.queue(), make([]byte, 4096)
+	p.owner.killLeavingSockets()
+	q := p.queue()
+	buf := make([]byte, 4096)
 	for _, r := range remotes {
 		if r.Path().Write != yonder.Direct {
 			continue // The owner had too few descriptors.
@@ -163,30 +166,30 @@ func TestNoDirectOperationSucceedsOnceTheOwnerIsDead(t *testing.T) {
 			wantError(t, err, yonder.ErrPeerLost)
 		}
 	}
-	ok(t, p.peer.Err()) // So it was not the session that told.
+	ok(t, p.peer.Err()) // The session is still up, so the errors came from the regions' stamps.
 }
 
 func TestNoCopyToAMappedGPUSucceedsOnceTheOwnerIsDead(t *testing.T) {
 	onGPURoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
-		p.owner.killUnnoticed()
+		p.owner.killLeavingSockets()
 		wantError(t, p.r.Write(p.ctx, make([]byte, 8), 0), yonder.ErrPeerLost)
 	})
 }
 
 func TestLookingUpAndClosingTakesBoundedMappings(t *testing.T) {
 	p := suite{}.connect(t, shmAlloc)
-	p.owner.do("PublishMany", Batch{3, 2 * mib})
+	p.owner.do("PublishMany", RegionBatch{3, 2 * mib})
 	// A program with a large heap collects as seldom as this.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	growth := func(rounds int, name func(int) string) int {
-		before := status(t, os.Getpid(), "VmSize")
+		before := statusBytes(t, os.Getpid(), "VmSize")
 		for i := range rounds {
-			r := must(p.peer.Lookup(p.ctx, name(i)))(t)
+			r := p.lookup(name(i))
 			equal(t, "the rung", r.Path().Read, yonder.Direct)
 			ok(t, errors.Join(errorOf(r.Load(p.ctx, 0)), r.Close()))
 		}
 		// The kernel may join dropped views into one mapping, so they are counted by their addresses.
-		return (status(t, os.Getpid(), "VmSize") - before) / (4 * mib)
+		return (statusBytes(t, os.Getpid(), "VmSize") - before) / (4 * mib)
 	}
 	if views := growth(1000, func(int) string { return "0" }); views > 500 {
 		t.Errorf("one region has left about %d views", views)
@@ -197,12 +200,6 @@ func TestLookingUpAndClosingTakesBoundedMappings(t *testing.T) {
 	if views := growth(13000, func(i int) string { return strconv.Itoa(i % 3) }); views > 9000 {
 		t.Errorf("three regions have left about %d views", views)
 	}
-}
-
-// status returns a size from a process's status, in bytes.
-func status(t *testing.T, pid int, name string) int {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))(t)), name+":")
-	return must(strconv.Atoi(strings.Fields(rest)[0]))(t) << 10
 }
 
 // UseUpMappings makes mappings of the program's own, until n more are left below vm.max_map_count.
@@ -238,24 +235,24 @@ func (c *Child) MapUntilRefused(file string, left *int) error {
 	return err
 }
 
-func TestRunningOutOfMappingsIsALesserPathAndThenAnError(t *testing.T) {
+func TestRunningOutOfMappingsGivesASlowerPathAndThenAnError(t *testing.T) {
 	long.Only(t)
 	_, limit, _ := host.This.Mappings()
 	if limit > 1<<20 {
 		t.Skip("it would take too long to use up this host's mappings")
 	}
-	crowded, other := start(t, Options{}), start(t, Options{})
-	crowded.do("UseUpMappings", limit/16+500)
-	for _, p := range []*process{crowded, other} {
+	exhausted, other := start(t, Options{}), start(t, Options{})
+	exhausted.do("UseUpMappings", limit/16+500)
+	for _, p := range []*process{exhausted, other} {
 		p.publish("r", "alloc", 2*mib)
 	}
-	for user, owner := range map[*process]*process{crowded: other, other: crowded} {
+	for user, owner := range map[*process]*process{exhausted: other, other: exhausted} {
 		equal(t, "the path", invoke[string](user, "DialAndWrite", owner.addr), "shm emulated")
 		wantRefusal(t, invoke[yonder.Path](user, "LookupAndKeep", owner.addr), "shm-no-mapping")
 	}
 	file := t.TempDir() + "/file"
 	ok(t, os.WriteFile(file, []byte{1}, 0o600))
-	if left := invoke[int](crowded, "MapUntilRefused", file); left < limit/17 {
+	if left := invoke[int](exhausted, "MapUntilRefused", file); left < limit/17 {
 		t.Errorf("the program has only %d mappings left", left)
 	}
 }
@@ -282,20 +279,21 @@ func TestSmallRegionsLeaveTheProgramItsDescriptors(t *testing.T) {
 	for _, privileged := range []bool{true, false} {
 		t.Run(fmt.Sprint("privileged=", privileged), func(t *testing.T) {
 			spare, regions := long.Choose(100, 200), long.Choose(110, 400)
-			ctx, owner := testContext(t), start(t, Options{})
+			ctx := testContext(t)
+			owner := start(t, Options{})
 			if !privileged {
 				owner.do("DropPrivileges", None{})
 			}
 			reopens := invoke[bool](owner, "CanReopenMappings", None{})
-			before := descriptors(t, owner)
+			before := owner.descriptors()
 			for i := range spare {
 				owner.do("Publish", RegionSpec{Name: fmt.Sprint("local", i), Memory: "alloc", Size: 4096})
 			}
-			equal(t, "descriptors for regions that no peer can map", descriptors(t, owner)-before, 0)
+			equal(t, "descriptors for regions that no peer can map", owner.descriptors()-before, 0)
 			owner.do("LimitDescriptors", spare)
-			owner.do("PublishMany", Batch{regions, 4096})
+			owner.do("PublishMany", RegionBatch{regions, 4096})
 			owner.publish("large", "alloc", 2*mib)
-			if taken := descriptors(t, owner) - before; taken > spare/2 {
+			if taken := owner.descriptors() - before; taken > spare/2 {
 				t.Fatalf("the regions have taken %d of %d descriptors", taken, spare)
 			}
 
@@ -303,7 +301,8 @@ func TestSmallRegionsLeaveTheProgramItsDescriptors(t *testing.T) {
 			equal(t, "a large region's rung", must(peer.Lookup(ctx, "large"))(t).Path().Write, yonder.Direct)
 			for i := range regions {
 				r := must(peer.Lookup(ctx, strconv.Itoa(i)))(t)
-				if path := r.Path(); reopens || i < spare/4 {
+				path := r.Path()
+				if reopens || i < spare/4 {
 					equal(t, "a small region's rung", path.Write, yonder.Direct)
 				} else if i > spare {
 					wantRefusal(t, path, "shm-no-memfd")
@@ -334,21 +333,22 @@ func (c *Child) RaceAllocs(size int64, granted *int) error {
 	return nil
 }
 
-// HideProc covers /proc, in the agent's own mount namespace.
+// HideProc covers /proc, in the child's own mount namespace.
 func (c *Child) HideProc(_ None, done *None) error { return c.MountTmpfs("/proc", done) }
 
 // joinCgroup moves a process into the memory cgroup of another.
 func joinCgroup(t *testing.T, p, member *process) {
-	for line := range strings.Lines(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", member.cmd.Process.Pid)))(t))) {
-		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); strings.Contains(line, "yonder-test-") {
-			ok(t, os.WriteFile("/sys/fs/cgroup/"+fields[1]+fields[2]+"/cgroup.procs", []byte(strconv.Itoa(p.cmd.Process.Pid)), 0))
+	for line := range strings.Lines(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", member.pid())))(t))) {
+		if strings.Contains(line, "yonder-test-") {
+			fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+			ok(t, os.WriteFile("/sys/fs/cgroup/"+fields[1]+fields[2]+"/cgroup.procs", []byte(strconv.Itoa(p.pid())), 0))
 		}
 	}
 }
 
 func TestAllocsThatRaceInACgroupAreRefusedAndNotKilled(t *testing.T) {
 	long.Only(t)
-	racers := []*process{confine(t, 256*mib, Options{})}
+	racers := []*process{startInCgroup(t, 256*mib, Options{})}
 	for range 5 {
 		p := spawn(t, syscall.CLONE_NEWNS|syscall.CLONE_NEWIPC|syscall.CLONE_NEWPID).open(Options{})
 		joinCgroup(t, p, racers[0])
@@ -368,12 +368,10 @@ func TestAllocsThatRaceInACgroupAreRefusedAndNotKilled(t *testing.T) {
 }
 
 func TestACgroupsLimitHoldsWithoutProc(t *testing.T) {
-	member := confine(t, 128*mib, Options{})
+	member := startInCgroup(t, 128*mib, Options{})
 	blind := spawn(t, syscall.CLONE_NEWNS).open(Options{})
 	joinCgroup(t, blind, member)
-	if _, err := invokeAsync[None](blind, "HideProc", None{})(); err != nil {
-		skipUnavailable(t, "mounts", err)
-	}
+	testenv.Need(t, "mounts", blind.try("HideProc", None{}))
 	alloc := func(size int64) error {
 		return errorOf(invokeAsync[yonder.Handle](blind, "Publish", RegionSpec{Name: "r", Memory: "alloc", Size: size, Access: all})())
 	}

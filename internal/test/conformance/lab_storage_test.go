@@ -16,8 +16,8 @@ import (
 
 // These tests use the lab's disks and persistent memory, over tcp and verbs.
 
-// A site is an owner in another process, and a peer of it on each transport.
-type site struct {
+// A labOwner is an owner in another process, and a peer of it on each transport.
+type labOwner struct {
 	t     *testing.T
 	ctx   context.Context
 	owner *process
@@ -26,9 +26,9 @@ type site struct {
 	made  int
 }
 
-func newSite(t *testing.T, peerTimeout time.Duration) *site {
+func newLabOwner(t *testing.T, peerTimeout time.Duration) *labOwner {
 	needLab(t)
-	s := &site{t: t, ctx: testContext(t), nodes: map[string]*yonder.Node{}, peers: map[string]*yonder.Peer{}}
+	s := &labOwner{t: t, ctx: testContext(t), nodes: map[string]*yonder.Node{}, peers: map[string]*yonder.Peer{}}
 	s.owner = start(t, Options{Devices: oneRail.far, PeerTimeout: peerTimeout})
 	for _, transport := range []string{"tcp", "verbs"} {
 		s.nodes[transport] = open(t, Options{Transports: []string{transport}, Devices: oneRail.near, PeerTimeout: peerTimeout}.config())
@@ -38,7 +38,7 @@ func newSite(t *testing.T, peerTimeout time.Duration) *site {
 }
 
 // publish has the owner make the region "r", and returns it by transport.
-func (s *site) publish(memory, path string, size int64) map[string]*yonder.Remote {
+func (s *labOwner) publish(memory, path string, size int64) map[string]*yonder.Remote {
 	s.made++
 	if s.made > 1 {
 		s.owner.do("Close", "r")
@@ -51,26 +51,27 @@ func (s *site) publish(memory, path string, size int64) map[string]*yonder.Remot
 	return remotes
 }
 
-// loop makes a block device of a file.
-func loop(t *testing.T, file string, size int64) string {
+// loopDevice makes a block device of a file.
+func loopDevice(t *testing.T, file string, size int64) string {
 	device := strings.TrimSpace(shell(t, fmt.Sprintf("modprobe loop; truncate -s %d %s; losetup -f --show %[2]s", size, file)))
 	t.Cleanup(func() { shell(t, "losetup -d "+device+"; rm "+file) })
 	return device
 }
 
-func flushes(t *testing.T, device string) int {
+func countFlushes(t *testing.T, device string) int {
 	stat := strings.Fields(string(must(os.ReadFile("/sys/block/" + filepath.Base(device) + "/stat"))(t)))
 	return must(strconv.Atoi(stat[15]))(t)
 }
 
 func TestVerbsAndTCPGoOnBesideAStuckDiskAndShareItsNextFlush(t *testing.T) {
-	s := newSite(t, timeout)
-	device := loop(t, "/mnt/pmem/stuck", 4*mib)
+	s := newLabOwner(t, timeout)
+	device := loopDevice(t, "/mnt/pmem/stuck", 4*mib)
 	remotes := s.publish("existing", device, 0)
 	equal(t, "the medium", remotes["tcp"].Path().Medium, "block-device")
 	lease := must(s.peers["tcp"].Attach(s.ctx, invoke[yonder.Handle](s.owner, "Grant", Range{Name: "r", N: 64})))(t)
 	ok(t, remotes["tcp"].Write(s.ctx, pattern(1, mib), 0))
-	thaw, before := shellWithUndo(t, "fsfreeze -f /mnt/pmem", "fsfreeze -u /mnt/pmem"), flushes(t, device)
+	thaw := shellWithUndo(t, "fsfreeze -f /mnt/pmem", "fsfreeze -u /mnt/pmem")
+	before := countFlushes(t, device)
 
 	wantError(t, lease.Persist(timeoutAfter(t, timeout/4), 0, 64), context.DeadlineExceeded)
 	s.owner.do("Close", "lease")
@@ -84,38 +85,35 @@ func TestVerbsAndTCPGoOnBesideAStuckDiskAndShareItsNextFlush(t *testing.T) {
 			waiting = append(waiting, q)
 		}
 	}
-	time.Sleep(timeout) // A slow disk is no lost peer.
+	time.Sleep(timeout) // A slow disk must not make the peer count as lost.
 	for _, r := range remotes {
 		got := make([]byte, 64<<10)
 		ok(t, r.Read(s.ctx, got, 0))
 		sameBytes(t, "a read meanwhile", got, pattern(1, len(got)))
 	}
-	select {
-	case <-waiting[0].Ready():
-		t.Fatal("the disk is not stuck")
-	default:
-	}
+	wantPending(t, waiting[0].Ready(), "the disk is not stuck")
 	thaw()
 	for _, q := range waiting {
 		ok(t, q.Wait(s.ctx))
 	}
-	equal(t, "flushes for 41 calls", flushes(t, device)-before, 2)
+	equal(t, "flushes for 41 calls", countFlushes(t, device)-before, 2)
 	sameBytes(t, "the medium", must(os.ReadFile("/mnt/pmem/stuck"))(t)[:20*4096], pattern(1, 20*4096))
 	s.owner.kill()
 }
 
-func TestVerbsAndTCPKeepHearingOfAFailedWriteback(t *testing.T) {
-	s, sound := newSite(t, hangLimit), "linear "+loop(t, "/dev/shm/frail", mib)+" 0"
+func TestVerbsAndTCPKeepReportingAFailedWriteback(t *testing.T) {
+	s := newLabOwner(t, hangLimit)
+	healthy := "linear " + loopDevice(t, "/dev/shm/flaky", mib) + " 0"
 	const dm = "dmsetup --noudevsync "
 	become := func(target string) {
-		shell(t, dm+"load frail --table '0 2048 "+target+"'; "+dm+"resume --noflush --nolockfs frail")
+		shell(t, dm+"load flaky --table '0 2048 "+target+"'; "+dm+"resume --noflush --nolockfs flaky")
 	}
-	shellWithUndo(t, "modprobe dm_mod; "+dm+"create frail --table '0 2048 "+sound+"'; dmsetup mknodes", dm+"remove --deferred frail")
-	remotes := s.publish("existing", "/dev/mapper/frail", 0)
+	shellWithUndo(t, "modprobe dm_mod; "+dm+"create flaky --table '0 2048 "+healthy+"'; dmsetup mknodes", dm+"remove --deferred flaky")
+	remotes := s.publish("existing", "/dev/mapper/flaky", 0)
 	ok(t, remotes["tcp"].Write(s.ctx, pattern(1, mib/4), 0))
 	become("error")
 	wantError(t, remotes["tcp"].Persist(s.ctx, 0, mib/4), yonder.ErrStorage)
-	become(sound) // The kernel would now say that all is well.
+	become(healthy) // The kernel would now say that all is well.
 	for _, r := range remotes {
 		ok(t, r.Write(s.ctx, pattern(2, 8), 0))
 		err := r.Persist(s.ctx, 0, 8)
@@ -124,8 +122,9 @@ func TestVerbsAndTCPKeepHearingOfAFailedWriteback(t *testing.T) {
 	}
 }
 
-func TestVerbsAndTCPHearOfADeviceThatShrinks(t *testing.T) {
-	s, device := newSite(t, hangLimit), loop(t, "/dev/shm/shrinking", mib)
+func TestVerbsAndTCPReportADeviceThatShrinks(t *testing.T) {
+	s := newLabOwner(t, hangLimit)
+	device := loopDevice(t, "/dev/shm/shrinking", mib)
 	remotes := s.publish("existing", device, 0)
 	ok(t, remotes["tcp"].Write(s.ctx, filled(1, 8), mib/2))
 	shell(t, "truncate -s 4096 /dev/shm/shrinking; losetup -c "+device)
@@ -136,8 +135,9 @@ func TestVerbsAndTCPHearOfADeviceThatShrinks(t *testing.T) {
 }
 
 func TestVerbsAndTCPSurviveAFileSystemThatFillsOrTurnsReadOnly(t *testing.T) {
-	s, dir := newSite(t, hangLimit), t.TempDir()
-	device := loop(t, "/dev/shm/small", 8*mib)
+	s := newLabOwner(t, hangLimit)
+	dir := t.TempDir()
+	device := loopDevice(t, "/dev/shm/small", 8*mib)
 	shellWithUndo(t, "mkfs.ext4 -qF -b 4096 -m 0 -O ^has_journal "+device+"; mount "+device+" "+dir, "umount -l "+dir)
 	local := s.nodes["tcp"]
 	wantError(t, errorOf(local.CreateFile(dir+"/large", 9*mib, all)), yonder.ErrStorage, syscall.ENOSPC)
@@ -152,7 +152,7 @@ func TestVerbsAndTCPSurviveAFileSystemThatFillsOrTurnsReadOnly(t *testing.T) {
 
 	shell(t, "rm "+dir+"/filler")
 	ok(t, remotes["tcp"].Write(s.ctx, filled(1, 8), 0))
-	shell(t, "mount -o remount,abort "+dir) // as after an error of the disk's
+	shell(t, "mount -o remount,abort "+dir) // The kernel does the same after a disk error.
 	for _, r := range remotes {
 		wantError(t, r.Persist(s.ctx, 0, 8), yonder.ErrStorage)
 	}
@@ -165,17 +165,19 @@ func TestVerbsAndTCPSurviveAFileSystemThatFillsOrTurnsReadOnly(t *testing.T) {
 
 // The power cuts run this once for each persistence domain.
 func TestVerbsAndTCPOnPersistentMemory(t *testing.T) {
-	s, domain := newSite(t, hangLimit), os.Getenv(domainVariable)
+	s := newLabOwner(t, hangLimit)
+	domain := os.Getenv(domainVariable)
 	want := map[string]struct{ domain, fsdax, devdax string }{
 		"":         {"", "deep-flush", "cache-flush"},
 		"mem-ctrl": {"memory_controller", "cache-flush", "cache-flush"},
 		"cpu":      {"cpu_cache", "fence", "fence"},
 	}[domain]
-	// Both are beyond the logs of the power cuts.
+	// The file and the offset are both clear of the logs that the power cuts use.
 	const file, off = "/mnt/pmem/region", 128*mib + 100
 	use := func(transport string, r *yonder.Remote, off int64, medium, method string, rung yonder.Rung) yonder.Path {
 		t.Helper()
-		path, q := r.Path(), s.nodes[transport].NewQueue()
+		path := r.Path()
+		q := s.nodes[transport].NewQueue()
 		defer q.Close()
 		if transport == "tcp" {
 			rung = yonder.Emulated

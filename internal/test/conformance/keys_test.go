@@ -38,7 +38,7 @@ func TestAutomaticKeysWorkInOneHomeAndSayWhyNotBetweenTwo(t *testing.T) {
 
 func TestStrangersAreTurnedAwayAndPeersCarryOn(t *testing.T) {
 	p := suite{}.connect(t, tcpAlloc)
-	for _, words := range [][]byte{
+	for _, request := range [][]byte{
 		[]byte("GET / HTTP/1.1\r\n\r\n"),
 		append([]byte("YNDR"), pattern(1, 100)...),
 		append([]byte{0x16, 3, 1, 0, 50}, pattern(2, 100)...),
@@ -46,9 +46,9 @@ func TestStrangersAreTurnedAwayAndPeersCarryOn(t *testing.T) {
 	} {
 		c := must(net.Dial("tcp", p.owner.addr))(t)
 		ok(t, c.SetDeadline(time.Now().Add(5*time.Second))) // Half of the PeerTimeout.
-		_, _ = c.Write(words)
+		_, _ = c.Write(request)
 		if _, err := io.ReadAll(c); errors.Is(err, os.ErrDeadlineExceeded) {
-			t.Fatalf("%.20q was not turned away", words)
+			t.Fatalf("%.20q was not turned away", request)
 		}
 		c.Close()
 	}
@@ -80,7 +80,8 @@ func TestPeersPastTheLimitAreToldSo(t *testing.T) {
 }
 
 func TestAKeyIsRotatedWithNoDialRefusedAndNoPeerLost(t *testing.T) {
-	c, old, next := newCouple(t, "tcp"), []byte(testKey), pattern(1, 32)
+	c := newLocalPair(t, "tcp")
+	old, next := []byte(testKey), pattern(1, 32)
 	for _, step := range []func() error{
 		func() error { return c.user.SetKeys(next, old) },
 		func() error { return c.owner.SetKeys(old, next) },
@@ -101,10 +102,11 @@ func TestAKeyIsRotatedWithNoDialRefusedAndNoPeerLost(t *testing.T) {
 	must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
 }
 
-func TestDroppingAKeyPutsOutThePeersThatHoldNoOther(t *testing.T) {
+func TestDroppingAKeyDisconnectsThePeersThatHoldNoOther(t *testing.T) {
 	for _, dropper := range []string{"owner", "user"} {
 		t.Run(dropper, func(t *testing.T) {
-			c, old, next := newCouple(t, "tcp"), []byte(testKey), pattern(1, 32)
+			c := newLocalPair(t, "tcp")
+			old, next := []byte(testKey), pattern(1, 32)
 			n := map[string]*yonder.Node{"owner": c.owner, "user": c.user}[dropper]
 			ok(t, n.SetKeys(old, next))
 			ok(t, c.r.Store(c.ctx, 0, 1))

@@ -19,20 +19,21 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/test/long"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
-// A freezer has an ext4 image of its own mounted, in a mount namespace of its own. That holds the image of a second
-// file system, whose disk stops answering, also to reads, at the first write that reaches it while the first is frozen.
+// A freezer mounts an ext4 image in a private mount namespace, and can freeze it. The image holds the image of an
+// inner file system. While the outer one is frozen, the first write to the inner disk makes it stop answering, even reads.
 type freezer struct {
-	t       *testing.T
-	dir     string // the mounts, as other processes reach them
-	inner   string
-	orders  io.Writer
-	answers *bufio.Reader
+	t        *testing.T
+	dir      string // the outer mount, as other processes reach it
+	inner    string // the inner mount
+	commands io.Writer
+	answers  *bufio.Reader
 }
 
-// The script thaws at its next line, at the end of its input, or after two minutes. It has a session
-// of its own, so that it outlives a test that is killed, whose threads cannot end while the disk is frozen.
+// freezerScript freezes at its first line of input. It thaws at the second, at the end of its input, or after two minutes.
+// It runs in its own session, so that it outlives a killed test, whose threads cannot end while the disk is frozen.
 const freezerScript = `
 truncate -s 256M image
 mkfs.ext4 -q -b 4096 image
@@ -55,29 +56,27 @@ func newFreezer(t *testing.T) *freezer {
 	cmd := exec.Command("bash", "-ec", freezerScript)
 	cmd.Dir = t.TempDir()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Setsid: true}
-	var complaints strings.Builder
-	cmd.Stderr = &complaints
-	orders, answers := must(cmd.StdinPipe())(t), must(cmd.StdoutPipe())(t)
-	if err := cmd.Start(); err != nil {
-		skipUnavailable(t, "a mount namespace", err)
-	}
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	commands, answers := must(cmd.StdinPipe())(t), must(cmd.StdoutPipe())(t)
+	testenv.Need(t, "a mount namespace", cmd.Start())
 	cwd := fmt.Sprintf("/proc/%d/cwd/", cmd.Process.Pid)
-	f := &freezer{t, cwd + "disk", cwd + "inner", orders, bufio.NewReader(answers)}
+	f := &freezer{t, cwd + "disk", cwd + "inner", commands, bufio.NewReader(answers)}
 	if _, err := f.answers.ReadString('\n'); err != nil {
-		skipUnavailable(t, "a loop mount", fmt.Errorf("%v: %s", cmd.Wait(), &complaints))
+		testenv.Need(t, "a loop mount", fmt.Errorf("%v: %s", cmd.Wait(), &stderr))
 	}
 	t.Cleanup(func() {
-		orders.Close()
+		commands.Close()
 		_ = cmd.Wait()
 	})
 	return f
 }
 
-// freeze returns a function that thaws. That also comes before the cleanups that the test has so far.
+// freeze returns a function that thaws. It is also a cleanup, which runs before those that the test has so far.
 func (f *freezer) freeze() (thaw func()) {
-	thaw = func() { fmt.Fprintln(f.orders) }
+	thaw = func() { fmt.Fprintln(f.commands) }
 	f.t.Cleanup(thaw)
-	fmt.Fprintln(f.orders)
+	fmt.Fprintln(f.commands)
 	equal(f.t, "the freezer's answer", must(f.answers.ReadString('\n'))(f.t), "frozen\n")
 	return thaw
 }
@@ -93,7 +92,7 @@ func (c *Child) OwnWrite(r Range, _ *None) error {
 	return c.region(r.Name).Remote().Write(context.Background(), r.Data, r.Off)
 }
 
-// RegisterMapping publishes a mapping of a file that the agent has made and read itself.
+// RegisterMapping publishes a mapping of a file that the child has made and populated itself.
 func (c *Child) RegisterMapping(s RegionSpec, _ *None) error {
 	f, err := os.OpenFile(s.Path, os.O_RDWR, 0)
 	if err != nil {
@@ -120,8 +119,8 @@ func faultsLockOnlyTheirMapping(t *testing.T) bool {
 	return major > 6 || major == 6 && minor >= 7
 }
 
-// A stall is an owner with a file on a freezer, and one peer for each way of changing that file.
-type stall struct {
+// A stalledOwner is an owner with a file on a freezer, and one peer for each way of changing that file.
+type stalledOwner struct {
 	*pair   // a peer that waits for no disk
 	disk    *yonder.Remote
 	writers []func() error
@@ -137,13 +136,12 @@ const (
 // twoProcessors leaves an owner fewer processors than it has accesses that wait for the disk.
 var twoProcessors = []string{"GOMAXPROCS=2"}
 
-func newStall(t *testing.T, route route, path string) *stall {
-	s := &stall{pair: suite{size: mib, peerTimeout: timeout, ownerEnv: twoProcessors}.connect(t, route)}
+func newStalledOwner(t *testing.T, route route, path string) *stalledOwner {
+	s := &stalledOwner{pair: suite{size: mib, peerTimeout: timeout, ownerEnv: twoProcessors}.connect(t, route)}
 	ok(t, os.WriteFile(path, make([]byte, stallSize), 0o600))
-	s.owner.do("Publish", RegionSpec{Name: "disk", Memory: "existing", Path: path, Access: all})
+	s.disk = s.publishFile("disk", path)
 	s.owner.do("Publish", RegionSpec{Name: "other", Memory: "alloc", Size: mib})
 	s.owner.do("RegisterMapping", RegionSpec{Name: "mapping", Path: path, Size: stallSize, Access: all})
-	s.disk = must(s.peer.Lookup(s.ctx, "disk"))(t)
 	if route.transport == "tcp" {
 		equal(t, "the copies that a file adds", s.disk.Path().Copies-s.r.Path().Copies, 1)
 	}
@@ -183,8 +181,8 @@ func newStall(t *testing.T, route route, path string) *stall {
 	return s
 }
 
-// promptly gives the owner an order, and fails the test if that hangs.
-func (s *stall) promptly(method string, in any) {
+// doOrFail calls a method of the owner, and fails the test if that hangs.
+func (s *stalledOwner) doOrFail(method string, in any) {
 	s.t.Helper()
 	select {
 	case call := <-s.owner.client.Go("Child."+method, in, new(None), nil).Done:
@@ -194,7 +192,7 @@ func (s *stall) promptly(method string, in any) {
 	}
 }
 
-func (s *stall) checkWrites() {
+func (s *stalledOwner) checkWrites() {
 	got, want := make([]byte, stallSize), make([]byte, stallSize)
 	copy(want[smallAt:], pattern(1, 64))
 	copy(want[stallSize/2:], pattern(2, stallSize/2))
@@ -210,18 +208,19 @@ func (s *stall) checkWrites() {
 func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
 	long.Only(t)
 	f := newFreezer(t)
-	var stalls []*stall
+	var stalls []*stalledOwner
 	for i, route := range []route{
 		shmRegister,
 		{transport: "tcp", memory: "alloc", rung: yonder.Emulated, stripes: 2},
 		tcpEncrypted,
 		{transport: "fabric", memory: "alloc", rung: yonder.Emulated, efa: "c5n"},
 	} {
-		stalls = append(stalls, newStall(t, route, fmt.Sprint(f.dir, "/", i)))
+		stalls = append(stalls, newStalledOwner(t, route, fmt.Sprint(f.dir, "/", i)))
 	}
 
 	thaw := f.freeze()
-	written, revoked, writers := make(chan error, 100), make(chan error, len(stalls)), 0
+	written, revoked := make(chan error, 100), make(chan error, len(stalls))
+	writers := 0
 	for _, s := range stalls {
 		for _, write := range s.writers {
 			writers++
@@ -233,15 +232,15 @@ func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
 	for range 15 { // That is longer than it takes to lose a peer.
 		time.Sleep(timeout / 10)
 		for _, s := range stalls {
-			s.promptly("RunGC", None{})
+			s.doOrFail("RunGC", None{})
 			ok(t, s.r.Write(s.ctx, buf, 0))
 			ok(t, errorOf(s.r.FetchAdd(s.ctx, 0, 1)))
 			ok(t, s.disk.Read(s.ctx, buf, 0))
 		}
 	}
 	for _, s := range stalls {
-		s.promptly("Close", "other")
-		s.promptly("Close", "lease")
+		s.doOrFail("Close", "other")
+		s.doOrFail("Close", "lease")
 	}
 	if len(written) > 0 {
 		t.Fatalf("a write to the frozen disk has ended: %v", <-written)
@@ -260,13 +259,14 @@ func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
 func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testing.T) {
 	long.Only(t)
 	const readers, stretch = 6, 4 * mib
-	f, data := newFreezer(t), pattern(1, readers*stretch)
-	s := &stall{pair: suite{size: mib, peerTimeout: timeout, ownerEnv: twoProcessors}.connect(t, tcpAlloc)}
-	cold(t, f.inner+"/cold", data)
+	f := newFreezer(t)
+	data := pattern(1, readers*stretch)
+	s := &stalledOwner{pair: suite{size: mib, peerTimeout: timeout, ownerEnv: twoProcessors}.connect(t, tcpAlloc)}
+	writeUncached(t, f.inner+"/cold", data)
 	s.owner.do("Publish", RegionSpec{Name: "cold", Memory: "existing", Path: f.inner + "/cold", Access: yonder.Read})
 	s.owner.do("Publish", RegionSpec{Name: "log", Memory: "created", Path: f.inner + "/log", Size: mib, Access: all})
 	s.owner.do("Publish", RegionSpec{Name: "other", Memory: "alloc", Size: mib})
-	log := must(s.peer.Lookup(s.ctx, "log"))(t)
+	log := s.lookup("log")
 	ok(t, log.Write(s.ctx, filled(1, 64), 0))
 	var remotes []*yonder.Remote
 	for range readers {
@@ -283,10 +283,10 @@ func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testi
 	}
 	for range 15 {
 		time.Sleep(timeout / 10)
-		s.promptly("RunGC", None{})
+		s.doOrFail("RunGC", None{})
 		ok(t, s.r.Write(s.ctx, data[:128<<10], 0))
 	}
-	s.promptly("Close", "other")
+	s.doOrFail("Close", "other")
 	if len(read) == readers {
 		t.Fatalf("every read of the disk has ended, one with: %v", <-read)
 	}
@@ -305,8 +305,7 @@ func TestAWriteThatWaitsForAFrozenDiskIsDroppedWithItsSession(t *testing.T) {
 	f := newFreezer(t)
 	p := suite{size: mib}.connect(t, tcpAlloc)
 	ok(t, os.WriteFile(f.dir+"/file", make([]byte, mib), 0o600))
-	p.owner.do("Publish", RegionSpec{Name: "disk", Memory: "existing", Path: f.dir + "/file", Access: all})
-	disk := must(p.peer.Lookup(p.ctx, "disk"))(t)
+	disk := p.publishFile("disk", f.dir+"/file")
 	thaw := f.freeze()
 	wantError(t, disk.Write(timeoutAfter(t, timeout/4), filled(1, 8), 0), context.DeadlineExceeded, yonder.ErrUncertain)
 	ok(t, p.peer.Close())
@@ -323,7 +322,8 @@ func TestAWriteThatWaitsForAFrozenDiskIsDroppedWithItsSession(t *testing.T) {
 func TestATransferIntoAFrozenLocalFileHoldsUpNothingAndCanBeCancelled(t *testing.T) {
 	parallelIfQuick(t)
 	f := newFreezer(t)
-	p, data := suite{size: 2 * mib}.connect(t, tcpAlloc), pattern(1, 2*mib)
+	p := suite{size: 2 * mib}.connect(t, tcpAlloc)
+	data := pattern(1, 2*mib)
 	p.owner.poke(0, data)
 	own := must(p.node.Register(data, yonder.Read))(t).Remote()
 	file, closing := must(p.node.CreateFile(f.dir+"/file", 6*mib, all))(t), must(p.node.CreateFile(f.dir+"/closing", mib, all))(t)
@@ -362,9 +362,11 @@ func TestATransferIntoAFrozenLocalFileHoldsUpNothingAndCanBeCancelled(t *testing
 
 // A copy of the image is what a power cut would leave.
 func TestWhatIsPersistedInAMappedFileIsFoundByItsNameAfterAPowerCut(t *testing.T) {
-	f, node, image := newFreezer(t), open(t, Options{}.config()), t.TempDir()+"/image"
-	cold(t, f.inner+"/draft", make([]byte, 4096))
-	ok(t, os.Rename(f.inner+"/draft", f.inner+"/log"))
+	f := newFreezer(t)
+	node := open(t, Options{}.config())
+	image := t.TempDir() + "/image"
+	writeUncached(t, f.inner+"/temporary", make([]byte, 4096))
+	ok(t, os.Rename(f.inner+"/temporary", f.inner+"/log"))
 	t.Chdir(f.inner) // The links in /proc name its folders as its own namespace has them.
 	r := must(node.MapFile("log", all))(t).Remote()
 	ok(t, r.Write(testContext(t), filled('x', 4096), 0))
@@ -372,4 +374,34 @@ func TestWhatIsPersistedInAMappedFileIsFoundByItsNameAfterAPowerCut(t *testing.T
 	ok(t, os.WriteFile(image, must(os.ReadFile(f.dir+"/image"))(t), 0o600))
 	_ = exec.Command("e2fsck", "-p", "-E", "journal_only", image).Run()
 	sameBytes(t, "the file", must(exec.Command("debugfs", "-R", "cat log", image).Output())(t), filled('x', 4096))
+}
+
+func TestAFrozenDiskHoldsBackNoReplyToAnEarlierOperation(t *testing.T) {
+	const small, large = 8, 64 << 10
+	onRoutes(t, []route{shmRegister, tcpAlloc, tcpEncrypted}, func(t *testing.T, route route) {
+		f := newFreezer(t)
+		p := suite{size: mib, peerTimeout: hangLimit}.connect(t, route)
+		ok(t, os.WriteFile(f.dir+"/file", pattern(1, mib), 0o600))
+		disk := p.publishFile("disk", f.dir+"/file")
+		q := p.queue()
+		got := make([]byte, small)
+		thaw := f.freeze()
+
+		p.owner.freeze() // This makes each lane's requests arrive together.
+		q.Add(p.r, 0, 1)
+		q.Read(disk, got, mib-small)
+		last := q.Write(p.r, filled(2, large), large)
+		q.Flush()
+		q.Write(disk, filled(3, small), 0)
+		q.Write(disk, filled(4, large), large)
+		q.Flush()
+		p.owner.thaw()
+		ok(t, q.WaitFor(timeoutAfter(t, hangLimit/4), last))
+		sameBytes(t, "what was read", got, pattern(1, mib)[mib-small:])
+
+		thaw()
+		ok(t, q.Wait(p.ctx))
+		ok(t, disk.Read(p.ctx, got, 0))
+		sameBytes(t, "what was written", got, filled(3, small))
+	})
 }

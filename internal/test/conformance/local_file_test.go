@@ -12,8 +12,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-// cold writes a file or a device, and leaves none of it in the page cache.
-func cold(t *testing.T, path string, data []byte) {
+// writeUncached writes a file or a device, and leaves none of it in the page cache.
+func writeUncached(t *testing.T, path string, data []byte) {
 	f := must(os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600))(t)
 	defer f.Close()
 	must(f.Write(data))(t)
@@ -21,57 +21,52 @@ func cold(t *testing.T, path string, data []byte) {
 	ok(t, unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
 }
 
-// cached returns how many pages of a file the page cache has.
-func cached(t *testing.T, path string) int {
-	f := must(os.Open(path))(t)
-	defer f.Close()
-	var stat unix.Cachestat_t
-	if err := unix.Cachestat(uint(f.Fd()), &unix.CachestatRange{}, &stat, 0); err != nil {
-		t.Skipf("this kernel cannot count cached pages: %v", err)
-	}
-	return int(stat.Cache)
-}
+// cachedPages returns how many pages of a file the page cache has.
+func cachedPages(t *testing.T, path string) int { return int(cachestat(t, path).Cache) }
 
-func TestALocalFileIsReadPastThePageCacheButForHeadsAndTails(t *testing.T) {
+func TestALocalFileIsReadPastThePageCacheExceptForUnalignedEnds(t *testing.T) {
 	needDisk(t)
 	const size = 5*mib + 77
-	for _, route := range []route{shmAlloc, tcpAlloc} {
-		t.Run(route.String(), func(t *testing.T) {
-			p, path, data := suite{size: size}.connect(t, route), t.TempDir()+"/file", pattern(1, size)
-			cold(t, path, data)
-			file, host, q := must(p.node.MapFile(path, all))(t), p.local("alloc", size), p.queue()
-			if way := p.r.PathWith(file); hasRefusal(way, "no-direct-io") {
-				t.Skip(way)
-			}
-			readOnly := must(p.node.MapFile(path, yonder.Read))(t)
-			equal(t, "the ways", p.r.PathWith(readOnly).Storage+" "+readOnly.Remote().PathWith(host.Region).Storage, "o-direct o-direct")
-			q.WriteRegion(p.r, 1, file, 100, size-100)
-			q.ReadRegion(file.Remote(), 100, host.Region, 100, size-100) // Straight into memory,
-			q.Fence()
-			q.ReadRegion(file.Remote(), 5000, host.Region, 1, 99) // and not, since that is not aligned like the file.
-			q.ReadRegion(file.Remote(), 8192, host.Region, mib+1, mib)
-			sameBytes(t, "the target", p.seen(q)[1:size-99], data[100:])
-			want := append(append([]byte{0}, data[5000:5099]...), data[100:]...)
-			copy(want[mib+1:], data[8192:][:mib])
-			sameBytes(t, "the host's memory", host.bytes, want)
-			if n := cached(t, path); n > 8 {
-				t.Fatalf("%d pages are cached", n)
-			}
+	onRoutes(t, []route{shmAlloc, tcpAlloc}, func(t *testing.T, route route) {
+		p := suite{size: size}.connect(t, route)
+		path := t.TempDir() + "/file"
+		data := pattern(1, size)
+		writeUncached(t, path, data)
+		file := must(p.node.MapFile(path, all))(t)
+		host := p.local("alloc", size)
+		q := p.queue()
+		if way := p.r.PathWith(file); hasRefusal(way, "no-direct-io") {
+			t.Skip(way)
+		}
+		readOnly := must(p.node.MapFile(path, yonder.Read))(t)
+		equal(t, "the ways", p.r.PathWith(readOnly).Storage+" "+readOnly.Remote().PathWith(host.Region).Storage, "o-direct o-direct")
+		q.WriteRegion(p.r, 1, file, 100, size-100)
+		q.ReadRegion(file.Remote(), 100, host.Region, 100, size-100) // This goes straight into memory.
+		q.Fence()
+		q.ReadRegion(file.Remote(), 5000, host.Region, 1, 99) // This cannot, because the memory is not aligned like the file.
+		q.ReadRegion(file.Remote(), 8192, host.Region, mib+1, mib)
+		sameBytes(t, "the target", p.seen(q)[1:size-99], data[100:])
+		want := append(append([]byte{0}, data[5000:5099]...), data[100:]...)
+		copy(want[mib+1:], data[8192:][:mib])
+		sameBytes(t, "the host's memory", host.bytes, want)
+		if n := cachedPages(t, path); n > 8 {
+			t.Fatalf("%d pages are cached", n)
+		}
 
-			q.ReadRegion(p.r, 1, file, 3, size-100)
-			q.Persist(file.Remote(), 0, size)
-			ok(t, q.Wait(p.ctx))
-			equal(t, "pages that are not on the disk", unwritten(t, path), 0)
-			copy(data[3:], data[100:])
-			sameBytes(t, "the mapping", file.Bytes(), data)
-		})
-	}
+		q.ReadRegion(p.r, 1, file, 3, size-100)
+		q.Persist(file.Remote(), 0, size)
+		ok(t, q.Wait(p.ctx))
+		equal(t, "pages that are not on the disk", dirtyPages(t, path), 0)
+		copy(data[3:], data[100:])
+		sameBytes(t, "the mapping", file.Bytes(), data)
+	})
 }
 
 func TestAFrozenPeerHoldsUpNoOtherTransferOfAFile(t *testing.T) {
 	needDisk(t)
 	p := suite{size: 40 * mib, peerTimeout: hangLimit}.connect(t, tcpAlloc)
-	file, host, stuck, q := p.local("file", 40*mib), p.local("alloc", mib), p.queue(), p.queue()
+	file, host := p.local("file", 40*mib), p.local("alloc", mib)
+	stuck, q := p.queue(), p.queue()
 	file.poke(0, filled(1, 100))
 	p.owner.freeze()
 	stuck.WriteRegion(p.r, 0, file.Region, 0, 40*mib)
@@ -87,8 +82,10 @@ func TestAFrozenPeerHoldsUpNoOtherTransferOfAFile(t *testing.T) {
 
 func TestAFileIsWrittenThroughThePageCacheAndItsPathSaysWhy(t *testing.T) {
 	needDisk(t)
-	p, path := suite{size: mib}.connect(t, tcpAlloc), t.TempDir()+"/file"
-	file, q := must(p.node.CreateFile(path, mib, 0))(t), p.queue()
+	p := suite{size: mib}.connect(t, tcpAlloc)
+	path := t.TempDir() + "/file"
+	file := must(p.node.CreateFile(path, mib, 0))(t)
+	q := p.queue()
 	way := p.r.PathWith(file)
 	if !hasRefusal(way, "no-direct-io") {
 		wantMessage(t, wantRefusal(t, way, "file-has-writers"), "reads take the way o-direct")
@@ -96,7 +93,7 @@ func TestAFileIsWrittenThroughThePageCacheAndItsPathSaysWhy(t *testing.T) {
 	equal(t, "the way", way.Storage, "buffered")
 	q.ReadRegion(p.r, 0, file, 0, mib)
 	ok(t, q.Wait(p.ctx))
-	equal(t, "cached bytes", cached(t, path)*os.Getpagesize(), mib)
+	equal(t, "cached bytes", cachedPages(t, path)*os.Getpagesize(), mib)
 }
 
 // The neighbour is a mapping that Yonder knows nothing of, as another process's is. Its stores run in order,
@@ -104,8 +101,10 @@ func TestAFileIsWrittenThroughThePageCacheAndItsPathSaysWhy(t *testing.T) {
 func TestATransferIntoAFileLosesNothingToStoresBesideIt(t *testing.T) {
 	needDisk(t)
 	const stored, stripe, size = mib + 12<<10, 3 * mib, 12 * mib
-	node, data := open(t, Options{}.config()), pattern(1, size)
-	source, q := must(node.Register(data, yonder.Read))(t).Remote(), node.NewQueue()
+	node := open(t, Options{}.config())
+	data := pattern(1, size)
+	source := must(node.Register(data, yonder.Read))(t).Remote()
+	q := node.NewQueue()
 	defer q.Close()
 	for round := range long.Choose(5, 30) {
 		f := must(os.CreateTemp(t.TempDir(), ""))(t)
@@ -129,9 +128,13 @@ func TestATransferIntoAFileLosesNothingToStoresBesideIt(t *testing.T) {
 func TestADirectReadSeesStoresThatAreNotOnTheDiskYet(t *testing.T) {
 	needDisk(t)
 	const size = 16 * mib
-	node, path, data := open(t, Options{}.config()), t.TempDir()+"/file", pattern(1, size)
-	cold(t, path, data)
-	file, host, q := must(node.MapFile(path, all))(t), must(node.Alloc(size, 0))(t), node.NewQueue()
+	node := open(t, Options{}.config())
+	path := t.TempDir() + "/file"
+	data := pattern(1, size)
+	writeUncached(t, path, data)
+	file := must(node.MapFile(path, all))(t)
+	host := must(node.Alloc(size, 0))(t)
+	q := node.NewQueue()
 	defer q.Close()
 	ok(t, unix.Madvise(file.Bytes(), unix.MADV_RANDOM)) // The rest of each piece stays out of the cache.
 	for off := 100; off < size; off += mib / 2 {
@@ -141,7 +144,7 @@ func TestADirectReadSeesStoresThatAreNotOnTheDiskYet(t *testing.T) {
 	q.ReadRegion(file.Remote(), 0, host, 0, size)
 	ok(t, q.Wait(testContext(t)))
 	sameBytes(t, "what was read", host.Bytes(), data)
-	if n := cached(t, path); n*os.Getpagesize() > size/2 && !hasRefusal(file.Remote().PathWith(host), "no-direct-io") {
+	if n := cachedPages(t, path); n*os.Getpagesize() > size/2 && !hasRefusal(file.Remote().PathWith(host), "no-direct-io") {
 		t.Fatalf("the read was not direct: %d pages are cached", n)
 	}
 }
