@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/test/standin"
 )
 
@@ -57,12 +58,10 @@ the log holds ["open" "deposit" "withdraw" "transfer" "audit" "close"]
 	"12-hash-table":    "100000 keys in a job of 1 are verified\n",
 }
 
+// Linking takes most of the time, so the quick tests run only the first example.
 func TestExamples(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it builds them all")
-	}
 	bin, tmp := t.TempDir(), t.TempDir()
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", bin, "./...").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", bin, long.Choose("./01-read-write", "./...")).CombinedOutput(); err != nil {
 		t.Fatalf("go build: %v\n%s", err, out)
 	}
 	t.Setenv("YONDER_KEY", rand.Text())
@@ -85,6 +84,9 @@ func TestExamples(t *testing.T) {
 			}
 			if !strings.Contains(string(readme), "("+program+")") {
 				t.Error("README.md does not list it")
+			}
+			if name != "01-read-write" && !long.Enabled() {
+				return
 			}
 			want := outputs[name]
 			if name == "06-persist" && volatile(t, tmp) {

@@ -18,7 +18,7 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	// The owner. Closing a node closes its regions and its peers.
+	// The owner listens, and publishes some memory. Closing a node closes its regions and its peers.
 	owner, err := yonder.Open(yonder.Config{Listen: "127.0.0.1:0"})
 	if err != nil {
 		return err
@@ -33,7 +33,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 
-	// The user, which would usually be another process or host.
+	// The user connects, and looks the memory up. It would usually be in another process or on another host.
 	user, err := yonder.Open(yonder.Config{})
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func run(ctx context.Context) error {
 	}
 	fmt.Printf("the owner sees %q\n", region.Bytes()[:12])
 
-	// A mistake fails its own operation, and the connection lives on.
+	// A mistake fails only its own operation. The connection stays usable.
 	if err := remote.Read(ctx, buf, remote.Size()); !errors.Is(err, yonder.ErrBounds) {
 		return fmt.Errorf("a read past the end gave %v", err)
 	}

@@ -18,7 +18,7 @@ func main() {
 	}
 }
 
-// The region's two words. An atomic's offset is a multiple of 8.
+// These are the offsets of the region's two words. An atomic's offset must be a multiple of 8.
 const (
 	counter = 0
 	leader  = 8
@@ -68,7 +68,7 @@ func run(ctx context.Context) error {
 	}
 	fmt.Println("the counter is", total)
 
-	// CompareAndSwap returns what the word held: the wanted value means that it won.
+	// CompareAndSwap returns what the word held before. If that is the expected 0, the swap was made.
 	for _, id := range []uint64{7, 9} {
 		old, err := remote.CompareAndSwap(ctx, leader, 0, id)
 		if err != nil {

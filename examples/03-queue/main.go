@@ -1,5 +1,5 @@
-// This example shows a queue: many operations posted and then waited for together,
-// with a fence that keeps a count of records from running ahead of the records.
+// This example shows a queue, which posts many operations and then waits for them together.
+// A fence makes sure that a count of records goes up only once the records are in place.
 package main
 
 import (
@@ -56,18 +56,18 @@ func run(ctx context.Context) error {
 	q := user.NewQueue()
 	defer q.Close()
 
-	// Posts run in any order. Each buffer is the queue's until a wait returns.
+	// Posted operations run in any order. Do not touch their buffers until Wait returns.
 	for i := range int64(records) {
 		q.Write(remote, fmt.Appendf(nil, "record %03d", i), firstRecord+i*recordSize)
 	}
-	// What follows a fence starts only once all before it has succeeded.
+	// An operation after a fence starts only once everything before the fence has succeeded.
 	q.Fence()
 	q.Add(remote, count, records)
 	if err := q.Wait(ctx); err != nil {
 		return err
 	}
 
-	// The queue lives on, and a wait is also what makes results valid.
+	// A queue can be used again. The results of its operations are valid once Wait returns.
 	var n uint64
 	last := make([]byte, recordSize)
 	q.Load(remote, count, &n)
@@ -77,14 +77,15 @@ func run(ctx context.Context) error {
 	}
 	fmt.Printf("%d records, and the last is %q\n", n, last)
 
-	// One more does not fit, so the add behind the fence is skipped.
+	// This record does not fit, so its write fails and the add after the fence is skipped.
 	q.Write(remote, []byte("one more"), remote.Size())
 	q.Fence()
 	q.Add(remote, count, 1)
 	if err := q.Wait(ctx); !errors.Is(err, yonder.ErrBounds) || !errors.Is(err, yonder.ErrSkipped) {
 		return fmt.Errorf("a write past the end gave %v", err)
 	}
-	if n, err = remote.Load(ctx, count); err != nil {
+	n, err = remote.Load(ctx, count)
+	if err != nil {
 		return err
 	}
 	fmt.Println("after a failed write the count is still", n)

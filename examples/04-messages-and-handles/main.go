@@ -1,5 +1,5 @@
-// This example shows messages, and a region that has no name. The user calls for a
-// buffer, the owner replies with its handle, and the user fills it and says so.
+// This example shows messages, and a region that is passed by its handle instead of a name. The user
+// asks for a buffer, and the owner replies with a handle. The user fills the buffer, and sends "done".
 package main
 
 import (
@@ -97,7 +97,7 @@ func upload(ctx context.Context, addr string, payload []byte) error {
 		return err
 	}
 
-	// A queue's Send follows its earlier work, so "done" arrives after the data or not at all.
+	// A queue's Send waits for the operations posted before it, so "done" arrives after the data or not at all.
 	q := user.NewQueue()
 	defer q.Close()
 	q.Write(remote, payload, 0)

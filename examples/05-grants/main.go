@@ -1,5 +1,5 @@
-// This example shows a grant as a lease: the user gets a part of a region, and the
-// owner takes it back with no help from the user.
+// This example shows a grant used as a lease. The user gets access to a part of a region, and the
+// owner takes that access back without the user's help.
 package main
 
 import (
@@ -29,7 +29,7 @@ func run(ctx context.Context) error {
 	}
 	copy(region.Bytes(), "............")
 
-	// The region has no name, and only the handle of its middle third is given out.
+	// The region is not published. The user gets only a handle that lets it write bytes 4 to 7.
 	lease, err := region.Grant(4, 4, yonder.Write)
 	if err != nil {
 		return err

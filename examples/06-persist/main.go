@@ -1,5 +1,5 @@
 // This example shows a durable write to another node's file. A write that has
-// completed is visible; only a nil from Persist means that it survives a power cut.
+// completed is visible to others, but it survives a power cut only once Persist has succeeded.
 package main
 
 import (
@@ -32,7 +32,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer owner.Close()
-	// MapFile is the same for a file or a device that exists.
+	// For a file or a device that already exists, use MapFile.
 	region, err := owner.CreateFile(path, 4096, yonder.Read|yonder.Write)
 	if err != nil {
 		return err
@@ -56,12 +56,13 @@ func run(ctx context.Context) error {
 	}
 
 	entry := []byte("pay 10")
-	// On a queue the two take one round trip.
+	// On a queue, the write and the Persist together take one round trip.
 	queue := user.NewQueue()
 	defer queue.Close()
 	queue.Write(remote, entry, 0)
 	queue.Persist(remote, 0, int64(len(entry)))
-	switch err := queue.Wait(ctx); {
+	err = queue.Wait(ctx)
+	switch {
 	case err == nil:
 		fmt.Println("the entry is durable")
 	case errors.Is(err, yonder.ErrNotDurable):

@@ -1,5 +1,5 @@
 // This example shows which path a region's operations take, why a better one was
-// refused, and how RequireNative turns a fall back to emulation into an error.
+// refused, and how RequireNative turns a fallback to emulation into an error.
 package main
 
 import (
@@ -24,7 +24,7 @@ func run(ctx context.Context) error {
 	}
 	defer owner.Close()
 
-	// A peer on the same host can map memory from Alloc, and not memory from Register.
+	// A peer on the same host can map memory from Alloc. For memory from Register, the owner's CPU has to serve it.
 	allocated, err := owner.Alloc(4096, yonder.Read|yonder.Write)
 	if err != nil {
 		return err
@@ -37,7 +37,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 
-	// This user would rather have a write fail than have it emulated.
+	// With RequireNative, a write that would need the owner's CPU fails instead.
 	user, err := yonder.Open(yonder.Config{RequireNative: yonder.Write})
 	if err != nil {
 		return err
@@ -61,13 +61,14 @@ func run(ctx context.Context) error {
 			fmt.Printf("  %s refused: %s; fix: %s\n", refusal.Path, refusal.ID, refusal.Fix)
 		}
 
-		// Reads may still be emulated.
+		// RequireNative names only writes, so reads may still be emulated.
 		buf := make([]byte, 8)
 		if err := remote.Read(ctx, buf, 0); err != nil {
 			return err
 		}
+		err = remote.Write(ctx, buf, 0)
 		var cause yonder.Finding
-		switch err := remote.Write(ctx, buf, 0); {
+		switch {
 		case err == nil:
 			fmt.Println("  the read and the write succeed")
 		case errors.Is(err, yonder.ErrNotNative) && errors.As(err, &cause):

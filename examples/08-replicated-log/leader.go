@@ -12,7 +12,7 @@ import (
 
 const quorum = 2
 
-// reserve is the end of the log, which is kept for the empty records of later leaders.
+// reserve is the space at the end of the log that is kept for the empty records of later leaders.
 const reserve = 4096
 
 var (
@@ -24,17 +24,17 @@ var (
 type leader struct {
 	epoch uint64
 	node  *yonder.Node
-	ctx   context.Context // ends when it is deposed or closed
+	ctx   context.Context // ends when the leader is deposed or closed
 	end   context.CancelCauseFunc
 
 	mu      sync.Mutex
-	changed chan struct{} // is closed and replaced
+	changed chan struct{} // closed and replaced whenever a field below changes
 	log     records
-	found   map[int]bool // the replicas whose logs recovery has seen
-	durable []int        // bytes of log, at each replica
+	found   map[int]bool // the replicas whose logs have been read during recovery
+	durable []int        // how many bytes of the log each replica holds durably
 }
 
-// lead recovers the log. Something else elects leaders, and gives each a higher epoch than the last.
+// lead starts a leader, and returns once it has recovered the log. Electing leaders is up to the caller, which must give each a higher epoch than the last.
 func lead(ctx context.Context, epoch uint64, addrs []string) (*leader, error) {
 	node, err := yonder.Open(config)
 	if err != nil {
@@ -52,7 +52,8 @@ func lead(ctx context.Context, epoch uint64, addrs []string) (*leader, error) {
 			}
 		}()
 	}
-	if err = l.until(ctx, l.recovered); err == nil {
+	err = l.until(ctx, l.recovered)
+	if err == nil {
 		err = l.await(ctx, quorum)
 	}
 	if err != nil {
@@ -62,7 +63,7 @@ func lead(ctx context.Context, epoch uint64, addrs []string) (*leader, error) {
 	return l, nil
 }
 
-// replicate serves one replica until something fails.
+// replicate connects to one replica, and keeps its log up to date until something fails.
 func (l *leader) replicate(i int, addr string) error {
 	peer, err := l.node.Dial(l.ctx, addr)
 	if err != nil {
@@ -83,15 +84,19 @@ func (l *leader) replicate(i int, addr string) error {
 	defer queue.Close()
 	for done := 0; ; {
 		var log []byte
-		if err := l.until(l.ctx, func() bool { log = l.log.bytes; return l.recovered() && len(log) > done }); err != nil {
+		err := l.until(l.ctx, func() bool {
+			log = l.log.bytes
+			return l.recovered() && len(log) > done
+		})
+		if err != nil {
 			return err
 		}
-		// What the replica has already is left alone, but it may never have been persisted.
+		// Bytes that the replica already has are not written again. They are persisted, since they may not be durable yet.
 		from := done
 		for done == 0 && from < len(log) && stored[from] == log[from] {
 			from++
 		}
-		// One round trip, for all that was appended during the last.
+		// One round trip carries everything that was appended during the previous one.
 		queue.Write(remote, log[from:], int64(from))
 		queue.Persist(remote, int64(done), int64(len(log)-done))
 		if err := queue.Wait(l.ctx); err != nil {
@@ -102,22 +107,24 @@ func (l *leader) replicate(i int, addr string) error {
 	}
 }
 
+// lease asks a replica for the right to write its log.
 func (l *leader) lease(peer *yonder.Peer) (*yonder.Remote, error) {
-	var handle yonder.Handle
 	reply, err := peer.Call(l.ctx, le.AppendUint64(nil, l.epoch))
-	if err == nil && len(reply) == 0 {
-		err = errDeposed
-	} else if err == nil {
-		err = handle.UnmarshalBinary(reply)
-	}
 	if err != nil {
+		return nil, err
+	}
+	if len(reply) == 0 {
+		return nil, errDeposed
+	}
+	var handle yonder.Handle
+	if err := handle.UnmarshalBinary(reply); err != nil {
 		return nil, err
 	}
 	return peer.Attach(l.ctx, handle)
 }
 
-// recover takes the newest log of a quorum, which has every entry that ever counted. An
-// empty record in this epoch follows it, and once that counts, all before it does.
+// recover takes in one replica's log. The newest log of any quorum has every committed entry, so the leader
+// adopts that. It then adds an empty record in its own epoch. Committing that record commits all before it.
 func (l *leader) recover(i int, theirs records) {
 	if l.recovered() {
 		return
@@ -139,11 +146,12 @@ func (l *leader) recover(i int, theirs records) {
 
 func (l *leader) recovered() bool { return len(l.found) >= quorum }
 
-// append returns nil once a quorum has the entry durably. After an error it may yet come to count.
+// append returns nil once a quorum has the entry durably. After an error, the entry may still be committed later.
 func (l *leader) append(ctx context.Context, text string) error {
 	fits := false
 	l.change(func() {
-		if fits = len(l.log.bytes)+headerSize+len(text) <= logSize-reserve; fits {
+		fits = len(l.log.bytes)+headerSize+len(text) <= logSize-reserve
+		if fits {
 			l.log.add(l.epoch, text)
 		}
 	})
@@ -167,6 +175,7 @@ func (l *leader) entries() []string {
 	return slices.Clone(l.log.texts)
 }
 
+// change runs f under the lock, and wakes the callers of until.
 func (l *leader) change(f func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -175,10 +184,12 @@ func (l *leader) change(f func()) {
 	l.changed = make(chan struct{})
 }
 
+// until waits for holds, which it calls under the lock, to return true.
 func (l *leader) until(ctx context.Context, holds func() bool) error {
 	for {
 		l.mu.Lock()
-		done, changed := holds(), l.changed
+		done := holds()
+		changed := l.changed
 		l.mu.Unlock()
 		if done {
 			return nil

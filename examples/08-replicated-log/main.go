@@ -1,7 +1,7 @@
-// This example shows a write-ahead log on three replicas, of which two must have an
-// entry durably before it counts. The replicas' code takes no part in an append.
+// This example shows a write-ahead log on three replicas. An entry is committed once
+// two of them hold it durably. The replicas' code takes no part in an append.
 //
-// leader.go and replica.go are the protocol. This file puts it through a slow
+// leader.go and replica.go have the protocol. This file tests it with a slow
 // replica, a restart, and a change of leader.
 package main
 
@@ -16,11 +16,12 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-// The relays that stand for the network carry TCP.
+// The nodes use TCP, so that their traffic goes through the relays that stand in for the network.
 var config = yonder.Config{Transports: []string{"tcp"}}
 
 func main() {
-	if err := run(context.Background()); errors.Is(err, yonder.ErrNotDurable) {
+	err := run(context.Background())
+	if errors.Is(err, yonder.ErrNotDurable) {
 		fmt.Println("the log would not be durable: set TMPDIR to a folder on a disk")
 	} else if err != nil {
 		log.Fatal(err)
@@ -36,14 +37,19 @@ func run(ctx context.Context) error {
 	var replicas [3]*replica
 	var relays [3]*relay
 	var addrs []string
-	start := func(i int) (err error) {
-		if replicas[i], err = openReplica(ctx, filepath.Join(dir, fmt.Sprint(i))); err == nil {
-			relays[i].target.Store(new(replicas[i].node.Addr()))
+	// start starts replica i, or restarts it from its file.
+	start := func(i int) error {
+		r, err := openReplica(ctx, filepath.Join(dir, fmt.Sprint(i)))
+		if err != nil {
+			return err
 		}
-		return err
+		replicas[i] = r
+		relays[i].target.Store(new(r.node.Addr()))
+		return nil
 	}
 	for i := range replicas {
-		if relays[i], err = newRelay(); err != nil {
+		relays[i], err = newRelay()
+		if err != nil {
 			return err
 		}
 		if err := start(i); err != nil {
@@ -63,6 +69,7 @@ func run(ctx context.Context) error {
 	}
 	fmt.Println(`"open" is on all three`)
 
+	// One replica's network stalls. The other two are a quorum.
 	relays[2].stall.Lock()
 	if err := errors.Join(first.append(ctx, "deposit"), first.append(ctx, "withdraw")); err != nil {
 		return err
@@ -83,7 +90,7 @@ func run(ctx context.Context) error {
 	}
 	fmt.Println(`a replica that missed "transfer" restarts from its file, and the leader reconnects`)
 
-	// The next leader finds only two replicas, of which one has just come back.
+	// The next leader finds only two replicas, and one of those has missed "audit".
 	replicas[0].close()
 	if err := first.append(ctx, "audit"); err != nil {
 		return err

@@ -5,7 +5,7 @@ import (
 	"hash/crc32"
 )
 
-// records are a log. Each has a checksum, its text's length, its leader's epoch, and the text.
+// records holds a log. Each record has a checksum, its text's length, its leader's epoch, and the text.
 //
 // A power cut may keep any part of a write that was not persisted, and an old leader's records may lie
 // beyond a new one's. So the checksum covers all earlier records too, and a log ends at the first that fails it.
@@ -13,7 +13,7 @@ type records struct {
 	bytes []byte
 	texts []string
 	sum   uint32
-	epoch uint64 // of the last
+	epoch uint64 // of the last record
 }
 
 const headerSize = 16
@@ -22,7 +22,8 @@ var le = binary.LittleEndian
 
 func (r *records) add(epoch uint64, text string) {
 	body := append(le.AppendUint64(le.AppendUint32(nil, uint32(len(text))), epoch), text...)
-	r.sum, r.epoch = crc32.Update(r.sum, crc32.IEEETable, body), epoch
+	r.sum = crc32.Update(r.sum, crc32.IEEETable, body)
+	r.epoch = epoch
 	r.bytes = append(le.AppendUint32(r.bytes, r.sum), body...)
 	if text != "" {
 		r.texts = append(r.texts, text)
@@ -42,7 +43,7 @@ func parse(b []byte) (r records) {
 	return r
 }
 
-// newer reports whether r has everything that counted in other.
+// newer reports whether r is more recent than other, and so has every committed entry that other has.
 func (r records) newer(other records) bool {
 	return r.epoch > other.epoch || r.epoch == other.epoch && len(r.bytes) > len(other.bytes)
 }

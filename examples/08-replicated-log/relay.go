@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 )
 
-// A relay is the network to one replica, which main can stall.
+// A relay forwards TCP connections to one replica. Locking stall holds up its traffic.
 type relay struct {
 	net.Listener
 	target atomic.Pointer[string]
@@ -19,23 +19,34 @@ func newRelay() (*relay, error) {
 		return nil, err
 	}
 	r := &relay{Listener: l}
-	go func() {
-		for front, err := l.Accept(); err == nil; front, err = l.Accept() {
-			if back, err := net.Dial("tcp", *r.target.Load()); err != nil {
-				front.Close()
-			} else {
-				go r.carry(front, back)
-				go r.carry(back, front)
-			}
-		}
-	}()
+	go r.serve()
 	return r, nil
 }
 
-func (r *relay) carry(from, to net.Conn) {
+func (r *relay) serve() {
+	for {
+		front, err := r.Accept()
+		if err != nil {
+			return
+		}
+		back, err := net.Dial("tcp", *r.target.Load())
+		if err != nil {
+			front.Close()
+			continue
+		}
+		go r.forward(front, back)
+		go r.forward(back, front)
+	}
+}
+
+func (r *relay) forward(from, to net.Conn) {
 	defer to.Close()
 	b := make([]byte, 32<<10)
-	for n, err := from.Read(b); err == nil; n, err = from.Read(b) {
+	for {
+		n, err := from.Read(b)
+		if err != nil {
+			return
+		}
 		r.stall.RLock()
 		_, _ = to.Write(b[:n])
 		r.stall.RUnlock()

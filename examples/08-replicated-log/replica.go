@@ -15,51 +15,64 @@ const (
 )
 
 // A replica only decides who may write its log. A leader asks with a Call that
-// holds its epoch, and gets the handle of a grant, or nothing if it is too late.
+// holds its epoch, and gets the handle of a grant. The reply is empty if a later leader has already asked.
 type replica struct {
 	node  *yonder.Node
 	file  *yonder.Region
 	grant *yonder.Region
 }
 
-func openReplica(ctx context.Context, path string) (r *replica, err error) {
-	r, listening := &replica{}, config
+func openReplica(ctx context.Context, path string) (*replica, error) {
+	listening := config
 	listening.Listen = "127.0.0.1:0"
-	if r.node, err = yonder.Open(listening); err != nil {
+	node, err := yonder.Open(listening)
+	if err != nil {
 		return nil, err
 	}
 	const rights = yonder.Read | yonder.Write | yonder.Atomic
-	if r.file, err = r.node.MapFile(path, rights); errors.Is(err, fs.ErrNotExist) {
-		r.file, err = r.node.CreateFile(path, logStart+logSize, rights)
+	file, err := node.MapFile(path, rights)
+	if errors.Is(err, fs.ErrNotExist) {
+		file, err = node.CreateFile(path, logStart+logSize, rights)
 	}
 	if err == nil {
-		err = r.file.Remote().Persist(ctx, 0, logStart)
+		err = file.Remote().Persist(ctx, 0, logStart) // This fails at once if the file is not on a disk.
 	}
 	if err != nil {
-		r.node.Close()
+		node.Close()
 		return nil, err
 	}
-	go func() {
-		for m, err := r.node.Receive(ctx); err == nil; m, err = r.node.Receive(ctx) {
-			if handle, err := r.promise(ctx, m.Data); err != nil {
-				m.From.Close() // The leader will try again.
-			} else {
-				_ = m.Reply(ctx, handle)
-			}
-		}
-	}()
+	r := &replica{node: node, file: file}
+	go r.serve(ctx)
 	return r, nil
 }
 
+// serve answers leaders until the node is closed.
+func (r *replica) serve(ctx context.Context) {
+	for {
+		call, err := r.node.Receive(ctx)
+		if err != nil {
+			return
+		}
+		handle, err := r.promise(ctx, call.Data)
+		if err != nil {
+			call.From.Close() // The leader will try again.
+			continue
+		}
+		_ = call.Reply(ctx, handle)
+	}
+}
+
+// promise durably records a leader's epoch, and moves the right to write the log to that leader.
 func (r *replica) promise(ctx context.Context, request []byte) (handle []byte, err error) {
 	if len(request) != 8 {
-		return nil, errors.New("that is no epoch")
+		return nil, errors.New("the request is not an epoch")
 	}
-	own, epoch := r.file.Remote(), le.Uint64(request)
+	epoch := le.Uint64(request)
+	own := r.file.Remote()
 	if promised, err := own.Load(ctx, 0); err != nil || epoch < promised {
 		return nil, err
 	}
-	// This is the fence. Once Close returns, no write of the old leader's lands, even one that is on its way.
+	// This fences the old leader. Once Close returns, none of its writes can land, even one that is already on its way.
 	if r.grant != nil {
 		r.grant.Close()
 	}
@@ -67,7 +80,8 @@ func (r *replica) promise(ctx context.Context, request []byte) (handle []byte, e
 	if err := errors.Join(own.Store(ctx, 0, epoch), own.Persist(ctx, 0, 8)); err != nil {
 		return nil, err
 	}
-	if r.grant, err = r.file.Grant(logStart, logSize, yonder.Read|yonder.Write); err != nil {
+	r.grant, err = r.file.Grant(logStart, logSize, yonder.Read|yonder.Write)
+	if err != nil {
 		return nil, err
 	}
 	return r.grant.Handle().MarshalBinary()

@@ -1,5 +1,5 @@
-// This example shows a file loaded into a GPU's memory: by GPUDirect Storage where
-// that works, and otherwise by the fastest way that does. Its argument is the file.
+// This example shows how to load a file into a GPU's memory. Yonder uses GPUDirect Storage where that
+// works, and otherwise the fastest way that does. The argument is the file; by default it is this program.
 package main
 
 import (
@@ -37,7 +37,8 @@ func run(ctx context.Context, path string) error {
 		return err
 	}
 
-	queue, source := node.NewQueue(), file.Remote()
+	source := file.Remote() // A node reaches its own regions through a Remote too.
+	queue := node.NewQueue()
 	defer queue.Close()
 	queue.ReadRegion(source, 0, weights, 0, file.Size())
 	if err := queue.Wait(ctx); err != nil {

@@ -1,5 +1,5 @@
-// This example shows a KV cache moved from one GPU to another: a post for each of
-// its scattered blocks, a message that follows them, and one wait.
+// This example shows how a prefill node sends a KV cache from its GPU to a decoder's. It posts
+// one write for each scattered block and a message that follows them, and then waits once.
 package main
 
 import (
@@ -13,42 +13,48 @@ import (
 	"github.com/yonder-rdma/yonder/gpu"
 )
 
-const block, pool, used = 32 << 10, 2048, 1000
+const (
+	blockSize  = 32 << 10
+	poolBlocks = 2048 // the blocks in each GPU's pool
+	usedBlocks = 1000 // the blocks of one request
+)
 
 func main() {
 	ctx := context.Background()
 	decoder := must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0"}))
 	defer decoder.Close()
-	theirs := must(gpu.Alloc(decoder, 0, pool*block, yonder.Read|yonder.Write))
-	check(theirs.Publish("kv"))
+	decoderPool := must(gpu.Alloc(decoder, 0, poolBlocks*blockSize, yonder.Read|yonder.Write))
+	check(decoderPool.Publish("kv"))
 
 	prefill := must(yonder.Open(yonder.Config{}))
 	defer prefill.Close()
 	// gpu.Register would adopt a pool that an inference engine has allocated.
-	ours := must(gpu.Alloc(prefill, 0, pool*block, yonder.Write))
+	prefillPool := must(gpu.Alloc(prefill, 0, poolBlocks*blockSize, yonder.Write))
 	peer := must(prefill.Dial(ctx, decoder.Addr()))
 	remote := must(peer.Lookup(ctx, "kv"))
 
-	// Each side has the request's blocks wherever it had room.
-	from, to := rand.Perm(pool)[:used], rand.Perm(pool)[:used]
-	contents := func(i int) []byte { return bytes.Repeat([]byte{byte(i), byte(i >> 8)}, block/2) }
+	// The request's blocks lie at different places in the two pools.
+	from, to := rand.Perm(poolBlocks)[:usedBlocks], rand.Perm(poolBlocks)[:usedBlocks]
+	contents := func(i int) []byte { return bytes.Repeat([]byte{byte(i), byte(i >> 8)}, blockSize/2) }
 	for i, at := range from {
-		check(ours.Remote().Write(ctx, contents(i), int64(at*block)))
+		check(prefillPool.Remote().Write(ctx, contents(i), int64(at*blockSize)))
 	}
 
 	queue := prefill.NewQueue()
 	defer queue.Close()
-	// If a kernel were still computing them, gpu.After(queue, event) would go here.
+	// If a kernel were still computing the blocks, gpu.After(queue, event) would go here.
 	for i := range from {
-		queue.WriteRegion(remote, int64(to[i]*block), ours, int64(from[i]*block), block)
+		queue.WriteRegion(remote, int64(to[i]*blockSize), prefillPool, int64(from[i]*blockSize), blockSize)
 	}
 	queue.Send(peer, []byte("request 7"))
 	check(queue.Wait(ctx))
 
-	// Once the message is here, the decoder's kernels see the blocks.
-	request, got, intact := must(decoder.Receive(ctx)), make([]byte, block), 0
+	// Once the message has arrived, the decoder's kernels see the blocks.
+	request := must(decoder.Receive(ctx))
+	got := make([]byte, blockSize)
+	intact := 0
 	for i, at := range to {
-		check(theirs.Remote().Read(ctx, got, int64(at*block)))
+		check(decoderPool.Remote().Read(ctx, got, int64(at*blockSize)))
 		if bytes.Equal(got, contents(i)) {
 			intact++
 		}

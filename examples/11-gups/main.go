@@ -17,7 +17,7 @@ import (
 	"github.com/yonder-rdma/yonder/job"
 )
 
-// window is how far the benchmark's rules let a rank look ahead.
+// window is how many updates the benchmark's rules let a rank have under way.
 const window = 1024
 
 var (
@@ -31,7 +31,7 @@ func main() {
 	j := must(job.Join(ctx, yonder.Config{}))
 	table := must(j.Alloc(ctx, int64(8**words), yonder.Read|yonder.Atomic))
 	mine := table.Local().Bytes()
-	clear(mine) // It is zeros already, but this way the pages are there before the clock starts.
+	clear(mine) // The memory is zeroed already. This faults its pages in before the clock starts.
 
 	check(j.Barrier(ctx))
 	began := time.Now()
@@ -39,12 +39,12 @@ func main() {
 	check(j.Barrier(ctx))
 	rate := float64(*updates*j.Size()) / time.Since(began).Seconds()
 
-	// Every update must be in the table, and making them all again must leave zeros.
-	held, _ := survey(mine)
+	// Updates are XORs. So the XOR of the whole table must equal that of all updates, and repeating them must leave zeros.
+	held, _ := summarise(mine)
 	balance := must(job.AllReduce(ctx, j, func(a, b uint64) uint64 { return a ^ b }, sent^held))[0]
 	update(ctx, j, table)
 	check(j.Barrier(ctx))
-	_, left := survey(mine)
+	_, left := summarise(mine)
 	if wrong := must(job.AllReduce(ctx, j, job.Sum, left))[0]; wrong > 0 || balance != 0 {
 		log.Fatalf("%d words are wrong, and the checksum is off by %#x", wrong, balance)
 	}
@@ -59,11 +59,13 @@ func main() {
 func update(ctx context.Context, j *job.Job, table *job.Space) (sum uint64) {
 	queue := j.Node().NewQueue()
 	defer queue.Close()
-	x, ranks := 0x9e3779b97f4a7c15*uint64(j.Rank()+1), uint64(j.Size())
+	ranks := uint64(j.Size())
+	x := 0x9e3779b97f4a7c15 * uint64(j.Rank()+1) // the state of a xorshift generator
 	for i := range *updates {
 		x ^= x << 13
 		x ^= x >> 7
 		x ^= x << 17
+		// The high half of a product scales x to a range, without a division.
 		rank, rest := bits.Mul64(x, ranks)
 		word, _ := bits.Mul64(rest, *words)
 		queue.Xor(table.At(int(rank)), int64(8*word), x)
@@ -76,7 +78,8 @@ func update(ctx context.Context, j *job.Job, table *job.Space) (sum uint64) {
 	return sum
 }
 
-// wait names the rank that has failed first, and lets the others hear of it before this one exits too.
+// wait waits for the queue. If a peer is lost, it waits for the job to fail too. The job's
+// error names the rank that failed first, and the others hear of it before this rank exits.
 func wait(ctx context.Context, j *job.Job, queue *yonder.Queue) error {
 	err := queue.Wait(ctx)
 	if errors.Is(err, yonder.ErrPeerLost) {
@@ -86,11 +89,12 @@ func wait(ctx context.Context, j *job.Job, queue *yonder.Queue) error {
 	return err
 }
 
-// survey returns the exclusive or of the words, and how many are not zero.
-func survey(b []byte) (sum, set uint64) {
+// summarise returns the exclusive or of the words, and how many are not zero.
+func summarise(b []byte) (sum, set uint64) {
 	for ; len(b) > 0; b = b[8:] {
 		if word := binary.LittleEndian.Uint64(b); word != 0 {
-			sum, set = sum^word, set+1
+			sum ^= word
+			set++
 		}
 	}
 	return sum, set

@@ -1,5 +1,5 @@
-// This example shows a hash table that is spread over the ranks of a job, which insert and look
-// up by remote atomics alone. Start it by itself, or under mpirun, srun or torchrun.
+// This example shows a hash table that is spread over the ranks of a job. Inserts and lookups
+// use only remote atomics. Start it by itself, or under mpirun, srun or torchrun.
 package main
 
 import (
@@ -23,7 +23,8 @@ func keysOf(rank int) (keys, values []uint64) {
 		x := uint64(rank)<<32 + uint64(i) + 1
 		x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
 		x = (x ^ x>>27) * 0x94d049bb133111eb
-		keys, values = append(keys, x^x>>31), append(values, uint64(rank*(*count)+i+1))
+		keys = append(keys, x^x>>31)
+		values = append(values, uint64(rank*(*count)+i+1))
 	}
 	return keys, values
 }
@@ -34,7 +35,7 @@ func main() {
 	j := must(job.Join(ctx, yonder.Config{}))
 	t := must(newTable(ctx, j, 4*uint64(*count)+64))
 	mine := t.space.Local().Bytes()
-	clear(mine) // It is zeros already, but this way the pages are there before the clock starts.
+	clear(mine) // The memory is zeroed already. This faults its pages in before the clock starts.
 	keys, values := keysOf(j.Rank())
 	theirs, want := keysOf((j.Rank() + 1) % j.Size())
 
@@ -46,10 +47,10 @@ func main() {
 	check(j.Barrier(ctx))
 	rate := float64(2**count*j.Size()) / time.Since(began).Seconds()
 
-	// Each rank has found another's values, finds no key that nobody has inserted, and counts its own slots.
+	// Each rank checks the values that it found, checks that keys which nobody inserted are absent, and counts its used slots.
 	var wrong, held int64
-	strangers, _ := keysOf(j.Size() + j.Rank())
-	for i, value := range must(t.lookUp(ctx, strangers)) {
+	absent, _ := keysOf(j.Size() + j.Rank())
+	for i, value := range must(t.lookUp(ctx, absent)) {
 		if value != 0 || got[i] != want[i] {
 			wrong++
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/yonder-rdma/yonder/job"
 )
 
-// A table maps keys other than 0 to values. A slot is a key and its value, and a key that finds its slot taken tries
-// the next at the same rank. A value is stored after its key, so a lookup during the insert may find it 0.
+// A table maps keys other than 0 to values. Each slot holds a key and its value. If a key's slot is taken, the key
+// tries the next slot at the same rank. A value is stored after its key, so a lookup during the insert may see 0.
 type table struct {
 	job          *job.Job
 	space        *job.Space
@@ -20,7 +20,7 @@ type table struct {
 
 const (
 	slotSize = 16
-	window   = 1024 // keys that travel together
+	window   = 1024 // how many keys are probed in one round trip
 )
 
 var errFull = errors.New("a rank's part of the table is full")
@@ -30,7 +30,7 @@ func newTable(ctx context.Context, j *job.Job, slots uint64) (*table, error) {
 	return &table{j, space, j.Node().NewQueue(), uint64(j.Size()), slots}, err
 }
 
-// A probe is a key on its way along the slots, and what it has found in the last.
+// A probe is the search for one key. It holds the slot that is being tried, and what was found there.
 type probe struct {
 	index      int
 	part       *yonder.Remote
@@ -38,7 +38,8 @@ type probe struct {
 	key, value uint64
 }
 
-// search has all of a window's keys try a slot at once, until settle is content with each. A round is one round trip.
+// search works through the keys a window at a time. In each round trip, try posts the operations for
+// every unfinished probe. Then settle reports whether the probe is finished; if not, it moves to the next slot.
 func (t *table) search(ctx context.Context, keys []uint64, try func(*probe), settle func(*probe) bool) error {
 	probes := make([]probe, 0, window)
 	for from := 0; from < len(keys); from += window {
@@ -70,7 +71,8 @@ func (t *table) search(ctx context.Context, keys []uint64, try func(*probe), set
 	return t.wait(ctx)
 }
 
-// wait names the rank that has failed first, and lets the others hear of it before this one exits too.
+// wait waits for the queue. If a peer is lost, it waits for the job to fail too. The job's
+// error names the rank that failed first, and the others hear of it before this rank exits.
 func (t *table) wait(ctx context.Context) error {
 	err := t.queue.Wait(ctx)
 	if errors.Is(err, yonder.ErrPeerLost) {
@@ -80,28 +82,33 @@ func (t *table) wait(ctx context.Context) error {
 	return err
 }
 
+// insert claims a slot for each key with CompareAndSwap, and then stores the value.
 func (t *table) insert(ctx context.Context, keys, values []uint64) error {
-	return t.search(ctx, keys, func(p *probe) {
+	try := func(p *probe) {
 		t.queue.CompareAndSwap(p.part, p.off, 0, keys[p.index], &p.key)
-	}, func(p *probe) bool {
+	}
+	settle := func(p *probe) bool {
 		claimed := p.key == 0 || p.key == keys[p.index]
 		if claimed {
-			t.queue.Store(p.part, p.off+8, values[p.index]) // It goes with the next round.
+			t.queue.Store(p.part, p.off+8, values[p.index]) // This travels with the next round.
 		}
 		return claimed
-	})
+	}
+	return t.search(ctx, keys, try, settle)
 }
 
-// lookUp gives 0 for a key that is not there.
+// lookUp returns the keys' values, with 0 for a key that is absent.
 func (t *table) lookUp(ctx context.Context, keys []uint64) ([]uint64, error) {
 	values := make([]uint64, len(keys))
-	return values, t.search(ctx, keys, func(p *probe) {
+	try := func(p *probe) {
 		t.queue.Load(p.part, p.off, &p.key)
 		t.queue.Load(p.part, p.off+8, &p.value)
-	}, func(p *probe) bool {
+	}
+	settle := func(p *probe) bool {
 		if p.key == keys[p.index] {
 			values[p.index] = p.value
 		}
 		return p.key == 0 || p.key == keys[p.index]
-	})
+	}
+	return values, t.search(ctx, keys, try, settle)
 }
