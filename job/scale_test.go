@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/scratch"
+	cputime "github.com/yonder-rdma/yonder/internal/measure"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -56,7 +56,7 @@ func report(ctx context.Context, j *Job, when string) error {
 	j.mesh.mu.Lock()
 	connections := len(j.mesh.ranks)
 	j.mesh.mu.Unlock()
-	sums, err := AllReduce(ctx, j, Sum, float64(connections), float64(len(sure(os.ReadDir("/proc/self/fd")))), memory/1024, scratch.ProcessTime().Seconds()*1e3)
+	sums, err := AllReduce(ctx, j, Sum, float64(connections), float64(len(sure(os.ReadDir("/proc/self/fd")))), memory/1024, cputime.ProcessTime().Seconds()*1e3)
 	n := float64(j.Size())
 	if err == nil && j.Rank() == 0 {
 		fmt.Printf("%d ranks, %s; each has %.1f connections, %.0f descriptors, %.1f MiB, and has used %.0f ms of CPU\n", j.Size(), when, sums[0]/n, sums[1]/n, sums[2]/n, sums[3]/n)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"runtime/pprof"
 	"slices"
 	"strconv"
@@ -14,12 +15,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/bench"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/bench"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
+	"github.com/yonder-rdma/yonder/internal/measure"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
-	"github.com/yonder-rdma/yonder/internal/scratch"
 )
 
-// maxResults limits what sweeps multiply to.
+// maxResults limits the combinations of workloads, sizes, depths and goroutines.
 const maxResults = 10000
 
 type benchFlags struct {
@@ -27,7 +29,8 @@ type benchFlags struct {
 	workloads, sizes, depths, goroutines []string
 	method                               bench.Method
 	memory, dir, from, profile           string
-	both, pin, native, fromGPU, asJSON   bool
+	both, native, fromGPU, asJSON        bool
+	pin, nearCores                       bool
 }
 
 func benchCommand() *cobra.Command {
@@ -35,9 +38,9 @@ func benchCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "bench [ADDR]",
 		Short: "Measure latency, rate and bandwidth",
-		Long: "Bench measures against the `yonder serve` at ADDR, or against a second process that it starts.\n\n" +
+		Long: "Bench measures operations against the `yonder serve` at ADDR, or against a second process that it starts.\n\n" +
 			"The standard workloads are " + strings.Join(names(bench.Standard), ", ") + ".\n" +
-			"Durable writes to a file are " + strings.Join(names(bench.Durable), ", ") + ".\n" +
+			"The workloads of durable writes to a file are " + strings.Join(names(bench.Durable), ", ") + ".\n" +
 			"The workloads get, put, add and persist are starting points for your own. --size, --depth and\n" +
 			"--goroutines each take a list, in which A..B doubles from A up to B.",
 		Example: "  yonder bench\n  yonder bench node2 --workload get --size 8..8M --depth 1,64\n  yonder bench node2 --workload put1m --both --verify --json",
@@ -48,31 +51,33 @@ func benchCommand() *cobra.Command {
 				return err
 			}
 			if f.dir != "" && len(args) > 0 {
-				return errors.New("--dir is for the second process; give a server --scratch-dir")
+				return errors.New("--dir applies only without ADDR; start the server with --scratch-dir instead")
 			}
 			plan, err := f.plan()
 			if err != nil {
 				return err
 			}
-			return work(f.run(c.Context(), newTable(c.OutOrStdout(), f.asJSON), args, allowed, plan))
+			return work(f.run(c.Context(), bench.NewTable(c.OutOrStdout(), f.asJSON), args, allowed, plan))
 		},
 	}
 	f.add(c)
 	flags := c.Flags()
 	flags.StringSliceVarP(&f.workloads, "workload", "w", nil, "run these workloads (default the standard eight)")
-	flags.StringSliceVarP(&f.sizes, "size", "s", nil, "bytes in each read or write, up to 64M")
-	flags.StringSliceVarP(&f.depths, "depth", "d", nil, "operations posted before each wait; 1 makes blocking calls")
-	flags.StringSliceVarP(&f.goroutines, "goroutines", "g", nil, "goroutines that each run the workload")
+	flags.StringSliceVarP(&f.sizes, "size", "s", nil, "move this many bytes in each read or write, up to 64M")
+	flags.StringSliceVarP(&f.depths, "depth", "d", nil, "post this many operations before each wait; 1 makes blocking calls")
+	flags.StringSliceVarP(&f.goroutines, "goroutines", "g", nil, "run the workload in this many goroutines at once")
 	flags.BoolVarP(&f.both, "both", "b", false, "have the server run the workload against this process at the same time")
-	flags.StringVar(&f.memory, "memory", "", "the server's `KIND` of memory: alloc, register, file, gpu or nic-atomics (default alloc, or file for durable writes)")
+	flags.StringVar(&f.memory, "memory", "", "use this `KIND` of memory at the server: alloc, register, file, gpu or nic-atomics (default alloc, or file for durable writes)")
 	flags.BoolVar(&f.fromGPU, "local-gpu", false, "keep this end's buffer on the first GPU")
-	flags.StringVar(&f.from, "from", "", "have writes come from the file or block device at `PATH`, which is only read")
+	flags.StringVar(&f.from, "from", "", "take the data of writes from the file or block device at `PATH`, which is never written")
 	flags.StringVar(&f.dir, "dir", "", "have the second process make its file in `PATH` (default $TMPDIR)")
 	flags.BoolVar(&f.method.Verify, "verify", false, "check the data after each workload")
-	flags.IntVar(&f.method.Samples, "samples", bench.Usual.Samples, "samples to take the median of")
-	flags.DurationVar(&f.method.SampleTime, "sample-time", bench.Usual.SampleTime, "length of a sample")
+	flags.IntVar(&f.method.Samples, "samples", bench.DefaultMethod.Samples, "report the median of this many samples")
+	flags.DurationVar(&f.method.SampleTime, "sample-time", bench.DefaultMethod.SampleTime, "run each sample for this long")
 	flags.BoolVar(&f.pin, "pin", false, "run on the first CPU only, and the second process on the last")
-	flags.BoolVar(&f.native, "native", false, "fail rather than emulate, and pack no small writes")
+	flags.BoolVar(&f.nearCores, "near-cores", false, "with --pin, take samples only while the first and the last CPU share a cache, as tools/compare requires")
+	flags.Lookup("near-cores").Hidden = true
+	flags.BoolVar(&f.native, "native", false, "fail if an operation would be emulated, and do not pack small writes together")
 	flags.StringVar(&f.profile, "cpu-profile", "", "write a profile of this process to `FILE`")
 	flags.BoolVar(&f.asJSON, "json", false, "print each result as a line of JSON")
 	return c
@@ -98,70 +103,88 @@ func (f *benchFlags) rulesOut(w bench.Workload) string {
 	return ""
 }
 
-// plan returns every combination that the flags ask for.
-func (f *benchFlags) plan() (plan []bench.Workload, err error) {
+// plan checks the flags, and returns every workload that they ask for.
+func (f *benchFlags) plan() ([]bench.Workload, error) {
 	if !slices.Contains([]scratch.Kind{"", scratch.Alloc, scratch.Register, scratch.File, scratch.GPU, scratch.NICAtomics}, scratch.Kind(f.memory)) {
 		return nil, fmt.Errorf("--memory %q is none of alloc, register, file, gpu, nic-atomics", f.memory)
 	}
-	chosen := sanitize.List(f.workloads...)
 	if f.from != "" && (f.fromGPU || f.method.Verify) {
-		return nil, errors.New("--from goes with neither --local-gpu nor --verify")
+		return nil, errors.New("--from cannot be used with --local-gpu or --verify")
 	}
-	if chosen == nil {
-		chosen = names(slices.DeleteFunc(slices.Clone(bench.Standard), func(w bench.Workload) bool { return f.rulesOut(w) != "" }))
+	if f.nearCores && !f.pin {
+		return nil, errors.New("--near-cores needs --pin")
 	}
-	for _, name := range chosen {
+	plan, err := f.chosenWorkloads()
+	if err != nil {
+		return nil, err
+	}
+	plan, err = sweep(plan, "--goroutines", f.goroutines, func(w *bench.Workload, n int) { w.Goroutines = n })
+	if err != nil {
+		return nil, err
+	}
+	plan, err = sweep(plan, "--depth", f.depths, func(w *bench.Workload, n int) { w.Depth = n })
+	if err != nil {
+		return nil, err
+	}
+	plan, err = sweep(plan, "--size", f.sizes, func(w *bench.Workload, n int) { w.Size = n })
+	if err != nil {
+		return nil, err
+	}
+	return plan, f.method.Check()
+}
+
+// chosenWorkloads returns the workloads of --workload, and gives --memory the default that suits them.
+func (f *benchFlags) chosenWorkloads() (chosen []bench.Workload, err error) {
+	given := sanitize.List(f.workloads...)
+	if given == nil {
+		chosen = slices.DeleteFunc(slices.Clone(bench.Standard), func(w bench.Workload) bool { return f.rulesOut(w) != "" })
+	}
+	for _, name := range given {
 		w, ok := bench.Named(name)
 		if !ok {
 			return nil, fmt.Errorf("--workload %q is none of %s, get, put, add, persist", name, strings.Join(names(slices.Concat(bench.Standard, bench.Durable)), ", "))
 		}
 		if flag := f.rulesOut(w); flag != "" {
-			return nil, fmt.Errorf("--workload %s does not go with %s", name, flag)
+			return nil, fmt.Errorf("--workload %s cannot be used with %s", name, flag)
 		}
-		plan = append(plan, w)
-		if w.Operation != bench.Persist {
-			continue
+		if w.Operation == bench.Persist {
+			f.memory = cmp.Or(f.memory, string(scratch.File))
+			if f.memory != string(scratch.File) {
+				return nil, fmt.Errorf("--workload %s needs --memory file", name)
+			}
 		}
-		f.memory = cmp.Or(f.memory, string(scratch.File))
-		if f.memory != string(scratch.File) {
-			return nil, fmt.Errorf("--workload %s needs --memory file", name)
-		}
+		chosen = append(chosen, w)
 	}
 	f.memory = cmp.Or(f.memory, string(scratch.Alloc))
-	for _, axis := range []struct {
-		flag  string
-		given []string
-		field func(*bench.Workload) *int
-	}{
-		{"--goroutines", f.goroutines, func(w *bench.Workload) *int { return &w.Goroutines }},
-		{"--depth", f.depths, func(w *bench.Workload) *int { return &w.Depth }},
-		{"--size", f.sizes, func(w *bench.Workload) *int { return &w.Size }},
-	} {
-		values, err := parseSweep(axis.given)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", axis.flag, err)
-		}
-		if len(plan)*len(values) > maxResults {
-			return nil, fmt.Errorf("%s: the sweeps come to more than %d results", axis.flag, maxResults)
-		}
-		var swept []bench.Workload
-		for _, w := range plan {
-			if values == nil || axis.flag == "--size" && w.Atomic() {
-				swept = append(swept, w)
-				continue
-			}
-			for _, *axis.field(&w) = range values {
-				if err := w.Check(); err != nil {
-					return nil, fmt.Errorf("%s %d: %w", axis.flag, *axis.field(&w), err)
-				}
-				swept = append(swept, w)
-			}
-		}
-		plan = swept
-	}
-	return plan, f.method.Check()
+	return chosen, nil
 }
 
+// sweep repeats each workload for every value of a flag. Atomics have only one size, so --size leaves them alone.
+func sweep(plan []bench.Workload, flag string, given []string, set func(*bench.Workload, int)) (swept []bench.Workload, err error) {
+	values, err := parseSweep(given)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", flag, err)
+	}
+	if len(plan)*len(values) > maxResults {
+		return nil, fmt.Errorf("%s: the sweeps come to more than %d results", flag, maxResults)
+	}
+	for _, w := range plan {
+		if values == nil || flag == "--size" && w.Atomic() {
+			swept = append(swept, w)
+			continue
+		}
+		for _, value := range values {
+			set(&w, value)
+			if err := w.Check(); err != nil {
+				return nil, fmt.Errorf("%s %d: %w", flag, value, err)
+			}
+			swept = append(swept, w)
+		}
+	}
+	return swept, nil
+}
+
+// parseSweep expands a list of numbers and ranges. The range A..B doubles from A up to B.
 func parseSweep(items []string) (values []int, err error) {
 	for _, item := range items {
 		first, last, ranged := strings.Cut(item, "..")
@@ -185,22 +208,36 @@ func parseSweep(items []string) (values []int, err error) {
 	return values, nil
 }
 
-func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []string, plan []bench.Workload) error {
-	first, last, err := bench.TwoCPUs()
+func (f *benchFlags) run(ctx context.Context, table *bench.Table, args, allowed []string, plan []bench.Workload) error {
+	first, last, err := measure.TwoCPUs()
 	if err != nil {
 		return err
 	}
-	partnerFlags := []string{"--scratch-dir=" + f.dir}
+	serverFlags := []string{"--scratch-dir=" + f.dir}
 	if f.pin {
-		partnerFlags = append(partnerFlags, "--cpu", strconv.Itoa(last))
+		serverFlags = append(serverFlags, "--cpu", strconv.Itoa(last))
 	}
-	addr, stop, err := server(args, &f.config, partnerFlags...)
+	addr, stop, err := findServer(args, &f.config, serverFlags...)
 	if err != nil {
 		return err
 	}
 	defer stop()
+	if f.nearCores {
+		if first == last {
+			return errors.New("--near-cores needs two CPUs")
+		}
+		self, err := executable()
+		if err != nil {
+			return err
+		}
+		// The echo process starts before this one is pinned, or it could not find the last CPU.
+		f.method.Cores, err = bench.StartCoreProbe(exec.Command(self, "echo"))
+		if err != nil {
+			return err
+		}
+	}
 	if f.pin {
-		if err := bench.Pin(first); err != nil {
+		if err := measure.Pin(first); err != nil {
 			return err
 		}
 	}
@@ -229,14 +266,14 @@ func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []stri
 		return errors.Join(append(refusals, errors.New("no transport could be measured"))...)
 	}
 	for _, err := range refusals {
-		if cause, _ := errors.AsType[yonder.Finding](err); cause.ID != "no-rdma-device" { // Most hosts have none, and their users know.
+		if cause, _ := errors.AsType[yonder.Finding](err); cause.ID != "no-rdma-device" { // Most hosts have no RDMA device, and their users know that.
 			fmt.Fprintln(os.Stderr, "not measured:", strings.TrimPrefix(err.Error(), "yonder: "))
 		}
 	}
 	return nil
 }
 
-func (f *benchFlags) runOver(ctx context.Context, table *table, addr, transport string, plan []bench.Workload) error {
+func (f *benchFlags) runOver(ctx context.Context, table *bench.Table, addr, transport string, plan []bench.Workload) error {
 	config := f.config
 	config.Transports = []string{transport}
 	if f.native {
@@ -258,23 +295,24 @@ func (f *benchFlags) runOver(ctx context.Context, table *table, addr, transport 
 	if f.fromGPU {
 		session.Local, err = scratch.Make(node, scratch.GPU, "", bench.RegionSize)
 	} else if f.from != "" {
-		if session.Local, err = node.MapFile(f.from, yonder.Read); err == nil && session.Local.Size() < bench.RegionSize {
+		session.Local, err = node.MapFile(f.from, yonder.Read)
+		if err == nil && session.Local.Size() < bench.RegionSize {
 			err = fmt.Errorf("--from %q has %d bytes, and needs %d or more", f.from, session.Local.Size(), bench.RegionSize)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	table.begin(session.Path())
-	defer table.progress("")
+	table.Begin(session.Path())
+	defer table.Progress("")
 	for i, w := range plan {
-		table.progress(fmt.Sprintf("measuring %s over %s, %d of %d", w.Name, transport, i+1, len(plan)))
+		table.Progress(fmt.Sprintf("measuring %s over %s, %d of %d", w.Name, transport, i+1, len(plan)))
 		results, err := session.Measure(ctx, w, f.method)
 		if err != nil {
 			return fmt.Errorf("%s over %s: %w", w.Name, transport, err)
 		}
 		for _, r := range results {
-			if err := table.add(r); err != nil {
+			if err := table.Add(r); err != nil {
 				return err
 			}
 		}

@@ -23,11 +23,12 @@ func checkCommand() *cobra.Command {
 	var extras check.Extras
 	c := &cobra.Command{
 		Use:   "check [ADDR]",
-		Short: "Prove the data path, and say which it is",
-		Long: "Check tries every operation on every usable transport and verifies the bytes, against\n" +
-			"the `yonder serve` at ADDR or against a second process that it starts. It borrows scratch\n" +
-			"memory, and touches nothing that the server publishes.",
-		Args: cobra.MaximumNArgs(1),
+		Short: "Test every operation, and show which path it takes",
+		Long: "Check tries every operation on every usable transport and verifies the data. It runs against\n" +
+			"the `yonder serve` at ADDR, or against a second process that it starts. It borrows scratch\n" +
+			"memory from the server, and touches nothing that the server publishes.",
+		Example: "  yonder check\n  yonder check node2 --transport verbs",
+		Args:    cobra.MaximumNArgs(1),
 		RunE: func(c *cobra.Command, args []string) error {
 			allowed, err := f.parse()
 			if err != nil {
@@ -37,14 +38,14 @@ func checkCommand() *cobra.Command {
 		},
 	}
 	f.add(c)
-	c.Flags().BoolVar(&extras.GPU, "gpu", false, "check the server's first GPU too, and this host's if it has one")
-	c.Flags().StringVar(&extras.From, "from", "", "send the start of the file or block device at `PATH` too, which is only read")
+	c.Flags().BoolVar(&extras.GPU, "gpu", false, "also check the server's first GPU, and this host's if it has one")
+	c.Flags().StringVar(&extras.From, "from", "", "also send the start of the file or block device at `PATH`, which is never written")
 	c.Flags().BoolVar(&asJSON, "json", false, "print the report as JSON")
 	return c
 }
 
 func runCheck(ctx context.Context, out io.Writer, config yonder.Config, args, allowed []string, extras check.Extras, asJSON bool) error {
-	addr, stop, err := server(args, &config)
+	addr, stop, err := findServer(args, &config)
 	if err != nil {
 		return err
 	}
@@ -69,18 +70,19 @@ func printReport(out io.Writer, report check.Report) {
 	const row = "%-16s %-11s %-24s %-7v %s\n"
 	fmt.Fprintf(out, row, "transport", "memory", "rung", "copies", "result")
 	var names, notes []string
-	var told []yonder.Refusal
+	var explained []yonder.Refusal
 	for _, r := range report.Results {
-		name, verdict := r.Transport, "ok"
+		name := r.Transport
 		if r.Path.Encrypted {
 			name += ", encrypted"
 		}
+		verdict := "ok"
 		if !r.OK {
 			verdict = "FAILED"
 		}
 		fmt.Fprintf(out, row, name, r.Memory, rungs(r.Path), r.Path.Copies, verdict)
 		for _, local := range r.Local {
-			fmt.Fprintf(out, "  with a local %s: %s\n", local.Memory, ways(local.Path))
+			fmt.Fprintf(out, "  with a local %s: %s\n", local.Memory, localAccess(local.Path))
 			r.Path.Refusals = slices.Concat(r.Path.Refusals, local.Path.Refusals)
 		}
 		names = names[:0]
@@ -91,9 +93,10 @@ func printReport(out io.Writer, report check.Report) {
 			}
 		}
 		for _, refusal := range r.Path.Refusals {
-			// A cause that holds for several kinds of memory is told once.
-			if !slices.Contains(told, refusal) {
-				told, notes = append(told, refusal), append(notes, explain(fmt.Sprintf("%s memory over %s: %s refused", r.Memory, name, refusal.Path), diag.Finding(refusal.Finding)))
+			// A cause that holds for several kinds of memory is explained only once.
+			if !slices.Contains(explained, refusal) {
+				explained = append(explained, refusal)
+				notes = append(notes, explain(fmt.Sprintf("%s memory over %s: %s refused", r.Memory, name, refusal.Path), diag.Finding(refusal.Finding)))
 			}
 		}
 	}
@@ -108,22 +111,24 @@ func printReport(out io.Writer, report check.Report) {
 	}
 }
 
-// rungs is one word, unless the atomics take another rung than reads and writes.
+// rungs names the rung of reads and writes, and that of atomics if it differs.
 func rungs(p yonder.Path) string {
 	rung := p.Rung(yonder.Read | yonder.Write)
 	if p.GPU != "" {
 		return fmt.Sprintf("%v, %s", rung, p.GPU)
-	} else if rung == p.Atomic {
+	}
+	if rung == p.Atomic {
 		return rung.String()
 	}
 	return fmt.Sprintf("%v, atomics %v", rung, p.Atomic)
 }
 
-// ways says how a local GPU and a disk are reached.
-func ways(p yonder.Path) string {
+// localAccess says how the local GPU or file is reached.
+func localAccess(p yonder.Path) string {
 	return cmp.Or(strings.Trim(p.LocalGPU+", "+p.Storage, ", "), "its mapping")
 }
 
+// explain formats a finding under a heading.
 func explain(what string, r diag.Finding) string {
 	return fmt.Sprintf("%s: %s\n  evidence: %s\n  fix: %s\n", what, r.ID, r.Evidence, r.Fix)
 }

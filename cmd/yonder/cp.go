@@ -14,7 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/display"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/filecopy"
+	"github.com/yonder-rdma/yonder/internal/measure"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
@@ -23,25 +25,25 @@ type cpFlags struct {
 	asJSON, inPlace bool
 }
 
-// A place is a file: at a server if it has an address.
-type place struct{ addr, name string }
+// A location names a file. The file is local if addr is empty.
+type location struct{ addr, name string }
 
-func (p place) String() string {
-	if p.addr == "" {
-		return p.name
+func (l location) String() string {
+	if l.addr == "" {
+		return l.name
 	}
-	return p.addr + "/" + p.name
+	return l.addr + "/" + l.name
 }
 
 var remotePattern = regexp.MustCompile(`(?s)^(\[[^/\]]+\]|[^/:]+):(\d*)/(.*)$`)
 
-// parsePlace reads HOST:PORT/NAME or a path. A name may hold any byte, so only the address is cleaned.
-func parsePlace(text string) place {
+// parseLocation reads HOST:PORT/NAME or a path. A name may hold any byte, so only the address is cleaned.
+func parseLocation(text string) location {
 	m := remotePattern.FindStringSubmatch(strings.TrimLeftFunc(text, sanitize.Padding))
 	if m == nil {
-		return place{name: text}
+		return location{name: text}
 	}
-	return place{strings.TrimSuffix(m[1]+":"+m[2], ":"), m[3]}
+	return location{strings.TrimSuffix(m[1]+":"+m[2], ":"), m[3]}
 }
 
 func cpCommand() *cobra.Command {
@@ -49,24 +51,26 @@ func cpCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "cp SRC DST",
 		Short: "Copy a file to or from a server",
-		Long: "Cp copies a file to or from HOST:PORT/NAME, where `yonder serve --dir` runs. The port may be empty.\n" +
-			"The destination appears whole, checked and durable, or not at all.",
+		Long: "Cp copies one file to or from a host that runs `yonder serve --dir`. Write the remote file as\n" +
+			"HOST:PORT/NAME, or as HOST:/NAME for the default port. The destination appears only once it is\n" +
+			"complete, checksummed and synced.",
 		Example: "  yonder cp model.bin node2:7471/models/\n  yonder cp node2:/models/model.bin .",
 		Args:    cobra.ExactArgs(2),
 		RunE: func(c *cobra.Command, args []string) error {
 			if _, err := f.parse(); err != nil {
 				return err
 			}
-			switch src, dst := parsePlace(args[0]), parsePlace(args[1]); {
+			src, dst := parseLocation(args[0]), parseLocation(args[1])
+			switch {
 			case src.addr == "" && dst.addr == "":
-				return errors.New("one of the two must have the form HOST:PORT/NAME")
+				return errors.New("either SRC or DST must have the form HOST:PORT/NAME")
 			case src.addr != "" && dst.addr != "":
-				return errors.New("one of the two must be local; put ./ before a path that looks like HOST:PORT/NAME")
+				return errors.New("either SRC or DST must be local; put ./ before a path that looks like HOST:PORT/NAME")
 			case src.name == "":
 				return errors.New("the source names no file")
-			case src == place{name: "-"} || dst == place{name: "-"}:
-				return errors.New("it copies no standard input or output; a file of that name is ./-")
-			case dst == place{}:
+			case src == location{name: "-"} || dst == location{name: "-"}:
+				return errors.New("cp cannot use standard input or output; for a file named -, write ./-")
+			case dst == location{}:
 				return errors.New("the destination is empty")
 			default:
 				return work(f.run(c.Context(), c.OutOrStdout(), src, dst))
@@ -74,13 +78,13 @@ func cpCommand() *cobra.Command {
 		},
 	}
 	f.add(c)
-	c.Flags().BoolVar(&f.inPlace, "in-place", false, "overwrite the start of a published region, or of a local block device; a failure leaves it in part")
+	c.Flags().BoolVar(&f.inPlace, "in-place", false, "overwrite the start of a published region, or of a local block device; a failure leaves it partly written")
 	c.Flags().BoolVar(&f.asJSON, "json", false, "print the result as JSON")
 	return c
 }
 
-// copied is the report of a copy.
-type copied struct {
+// A copyReport is the output of cp --json.
+type copyReport struct {
 	Source      string      `json:"source"`
 	Destination string      `json:"destination"`
 	Bytes       int64       `json:"bytes"`
@@ -90,7 +94,7 @@ type copied struct {
 	Path        yonder.Path `json:"path"`
 }
 
-func (f *cpFlags) run(ctx context.Context, out io.Writer, src, dst place) error {
+func (f *cpFlags) run(ctx context.Context, out io.Writer, src, dst location) error {
 	if src.addr == "" { // A typing mistake should not have to wait for the network.
 		if _, err := os.Stat(src.name); err != nil {
 			return fmt.Errorf("read %q: %w", src.name, errors.Unwrap(err))
@@ -105,8 +109,8 @@ func (f *cpFlags) run(ctx context.Context, out io.Writer, src, dst place) error 
 	if err != nil {
 		return err
 	}
-	bar := newBar(src.name)
-	client := &filecopy.Client{Node: node, Peer: peer, Progress: bar.set, InPlace: f.inPlace}
+	bar := display.NewBar(src.name)
+	client := &filecopy.Client{Node: node, Peer: peer, Progress: bar.Set, InPlace: f.inPlace}
 	move := client.Get
 	if src.addr == "" {
 		move = client.Put
@@ -114,12 +118,12 @@ func (f *cpFlags) run(ctx context.Context, out io.Writer, src, dst place) error 
 	began := time.Now()
 	res, err := move(ctx, src.name, dst.name)
 	took := time.Since(began)
-	bar.end()
+	bar.End()
 	if err != nil {
 		return err
 	}
 	dst.name = res.Name
-	r := copied{src.String(), dst.String(), res.Size, took.Seconds(), fmt.Sprintf("%08x", res.Sum), res.Durable, res.Path}
+	r := copyReport{src.String(), dst.String(), res.Size, took.Seconds(), fmt.Sprintf("%08x", res.Sum), res.Durable, res.Path}
 	if f.asJSON {
 		return json.NewEncoder(out).Encode(r)
 	}
@@ -127,7 +131,7 @@ func (f *cpFlags) run(ctx context.Context, out io.Writer, src, dst place) error 
 	if !r.Durable {
 		state = "not durable, since it is in memory"
 	}
-	_, err = fmt.Fprintf(out, "%q: %d bytes in %s, %s GB/s over %s, %s; CRC-32C %s; %s\n", r.Destination, r.Bytes, duration(int64(took)),
-		digits(float64(r.Bytes)/r.Seconds/1e9), r.Path.Transport, r.Path.Rung(yonder.Read|yonder.Write), r.Checksum, state)
+	_, err = fmt.Fprintf(out, "%q: %d bytes in %s, %s GB/s over %s, %s; CRC-32C %s; %s\n", r.Destination, r.Bytes, display.Duration(int64(took)),
+		measure.Digits(float64(r.Bytes)/r.Seconds/1e9), r.Path.Transport, r.Path.Rung(yonder.Read|yonder.Write), r.Checksum, state)
 	return err
 }

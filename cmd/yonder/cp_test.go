@@ -10,10 +10,12 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-func TestPlacesAreToldFromPaths(t *testing.T) {
-	for text, want := range map[string]place{
+func TestRemoteFilesAreToldFromPaths(t *testing.T) {
+	for text, want := range map[string]location{
 		"node2:7471/a/b":     {"node2:7471", "a/b"},
 		"\u00a0node2:/a ":    {"node2", "a "},
 		"[::1]:7471/":        {"[::1]:7471", ""},
@@ -22,7 +24,7 @@ func TestPlacesAreToldFromPaths(t *testing.T) {
 		"node2:file":         {"", "node2:file"},
 		" a/b:1/c":           {"", " a/b:1/c"},
 	} {
-		if got := parsePlace(text); got != want {
+		if got := parseLocation(text); got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)
 		}
 	}
@@ -50,9 +52,7 @@ func openTerminal(t *testing.T) (screen, terminal *os.File) {
 }
 
 func TestALargeFileIsCopiedInLittleMemoryWithItsProgress(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it writes 4 GiB")
-	}
+	long.Only(t)
 	// Every place that could be mistaken for another, within 32 bits, has its own mark.
 	const size, memory, name = 4<<30 + 12345, 100 << 20, "large\x1b[2J"
 	marks := []int64{0, 12000, 1<<31 - 4, 1<<32 - 4, 1<<32 + 12000, size - 8}

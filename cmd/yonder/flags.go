@@ -18,30 +18,31 @@ import (
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
-// nodeFlags are those of every command that opens a node.
+// nodeFlags are the flags of every command that opens a node.
 type nodeFlags struct {
-	config yonder.Config
-	named  []string
+	config     yonder.Config
+	transports []string
 }
 
 func (f *nodeFlags) add(c *cobra.Command) {
-	c.Flags().StringSliceVarP(&f.named, "transport", "t", nil, "use only these transports: shm, verbs, fabric, tcp (default $YONDER_TRANSPORTS, or all)")
+	c.Flags().StringSliceVarP(&f.transports, "transport", "t", nil, "use only these transports: shm, verbs, fabric, tcp (default $YONDER_TRANSPORTS, or all)")
 	c.Flags().StringVar(&f.config.Provider, "provider", "", "use libfabric with this provider, such as efa or 'tcp;ofi_rxm' (default $YONDER_PROVIDER, or what the hardware calls for)")
 	addDeviceFlag(c, &f.config.Devices)
 	c.Flags().BoolVar(&f.config.Encrypt, "encrypt", false, "use only shared memory and encrypted TCP, which rules out RDMA adapters")
-	c.Flags().BoolVar(&f.config.Plaintext, "plaintext", false, "let data cross the network in the clear, if the other end does too (default $YONDER_PLAINTEXT)")
+	c.Flags().BoolVar(&f.config.Plaintext, "plaintext", false, "let data cross the network in the clear, if the other end allows that too (default $YONDER_PLAINTEXT)")
 	c.MarkFlagsMutuallyExclusive("encrypt", "plaintext")
 	c.Flags().IntVar(&f.config.Stripes, "stripes", 0, "spread large transfers over up to `N` TCP connections, at most 16 (default 4 between hosts)")
-	c.Flags().DurationVar(&f.config.PeerTimeout, "peer-timeout", 0, "how long a silent peer may go unnoticed (default 10s)")
+	c.Flags().DurationVar(&f.config.PeerTimeout, "peer-timeout", 0, "treat a peer as lost once it has been silent this long (default 10s)")
 }
 
-// parse fills in the configuration, and returns the transports that it allows. Fabric is among them only if something calls for it.
+// parse checks the flags, completes the configuration, and returns the transports that it allows.
+// Fabric is among them only if it or a provider is named, or the hardware needs it.
 func (f *nodeFlags) parse() ([]string, error) {
 	if t := f.config.PeerTimeout; t != 0 && t < control.MinTimeout {
-		return nil, fmt.Errorf("--peer-timeout %v is under the least, %v", t, control.MinTimeout)
+		return nil, fmt.Errorf("--peer-timeout %v is below the minimum of %v", t, control.MinTimeout)
 	}
 	if n := f.config.Stripes; n < 0 || n > transport.MaxStripes {
-		return nil, fmt.Errorf("--stripes is from 1 to %d", transport.MaxStripes)
+		return nil, fmt.Errorf("--stripes must be from 1 to %d", transport.MaxStripes)
 	}
 	if _, err := transport.Chosen("--device", f.config.Devices); err != nil {
 		return nil, err
@@ -50,7 +51,7 @@ func (f *nodeFlags) parse() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	allowed := sanitize.List(f.named...)
+	allowed := sanitize.List(f.transports...)
 	for _, name := range allowed {
 		if !slices.Contains(transport.Names, name) {
 			return nil, fmt.Errorf("--transport %q is none of %s", name, strings.Join(transport.Names, ", "))
@@ -93,14 +94,4 @@ func parseSize(text string) (int64, error) {
 		return 0, fmt.Errorf("%q is too large a size", text)
 	}
 	return int64(n), nil
-}
-
-func formatSize(n int) string {
-	for _, unit := range []string{"", "K", "M"} {
-		if n < 1024 || n%1024 != 0 {
-			return strconv.Itoa(n) + unit
-		}
-		n /= 1024
-	}
-	return strconv.Itoa(n) + "G"
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/display"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
@@ -14,7 +15,7 @@ func FuzzSizes(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		text = text[:min(len(text), 1000)] // An error quotes it all.
 		if n, err := parseSize(text); !malformed.Refused(t, err) {
-			if again, err := parseSize(formatSize(int(n))); n < 0 || again != n {
+			if again, err := parseSize(display.Size(int(n))); n < 0 || again != n {
 				t.Errorf("%d came back as %d, %v", n, again, err)
 			}
 		}
@@ -25,12 +26,12 @@ func FuzzSizes(f *testing.F) {
 }
 
 // A file's name is never cleaned, since that would be another file.
-func FuzzPlace(f *testing.F) {
+func FuzzLocation(f *testing.F) {
 	for _, text := range []string{"node2:7471/models/", " [::1]:/a\n", "./a:1/b", "a:b/c"} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		p := parsePlace(text)
+		p := parseLocation(text)
 		if _, name, _ := strings.Cut(text, "/"); p.addr == "" && p.name != text || p.addr != "" && p.name != name {
 			t.Errorf("got %q at %q", p.name, p.addr)
 		}

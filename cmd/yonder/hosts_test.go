@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // twoHosts serves in one network namespace and runs its arguments in another, across a veth pair. All ends with the script.
@@ -21,6 +23,7 @@ read -r _ < <(nsenter --net=/run/netns/far yonder serve --listen 192.0.2.2:7471 
 "$@" 192.0.2.2:7471`
 
 func TestBetweenTwoHostsTCPIsEncryptedUnlessBothAskForPlaintext(t *testing.T) {
+	long.Only(t)
 	isolated := func(args ...string) *exec.Cmd {
 		return exec.CommandContext(t.Context(), "unshare", append([]string{"--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"}, args...)...)
 	}

@@ -30,12 +30,12 @@ type inventory struct {
 	Refusals []diag.Finding  `json:"refusals"`
 	Fabric   fabricInventory `json:"fabric,omitzero"`
 	GPUs     []gpu.Device    `json:"gpus"`
-	// NoGPU says why there are none, on a host that has the driver's device file.
-	NoGPU *yonder.Finding `json:"gpu_refusal,omitempty"`
-	Disks []host.Disk     `json:"disks"`
+	// NoGPU says why there are no GPUs, on a host that has the driver's device file.
+	NoGPU *diag.Finding `json:"gpu_refusal,omitempty"`
+	Disks []host.Disk   `json:"disks"`
 }
 
-// A fabricInventory is that of a host whose hardware calls for libfabric.
+// A fabricInventory is empty unless the host's hardware needs libfabric.
 type fabricInventory struct {
 	Providers []fabric.Provider `json:"providers,omitempty"`
 	Refusals  []diag.Finding    `json:"refusals,omitempty"`
@@ -47,8 +47,8 @@ func infoCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "info",
 		Short: "List the RDMA devices, GPUs and disks, and what each can do",
-		Long: "Info lists this host's RDMA devices with their ports and addresses. It tries each operation\n" +
-			"through each port and back, which sends nothing to another host.",
+		Long: "Info lists this host's RDMA devices with their ports and addresses. It tests each operation\n" +
+			"in a loopback through each port, which sends nothing to another host.",
 		Args: cobra.NoArgs,
 		RunE: func(c *cobra.Command, _ []string) error {
 			choices, err := transport.Chosen("--device", devices)
@@ -79,14 +79,18 @@ func takeInventory(choices []transport.Choice) inventory {
 		i.Memlock = limit
 	}
 	devices, refusals := verbs.Survey(choices)
-	i.Devices, i.Refusals = append([]verbs.Device{}, devices...), append([]diag.Finding{}, refusals...)
+	// The lists are never nil, so that the JSON has [] and not null.
+	i.Devices = append([]verbs.Device{}, devices...)
+	i.Refusals = append([]diag.Finding{}, refusals...)
 	i.Fabric.Providers, i.Fabric.Refusals = fabric.Survey(choices)
 	gpus, err := gpu.Devices()
-	if _, absent := os.Stat("/dev/nvidiactl"); err != nil && absent == nil {
+	_, noDriver := os.Stat("/dev/nvidiactl")
+	if err != nil && noDriver == nil {
 		cause, _ := errors.AsType[yonder.Finding](err) // Devices always gives one.
-		i.NoGPU = &cause
+		i.NoGPU = new(diag.Finding(cause))
 	}
-	i.GPUs, i.Disks = append([]gpu.Device{}, gpus...), host.This.Disks()
+	i.GPUs = append([]gpu.Device{}, gpus...)
+	i.Disks = host.This.Disks()
 	usable := map[string]bool{"shm": true, "fabric": i.Fabric.Providers != nil, "tcp": true}
 	for _, d := range devices {
 		for _, port := range d.Ports {
@@ -125,10 +129,12 @@ func (i inventory) print(out io.Writer) {
 		fmt.Fprintf(out, "\nGPU %d: %s, %d MiB\n  GPUDirect: %s\n  dma-buf: %s\n", g.Index, g.Name, g.Memory>>20, either(g.GPUDirect, "yes", "no"), either(g.DMABuf, "yes", "no"))
 	}
 	if i.NoGPU != nil {
-		fmt.Fprint(out, "\n", explain("GPUs", diag.Finding(*i.NoGPU)))
+		fmt.Fprint(out, "\n", explain("GPUs", *i.NoGPU))
 	}
-	for n, d := range i.Disks {
-		fmt.Fprint(out, either(n == 0, "\nDisks\n", ""))
+	if len(i.Disks) > 0 {
+		fmt.Fprint(out, "\nDisks\n")
+	}
+	for _, d := range i.Disks {
 		fmt.Fprintf(out, "  %s: %d MiB", d.Name, d.Size>>20)
 		if d.Layers != nil {
 			fmt.Fprintf(out, ", %s on %s", strings.Join(d.Layers, " on "), strings.Join(d.Disks, ", "))

@@ -24,7 +24,7 @@ func keyCommand() *cobra.Command {
 			}
 			err := key.Create(args[0])
 			if errors.Is(err, fs.ErrExist) {
-				err = errors.New("it is there already, and a key is never replaced")
+				err = errors.New("the file already exists, and a key is never replaced")
 			}
 			if err != nil {
 				return work(fmt.Errorf("make a key in %q: %w", args[0], err))

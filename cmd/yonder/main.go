@@ -1,11 +1,11 @@
-// Yonder proves, serves and measures remote memory.
+// Yonder serves, checks and measures remote memory.
 //
-//	yonder check [ADDR]   prove the data path, and say which it is
+//	yonder check [ADDR]   test every operation, and show which path it takes
 //	yonder serve          publish memory and files
 //	yonder cp SRC DST     copy a file to or from a server
 //	yonder bench [ADDR]   measure latency, rate and bandwidth
 //	yonder info           list the RDMA devices, GPUs and disks, and what each can do
-//	yonder doctor [FILE]  name the cause and the fix, here or from pasted output
+//	yonder doctor [FILE]  diagnose this host, or pasted output
 //	yonder key [FILE]     make a key
 //	yonder version        print the version
 //
@@ -26,10 +26,10 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
-// A failure is an error that is not the fault of the command line.
+// A failure is an error that ends the command with status 1. Any other error is wrong usage, and gives status 2.
 type failure struct{ error }
 
-// work adapts a command's job, whose errors are failures, once its flags have been checked.
+// work marks an error as a failure. A command passes its errors through it once its flags have been checked.
 func work(err error) error {
 	if err != nil {
 		return failure{err}
@@ -44,10 +44,10 @@ func main() {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	// An unknown flag is repeated unquoted, and a line break in it would pass for a second error.
+	// Cobra repeats an unknown flag unquoted, so a line break in it would look like a second error.
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return errors.New(sanitize.Text(err.Error())) })
 	root.AddCommand(checkCommand(), serveCommand(), cpCommand(), benchCommand(), infoCommand(), doctorCommand(), keyCommand())
-	root.AddCommand(versionCommand(root), manualCommand())
+	root.AddCommand(versionCommand(root), manualCommand(), echoCommand())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	command, err := root.ExecuteContextC(ctx)

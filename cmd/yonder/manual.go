@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// manualCommand is for packagers. Cobra's own generator would add three modules to those of every importer.
+// manualCommand is for packagers. It does not use Cobra's generator, which would add three modules for everyone who imports Yonder.
 func manualCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "manual DIR",
@@ -29,7 +29,7 @@ func manualCommand() *cobra.Command {
 }
 
 func writePages(dir string, c *cobra.Command) error {
-	for _, sub := range offered(c) {
+	for _, sub := range visibleCommands(c) {
 		if err := writePages(dir, sub); err != nil {
 			return err
 		}
@@ -37,7 +37,7 @@ func writePages(dir string, c *cobra.Command) error {
 	return os.WriteFile(filepath.Join(dir, pageName(c)+".1"), []byte(page(c)), 0o644)
 }
 
-func offered(c *cobra.Command) []*cobra.Command {
+func visibleCommands(c *cobra.Command) []*cobra.Command {
 	return slices.DeleteFunc(slices.Clone(c.Commands()), func(sub *cobra.Command) bool { return !sub.IsAvailableCommand() })
 }
 
@@ -65,7 +65,7 @@ func page(c *cobra.Command) string {
 	if c.HasAvailableSubCommands() {
 		put(".SH COMMANDS")
 	}
-	for _, sub := range offered(c) {
+	for _, sub := range visibleCommands(c) {
 		put(".TP\n.BR %s (1)\n%s", pageName(sub), sub.Short)
 	}
 	put(".SH OPTIONS")
@@ -94,7 +94,7 @@ func page(c *cobra.Command) string {
 	return b.String()
 }
 
-// roff keeps text from being taken for requests, and what may be pasted from being typeset.
+// roff escapes text, so that no line is read as a request, and no dash or quote that a reader may copy is typeset.
 func roff(text string) string {
 	escape := strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`, "~", `\(ti`, "\n.", "\n\\&.")
 	return escape.Replace("\n" + strings.TrimRight(text, "\n"))[1:]

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -22,6 +23,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/test/standin"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
@@ -40,7 +42,10 @@ func TestScriptsOnVerbs(t *testing.T) {
 	runScripts(t, "testdata/lab", "")
 }
 
-func TestScriptsOnAGPU(t *testing.T) { runScripts(t, "testdata/gpu", "absent", standin.Env(t)...) }
+func TestScriptsOnAGPU(t *testing.T) {
+	long.Only(t)
+	runScripts(t, "testdata/gpu", "absent", standin.Env(t)...)
+}
 
 func TestScriptsOnNVMeOF(t *testing.T) {
 	if os.Getenv("YONDER_LAB") == "" {
@@ -63,24 +68,29 @@ func runScripts(t *testing.T, dir, devices string, variables ...string) {
 			return nil
 		},
 		Condition: func(name string) (bool, error) {
-			var system unix.Statfs_t
-			if name != "tmpfs" {
-				return false, fmt.Errorf("there is no condition %q", name)
+			switch name {
+			case "long":
+				return long.Enabled(), nil
+			case "twocpus":
+				return runtime.NumCPU() >= 2, nil
+			case "tmpfs":
+				var system unix.Statfs_t
+				err := unix.Statfs(os.TempDir(), &system)
+				return system.Type == unix.TMPFS_MAGIC, err
 			}
-			err := unix.Statfs(os.TempDir(), &system)
-			return system.Type == unix.TMPFS_MAGIC, err
+			return false, fmt.Errorf("there is no condition %q", name)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"diagnose":  command(2, diagnose),
-			"exits":     command(1, exits),
-			"misuse":    command(1, misuse),
-			"serve":     command(0, serve),
-			"interrupt": command(0, interrupt),
-			"vacate":    command(0, vacate),
-			"remote":    command(2, remote),
-			"results":   command(1, results),
-			"report":    command(0, report),
-			"setquoted": command(2, setQuoted),
+			"diagnose":   command(2, diagnose),
+			"exits":      command(1, exits),
+			"misuse":     command(1, misuse),
+			"serve":      command(0, serve),
+			"interrupt":  command(0, interrupt),
+			"closedport": command(0, closedPort),
+			"remote":     command(2, remote),
+			"results":    command(1, results),
+			"report":     command(0, report),
+			"setquoted":  command(2, setQuoted),
 		},
 	})
 }
@@ -96,9 +106,11 @@ func command(leastArgs int, f func(*testscript.TestScript, []string)) func(*test
 
 // exits STATUS ARG... runs yonder, which must exit with just that status.
 func exits(ts *testscript.TestScript, args []string) {
-	status, err := 0, ts.Exec("yonder", args[1:]...)
+	status := 0
+	err := ts.Exec("yonder", args[1:]...)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		status, err = exit.ExitCode(), nil
+		status = exit.ExitCode()
+		err = nil
 	}
 	ts.Check(err)
 	if strconv.Itoa(status) != args[0] {
@@ -126,7 +138,8 @@ type daemon struct {
 // serve ARG... starts `yonder serve` on a free port, and sets $ADDR once it listens.
 func serve(ts *testscript.TestScript, args []string) {
 	d := &daemon{Cmd: exec.Command("yonder", append([]string{"serve", "--listen", "127.0.0.1:0"}, args...)...)}
-	d.Dir, d.Stderr = ts.MkAbs("."), &d.log
+	d.Dir = ts.MkAbs(".")
+	d.Stderr = &d.log
 	for _, name := range []string{"HOME", "XDG_CONFIG_HOME", "TMPDIR", "YONDER_KEY", "YONDER_DEVICES", "LD_LIBRARY_PATH", "STANDIN", "GORACE", "GOCOVERDIR"} {
 		d.Env = append(d.Env, name+"="+ts.Getenv(name))
 	}
@@ -169,8 +182,8 @@ func interrupt(ts *testscript.TestScript, _ []string) {
 	ts.Check(err)
 }
 
-// vacate sets $ADDR to a port on which the test has just stopped listening.
-func vacate(ts *testscript.TestScript, _ []string) {
+// closedport sets $ADDR to a port on which the test has just stopped listening.
+func closedPort(ts *testscript.TestScript, _ []string) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	ts.Check(err)
 	ts.Setenv("ADDR", l.Addr().String())
@@ -202,7 +215,8 @@ func remote(ts *testscript.TestScript, args []string) {
 		ts.Fatalf("there is no operation %q", args[0])
 	}
 	if errors.Is(err, yonder.ErrAccess) {
-		outcome, err = "denied", nil
+		outcome = "denied"
+		err = nil
 	}
 	ts.Check(err)
 	fmt.Fprintln(ts.Stdout(), outcome)

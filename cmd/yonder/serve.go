@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"os"
 	"os/signal"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -16,13 +19,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/bench"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/filecopy"
-	"github.com/yonder-rdma/yonder/internal/bench"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/monitor"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
+	"github.com/yonder-rdma/yonder/gpu"
 	"github.com/yonder-rdma/yonder/internal/control"
+	"github.com/yonder-rdma/yonder/internal/measure"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
-	"github.com/yonder-rdma/yonder/internal/scratch"
 )
 
+// listening begins the line with which a server announces its address.
 const listening = "listening on "
 
 type serveFlags struct {
@@ -35,7 +43,7 @@ type serveFlags struct {
 	metrics           string
 	drain             time.Duration
 	verbose, json     bool
-	partner           bool
+	child             bool
 	cpu               int
 }
 
@@ -45,8 +53,8 @@ func serveCommand() *cobra.Command {
 		Use:   "serve",
 		Short: "Publish memory and files",
 		Long: "Serve publishes memory and files to holders of the key, until it is interrupted.\n" +
-			"It lets `yonder cp` at a folder, and lends scratch memory to `yonder check` and `yonder bench`.\n" +
-			"SIGTERM and SIGINT let the work under way finish first, and SIGHUP reads the keys again.",
+			"It can also serve a folder to `yonder cp`, and it lends scratch memory to `yonder check` and `yonder bench`.\n" +
+			"On SIGTERM or SIGINT it finishes the work under way and exits. On SIGHUP it reads its keys again.",
 		Example: "  yonder serve --listen :7471 --mem table=1G --file weights=model.bin\n  yonder serve --write --dir /data --file wal=/mnt/pmem/wal --create wal=1G",
 		Args:    cobra.NoArgs,
 		RunE: func(c *cobra.Command, _ []string) error {
@@ -59,11 +67,11 @@ func serveCommand() *cobra.Command {
 			case f.metrics != "" && strings.TrimFunc(f.metrics, sanitize.Padding) == "":
 				return errors.New("--metrics is blank")
 			case f.config.MaxPeers < 1:
-				return errors.New("--max-peers is 1 or more")
+				return errors.New("--max-peers must be 1 or more")
 			case f.drain <= 0:
 				return errors.New("--drain-timeout must be positive")
 			}
-			offers, err := f.offers()
+			specs, err := f.regionSpecs()
 			if err != nil {
 				return err
 			}
@@ -71,7 +79,7 @@ func serveCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("--scratch: %w", err)
 			}
-			return work(f.serve(c.Context(), c.OutOrStdout(), offers, limit))
+			return work(f.serve(c.Context(), c.OutOrStdout(), specs, limit))
 		},
 	}
 	f.add(c)
@@ -80,34 +88,35 @@ func serveCommand() *cobra.Command {
 	flags.StringArrayVar(&f.mem, "mem", nil, "publish zeroed memory, as `NAME=SIZE`; may be repeated")
 	flags.StringArrayVar(&f.gpus, "gpu", nil, "publish zeroed memory of a GPU, as `NAME=SIZE[@INDEX]`; may be repeated")
 	flags.StringArrayVar(&f.files, "file", nil, "publish a file or a device, as `NAME=PATH`; may be repeated")
-	flags.StringArrayVar(&f.created, "create", nil, "make the --file of that name if it is missing, as `NAME=SIZE`; may be repeated")
-	flags.StringVar(&f.dir, "dir", "", "let cp at the files under `PATH`")
+	flags.StringArrayVar(&f.created, "create", nil, "create the --file of that name if it is missing, as `NAME=SIZE`; may be repeated")
+	flags.StringVar(&f.dir, "dir", "", "serve the files under `PATH` to yonder cp")
 	flags.BoolVar(&f.write, "write", false, "allow writes and atomics on what is published, and copies into --dir")
 	flags.BoolVar(&f.nicDurable, "nic-durable", false, "declare that a NIC's writes to persistent memory are durable: DDIO is off, or there is eADR")
-	flags.StringVar(&f.scratchDir, "scratch-dir", "", "make the files of check and bench in `PATH` (default $TMPDIR)")
-	flags.StringVar(&f.scratch, "scratch", "1G", "lend at most `SIZE` to check and bench; 0 lends none")
-	flags.IntVar(&f.config.MaxPeers, "max-peers", control.DefaultMaxPeers, "turn peers away beyond `N`")
+	flags.StringVar(&f.scratchDir, "scratch-dir", "", "put the scratch files of check and bench in `PATH` (default $TMPDIR)")
+	flags.StringVar(&f.scratch, "scratch", "1G", "lend at most `SIZE` of memory and file space to check and bench; 0 turns that off")
+	flags.IntVar(&f.config.MaxPeers, "max-peers", control.DefaultMaxPeers, "accept at most `N` peers at a time")
 	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics for Prometheus, and /healthz, over HTTP at `HOST:PORT`")
-	flags.DurationVar(&f.drain, "drain-timeout", 25*time.Second, "how long work under way may take after a signal")
+	flags.DurationVar(&f.drain, "drain-timeout", 25*time.Second, "after SIGTERM or SIGINT, wait this long for the work under way")
 	flags.BoolVar(&f.json, "json", false, "log a line of JSON for each event")
-	flags.BoolVarP(&f.verbose, "verbose", "v", false, "log every peer that comes and goes")
-	flags.BoolVar(&f.partner, "partner", false, "read the key from standard input, and end when that does")
+	flags.BoolVarP(&f.verbose, "verbose", "v", false, "log every peer that connects or leaves")
+	flags.BoolVar(&f.child, "child", false, "read the key from standard input, and exit when the input ends")
 	flags.IntVar(&f.cpu, "cpu", -1, "run on this CPU only")
-	flags.Lookup("partner").Hidden, flags.Lookup("cpu").Hidden = true, true
+	flags.Lookup("child").Hidden = true
+	flags.Lookup("cpu").Hidden = true
 	return c
 }
 
-func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, limit int64) error {
+func (f *serveFlags) serve(ctx context.Context, out io.Writer, specs []regionSpec, limit int64) error {
 	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP) // First, since large regions take a while to make.
+	signal.Notify(hangups, syscall.SIGHUP) // This comes first, because large regions take a while to make and SIGHUP would end the process.
 	if f.cpu >= 0 {
-		if err := bench.Pin(f.cpu); err != nil {
+		if err := measure.Pin(f.cpu); err != nil {
 			return err
 		}
 	}
-	if f.partner {
+	if f.child {
 		var err error
-		if f.config.Key, err = partnerKey(os.Stdin); err != nil {
+		if f.config.Key, err = readParentKey(); err != nil {
 			return err
 		}
 	}
@@ -124,23 +133,23 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 			return fmt.Errorf("--dir %q: %w", f.dir, cmp.Or(errors.Unwrap(err), err))
 		}
 	}
-	for _, o := range offers {
-		r, err := f.region(node, o)
-		if err == nil {
-			err = r.Publish(o.name)
-		}
-		copies.Published[o.name] = r
+	for _, spec := range specs {
+		r, err := f.makeRegion(node, spec)
 		if err != nil {
 			return err
 		}
-		if file, err := os.Stat(o.path); err == nil {
-			copies.Mapped[o.name] = filecopy.Mapped{Path: o.path, Info: file}
+		if err := r.Publish(spec.name); err != nil {
+			return err
+		}
+		copies.Published[spec.name] = r
+		if file, err := os.Stat(spec.path); err == nil {
+			copies.Mapped[spec.name] = filecopy.Mapped{Path: spec.path, Info: file}
 		}
 	}
-	watch := &monitor{node: node, published: copies.Published, maxPeers: f.config.MaxPeers}
+	status := &monitor.Monitor{Node: node, Published: copies.Published, MaxPeers: f.config.MaxPeers}
 	banner := listening + node.Addr()
 	if f.metrics != "" {
-		addr, stop, err := watch.listen(strings.TrimFunc(f.metrics, sanitize.Padding), f.config.Logger)
+		addr, stop, err := status.Listen(strings.TrimFunc(f.metrics, sanitize.Padding), f.config.Logger)
 		if err != nil {
 			return fmt.Errorf("--metrics: %w", err)
 		}
@@ -149,11 +158,13 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 	}
 	fmt.Fprintln(out, banner)
 
+	// Calls are still answered after a signal, so that the copies under way can finish.
 	answering, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	go (&scratch.Server{Node: node, Limit: limit, Dir: f.scratchDir, Runner: bench.Mirror, Other: copies.Take}).Serve(answering)
-	if f.partner {
-		awaitEndOfInput(ctx)
+	lender := &scratch.Server{Node: node, Limit: limit, Dir: f.scratchDir, Runner: bench.RunReverse, Intercept: copies.Handle}
+	go lender.Serve(answering)
+	if f.child {
+		awaitParent(ctx)
 		return nil
 	}
 	for ctx.Err() == nil {
@@ -166,7 +177,7 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, offers []offer, l
 		}
 	}
 
-	watch.draining.Store(true)
+	status.Draining.Store(true)
 	ctx, cancel := context.WithTimeoutCause(answering, f.drain, fmt.Errorf("the --drain-timeout of %v has passed, and work under way was cut short", f.drain))
 	defer cancel()
 	copies.Drain(ctx)
@@ -182,7 +193,7 @@ func (f *serveFlags) logger() *slog.Logger {
 		options.Level = slog.LevelDebug
 	}
 	switch {
-	case f.partner:
+	case f.child:
 		return slog.New(slog.DiscardHandler)
 	case f.json:
 		return slog.New(slog.NewJSONHandler(os.Stderr, options))
@@ -190,11 +201,105 @@ func (f *serveFlags) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, options))
 }
 
-func awaitEndOfInput(ctx context.Context) {
-	ctx, leave := context.WithCancel(ctx)
-	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		leave()
-	}()
-	<-ctx.Done()
+// A regionSpec is a region that the flags ask to publish.
+type regionSpec struct {
+	name  string
+	path  string // of a file, or "" for memory
+	size  int64  // of the memory, or of the file if --create names it
+	onGPU bool
+	gpu   int
+}
+
+// regionSpecs parses --mem, --gpu, --file and --create.
+func (f *serveFlags) regionSpecs() (specs []regionSpec, err error) {
+	find := func(name string) int {
+		return slices.IndexFunc(specs, func(s regionSpec) bool { return s.name == name })
+	}
+	for _, flag := range []struct {
+		name, form string
+		given      []string
+		parse      func(*regionSpec, string) error
+	}{
+		{"--mem", "NAME=SIZE", f.mem, (*regionSpec).setSize},
+		{"--gpu", "NAME=SIZE[@INDEX]", f.gpus, (*regionSpec).setGPU},
+		{"--file", "NAME=PATH", f.files, (*regionSpec).setPath},
+	} {
+		for _, text := range flag.given {
+			name, value, _ := strings.Cut(text, "=")
+			spec := regionSpec{name: strings.TrimSpace(name)}
+			switch {
+			case value == "":
+				err = fmt.Errorf("the value must have the form %s", flag.form)
+			case find(spec.name) >= 0:
+				err = errors.New("the name is given twice")
+			default:
+				err = cmp.Or(region.CheckName(spec.name), flag.parse(&spec, value))
+			}
+			if err != nil {
+				return nil, fmt.Errorf("%s %q: %w", flag.name, text, err)
+			}
+			specs = append(specs, spec)
+		}
+	}
+	for _, text := range f.created {
+		name, value, _ := strings.Cut(text, "=")
+		i := find(strings.TrimSpace(name))
+		if value == "" || i < 0 || specs[i].path == "" {
+			return nil, fmt.Errorf("--create %q: the value must have the form NAME=SIZE, with the name of a --file", text)
+		}
+		if err := specs[i].setSize(value); err != nil {
+			return nil, fmt.Errorf("--create %q: %w", text, err)
+		}
+	}
+	return specs, nil
+}
+
+func (s *regionSpec) setPath(text string) error {
+	s.path = text
+	return nil
+}
+
+func (s *regionSpec) setSize(text string) (err error) {
+	s.size, err = parseSize(text)
+	if err == nil && s.size == 0 {
+		return errors.New("the size must be positive")
+	}
+	return err
+}
+
+func (s *regionSpec) setGPU(text string) error {
+	size, index, _ := strings.Cut(text, "@")
+	n, err := strconv.ParseUint(cmp.Or(strings.TrimFunc(index, sanitize.Padding), "0"), 10, 16)
+	if err != nil {
+		return errors.New("the index of a GPU must be a number from 0")
+	}
+	s.onGPU = true
+	s.gpu = int(n)
+	return s.setSize(size)
+}
+
+func (f *serveFlags) makeRegion(node *yonder.Node, spec regionSpec) (*yonder.Region, error) {
+	access := yonder.Read
+	if f.write {
+		access |= yonder.Write | yonder.Atomic
+	}
+	if spec.onGPU {
+		return gpu.Alloc(node, spec.gpu, spec.size, access&^yonder.Atomic)
+	}
+	if spec.path == "" {
+		return node.Alloc(spec.size, access)
+	}
+	var opts []yonder.RegionOption
+	if f.nicDurable {
+		opts = append(opts, yonder.NICDurable())
+	}
+	r, err := node.MapFile(spec.path, access, opts...)
+	switch {
+	case spec.size == 0: // --create does not name the file.
+	case errors.Is(err, fs.ErrNotExist):
+		return node.CreateFile(spec.path, spec.size, access, opts...)
+	case err == nil && r.Size() != spec.size:
+		return nil, fmt.Errorf("%q already exists, with %d bytes and not the %d of --create", spec.path, r.Size(), spec.size)
+	}
+	return r, err
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,17 +16,19 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/monitor"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-// A monitored server is a `yonder serve --metrics` that logs to a file.
-type monitored struct {
+// A testServer is a `yonder serve --metrics` that logs to a file.
+type testServer struct {
 	*exec.Cmd
 	addr, metrics, log string
 }
 
-func startServer(t *testing.T, args ...string) *monitored {
+func startServer(t *testing.T, args ...string) *testServer {
 	t.Setenv("YONDER_DEVICES", "absent")
-	s := &monitored{log: t.TempDir() + "/log"}
+	s := &testServer{log: t.TempDir() + "/log"}
 	s.Cmd = exec.Command("yonder", append([]string{"serve", "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"}, args...)...)
 	log, err := os.Create(s.log)
 	ok(t, err)
@@ -46,13 +47,13 @@ func startServer(t *testing.T, args ...string) *monitored {
 	return s
 }
 
-func (s *monitored) logged() string {
+func (s *testServer) logged() string {
 	text, _ := os.ReadFile(s.log)
 	return string(text)
 }
 
 // page returns the status and the body, or the error.
-func (s *monitored) page(path string) string {
+func (s *testServer) page(path string) string {
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: time.Minute}
 	reply, err := client.Get("http://" + s.metrics + path)
 	if err != nil {
@@ -74,12 +75,12 @@ func await(t *testing.T, text func() string, parts ...string) {
 	}
 }
 
-func (s *monitored) shows(t *testing.T, path string, parts ...string) {
+func (s *testServer) shows(t *testing.T, path string, parts ...string) {
 	t.Helper()
 	await(t, func() string { return s.page(path) }, parts...)
 }
 
-func (s *monitored) dial(t *testing.T, key string) (*yonder.Peer, error) {
+func (s *testServer) dial(t *testing.T, key string) (*yonder.Peer, error) {
 	n, err := yonder.Open(yonder.Config{Key: []byte(key), Transports: []string{"shm"}})
 	ok(t, err)
 	t.Cleanup(func() { n.Close() })
@@ -124,12 +125,12 @@ func TestScrapersAreLimited(t *testing.T) {
 	t.Setenv("YONDER_KEY", aKey)
 	s := startServer(t)
 	var conns []net.Conn
-	for range maxScrapers + 1 {
+	for range monitor.MaxScrapers + 1 {
 		c, err := net.Dial("tcp", s.metrics)
 		ok(t, err)
 		conns = append(conns, c)
 	}
-	ok(t, conns[0].SetDeadline(time.Now().Add(scrapeTimeout/2)))
+	ok(t, conns[0].SetDeadline(time.Now().Add(monitor.ScrapeTimeout/2)))
 	if _, err := conns[0].Read(make([]byte, 1)); err != io.EOF {
 		t.Errorf("with one too many, the oldest got %v", err)
 	}
@@ -139,12 +140,6 @@ func TestScrapersAreLimited(t *testing.T) {
 	for _, c := range conns {
 		c.Close()
 	}
-}
-
-func TestAPeersTextStaysWithinItsLabel(t *testing.T) {
-	var out bytes.Buffer
-	writeMetrics(&out, yonder.Stats{Fallbacks: []yonder.Fallback{{Refusal: yonder.Refusal{Path: "a\"} 1\nb\\"}, Count: 2}}})
-	await(t, out.String, "\n"+`yonder_fallbacks_total{path="a\"} 1\nb\\",id=""} 2`+"\n")
 }
 
 func TestAHangupRotatesKeysFromAFolder(t *testing.T) {
@@ -220,7 +215,7 @@ func TestAHangupDoesNotEndAServerThatIsStarting(t *testing.T) {
 }
 
 // stalledCopy returns a cp that is under way and frozen, and where its file is to appear.
-func stalledCopy(t *testing.T, flags ...string) (s *monitored, cp *exec.Cmd, copied string) {
+func stalledCopy(t *testing.T, flags ...string) (s *testServer, cp *exec.Cmd, copied string) {
 	t.Setenv("YONDER_KEY", aKey)
 	src, dir := t.TempDir()+"/src", t.TempDir()
 	ok(t, errors.Join(os.WriteFile(src, nil, 0o600), os.Truncate(src, 256<<20)))
@@ -235,6 +230,7 @@ func stalledCopy(t *testing.T, flags ...string) (s *monitored, cp *exec.Cmd, cop
 }
 
 func TestTerminationLetsACopyFinish(t *testing.T) {
+	long.Only(t)
 	s, cp, copied := stalledCopy(t, "--drain-timeout", "5m") // An emulated CPU encrypts slowly.
 	s.shows(t, "/healthz", "503", "shutting down")
 	ok(t, errors.Join(cp.Process.Signal(syscall.SIGCONT), cp.Wait(), s.Wait()))

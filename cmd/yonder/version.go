@@ -14,7 +14,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A build is what the go command has recorded of this program, and what it speaks.
+// A build describes this program: what the go command recorded, and the protocol versions that it speaks.
 type build struct {
 	Version        string `json:"version"`
 	Commit         string `json:"commit"` // "" if it was not recorded
@@ -31,7 +31,7 @@ func versionCommand(root *cobra.Command) *cobra.Command {
 	b := buildOf(cmp.Or(info, new(debug.BuildInfo)))
 	root.Version = b.Version
 	root.SetVersionTemplate(b.String())
-	root.Flags().Bool("version", false, "print the version") // Cobra's own would take -v too, which elsewhere is --verbose.
+	root.Flags().Bool("version", false, "print the version") // Cobra's own flag would also take -v, which means --verbose elsewhere.
 
 	var asJSON bool
 	c := &cobra.Command{
@@ -46,11 +46,11 @@ func versionCommand(root *cobra.Command) *cobra.Command {
 			return work(err)
 		},
 	}
-	c.Flags().BoolVar(&asJSON, "json", false, "print it as JSON")
+	c.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")
 	return c
 }
 
-// A module has no repository, but a version between tags ends in its commit.
+// untagged finds the commit at the end of a pseudo-version. A build from the module cache records it nowhere else.
 var untagged = regexp.MustCompile(`[-.]\d{14}-([0-9a-f]{12})$`)
 
 func buildOf(info *debug.BuildInfo) build {

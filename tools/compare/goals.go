@@ -1,11 +1,9 @@
 package main
 
-import "github.com/yonder-rdma/yonder/internal/bench"
-
-// A rival has its best setting for each workload in rivals/settings.
+// A rival is another library. rivals/settings has its best setting for each workload.
 type rival struct {
 	name, title string
-	over        []string // transports, and veth if its ends can be in two namespaces
+	over        []string // its transports, and "veth" if its two ends can run in different namespaces
 }
 
 var rivals = []rival{
@@ -24,31 +22,55 @@ func rivalNames() (names []string) {
 	return names
 }
 
+// The contenders that are not rivals.
+const (
+	ours      = "yonder"    // Yonder in the clear, as the rivals are
+	encrypted = "encrypted" // Yonder over encrypted TCP, its default between hosts
+	limit     = "limit"     // hand-written C, with no library and no checks
+)
+
+var transportNames = []string{"tcp", "shm", "fabric-tcp", "fabric-rxm", "fabric-shm"}
+
+// providers names the libfabric provider behind each fabric transport. The only rival there is C on the same provider.
+var providers = map[string]string{"fabric-tcp": "tcp", "fabric-rxm": "tcp;ofi_rxm", "fabric-shm": "shm"}
+
+// A goal holds the lowest acceptable ratios of speed. A ratio of 0 means that the contender is not measured.
+type goal struct {
+	rival     float64 // Yonder over the best rival
+	limit     float64 // Yonder over hand-written C
+	encrypted float64 // encrypted Yonder over Yonder in the clear
+}
+
+// A workload is one of the standard workloads of `yonder bench` and rivals/bench.h, with its goal on each transport.
+type workload struct {
+	name, unit       string
+	tcp, shm, fabric goal
+}
+
+var workloads = []workload{
+	{"get8", "ns", goal{1, 0.9, 0.9}, goal{2, 0.6, 0}, goal{rival: 0.9}},
+	{"put8", "ns", goal{1, 0.9, 0.9}, goal{2, 0.6, 0}, goal{rival: 0.9}},
+	{"fadd", "ns", goal{1, 0.9, 0.9}, goal{2, 0.6, 0}, goal{rival: 0.9}},
+	{"put8-rate", "Mop/s", goal{6, 0.9, 0.8}, goal{2.5, 0.65, 0}, goal{rival: 10}},
+	{"add-rate", "Mop/s", goal{6, 0.9, 0.8}, goal{3, 0.8, 0}, goal{rival: 10}},
+	{"get4k-rate", "Mop/s", goal{4, 0.8, 0.5}, goal{1.05, 0.95, 0}, goal{rival: 0.9}},
+	{"put1m", "GB/s", goal{1, 1, 0.5}, goal{1.05, 0.95, 0}, goal{rival: 0.9}},
+	{"get1m", "GB/s", goal{1.15, 0.9, 0.5}, goal{1.05, 0.95, 0}, goal{rival: 0.9}},
+}
+
+func (w workload) goalOn(transport string) goal {
+	switch transport {
+	case "tcp":
+		return w.tcp
+	case "shm":
+		return w.shm
+	}
+	return w.fabric
+}
+
 func workloadNames() (names []string) {
-	for _, w := range bench.Standard {
-		names = append(names, w.Name)
+	for _, w := range workloads {
+		names = append(names, w.name)
 	}
 	return names
 }
-
-// A goal is the least that Yonder's speed should be, over the best rival's and over the limit.
-type goal struct{ rival, limit float64 }
-
-// goals are in the order of bench.Standard.
-var goals = map[string][]goal{
-	"tcp": {{1, 0.9}, {1, 0.9}, {1, 0.9}, {6, 0.9}, {6, 0.9}, {4, 0.8}, {1, 1}, {1.15, 0.9}},
-	"shm": {{2, 0.6}, {2, 0.6}, {2, 0.6}, {2.5, 0.65}, {3, 0.8}, {1.05, 0.95}, {1.05, 0.95}, {1.05, 0.95}},
-}
-
-// encrypted names the contender that is Yonder over TCP as it is by default between hosts.
-const encrypted = "encrypted"
-
-// encryptedGoals are the least that its speed should be over Yonder's in the clear, in the order of bench.Standard.
-var encryptedGoals = []float64{0.9, 0.9, 0.9, 0.8, 0.8, 0.5, 0.5, 0.5}
-
-// providers has libfabric's provider for each of the fabric transport's tables, where the only rival is C on the same one.
-var providers = map[string]string{"fabric-tcp": "tcp", "fabric-rxm": "tcp;ofi_rxm", "fabric-shm": "shm"}
-
-var fabricGoals = []goal{{rival: 0.9}, {rival: 0.9}, {rival: 0.9}, {rival: 10}, {rival: 10}, {rival: 0.9}, {rival: 0.9}, {rival: 0.9}}
-
-var transportNames = []string{"tcp", "shm", "fabric-tcp", "fabric-rxm", "fabric-shm"}

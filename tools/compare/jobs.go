@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
@@ -15,7 +14,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/bench"
+	"github.com/yonder-rdma/yonder/internal/measure"
 	"github.com/yonder-rdma/yonder/job"
 )
 
@@ -26,38 +25,39 @@ const jobWords = 1 << 23
 
 // runJobs measures the examples as they are, under Open MPI's launcher, beside every setting of each MPI.
 func (p plan) runJobs(s script) error {
-	const examples = "github.com/yonder-rdma/yonder/examples/"
-	if out, err := exec.Command("go", "build", "-o", s.dir, examples+"11-gups", examples+"12-hash-table").CombinedOutput(); err != nil {
-		return fmt.Errorf("building the examples: %w\n%s", err, out)
+	if err := s.build("examples/11-gups", "examples/12-hash-table"); err != nil {
+		return err
 	}
 	fmt.Println("| Million a second | Yonder | Open MPI | Open MPI 4 | MPICH | over best |\n| --- | --- | --- | --- | --- | --- |")
 	for _, transport := range []string{"tcp", "shm"} {
 		for _, workload := range jobWorkloads {
 			if p.transports.has(transport) && p.workloads.has(workload) {
-				p.raceJob(s, transport, workload)
+				p.compareJob(s, transport, workload)
 			}
 		}
 	}
 	return nil
 }
 
-func (p plan) raceJob(s script, transport, workload string) {
-	ours := []string{must(os.Executable()), "rank", workload}
+// compareJob prints one row of the table. It first finds each MPI's best setting in a short run, because some are very slow.
+func (p plan) compareJob(s script, transport, workload string) {
+	program := []string{must(os.Executable()), "rank", workload}
 	count := map[string]int{"gups": 1 << 22, "table": 1 << 19}[workload]
 	switch workload {
 	case "gups":
-		ours = []string{s.dir + "/11-gups", fmt.Sprint("-words=", jobWords), fmt.Sprint("-updates=", count)}
+		program = []string{s.dir + "/11-gups", fmt.Sprint("-words=", jobWords), fmt.Sprint("-updates=", count)}
 	case "table":
-		ours = []string{s.dir + "/12-hash-table", fmt.Sprint("-keys=", count)}
+		program = []string{s.dir + "/12-hash-table", fmt.Sprint("-keys=", count)}
 	}
-	runs := [][]string{slices.Concat([]string{"job", "yonder", transport, "-"}, ours)}
+	runs := [][]string{slices.Concat([]string{"job", "yonder", transport, "-"}, program)}
 	for _, rival := range []string{"openmpi", "openmpi4", "mpich"} {
 		var best []string
 		bestRate := 0.0
 		for setting := range strings.FieldsSeq(string(must(s.command("settings", rival, transport).Output()))) {
 			run := []string{"job", rival, transport, setting, workload}
-			if rate := s.rate(append(run, strconv.Itoa(count/64))); rate > bestRate { // Some are very slow.
-				best, bestRate = append(run, strconv.Itoa(count)), rate
+			if rate := s.rate(append(run, strconv.Itoa(count/64))); rate > bestRate {
+				best = append(run, strconv.Itoa(count))
+				bestRate = rate
 			}
 		}
 		runs = append(runs, best)
@@ -75,7 +75,7 @@ func (p plan) raceJob(s script, transport, workload string) {
 	fmt.Printf("| %s, %s |", workload, transport)
 	var medians []float64
 	for _, r := range rates {
-		median := bench.Median(r)
+		median := measure.Median(r)
 		if len(r) > 0 {
 			fmt.Printf(" %.3g", median)
 		}
@@ -87,7 +87,7 @@ func (p plan) raceJob(s script, transport, workload string) {
 
 var ratePattern = regexp.MustCompile(`(?m)^(\S+) million`)
 
-// rate is 0 for a run that fails, finds its table wrong, or is too slow to finish.
+// rate returns millions of operations a second, or 0 for a run that fails, finds its table wrong, or is too slow to finish.
 func (s script) rate(run []string) float64 {
 	if run == nil {
 		return 0
@@ -101,15 +101,20 @@ func (s script) rate(run []string) float64 {
 	return must(strconv.ParseFloat(string(m[1]), 64))
 }
 
-// updateOneRank has rank 0 update rank 1, which waits in a barrier, or computes and never calls the library.
-func updateOneRank(args []string) error {
+// runRank is one of two ranks. Rank 0 updates rank 1, which either waits in a barrier or computes without calling the library.
+func runRank(args []string) error {
 	ctx := context.Background()
 	j := must(job.Join(ctx, yonder.Config{}))
-	table, q := must(j.Alloc(ctx, 8*jobWords, yonder.Read|yonder.Atomic)), j.Node().NewQueue()
+	table := must(j.Alloc(ctx, 8*jobWords, yonder.Read|yonder.Atomic))
 	clear(table.Local().Bytes())
-	target, random, sum := table.At(1), rand.NewPCG(1, 2), uint64(0)
+	q := j.Node().NewQueue()
+	target := table.At(1)
+	random := rand.NewPCG(1, 2)
+	var sum uint64
 	check(j.Barrier(ctx))
-	if began, made := time.Now(), 0; j.Rank() == 0 {
+	if j.Rank() == 0 {
+		began := time.Now()
+		made := 0
 		for ; time.Since(began) < time.Second; made += 1024 {
 			for range 1024 {
 				x := random.Uint64()

@@ -3,19 +3,22 @@
 //
 //	go run ./tools/compare                the eight workloads, on tcp, shm and libfabric's providers
 //	go run ./tools/compare -link veth     on tcp, across a veth pair with a 1500-byte MTU
-//	go run ./tools/compare -conditions    Yonder alone: idle, crowded, starved and far away
+//	go run ./tools/compare -conditions    Yonder alone: idle, short of cores, and over a slow link
 //	go run ./tools/compare -jobs          GUPS and a hash table on two ranks, beside the same on MPI
 //	go run ./tools/compare -storage DIR   a disk beside fio, staging to a GPU, and scattered blocks
 //
-// docs/performance.md has the method.
+// It builds the yonder command from this checkout, and runs `yonder bench` against `yonder serve`. docs/performance.md has the method.
 package main
 
 import (
 	"cmp"
+	"context"
+	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -27,8 +30,32 @@ type plan struct {
 	conditions, jobs            bool
 }
 
-// roles are the processes that this program starts as itself.
-var roles = map[string]func(args []string) error{"initiator": initiator, "owner": serveAsOwner, "echo": echo, "condition": measureCondition, "rank": updateOneRank}
+// roles are the subprocesses that this program starts, by running itself with the role as its first argument.
+var roles = map[string]func(args []string) error{"pair": runPair, "owner": runOwner, "condition": runCondition, "rank": runRank}
+
+var background = context.Background()
+
+// A list is a flag with comma-separated values. An empty list selects everything.
+type list []string
+
+func (l *list) String() string { return strings.Join(*l, ",") }
+
+func (l *list) Set(text string) error {
+	*l = strings.Fields(strings.ReplaceAll(strings.ToLower(text), ",", " "))
+	return nil
+}
+
+func (l list) has(name string) bool { return len(l) == 0 || slices.Contains(l, name) }
+
+// within fails if the list holds a name that is not known.
+func (l list) within(flag string, known ...string) error {
+	for _, name := range l {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("%s %q is none of %s", flag, name, strings.Join(known, ", "))
+		}
+	}
+	return nil
+}
 
 func main() {
 	var err error
@@ -44,11 +71,11 @@ func main() {
 }
 
 func parse() (p plan) {
-	flag.IntVar(&p.rounds, "rounds", 5, "how often each is measured; the result is the median")
-	flag.StringVar(&p.link, "link", "lo", "lo, or veth for tcp between two namespaces")
-	flag.Var(&p.transports, "transport", "only these of "+strings.Join(transportNames, ", "))
-	flag.Var(&p.workloads, "workload", "only these workloads, or conditions")
-	flag.Var(&p.only, "rival", "only these of "+strings.Join(rivalNames(), ", ")+"; limit always runs")
+	flag.IntVar(&p.rounds, "rounds", 5, "measure everything this many times, and report the median")
+	flag.StringVar(&p.link, "link", "lo", "use loopback (lo), or run tcp between two namespaces (veth)")
+	flag.Var(&p.transports, "transport", "measure only these transports: "+strings.Join(transportNames, ", "))
+	flag.Var(&p.workloads, "workload", "measure only these workloads or conditions")
+	flag.Var(&p.only, "rival", "measure only these rivals: "+strings.Join(rivalNames(), ", ")+", or none; hand-written C always runs")
 	flag.StringVar(&p.chart, "chart", "", "write a chart to this SVG `file`")
 	flag.BoolVar(&p.conditions, "conditions", false, "measure the conditions instead")
 	flag.StringVar(&p.storage, "storage", "", "measure disks and GPUs instead, with a file of 1 GiB in this `folder`")
@@ -70,11 +97,11 @@ func (p plan) check() error {
 	case flag.NArg() > 0:
 		return fmt.Errorf("%q is not a flag", flag.Arg(0))
 	case p.rounds < 1 || p.rounds > 1000:
-		return errors.New("-rounds is from 1 to 1000")
+		return errors.New("-rounds must be from 1 to 1000")
 	case p.link != "lo" && p.link != "veth":
-		return errors.New("-link is lo or veth")
+		return errors.New("-link must be lo or veth")
 	case p.link == "veth" && p.conditions:
-		return errors.New("the conditions are measured on lo")
+		return errors.New("-conditions works only with -link lo")
 	}
 	workloads := workloadNames()
 	if p.conditions {
@@ -93,9 +120,15 @@ func (p plan) run() error {
 		return err
 	}
 	defer s.remove()
+	os.Setenv("PATH", s.dir+":"+os.Getenv("PATH"))
+	os.Setenv("YONDER_KEY", rand.Text())
+	if err := s.build("cmd/yonder"); err != nil {
+		return err
+	}
 	if p.conditions {
 		return p.runConditions(s)
-	} else if p.storage != "" {
+	}
+	if p.storage != "" {
 		return p.runStorage()
 	}
 	if err := s.setUp(); err != nil {
@@ -104,7 +137,7 @@ func (p plan) run() error {
 	if p.jobs {
 		return p.runJobs(s)
 	}
-	rows, err := p.race(s)
+	rows, err := p.runRounds(s)
 	if err != nil {
 		return err
 	}

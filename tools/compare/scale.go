@@ -1,19 +1,19 @@
 package main
 
 import (
-	"math"
 	"net"
 	"slices"
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/bench"
+	"github.com/yonder-rdma/yonder/internal/measure"
 )
 
-// The conditions of distance and of size.
+// This file has the conditions of distance and of size.
 
-// shape forwards connections to addr. It holds each piece for delay, and lets a connection carry rate bytes a second each way.
-func shape(addr string, delay time.Duration, rate float64) string {
+// startProxy forwards connections to addr, and returns its own address.
+// It delays the data, and limits each connection to rate bytes a second in each direction.
+func startProxy(addr string, delay time.Duration, rate float64) string {
 	l := must(net.Listen("tcp", "127.0.0.1:0"))
 	go func() {
 		for {
@@ -31,17 +31,18 @@ func forward(from, to net.Conn, delay time.Duration, rate float64) {
 		data []byte
 		due  time.Time
 	}
-	line := make(chan piece, 1024)
-	defer close(line)
+	inFlight := make(chan piece, 1024)
+	defer close(inFlight)
 	go func() {
 		defer to.Close()
-		for p := range line {
+		for p := range inFlight {
 			time.Sleep(time.Until(p.due))
 			_, _ = to.Write(p.data)
 		}
 	}()
 	var sent time.Time
-	for buf := make([]byte, 64<<10); ; {
+	buf := make([]byte, 64<<10)
+	for {
 		n, err := from.Read(buf)
 		if err != nil {
 			return
@@ -50,49 +51,54 @@ func forward(from, to net.Conn, delay time.Duration, rate float64) {
 			sent = now
 		}
 		sent = sent.Add(time.Duration(float64(n) / rate * 1e9))
-		line <- piece{slices.Clone(buf[:n]), sent.Add(delay)}
+		inFlight <- piece{slices.Clone(buf[:n]), sent.Add(delay)}
 	}
 }
 
-// farAway uses a delay that is long beside the forwarder's own cost, and beside the grain of Go's timers.
-func farAway() (most float64) {
-	addr := shape(must(startOwner(anyCPU)), 5*time.Millisecond, 1e12)
-	trip := get8Time(addr)
-	for _, w := range bench.Standard {
-		if w.Unit() == "Mop/s" {
-			window := float64(w.Depth) / must(measureAt(overTCP, addr, w, nil)).Median * 1e3
+// longRoundTrip returns how many round trips a window of the slowest rate workload takes.
+// The delay is long beside the proxy's own cost, and beside the grain of Go's timers.
+func longRoundTrip() (most float64) {
+	addr := startProxy(serve(anyCPU), 5*time.Millisecond, 1e12)
+	trip := bench(addr, "tcp", "get8").Median
+	for _, w := range workloads {
+		if w.unit == "Mop/s" {
+			r := bench(addr, "tcp", w.name)
+			window := float64(r.Depth) / r.Median * 1e3
 			most = max(most, window/trip)
 		}
 	}
 	return most
 }
 
-func capped() float64 {
-	const limit = 100e6
-	addr := shape(must(startOwner(anyCPU)), 0, limit)
-	betweenHosts, least := overTCP, math.Inf(1)
-	betweenHosts.Stripes = 4
-	for _, w := range bench.Standard {
-		if w.Unit() == "GB/s" {
-			least = min(least, must(measureAt(betweenHosts, addr, w, nil)).Median*1e9/limit)
-		}
-	}
-	return least
+// cappedConnection returns the bandwidth of the slower large workload over what one connection may carry.
+func cappedConnection() float64 {
+	const bytesPerSecond = 100e6
+	addr := startProxy(serve(anyCPU), 0, bytesPerSecond)
+	writes := bench(addr, "tcp", "put1m", "--stripes=4").Median
+	reads := bench(addr, "tcp", "get1m", "--stripes=4").Median
+	return min(writes, reads) * 1e9 / bytesPerSecond
 }
 
-// A load is windows of random adds to a region of some times the usual size, through each of some peers in turn.
-type load struct{ regions, peers, depth int }
+// A load is windows of adds at random places, spread evenly over some peers.
+type load struct {
+	regions int // the memory that is touched, in multiples of regionSize
+	peers   int
+	depth   int // adds in a window
+}
 
-// tenfold returns the cost of an add under one load over that under the other.
-func tenfold(large, small load) float64 {
-	v := meet("tcp", apart(), int64(large.regions)*bench.RegionSize)
+// costRatio returns the cost of an add under the large load over its cost under the small one.
+func costRatio(large, small load) float64 {
+	c := connect("tcp", startOwnerApart(), int64(large.regions)*regionSize)
 	var remotes []*yonder.Remote
 	for range large.peers {
-		remotes = append(remotes, v.again())
+		remotes = append(remotes, c.anotherPeer())
 	}
-	q, x := v.node.NewQueue(), uint64(1)
+	q := c.node.NewQueue()
+	x := uint64(1)
 	cost := func(l load) float64 {
-		start, ops, words := time.Now(), 0, uint64(l.regions)*bench.RegionSize/8
+		words := uint64(l.regions) * regionSize / 8
+		ops := 0
+		start := time.Now()
 		for ; time.Since(start) < 60*time.Millisecond; ops += l.depth {
 			for range l.depth / l.peers {
 				for _, r := range remotes[:l.peers] {
@@ -104,9 +110,9 @@ func tenfold(large, small load) float64 {
 		}
 		return float64(time.Since(start)) / float64(ops)
 	}
-	var ratios []result
+	var ratios []float64
 	for range 15 {
-		ratios = append(ratios, result{Median: cost(large) / cost(small)})
+		ratios = append(ratios, cost(large)/cost(small))
 	}
-	return summarise(ratios).Median
+	return measure.Median(ratios)
 }

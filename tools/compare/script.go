@@ -2,20 +2,18 @@ package main
 
 import (
 	"bytes"
-	"crypto/rand"
 	"embed"
 	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 )
 
 //go:embed rivals
 var rivalFiles embed.FS
 
-// A script is rivals/run, which also gives Yonder the namespaces that it gives the others.
+// A script is a temporary copy of rivals/run. It runs the rivals, and Yonder too, each in fresh namespaces.
 type script struct{ dir, link string }
 
 func unpackScript(link string) (script, error) {
@@ -30,7 +28,7 @@ func (s script) remove() { os.RemoveAll(s.dir) }
 
 func (s script) command(args ...string) *exec.Cmd {
 	c := exec.Command("bash", append([]string{filepath.Join(s.dir, "rivals", "run")}, args...)...)
-	c.Env = append(os.Environ(), "LINK="+s.link, "TIMEOUT=60", "YONDER_KEY="+rand.Text())
+	c.Env = append(os.Environ(), "LINK="+s.link, "TIMEOUT=60")
 	return c
 }
 
@@ -42,38 +40,40 @@ func (s script) setUp() error {
 	return nil
 }
 
-// A result is one line from a rival, or from this program in a role.
+// A result is the line of JSON that a rival prints, or this program in one of its roles.
 type result struct {
 	Median float64 `json:"median"`
-	Cores  string  `json:"cores"` // near, far or mixed
+	Cores  string  `json:"cores"` // whether the two CPUs shared a cache: near, far or mixed
 }
 
 func (s script) measure(args ...string) (r result, err error) {
 	c := s.command(args...)
-	var complaints bytes.Buffer
-	c.Stderr = &complaints
+	var stderr bytes.Buffer
+	c.Stderr = &stderr
 	out, err := c.Output()
-	if start := bytes.IndexByte(out, '{'); err == nil {
-		err = json.Unmarshal(out[max(start, 0):], &r)
+	if err == nil {
+		start := max(bytes.IndexByte(out, '{'), 0) // A launcher may print warnings first.
+		err = json.Unmarshal(out[start:], &r)
 	}
 	if err != nil {
-		return r, fmt.Errorf("%v: %w\n%s", args, err, &complaints)
+		return r, fmt.Errorf("%v: %w\n%s", args, err, &stderr)
 	}
 	return r, nil
 }
 
-// play runs this program in a role.
-func (s script) play(role ...string) (result, error) { return s.playIn([]string{"isolated"}, role) }
-
-// playOn is play with a provider of the rivals' libfabric.
-func (s script) playOn(provider string, role ...string) (result, error) {
-	return s.playIn([]string{"fabric", provider}, role)
+// runRole runs this program in one of its roles, in the same namespaces as a rival gets.
+func (s script) runRole(role ...string) (result, error) {
+	return s.measure(append([]string{"isolated", must(os.Executable())}, role...)...)
 }
 
-func (s script) playIn(setting, role []string) (result, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return result{}, err
+// build compiles programs of this module into the script's folder, which is on the PATH.
+func (s script) build(packages ...string) error {
+	args := []string{"build", "-o", s.dir}
+	for _, name := range packages {
+		args = append(args, "github.com/yonder-rdma/yonder/"+name)
 	}
-	return s.measure(slices.Concat(setting, []string{self}, role)...)
+	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("build %v: %w\n%s", packages, err, out)
+	}
+	return nil
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -14,8 +13,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/gpu"
-	"github.com/yonder-rdma/yonder/internal/bench"
-	"github.com/yonder-rdma/yonder/internal/scratch"
+	"github.com/yonder-rdma/yonder/internal/measure"
 )
 
 const (
@@ -25,11 +23,11 @@ const (
 	trialTime = time.Second
 )
 
-// A trial returns GB/s.
+// A trial makes one measurement, and returns GB/s.
 type trial func() float64
 
-// beside runs the trials in alternation, and prints the first as a share of what pick makes of the others.
-func (p plan) beside(name string, pick func([]float64) float64, trials ...trial) {
+// compareTrials runs the trials in alternation. It prints the first one's speed over the speed that pick chooses among the others.
+func (p plan) compareTrials(name string, pick func([]float64) float64, trials ...trial) {
 	figures := make([][]float64, len(trials))
 	for range p.rounds {
 		for i, try := range trials {
@@ -38,12 +36,12 @@ func (p plan) beside(name string, pick func([]float64) float64, trials ...trial)
 	}
 	var medians []float64
 	for _, f := range figures {
-		medians = append(medians, bench.Median(f))
+		medians = append(medians, measure.Median(f))
 	}
 	fmt.Printf("%-36s %5.2f GB/s beside %.2f: %.2f\n", name, medians[0], medians[1:], medians[0]/pick(medians[1:]))
 }
 
-// runStorage measures a disk beside fio, staging beside its stages, and scattered blocks beside one range.
+// runStorage compares reads of a disk with fio, staged transfers with their slowest stage, and scattered blocks with one range.
 func (p plan) runStorage() error {
 	if _, err := exec.LookPath("fio"); err != nil {
 		return fmt.Errorf("-storage needs fio: %w", err)
@@ -53,36 +51,41 @@ func (p plan) runStorage() error {
 		return err
 	}
 	defer cold.Close()
-	// With no name, the file is gone however the run ends.
+	// Without a name, the file disappears however the run ends.
 	check(os.Remove(cold.Name()))
 	path := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), cold.Fd())
 	must(cold.Write(noise(fileSize)))
 	check(cold.Sync())
 	check(unix.Fadvise(int(cold.Fd()), 0, 0, unix.FADV_DONTNEED))
-	ctx, addr := context.Background(), must(startOwner(anyCPU))
-	node, peer, err := dial(ctx, overTCP, addr)
-	if err != nil {
-		return err
+
+	// The server publishes a region of each kind of memory, under the kind's name.
+	kinds := []string{"alloc"}
+	flags := []string{"--write", fmt.Sprint("--mem=alloc=", cacheSize)}
+	devices, noGPU := gpu.Devices()
+	if noGPU == nil {
+		kinds = append(kinds, "gpu")
+		flags = append(flags, fmt.Sprint("--gpu=gpu=", cacheSize))
 	}
-	file, host := must(node.MapFile(path, yonder.Read)).Remote(), must(scratch.Make(node, scratch.Alloc, "", cacheSize))
+	addr := serve(anyCPU, flags...)
+	node, peer := dial("tcp", addr)
+	file := must(node.MapFile(path, yonder.Read)).Remote()
+	host := allocCache(node, "alloc")
 	fmt.Println(file.PathWith(host))
-	for _, shape := range [][2]int64{{1 << 20, 16}, {128 << 10, 32}, {32 << 10, 32}, {4 << 10, 32}} {
-		block, depth := shape[0], shape[1]
-		if name := fmt.Sprintf("disk, %d KiB at depth %d", block>>10, depth); p.workloads.has("disk") {
-			p.beside(name, slices.Max, stream(node, file, host, block, depth), fio(path, "io_uring", block, depth), fio(path, "libaio", block, depth))
+	if p.workloads.has("disk") {
+		for _, io := range []struct{ block, depth int64 }{{1 << 20, 16}, {128 << 10, 32}, {32 << 10, 32}, {4 << 10, 32}} {
+			p.compareTrials(fmt.Sprintf("disk, %d KiB at depth %d", io.block>>10, io.depth), slices.Max,
+				stream(node, file, host, io.block, io.depth), fio(path, "io_uring", io.block, io.depth), fio(path, "libaio", io.block, io.depth))
 		}
 	}
-
-	kinds, devices := []scratch.Kind{scratch.Alloc}, []gpu.Device(nil)
-	if devices, err = gpu.Devices(); err != nil {
-		fmt.Println("Without a GPU:", err)
-	} else if kinds = append(kinds, scratch.GPU); p.workloads.has("staging") {
+	if noGPU != nil {
+		fmt.Println("Without a GPU:", noGPU)
+	} else if p.workloads.has("staging") {
 		fmt.Println("On", devices[0].Name)
 		p.staging(node, peer, file, host)
 	}
-	for _, transport := range []string{"tcp", "shm"} {
-		for _, kind := range kinds {
-			if p.workloads.has("scatter") {
+	if p.workloads.has("scatter") {
+		for _, transport := range []string{"tcp", "shm"} {
+			for _, kind := range kinds {
 				p.scatter(addr, transport, kind)
 			}
 		}
@@ -90,34 +93,43 @@ func (p plan) runStorage() error {
 	return node.Close()
 }
 
+// allocCache returns a local region of the kind "alloc" or "gpu".
+func allocCache(node *yonder.Node, kind string) *yonder.Region {
+	if kind == "gpu" {
+		return must(gpu.Alloc(node, 0, cacheSize, yonder.Read|yonder.Write))
+	}
+	return must(node.Alloc(cacheSize, allRights))
+}
+
 func (p plan) staging(node *yonder.Node, peer *yonder.Peer, file *yonder.Remote, host *yonder.Region) {
-	ctx := context.Background()
-	farHost, farGPU := must(scratch.Borrow(ctx, peer, scratch.Alloc, cacheSize)), must(scratch.Borrow(ctx, peer, scratch.GPU, cacheSize))
-	near := must(scratch.Make(node, scratch.GPU, "", cacheSize))
-	check(farHost.Write(ctx, host.Bytes(), 0))
+	remoteHost := must(peer.Lookup(background, "alloc"))
+	remoteGPU := must(peer.Lookup(background, "gpu"))
+	localGPU := allocCache(node, "gpu")
+	check(remoteHost.Write(background, host.Bytes(), 0))
 	move := func(from *yonder.Remote, to *yonder.Region) trial { return stream(node, from, to, 1<<20, 16) }
-	network, copying := move(farHost.Remote, host), move(host.Remote(), near)
-	p.beside("staged, disk to GPU", slices.Min, move(file, near), move(file, host), copying)
-	p.beside("staged, tcp to GPU", slices.Min, move(farHost.Remote, near), network, copying)
-	p.beside("staged, GPU to tcp", slices.Min, move(farGPU.Remote, host), network, copying)
-	p.beside("staged, GPU to tcp to GPU", slices.Min, move(farGPU.Remote, near), network, copying)
-	check(farHost.Release(ctx))
-	check(farGPU.Release(ctx))
+	network := move(remoteHost, host)
+	copying := move(host.Remote(), localGPU)
+	p.compareTrials("staged, disk to GPU", slices.Min, move(file, localGPU), move(file, host), copying)
+	p.compareTrials("staged, tcp to GPU", slices.Min, move(remoteHost, localGPU), network, copying)
+	p.compareTrials("staged, GPU to tcp", slices.Min, move(remoteGPU, host), network, copying)
+	p.compareTrials("staged, GPU to tcp to GPU", slices.Min, move(remoteGPU, localGPU), network, copying)
 }
 
 // stream reads a source in a random order, with depth blocks under way.
 func stream(n *yonder.Node, from *yonder.Remote, to *yonder.Region, block, depth int64) trial {
 	return func() float64 {
-		ctx, q := context.Background(), n.NewQueue()
+		q := n.NewQueue()
 		defer q.Close()
 		order := rand.Perm(int(from.Size() / block))
-		began, posts := time.Now(), int64(0)
+		var posts int64
+		began := time.Now()
 		for ; time.Since(began) < trialTime; posts++ {
-			if op := q.ReadRegion(from, int64(order[int(posts)%len(order)])*block, to, posts%depth*block, block); posts+1 >= depth {
-				check(q.WaitFor(ctx, op-yonder.Op(depth-1)))
+			op := q.ReadRegion(from, int64(order[int(posts)%len(order)])*block, to, posts%depth*block, block)
+			if posts+1 >= depth {
+				check(q.WaitFor(background, op-yonder.Op(depth-1)))
 			}
 		}
-		check(q.Wait(ctx))
+		check(q.Wait(background))
 		return float64(posts*block) / float64(time.Since(began))
 	}
 }
@@ -140,32 +152,34 @@ func fio(path, engine string, block, depth int64) trial {
 	}
 }
 
-func (p plan) scatter(addr, transport string, kind scratch.Kind) {
-	ctx := context.Background()
-	node, peer, err := dial(ctx, over(transport), addr)
-	check(err)
+// scatter compares writes of many blocks at random places with one write of the same bytes.
+func (p plan) scatter(addr, transport, kind string) {
+	node, peer := dial(transport, addr)
 	defer node.Close()
-	far, near, q := must(scratch.Borrow(ctx, peer, kind, cacheSize)), must(scratch.Make(node, kind, "", cacheSize)), node.NewQueue()
-	from, to := rand.Perm(cacheSize/kvBlock), rand.Perm(cacheSize/kvBlock)
-	check(near.Remote().Write(ctx, noise(cacheSize), 0))
+	remote := must(peer.Lookup(background, kind))
+	local := allocCache(node, kind)
+	check(local.Remote().Write(background, noise(cacheSize), 0))
+	q := node.NewQueue()
 	timed := func(post func()) trial {
 		return func() float64 {
-			began, moved := time.Now(), 0
+			moved := 0
+			began := time.Now()
 			for ; time.Since(began) < trialTime/2; moved += cacheSize {
 				post()
-				check(q.Wait(ctx))
+				check(q.Wait(background))
 			}
 			return float64(moved) / float64(time.Since(began))
 		}
 	}
-	whole := timed(func() { q.WriteRegion(far.Remote, 0, near, 0, cacheSize) })
-	whole() // It touches the pages.
-	p.beside(fmt.Sprintf("scattered, %s memory over %s", kind, transport), slices.Max, timed(func() {
+	from, to := rand.Perm(cacheSize/kvBlock), rand.Perm(cacheSize/kvBlock)
+	scattered := timed(func() {
 		for i := range from {
-			q.WriteRegion(far.Remote, int64(to[i])*kvBlock, near, int64(from[i])*kvBlock, kvBlock)
+			q.WriteRegion(remote, int64(to[i])*kvBlock, local, int64(from[i])*kvBlock, kvBlock)
 		}
-	}), whole)
-	check(far.Release(ctx))
+	})
+	whole := timed(func() { q.WriteRegion(remote, 0, local, 0, cacheSize) })
+	whole() // A first run touches the pages.
+	p.compareTrials(fmt.Sprintf("scattered, %s memory over %s", kind, transport), slices.Max, scattered, whole)
 }
 
 func noise(n int) []byte {

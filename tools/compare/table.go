@@ -5,26 +5,20 @@ import (
 	"io"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/yonder-rdma/yonder/internal/measure"
 )
 
-func digits(x float64) string {
-	if x >= 100 {
-		return strconv.FormatFloat(x, 'f', 0, 64)
-	}
-	return strings.TrimSuffix(fmt.Sprintf("%#.3g", x), ".")
-}
-
-// String marks a figure that was not taken with the cores near.
+// String puts a dagger after a figure that was taken while the two CPUs did not share a cache.
 func (r result) String() string {
 	switch {
 	case math.IsNaN(r.Median):
 		return "-"
 	case r.Cores != "near":
-		return digits(r.Median) + "†"
+		return measure.Digits(r.Median) + "†"
 	}
-	return digits(r.Median)
+	return measure.Digits(r.Median)
 }
 
 func verdict(ratio, goal float64) string {
@@ -49,22 +43,22 @@ func printTables(out io.Writer, rows []row) {
 		if limited {
 			header = append(header, "over limit (goal)")
 		}
-		if rows[0].encryptedGoal != 0 {
+		if rows[0].goal.encrypted != 0 {
 			header = append(header, "encrypted over clear (goal)")
 		}
 		table := [][]string{header}
 		for ; len(rows) > 0 && rows[0].transport == header[0]; rows = rows[1:] {
 			r := rows[0]
-			cells := []string{r.Name + ", " + r.Unit(), summarise(r.results["yonder"]).String()}
+			cells := []string{r.name + ", " + r.unit, summarise(r.results[ours]).String()}
 			for _, rival := range r.others() {
 				cells = append(cells, summarise(r.results[rival.name]).String())
 			}
 			cells = append(cells, verdict(r.over(r.best().name), r.goal.rival))
 			if limited {
-				cells = append(cells, verdict(r.over("limit"), r.goal.limit))
+				cells = append(cells, verdict(r.over(limit), r.goal.limit))
 			}
-			if r.encryptedGoal != 0 {
-				cells = append(cells, verdict(1/r.over(encrypted), r.encryptedGoal))
+			if r.goal.encrypted != 0 {
+				cells = append(cells, verdict(1/r.over(encrypted), r.goal.encrypted))
 			}
 			table = append(table, cells)
 		}
@@ -73,7 +67,8 @@ func printTables(out io.Writer, rows []row) {
 }
 
 func printTable(out io.Writer, table [][]string) {
-	widths, rule := make([]int, len(table[0])), make([]string, len(table[0]))
+	widths := make([]int, len(table[0]))
+	rule := make([]string, len(table[0]))
 	for i := range widths {
 		for _, cells := range table {
 			widths[i] = max(widths[i], len([]rune(cells[i])), 3)

@@ -1,5 +1,5 @@
-// Package check proves the data path to a `yonder serve`: every operation, on
-// every usable transport and kind of memory, with the bytes verified.
+// Package check tests the data path to a `yonder serve`. It tries every operation on
+// every usable transport and kind of memory, and verifies the data.
 package check
 
 import (
@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/scratch"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
 )
 
 // A Report is the outcome of a check.
@@ -22,7 +22,7 @@ type Report struct {
 	Results  []Result         `json:"results"`
 }
 
-// A Result is one kind of memory over one transport.
+// A Result is the outcome for one kind of memory over one transport.
 type Result struct {
 	Transport  string       `json:"transport"`
 	Memory     scratch.Kind `json:"memory"`
@@ -32,29 +32,29 @@ type Result struct {
 	Local      []Local      `json:"local,omitempty"`
 }
 
-// A Local is the path from a GPU or a file of the checking process's.
+// A Local is the path that transfers take when their local end is a GPU or a file.
 type Local struct {
 	Memory scratch.Kind `json:"memory"`
 	Path   yonder.Path  `json:"path"`
 }
 
-// Extras are what is checked only on request.
+// Extras are the checks that are made only on request.
 type Extras struct {
 	GPU  bool
 	From string // a file or a block device
 }
 
-// An Operation is one that was tried, and its error if it failed.
+// An Operation is the outcome of one test. Error is empty if it passed.
 type Operation struct {
 	Name  string `json:"name"`
 	Error string `json:"error,omitempty"`
 }
 
-// Run checks the server at addr over each of the transports, and over encrypted TCP too if that was in the clear.
+// Run checks the server at addr over each of the transports, and then over encrypted TCP if TCP ran in the clear.
 // An error means that the check could not be made.
 func Run(ctx context.Context, config yonder.Config, addr string, transports []string, extras Extras) (Report, error) {
 	report := Report{OK: true, Peer: addr, Unusable: []yonder.Refusal{}}
-	err := connected(ctx, config, addr, func(_ *yonder.Node, p *yonder.Peer) error {
+	err := withPeer(ctx, config, addr, func(_ *yonder.Node, p *yonder.Peer) error {
 		loan, err := scratch.Borrow(ctx, p, scratch.Alloc, 8)
 		if err == nil {
 			report.Chosen = loan.Path()
@@ -66,7 +66,7 @@ func Run(ctx context.Context, config yonder.Config, addr string, transports []st
 	}
 	over := func(transport string) error {
 		config.Transports = []string{transport}
-		err := connected(ctx, config, addr, func(n *yonder.Node, p *yonder.Peer) error { return report.try(ctx, n, p, extras) })
+		err := withPeer(ctx, config, addr, func(n *yonder.Node, p *yonder.Peer) error { return report.try(ctx, n, p, extras) })
 		if f, refused := errors.AsType[yonder.Finding](err); refused {
 			report.Unusable = append(report.Unusable, yonder.Refusal{Path: transport, Finding: f})
 			return nil
@@ -88,13 +88,14 @@ func Run(ctx context.Context, config yonder.Config, addr string, transports []st
 	return report, nil
 }
 
-// withoutChoices leaves out the refusals that come of the check's own choices.
-func withoutChoices(p yonder.Path) yonder.Path {
+// withoutOwnRefusals leaves out the refusals that the check causes itself, by trying one transport at a time.
+func withoutOwnRefusals(p yonder.Path) yonder.Path {
 	p.Refusals = slices.DeleteFunc(p.Refusals, func(r yonder.Refusal) bool { return r.ID == "transport-disabled" || r.ID == "encrypt-required" })
 	return p
 }
 
-func connected(ctx context.Context, config yonder.Config, addr string, f func(*yonder.Node, *yonder.Peer) error) error {
+// withPeer runs f with a new node that has dialled addr.
+func withPeer(ctx context.Context, config yonder.Config, addr string, f func(*yonder.Node, *yonder.Peer) error) error {
 	n, err := yonder.Open(config)
 	if err != nil {
 		return err
@@ -107,6 +108,7 @@ func connected(ctx context.Context, config yonder.Config, addr string, f func(*y
 	return f(n, p)
 }
 
+// try runs all operations on each kind of memory, over the transport that p uses.
 func (report *Report) try(ctx context.Context, n *yonder.Node, p *yonder.Peer, extras Extras) error {
 	locals, err := extras.open(n)
 	if err != nil {
@@ -122,7 +124,8 @@ func (report *Report) try(ctx context.Context, n *yonder.Node, p *yonder.Peer, e
 		if err != nil {
 			return err
 		}
-		result := Result{Transport: loan.Path().Transport, Memory: kind, OK: true, Path: withoutChoices(loan.Path())}
+		result := Result{Transport: loan.Path().Transport, Memory: kind, OK: true, Path: withoutOwnRefusals(loan.Path())}
+		// If the adapter's atomics need the option NICAtomics, memory with that option is checked too.
 		if kind == scratch.Alloc && slices.ContainsFunc(result.Path.Refusals, func(r yonder.Refusal) bool { return r.ID == "nic-atomics-not-global" }) {
 			kinds = append(kinds, scratch.NICAtomics)
 		}
@@ -130,7 +133,9 @@ func (report *Report) try(ctx context.Context, n *yonder.Node, p *yonder.Peer, e
 		for _, op := range operations {
 			outcome := Operation{Name: op.name}
 			if err := op.try(t); err != nil {
-				outcome.Error, result.OK, report.OK = err.Error(), false, false
+				outcome.Error = err.Error()
+				result.OK = false
+				report.OK = false
 			}
 			result.Operations = append(result.Operations, outcome)
 		}

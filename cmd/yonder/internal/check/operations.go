@@ -9,11 +9,12 @@ import (
 	"fmt"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/scratch"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
 )
 
 const regionSize = 4 << 20
 
+// A trial tests one borrowed region.
 type trial struct {
 	ctx  context.Context
 	node *yonder.Node
@@ -52,18 +53,19 @@ func same(what string, got, want []byte) error {
 	return nil
 }
 
-func refused(what string, err, want error) error {
+func failsWith(what string, err, want error) error {
 	if !errors.Is(err, want) {
 		return fmt.Errorf("%s gave %v, and should fail with: %v", what, err, want)
 	}
 	return nil
 }
 
-// readAndWrite reads the whole region back in the end, which finds a write that went to the wrong place.
+// readAndWrite ends by reading the whole region back, which finds a write that went to the wrong place.
 func (t trial) readAndWrite() error {
 	model := make([]byte, regionSize)
 	for i, size := range []int{regionSize - 4096, 1<<20 + 1, 65536, 4096, 1000, 8, 1} {
-		off, src, dst := int64(13*i), random(size), make([]byte, size)
+		off := int64(13 * i)
+		src, dst := random(size), make([]byte, size)
 		copy(model[off:], src)
 		if err := errors.Join(t.Write(t.ctx, src, off), t.Read(t.ctx, dst, off)); err != nil {
 			return err
@@ -82,12 +84,12 @@ func (t trial) readAndWrite() error {
 func (t trial) atomics() error {
 	const off = regionSize - 8
 	if t.kind == scratch.GPU {
-		return refused("an atomic on a GPU", t.Store(t.ctx, off, 40), yonder.ErrAccess)
+		return failsWith("an atomic on a GPU", t.Store(t.ctx, off, 40), yonder.ErrAccess)
 	}
 	if err := t.Store(t.ctx, off, 40); err != nil {
 		return err
 	}
-	// Each finds what the one before has left.
+	// Each step must return the value that the one before it has left.
 	for _, step := range []struct {
 		name string
 		do   func() (uint64, error)
@@ -102,9 +104,11 @@ func (t trial) atomics() error {
 		{"FetchXor", func() (uint64, error) { return t.FetchXor(t.ctx, off, 0b0011) }, 0b0101},
 		{"Load", func() (uint64, error) { return t.Load(t.ctx, off) }, 0b0110},
 	} {
-		if got, err := step.do(); err != nil {
+		got, err := step.do()
+		if err != nil {
 			return err
-		} else if got != step.want {
+		}
+		if got != step.want {
 			return fmt.Errorf("%s returned %d, not %d", step.name, got, step.want)
 		}
 	}
@@ -117,24 +121,24 @@ func (t trial) queue() error {
 	defer q.Close()
 	src, dst := random(posts*piece), make([]byte, posts*piece)
 	var total uint64
-	counts := t.kind != scratch.GPU
+	hasAtomics := t.kind != scratch.GPU
 	q.Write(t.Remote, make([]byte, 8), counter)
 	q.Fence()
 	for i := range posts {
 		q.Write(t.Remote, src[i*piece:][:piece], int64(i*piece))
-		if counts {
+		if hasAtomics {
 			q.Add(t.Remote, counter, 3)
 		}
 	}
 	q.Fence()
 	q.Read(t.Remote, dst, 0)
-	if counts {
+	if hasAtomics {
 		q.FetchAdd(t.Remote, counter, 0, &total)
 	}
 	if err := q.Wait(t.ctx); err != nil {
 		return err
 	}
-	if counts && total != 3*posts {
+	if hasAtomics && total != 3*posts {
 		return fmt.Errorf("%d posted adds of 3 came to %d", posts, total)
 	}
 	return same("posted writes", dst, src)
@@ -142,11 +146,11 @@ func (t trial) queue() error {
 
 func (t trial) persist() error {
 	err := t.Persist(t.ctx, 0, regionSize)
-	// The server's temporary folder may be in memory, and then a refusal is right for a file too.
+	// The server's temporary folder may be in memory, and then ErrNotDurable is right for a file too.
 	if t.kind == scratch.File && err == nil {
 		return nil
 	}
-	return refused("Persist", err, yonder.ErrNotDurable)
+	return failsWith("Persist", err, yonder.ErrNotDurable)
 }
 
 func (t trial) messages() error {
@@ -166,11 +170,12 @@ func (t trial) messages() error {
 	return nil
 }
 
+// mistakes checks that wrong operations fail, and that the connection survives them.
 func (t trial) mistakes() error {
 	_, misaligned := t.Load(t.ctx, 4)
 	return errors.Join(
-		refused("a read past the end", t.Read(t.ctx, make([]byte, 16), regionSize-8), yonder.ErrBounds),
-		refused("a misaligned atomic", misaligned, yonder.ErrMisaligned),
+		failsWith("a read past the end", t.Read(t.ctx, make([]byte, 16), regionSize-8), yonder.ErrBounds),
+		failsWith("a misaligned atomic", misaligned, yonder.ErrMisaligned),
 		t.Read(t.ctx, make([]byte, 8), 0),
 	)
 }
@@ -180,5 +185,5 @@ func (t trial) revocation() error {
 	if err := t.Release(t.ctx); err != nil {
 		return err
 	}
-	return refused("a write after the owner's Close", t.Write(t.ctx, make([]byte, 8), 0), yonder.ErrRevoked)
+	return failsWith("a write after the owner's Close", t.Write(t.ctx, make([]byte, 8), 0), yonder.ErrRevoked)
 }

@@ -5,11 +5,11 @@ import (
 	"fmt"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
 	"github.com/yonder-rdma/yonder/gpu"
-	"github.com/yonder-rdma/yonder/internal/scratch"
 )
 
-// A local is a region of this process.
+// A local is a region of this process, for transfers from region to region.
 type local struct {
 	*yonder.Region
 	kind scratch.Kind
@@ -45,16 +45,18 @@ func (t trial) regions() (err error) {
 			err = errors.Join(err, fmt.Errorf("with a local %s: %w", l.kind, failed))
 		}
 		if l.kind != scratch.Alloc {
-			t.result.Local = append(t.result.Local, Local{l.kind, withoutChoices(t.PathWith(l.Region))})
+			t.result.Local = append(t.result.Local, Local{l.kind, withoutOwnRefusals(t.PathWith(l.Region))})
 		}
 	}
 	return err
 }
 
-// exchange sends the first half of a region, and has it come back to the second. A file is only sent.
+// exchange sends the first half of a local region to the server, and reads it back into the second half. A file is never written.
 func (t trial) exchange(l local) error {
-	q, own, n := t.node.NewQueue(), l.Remote(), min(l.Size(), localSize/2)
+	q := t.node.NewQueue()
 	defer q.Close()
+	own := l.Remote()
+	n := min(l.Size(), localSize/2)
 	sent, got := random(int(n)), make([]byte, n)
 	if l.kind == scratch.File {
 		q.WriteRegion(t.Remote, 8, l.Region, 0, n)

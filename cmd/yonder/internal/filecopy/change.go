@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A copy is good only if its source had those bytes at one moment. Timestamps cannot show that, since a store
-// through a mapping may leave them as they were. So either the kernel vouches that nobody could
-// write meanwhile, or the source is read again and must be the same.
+// A copy is good only if its source did not change while it was read. Timestamps cannot prove that, because
+// a store through a mapping may leave them as they were. So either the kernel confirms that nobody
+// could write meanwhile, or the source is read a second time and must have the same checksums.
 
 var errChanged = errors.New("it changed during the copy")
 
@@ -29,7 +29,7 @@ type watch struct {
 	events int
 }
 
-// newWatch takes f over, unless it fails.
+// newWatch takes ownership of f if it succeeds.
 func newWatch(f *os.File) (*watch, error) {
 	w := &watch{file: f, events: -1}
 	info, err := w.stat()
@@ -41,7 +41,7 @@ func newWatch(f *os.File) (*watch, error) {
 		w.listen()
 	}
 	if w.events < 0 {
-		// Writing dirty pages back protects them again, so that on a disk the next store moves the timestamp.
+		// Writing dirty pages back write-protects them again, so that on a disk the next store moves the timestamp.
 		// That shows even a change which is undone before the second reading.
 		_ = unix.SyncFileRange(w.fd(), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
 		w.dropStalePages()
@@ -57,7 +57,7 @@ func (w *watch) stat() (fs.FileInfo, error) {
 	return w.file.Stat()
 }
 
-// dropStalePages empties a block device's cache, which the writes of a file system on it pass by.
+// dropStalePages empties a block device's page cache, because a file system on the device writes around that cache.
 func (w *watch) dropStalePages() {
 	if w.opened.Mode().Type() == fs.ModeDevice {
 		_ = unix.Fadvise(w.fd(), 0, 0, unix.FADV_DONTNEED)
@@ -72,7 +72,7 @@ func (w *watch) isLocal() bool {
 	return unix.Fstatfs(w.fd(), &system) == nil && slices.Contains(local, uint32(system.Type))
 }
 
-// listen sets events if it can. A later writer then either has the file open still, or has left an event.
+// listen sets w.events if the file has no writer now. Any later writer then either still has the file open, or has left an event.
 func (w *watch) listen() {
 	events, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
@@ -116,7 +116,7 @@ func (w *watch) checkTimes() error {
 
 func (w *watch) close() {
 	if w.events >= 0 {
-		go unix.Close(w.events) // The kernel takes milliseconds over it.
+		go unix.Close(w.events) // Closing an inotify descriptor takes milliseconds.
 	}
 	w.file.Close()
 }
@@ -149,7 +149,7 @@ func (s *source) checkUnchanged(ctx context.Context, first fingerprint) error {
 }
 
 func (s *source) readAgain(ctx context.Context) (fingerprint, error) {
-	const piece = 256 << 10 // It stays in the CPU's cache for the sums.
+	const piece = 256 << 10 // A piece stays in the CPU's cache while both checksums are taken.
 	again := newSource(s.name, s.size, s.reader)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)

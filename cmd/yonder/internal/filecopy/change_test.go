@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // mapped returns a writable mapping of a file, and holds no descriptor of it.
@@ -40,7 +41,7 @@ func makeSparse(t *testing.T, path string, size int64) {
 	ok(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, size)))
 }
 
-func (r *rig) publish(name, path string) *yonder.Region {
+func (r *fixture) publish(name, path string) *yonder.Region {
 	region, err := r.server.Node.MapFile(path, yonder.Read)
 	ok(r.t, err)
 	info, err := os.Stat(path)
@@ -49,8 +50,8 @@ func (r *rig) publish(name, path string) *yonder.Region {
 	return region
 }
 
-// atTheEnd has f run once the client has moved the last chunk, and before the copy is judged.
-func atTheEnd(c *Client, f func()) *Client {
+// afterLastChunk has f run once the client has moved the last chunk, and before the copy is judged.
+func afterLastChunk(c *Client, f func()) *Client {
 	c.Progress = func(moved, size int64) {
 		if moved == size {
 			f()
@@ -112,9 +113,9 @@ func TestACopyFailsHoweverItsSourceIsChanged(t *testing.T) {
 		},
 	}
 	for name, prepare := range changes {
-		for _, way := range []string{"put", "get", "published"} {
+		for _, way := range long.Choose([]string{"get"}, []string{"put", "get", "published"}) {
 			t.Run(name+"/"+way, func(t *testing.T) {
-				r, dir, to := newRig(t, "shm"), memoryFolder(t), memoryFolder(t)
+				r, dir, to := newFixture(t, "shm"), memoryFolder(t), memoryFolder(t)
 				source := dir + "/f"
 				makeSparse(t, source, minWatched+5)
 				var err error
@@ -123,7 +124,7 @@ func TestACopyFailsHoweverItsSourceIsChanged(t *testing.T) {
 				if way == "published" {
 					r.publish("f", source)
 				}
-				c := atTheEnd(r.client(), prepare(t, source))
+				c := afterLastChunk(r.client(), prepare(t, source))
 				copied := to + "/f"
 				if way == "put" {
 					copied = dir + "/copy"
@@ -145,13 +146,13 @@ func TestACopyFailsHoweverItsSourceIsChanged(t *testing.T) {
 }
 
 func TestACopyOfMemoryFailsIfThatChanges(t *testing.T) {
-	r := newRig(t, "shm")
+	r := newFixture(t, "shm")
 	region, err := r.server.Node.Alloc(chunk+1, yonder.Read|yonder.Write)
 	ok(t, err)
 	r.server.Published = map[string]*yonder.Region{"m": region}
 	_, err = r.client().Get(t.Context(), "m", r.local)
 	ok(t, err)
-	_, err = atTheEnd(r.client(), func() { ok(t, region.Remote().Write(t.Context(), []byte{1}, chunk)) }).Get(t.Context(), "m", r.local)
+	_, err = afterLastChunk(r.client(), func() { ok(t, region.Remote().Write(t.Context(), []byte{1}, chunk)) }).Get(t.Context(), "m", r.local)
 	says(t, err, "changed during the copy")
 	r.holds(r.local, "m", make([]byte, chunk+1))
 }
@@ -170,10 +171,10 @@ func TestOnADiskAStoreThatIsUndoneCountsAsAChange(t *testing.T) {
 	s, err := openSource(os.OpenFile, path, false)
 	ok(t, err)
 	defer s.close()
-	ok(t, s.pass(make([]byte, 4096), 0))
+	ok(t, s.readChunk(make([]byte, 4096), 0))
 	b[0]++
 	b[0]--
-	_, err = s.seal(t.Context())
+	_, err = s.finalSum(t.Context())
 	says(t, err, "changed during the copy")
 }
 
@@ -187,16 +188,16 @@ func TestAFileThatNobodyCanWriteIsReadOnce(t *testing.T) {
 	s, err := openSource(os.OpenFile, path, false)
 	ok(t, err)
 	defer s.close()
-	ok(t, s.pass(make([]byte, minWatched), 0))
+	ok(t, s.readChunk(make([]byte, minWatched), 0))
 	s.reader = unreadable{}
-	_, err = s.seal(t.Context())
+	_, err = s.finalSum(t.Context())
 	ok(t, err)
 
 	mapped(t, path)
-	_, err = s.seal(t.Context())
+	_, err = s.finalSum(t.Context())
 	says(t, err, io.ErrClosedPipe.Error())
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err = s.seal(ctx)
+	_, err = s.finalSum(ctx)
 	says(t, err, "canceled")
 }

@@ -6,11 +6,11 @@ import (
 	"sync"
 )
 
-// A checksum is the CRC-32C of a file whose chunks come in any order. A CRC is linear, so
-// that of the whole is the sum of those of its chunks, each multiplied by x to the bits after it.
+// A checksum is the CRC-32C of a file whose chunks arrive in any order. A CRC is linear, so the CRC
+// of the file is the sum of its chunks' CRCs, each multiplied by x to the power of the bits after the chunk.
 type checksum struct {
 	size int64
-	// polynomial makes it another CRC, if it is set.
+	// polynomial, if set, replaces that of CRC-32C.
 	polynomial uint32
 
 	mu    sync.Mutex
@@ -22,10 +22,12 @@ func (c *checksum) add(b []byte, off int64) {
 	polynomial := cmp.Or(c.polynomial, crc32.Castagnoli)
 	part := crc32.Checksum(b, crc32.MakeTable(polynomial))
 	const xToThe8 = 1 << (31 - 8)
-	for after, power := c.size-off-int64(len(b)), uint32(xToThe8); after > 0; after, power = after>>1, multiply(power, power, polynomial) {
+	power := uint32(xToThe8)
+	for after := c.size - off - int64(len(b)); after > 0; after >>= 1 {
 		if after&1 != 0 {
 			part = multiply(part, power, polynomial)
 		}
+		power = multiply(power, power, polynomial)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -33,7 +35,7 @@ func (c *checksum) add(b []byte, off int64) {
 	c.bytes += int64(len(b))
 }
 
-// result also reports whether the chunks have come to the file's size.
+// result returns the CRC, and whether the chunks add up to the file's size.
 func (c *checksum) result() (sum uint32, whole bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -10,30 +10,27 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
 )
 
-// patience is how long a node may take to show that it is a server.
-const patience = 20 * time.Second
-
-// A Client makes one copy over its peer. If that fails, the server lets go when the peer is closed.
+// A Client copies files to and from Peer. After a failed copy, close Peer so that the server drops its half.
 type Client struct {
 	Node *yonder.Node
 	Peer *yonder.Peer
 	// Progress, if set, is called from several goroutines.
 	Progress func(moved, size int64)
-	// InPlace has it overwrite the start of a published region, or of a local block device.
+	// InPlace makes the copy overwrite the start of a published region, or of a local block device.
 	InPlace bool
 }
 
 // A Result describes a finished copy.
 type Result struct {
-	Name    string // of the destination, at its end
+	Name    string // the destination's name on the host that has it
 	Size    int64
 	Sum     uint32 // the file's CRC-32C
-	Durable bool   // it is not on tmpfs or the like
+	Durable bool   // false if the destination is in memory, as on tmpfs
 	Path    yonder.Path
 }
 
@@ -44,9 +41,9 @@ func (c *Client) Put(ctx context.Context, local, remote string) (res Result, err
 		return res, err
 	}
 	defer src.close()
-	first := put
+	first := stepPut
 	if c.InPlace {
-		first = fill
+		first = stepFill
 	}
 	begun, staging, err := c.begin(ctx, request{Step: first, Name: []byte(remote), Base: []byte(filepath.Base(local)), Size: src.size, Mode: src.mode})
 	if err != nil {
@@ -54,8 +51,8 @@ func (c *Client) Put(ctx context.Context, local, remote string) (res Result, err
 	}
 	defer staging.Close()
 	res = Result{Name: string(begun.Name), Size: src.size}
-	err = c.pump(ctx, src.size, func(ctx context.Context, b []byte, step request) error {
-		err := src.pass(b, step.Off)
+	err = c.moveChunks(ctx, src.size, func(ctx context.Context, b []byte, step request) error {
+		err := src.readChunk(b, step.Off)
 		if err == nil {
 			err = staging.Write(ctx, b, step.At)
 		}
@@ -66,28 +63,28 @@ func (c *Client) Put(ctx context.Context, local, remote string) (res Result, err
 	})
 	res.Path = staging.Path()
 	if err == nil {
-		res.Sum, err = src.seal(ctx)
+		res.Sum, err = src.finalSum(ctx)
 	}
 	if err != nil {
 		return res, err
 	}
-	finished, err := call(ctx, c.Peer, request{Step: finish, Sum: res.Sum})
+	finished, err := call(ctx, c.Peer, request{Step: stepFinish, Sum: res.Sum})
 	res.Durable = finished.Durable
 	if errors.Is(err, yonder.ErrUncertain) && !c.InPlace {
-		err = fmt.Errorf("the destination is either whole or as it was: %w", err)
+		err = fmt.Errorf("the destination is either complete or unchanged: %w", err)
 	}
 	return res, err
 }
 
 // Get copies a file or a published region from the server.
 func (c *Client) Get(ctx context.Context, remote, local string) (res Result, err error) {
-	begun, staging, err := c.begin(ctx, request{Step: get, Name: []byte(remote)})
+	begun, staging, err := c.begin(ctx, request{Step: stepGet, Name: []byte(remote)})
 	if err != nil {
 		return res, err
 	}
 	defer staging.Close()
 	if target, err := filepath.EvalSymlinks(local); err == nil && !strings.HasSuffix(local, "/") {
-		local = target // As cp does, it writes where a link leads.
+		local = target // Like cp(1), Get writes to the target of a symbolic link.
 	}
 	var dst *sink
 	if c.InPlace {
@@ -99,21 +96,21 @@ func (c *Client) Get(ctx context.Context, remote, local string) (res Result, err
 		return res, err
 	}
 	defer dst.close()
-	err = c.pump(ctx, dst.size, func(ctx context.Context, b []byte, step request) error {
+	err = c.moveChunks(ctx, dst.size, func(ctx context.Context, b []byte, step request) error {
 		_, err := call(ctx, c.Peer, step)
 		if err == nil {
 			err = staging.Read(ctx, b, step.At)
 		}
 		if err == nil {
-			err = dst.pass(b, step.Off)
+			err = dst.writeChunk(b, step.Off)
 		}
 		return err
 	})
-	res = (Result{Name: dst.name, Size: dst.size, Durable: dst.durable, Path: staging.Path()})
+	res = Result{Name: dst.name, Size: dst.size, Durable: dst.durable, Path: staging.Path()}
 	if err != nil {
 		return res, err
 	}
-	finished, err := call(ctx, c.Peer, request{Step: finish})
+	finished, err := call(ctx, c.Peer, request{Step: stepFinish})
 	res.Sum = finished.Sum
 	if err == nil {
 		err = dst.commit(res.Sum)
@@ -121,25 +118,30 @@ func (c *Client) Get(ctx context.Context, remote, local string) (res Result, err
 	return res, err
 }
 
+// begin sends a copy's first step, and attaches the server's staging region.
 func (c *Client) begin(ctx context.Context, req request) (rep reply, staging *yonder.Remote, err error) {
-	// Waiting for a turn or allocating a large file may take long, so a step that takes no time goes first.
-	probe, cancel := context.WithTimeout(ctx, patience)
+	// Waiting for admission or allocating a large file may take long, so a quick step first
+	// shows that the peer is a server. A server refuses that step, which is answer enough.
+	probe, cancel := context.WithTimeout(ctx, rpc.QuickTimeout)
 	defer cancel()
-	if _, err := call(probe, c.Peer, request{Step: pass}); errors.Is(err, context.DeadlineExceeded) {
-		return rep, nil, notAServer(c.Peer)
-	}
-	if rep, err = call(ctx, c.Peer, req); err != nil {
+	_, err = call(probe, c.Peer, request{Step: stepPass})
+	if err != nil && probe.Err() != nil {
 		return rep, nil, err
-	} else if rep.Size < 0 {
-		return rep, nil, notAServer(c.Peer)
+	}
+	rep, err = call(ctx, c.Peer, req)
+	if err != nil {
+		return rep, nil, err
+	}
+	if rep.Size < 0 {
+		return rep, nil, rpc.NotAServer(c.Peer)
 	}
 	staging, err = c.Peer.Attach(ctx, rep.Staging)
 	return rep, staging, err
 }
 
-// pump has a goroutine for each slot move the chunks, and returns the first error.
-func (c *Client) pump(ctx context.Context, size int64, move func(ctx context.Context, b []byte, step request) error) error {
-	// A region, so that an adapter can use it as it is.
+// moveChunks calls move for every chunk, in one goroutine for each slot, and returns the first error.
+func (c *Client) moveChunks(ctx context.Context, size int64, move func(ctx context.Context, b []byte, step request) error) error {
+	// The buffer is a region, so that an adapter can use it without a copy.
 	buffer, err := c.Node.Alloc(min(max(size, 1), slots*chunk), 0)
 	if err != nil {
 		return err
@@ -151,10 +153,10 @@ func (c *Client) pump(ctx context.Context, size int64, move func(ctx context.Con
 	var movers sync.WaitGroup
 	for at := int64(0); at < buffer.Size(); at += chunk {
 		movers.Go(func() {
-			// Each begins with the chunk at its slot, since a short file's last slot is short too.
+			// Each goroutine begins with the chunk at its own slot's offset, because a short file's last slot is short too.
 			for off := at; off < size && ctx.Err() == nil; off = slots*chunk + next.Add(chunk) - chunk {
 				n := min(chunk, size-off)
-				if err := move(ctx, buffer.Bytes()[at:][:n], request{Step: pass, At: at, Off: off, N: n}); err != nil {
+				if err := move(ctx, buffer.Bytes()[at:][:n], request{Step: stepPass, At: at, Off: off, N: n}); err != nil {
 					fail(err)
 				} else if c.Progress != nil {
 					c.Progress(moved.Add(n), size)

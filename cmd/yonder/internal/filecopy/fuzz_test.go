@@ -40,10 +40,10 @@ func fillsTheDisk(size int64) bool { return size > 1<<16 && size < 1<<60 }
 // Each line is a request. None may reach past the folder, nor change it unless that is allowed.
 func FuzzServer(f *testing.F) {
 	for _, steps := range [][]request{
-		{{Step: get, Name: []byte("file")}, {Step: pass, N: 4}, {Step: pass, At: 1, Off: 1 << 62, N: 1 << 62}, {Step: finish}},
-		{{Step: put, Name: []byte("."), Base: []byte("../secret")}, {Step: put, Name: []byte("new"), Mode: 0o777 | os.ModeSetuid}, {Step: finish}},
-		{{Step: get, Name: []byte("link")}, {Step: put, Name: []byte("link")}, {Step: put, Name: []byte("../secret")}, {Step: finish}},
-		{{Step: fill, Name: []byte("r"), Size: 8}, {Step: pass, N: 8}, {Step: finish, Sum: 1}, {Step: get, Name: []byte("r")}},
+		{{Step: stepGet, Name: []byte("file")}, {Step: stepPass, N: 4}, {Step: stepPass, At: 1, Off: 1 << 62, N: 1 << 62}, {Step: stepFinish}},
+		{{Step: stepPut, Name: []byte("."), Base: []byte("../secret")}, {Step: stepPut, Name: []byte("new"), Mode: 0o777 | os.ModeSetuid}, {Step: stepFinish}},
+		{{Step: stepGet, Name: []byte("link")}, {Step: stepPut, Name: []byte("link")}, {Step: stepPut, Name: []byte("../secret")}, {Step: stepFinish}},
+		{{Step: stepFill, Name: []byte("r"), Size: 8}, {Step: stepPass, N: 8}, {Step: stepFinish, Sum: 1}, {Step: stepGet, Name: []byte("r")}},
 	} {
 		var lines bytes.Buffer
 		for _, step := range steps {
@@ -72,7 +72,7 @@ func FuzzServer(f *testing.F) {
 			if json.Unmarshal(line, &req) != nil || fillsTheDisk(req.Size) {
 				continue
 			}
-			if rep, err := s.answer(client.Peer, req); err == nil && req.Step == get && rep.Size == int64(len("secret")) && !writable {
+			if rep, err := s.answer(client.Peer, req); err == nil && req.Step == stepGet && rep.Size == int64(len("secret")) && !writable {
 				t.Errorf("%s reads outside the folder", line)
 			}
 		}

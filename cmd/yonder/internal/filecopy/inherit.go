@@ -18,15 +18,15 @@ const (
 	maxAttribute = 64 << 10
 )
 
-// A predecessor is the file that a copy replaces, with what the copy takes over from it.
-type predecessor struct {
+// An oldFile is the file that a copy replaces. It holds what the copy inherits.
+type oldFile struct {
 	info       fs.FileInfo
 	readable   bool // by this process
 	attributes map[string][]byte
 }
 
-// findPredecessor returns the file that has a name in dir, or nil. It fails if a copy should not take its place.
-func findPredecessor(dir *os.File, name string) (*predecessor, error) {
+// findOldFile returns the file called name in dir, or nil if there is none. It fails if a copy must not replace that file.
+func findOldFile(dir *os.File, name string) (*oldFile, error) {
 	if name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
 		return nil, errors.New("that is not the name of a file")
 	}
@@ -38,7 +38,7 @@ func findPredecessor(dir *os.File, name string) (*predecessor, error) {
 		f := os.NewFile(uintptr(fd), name)
 		info, err := f.Stat()
 		if err == nil {
-			err = regular(info)
+			err = checkRegular(info)
 		}
 		if err != nil {
 			f.Close()
@@ -46,7 +46,7 @@ func findPredecessor(dir *os.File, name string) (*predecessor, error) {
 		}
 		return f, info, nil
 	}
-	// Opening a device or a pipe has effects, so it looks first.
+	// Opening a device or a pipe has side effects, so O_PATH checks the file's type first.
 	f, _, err := open(unix.O_PATH)
 	if err == unix.ENOENT {
 		return nil, nil
@@ -55,11 +55,11 @@ func findPredecessor(dir *os.File, name string) (*predecessor, error) {
 		return nil, err
 	}
 	f.Close()
-	// A rename would not ask.
+	// A rename would replace the file without checking that this user may write it.
 	if err := unix.Faccessat(int(dir.Fd()), name, unix.W_OK, unix.AT_EACCESS); err != nil {
 		return nil, err
 	}
-	old := &predecessor{readable: true}
+	old := &oldFile{readable: true}
 	f, old.info, err = open(unix.O_RDONLY)
 	if err == unix.EACCES {
 		old.readable = false
@@ -105,10 +105,10 @@ func cannotKeep(attribute string, err error) error {
 	return fmt.Errorf("its attribute %q cannot be kept: %w; remove the file first, or copy to another name", attribute, err)
 }
 
-// passOn gives f the old file's owner, group, mode, ACL and attributes. At no step can more users read f than can read the old file.
-func (old *predecessor) passOn(f *os.File) error {
+// applyTo gives f the old file's owner, group, mode, ACL and attributes. At no point is f readable by anyone who cannot read the old file.
+func (old *oldFile) applyTo(f *os.File) error {
 	_ = f.Chmod(0o600) // Some file systems have one mode for all files.
-	mode, err := old.passOnOwners(f)
+	mode, err := old.applyOwners(f)
 	if err != nil {
 		return err
 	}
@@ -117,14 +117,14 @@ func (old *predecessor) passOn(f *os.File) error {
 	if err != nil {
 		return err
 	}
-	// An ACL that comes of the folder's default one would let in users whom the old file kept out.
+	// An ACL that f has from the folder's default ACL would let in users whom the old file kept out.
 	for name := range present {
 		_, kept := old.attributes[name]
 		if kept || name != accessACL && !strings.HasPrefix(name, "user.") {
 			continue
 		}
 		if err := unix.Fremovexattr(fd, name); err != nil {
-			return fmt.Errorf("the copy cannot be rid of the attribute %q: %w", name, err)
+			return fmt.Errorf("the attribute %q cannot be removed from the copy: %w", name, err)
 		}
 	}
 	var acls []string
@@ -140,7 +140,7 @@ func (old *predecessor) passOn(f *os.File) error {
 			return cannotKeep(name, err)
 		}
 	}
-	// With an ACL the mode's group bits are its mask, which the group itself may not have. Setting the ACL sets the mode.
+	// With an ACL, the mode's group bits are the ACL's mask, and a chmod could give the group more than it had. Setting the ACL sets the mode too.
 	if !old.hasACL() {
 		if err := f.Chmod(mode); err != nil {
 			return err
@@ -154,10 +154,10 @@ func (old *predecessor) passOn(f *os.File) error {
 	return nil
 }
 
-func (old *predecessor) hasACL() bool { return old.attributes[accessACL] != nil }
+func (old *oldFile) hasACL() bool { return old.attributes[accessACL] != nil }
 
-// passOnOwners gives f the old owner and group as far as this process may, and returns the mode that is safe with the result.
-func (old *predecessor) passOnOwners(f *os.File) (fs.FileMode, error) {
+// applyOwners gives f the old owner and group as far as this process may, and returns the mode that is safe with the result.
+func (old *oldFile) applyOwners(f *os.File) (fs.FileMode, error) {
 	want := old.info.Sys().(*syscall.Stat_t)
 	if f.Chown(int(want.Uid), int(want.Gid)) != nil {
 		_ = f.Chown(-1, int(want.Gid))
@@ -174,7 +174,7 @@ func (old *predecessor) passOnOwners(f *os.File) (fs.FileMode, error) {
 	if got.Gid == want.Gid {
 		return mode, nil
 	}
-	// Under another group, users move between the group's rights and the others'. So each gets what both had.
+	// With a different group, some users move between "group" and "others". So each class gets only the rights that both had.
 	group, others := mode>>3&7, mode&7
 	if old.hasACL() || (group^others)&4 != 0 {
 		return 0, fmt.Errorf("its group %d decides who may read it, and user %d cannot give a file to that group; copy as a member of it", want.Gid, got.Uid)

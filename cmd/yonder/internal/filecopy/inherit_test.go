@@ -65,7 +65,7 @@ func TestAFileThatIsReplacedKeepsItsRightsAndAttributes(t *testing.T) {
 	for name, restrict := range restrictions {
 		for _, when := range []string{"before a put", "before a get", "during a put", "during a get"} {
 			t.Run(name+" "+when, func(t *testing.T) {
-				r := newRig(t, "tcp")
+				r := newFixture(t, "tcp")
 				from, to := r.served, r.local
 				if strings.HasSuffix(when, "put") {
 					from, to = to, from
@@ -81,7 +81,7 @@ func TestAFileThatIsReplacedKeepsItsRightsAndAttributes(t *testing.T) {
 				if strings.HasPrefix(when, "before") {
 					change()
 				} else {
-					atTheEnd(c, change)
+					afterLastChunk(c, change)
 				}
 				var err error
 				if to == r.served {
@@ -99,7 +99,7 @@ func TestAFileThatIsReplacedKeepsItsRightsAndAttributes(t *testing.T) {
 	}
 }
 
-func TestADraftHasTheOldFilesRightsBeforeItHasData(t *testing.T) {
+func TestTheNewFileHasTheOldFilesRightsBeforeItHasData(t *testing.T) {
 	dir := t.TempDir()
 	ok(t, os.WriteFile(dir+"/f", nil, 0o640))
 	setAttribute(t, dir, "system.posix_acl_default", aclWithReader(uint32(os.Getuid())))
@@ -117,7 +117,7 @@ func TestADraftHasTheOldFilesRightsBeforeItHasData(t *testing.T) {
 			return
 		}
 	}
-	t.Error("there is no draft")
+	t.Error("the new file is not open")
 }
 
 // The test runs itself as a user, who is in the group team and has another as its own.

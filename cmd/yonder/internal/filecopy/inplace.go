@@ -15,20 +15,21 @@ import (
 	"github.com/yonder-rdma/yonder/internal/host"
 )
 
-// These sinks overwrite the start of something that cannot be replaced.
+// The sinks of --in-place overwrite the start of a published region or a block device, neither of which can be replaced.
 
 func fits(size, room int64) error {
 	if size > room {
-		return fmt.Errorf("it has %d bytes, and the source %d", room, size)
+		return fmt.Errorf("it has %d bytes, and the source has %d", room, size)
 	}
 	return nil
 }
 
 func regionSink(region *yonder.Region, name string, size int64) (*sink, error) {
 	if err := fits(size, region.Size()); err != nil {
-		return nil, about("write", name, err)
+		return nil, wrapError("write", name, err)
 	}
-	r, ctx := region.Remote(), context.Background()
+	r := region.Remote()
+	ctx := context.Background()
 	s := &sink{checksum: checksum{size: size}, name: name, durable: r.Path().Persist != "none", close: func() {}}
 	s.write = func(b []byte, off int64) error { return r.Write(ctx, b, off) }
 	s.finish = func() error {
@@ -46,11 +47,11 @@ func deviceSink(name string, size int64) (*sink, error) {
 		err = errors.New("it is not a block device, which is what --in-place overwrites")
 	}
 	if err != nil {
-		return nil, about("write", name, err)
+		return nil, wrapError("write", name, err)
 	}
-	f, err := os.OpenFile(name, os.O_WRONLY|unix.O_EXCL, 0) // That fails if it is mounted.
+	f, err := os.OpenFile(name, os.O_WRONLY|unix.O_EXCL, 0) // O_EXCL fails if the device is mounted.
 	if err != nil {
-		return nil, about("write", name, err)
+		return nil, wrapError("write", name, err)
 	}
 	room, err := f.Seek(0, io.SeekEnd)
 	if err == nil {
@@ -58,9 +59,10 @@ func deviceSink(name string, size int64) (*sink, error) {
 	}
 	if err != nil {
 		f.Close()
-		return nil, about("write", name, err)
+		return nil, wrapError("write", name, err)
 	}
 	s := fileSink(f, name, size, !host.This.BlockDevice(info.Sys().(*syscall.Stat_t).Rdev).Volatile)
-	s.finish, s.close = f.Sync, func() { f.Close() }
+	s.finish = f.Sync
+	s.close = func() { f.Close() }
 	return s, nil
 }

@@ -1,18 +1,16 @@
 // Package filecopy copies whole files to and from `yonder serve`.
 //
-// The server lends a few slots of memory. The client moves chunks through them,
-// and has the server read each from its file or write it there. So the data takes
-// the best path there is, and neither end's memory grows with the file.
+// For each copy the server allocates a staging region of a few slots. The client moves chunks
+// to or from the slots with one-sided operations, and calls on the server to move each between
+// its slot and the file. So the data takes the best path, and memory use does not grow with the file.
 package filecopy
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"io/fs"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/sanitize"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
 )
 
 const (
@@ -25,16 +23,16 @@ const (
 // prefix tells this package's calls from others.
 const prefix = "cp "
 
-// The steps of a copy, of which a connection has one at a time.
+// These are the steps of a copy. A connection has one copy under way at a time.
 const (
-	get    = "get"    // begin to read Name
-	put    = "put"    // begin to write Name, or Base within it if it is a folder
-	fill   = "fill"   // begin to overwrite the published region Name
-	pass   = "pass"   // move the N bytes at Off between the file and the staging region At
-	finish = "finish" // compare Sum if the server writes, and end
+	stepGet    = "get"    // begin to read Name
+	stepPut    = "put"    // begin to write Name, or Base within it if it is a folder
+	stepFill   = "fill"   // begin to overwrite the published region Name
+	stepPass   = "pass"   // move the N bytes at Off in the file to or from the offset At in the staging region
+	stepFinish = "finish" // compare Sum if the server writes, and end
 )
 
-// Names are bytes, since JSON's strings cannot hold every file's.
+// A request asks for one step. Names are bytes, because a JSON string cannot hold every file name.
 type request struct {
 	Step string      `json:"step"`
 	Name []byte      `json:"name,omitempty"`
@@ -57,19 +55,6 @@ type reply struct {
 	Durable bool          `json:"durable,omitempty"`
 }
 
-func call(ctx context.Context, p *yonder.Peer, req request) (rep reply, err error) {
-	text, _ := json.Marshal(req)
-	switch text, err = p.Call(ctx, append([]byte(prefix), text...)); {
-	case err != nil:
-		return rep, err
-	case json.Unmarshal(text, &rep) != nil:
-		return rep, notAServer(p)
-	case rep.Error != "":
-		return rep, fmt.Errorf("%s says: %s", p.Addr(), sanitize.Text(rep.Error))
-	}
-	return rep, nil
-}
-
-func notAServer(p *yonder.Peer) error {
-	return fmt.Errorf("%s is a Yonder node, but does not answer as `yonder serve` does", p.Addr())
+func call(ctx context.Context, p *yonder.Peer, req request) (reply, error) {
+	return rpc.Call[reply](ctx, p, prefix, req)
 }

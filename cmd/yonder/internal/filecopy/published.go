@@ -41,7 +41,7 @@ func (s *Server) regionSource(r *yonder.Region, name string) (*source, error) {
 	return src, nil
 }
 
-// watch returns nil if the path no longer leads to the file. Reading again then shows changes all the same.
+// watch returns nil if the path no longer leads to the file. The second reading still finds changes then.
 func (m Mapped) watch() *watch {
 	f, err := os.OpenFile(m.Path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
@@ -60,7 +60,7 @@ func (m Mapped) watch() *watch {
 }
 
 // checkDestination fails if a copy to base in dir would replace what is published, or be hidden by it.
-// It compares folders and not their names, since links and dots give one folder many.
+// It compares folders and not their names, because links and dots give one folder many names.
 func (s *Server) checkDestination(dir *os.File, base string, old fs.FileInfo) error {
 	for _, mapped := range s.Mapped {
 		if os.SameFile(mapped.Info, old) {

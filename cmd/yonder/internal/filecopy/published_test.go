@@ -7,7 +7,7 @@ import (
 )
 
 func TestAPublishedNameHidesNoFile(t *testing.T) {
-	r, behind := newRig(t, "tcp"), t.TempDir()+"/behind"
+	r, behind := newFixture(t, "tcp"), t.TempDir()+"/behind"
 	ok(t, errors.Join(os.WriteFile(behind, []byte("region"), 0o400), os.WriteFile(r.local+"/table", []byte("file"), 0o600),
 		os.Mkdir(r.served+"/sub", 0o700), os.Symlink("sub", r.served+"/link")))
 	r.publish("sub/table", behind)

@@ -17,22 +17,22 @@ import (
 // A Server answers the calls of this package.
 type Server struct {
 	Node *yonder.Node
-	// Root is the folder that it serves, or nil.
+	// Root is the folder to serve, or nil.
 	Root     *os.Root
 	Writable bool
 	// Published regions can be read by their names.
 	Published map[string]*yonder.Region
-	// Mapped has the files behind those, by the same names. A copy does not replace them.
+	// Mapped has the files behind published regions, under the same names. A copy may not replace them.
 	Mapped map[string]Mapped
 
-	mu      sync.Mutex
-	turns   *turns
-	stopped bool
-	copies  map[*yonder.Peer]*served // with those that wait for their turn
+	mu        sync.Mutex
+	admission *admission
+	stopped   bool
+	copies    map[*yonder.Peer]*session // including those that wait for admission
 }
 
-// Take reports whether m is for this package, and then answers it. That may take long, so each call needs a goroutine.
-func (s *Server) Take(ctx context.Context, m yonder.Message) bool {
+// Handle answers m if it is a step of a copy, and reports whether it was. A step may take long, so each needs its own goroutine.
+func (s *Server) Handle(ctx context.Context, m yonder.Message) bool {
 	text, ours := bytes.CutPrefix(m.Data, []byte(prefix))
 	if !ours || !m.IsCall() {
 		return false
@@ -44,7 +44,7 @@ func (s *Server) Take(ctx context.Context, m yonder.Message) bool {
 		rep, err = s.answer(m.From, req)
 	}
 	if err != nil {
-		rep = reply{Error: sanitize.Text(err.Error())} // It may quote more than a reply holds.
+		rep = reply{Error: sanitize.Text(err.Error())} // This also shortens an error that quotes a long request.
 	}
 	text, _ = json.Marshal(rep)
 	_ = m.Reply(ctx, text)
@@ -52,7 +52,7 @@ func (s *Server) Take(ctx context.Context, m yonder.Message) bool {
 }
 
 func (s *Server) answer(p *yonder.Peer, req request) (rep reply, err error) {
-	if req.Step == get || req.Step == put || req.Step == fill {
+	if req.Step == stepGet || req.Step == stepPut || req.Step == stepFill {
 		return s.begin(p, req)
 	}
 	s.mu.Lock()
@@ -62,23 +62,23 @@ func (s *Server) answer(p *yonder.Peer, req request) (rep reply, err error) {
 		return rep, errNoCopy
 	}
 	switch req.Step {
-	case pass:
+	case stepPass:
 		return rep, c.pass(req)
-	case finish:
+	case stepFinish:
 		defer s.end(p, c)
 		return c.finish(req.Sum)
 	}
-	return rep, fmt.Errorf("it knows no step %.40q", req.Step)
+	return rep, fmt.Errorf("the server knows no step %.40q", req.Step)
 }
 
 var (
 	errNoCopy   = errors.New("no copy is under way")
-	errStopping = errors.New("it is stopping")
-	errReadOnly = errors.New("it was started without --write")
+	errStopping = errors.New("the server is stopping")
+	errReadOnly = errors.New("the server was started without --write")
 )
 
 func (s *Server) begin(p *yonder.Peer, req request) (reply, error) {
-	c := &served{ended: make(chan struct{})}
+	c := &session{ended: make(chan struct{})}
 	c.ctx, c.drop = context.WithCancelCause(context.Background())
 	rep, err := s.start(p, c, req)
 	if err != nil {
@@ -87,11 +87,11 @@ func (s *Server) begin(p *yonder.Peer, req request) (reply, error) {
 	return rep, err
 }
 
-// start waits for the copy's turn, and opens it.
-func (s *Server) start(p *yonder.Peer, c *served, req request) (rep reply, err error) {
+// start waits until the copy is admitted, and then opens its file and allocates its staging region.
+func (s *Server) start(p *yonder.Peer, c *session, req request) (rep reply, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := s.enrol(p, c); err != nil {
+	if err := s.register(p, c); err != nil {
 		return rep, err
 	}
 	go func() {
@@ -101,7 +101,7 @@ func (s *Server) start(p *yonder.Peer, c *served, req request) (rep reply, err e
 		case <-c.ended:
 		}
 	}()
-	turn, err := s.turns.await(c.ctx)
+	ticket, err := s.admission.await(c.ctx)
 	if err != nil {
 		return rep, err
 	}
@@ -110,23 +110,25 @@ func (s *Server) start(p *yonder.Peer, c *served, req request) (rep reply, err e
 		rep, err = s.open(c, req)
 	}
 	if err == nil {
-		err = turn.allocate(c.ctx, func() (*yonder.Region, error) {
+		err = ticket.allocate(c.ctx, func() (*yonder.Region, error) {
 			return s.Node.Alloc(min(max(rep.Size, 1), slots*chunk), yonder.Read|yonder.Write)
 		})
 	}
 	if err != nil {
-		turn.end()
+		ticket.end()
 		return rep, err
 	}
-	c.turn, rep.Staging = turn, turn.staging.Handle()
+	c.ticket = ticket
+	rep.Staging = ticket.staging.Handle()
 	return rep, nil
 }
 
-func (s *Server) enrol(p *yonder.Peer, c *served) error {
+func (s *Server) register(p *yonder.Peer, c *session) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.turns == nil {
-		s.turns, s.copies = newTurns(), map[*yonder.Peer]*served{}
+	if s.admission == nil {
+		s.admission = newAdmission()
+		s.copies = map[*yonder.Peer]*session{}
 	}
 	if s.stopped {
 		return errStopping
@@ -139,7 +141,7 @@ func (s *Server) enrol(p *yonder.Peer, c *served) error {
 }
 
 // admit makes c one of the copies that a drain waits for.
-func (s *Server) admit(c *served) error {
+func (s *Server) admit(c *session) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopped {
@@ -149,32 +151,35 @@ func (s *Server) admit(c *served) error {
 	return nil
 }
 
-func (s *Server) open(c *served, req request) (rep reply, err error) {
+// open gives the session its source or its sink.
+func (s *Server) open(c *session, req request) (rep reply, err error) {
 	name := string(req.Name)
-	switch region := s.Published[name]; {
+	region := s.Published[name]
+	switch {
 	case len(name)+len(req.Base) > maxName:
-		return rep, fmt.Errorf("a name has at most %d bytes", maxName)
-	case region != nil && req.Step == put:
+		return rep, fmt.Errorf("a name may have at most %d bytes", maxName)
+	case region != nil && req.Step == stepPut:
 		return rep, fmt.Errorf("%q is a published region, which a copy could not replace in one step; see --in-place", name)
-	case req.Step != get && req.Size < 0:
+	case req.Step != stepGet && req.Size < 0:
 		return rep, errors.New("the size is negative")
-	case req.Step == fill && region == nil:
-		return rep, fmt.Errorf("it publishes no %.300q, which is what --in-place overwrites", name)
-	case req.Step == fill && !s.Writable:
+	case req.Step == stepFill && region == nil:
+		return rep, fmt.Errorf("the server publishes no %.300q, which is what --in-place overwrites", name)
+	case req.Step == stepFill && !s.Writable:
 		return rep, errReadOnly
-	case req.Step == fill:
+	case req.Step == stepFill:
 		c.sink, err = regionSink(region, name, req.Size)
 		return reply{Name: req.Name, Size: req.Size}, err
 	case region != nil:
 		c.source, err = s.regionSource(region, name)
 	case s.Root == nil:
-		return rep, fmt.Errorf("it publishes no %.300q, and was started without --dir", name)
-	case req.Step == get:
+		return rep, fmt.Errorf("the server publishes no %.300q, and was started without --dir", name)
+	case req.Step == stepGet:
 		c.source, err = openSource(s.Root.OpenFile, name, false)
 	case !s.Writable:
 		return rep, errReadOnly
 	default:
-		if c.sink, err = openSink(s.Root.OpenFile, name, string(req.Base), req.Size, req.Mode, s.checkDestination); err == nil {
+		c.sink, err = openSink(s.Root.OpenFile, name, string(req.Base), req.Size, req.Mode, s.checkDestination)
+		if err == nil {
 			return reply{Name: []byte(c.sink.name), Size: req.Size}, nil
 		}
 	}
@@ -184,8 +189,8 @@ func (s *Server) open(c *served, req request) (rep reply, err error) {
 	return reply{Name: req.Name, Size: c.source.size, Mode: c.source.mode}, nil
 }
 
-func (s *Server) end(p *yonder.Peer, c *served) {
-	c.drop(errStopping) // It ends a wait or a second reading, which holds the lock.
+func (s *Server) end(p *yonder.Peer, c *session) {
+	c.drop(errStopping) // This interrupts a wait for admission or a second reading, either of which holds c.mu.
 	c.mu.Lock()
 	c.release()
 	c.mu.Unlock()
@@ -215,7 +220,7 @@ func (s *Server) Stop() {
 	}
 }
 
-func (s *Server) refuseMore() (underWay map[*yonder.Peer]*served) {
+func (s *Server) refuseMore() (underWay map[*yonder.Peer]*session) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopped = true

@@ -25,9 +25,9 @@ type sink struct {
 	close   func()
 }
 
-// fileSink writes to f, and has the disk work meanwhile so that finishing is short.
+// fileSink writes to f. It starts the writeback of each chunk at once, so that the final sync is short.
 func fileSink(f *os.File, name string, size int64, durable bool) *sink {
-	var writing sync.Mutex // The kernel has writers take turns too, but they spin.
+	var writing sync.Mutex // The kernel serialises the writers anyway, but there they would spin.
 	return &sink{checksum: checksum{size: size}, name: name, durable: durable, write: func(b []byte, off int64) error {
 		writing.Lock()
 		_, err := f.WriteAt(b, off)
@@ -39,55 +39,56 @@ func fileSink(f *os.File, name string, size int64, durable bool) *sink {
 	}}
 }
 
-// A veto may refuse the destination base in dir. old is the file that is there, or nil.
-type veto func(dir *os.File, base string, old fs.FileInfo) error
+// A checkFunc may refuse to write the file base in dir. old is the file that is already there, or nil.
+type checkFunc func(dir *os.File, base string, old fs.FileInfo) error
 
-// openSink begins the file name, or base within it if it is a folder. A new file gets the mode, and
-// one that replaces another takes over its owner, rights and attributes. The veto may be nil.
-func openSink(open opener, name, base string, size int64, mode fs.FileMode, veto veto) (*sink, error) {
+// openSink starts to write the file name, or base within name if that is a folder. A new file gets the given
+// mode. One that replaces another takes over that file's owner, permissions and attributes. check may be nil.
+func openSink(open opener, name, base string, size int64, mode fs.FileMode, check checkFunc) (*sink, error) {
 	const folderFlags = os.O_RDONLY | unix.O_DIRECTORY
 	dir, err := open(cmp.Or(name, "."), folderFlags, 0)
-	if folder, last := path.Split(name); err == nil {
+	folder, last := path.Split(name)
+	if err == nil {
 		name = strings.TrimPrefix(strings.TrimSuffix(cmp.Or(name, "."), "/")+"/"+base, "./")
 	} else if last != "" && last != "." && last != ".." {
 		base = last
 		dir, err = open(cmp.Or(folder, "."), folderFlags, 0)
 	}
 	if err != nil {
-		return nil, about("write", name, err)
+		return nil, wrapError("write", name, err)
 	}
-	inspect := func() (*predecessor, error) {
-		old, err := findPredecessor(dir, base)
+	inspect := func() (*oldFile, error) {
+		old, err := findOldFile(dir, base)
 		switch {
-		case err != nil || veto == nil:
+		case err != nil || check == nil:
 			return old, err
 		case old == nil:
-			return nil, veto(dir, base, nil)
+			return nil, check(dir, base, nil)
 		}
-		return old, veto(dir, base, old.info)
+		return old, check(dir, base, old.info)
 	}
 	old, err := inspect()
 	if err != nil {
 		dir.Close()
-		return nil, about("write", name, err)
+		return nil, wrapError("write", name, err)
 	}
 	if old != nil {
-		mode = 0o600 // Whoever opened the draft before it has its rights could read all that follows.
+		mode = 0o600 // Anyone who opened the new file before it has the old one's permissions could read all that follows.
 	}
 	d, err := atomicfile.New(dir, base, size, mode)
 	if err != nil {
-		return nil, about("write", name, err)
+		return nil, wrapError("write", name, err)
 	}
 	s := fileSink(d.File, name, size, !file.Volatile(d.File))
 	s.close = func() { d.Close() }
 	s.finish = func() error {
-		// It syncs first and looks last, since the old file may have come or changed its rights meanwhile.
+		// The old file is inspected again after the slow sync, because it may have appeared or changed its permissions meanwhile.
 		if err := d.Sync(); err != nil {
 			return err
 		}
 		old, err := inspect()
 		if err == nil && old != nil {
-			err = old.passOn(d.File)
+			err = old.applyTo(d.File)
 		}
 		if err != nil {
 			return err
@@ -95,30 +96,31 @@ func openSink(open opener, name, base string, size int64, mode fs.FileMode, veto
 		return d.Replace()
 	}
 	if old != nil {
-		err = old.passOn(d.File) // A refusal should come before the data does.
+		err = old.applyTo(d.File) // If this fails, it should fail before any data is sent.
 	}
-	if err == nil && s.durable { // In memory it would take as long as the copy.
+	if err == nil && s.durable { // On tmpfs, allocating would take as long as the copy.
 		err = d.Allocate(size)
 	}
 	if err != nil {
 		d.Close()
-		return nil, about("write", name, err)
+		return nil, wrapError("write", name, err)
 	}
 	return s, nil
 }
 
-func (s *sink) pass(b []byte, off int64) error {
+func (s *sink) writeChunk(b []byte, off int64) error {
 	s.add(b, off)
-	return about("write", s.name, s.write(b, off))
+	return wrapError("write", s.name, s.write(b, off))
 }
 
-// commit finishes the destination, if it is what the source has read.
+// commit makes the destination final, if its checksum matches the source's.
 func (s *sink) commit(theirs uint32) error {
-	switch sum, whole := s.result(); {
+	sum, whole := s.result()
+	switch {
 	case !whole:
-		return about("write", s.name, errIncomplete)
+		return wrapError("write", s.name, errIncomplete)
 	case sum != theirs:
-		return about("write", s.name, fmt.Errorf("the data was damaged on its way: its CRC-32C is %08x, and the source's %08x", sum, theirs))
+		return wrapError("write", s.name, fmt.Errorf("the data was damaged on its way: its CRC-32C is %08x, and the source's %08x", sum, theirs))
 	}
-	return about("write", s.name, s.finish())
+	return wrapError("write", s.name, s.finish())
 }

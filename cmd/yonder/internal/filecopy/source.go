@@ -31,19 +31,20 @@ func newSource(name string, size int64, reader io.ReaderAt) *source {
 // An opener is os.OpenFile, or the same within a root.
 type opener func(name string, flag int, perm fs.FileMode) (*os.File, error)
 
-// openSource takes a block device too if it is asked to. One under a served folder would lead out of that.
+// openSource opens a regular file, or a block device if devices is set. A server never sets it, since a device would reach outside its folder.
 func openSource(open opener, name string, devices bool) (*source, error) {
 	// Without O_NONBLOCK a named pipe would wait here for a writer.
 	f, err := open(name, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
-		return nil, about("read", name, err)
+		return nil, wrapError("read", name, err)
 	}
 	info, err := f.Stat()
 	var size int64
 	if err == nil && devices && info.Mode().Type() == fs.ModeDevice {
 		size, err = f.Seek(0, io.SeekEnd)
 	} else if err == nil {
-		size, err = info.Size(), regular(info)
+		size = info.Size()
+		err = checkRegular(info)
 	}
 	var w *watch
 	if err == nil {
@@ -55,37 +56,40 @@ func openSource(open opener, name string, devices bool) (*source, error) {
 	}
 	if err != nil {
 		f.Close()
-		return nil, about("read", name, err)
+		return nil, wrapError("read", name, err)
 	}
 	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_SEQUENTIAL)
 	s := newSource(name, size, f)
-	s.mode, s.watch = info.Mode().Perm(), w
+	s.mode = info.Mode().Perm()
+	s.watch = w
 	return s, nil
 }
 
-func regular(info fs.FileInfo) error {
+func checkRegular(info fs.FileInfo) error {
 	switch {
 	case info.IsDir():
 		return errors.New("it is a folder")
 	case info.Mode()&fs.ModeSymlink != 0:
 		return errors.New("it is a symbolic link")
 	case info.Mode().Type() == fs.ModeDevice:
-		return errors.New("it is a block device, which takes --in-place, or --file at a server")
+		return errors.New("it is a block device, which needs --in-place, or --file at a server")
 	case !info.Mode().IsRegular():
 		return errors.New("it is not a regular file")
 	}
 	return nil
 }
 
-// about puts the action and the name before an error, if there is one.
-func about(action, name string, err error) error {
+// wrapError puts the action and the name before an error, if there is one.
+func wrapError(action, name string, err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("%s %.300q: %w", action, name, atomicfile.Classify(err))
 }
 
-func (s *source) pass(b []byte, off int64) error { return about("read", s.name, s.read(b, off)) }
+func (s *source) readChunk(b []byte, off int64) error {
+	return wrapError("read", s.name, s.read(b, off))
+}
 
 // read fills b, and counts it in the source's fingerprint.
 func (s *source) read(b []byte, off int64) error {
@@ -107,24 +111,24 @@ func (s *source) fingerprint() (sums fingerprint, whole bool) {
 	return sums, whole
 }
 
-// seal returns the checksum, if what was read is one state of the source.
-func (s *source) seal(ctx context.Context) (uint32, error) {
+// finalSum returns the CRC-32C of what was read. It fails if the source changed meanwhile.
+func (s *source) finalSum(ctx context.Context) (uint32, error) {
 	sums, whole := s.fingerprint()
 	if !whole {
-		return 0, about("read", s.name, errIncomplete)
+		return 0, wrapError("read", s.name, errIncomplete)
 	}
 	if err := s.checkUnchanged(ctx, sums); err != nil {
-		return 0, about("read", s.name, err)
+		return 0, wrapError("read", s.name, err)
 	}
 	if f, isFile := s.reader.(*os.File); isFile {
 		if n, _ := f.ReadAt([]byte{0}, s.size); n > 0 {
-			return 0, about("read", s.name, errors.New("it holds more than its size says, as files in /proc do"))
+			return 0, wrapError("read", s.name, errors.New("it holds more than its size says, as files in /proc do"))
 		}
 	}
 	return sums.castagnoli, nil
 }
 
-var errIncomplete = errors.New("the chunks do not come to its size")
+var errIncomplete = errors.New("the chunks do not add up to its size")
 
 func (s *source) close() {
 	if s.watch != nil {

@@ -1,0 +1,102 @@
+package filecopy
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/yonder-rdma/yonder"
+)
+
+const (
+	// maxCopies limits the copies that a server works on at once. The rest wait in order of arrival.
+	maxCopies = 32
+	// maxOpen limits the working and the stalled copies together, since a stalled copy keeps its memory.
+	maxOpen = 4 * maxCopies
+)
+
+// stallTime is how long a copy may go without a step before the next one is admitted. The stalled copy can still finish.
+var stallTime = 10 * time.Second
+
+// admission limits how many copies a server has under way.
+type admission struct {
+	open, working chan struct{} // semaphores
+
+	mu       sync.Mutex
+	stagings int           // how many copies hold a staging region
+	freed    chan struct{} // closed and replaced when a staging region is freed
+}
+
+func newAdmission() *admission {
+	return &admission{open: make(chan struct{}, maxOpen), working: make(chan struct{}, maxCopies), freed: make(chan struct{})}
+}
+
+// A ticket is one admitted copy's share of the limits.
+type ticket struct {
+	admission   *admission
+	stopWorking func() // releases the working semaphore; further calls do nothing
+	stalled     *time.Timer
+	staging     *yonder.Region
+}
+
+func (a *admission) await(ctx context.Context) (*ticket, error) {
+	select {
+	case a.open <- struct{}{}:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	select {
+	case a.working <- struct{}{}:
+	case <-ctx.Done():
+		<-a.open
+		return nil, context.Cause(ctx)
+	}
+	stopWorking := sync.OnceFunc(func() { <-a.working })
+	return &ticket{admission: a, stopWorking: stopWorking, stalled: time.AfterFunc(stallTime, stopWorking)}, nil
+}
+
+// allocate sets t.staging. If memory is short, it waits for as long as other copies hold some that they will free.
+func (t *ticket) allocate(ctx context.Context, alloc func() (*yonder.Region, error)) error {
+	for {
+		freed, err := t.tryAllocate(alloc)
+		if freed == nil {
+			return err
+		}
+		select {
+		case <-freed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (t *ticket) tryAllocate(alloc func() (*yonder.Region, error)) (freed <-chan struct{}, err error) {
+	t.admission.mu.Lock()
+	defer t.admission.mu.Unlock()
+	t.staging, err = alloc()
+	if err == nil {
+		t.admission.stagings++
+	}
+	if errors.Is(err, yonder.ErrTooLarge) && t.admission.stagings > 0 {
+		return t.admission.freed, err
+	}
+	return nil, err
+}
+
+// step records that the copy is making progress.
+func (t *ticket) step() { t.stalled.Reset(stallTime) }
+
+func (t *ticket) end() {
+	if t.staging != nil {
+		t.staging.Close()
+		t.admission.mu.Lock()
+		t.admission.stagings--
+		close(t.admission.freed)
+		t.admission.freed = make(chan struct{})
+		t.admission.mu.Unlock()
+	}
+	t.stalled.Stop()
+	t.stopWorking()
+	<-t.admission.open
+}

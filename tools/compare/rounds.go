@@ -1,0 +1,144 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+
+	"github.com/yonder-rdma/yonder/internal/measure"
+)
+
+// A row is one workload on one transport. It holds each contender's result in each round.
+type row struct {
+	workload
+	transport string
+	goal      goal
+	rivals    []rival
+	results   map[string][]result
+}
+
+func (p plan) rows() (rows []row) {
+	for _, transport := range transportNames {
+		if !p.transports.has(transport) || p.link == "veth" && transport != "tcp" {
+			continue
+		}
+		needed := transport
+		if p.link == "veth" {
+			needed = "veth"
+		}
+		running := slices.DeleteFunc(slices.Clone(rivals), func(r rival) bool { return !p.only.has(r.name) || !slices.Contains(r.over, needed) })
+		for _, w := range workloads {
+			if p.workloads.has(w.name) {
+				rows = append(rows, row{w, transport, w.goalOn(transport), running, map[string][]result{}})
+			}
+		}
+	}
+	return rows
+}
+
+// runRounds measures the contenders in turn. Each round begins with a different one, because the machine's speed drifts.
+func (p plan) runRounds(s script) ([]row, error) {
+	rows := p.rows()
+	if rows == nil {
+		return nil, errors.New("the flags leave nothing to measure")
+	}
+	for round := range p.rounds {
+		for _, r := range rows {
+			fmt.Fprintf(os.Stderr, "round %d of %d: %s %s:", round+1, p.rounds, r.transport, r.name)
+			names := []string{ours}
+			for _, other := range r.others() {
+				names = append(names, other.name)
+			}
+			for i := range names {
+				name := names[(i+round)%len(names)]
+				res, err := r.measure(s, name)
+				if err != nil && (name == ours || name == encrypted || name == limit) {
+					return nil, err
+				}
+				if err != nil {
+					fmt.Fprintf(os.Stderr, " %s failed: %v", name, err)
+					res.Median = math.NaN()
+				}
+				r.results[name] = append(r.results[name], res)
+				fmt.Fprintf(os.Stderr, " %s %s", name, summarise([]result{res}))
+			}
+			fmt.Fprintln(os.Stderr)
+		}
+	}
+	return rows, nil
+}
+
+// others returns the row's contenders other than Yonder in the clear.
+func (r row) others() (others []rival) {
+	if r.goal.encrypted != 0 {
+		others = append(others, rival{name: encrypted, title: "encrypted"})
+	}
+	if r.goal.limit != 0 {
+		others = append(others, rival{name: limit, title: "limit"})
+	}
+	return append(others, r.rivals...)
+}
+
+func (r row) measure(s script, name string) (result, error) {
+	provider := providers[r.transport]
+	switch {
+	case name == ours && provider != "":
+		return s.measure("fabric", provider, must(os.Executable()), "pair", "fabric", r.name)
+	case name == ours:
+		return s.runRole("pair", r.transport, r.name)
+	case name == encrypted:
+		return s.runRole("pair", encrypted, r.name)
+	}
+	return s.measure(name, r.transport, r.name)
+}
+
+// summarise returns the median of the rounds in which the two CPUs shared a cache, or of all rounds if they never did.
+func summarise(rounds []result) result {
+	summary := result{Median: math.NaN(), Cores: "near"}
+	rounds = slices.DeleteFunc(slices.Clone(rounds), func(r result) bool { return math.IsNaN(r.Median) })
+	if near := slices.DeleteFunc(slices.Clone(rounds), func(r result) bool { return r.Cores != "near" }); len(near) > 0 {
+		rounds = near
+	} else {
+		summary.Cores = "far"
+	}
+	var values []float64
+	for _, r := range rounds {
+		values = append(values, r.Median)
+	}
+	if values != nil {
+		summary.Median = measure.Median(values)
+	}
+	return summary
+}
+
+// over returns Yonder's speed over a contender's, or NaN if the contender has no result.
+// The ratio is taken within each round, so that slow drift cancels out.
+func (r row) over(name string) float64 {
+	var ratios []result
+	for round, theirs := range r.results[name] {
+		mine := r.results[ours][round]
+		ratio := result{mine.Median / theirs.Median, "far"}
+		if r.unit == "ns" {
+			ratio.Median = 1 / ratio.Median
+		}
+		if mine.Cores == "near" && theirs.Cores == "near" {
+			ratio.Cores = "near"
+		}
+		ratios = append(ratios, ratio)
+	}
+	return summarise(ratios).Median
+}
+
+// best returns the fastest rival, or the zero rival if none has a result.
+func (r row) best() (best rival) {
+	least := math.Inf(1)
+	for _, rival := range r.rivals {
+		if ratio := r.over(rival.name); ratio < least {
+			best = rival
+			least = ratio
+		}
+	}
+	return best
+}

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"encoding/xml"
+	"math"
+	"strings"
+	"testing"
+)
+
+func near(medians ...float64) (rounds []result) {
+	for _, m := range medians {
+		rounds = append(rounds, result{m, "near"})
+	}
+	return rounds
+}
+
+func sampleRows() []row {
+	rows := plan{link: "lo", transports: list{"tcp"}, workloads: list{"get8", "add-rate"}, only: list{"ucx", "mpich"}}.rows()
+	rows[0].results = map[string][]result{
+		"yonder":  near(100, 200, 100),
+		encrypted: near(105, 210, 105),
+		"limit":   {{80, "near"}, {160, "near"}, {999, "far"}},
+		"ucx":     near(150, 300, math.NaN()),
+		"mpich":   near(120, 240, 120),
+	}
+	rows[1].results = map[string][]result{"yonder": near(30), encrypted: near(15), "limit": near(20), "ucx": {{10, "far"}}, "mpich": near(math.NaN())}
+	return rows
+}
+
+func TestTablesGiveRatiosOfSpeedAndNameTheMisses(t *testing.T) {
+	var out strings.Builder
+	printTables(&out, sampleRows())
+	want := `
+| tcp             | Yonder | encrypted | limit | UCX   | MPICH | over best (goal) | over limit (goal) | encrypted over clear (goal) |
+| --------------- | ------ | --------- | ----- | ----- | ----- | ---------------- | ----------------- | --------------------------- |
+| get8, ns        | 100    | 105       | 120   | 225   | 120   | 1.20 (1)         | 0.80 (missed 0.9) | 0.95 (0.9)                  |
+| add-rate, Mop/s | 30.0   | 15.0      | 20.0  | 10.0† | -     | 3.00 (missed 6)  | 1.50 (0.9)        | 0.50 (missed 0.8)           |
+`
+	if out.String() != want {
+		t.Errorf("got%swant%s", &out, want)
+	}
+}
+
+func TestChartHasABarForYonderBothWaysTheBestRivalAndTheLimit(t *testing.T) {
+	var svg struct {
+		Rects []struct {
+			Width string `xml:"width,attr"`
+		} `xml:"rect"`
+	}
+	if err := xml.Unmarshal(chart(sampleRows()), &svg); err != nil {
+		t.Fatal(err)
+	}
+	var widths []string
+	for _, r := range svg.Rects[1:] {
+		widths = append(widths, r.Width)
+	}
+	if got, want := strings.Join(widths, " "), "172.0 163.8 143.3 215.0 215.0 107.5 71.7 143.3"; got != want {
+		t.Errorf("the bars are %s long, want %s", got, want)
+	}
+}
+
+func TestConditionsAreJudgedInTheirOwnDirection(t *testing.T) {
+	most, least := condition{goal: 10}, condition{goal: 10, atLeast: true}
+	if got, want := most.judge(9)+"; "+most.judge(11)+"; "+least.judge(9)+"; "+least.judge(11), "under 10; missed: under 10; missed: 10 or more; 10 or more"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
