@@ -8,7 +8,7 @@ homepage: https://github.com/yonder-rdma/yonder
 license: Apache-2.0
 description: |-
   Remote memory over shared memory, RDMA and TCP
-  Serves memory and files to other hosts, copies files, proves and measures
+  Serves memory and files to other hosts, copies files, tests and measures
   the data path, and says why RDMA fails.
 umask: 0o022
 contents:
