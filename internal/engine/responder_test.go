@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -68,9 +69,11 @@ func (p *pipe) send(b []byte) {
 // eventually fails the test unless happened reports true within the timeout.
 func eventually(t *testing.T, what string, happened func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(timeout); !happened(); time.Sleep(50 * time.Microsecond) {
-		if time.Now().After(deadline) {
+	for began := time.Now(); !happened(); runtime.Gosched() {
+		if waited := time.Since(began); waited > timeout {
 			t.Fatalf("gave up waiting until %s", what)
+		} else if waited > time.Millisecond { // Most waits are far shorter than any sleep.
+			time.Sleep(50 * time.Microsecond)
 		}
 	}
 }
@@ -186,7 +189,6 @@ func TestAMistakeFailsOnlyItsOwnOperation(t *testing.T) {
 		}
 		for lane := range transport.Lanes {
 			t.Run(fmt.Sprintf("%v of %d on lane %d", f.Kind, f.Size, lane), func(t *testing.T) {
-				t.Parallel()
 				o, p, _ := startOnPipes(t, lane)
 				all := noise(3*size, 0) // The regions are its middle third.
 				o.add(t, open, all[size:2*size], access.All)
