@@ -61,7 +61,7 @@ func doctorCommand() *cobra.Command {
 }
 
 func (f *doctorFlags) run(ctx context.Context, out io.Writer, files []string) error {
-	known := paste.New()
+	known := facts.New()
 	for _, name := range files {
 		if err := readText(known, name); err != nil {
 			return fmt.Errorf("read %q: %w", name, err)
@@ -72,16 +72,14 @@ func (f *doctorFlags) run(ctx context.Context, out io.Writer, files []string) er
 		if err != nil {
 			return err
 		}
-		snapshot, err := live.Snapshot(ctx, f.Subject, []string{self, "doctor", "--trial", "--path=" + f.Path})
+		snapshot, err := live.Examine(ctx, f.Subject, []string{self, "doctor", "--trial", "--path=" + f.Path})
 		if err != nil {
 			return err
 		} else if f.report {
-			_, err := io.WriteString(out, snapshot)
+			_, err := io.WriteString(out, snapshot.Report)
 			return err
 		}
-		if err := paste.Read(known, strings.NewReader(snapshot)); err != nil {
-			return err
-		}
+		known = snapshot.Facts
 	}
 	findings := doctor.Diagnose(known)
 	if f.asJSON {

@@ -26,7 +26,7 @@ func linksOf(h *facts.Host, p *facts.Port) (links []*facts.Link) {
 func routable(a netip.Addr) bool { return a.IsValid() && !a.IsLinkLocalUnicast() && !a.IsUnspecified() }
 
 func addressed(l *facts.Link) bool {
-	return !l.Off && (!l.Whole || slices.ContainsFunc(l.Addresses, func(a facts.Value[netip.Prefix]) bool { return routable(a.Is.Addr()) }))
+	return !l.Off && (!l.Complete || slices.ContainsFunc(l.Addresses, func(a facts.Value[netip.Prefix]) bool { return routable(a.Is.Addr()) }))
 }
 
 // unaddressed shows that a port has no address.
@@ -49,7 +49,7 @@ func (c *patient) unaddressed(p *facts.Port) facts.Quote {
 func (c *patient) onlyDatagrams() (q facts.Quote) {
 	for _, d := range c.host.Domains {
 		if core, _, _ := strings.Cut(d.Provider, ";"); core == "verbs" && d.Name != "" {
-			if !strings.HasSuffix(d.Name, "-dgram") || d.Sifted {
+			if !strings.HasSuffix(d.Name, "-dgram") || d.Filtered {
 				return ""
 			}
 			q = d.Quote + " -> verbs has no other kind of domain"

@@ -4,20 +4,24 @@ import (
 	"flag"
 	"fmt"
 	"html"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/diag/facts"
 	"github.com/yonder-rdma/yonder/internal/diag/paste"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 func diagnose(t *testing.T, text string) []Finding {
 	t.Helper()
-	known := paste.New()
+	known := facts.New()
 	if err := paste.Read(known, strings.NewReader(text)); err != nil {
 		t.Fatal(err)
 	}
@@ -131,15 +135,43 @@ var manglings = map[string]func(string) string{
 }
 
 func TestACaseGivesTheSameAnswerHoweverItIsPasted(t *testing.T) {
-	skipIfShort(t)
+	names := slices.Sorted(maps.Keys(manglings))
+	next := 0
 	eachCase(t, func(t *testing.T, text, _ string) {
 		want, severity := leading(diagnose(t, text))
-		for name, mangle := range manglings {
-			if got, s := leading(diagnose(t, mangle(text))); got != want || s != severity {
+		for range long.Choose(5, len(names)) { // The quick run spreads the manglings over the cases.
+			name := names[next%len(names)]
+			next++
+			if got, s := leading(diagnose(t, manglings[name](text))); got != want || s != severity {
 				t.Errorf("%s: got the %s %s", name, s, got)
 			}
 		}
 	})
+}
+
+// Users keep reports, so each format that has been released stays readable. Both files describe the same host.
+func TestEveryFormatOfReportGivesAllItsFindings(t *testing.T) {
+	const want = "fault memlock-limit;fault rdma-module-missing;fault rdma-netdev-no-ip;fault pcie-link-degraded;" +
+		"warning pcie-acs-redirect;warning dax-system-ram;note gpu-peermem-missing;"
+	for _, name := range []string{"tool-style.txt", "with-sources.txt"} {
+		text, err := os.ReadFile("testdata/reports/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		check := func(how, text string) {
+			got := ""
+			for _, f := range diagnose(t, text) {
+				got += f.Severity + " " + f.ID + ";"
+			}
+			if got != want {
+				t.Errorf("%s, %s: got %s", name, how, got)
+			}
+		}
+		check("as it is", string(text))
+		for how, mangle := range manglings {
+			check(how, mangle(string(text)))
+		}
+	}
 }
 
 // manual returns the page that lists every cause.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/internal/diag/facts"
 	"github.com/yonder-rdma/yonder/internal/diag/paste"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
@@ -18,7 +19,7 @@ func FuzzPaste(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		known := paste.New()
+		known := facts.New()
 		if malformed.Refused(t, paste.Read(known, bytes.NewReader(text))) {
 			return
 		}

@@ -12,7 +12,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/internal/diag/facts"
 	"github.com/yonder-rdma/yonder/internal/diag/paste"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // writeLog writes lines that all differ, many of them with something for the doctor to keep.
@@ -28,18 +30,18 @@ func writeLog(w io.Writer, size int) {
 }
 
 func TestTheLastLineOfALongLogCountsAndTheRestIsNotKept(t *testing.T) {
-	skipIfShort(t)
+	long.Only(t)
 	r, w := io.Pipe()
 	go func() {
 		writeLog(w, 4<<20)
 		fmt.Fprintln(w, "[node1:4412] Read -1, expected 131072, errno = 1")
 		w.Close()
 	}()
-	diagnose(t, "The phrases are compiled once.")
+	diagnose(t, "The patterns are compiled once.")
 	var before, after runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&before)
-	known := paste.New()
+	known := facts.New()
 	err := paste.Read(known, r)
 	runtime.GC()
 	runtime.ReadMemStats(&after)
@@ -53,7 +55,7 @@ func BenchmarkLog(b *testing.B) {
 	writeLog(&log, 100e6)
 	b.SetBytes(int64(log.Len()))
 	for b.Loop() {
-		_ = paste.Read(paste.New(), bytes.NewReader(log.Bytes()))
+		_ = paste.Read(facts.New(), bytes.NewReader(log.Bytes()))
 	}
 }
 
@@ -62,7 +64,7 @@ func TestWhatIsNotTextIsRefused(t *testing.T) {
 	w := gzip.NewWriter(&packed)
 	writeLog(w, 1<<16)
 	w.Close()
-	if err := paste.Read(paste.New(), &packed); err == nil || !strings.Contains(err.Error(), "unpack it") {
+	if err := paste.Read(facts.New(), &packed); err == nil || !strings.Contains(err.Error(), "unpack it") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -78,7 +80,6 @@ func TestNamesInTheTextStayText(t *testing.T) {
 }
 
 func TestScrambledCasesBreakNothing(t *testing.T) {
-	skipIfShort(t)
 	var lines []string
 	names, _ := filepath.Glob("testdata/cases/*.txt")
 	for _, name := range names {
@@ -86,7 +87,7 @@ func TestScrambledCasesBreakNothing(t *testing.T) {
 		lines = append(lines, strings.Split(string(text), "\n")...)
 	}
 	random := rand.New(rand.NewPCG(7, 8))
-	for range 400 {
+	for range long.Choose(50, 400) {
 		var text strings.Builder
 		for at := 0; text.Len() < 2000; at++ {
 			if random.IntN(4) == 0 {
@@ -101,11 +102,5 @@ func TestScrambledCasesBreakNothing(t *testing.T) {
 				t.Fatalf("got %+v for:\n%s", f, &text)
 			}
 		}
-	}
-}
-
-func skipIfShort(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it reads megabytes")
 	}
 }

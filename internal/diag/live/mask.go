@@ -5,29 +5,29 @@ import (
 	"net/netip"
 )
 
-// A mask gives each address another of its kind, and the same one each time.
+// A mask replaces each real address by a made-up one of the same kind, and always by the same one.
 type mask map[netip.Addr]netip.Addr
 
-func (m *mask) address(a netip.Addr) netip.Addr {
-	if *m == nil {
-		*m = mask{}
+func (m mask) address(a netip.Addr) netip.Addr {
+	if masked, ok := m[a]; ok {
+		return masked
 	}
-	if n := len(*m) + 1; !(*m)[a].IsValid() {
-		text := fmt.Sprintf("2001:db8::%x", n)
-		switch {
-		case a.Is4() && a.IsLinkLocalUnicast():
-			text = fmt.Sprintf("169.254.%d.%d", n>>8&255, n&255)
-		case a.Is4():
-			text = fmt.Sprintf("198.18.%d.%d", n>>8&255, n&255)
-		case a.IsLinkLocalUnicast():
-			text = fmt.Sprintf("fe80::%x", n)
-		}
-		(*m)[a], _ = netip.ParseAddr(text)
+	n := uint16(len(m) + 1)
+	text := fmt.Sprintf("2001:db8::%x", n)
+	switch {
+	case a.Is4() && a.IsLinkLocalUnicast():
+		text = fmt.Sprintf("169.254.%d.%d", n>>8, n&255)
+	case a.Is4():
+		text = fmt.Sprintf("198.18.%d.%d", n>>8, n&255)
+	case a.IsLinkLocalUnicast():
+		text = fmt.Sprintf("fe80::%x", n)
 	}
-	return (*m)[a]
+	m[a] = netip.MustParseAddr(text)
+	return m[a]
 }
 
-func (m *mask) gid(text string) string {
+// gid masks a GID. One that holds an IPv4 address gets the same replacement as that address.
+func (m mask) gid(text string) string {
 	a, err := netip.ParseAddr(text)
 	if err != nil || a.IsUnspecified() {
 		return "::"

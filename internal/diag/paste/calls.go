@@ -10,11 +10,10 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-// Programs word a failed call in many ways, but nearly all name the call and then the errno.
-
-func calls() []phrase {
+// calls returns the patterns for failed calls. Programs word those in many ways, but nearly all name the call and then the errno.
+func calls() []pattern {
 	const cannot = `(?:couldn'?t|could not|can'?t|cannot|unable to|failed to|fail to|error)`
-	return []phrase{
+	return []pattern{
 		{`^(?:oserror|error|errno|reason|runtimeerror)[:=]`, errnoAlone},
 		{`reg_dmabuf_mr|reg_dm_mr|cumemgethandleforaddressrange`, failure(facts.RegisterDMABuf)},
 		{`reg_mr|ib_umem_get|fi_mr_reg|devx_umem_reg|reg_msgs|(?:memory|mr|buffer) registration|registermem|ibregmr|umem get|regist(?:er|ering|ration of) (?:the |a )?(?:mr|memory)`, failure(facts.Register)},
@@ -32,31 +31,6 @@ func calls() []phrase {
 	}
 }
 
-var errnos = []struct {
-	syscall.Errno
-	text    string
-	symbols []string
-}{
-	{syscall.ENOMEM, "cannotallocatememory", []string{"enomem"}},
-	{syscall.ENOMEM, "outofmemory", nil},
-	{syscall.EFAULT, "badaddress", []string{"efault"}},
-	{syscall.EOPNOTSUPP, "operationnotsupported", []string{"eopnotsupp", "enotsup", "enotsupp"}},
-	{syscall.EPROTONOSUPPORT, "protocolnotsupported", nil},
-	{syscall.EPERM, "notpermitted", []string{"eperm"}},
-	{syscall.EACCES, "permissiondenied", []string{"eacces", "eaccess"}},
-	{syscall.ENOSYS, "functionnotimplemented", []string{"enosys"}},
-	{syscall.EINVAL, "invalidargument", []string{"einval"}},
-	{syscall.ENODEV, "nosuchdevice", []string{"enodev"}},
-	{syscall.ENOENT, "nosuchfile", []string{"enoent"}},
-	{syscall.ENOSPC, "nospaceleft", []string{"enospc"}},
-	{syscall.ESRCH, "nosuchprocess", nil},
-	{syscall.ETIMEDOUT, "connectiontimedout", []string{"etimedout"}},
-	{syscall.ENETUNREACH, "networkisunreachable", []string{"enetunreach"}},
-	{syscall.ENODATA, "nodataavailable", nil},
-	{syscall.EADDRNOTAVAIL, "cannotassignrequestedaddress", nil},
-	{syscall.EADDRINUSE, "addressalreadyinuse", nil},
-}
-
 var (
 	errnoNumber = lazy(`(?:errno|error|err|(rc|ret)|failed\()(?:is|of|code|setto|number)?[=:(]*-?(\d{1,3})(?:\D|$)`)
 	returnCode  = lazy(`(?i)(?:^|[^a-z])(?:rc|ret)(?:[ =:(-]|is|of|code|set to|number)+(\d+)`)
@@ -66,14 +40,15 @@ var (
 	accessIs    = lazy(`access(?:flags)?[=:\[]0x([[:xdigit:]]{1,8})`)
 )
 
-// errnoIn returns the first that a squeezed text names. "default" has EFAULT in it.
+// errnoIn returns the first errno that a text without spaces names, or 0.
 func (r *reader) errnoIn(text string) (errno syscall.Errno) {
-	text, first := strings.ReplaceAll(text, "default", ""), len(text)
-	for _, e := range errnos {
-		if i := strings.Index(text, e.text); i >= 0 && i < first {
+	first := len(text)
+	text = strings.ReplaceAll(text, "default", "") // That word contains EFAULT.
+	for _, e := range facts.Errnos {
+		if i := strings.Index(text, e.Text); i >= 0 && i < first {
 			errno, first = e.Errno, i
 		}
-		for _, symbol := range e.symbols {
+		for _, symbol := range e.Symbols {
 			if i := strings.Index(text, symbol); i >= 0 && i < first && r.hasWord(symbol) {
 				errno, first = e.Errno, i
 			}
@@ -83,75 +58,83 @@ func (r *reader) errnoIn(text string) (errno syscall.Errno) {
 		return errno
 	}
 	for _, m := range errnoNumber().FindAllStringSubmatch(text, 4) {
-		// "src=1" and "6.9-rc1" look like return codes once they are squeezed.
-		if m[1] == "" || slices.ContainsFunc(returnCode().FindAllStringSubmatch(r.raw, 16), func(code []string) bool { return code[1] == m[2] }) {
-			return syscall.Errno(number(m[2]))
+		if m[1] == "" || r.hasReturnCode(m[2]) {
+			return syscall.Errno(facts.Int(m[2]))
 		}
 	}
 	return 0
 }
 
-// hasWord asks the text that still has its spaces. Squeezed, "page fault" has EFAULT in it, and "the permission" EPERM.
+// hasWord looks for a word in the text that still has its spaces. Without them, "page fault" contains EFAULT.
 func (r *reader) hasWord(word string) bool {
-	return slices.ContainsFunc(strings.FieldsFunc(r.raw, func(c rune) bool { return c > unicode.MaxASCII || !unicode.IsLetter(c) && !unicode.IsDigit(c) }),
-		func(have string) bool { return strings.EqualFold(have, word) })
+	separates := func(c rune) bool { return c > unicode.MaxASCII || !unicode.IsLetter(c) && !unicode.IsDigit(c) }
+	return slices.ContainsFunc(strings.FieldsFunc(r.raw, separates), func(have string) bool { return strings.EqualFold(have, word) })
 }
 
-// reach is how far from its call an errno may be.
-const reach = 240
+// hasReturnCode also looks in the text that has its spaces. Without them, "src=1" and "6.9-rc1" look like return codes.
+func (r *reader) hasReturnCode(code string) bool {
+	return slices.ContainsFunc(returnCode().FindAllStringSubmatch(r.raw, 16), func(m []string) bool { return m[1] == code })
+}
 
+func head(text string, n int) string { return text[:min(len(text), n)] }
+func tail(text string, n int) string { return text[max(len(text)-n, 0):] }
+
+// failure returns the action of a pattern that names a call. It records a failure if an errno or a word such as "failed" is near.
 func failure(call facts.Call) func(*reader, match) {
 	return func(r *reader, m match) {
-		before, after := m.before[max(len(m.before)-60, 0):], m.after[:min(len(m.after), reach)]
-		f, all := facts.Failure{Call: call, Errno: r.errnoIn(after), Quote: r.quote}, before+m.groups[0]+after
-		if m.groups[0] == "cmaerror" {
-			f.Errno = syscall.Errno(number(after))
+		before, name, after := tail(m.before, 60), m.groups[0], head(m.after, 240)
+		// UCX probes for features, and logs the harmless failures at these levels.
+		if strings.Contains(m.before, "ucxdebug") || strings.Contains(m.before, "ucxtrace") || strings.Contains(after, "retrying") {
+			return
+		}
+		if call == facts.Register {
+			r.Note(facts.Registers)
+		}
+		f := facts.Failure{Call: call, Errno: r.errnoIn(after), Quote: r.Quote}
+		if name == "cmaerror" {
+			f.Errno = syscall.Errno(facts.Int(after))
 		}
 		if f.Errno == 0 {
 			f.Errno = r.errnoIn(before)
 		}
-		// UCX tries things out, and says so at these levels.
-		probe := strings.Contains(m.before, "ucxdebug") || strings.Contains(m.before, "ucxtrace") || strings.Contains(after, "retrying")
-		if call == facts.Register && !probe {
-			r.note(facts.Registers)
+		if f.Errno == 0 {
+			r.lastCall = f
+			r.errnoWindow = 3
+			if !failing().MatchString(tail(before, 20) + name + head(after, 100)) {
+				return
+			}
 		}
-		if !probe && f.Errno == 0 {
-			r.unexplained, r.within = f, 3
-		}
-		if probe || f.Errno == 0 && !failing().MatchString(before[max(len(before)-20, 0):]+m.groups[0]+after[:min(len(after), 100)]) {
-			return
-		}
-		if m := addressIs().FindStringSubmatch(all); m != nil {
+		if m := addressIs().FindStringSubmatch(before + name + after); m != nil {
 			f.Address, _ = strconv.ParseUint(m[1], 16, 64)
 		}
 		if m := lengthIs().FindStringSubmatch(after); m != nil {
-			f.Bytes = int64(number(m[1]))
+			f.Bytes = int64(facts.Number(m[1]))
 		}
-		f.Read, f.Write = strings.Contains(after, "remote_read"), strings.Contains(after, "remote_write")
-		if m := accessIs().FindStringSubmatch(after); m != nil {
-			bits, _ := strconv.ParseUint(m[1], 16, 64)
-			f.Read, f.Write = bits&4 != 0, bits&2 != 0
-		}
-		r.asked(f.Bytes)
-		r.addFailure(f)
+		f.Read, f.Write = remoteAccess(after)
+		r.addRequestSize(f.Bytes)
+		r.AddFailure(f)
 	}
 }
 
-// errnoAlone takes the line with which a traceback or a table goes on after a call.
+// remoteAccess returns the access that a registration asked for, from its flags as a number or by name.
+func remoteAccess(text string) (read, write bool) {
+	const remoteWrite, remoteRead = 2, 4 // IBV_ACCESS_REMOTE_WRITE and IBV_ACCESS_REMOTE_READ
+	if m := accessIs().FindStringSubmatch(text); m != nil {
+		flags, _ := strconv.ParseUint(m[1], 16, 64)
+		return flags&remoteRead != 0, flags&remoteWrite != 0
+	}
+	return strings.Contains(text, "remote_read"), strings.Contains(text, "remote_write")
+}
+
+// errnoAlone reads an errno on a line of its own, as a traceback prints it after the call.
 func errnoAlone(r *reader, m match) {
-	if f := r.unexplained; r.within > 0 {
-		f.Errno, f.Quote = r.errnoIn(m.groups[0]+m.after), f.Quote+" ... "+r.quote
-		if f.Errno != 0 {
-			r.addFailure(f)
-		}
+	if r.errnoWindow <= 0 {
+		return
 	}
-}
-
-// addFailure keeps one of each kind, and one for each address while there is room to spare.
-func (r *reader) addFailure(f facts.Failure) {
-	if !slices.ContainsFunc(r.Failures, func(have facts.Failure) bool {
-		return have.Call == f.Call && have.Errno == f.Errno && have.Read == f.Read && have.Write == f.Write && (have.Address>>20 == f.Address>>20 || len(r.Failures) > 32)
-	}) {
-		facts.Add(&r.Failures, f)
+	f := r.lastCall
+	f.Errno = r.errnoIn(m.groups[0] + m.after)
+	f.Quote += " ... " + r.Quote
+	if f.Errno != 0 {
+		r.AddFailure(f)
 	}
 }

@@ -16,45 +16,37 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-const (
-	// MaxBytes limits one text.
-	MaxBytes = 256 << 20
-	// maxLine is where a longer line is cut in two.
-	maxLine = 8 << 10
-	// maxQuote is how much of a line is quoted.
-	maxQuote = 320
-)
+// MaxBytes limits the size of one text.
+const MaxBytes = 256 << 20
 
-// A line is one as its program printed it, but for runs of blanks.
+// ErrTooLong is the error for a text of more than MaxBytes.
+var ErrTooLong = fmt.Errorf("it has more than %d MiB; give only the part around the first error", MaxBytes>>20)
+
+// maxLine is the length at which a longer line is split.
+const maxLine = 8 << 10
+
+// A line is a line of text as its program printed it, except that each run of blanks is one space.
 type line struct {
-	text  string
-	long  string // with the lines that may be the rest of it
-	host  string // whose name was before it
-	width int    // as it was pasted
-	// fresh says that it had a prefix which the rest of a wrapped line would lack.
-	fresh bool
+	text      string
+	joined    string // the text, followed by the rest of its paragraph
+	host      string // the host name that stood before it, if any
+	width     int    // its columns as it was pasted
+	hadPrefix bool   // a timestamp, a rank or a host name stood before it
 }
 
-func quote(text string) facts.Quote {
-	if len(text) > maxQuote {
-		text = strings.ToValidUTF8(text[:maxQuote], "") + "..."
-	}
-	return facts.Quote(text)
-}
-
-// eachLine decodes a text, and gives f its lines.
+// eachLine decodes a text by its byte order mark, and calls f with each line after cleaning it.
 func eachLine(r io.Reader, f func(line)) error {
 	limited := &io.LimitedReader{R: r, N: MaxBytes + 1}
 	in := bufio.NewReader(transform.NewReader(limited, encoding.BOMOverride(transform.Nop)))
-	if head, _ := in.Peek(4096); binary(head) {
+	if start, _ := in.Peek(4096); looksBinary(start) {
 		return errors.New("it is not text; unpack it first if it is compressed")
 	}
 	lines := bufio.NewScanner(in)
 	lines.Buffer(make([]byte, 64<<10), 64<<10)
 	lines.Split(splitLines)
-	var hosts hostPrefixes
+	hosts := hostPrefixes{known: map[string]bool{}}
 	for lines.Scan() {
-		hosts.pass(clean(lines.Text()), f)
+		hosts.add(clean(lines.Text()), f)
 	}
 	hosts.flush(f)
 	if limited.N == 0 {
@@ -63,40 +55,37 @@ func eachLine(r io.Reader, f func(line)) error {
 	return lines.Err()
 }
 
-// ErrTooLong is a text of over MaxBytes.
-var ErrTooLong = fmt.Errorf("it has more than %d MiB; give the part around the first error", MaxBytes>>20)
-
-// binary does not count NULs, of which UTF-16 with no mark has many.
-func binary(head []byte) bool {
+// looksBinary reports whether the start of a file has many control characters. NUL does not count, because it fills UTF-16 that has no byte order mark.
+func looksBinary(start []byte) bool {
 	controls := 0
-	for _, c := range head {
+	for _, c := range start {
 		if c > 0 && c < 7 || c > 13 && c < 27 || c > 27 && c < 32 {
 			controls++
 		}
 	}
-	return controls > 2+len(head)/50
+	return controls > 2+len(start)/50
 }
 
-// splitLines takes any number of CRs before an LF, and a lone one, as the end of a line.
+// splitLines ends a line at an LF, with any number of CRs before it, or at a lone CR.
 func splitLines(data []byte, atEOF bool) (int, []byte, error) {
-	head := data[:min(len(data), maxLine)]
-	end := bytes.IndexByte(head, '\n')
+	text := data[:min(len(data), maxLine)]
+	end := bytes.IndexByte(text, '\n')
 	if end >= 0 {
-		head = bytes.TrimRight(head[:end], "\r\x00")
+		text = bytes.TrimRight(text[:end], "\r\x00")
 	} else if len(data) <= maxLine && (!atEOF || len(data) == 0) {
 		return 0, nil, nil
 	}
-	if cr := bytes.IndexByte(head, '\r'); cr >= 0 {
-		return cr + 1, head[:cr], nil
+	if cr := bytes.IndexByte(text, '\r'); cr >= 0 {
+		return cr + 1, text[:cr], nil
 	}
-	return max(end+1, len(head)), head, nil
+	return max(end+1, len(text)), text, nil
 }
 
 var (
 	escapes    = lazy(`(?:\x1b|\^\[|\\033|\\x1b|\\u001b|␛)(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b]*\x07|\(B)|\[[0-9]{1,2}(?:;[0-9]{1,3})*m`)
 	markup     = strings.NewReplacer("=3D", "=", "=09", " ", "=C2=A0", " ", "<br>", " ", "<pre>", "", "</pre>", "", "<code>", "", "</code>", "", `\_`, "_", "**", "")
 	typography = map[rune]rune{'“': '"', '”': '"', '‘': '\'', '’': '\'', '–': '-', '—': '-', '−': '-', '：': ':', '│': '|'}
-	// What loggers, launchers and CI put before a line.
+	// stamps matches the timestamps and ranks that loggers, launchers and CI systems put before a line.
 	stamps = lazy(`^(?:` + strings.Join([]string{
 		`\[?\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[-+]\d\d:?\d\d)?\]?:?(?: std(?:out|err) [FP])?`,
 		`\[?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:\]| |$)`,
@@ -120,26 +109,34 @@ func clean(text string) (l line) {
 	if strings.Contains(text, "&") && strings.Contains(text, ";") {
 		text = html.UnescapeString(text)
 	}
-	text = plain(text, &l.width)
+	text, l.width = normalize(text)
 	for {
 		text = strings.Trim(strings.TrimLeft(text, "> "), "` ")
-		if text == "" || text[0] != '[' && text[0] != '(' && !isDigit(text[0]) && (len(text) < 16 || text[3] != ' ' || !isDigit(text[4])) {
+		if !mayHaveStamp(text) {
 			break
 		}
-		stamp := stamps().FindString(text[:min(len(text), 64)])
+		stamp := stamps().FindString(head(text, 64))
 		if stamp == "" {
 			break
 		}
-		text, l.fresh = text[len(stamp):], true
+		text = text[len(stamp):]
+		l.hadPrefix = true
 	}
 	l.text = text
 	return l
 }
 
+// mayHaveStamp is a quick test that spares most lines the regexp.
+func mayHaveStamp(text string) bool {
+	syslogDate := len(text) >= 16 && text[3] == ' ' && isDigit(text[4]) // such as "Jan 5"
+	return text != "" && (text[0] == '[' || text[0] == '(' || isDigit(text[0]) || syslogDate)
+}
+
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
-// plain leaves single spaces and ASCII's punctuation, and counts the columns.
-func plain(text string, width *int) string {
+// normalize turns each run of blanks into one space and typographic punctuation into ASCII, and drops invisible characters.
+// It also returns how many columns the text took.
+func normalize(text string) (normal string, width int) {
 	var b strings.Builder
 	b.Grow(len(text))
 	blank := true
@@ -154,7 +151,7 @@ func plain(text string, width *int) string {
 			}
 			blank = true
 			if r == '\t' {
-				*width |= 7
+				width |= 7 // to the next tab stop
 			}
 		case unicode.IsControl(r) || unicode.Is(unicode.Cf, r):
 			continue
@@ -165,37 +162,39 @@ func plain(text string, width *int) string {
 			b.WriteRune(r)
 			blank = false
 		}
-		*width++
+		width++
 	}
-	return b.String()
+	return b.String(), width
 }
 
-// hostPrefixes takes off the names that pdsh and Compose put before lines. A key looks
-// the same, so a name must have a digit, and be on two lines in a row or be known already.
+// hostPrefixes removes the host names that pdsh and Docker Compose put before lines. The key in
+// "key: value" looks the same, so a name must contain a digit and must begin two lines in a row.
 type hostPrefixes struct {
-	held  *line
+	held  *line // a line that may have a prefix, and waits for the next line to decide it
 	known map[string]bool
 }
 
 var hostPrefix = lazy(`^([A-Za-z][A-Za-z.-]*\d[A-Za-z\d.-]*|\d+\.\d+\.\d+\.\d+)(?::| \|)(?: |$)`)
 
-func prefixOf(text string) (name, rest string) {
-	if i := strings.IndexByte(text, ' '); i < 0 && !strings.HasSuffix(text, ":") || i > 0 && text[i-1] != ':' && !strings.HasPrefix(text[i:], " |") {
+// cutHostPrefix splits off what could be a host name at the start of a line.
+func cutHostPrefix(text string) (name, rest string) {
+	first, others, _ := strings.Cut(text, " ")
+	if !strings.HasSuffix(first, ":") && !strings.HasPrefix(others, "|") { // This spares most lines the regexp.
 		return "", text
 	}
-	if m := hostPrefix().FindStringSubmatch(text[:min(len(text), 80)]); m != nil && !strings.Contains(text, " mtu ") || m != nil && strings.Count(text, ": ") > 1 {
-		return m[1], text[len(m[0]):]
+	m := hostPrefix().FindStringSubmatch(head(text, 80))
+	isInterface := strings.Contains(text, " mtu ") && strings.Count(text, ": ") <= 1 // such as "eth0: <UP> mtu 1500"
+	if m == nil || isInterface {
+		return "", text
 	}
-	return "", text
+	return m[1], text[len(m[0]):]
 }
 
-func (h *hostPrefixes) pass(l line, f func(line)) {
-	name, _ := prefixOf(l.text)
+// add passes lines on to f in their order, but may hold the last one back.
+func (h *hostPrefixes) add(l line, f func(line)) {
+	name, _ := cutHostPrefix(l.text)
 	if h.held != nil && name != "" && len(h.known) < facts.MaxEach {
-		if before, _ := prefixOf(h.held.text); before == name {
-			if h.known == nil {
-				h.known = map[string]bool{}
-			}
+		if before, _ := cutHostPrefix(h.held.text); before == name {
 			h.known[name] = true
 		}
 	}
@@ -212,9 +211,11 @@ func (h *hostPrefixes) flush(f func(line)) {
 		return
 	}
 	l := *h.held
-	if name, rest := prefixOf(l.text); h.known[name] {
-		l.text, l.host, l.fresh = clean(rest).text, name, true
-	}
 	h.held = nil
+	if name, rest := cutHostPrefix(l.text); h.known[name] {
+		l.text = clean(rest).text
+		l.host = name
+		l.hadPrefix = true
+	}
 	f(l)
 }

@@ -1,7 +1,8 @@
-// Package paste fills in the facts from text: the output of tools, logs, and the prose around them.
+// Package paste records facts from text: the output of tools, logs, and the prose around them.
 //
-// It reads a line at a time, in two ways. Tables are read by their keys and columns, in the light of
-// the command that printed them. Messages are looked for once wrapped lines have been joined.
+// It reads the text in two ways. It reads tables a line at a time, by their keys and columns and with
+// the help of the command that printed them. It looks for messages in whole paragraphs, because
+// mail and terminals wrap long lines.
 package paste
 
 import (
@@ -12,167 +13,161 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-// A reader has the facts so far, and its place in the text.
+// A reader records the facts of one text.
 type reader struct {
-	*facts.Facts
-	host   *facts.Host
-	quote  facts.Quote // what is being read
-	raw    string      // the same, in full
-	prefix string      // the host's name that was before the last line
-
+	*facts.Recorder
+	position
 	shell
-	device     *facts.Device
-	port       *facts.Port
-	link       *facts.Link
-	function   *facts.Function
+	tables
+	groups groupRules
+
+	// lastCall is the last call that was named without an errno. The next errnoWindow paragraphs may still give one.
+	lastCall    facts.Failure
+	errnoWindow int
+
+	attempts map[attempt]int
+}
+
+// A position is the reader's place in the text.
+type position struct {
+	paragraph  []line // the lines that have been collected and not yet read
+	raw        string // the line or the paragraph that is being read
+	joined     string // the line that is being read, and the rest of its paragraph
+	lastHost   string // the host name that last stood before a line
+	inComment  bool   // inside /* and */
+	inSnapshot bool   // inside the output of yonder doctor --report
+}
+
+// tables is what the readers of tables remember from one row to the next.
+type tables struct {
+	section    string // the table, or the part of one, that is being read
 	domain     *facts.Domain
-	stated     *facts.Port // whose state came last, with no heading since
-	rules      facts.Quote // a security group's heading, while no rule under it has named a group
-	ruleList   ruleList
-	inComment  bool // of the kind that spans lines
-	inSnapshot bool
-	section    string // of the table that is being read
-	// Tools that have described each device, of which a second time means another host.
-	described map[*facts.Device]string
-
-	unexplained facts.Failure // the last call that had no errno
-	within      int           // how many more paragraphs may have it
-
-	paragraph []line
-	long      string // the row that is being read, with what may be the rest of it
-	tries     map[try]int
+	lastStated *facts.Port // the port whose state came last, if no heading has come since
+	// describedBy holds the names of the tools that have described each device.
+	describedBy map[*facts.Device]string
 }
 
-// New returns no facts.
-func New() *facts.Facts {
-	return &facts.Facts{Signs: map[facts.Sign]facts.Quote{}, Settings: map[facts.Setting]facts.Value[string]{}}
-}
+// The pattern sets are compiled on first use, so that commands other than the doctor do not pay for them.
+var (
+	rowPatterns = sync.OnceValue(func() *patternSet {
+		return newPatternSet(false, deviceRows(), networkRows(), pciRows(), storageRows(), processRows(), groupRows())
+	})
+	messagePatterns = sync.OnceValue(func() *patternSet {
+		return newPatternSet(true, calls(), verbsMessages(), fabricMessages(), gpuMessages(), kernelMessages())
+	})
+	settingPatterns = sync.OnceValue(func() *patternSet { return newPatternSet(false, settings()) })
+	prosePatterns   = sync.OnceValue(func() *patternSet { return newPatternSet(false, prose()) })
+)
 
-// Read adds what a text says to f. Several texts are read as one.
+// Read adds the facts in a text to f. Several texts that are read into the same f count as one.
 func Read(f *facts.Facts, text io.Reader) error {
-	r := &reader{Facts: f, described: map[*facts.Device]string{}, tries: map[try]int{}}
-	r.turnTo("")
-	err := eachLine(text, r.take)
+	r := &reader{
+		Recorder: facts.NewRecorder(f),
+		tables:   tables{describedBy: map[*facts.Device]string{}},
+		attempts: map[attempt]int{},
+	}
+	err := eachLine(text, r.addLine)
 	r.endParagraph()
 	r.endCommand()
-	r.endRules()
-	if r.Signs[facts.Failed] != "" { // With a failure beside it, a snapshot is only more output.
-		delete(r.Signs, facts.Snapshot)
+	r.endPermissions()
+	// A snapshot that comes with a failure is judged like any other pasted output.
+	if r.Observed[facts.Failed] != "" {
+		delete(r.Observed, facts.Snapshot)
 	}
 	return err
 }
 
-// turnTo makes a host the one that is being read about.
-func (r *reader) turnTo(name string) {
-	if r.host != nil && r.host.Name == name {
-		return
-	}
-	for _, h := range r.Hosts {
-		if h.Name == name {
-			r.host, r.device, r.port, r.link, r.function = h, nil, nil, nil, nil
-			return
-		}
-	}
-	r.newHost(name)
-}
-
-func (r *reader) newHost(name string) {
-	if len(r.Hosts) < maxHosts {
-		r.host = &facts.Host{Name: name, Listings: map[facts.List]*facts.Listing{}}
-		r.Hosts = append(r.Hosts, r.host)
-	}
-	r.device, r.port, r.link, r.function = nil, nil, nil, nil
-}
-
-const (
-	maxHosts = 32
-	// A line that was wrapped would have been wider than narrowest with the next word.
-	narrowest, maxParagraph = 58, 12
-)
-
-func (r *reader) take(l line) {
-	if n := len(r.paragraph); n > 0 && !r.continues(r.paragraph[n-1], l) {
+func (r *reader) addLine(l line) {
+	if n := len(r.paragraph); n == maxParagraph || n > 0 && !continues(r.paragraph[n-1], l) {
 		r.endParagraph()
 	}
 	r.paragraph = append(r.paragraph, l)
 }
 
-var searches = lazy(`\b[ef]?grep [^;]*`)
+const (
+	maxParagraph = 12  // lines
+	minWrapWidth = 58  // No program wraps lines that are narrower than this.
+	maxWrapWidth = 120 // A line that is wider than this has not been wrapped.
+)
 
-var recordStart = lazy(`^(?:[\[{}#$+|]|---|===|libfabric:|libibverbs:|[\w.-]+:\d+:\d+ |\d\d-\d\d-\d{4} |[EWI]\d{4} |[\w.-]+@[\w.-]+[: ]|[[:xdigit:]:]{5,}\.\d |[[:xdigit:]]{6,}-|/dev/\S+ on )`)
+var (
+	recordStart = lazy(`^(?:[\[{}#$+|]|---|===|libfabric:|libibverbs:|[\w.-]+:\d+:\d+ |\d\d-\d\d-\d{4} |[EWI]\d{4} |[\w.-]+@[\w.-]+[: ]|[[:xdigit:]:]{5,}\.\d |[[:xdigit:]]{6,}-|/dev/\S+ on )`)
+	grepCommand = lazy(`\b[ef]?grep [^;]*`)
+)
 
-func (r *reader) continues(before, l line) bool {
+// continues reports whether l may be the rest of the line before it.
+func continues(before, l line) bool {
 	word, _, _ := strings.Cut(l.text, " ")
-	return l.text != "" && before.text != "" && len(r.paragraph) < maxParagraph && before.width+1+len(word) > narrowest &&
-		(!l.fresh || before.fresh && before.width <= 120 && l.width <= 120) && !recordStart().MatchString(l.text[:min(len(l.text), 80)])
+	if l.text == "" || before.text == "" || before.width+1+len(word) <= minWrapWidth {
+		return false
+	}
+	// A prefix usually starts a new line. The exception is text that was wrapped before it got its prefixes.
+	if l.hadPrefix && (!before.hadPrefix || max(before.width, l.width) > maxWrapWidth) {
+		return false
+	}
+	return !recordStart().MatchString(head(l.text, 80))
 }
 
+// endParagraph reads the collected lines, first one by one and then as a whole.
 func (r *reader) endParagraph() {
 	lines := r.paragraph
 	r.paragraph = r.paragraph[:0]
 	whole := ""
-	for i := len(lines) - 1; i >= 0; i-- { // Each line, and what may be the rest of it.
+	for i := len(lines) - 1; i >= 0; i-- {
 		whole = strings.TrimSuffix(lines[i].text+" "+whole, " ")
-		lines[i].long = whole
+		lines[i].joined = whole
 	}
-	var said []string
+	var searchable []string
 	for _, l := range lines {
-		if l.host != "" && l.host != r.prefix {
-			r.prefix = l.host
-			r.turnTo(l.host)
-		}
-		r.raw, r.quote = l.text, quote(l.text)
-		if r.readPrompt(l) {
-			l.text = searches().ReplaceAllString(l.text, "") // What is looked for is not thereby there.
-		} else if l.text != "" {
-			r.readRow(l)
-		}
-		said = append(said, l.text)
+		searchable = append(searchable, r.readLine(l))
 	}
-	if len(lines) > 0 && lines[0].text != "" {
-		r.raw, r.quote = strings.Join(said, " "), quote(whole)
-		lower := strings.ToLower(r.raw)
-		if part, ours := strings.CutPrefix(lower, "yonder doctor: "); ours {
-			r.inSnapshot = !strings.HasPrefix(part, "the end")
-			r.note(facts.Snapshot)
-		}
-		options().read(r, lower)
-		if !r.inSnapshot { // Its paths and names are nobody's words.
-			words().read(r, lower)
-		}
-		r.within--
-		messages().read(r, squeeze(lower)+"\n")
-		r.inComment = (r.inComment || strings.HasPrefix(whole, "/*")) && !strings.Contains(whole, "*/")
-	}
-}
-
-var (
-	messages = sync.OnceValue(func() *phrasebook {
-		return newPhrasebook(true, calls(), verbsMessages(), fabricMessages(), gpuMessages(), hostMessages())
-	})
-	options = sync.OnceValue(func() *phrasebook { return newPhrasebook(false, settings()) })
-	words   = sync.OnceValue(func() *phrasebook { return newPhrasebook(false, prose()) })
-	rows    = sync.OnceValue(func() *phrasebook {
-		return newPhrasebook(false, deviceRows(), networkRows(), pciRows(), storageRows(), systemRows(), groupRows())
-	})
-)
-
-func (r *reader) readRow(l line) {
-	r.long = l.long
-	if r.readOutput(l.text) || r.readFile(l.text) {
+	if len(lines) == 0 || lines[0].text == "" {
 		return
 	}
-	r.readKeys(l.text)
-	r.readColumns(l.text)
-	rows().read(r, strings.ToLower(l.text))
+	r.raw = strings.Join(searchable, " ")
+	r.Quote = facts.NewQuote(whole)
+	lower := strings.ToLower(r.raw)
+	settingPatterns().read(r, lower)
+	if !r.inSnapshot { // The paths and names in a snapshot are not prose.
+		prosePatterns().read(r, lower)
+	}
+	r.errnoWindow--
+	messagePatterns().read(r, withoutSpaces(lower)+"\n")
+	r.inComment = (r.inComment || strings.HasPrefix(whole, "/*")) && !strings.Contains(whole, "*/")
 }
 
-// cased returns a part of the lower-case line as it was written.
-func (r *reader) cased(part string) string {
-	if lower := strings.ToLower(r.raw); len(lower) == len(r.raw) {
-		if i := strings.Index(lower, part); i >= 0 {
-			return r.raw[i:][:len(part)]
+// readLine reads a line as a command or as a row of a table. It returns the part that may still hold messages.
+func (r *reader) readLine(l line) (searchable string) {
+	if l.host != "" && l.host != r.lastHost {
+		r.lastHost = l.host
+		r.SelectHost(l.host)
+	}
+	r.raw = l.text
+	r.joined = l.joined
+	r.Quote = facts.NewQuote(l.text)
+	switch {
+	case l.text == "" || r.readReportLine():
+		return ""
+	case r.readPrompt(l):
+		// That someone searched for a word does not show that it was there.
+		return grepCommand().ReplaceAllString(l.text, "")
+	case r.readOutput(l.text) || r.readKernelFile(l.text):
+		if r.inSnapshot {
+			return ""
 		}
+	default:
+		r.readKeys(l.text)
+		r.readColumns(l.text)
+		rowPatterns().read(r, strings.ToLower(l.text))
+	}
+	return l.text
+}
+
+// originalCase returns a part of the lower-case text in the case in which it was written.
+func (r *reader) originalCase(part string) string {
+	lower := strings.ToLower(r.raw)
+	if i := strings.Index(lower, part); i >= 0 && len(lower) == len(r.raw) {
+		return r.raw[i:][:len(part)]
 	}
 	return part
 }

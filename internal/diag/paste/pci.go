@@ -8,9 +8,9 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-// The tables of PCI functions and GPUs: lspci and nvidia-smi.
+// This file reads the tools that describe PCI functions and GPUs: lspci and nvidia-smi.
 
-// adapters says by its description which module gives a function its RDMA device.
+// adapters maps words in lspci's description of an adapter to the kernel module that gives it RDMA.
 var adapters = []struct {
 	names  []string
 	module string
@@ -27,26 +27,17 @@ var adapters = []struct {
 	{[]string{"infiniband"}, ""},
 }
 
-func (r *reader) enterFunction(address string) *facts.Function {
-	address = strings.TrimPrefix(address, "0000:")
-	if i := slices.IndexFunc(r.host.PCI, func(f *facts.Function) bool { return f.Address == address }); i >= 0 && address != "" {
-		r.function = r.host.PCI[i]
-	} else {
-		r.function = &facts.Function{Address: address, Quote: r.quote}
-		facts.Add(&r.host.PCI, r.function)
+// currentFunction returns the current PCI function. If grep has removed its heading, it adds one with no address.
+func (r *reader) currentFunction() *facts.Function {
+	if r.Function == nil {
+		r.SelectFunction("")
 	}
-	return r.function
-}
-
-func (r *reader) theFunction() *facts.Function {
-	if r.function == nil {
-		r.enterFunction("")
-	}
-	return r.function
+	return r.Function
 }
 
 var pciHeading = lazy(`^((?:[[:xdigit:]]{4,8}:)?[[:xdigit:]]{2}:[[:xdigit:]]{2}\.\d) ([^:]+): `)
 
+// readFunction reads the line with which lspci begins a function.
 func (r *reader) readFunction(text string) {
 	if len(text) < 12 || text[2] != ':' && text[4] != ':' && text[5] != ':' {
 		return
@@ -56,19 +47,20 @@ func (r *reader) readFunction(text string) {
 		return
 	}
 	r.rows++
-	f, class, all := r.enterFunction(m[1]), m[2], strings.ToLower(r.long)
-	f.Kind, f.Quote = facts.Other, r.quote
+	address, class := m[1], m[2]
+	description := strings.ToLower(r.joined)
+	has := func(word string) bool { return strings.Contains(description, word) }
+	module, isAdapter := adapterModule(description)
+	kind := facts.Other
 	switch {
 	case strings.Contains(class, "bridge"):
-		f.Kind = facts.Bridge
-	case strings.Contains(all, "nvidia") && !strings.Contains(all, "connectx") || strings.Contains(all, "instinct") || strings.Contains(all, "amd/ati"):
-		f.Kind = facts.GPU
-		r.note(facts.HasGPU)
-	default:
-		if module, ok := adapterModule(all); ok {
-			f.Kind, f.Module = facts.Adapter, module
-		}
+		kind = facts.Bridge
+	case has("nvidia") && !has("connectx") || has("instinct") || has("amd/ati"):
+		kind = facts.GPU
+	case isAdapter:
+		kind = facts.Adapter
 	}
+	r.AddFunction(address, kind, module)
 }
 
 func adapterModule(description string) (module string, isAdapter bool) {
@@ -80,44 +72,46 @@ func adapterModule(description string) (module string, isAdapter bool) {
 	return "", false
 }
 
-func pciRows() []phrase {
-	return []phrase{
-		// The kernel finds a network function. 0207 and 0c06 are InfiniBand's classes.
+func pciRows() []pattern {
+	return []pattern{
+		// The kernel logs each function that it finds. The classes 0207 and 0c06 are InfiniBand.
 		{`pci ([[:xdigit:]:.]{12}): (\S+) type 00 class 0x(02\d\d|0c06)`, func(r *reader, m match) {
 			if module, ok := adapterModule(m.groups[2]); ok || m.groups[3] == "0207" || m.groups[3] == "0c06" {
-				f := r.enterFunction(m.groups[1])
-				f.Kind, f.Module, r.function = facts.Adapter, cmp.Or(f.Module, module), nil
+				f := r.SelectFunction(m.groups[1])
+				f.Kind = facts.Adapter
+				f.Module = cmp.Or(f.Module, module)
+				r.Function = nil
 			}
 		}},
 		{`lnk(cap|sta): (?:port #\d+, )?speed ([\d.]+) ?gt/s(.*?)width x(\d+)`, func(r *reader, m match) {
-			link := facts.PCIeLink{Speed: number(m.groups[2]), Width: int(number(m.groups[4])), Quote: r.quote}
+			link := facts.PCIeLink{Speed: facts.Number(m.groups[2]), Width: facts.Int(m.groups[4]), Quote: r.Quote}
 			link.Downgraded = strings.Contains(m.groups[3]+m.after, "downgraded")
-			if f := r.theFunction(); m.groups[1] == "sta" {
+			if f := r.currentFunction(); m.groups[1] == "sta" {
 				f.Actual = link
 			} else if f.Best.Quote != "" && f.Address == "" {
-				r.enterFunction("").Best = link
+				r.SelectFunction("").Best = link
 			} else {
 				f.Best = link
 			}
 		}},
 		{`acsctl: (.*)`, func(r *reader, m match) {
 			if strings.Contains(m.groups[1], "srcvalid+") || strings.Contains(m.groups[1], "reqredir+") {
-				r.theFunction().Redirects = r.quote
+				r.currentFunction().Redirects = r.Quote
 			} else {
-				r.note(facts.ACSOff)
+				r.Note(facts.ACSOff)
 			}
 		}},
 		{`^region 1: memory at .*\[size=(\d+[mg])\]`, func(r *reader, m match) {
-			if r.function != nil && r.function.Kind == facts.GPU {
-				r.host.BAR1 = shown(r, size(m.groups[1], 1))
+			if r.Function != nil && r.Function.Kind == facts.GPU {
+				r.Host.BAR1 = quoted(r, parseSize(m.groups[1], 1))
 			}
 		}},
 		{`(bar1|fb|conf compute protected) memory usage`, func(r *reader, m match) { r.section = m.groups[1] }},
 		{`total : (\d+ mib)`, func(r *reader, m match) {
 			if r.section == "bar1" {
-				r.host.BAR1 = facts.Value[int64]{Is: size(m.groups[1], 1), Quote: "BAR1 " + r.quote}
+				r.Host.BAR1 = facts.Value[int64]{Is: parseSize(m.groups[1], 1), Quote: "BAR1 " + r.Quote}
 			}
 		}},
-		{`bar size \(mib\): ?(\d+)`, func(r *reader, m match) { r.host.BAR1 = shown(r, size(m.groups[1], 1<<20)) }},
+		{`bar size \(mib\): ?(\d+)`, func(r *reader, m match) { r.Host.BAR1 = quoted(r, parseSize(m.groups[1], 1<<20)) }},
 	}
 }

@@ -1,6 +1,7 @@
 package paste
 
 import (
+	"cmp"
 	"net/netip"
 	"path"
 	"regexp"
@@ -10,26 +11,27 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-// A shell is the last command line, whose output is being read.
+// A shell is the last command line in the text, whose output is being read.
 type shell struct {
-	commands    []command
-	typed       facts.Quote
-	typedOn     *facts.Host
-	cut         bool // some of the output is left out
-	prompted    bool // it had a prompt, and so was really run
-	lines, rows int  // of output so far, and those that were a table's
-	// Each awaited takes a line that has nothing but a value, if it is its own.
-	awaited []func(value string) bool
-	folder  facts.List // whose names come now
-	folders []facts.List
+	commands  []command
+	typed     facts.Quote // the command line
+	typedOn   *facts.Host
+	prompted  bool // it followed a prompt, so it was really run and not only mentioned
+	truncated bool // the writer has left out some of the output
+	lines     int  // how many lines of output there have been
+	rows      int  // how many of those were rows of a known table
+	// pending holds a reader for each bare value that the commands will print. Each reports whether a line is its value.
+	pending []func(value string) bool
+	dirs    []facts.List // the directories that ls was given
+	dir     facts.List   // the directory whose entries come next
 }
 
 // A command is one pipeline.
 type command struct {
 	name    string
 	args    []string
-	filters []*regexp.Regexp
-	partial bool // it goes through something that no filter describes
+	filters []*regexp.Regexp // the greps that its output goes through
+	partial bool             // its output also goes through something that drops unknown lines, such as head
 }
 
 const tools = `sudo|ibv_\w+|ibstat(?:us)?|ibdev2netdev|ibportstate|iblinkinfo|show_gids|ib_\w+_(?:bw|lat)|rdma (?:link|dev)|rping|ip (?:-\w+ )*(?:a|addr|address|l|link)\b|ifconfig|` +
@@ -37,81 +39,98 @@ const tools = `sudo|ibv_\w+|ibstat(?:us)?|ibdev2netdev|ibportstate|iblinkinfo|sh
 
 var (
 	prompt = lazy(`^(?:\([\w./-]+\) ?)?(?:\[(?:[\w.-]+@)?([\w.-]*)[^\]]{0,80}\] ?[$#%>]|[\w.\\-]+@([\w.-]+)(?:[: ][^$#%<>]{0,120})?[$#%>]|([\w.-]+): ?[~/][^$#>]{0,80}[$#>]|(?:ba|z)?sh(?:-[\d.]+)?[$#]|~[^ $#]*[$#]|[$%❯➜λ]|\++ )(?: ?(.*))?$`)
-	// Without a prompt only a tool's name shows that it is a command.
+	// barePrompt matches a command with no prompt before it, which only the name of a known tool gives away.
 	barePrompt = lazy(`^(?:#+ ?|[-*] |(?i:output (?:of|from):? ))?[` + "`" + `'"]?((?:` + tools + `)(?: (?:-|/|\||[a-z]\w*_\d|link|show|list|run|cat|ls)[^` + "`" + `]*?)?)[` + "`" + `'"]?(?: output)?:?$`)
 	token      = lazy(`(?:'[^']*'|"[^"]*"|[^\s'";|&])+|\|\|?|&&|;`)
 	elision    = lazy(`^[\[(<]?(?:\.\.\.|…)|(?i)^[\[(<].*\b(?:snip|cut|truncated|omitted)\b.*[\])>]$`)
 )
 
-// readPrompt reports whether a line is a command, and then gets ready for its output.
+// readPrompt reports whether a line is a command line, and if so prepares to read its output.
 func (r *reader) readPrompt(l line) bool {
-	var typed string
-	if head := l.text[:min(len(l.text), 200)]; strings.ContainsAny(head, "$#%❯➜λ") || strings.HasPrefix(head, "+") || strings.Contains(head, "@") {
-		if m := prompt().FindStringSubmatch(l.text); m != nil {
-			r.endCommand()
-			if name := m[1] + m[2] + m[3]; name != "" {
-				r.turnTo(name)
-				if strings.Trim(name, "0123456789abcdef") == "" && len(name) == 12 {
-					r.note(facts.InContainer)
-				}
-			}
-			if typed = m[4]; typed == "" {
-				return true
-			}
+	typed, prompted := r.cutPrompt(l.text)
+	if prompted && typed == "" {
+		return true
+	}
+	if !prompted {
+		if len(l.text) >= 120 || strings.Contains(l.text, ": ") {
+			return false
 		}
-	}
-	prompted := typed != ""
-	if !prompted && len(l.text) < 120 && !strings.Contains(l.text, ": ") {
-		if m := barePrompt().FindStringSubmatch(l.text); m != nil {
-			r.endCommand()
-			typed = m[1]
+		m := barePrompt().FindStringSubmatch(l.text)
+		if m == nil {
+			return false
 		}
+		r.endCommand()
+		typed = m[1]
 	}
-	if typed == "" {
-		return false
+	if len(l.joined) > len(l.text) && wrappedCommand(typed) {
+		typed += l.joined[len(l.text):]
 	}
-	if len(l.long) > len(l.text) && wrappedCommand(typed) {
-		typed += l.long[len(l.text):]
-	}
-	r.shell = shell{commands: parseCommands(typed), typed: r.quote, typedOn: r.host, prompted: prompted}
-	r.section, r.function, r.link, r.domain = "", nil, nil, nil
+	r.shell = shell{commands: parseCommands(typed), typed: r.Quote, typedOn: r.Host, prompted: prompted}
+	r.section = ""
+	r.domain = nil
+	r.Function = nil
+	r.Link = nil
 	for _, c := range r.commands {
 		r.expect(c)
 	}
 	return true
 }
 
+// cutPrompt returns what follows a shell's prompt. A prompt ends the last command, and may name another host.
+func (r *reader) cutPrompt(text string) (typed string, found bool) {
+	if !strings.ContainsAny(head(text, 200), "$#%❯➜λ@") && !strings.HasPrefix(text, "+") {
+		return "", false
+	}
+	m := prompt().FindStringSubmatch(text)
+	if m == nil {
+		return "", false
+	}
+	r.endCommand()
+	if name := m[1] + m[2] + m[3]; name != "" {
+		r.SelectHost(name)
+		if len(name) == 12 && strings.Trim(name, "0123456789abcdef") == "" { // Docker's default host name
+			r.Note(facts.InContainer)
+		}
+	}
+	return m[4], true
+}
+
+// wrappedCommand reports whether a command line is unfinished, and so must continue on the next line.
 func wrappedCommand(typed string) bool {
 	last := typed[strings.LastIndexByte(typed, ' ')+1:]
 	return strings.Count(typed, "'")%2 == 1 || slices.Contains([]string{"|", "grep", "-E", "-e", "-i", "cat", "ls", "ulimit", `\`}, last)
 }
 
+// parseCommands splits a command line into its pipelines.
 func parseCommands(typed string) (commands []command) {
 	var stages [][]string
 	var words []string
 	for _, t := range append(token().FindAllString(typed, 100), ";") {
 		if !slices.Contains([]string{"|", ";", "&&", "||"}, t) {
-			if !strings.HasPrefix(t, "2>") && (len(words) > 0 || t != "sudo" && !strings.Contains(t, "=")) {
+			beforeName := len(words) == 0 && (t == "sudo" || strings.Contains(t, "="))
+			if !beforeName && !strings.HasPrefix(t, "2>") {
 				words = append(words, strings.Trim(t, `'"`))
 			}
 			continue
 		}
 		if len(words) > 0 {
-			stages, words = append(stages, words), nil
+			stages = append(stages, words)
+			words = nil
 		}
 		if t != "|" && len(stages) > 0 {
 			c := command{name: path.Base(stages[0][0]), args: stages[0][1:]}
 			for _, stage := range stages[1:] {
-				c.pipe(stage)
+				c.addStage(stage)
 			}
-			commands, stages = append(commands, c), nil
+			commands = append(commands, c)
+			stages = nil
 		}
 	}
 	return commands
 }
 
-// pipe notes what a later stage lets through.
-func (c *command) pipe(stage []string) {
+// addStage records what a later stage of the pipeline lets through.
+func (c *command) addStage(stage []string) {
 	switch stage[0] {
 	case "sort", "less", "more", "cat", "tee", "column":
 		return
@@ -120,7 +139,8 @@ func (c *command) pipe(stage []string) {
 		c.partial = true
 		return
 	}
-	flags, extended := "", stage[0] == "egrep" || stage[0] == "rg"
+	flags := ""
+	extended := stage[0] == "egrep" || stage[0] == "rg"
 	var patterns []string
 	for _, arg := range stage[1:] {
 		if !strings.HasPrefix(arg, "-") {
@@ -153,8 +173,8 @@ func (c command) operands() []string {
 	return slices.DeleteFunc(slices.Clone(c.args), func(a string) bool { return strings.HasPrefix(a, "-") })
 }
 
-// ran returns the command of that name on the last command line.
-func (r *reader) ran(names ...string) (command, bool) {
+// lastCommand returns the command with one of the names on the last command line.
+func (r *reader) lastCommand(names ...string) (command, bool) {
 	i := slices.IndexFunc(r.commands, func(c command) bool { return slices.Contains(names, c.name) })
 	if i < 0 {
 		return command{}, false
@@ -162,123 +182,148 @@ func (r *reader) ran(names ...string) (command, bool) {
 	return r.commands[i], true
 }
 
-var folders = []facts.List{facts.KernelRDMA, facts.KernelVerbs, facts.KernelMisc, facts.DeviceFiles}
+// dirs are the directories whose listings matter.
+var dirs = []facts.List{facts.KernelRDMA, facts.KernelVerbs, facts.KernelMisc, facts.DeviceFiles}
 
-func folderOf(name string) (facts.List, bool) {
+func listedDir(name string) (facts.List, bool) {
 	list := facts.List(strings.TrimRight(name, "/*"))
-	return list, slices.Contains(folders, list)
+	return list, slices.Contains(dirs, list)
 }
 
-// expect gets ready for output that does not say what it is.
+// expect prepares for output that does not say what it is, such as a bare number.
 func (r *reader) expect(c command) {
-	typed := r.typed
-	await := func(take func(string) bool) {
-		r.awaited = append(r.awaited, func(value string) bool {
-			r.quote = typed + " -> " + r.quote
-			return take(value)
-		})
-	}
-	switch line := " " + strings.Join(c.args, " "); {
+	await := func(read func(string) bool) { r.pending = append(r.pending, read) }
+	line := " " + strings.Join(c.args, " ")
+	switch {
 	case c.name == "ulimit" && c.has("-l", "-Sl") && len(c.operands()) == 0, strings.HasSuffix(line, "ulimit -l"):
-		await(func(value string) bool { return r.limit(value, 1024, c.name != "ulimit") })
+		await(func(value string) bool { return r.readLimit(value, 1024, c.name != "ulimit") })
 	case c.name == "cat" && !c.partial:
 		for _, name := range c.operands() {
-			await(func(value string) bool { return r.file(name, value) })
+			await(func(value string) bool { return r.AddFile(name, value) })
 		}
 	case c.has("-c") && (strings.Contains(line, "register_nvfs_dma_ops") || strings.HasSuffix(line, " nvme /proc/driver/nvidia-fs/modules")):
 		await(func(value string) bool {
 			if value == "0" {
-				r.note(facts.NoNVFSHooks)
+				r.Note(facts.NoNVFSHooks)
 			}
 			return true
 		})
 	case c.name == "ls" || c.name == "ll":
 		for _, name := range c.operands() {
-			if list, ok := folderOf(name); ok {
-				r.folders = append(r.folders, list)
+			// Module names look like any other word. Only a snapshot sets them apart, by giving their whole paths.
+			if list, ok := listedDir(name); ok || list == facts.Modules && r.inSnapshot {
+				r.dirs = append(r.dirs, list)
 			}
 		}
-		if len(c.operands()) == 1 && len(r.folders) == 1 {
-			r.folder = r.folders[0]
+		if len(c.operands()) == 1 && len(r.dirs) == 1 {
+			r.dir = r.dirs[0]
 		}
 	}
 	for _, arg := range c.args {
 		if a, err := netip.ParseAddr(strings.Replace(arg, "localhost", "127.0.0.1", 1)); err == nil && c.name != "ping" && c.name != "ssh" {
-			addNew(r, &r.Targets, a)
+			facts.AddDistinct(r.Recorder, &r.Targets, a)
 		}
 	}
 }
 
-var folderEntry = lazy(`^(?:uverbs\d+|rdma_cm|umad\d+|issm\d+|ucm\d+|[a-z][a-z\d]*_(?:bond_|re)?\d+|(?:rxe|siw|irdma|qedr|qib)\w*\d|(?:rdma|roce|ib|iw|opa)[pPeo]\w*\d\w*)[@/]?$`)
+var plainName = lazy(`^[\w.-]+$`)
 
-// readOutput reports whether a line is one that only its command explains.
+// dirEntry matches the names of RDMA devices and their device files, among the other words that ls prints.
+var dirEntry = lazy(`^(?:uverbs\d+|rdma_cm|umad\d+|issm\d+|ucm\d+|[a-z][a-z\d]*_(?:bond_|re)?\d+|(?:rxe|siw|irdma|qedr|qib)\w*\d|(?:rdma|roce|ib|iw|opa)[pPeo]\w*\d\w*)[@/]?$`)
+
+// readOutput reads a line that makes sense only as the output of the last command, and reports whether it was one.
 func (r *reader) readOutput(text string) bool {
 	r.lines++
 	if len(text) < 60 && elision().MatchString(text) {
-		r.cut = true
+		r.truncated = true
 	}
-	if before, ok := strings.CutSuffix(text, ": No such file or directory"); ok && strings.HasPrefix(text, "ls: ") {
-		if list, ok := folderOf(strings.Trim(before[strings.LastIndexByte(before, ' ')+1:], `'"`)); ok {
-			facts.Add(&r.listing(list).Views, facts.View{Quote: r.quote})
+	if r.readListing(text) {
+		return true
+	}
+	if r.lines > 2*len(r.pending)+20 {
+		return false
+	}
+	line := r.Quote
+	for i, read := range r.pending {
+		r.Quote = r.typed + " -> " + line
+		if read(text) {
+			r.pending = r.pending[i+1:]
 			return true
 		}
 	}
-	if name, ok := strings.CutSuffix(text, ":"); ok && strings.HasPrefix(name, "/") {
-		r.folder = ""
-		if slices.Contains(folders, facts.List(strings.TrimRight(name, "/"))) {
-			r.folder, _ = folderOf(name)
+	r.Quote = line
+	return false
+}
+
+// readListing records the names in the output of ls. It reports whether the line holds nothing else.
+func (r *reader) readListing(text string) bool {
+	if before, ok := strings.CutSuffix(text, ": No such file or directory"); ok && strings.HasPrefix(text, "ls: ") {
+		if list, ok := listedDir(strings.Trim(before[strings.LastIndexByte(before, ' ')+1:], `'"`)); ok {
+			r.AddView(list, facts.View{Quote: r.Quote})
+			return true
+		}
+	}
+	if name, ok := strings.CutSuffix(text, ":"); ok && strings.HasPrefix(name, "/") { // the heading of one of several directories
+		r.dir = facts.List(strings.TrimRight(name, "/"))
+		if !slices.Contains(dirs, r.dir) {
+			r.dir = ""
 		}
 		return true
 	}
-	for word := range strings.FieldsSeq(text) {
-		if dir, name := path.Split(word); (r.folder != "" && dir == "" || len(r.folders) > 0 && dir != "") && folderEntry().MatchString(name) {
-			if list, ok := folderOf(dir); ok {
-				r.list(list, name)
-			} else if dir == "" {
-				r.list(r.folder, strings.TrimRight(name, "@/"))
-			}
-		}
+	if r.dir == "" && len(r.dirs) == 0 {
+		return false
 	}
-	for i, take := range r.awaited {
-		line := r.quote
-		if r.lines <= 2*len(r.awaited)+20 && take(text) {
-			r.awaited = r.awaited[i+1:]
-			return true
+	if name, ok := strings.CutPrefix(text, string(r.dir)+"/"); ok && r.dir != "" && plainName().MatchString(name) {
+		r.AddName(r.dir, name)
+		return true
+	}
+	for word := range strings.FieldsSeq(text) {
+		dir, name := path.Split(word)
+		list, known := r.dir, r.dir != ""
+		if dir != "" {
+			list, known = listedDir(dir)
+			known = known && len(r.dirs) > 0
 		}
-		r.quote = line
+		if known && dirEntry().MatchString(name) {
+			r.AddName(list, strings.TrimRight(name, "@"))
+		}
 	}
 	return false
 }
 
-// endCommand records what the last command would have shown.
+// endCommand ends the output of the last command line, and records which lists it has shown in full.
 func (r *reader) endCommand() {
-	here := r.host
-	if r.typedOn != nil {
-		r.host = r.typedOn
-	}
+	current := r.Host
+	r.Host = cmp.Or(r.typedOn, current)
 	for _, c := range r.commands {
-		view := func(list facts.List) {
-			if !c.partial && !r.cut {
-				facts.Add(&r.listing(list).Views, facts.View{Filters: c.filters, Quote: r.typed})
-			}
+		if c.partial || r.truncated {
+			continue
 		}
-		// A command that is only named in prose has no output, as has a grep that finds nothing.
-		answered := r.rows > 0 || len(c.filters) > 0 && (r.prompted || r.lines > 0)
-		switch operands := c.operands(); {
-		case (c.name == "lsmod" || c.name == "cat" && c.has("/proc/modules")) && answered:
-			view(facts.Modules)
-		case c.name == "lspci" && answered && !c.has("-s", "-d"):
-			view(facts.Functions)
-		case c.name == "ip" && r.rows > 0 && len(operands) > 0 && strings.HasPrefix("address", operands[0]) && (len(operands) == 1 || len(operands) == 2 && strings.HasPrefix("show", operands[1])),
-			c.name == "ifconfig" && r.rows > 0 && c.has("-a"):
-			view(facts.Interfaces)
-		case (c.name == "ls" || c.name == "ll") && r.prompted:
-			for _, list := range r.folders {
-				view(list)
-			}
-		case (c.name == "ibv_devinfo" || c.name == "ibv_devices") && r.rows > 0 && len(operands) == 0:
-			view(facts.VerbsDevices)
+		for _, list := range r.listsShownBy(c) {
+			r.AddView(list, facts.View{Filters: c.filters, Quote: r.typed})
 		}
 	}
-	r.host, r.shell = here, shell{}
+	r.Host = current
+	r.shell = shell{}
+}
+
+func (r *reader) listsShownBy(c command) []facts.List {
+	// No output may mean that grep found nothing, but also that the command was only mentioned in prose.
+	answered := r.rows > 0 || len(c.filters) > 0 && (r.prompted || r.lines > 0)
+	operands := c.operands()
+	allAddresses := len(operands) > 0 && strings.HasPrefix("address", operands[0]) &&
+		(len(operands) == 1 || len(operands) == 2 && strings.HasPrefix("show", operands[1]))
+	switch {
+	case (c.name == "lsmod" || c.name == "cat" && c.has("/proc/modules")) && answered:
+		return []facts.List{facts.Modules}
+	case c.name == "lspci" && answered && !c.has("-s", "-d"):
+		return []facts.List{facts.Functions}
+	case (c.name == "ip" && allAddresses || c.name == "ifconfig" && c.has("-a")) && r.rows > 0:
+		return []facts.List{facts.Interfaces}
+	case (c.name == "ls" || c.name == "ll") && r.prompted:
+		return r.dirs
+	case (c.name == "ibv_devinfo" || c.name == "ibv_devices") && r.rows > 0 && len(operands) == 0:
+		return []facts.List{facts.VerbsDevices}
+	}
+	return nil
 }

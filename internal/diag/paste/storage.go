@@ -6,7 +6,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-// The tables of storage: mount, findmnt, df, nvme, ndctl, daxctl and gdscheck.
+// This file reads the tools that describe storage: mount, findmnt, df, nvme, ndctl, daxctl and gdscheck.
 
 const fileSystems = `(ext[234]|xfs|btrfs|zfs|overlay|tmpfs|ramfs|hugetlbfs|f2fs|nfs4?|lustre|gpfs|beegfs|wekafs|virtiofs|fuse[\w.]*|ceph|cifs|ntfs3?|vfat|squashfs)`
 
@@ -19,7 +19,7 @@ var (
 )
 
 func (r *reader) readMount() {
-	m := mountRows().FindStringSubmatch(r.long)
+	m := mountRows().FindStringSubmatch(r.joined)
 	if m == nil {
 		return
 	}
@@ -27,57 +27,67 @@ func (r *reader) readMount() {
 	for i, name := range mountRows().SubexpNames() {
 		part[name] += m[i]
 	}
-	mount := facts.Mount{Source: part["source"], Point: part["point"], Type: part["type"], Quote: quote(m[0])}
+	mount := facts.Mount{Source: part["source"], Point: part["point"], Type: part["type"], Quote: facts.NewQuote(m[0])}
 	if part["options"] != "" {
-		mount.Options = strings.Split(squeeze(part["options"]), ",")
+		mount.Options = strings.Split(withoutSpaces(part["options"]), ",")
 	}
-	if c, _ := r.ran("df", "findmnt"); len(c.operands()) == 1 && strings.HasPrefix(c.operands()[0], "/") && mount.Point != "/dev/shm" && !r.Settings[facts.File].Shown() {
-		r.set(facts.File, c.operands()[0])
+	// If the user asked about one path, that is probably the program's file.
+	c, _ := r.lastCommand("df", "findmnt")
+	if paths := c.operands(); len(paths) == 1 && strings.HasPrefix(paths[0], "/") && mount.Point != "/dev/shm" && !r.Settings[facts.File].Shown() {
+		r.Set(facts.File, paths[0])
 	}
-	if strings.HasPrefix(mount.Source, "/dev/nvme") {
-		r.note(facts.OnNVMe)
-	}
-	facts.Add(&r.host.Mounts, mount)
+	r.AddMount(mount)
 }
 
-func storageRows() []phrase {
-	return []phrase{
+// addShm records the size and the free space of /dev/shm, in KiB or with a suffix. Of several, it keeps the fullest.
+func (r *reader) addShm(size, free string) {
+	space := facts.Space{Size: parseSize(size, 1024), Free: parseSize(free, 1024), Quote: r.Quote}
+	if r.Host.Shm.Quote == "" || space.Free < r.Host.Shm.Free {
+		r.Host.Shm = space
+	}
+}
+
+func storageRows() []pattern {
+	return []pattern{
 		{` on /|(?: ext[234]| xfs| btrfs| zfs|overlay|tmpfs|ramfs|hugetlbfs| f2fs| nfs| lustre| gpfs| beegfs| wekafs| virtiofs| fuse| ceph| cifs).*`, func(r *reader, _ match) { r.readMount() }},
 		{`% /dev/shm`, func(r *reader, _ match) {
 			if m := spaceRow().FindStringSubmatch(strings.ToLower(r.raw)); m != nil {
-				space := facts.Space{Size: size(m[1], 1024), Free: size(m[2], 1024), Quote: r.quote}
-				if r.host.Shm.Quote == "" || space.Free < r.host.Shm.Free {
-					r.host.Shm = space
-				}
+				r.addShm(m[1], m[2])
 			}
 		}},
-		{`nvme\d+ (?:rdma|tcp|fc) traddr=|"transport" ?: ?"(?:rdma|tcp|fc)"|^/dev/nvme\S+ .* linux `, means(facts.OnNVMeOF)},
+		{`nvme\d+ (?:rdma|tcp|fc) traddr=|"transport" ?: ?"(?:rdma|tcp|fc)"|^/dev/nvme\S+ .* linux `, records(facts.OnNVMeOF)},
 		{`"(?:chardev|dev)" ?: ?"(dax[\d.]+)"`, func(r *reader, m match) { r.section = m.groups[1] }},
 		{`"mode" ?: ?"(fsdax|memory|devdax|system-ram)"`, func(r *reader, m match) {
 			switch m.groups[1] {
 			case "fsdax", "memory":
-				r.note(facts.OnFSDAX, facts.OnPersistentMemory)
+				r.Note(facts.OnFSDAX, facts.OnPersistentMemory)
 			case "devdax":
-				r.note(facts.OnPersistentMemory)
+				r.Note(facts.OnPersistentMemory)
 			default:
-				r.note(facts.SystemRAM)
-				r.set(facts.DAXDevice, r.section)
+				r.Note(facts.SystemRAM)
+				r.Set(facts.DAXDevice, r.section)
 			}
 		}},
-		{`^gds release version`, func(r *reader, _ match) { r.section = "gdscheck"; r.note(facts.UsesCuFile) }},
-		{`^(?:nvmeof|scsi|nvmesh|ddn exascaler|ibm spectrum scale|nfs|beegfs|wekafs|lustre) ?: (?:supported|nvfs)`, means(facts.OtherStorageSupported)},
-		{`nvidia_fs version: ?\d`, means(facts.NvidiaFSLoaded)},
+		{`^gds release version`, func(r *reader, _ match) {
+			r.section = "gdscheck"
+			r.Note(facts.UsesCuFile)
+		}},
+		{`^(?:nvmeof|scsi|nvmesh|ddn exascaler|ibm spectrum scale|nfs|beegfs|wekafs|lustre) ?: (?:supported|nvfs)`, records(facts.OtherStorageSupported)},
+		{`nvidia_fs version: ?\d`, records(facts.NvidiaFSLoaded)},
 		{`^nvme( p2pdma)? ?: (unsupported|supported|compat$|nvfs|p2pdma)`, func(r *reader, m match) {
 			works := m.groups[2] != "unsupported" && m.groups[2] != "compat"
-			if works && (m.groups[1] != "" || m.groups[2] == "p2pdma") {
-				r.note(facts.P2PDMAInUse)
-			} else if m.groups[1] == "" {
-				r.set(facts.GDSNVMe, map[bool]string{true: "supported", false: "unsupported"}[works])
+			switch {
+			case works && (m.groups[1] != "" || m.groups[2] == "p2pdma"):
+				r.Note(facts.P2PDMAInUse)
+			case works:
+				r.Set(facts.GDSNVMe, "supported")
+			case m.groups[1] == "":
+				r.Set(facts.GDSNVMe, "unsupported")
 			}
-			// Its head names the module's version if it is loaded.
-			r.note(facts.UsesCuFile)
-			if r.section == "gdscheck" && r.Signs[facts.NvidiaFSLoaded] == "" && !works {
-				r.note(facts.NoNvidiaFSVersion)
+			r.Note(facts.UsesCuFile)
+			// gdscheck's header would have given the version of nvidia_fs if it were loaded.
+			if r.section == "gdscheck" && r.Observed[facts.NvidiaFSLoaded] == "" && !works {
+				r.Note(facts.NoNvidiaFSVersion)
 			}
 		}},
 	}

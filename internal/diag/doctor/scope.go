@@ -15,16 +15,16 @@ type patient struct {
 }
 
 // sign returns the first of the signs that was seen.
-func (c *patient) sign(signs ...facts.Sign) facts.Quote {
+func (c *patient) sign(signs ...facts.Observation) facts.Quote {
 	for _, s := range signs {
-		if q := c.Signs[s]; q != "" {
+		if q := c.Observed[s]; q != "" {
 			return q
 		}
 	}
 	return ""
 }
 
-func (c *patient) saw(signs ...facts.Sign) bool { return c.sign(signs...) != "" }
+func (c *patient) saw(signs ...facts.Observation) bool { return c.sign(signs...) != "" }
 
 // unsaid is the errno of a failure that came with none.
 const unsaid = syscall.Errno(0)
