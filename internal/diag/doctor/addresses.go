@@ -11,12 +11,18 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-// What it takes to reach a peer: IP addresses, GIDs and the MTU.
+// The rules in this file cover what it takes to reach a peer: IP addresses, GIDs, the MTU and libfabric's hints.
 
-// linksOf returns a port's interfaces, with their VLANs and partitions. On InfiniBand any IPoIB interface may be the one.
+// linksOf returns a port's network interfaces, with their VLANs and partitions.
+// If the port's interface is unknown and it may be InfiniBand, every IPoIB interface counts.
 func linksOf(h *facts.Host, p *facts.Port) (links []*facts.Link) {
 	for _, l := range h.Links {
-		if name, _, _ := strings.Cut(l.Name, "."); p.Link.Shown() && (l.Name == p.Link.Is || name == p.Link.Is) || !p.Link.Shown() && p.Layer != facts.Ethernet && l.InfiniBand {
+		belongs := p.Layer != facts.Ethernet && l.InfiniBand
+		if p.Link.Shown() {
+			parent, _, _ := strings.Cut(l.Name, ".")
+			belongs = l.Name == p.Link.Is || parent == p.Link.Is
+		}
+		if belongs {
 			links = append(links, l)
 		}
 	}
@@ -25,29 +31,33 @@ func linksOf(h *facts.Host, p *facts.Port) (links []*facts.Link) {
 
 func routable(a netip.Addr) bool { return a.IsValid() && !a.IsLinkLocalUnicast() && !a.IsUnspecified() }
 
-func addressed(l *facts.Link) bool {
-	return !l.Off && (!l.Complete || slices.ContainsFunc(l.Addresses, func(a facts.Value[netip.Prefix]) bool { return routable(a.Is.Addr()) }))
+func routableSubnet(subnet facts.Value[netip.Prefix]) bool { return routable(subnet.Is.Addr()) }
+
+// mayHaveAddress is false only if the interface is known to be down, or to have no routable address.
+func mayHaveAddress(l *facts.Link) bool {
+	return !l.Off && (!l.Complete || slices.ContainsFunc(l.Addresses, routableSubnet))
 }
 
-// unaddressed shows that a port has no address.
-func (c *patient) unaddressed(p *facts.Port) facts.Quote {
-	links := linksOf(c.host, p)
+// lacksAddress shows that a port has no address.
+func (s *scope) lacksAddress(p *facts.Port) facts.Quote {
+	links := linksOf(s.host, p)
+	hasRoutableGID := slices.ContainsFunc(p.GIDs, func(g facts.GID) bool { return routable(g.Address) })
 	switch {
-	case slices.ContainsFunc(links, addressed) || p.Layer == facts.Ethernet && slices.ContainsFunc(p.GIDs, func(g facts.GID) bool { return routable(g.Address) }):
+	case slices.ContainsFunc(links, mayHaveAddress) || p.Layer == facts.Ethernet && hasRoutableGID:
 		return ""
 	case links != nil:
 		return links[0].Quote + " -> no address in use"
 	case p.Layer == facts.Ethernet && len(p.GIDs) > 0 && !p.Device.Software():
-		return about(p, p.GIDs[0].Quote) + " -> only link-local GIDs"
+		return ofPort(p, p.GIDs[0].Quote) + " -> only link-local GIDs"
 	case p.Layer == facts.InfiniBand:
-		return cmp.Or(c.lacks(facts.Interfaces, "ib"), c.lacks(facts.Modules, "ib_ipoib"))
+		return cmp.Or(s.lacks(facts.Interfaces, "ib"), s.lacks(facts.Modules, "ib_ipoib"))
 	}
 	return ""
 }
 
-// onlyDatagrams shows that libfabric's verbs provider has found no address to bind to.
-func (c *patient) onlyDatagrams() (q facts.Quote) {
-	for _, d := range c.host.Domains {
+// onlyDatagrams shows that libfabric's verbs provider offers only datagram domains, as it does when it has no address to bind to.
+func (s *scope) onlyDatagrams() (q facts.Quote) {
+	for _, d := range s.host.Domains {
 		if core, _, _ := strings.Cut(d.Provider, ";"); core == "verbs" && d.Name != "" {
 			if !strings.HasSuffix(d.Name, "-dgram") || d.Filtered {
 				return ""
@@ -58,147 +68,177 @@ func (c *patient) onlyDatagrams() (q facts.Quote) {
 	return q
 }
 
-func noAddress(c *patient) verdict {
-	if c.onEFA() != "" {
+func noAddress(s *scope) verdict {
+	if s.onEFA() != "" {
 		return verdict{}
 	}
-	symptom := cmp.Or(c.failed(facts.ResolveAddress), c.sign(facts.NoInterfaceForCM, facts.NoMatchingProvider), when(c.saw(facts.OnRoCE), c.failed(facts.ModifyQP)))
-	v := strongest(given(proven, c.onlyDatagrams()),
-		given(likely, when(!c.saw(facts.Succeeded) && !strings.Contains(string(c.sign(facts.NoInterfaceForCM)), "No OpenFabrics"), c.sign(facts.NoInterfaceForCM))))
-	candidates := slices.DeleteFunc(c.inUse(), func(p *facts.Port) bool { return !usable(p) })
-	if len(c.host.Devices) == 0 { // Only the interfaces are shown.
+	noInterface := s.evidence(facts.NoInterfaceForCM)
+	symptom := cmp.Or(s.failed(facts.ResolveAddress), noInterface, s.evidence(facts.NoMatchingProvider), when(s.saw(facts.OnRoCE), s.failed(facts.ModifyQP)))
+	v := strongest(
+		given(proven, s.onlyDatagrams()),
+		given(likely, when(!s.saw(facts.Succeeded) && !strings.Contains(string(noInterface), "No OpenFabrics"), noInterface)),
+	)
+	candidates := slices.DeleteFunc(s.inUse(), func(p *facts.Port) bool { return !usable(p) })
+	if len(s.host.Devices) == 0 { // Only the interfaces are shown.
 		candidates = []*facts.Port{{Device: &facts.Device{}}}
 	}
-	if len(candidates) == 0 || slices.ContainsFunc(candidates, func(p *facts.Port) bool { return c.unaddressed(p) == "" }) {
+	if len(candidates) == 0 || slices.ContainsFunc(candidates, func(p *facts.Port) bool { return s.lacksAddress(p) == "" }) {
 		return v
 	}
-	p, w := candidates[0], noted // Plain verbs on InfiniBand need none.
+	p := candidates[0]
+	w := noted // Plain verbs on InfiniBand need no IP address.
 	if p.Layer == facts.Ethernet && p.State.Shown() {
 		w = present
-	} else if c.saw(facts.Failed) {
+	} else if s.saw(facts.Failed) {
 		w = suspect
 	}
 	name := p.Link.Is
-	if links := linksOf(c.host, p); links != nil {
+	if links := linksOf(s.host, p); links != nil {
 		name = links[0].Name
 	}
-	return strongest(given(w, c.unaddressed(p)).explaining(symptom).with("INTERFACE", name), v)
+	return strongest(given(w, s.lacksAddress(p)).explaining(symptom).filling("INTERFACE", name), v)
 }
 
-func wrongAddress(c *patient) (v verdict) {
-	symptom := c.failed(facts.ResolveAddress)
-	if symptom == "" || c.onEFA() != "" || c.failed(facts.ResolveAddress, syscall.EADDRINUSE) != "" {
-		return v
-	}
-	v = given(likely, symptom, c.sign(facts.UsesEthernetAddress))
-	var right, wrong []facts.Value[netip.Prefix]
-	for _, h := range c.Hosts {
-		rdma := slices.Concat(ports(h, usable), []*facts.Port{{}})
+// subnets returns the subnets of all hosts' interfaces: the routable ones on RDMA ports, and those on other interfaces.
+func (s *scope) subnets() (rdma, others []facts.Value[netip.Prefix]) {
+	for _, h := range s.Hosts {
+		candidates := append(ports(h, usable), &facts.Port{}) // The empty port stands for every IPoIB interface.
 		for _, l := range h.Links {
-			if slices.ContainsFunc(rdma, func(p *facts.Port) bool { return slices.Contains(linksOf(h, p), l) }) {
-				right = append(right, l.Addresses...)
+			if slices.ContainsFunc(candidates, func(p *facts.Port) bool { return slices.Contains(linksOf(h, p), l) }) {
+				rdma = append(rdma, l.Addresses...)
 			} else {
-				wrong = append(wrong, l.Addresses...)
+				others = append(others, l.Addresses...)
 			}
 		}
 	}
-	holding := func(subnets []facts.Value[netip.Prefix], a netip.Addr) facts.Quote {
-		if i := slices.IndexFunc(subnets, func(s facts.Value[netip.Prefix]) bool { return s.Is.Contains(a) }); i >= 0 {
-			return subnets[i].Quote
+	return slices.DeleteFunc(rdma, func(subnet facts.Value[netip.Prefix]) bool { return !routableSubnet(subnet) }), others
+}
+
+func subnetOf(a netip.Addr, subnets []facts.Value[netip.Prefix]) facts.Quote {
+	for _, subnet := range subnets {
+		if subnet.Is.Contains(a) {
+			return subnet.Quote
 		}
-		return ""
 	}
-	right = slices.DeleteFunc(right, func(s facts.Value[netip.Prefix]) bool { return !routable(s.Is.Addr()) })
-	for _, t := range c.Targets {
+	return ""
+}
+
+func wrongAddress(s *scope) verdict {
+	symptom := s.failed(facts.ResolveAddress)
+	if symptom == "" || s.onEFA() != "" || s.failed(facts.ResolveAddress, syscall.EADDRINUSE) != "" {
+		return verdict{}
+	}
+	v := given(likely, symptom, s.evidence(facts.UsesEthernetAddress))
+	rdma, others := s.subnets()
+	for _, target := range s.Targets {
 		switch {
-		case holding(right, t.Is) != "" || t.Is.IsUnspecified():
-		case len(right) > 0:
-			v = strongest(v, given(proven, t.Quote, holding(wrong, t.Is), right[0].Quote, symptom), given(likely, t.Quote, right[0].Quote, symptom)).with("SUBNET", right[0].Is.Masked().String())
-		default:
-			v = strongest(v, given(likely, when(t.Is.IsLoopback() || c.failed(facts.ResolveAddress, syscall.ENODEV, syscall.ENOENT, syscall.EADDRNOTAVAIL) != "", t.Quote), symptom))
+		case subnetOf(target.Is, rdma) != "" || target.Is.IsUnspecified():
+		case len(rdma) > 0:
+			v = strongest(v,
+				given(proven, target.Quote, subnetOf(target.Is, others), rdma[0].Quote, symptom),
+				given(likely, target.Quote, rdma[0].Quote, symptom),
+			).filling("SUBNET", rdma[0].Is.Masked().String())
+		case target.Is.IsLoopback() || s.failed(facts.ResolveAddress, syscall.ENODEV, syscall.ENOENT, syscall.EADDRNOTAVAIL) != "":
+			v = strongest(v, given(likely, target.Quote, symptom))
 		}
 	}
 	return v
 }
 
-func (c *patient) onRoCE() facts.Quote {
-	return cmp.Or(c.sign(facts.OnRoCE), c.anywhere(func(h *facts.Host) facts.Quote {
-		return device(h, func(d *facts.Device) bool {
-			return slices.ContainsFunc(d.Ports, func(p *facts.Port) bool { return p.Layer == facts.Ethernet && usable(p) })
-		})
+func (s *scope) onRoCE() facts.Quote {
+	return cmp.Or(s.evidence(facts.OnRoCE), s.anyDevice(func(d *facts.Device) bool {
+		return slices.ContainsFunc(d.Ports, func(p *facts.Port) bool { return p.Layer == facts.Ethernet && usable(p) })
 	}))
 }
 
-func wrongGID(c *patient) verdict {
-	symptom := cmp.Or(c.failed(facts.ModifyQP), c.sign(facts.BadGID, facts.RetryExceeded), when(len(c.MTUs) < 2 && !c.saw(facts.ProtectionError), c.sign(facts.TransferError)))
-	if symptom == "" || c.onEFA() != "" {
+// bestGID returns a port's first routable RoCE v2 GID, or else its first routable GID of unknown version.
+func bestGID(p *facts.Port) (facts.GID, bool) {
+	for _, version := range []int{2, 0} {
+		if i := slices.IndexFunc(p.GIDs, func(g facts.GID) bool { return routable(g.Address) && g.Version == version }); i >= 0 {
+			return p.GIDs[i], true
+		}
+	}
+	return facts.GID{}, false
+}
+
+// badGID shows that a port's GID with an index is missing, is not routable, or is for RoCE v1.
+func badGID(p *facts.Port, index int) facts.Quote {
+	for _, g := range p.GIDs {
+		if g.Index == index {
+			return when(!routable(g.Address) || g.Version == 1, g.Quote)
+		}
+	}
+	return ofPort(p, facts.Quote(fmt.Sprintf("no GID has the index %d", index)))
+}
+
+func wrongGID(s *scope) verdict {
+	transferError := when(len(s.MTUs) < 2 && !s.saw(facts.ProtectionError), s.evidence(facts.TransferError))
+	symptom := cmp.Or(s.failed(facts.ModifyQP), s.evidence(facts.BadGID, facts.RetryExceeded), transferError)
+	if symptom == "" || s.onEFA() != "" {
 		return verdict{}
 	}
-	v, uses, right := given(likely, c.sign(facts.BadGID)), c.GIDUses, false
+	uses := s.GIDUses
 	if !slices.ContainsFunc(uses, func(u facts.GIDUse) bool { return u.Index >= 0 }) {
-		uses = append(slices.Clip(uses), facts.GIDUse{Quote: symptom}) // Most programs take the first.
+		uses = append(slices.Clip(uses), facts.GIDUse{Quote: symptom}) // Most programs default to index 0.
 	}
-	best := ""
-	for _, p := range c.inUse() {
-		good := slices.IndexFunc(p.GIDs, func(g facts.GID) bool { return routable(g.Address) && g.Version == 2 })
-		if good < 0 {
-			good = slices.IndexFunc(p.GIDs, func(g facts.GID) bool { return routable(g.Address) && g.Version == 0 })
-		}
-		if good < 0 || !usable(p) || p.Layer == facts.InfiniBand {
+	w := proven
+	if len(s.GIDUses) == 0 { // The index is only assumed.
+		w = likely
+	}
+	v := given(likely, s.evidence(facts.BadGID))
+	bestIndex := ""
+	usesGoodGID := false
+	for _, p := range s.inUse() {
+		best, ok := bestGID(p)
+		if !ok || !usable(p) || p.Layer == facts.InfiniBand {
 			continue
 		}
-		best = fmt.Sprint(p.GIDs[good].Index)
+		bestIndex = fmt.Sprint(best.Index)
 		for _, u := range uses {
-			entry := about(p, facts.Quote(fmt.Sprintf("no GID has the index %d", u.Index)))
-			if i := slices.IndexFunc(p.GIDs, func(g facts.GID) bool { return g.Index == u.Index }); i >= 0 {
-				entry = when(!routable(p.GIDs[i].Address) || p.GIDs[i].Version == 1, p.GIDs[i].Quote)
-			}
-			w := proven
-			if u.Quote == symptom && len(c.GIDUses) == 0 { // The index is only assumed.
-				w = likely
-			}
-			right = right || entry == ""
-			v = strongest(v, given(w, when(u.Index >= 0, u.Quote), entry, p.GIDs[good].Quote, symptom))
+			bad := badGID(p, u.Index)
+			usesGoodGID = usesGoodGID || bad == ""
+			v = strongest(v, given(w, when(u.Index >= 0, u.Quote), bad, best.Quote, symptom))
 		}
 	}
-	for _, u := range c.GIDUses {
-		v = strongest(v, given(proven, when(u.Address.IsValid() && !routable(u.Address) && c.onRoCE() != "", u.Quote), symptom))
+	for _, u := range s.GIDUses {
+		v = strongest(v, given(proven, when(u.Address.IsValid() && !routable(u.Address) && s.onRoCE() != "", u.Quote), symptom))
 	}
-	// A queue pair on RoCE takes its route when it is connected, from its GID.
-	if !right && c.anywhere(func(h *facts.Host) facts.Quote {
-		return when(ports(h, func(p *facts.Port) bool { return p.Layer == facts.InfiniBand && usable(p) }) != nil, "InfiniBand")
-	}) == "" {
-		v = strongest(v, given(likely, c.failed(facts.ModifyQP, syscall.ENETUNREACH, syscall.ENODATA, syscall.ETIMEDOUT)),
-			given(likely, c.failed(facts.ModifyQP, syscall.EINVAL, syscall.ENODEV, unsaid), c.onRoCE()))
+	// On RoCE, connecting a queue pair looks up a route from its GID, so these errors point to the GID.
+	if !usesGoodGID && !s.anyPort(func(p *facts.Port) bool { return p.Layer == facts.InfiniBand && usable(p) }) {
+		v = strongest(v,
+			given(likely, s.failed(facts.ModifyQP, syscall.ENETUNREACH, syscall.ENODATA, syscall.ETIMEDOUT)),
+			given(likely, s.failed(facts.ModifyQP, syscall.EINVAL, syscall.ENODEV, noErrno), s.onRoCE()),
+		)
 	}
-	return v.with("NUMBER", best)
+	return v.filling("NUMBER", bestIndex)
 }
 
-func mtuMismatch(c *patient) (v verdict) {
-	symptom := c.sign(facts.TransferError, facts.BreaksWhenLarge, facts.Hangs)
+func mtuMismatch(s *scope) (v verdict) {
+	symptom := s.evidence(facts.TransferError, facts.BreaksWhenLarge, facts.Hangs)
 	roce := func(p *facts.Port) bool {
-		return usable(p) && p.MTU.Shown() && p.Layer != facts.InfiniBand && !p.Device.EFA() && (len(c.Wanted) == 0 || c.wanted(p) != "")
+		return usable(p) && p.MTU.Shown() && p.Layer != facts.InfiniBand && !p.Device.EFA() && (len(s.Wanted) == 0 || s.requested(p) != "")
 	}
-	for _, p := range ports(c.host, roce) {
-		for _, h := range c.Hosts {
+	for _, p := range ports(s.host, roce) {
+		mtu := ofPort(p, p.MTU.Quote)
+		for _, h := range s.Hosts {
 			others := ports(h, roce)
-			if h != c.host && others != nil && !slices.ContainsFunc(others, func(o *facts.Port) bool { return o.MTU.Is == p.MTU.Is }) {
-				v = strongest(v, given(suspect, about(p, p.MTU.Quote), about(others[0], others[0].MTU.Quote)).explaining(symptom).with("INTERFACE", p.Link.Is))
+			if h != s.host && others != nil && !slices.ContainsFunc(others, func(o *facts.Port) bool { return o.MTU.Is == p.MTU.Is }) {
+				v = strongest(v, given(suspect, mtu, ofPort(others[0], others[0].MTU.Quote)).explaining(symptom).filling("INTERFACE", p.Link.Is))
 			}
 		}
-		for _, asked := range c.MTUs {
-			v = strongest(v, given(proven, when(asked.Is > p.MTU.Is, asked.Quote), about(p, p.MTU.Quote), cmp.Or(symptom, c.failed(facts.ModifyQP))).with("INTERFACE", p.Link.Is))
+		for _, asked := range s.MTUs {
+			v = strongest(v, given(proven, when(asked.Is > p.MTU.Is, asked.Quote), mtu, cmp.Or(symptom, s.failed(facts.ModifyQP))).filling("INTERFACE", p.Link.Is))
 		}
 	}
-	if len(c.MTUs) > 1 {
-		v = strongest(v, given(likely, c.MTUs[0].Quote, c.MTUs[1].Quote, c.sign(facts.TransferError)))
+	if len(s.MTUs) > 1 {
+		v = strongest(v, given(likely, s.MTUs[0].Quote, s.MTUs[1].Quote, s.evidence(facts.TransferError)))
 	}
-	return strongest(v, given(likely, c.sign(facts.BreaksWhenLarge), c.sign(facts.TransferError, facts.Hangs), c.onRoCE(), c.sign(facts.MTUMentioned)))
+	return strongest(v, given(likely, s.evidence(facts.BreaksWhenLarge), s.evidence(facts.TransferError, facts.Hangs), s.onRoCE(), s.evidence(facts.MTUMentioned)))
 }
 
-func hintsMismatch(c *patient) verdict {
-	mismatch, final := cmp.Or(c.Settings[facts.Mismatch].Quote, c.sign(facts.HintMismatch)), c.sign(facts.NoMatchingProvider)
-	offered := c.anywhere(func(h *facts.Host) facts.Quote {
+func hintsMismatch(s *scope) verdict {
+	mismatch, final := cmp.Or(s.Settings[facts.Mismatch].Quote, s.evidence(facts.HintMismatch)), s.evidence(facts.NoMatchingProvider)
+	offered := s.onAnyHost(func(h *facts.Host) facts.Quote {
 		for _, d := range h.Domains {
 			if core, _, _ := strings.Cut(d.Provider, ";"); slices.Contains([]string{"verbs", "efa", "cxi", "psm2", "psm3", "opx"}, core) {
 				return d.Quote
@@ -208,8 +248,8 @@ func hintsMismatch(c *patient) verdict {
 	})
 	return strongest(
 		given(proven, mismatch, final, offered),
-		given(likely, mismatch, cmp.Or(final, when(!c.saw(facts.Succeeded), c.sign(facts.ProviderDeclined)))),
-		given(likely, c.sign(facts.HintsRefused), c.sign(facts.UsesHints)),
-		given(likely, final, cmp.Or(offered, c.sign(facts.UsesHints))),
+		given(likely, mismatch, cmp.Or(final, when(!s.saw(facts.Succeeded), s.evidence(facts.ProviderDeclined)))),
+		given(likely, s.evidence(facts.HintsRefused), s.evidence(facts.UsesHints)),
+		given(likely, final, cmp.Or(offered, s.evidence(facts.UsesHints))),
 	)
 }

@@ -8,130 +8,165 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-// The layers between a program and its adapter.
+// The rules in this file cover the layers between a program and its adapter: kernel modules, device files and libibverbs.
 
-func noDevice(c *patient) verdict {
-	if c.anywhere(hasDevice) != "" || c.anywhere(func(h *facts.Host) facts.Quote { return adapter(h).Quote }) != "" || c.saw(facts.Succeeded) {
+func noDevice(s *scope) verdict {
+	hasAdapter := func(h *facts.Host) facts.Quote { return adapter(h).Quote }
+	if s.onAnyHost(hasDevice) != "" || s.onAnyHost(hasAdapter) != "" || s.saw(facts.Succeeded) {
 		return verdict{}
 	}
-	listing := c.host.Covers(facts.Functions, "Infiniband controller: Mellanox Technologies ConnectX", "Ethernet controller: Amazon.com, Inc. Elastic Fabric Adapter (EFA)")
-	listing = when(listing != "", listing+" -> no RDMA adapter")
-	if c.saw(facts.Snapshot) {
-		return given(noted, c.lacks(facts.KernelRDMA, ""))
+	noKernelDevice := s.lacks(facts.KernelRDMA, "")
+	if s.saw(facts.Snapshot) {
+		return given(noted, noKernelDevice)
 	}
-	symptom := c.seesNoDevice()
+	lspci := s.host.Covers(facts.Functions,
+		"Infiniband controller: Mellanox Technologies ConnectX", "Ethernet controller: Amazon.com, Inc. Elastic Fabric Adapter (EFA)")
+	symptom := s.seesNoDevice()
+	instance := s.Settings[facts.Instance]
 	return strongest(
-		given(noted, listing, c.sign(facts.OnRDMA)).explaining(symptom),
-		given(likely, symptom, when(withoutEFA(c.Settings[facts.Instance].Is), c.Settings[facts.Instance].Quote)),
-		given(likely, symptom, when(c.loaded("mlx", "hfi1") == "" && !c.saw(facts.InContainer), c.lacks(facts.KernelRDMA, ""))),
+		given(noted, when(lspci != "", lspci+" -> no RDMA adapter"), s.evidence(facts.OnRDMA)).explaining(symptom),
+		given(likely, symptom, when(withoutEFA(instance.Is), instance.Quote)),
+		given(likely, symptom, when(s.loaded("mlx", "hfi1") == "" && !s.saw(facts.InContainer), noKernelDevice)),
 	)
 }
 
-func moduleMissing(c *patient) verdict {
-	h, card := c.host, adapter(c.host)
-	missing := func(w weight, module string, quotes ...facts.Quote) verdict {
-		return given(w, quotes...).with("MODULE", module)
+func moduleMissing(s *scope) verdict {
+	h := s.host
+	snapshot := s.saw(facts.Snapshot)
+	symptom := s.seesNoDevice()
+	verbsWork := h.Has(facts.VerbsDevices, "") != ""
+	module, hardware := adapterModule(h)
+	var v verdict
+	consider := func(module string, candidate verdict) { v = strongest(v, candidate.filling("MODULE", module)) }
+
+	consider(s.Settings[facts.Missing].Is, given(proven, when(!verbsWork, s.evidence(facts.ModuleRefused))))
+	consider("ib_uverbs", given(present, h.Has(facts.KernelRDMA, ""), s.lacks(facts.KernelVerbs, "uverbs")).explaining(symptom))
+	if !verbsWork && h.Has(facts.KernelVerbs, "uverbs") == "" && h.Has(facts.DeviceFiles, "uverbs") == "" {
+		consider("ib_uverbs", given(suspect, cmp.Or(h.Has(facts.Modules, "ib_core"), hardware), s.lacks(facts.Modules, "ib_uverbs")).explaining(symptom))
 	}
-	works, symptom := h.Has(facts.VerbsDevices, "") != "", c.seesNoDevice()
-	module, hardware := card.Module, card.Quote
-	for _, core := range []string{"mlx5", "mlx4"} {
-		if q := h.Has(facts.Modules, core+"_core"); q != "" {
-			module, hardware = core+"_ib", q
-		}
-	}
-	// Other makers' cards serve as plain Ethernet as often as not.
-	idle := noted
+
+	// Adapters of other makes often serve as plain Ethernet, so for them a missing RDMA device is only a note.
+	unused := noted
 	if module == "" || module == "efa" || module == "hfi1" || strings.HasPrefix(module, "mlx") {
-		idle = present
-	}
-	verdicts := []verdict{
-		missing(proven, c.Settings[facts.Missing].Is, when(!works, c.sign(facts.ModuleRefused))),
-		missing(present, "ib_uverbs", h.Has(facts.KernelRDMA, ""), c.lacks(facts.KernelVerbs, "uverbs")).explaining(symptom),
-	}
-	if !works && h.Has(facts.KernelVerbs, "uverbs") == "" && h.Has(facts.DeviceFiles, "uverbs") == "" {
-		verdicts = append(verdicts, missing(suspect, "ib_uverbs", cmp.Or(h.Has(facts.Modules, "ib_core"), hardware), c.lacks(facts.Modules, "ib_uverbs")).explaining(symptom))
+		unused = present
 	}
 	if hasDevice(h) == "" && module != "" {
-		verdicts = append(verdicts, missing(min(idle, suspect), module, hardware, c.lacks(facts.Modules, module)).explaining(when(idle == present || !c.saw(facts.Snapshot), symptom)))
+		consider(module, given(min(unused, suspect), hardware, s.lacks(facts.Modules, module)).explaining(when(unused == present || !snapshot, symptom)))
 	}
-	if hasDevice(h) == "" && c.anywhere(hasDevice) == "" {
-		verdicts = append(verdicts, missing(idle, module, hardware, c.lacks(facts.KernelRDMA, "")).explaining(when(!c.saw(facts.Snapshot), symptom)))
+	if s.onAnyHost(hasDevice) == "" {
+		consider(module, given(unused, hardware, s.lacks(facts.KernelRDMA, "")).explaining(when(!snapshot, symptom)))
 	}
-	if !works && !(c.saw(facts.Snapshot) && hasDevice(h) == "") && !c.saw(facts.Succeeded) {
+	if !verbsWork && (!snapshot || hasDevice(h) != "") && !s.saw(facts.Succeeded) {
 		w := likely
 		if hardware != "" || hasDevice(h) != "" {
 			w = proven
 		}
-		verdicts = append(verdicts, missing(w, "ib_uverbs", cmp.Or(c.failed(facts.ListDevices, syscall.ENOSYS), c.sign(facts.NoUverbsABI))))
+		consider("ib_uverbs", given(w, cmp.Or(s.failed(facts.ListDevices, syscall.ENOSYS), s.evidence(facts.NoUverbsABI))))
 	}
-	// EFA has no use for rdma_cm.
-	if cm := c.failed(facts.OpenCM); c.onEFA() == "" && h.Has(facts.KernelMisc, "rdma_cm") == "" && c.loaded("rdma_ucm") == "" {
-		verdicts = append(verdicts,
-			missing(present, "rdma_ucm", h.Has(facts.DeviceFiles, "uverbs"), when(c.saw(facts.Snapshot), c.lacks(facts.KernelMisc, "rdma_cm"))),
-			missing(proven, "rdma_ucm", cm, cmp.Or(c.lacks(facts.Modules, "rdma_ucm"), when(h.Has(facts.DeviceFiles, "uverbs") != "" && !c.saw(facts.InContainer), c.lacks(facts.DeviceFiles, "rdma_cm")))),
-			missing(likely, "rdma_ucm", c.sign(facts.NoCMDevice)),
-			missing(likely, "rdma_ucm", when(!c.saw(facts.InContainer, facts.Succeeded) && h.Has(facts.DeviceFiles, "rdma_cm") == "", c.failed(facts.OpenCM, syscall.ENODEV, syscall.ENOENT, unsaid))))
-	}
-	return strongest(verdicts...)
+	consider("rdma_ucm", cmModuleMissing(s))
+	return v
 }
 
-func deviceFileMissing(c *patient) verdict {
-	container, denied := c.sign(facts.InContainer), c.failed(facts.OpenDevice, syscall.EPERM, syscall.EACCES, syscall.ENOENT, unsaid)
-	symptom := cmp.Or(denied, c.seesNoDevice())
-	noFile := c.lacks(facts.DeviceFiles, "uverbs")
-	if c.saw(facts.Succeeded) && !c.saw(facts.FellBackToSockets) {
+// adapterModule returns the module that the host's adapter needs, and the evidence that there is such an adapter.
+func adapterModule(h *facts.Host) (module string, hardware facts.Quote) {
+	for _, family := range []string{"mlx4", "mlx5"} {
+		if q := h.Has(facts.Modules, family+"_core"); q != "" {
+			return family + "_ib", q
+		}
+	}
+	return adapter(h).Module, adapter(h).Quote
+}
+
+// cmModuleMissing judges rdma_ucm, which provides /dev/infiniband/rdma_cm. EFA does not use it.
+func cmModuleMissing(s *scope) verdict {
+	h := s.host
+	if s.onEFA() != "" || h.Has(facts.KernelMisc, "rdma_cm") != "" || s.loaded("rdma_ucm") != "" {
 		return verdict{}
 	}
-	hasFile := c.host.Has(facts.DeviceFiles, "uverbs") != ""
-	onHost := c.anywhere(hasDevice)
+	uverbs := h.Has(facts.DeviceFiles, "uverbs")
+	noFile := when(uverbs != "" && !s.saw(facts.InContainer), s.lacks(facts.DeviceFiles, "rdma_cm"))
+	mayLackFile := !s.saw(facts.InContainer, facts.Succeeded) && h.Has(facts.DeviceFiles, "rdma_cm") == ""
 	return strongest(
-		given(present, c.host.Has(facts.KernelVerbs, "uverbs"), noFile).explaining(symptom),
+		given(present, uverbs, when(s.saw(facts.Snapshot), s.lacks(facts.KernelMisc, "rdma_cm"))),
+		given(proven, s.failed(facts.OpenCM), cmp.Or(s.lacks(facts.Modules, "rdma_ucm"), noFile)),
+		given(likely, s.evidence(facts.NoCMDevice)),
+		given(likely, when(mayLackFile, s.failed(facts.OpenCM, syscall.ENODEV, syscall.ENOENT, noErrno))),
+	)
+}
+
+// succeededOverRDMA reports whether the program worked without falling back to sockets.
+func (s *scope) succeededOverRDMA() bool {
+	return s.saw(facts.Succeeded) && !s.saw(facts.FellBackToSockets)
+}
+
+func deviceFileMissing(s *scope) verdict {
+	if s.succeededOverRDMA() {
+		return verdict{}
+	}
+	container := s.evidence(facts.InContainer)
+	denied := s.failed(facts.OpenDevice, syscall.EPERM, syscall.EACCES, syscall.ENOENT, noErrno)
+	symptom := cmp.Or(denied, s.seesNoDevice())
+	noFile := s.lacks(facts.DeviceFiles, "uverbs")
+	noCMFile := when(s.onEFA() == "" && s.lacks(facts.KernelMisc, "rdma_cm") == "", s.lacks(facts.DeviceFiles, "rdma_cm"))
+	hasFile := s.host.Has(facts.DeviceFiles, "uverbs") != ""
+	onHost := s.onAnyHost(hasDevice)
+	return strongest(
+		given(present, s.host.Has(facts.KernelVerbs, "uverbs"), noFile).explaining(symptom),
 		given(present, container, onHost, noFile).explaining(symptom),
 		given(proven, container, denied),
-		given(proven, c.failed(facts.OpenDevice, syscall.EPERM, syscall.EACCES)),
-		given(proven, container, c.failed(facts.OpenCM), when(c.onEFA() == "" && c.lacks(facts.KernelMisc, "rdma_cm") == "", c.lacks(facts.DeviceFiles, "rdma_cm"))),
+		given(proven, s.failed(facts.OpenDevice, syscall.EPERM, syscall.EACCES)),
+		given(proven, container, s.failed(facts.OpenCM), noCMFile),
 		given(likely, container, noFile, symptom),
-		given(likely, when(!c.saw(facts.GivenDevices, facts.NoVerbsDriver, facts.NoVerbsLibrary) && !hasFile, container), cmp.Or(onHost, when(c.saw(facts.NotGivenDevices), c.sign(facts.OnEFA, facts.OnRoCE))), c.sign(facts.NoDevices, facts.DeviceUnavailable, facts.NoMatchingProvider)),
-		given(likely, when(!c.saw(facts.GivenDevices) && !hasFile, c.sign(facts.NotGivenDevices)), c.sign(facts.WorksOutside), symptom),
-		given(likely, container, when(!hasFile && !c.saw(facts.Succeeded), c.failed(facts.OpenCM))),
+		given(likely,
+			when(!hasFile && !s.saw(facts.GivenDevices, facts.NoVerbsDriver, facts.NoVerbsLibrary), container),
+			cmp.Or(onHost, when(s.saw(facts.NotGivenDevices), s.evidence(facts.OnEFA, facts.OnRoCE))),
+			s.evidence(facts.NoDevices, facts.DeviceUnavailable, facts.NoMatchingProvider)),
+		given(likely, when(!hasFile && !s.saw(facts.GivenDevices), s.evidence(facts.NotGivenDevices)), s.evidence(facts.WorksOutside), symptom),
+		given(likely, container, when(!hasFile && !s.saw(facts.Succeeded), s.failed(facts.OpenCM))),
 		given(likely, when(strings.Contains(string(denied), "open"), denied)),
 	)
 }
 
-func providerMissing(c *patient) verdict {
-	h, symptom := c.host, c.seesNoDevice()
-	if h.Has(facts.VerbsDevices, "") != "" && symptom == "" && !c.saw(facts.Snapshot) || c.saw(facts.Succeeded) && !c.saw(facts.FellBackToSockets) {
+func providerMissing(s *scope) verdict {
+	h := s.host
+	snapshot := s.saw(facts.Snapshot)
+	symptom := s.seesNoDevice()
+	verbsWork := h.Has(facts.VerbsDevices, "") != ""
+	if verbsWork && symptom == "" && !snapshot || s.succeededOverRDMA() {
 		return verdict{}
 	}
-	// A plug-in that will not load matters only if it is the device's.
-	unloadable, device := c.Settings[facts.Unloadable], cmp.Or(c.anywhere(hasDevice), adapter(h).Quote)
+	// A provider that fails to load matters only if it is the one for this device.
+	unloadable := s.Settings[facts.Unloadable]
+	device := cmp.Or(s.onAnyHost(hasDevice), adapter(h).Quote)
+	description := strings.ToLower(string(device+s.evidence(facts.OnEFA))) + adapter(h).Module
 	var needed facts.Quote
 	for name := range strings.FieldsSeq(unloadable.Is) {
-		if strings.Contains(strings.ToLower(string(device+c.sign(facts.OnEFA)))+adapter(h).Module, name) || device == "" && strings.HasPrefix(name, "mlx") {
+		if strings.Contains(description, name) || device == "" && strings.HasPrefix(name, "mlx") {
 			needed = unloadable.Quote
 		}
 	}
-	empty := cmp.Or(c.lacks(facts.VerbsDevices, ""), when(h.Has(facts.VerbsDevices, "") == "" && strings.Contains(string(c.sign(facts.NoDevices)), "No IB devices"), c.sign(facts.NoDevices)))
+	noDevices := s.evidence(facts.NoDevices)
+	listsNothing := cmp.Or(s.lacks(facts.VerbsDevices, ""), when(!verbsWork && strings.Contains(string(noDevices), "No IB devices"), noDevices))
+	noLibrary := s.evidence(facts.NoVerbsLibrary)
 	return strongest(
-		given(likely, c.sign(facts.NoVerbsDriver)).explaining(symptom),
+		given(likely, s.evidence(facts.NoVerbsDriver)).explaining(symptom),
 		given(proven, needed, symptom),
-		given(proven, h.Has(facts.DeviceFiles, "uverbs"), when(c.failed(facts.OpenDevice) == "" && !c.saw(facts.NoVerbsLibrary), empty)),
-		given(present, c.sign(facts.NoVerbsLibrary), when(c.saw(facts.Snapshot), hasDevice(h))),
-		given(likely, c.sign(facts.NoVerbsLibrary), when(!c.saw(facts.Snapshot), cmp.Or(device, c.sign(facts.OnRoCE, facts.OnEFA)))),
+		given(proven, h.Has(facts.DeviceFiles, "uverbs"), when(s.failed(facts.OpenDevice) == "" && noLibrary == "", listsNothing)),
+		given(present, noLibrary, when(snapshot, hasDevice(h))),
+		given(likely, noLibrary, when(!snapshot, cmp.Or(device, s.evidence(facts.OnRoCE, facts.OnEFA)))),
 		given(suspect, unloadable.Quote, symptom),
 		given(likely, needed),
 	)
 }
 
-func softwareDevice(c *patient) verdict {
-	hardware := c.anywhere(func(h *facts.Host) facts.Quote {
-		return device(h, func(d *facts.Device) bool { return !d.Software() && d.Name != "" })
-	})
-	soft := cmp.Or(device(c.host, (*facts.Device).Software), c.sign(facts.OnSoftware))
-	for _, w := range c.Wanted {
+// softwareDevice applies if the program was told to use a software device, or has no other.
+func softwareDevice(s *scope) verdict {
+	hardware := s.anyDevice(func(d *facts.Device) bool { return !d.Software() && d.Name != "" })
+	software := when(hardware == "", cmp.Or(findDevice(s.host, (*facts.Device).Software), s.evidence(facts.OnSoftware)))
+	for _, w := range s.Wanted {
 		if (&facts.Device{Name: w.Is}).Software() {
-			soft, hardware = w.Quote, ""
+			software = w.Quote
 		}
 	}
-	return strongest(given(suspect, when(hardware == "", soft), c.sign(facts.Slow)), given(noted, when(hardware == "", soft)))
+	return strongest(given(suspect, software, s.evidence(facts.Slow)), given(noted, software))
 }

@@ -1,4 +1,5 @@
-// Package doctor turns facts into findings. The facts come from paste or from live, and the rules cannot tell which.
+// Package doctor turns facts into findings. It has one rule for each cause, and uses the same rules
+// whether the facts come from pasted text or from this machine.
 package doctor
 
 import (
@@ -16,10 +17,10 @@ type Finding struct {
 	ID       string `json:"id"`
 	Severity string `json:"severity"` // "fault", "warning" or "note"
 	Summary  string `json:"summary"`
-	Evidence string `json:"evidence"` // a line for each quotation
+	Evidence string `json:"evidence"` // one line for each quote
 	Fix      string `json:"fix"`
 	Risk     string `json:"risk,omitempty"`
-	// Next says what to paste, if the text does not decide it.
+	// Next says what to paste next, if the evidence leaves the cause uncertain.
 	Next string `json:"next,omitempty"`
 }
 
@@ -28,15 +29,15 @@ const Fault = "fault"
 
 var severities = [...]string{noted: "note", suspect: "warning", present: Fault, likely: "warning", proven: Fault}
 
-// A rule is asked about each host in turn.
+// A rule decides whether one cause applies. It judges each host in turn, and the strongest verdict counts.
 type rule struct {
 	id    string
-	judge func(c *patient) verdict
-	// next is the commands whose output would decide it.
+	judge func(s *scope) verdict
+	// next holds the commands whose output would confirm the cause or rule it out.
 	next string
 }
 
-// rules are in the order of their causes, the nearest to the root first.
+// rules lists root causes before their consequences, because this order breaks ties between findings.
 var rules = []rule{
 	{"no-rdma-device", noDevice, "lspci; ls /sys/class/infiniband"},
 	{"rdma-module-missing", moduleMissing, "lsmod; ls /sys/class/infiniband /dev/infiniband"},
@@ -76,7 +77,7 @@ var rules = []rule{
 	{"pcie-link-degraded", pcieDegraded, "sudo lspci -vv | grep -E '^[0-9a-f]|Lnk(Cap|Sta):'; ibstatus"},
 	{"link-degraded", linkDegraded, "sudo iblinkinfo; ibstatus"},
 	{"volatile-medium", volatileFile, ""},
-	{"trial-broke", func(c *patient) verdict { return given(present, c.sign(facts.TrialBroke)) }, ""},
+	{"trial-broke", func(s *scope) verdict { return given(present, s.evidence(facts.TrialBroke)) }, ""},
 	{"soft-rdma-no-offload", softwareDevice, ""},
 }
 
@@ -90,26 +91,29 @@ func Diagnose(f *facts.Facts) []Finding {
 	for _, r := range rules {
 		var v verdict
 		for _, h := range f.Hosts {
-			v = strongest(v, r.judge(&patient{f, h}))
+			v = strongest(v, r.judge(&scope{f, h}))
 		}
 		if v.weight != nothing {
 			all = append(all, ranked{r.report(v), v.weight})
 		}
 	}
 	slices.SortStableFunc(all, func(a, b ranked) int { return cmp.Compare(b.weight, a.weight) })
-	findings, whole := []Finding{}, &patient{Facts: f}
-	if next := whole.undecided(); next.ID != "" && (all == nil || all[0].weight == noted && all[0].ID != "soft-rdma-no-offload") {
+	findings := []Finding{}
+	whole := &scope{Facts: f}
+	// A note does not explain a failure, unless it says that the device is software.
+	unexplained := all == nil || all[0].weight == noted && all[0].ID != "soft-rdma-no-offload"
+	if next, ok := whole.undecided(); ok && unexplained {
 		findings = append(findings, next)
 	}
 	for _, r := range all {
 		findings = append(findings, r.Finding)
 	}
-	return append(findings, whole.aboutFile(findings)...)
+	return append(findings, whole.fileNotes(findings)...)
 }
 
 func (r rule) report(v verdict) Finding {
 	cause := diag.CauseOf(r.id)
-	f := Finding{ID: r.id, Severity: severities[v.weight], Summary: cause.Summary, Evidence: quoted(v.evidence...), Risk: cause.Risk}
+	f := Finding{ID: r.id, Severity: severities[v.weight], Summary: cause.Summary, Evidence: joinQuotes(v.evidence...), Risk: cause.Risk}
 	f.Fix = strings.NewReplacer(v.names...).Replace(cause.Fix)
 	if v.weight == likely || v.weight == suspect {
 		f.Next = r.next
@@ -117,7 +121,8 @@ func (r rule) report(v verdict) Finding {
 	return f
 }
 
-func quoted(quotes ...facts.Quote) string {
+// joinQuotes returns the distinct quotes, one on each line and safe to print.
+func joinQuotes(quotes ...facts.Quote) string {
 	var lines []string
 	for _, q := range quotes {
 		if line := sanitize.Text(string(q)); q != "" && !slices.Contains(lines, line) {

@@ -9,7 +9,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-// What an instance type's EFA can do, as AWS lists it. What a device says of itself comes first.
+// These constants say what the EFA of an instance type can do, according to AWS.
 const (
 	unknownEFA = iota
 	sendsOnly
@@ -23,8 +23,8 @@ var generations = [...]*regexp.Regexp{
 	readsAndWrites: regexp.MustCompile(`^(?:p[56].*|trn.*|hpc.*|g[67].*|[cmr][6-9].*)$`),
 }
 
-func (c *patient) efaGeneration() int {
-	family, _, _ := strings.Cut(c.Settings[facts.Instance].Is, ".")
+func (s *scope) efaGeneration() int {
+	family, _, _ := strings.Cut(s.Settings[facts.Instance].Is, ".")
 	for g, types := range generations {
 		if types != nil && types.MatchString(family) {
 			return g
@@ -33,77 +33,81 @@ func (c *patient) efaGeneration() int {
 	return unknownEFA
 }
 
-// Only the larger sizes of a family have EFA, and the old families none.
+// withoutEFA reports whether an instance type lacks EFA: the old families do, and the small sizes of every family.
 var withoutEFA = regexp.MustCompile(`^(?:t\d\w*|p[23]|g3s?|[cmr][345][ad]?d?)\.|\.(?:micro|small|medium|large|[2]?xlarge)$`).MatchString
 
-// reads says whether the device can, and how that is known.
-func (c *patient) reads() facts.Value[bool] {
-	for _, h := range c.Hosts {
+// efaReads says whether the EFA device can do RDMA reads. What the device reports counts for more than the instance type.
+func (s *scope) efaReads() facts.Value[bool] {
+	for _, h := range s.Hosts {
 		for _, d := range h.Devices {
 			if d.EFA() && d.Reads.Shown() {
 				return d.Reads
 			}
 		}
 	}
-	g := c.efaGeneration()
-	return facts.Value[bool]{Is: g > sendsOnly, Quote: when(g != unknownEFA, c.Settings[facts.Instance].Quote)}
+	g := s.efaGeneration()
+	return facts.Value[bool]{Is: g > sendsOnly, Quote: when(g != unknownEFA, s.Settings[facts.Instance].Quote)}
 }
 
-func efaCannotRead(c *patient) verdict {
-	efa, reads, refused := c.onEFA(), c.reads(), c.failure(facts.Register, syscall.EOPNOTSUPP)
+func efaCannotRead(s *scope) verdict {
+	efa := s.onEFA()
+	reads := s.efaReads()
+	refused := s.failure(facts.Register, syscall.EOPNOTSUPP)
 	cannot := when(!reads.Is, reads.Quote)
 	return strongest(
-		given(proven, c.sign(facts.EFACannotRead), efa),
+		given(proven, s.evidence(facts.EFACannotRead), efa),
 		given(proven, when(refused.Read || !refused.Write, refused.Quote), efa, cannot),
-		given(likely, when(!reads.Is && (refused.Read || !refused.Write && !c.saw(facts.UsesWrites, facts.UsesGPUMemory)), refused.Quote), efa),
-		given(likely, efa, cannot, when(!c.saw(facts.Succeeded, facts.Snapshot), c.sign(facts.UsesReads)), c.sign(facts.Failed)),
-		given(noted, when(c.saw(facts.Snapshot), efa), cannot),
+		given(likely, when(!reads.Is && (refused.Read || !refused.Write && !s.saw(facts.UsesWrites, facts.UsesGPUMemory)), refused.Quote), efa),
+		given(likely, efa, cannot, when(!s.saw(facts.Succeeded, facts.Snapshot), s.evidence(facts.UsesReads)), s.evidence(facts.Failed)),
+		given(noted, when(s.saw(facts.Snapshot), efa), cannot),
 	)
 }
 
-func efaCannotWrite(c *patient) verdict {
-	efa, refused := c.onEFA(), c.failure(facts.Register, syscall.EOPNOTSUPP)
-	generation := c.efaGeneration()
-	cannot := when(generation == sendsOnly || generation == readsOnly, c.Settings[facts.Instance].Quote)
+func efaCannotWrite(s *scope) verdict {
+	efa := s.onEFA()
+	refused := s.failure(facts.Register, syscall.EOPNOTSUPP)
+	generation := s.efaGeneration()
+	cannot := when(generation == sendsOnly || generation == readsOnly, s.Settings[facts.Instance].Quote)
 	return strongest(
-		given(proven, c.sign(facts.EFACannotWrite), efa),
+		given(proven, s.evidence(facts.EFACannotWrite), efa),
 		given(proven, when(refused.Write, refused.Quote), efa),
-		given(likely, refused.Quote, efa, c.sign(facts.UsesWrites)),
-		given(likely, efa, cannot, when(!c.saw(facts.Succeeded, facts.Snapshot), c.sign(facts.UsesWrites)), c.sign(facts.Failed)),
+		given(likely, refused.Quote, efa, s.evidence(facts.UsesWrites)),
+		given(likely, efa, cannot, when(!s.saw(facts.Succeeded, facts.Snapshot), s.evidence(facts.UsesWrites)), s.evidence(facts.Failed)),
 	)
 }
 
-func efaHasNoConnections(c *patient) verdict {
-	efa := c.onEFA()
+func efaHasNoConnections(s *scope) verdict {
+	efa := s.onEFA()
 	return strongest(
-		given(proven, efa, c.failed(facts.CreateQP, syscall.EOPNOTSUPP, syscall.ENOSYS)),
-		given(proven, efa, c.failed(facts.CreateQP, unsaid, syscall.EINVAL), c.sign(facts.UsesRC)),
-		given(likely, efa, cmp.Or(c.failed(facts.CreateQP, unsaid), c.failed(facts.ResolveAddress))),
+		given(proven, efa, s.failed(facts.CreateQP, syscall.EOPNOTSUPP, syscall.ENOSYS)),
+		given(proven, efa, s.failed(facts.CreateQP, noErrno, syscall.EINVAL), s.evidence(facts.UsesRC)),
+		given(likely, efa, cmp.Or(s.failed(facts.CreateQP, noErrno), s.failed(facts.ResolveAddress))),
 	)
 }
 
-func forkUnsafe(c *patient) verdict {
-	return strongest(given(proven, c.sign(facts.ForkAborted)), given(likely, c.failed(facts.Fork, syscall.ENOMEM), c.onEFA()))
+func forkUnsafe(s *scope) verdict {
+	return strongest(given(proven, s.evidence(facts.ForkAborted)), given(likely, s.failed(facts.Fork, syscall.ENOMEM), s.onEFA()))
 }
 
-func efaPageLimit(c *patient) verdict {
-	short, large := when(c.tight() == "", c.failed(facts.Register, syscall.ENOMEM)), when(c.Largest.Is >= 16<<30, c.Largest.Quote)
-	unlimited := when(c.limit().Bytes == facts.Unlimited, c.limit().Quote)
-	return strongest(given(proven, short, c.onEFA(), large, unlimited), given(likely, short, c.onEFA(), cmp.Or(large, unlimited)))
+func efaPageLimit(s *scope) verdict {
+	noMemory := when(s.lowLimit() == "", s.failed(facts.Register, syscall.ENOMEM))
+	large := when(s.Largest.Is >= 16<<30, s.Largest.Quote)
+	unlimited := when(s.limit().Bytes == facts.Unlimited, s.limit().Quote)
+	return strongest(given(proven, noMemory, s.onEFA(), large, unlimited), given(likely, noMemory, s.onEFA(), cmp.Or(large, unlimited)))
 }
 
-func securityGroup(c *patient) verdict {
+func securityGroup(s *scope) verdict {
 	var unanswered facts.Quote
-	for _, p := range ports(c.host, func(p *facts.Port) bool { return p.Device.EFA() && p.Sent.Is > 0 && p.Received.Is == 0 }) {
+	for _, p := range ports(s.host, func(p *facts.Port) bool { return p.Device.EFA() && p.Sent.Is > 0 && p.Received.Is == 0 }) {
 		unanswered = p.Received.Quote
 	}
-	silent := when(!c.saw(facts.PeerStoppedResponding), c.sign(facts.PeerUnresponsive))
-	if c.saw(facts.GroupHasSelf) && !c.saw(facts.GroupLacksSelf) {
+	silent := when(!s.saw(facts.PeerStoppedResponding), s.evidence(facts.PeerUnresponsive))
+	if s.saw(facts.GroupHasSelf) && !s.saw(facts.GroupLacksSelf) {
 		return verdict{}
 	}
 	return strongest(
-		given(suspect, c.sign(facts.GroupLacksSelf), c.onEFA()).explaining(cmp.Or(silent, c.sign(facts.Hangs))),
+		given(suspect, s.evidence(facts.GroupLacksSelf), s.onEFA()).explaining(cmp.Or(silent, s.evidence(facts.Hangs))),
 		given(likely, cmp.Or(silent, unanswered)),
-		given(likely, c.onEFA(), when(!c.saw(facts.Succeeded, facts.PeerStoppedResponding), c.sign(facts.GroupMentioned)), c.sign(facts.Hangs)),
-	).with("GROUP", c.Settings[facts.Group].Is)
+		given(likely, s.onEFA(), when(!s.saw(facts.Succeeded, facts.PeerStoppedResponding), s.evidence(facts.GroupMentioned)), s.evidence(facts.Hangs)),
+	).filling("GROUP", s.Settings[facts.Group].Is)
 }

@@ -8,83 +8,95 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-// Between a GPU and an adapter.
+// The rules in this file cover the path between a GPU and an adapter.
 
 var peerModules = []string{"nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"}
 
-func (c *patient) peerMemory() facts.Quote {
-	return cmp.Or(c.loaded(peerModules...), c.sign(facts.PeerMemoryLoaded))
+func (s *scope) peerMemory() facts.Quote {
+	return cmp.Or(s.loaded(peerModules...), s.evidence(facts.PeerMemoryLoaded))
 }
 
-func peerMemoryMissing(c *patient) verdict {
-	if c.peerMemory() != "" {
+func peerMemoryMissing(s *scope) verdict {
+	if s.peerMemory() != "" {
 		return verdict{}
 	}
-	refused, absent := c.failed(facts.Register, syscall.EFAULT, unsaid, syscall.EINVAL, syscall.EIO), c.lacks(facts.Modules, peerModules...)
-	gpu, named := c.sign(facts.UsesGPUMemory), c.Settings[facts.PeerModule]
+	refused := s.failed(facts.Register, syscall.EFAULT, noErrno, syscall.EINVAL, syscall.EIO)
+	badAddress := s.failed(facts.Register, syscall.EFAULT)
+	absent := s.lacks(facts.Modules, peerModules...)
+	gpu := s.evidence(facts.UsesGPUMemory)
+	named := s.Settings[facts.PeerModule]
 	return strongest(
-		given(proven, refused, cmp.Or(gpu, when(c.failed(facts.Register, syscall.EFAULT) != "", c.sign(facts.HasGPU))), absent),
-		given(likely, c.sign(facts.NoPeerMemory)).explaining(refused),
-		given(likely, c.failed(facts.Register, syscall.EFAULT), cmp.Or(gpu, when(!c.saw(facts.UsesReadOnlyMapping, facts.UsesFileMapping), c.sign(facts.HasGPU)))),
-		given(likely, when(c.tight() == "" && c.failed(facts.RegisterDMABuf) == "" && c.onEFA() == "", c.failed(facts.Register, unsaid)), gpu),
-		// A host may well do without the module, so with no failed call it counts only if the text expects it.
-		given(suspect, when(!c.saw(facts.Succeeded, facts.UsesDMABuf), named.Quote), c.lacks(facts.Modules, named.Is)),
-		given(noted, c.host.Has(facts.Modules, "nvidia"), when(c.saw(facts.Snapshot), hasDevice(c.host)), absent),
+		given(proven, refused, cmp.Or(gpu, when(badAddress != "", s.evidence(facts.HasGPU))), absent),
+		given(likely, s.evidence(facts.NoPeerMemory)).explaining(refused),
+		given(likely, badAddress, cmp.Or(gpu, when(!s.saw(facts.UsesReadOnlyMapping, facts.UsesFileMapping), s.evidence(facts.HasGPU)))),
+		given(likely, when(s.lowLimit() == "" && s.failed(facts.RegisterDMABuf) == "" && s.onEFA() == "", s.failed(facts.Register, noErrno)), gpu),
+		// Many hosts do not need the module. If no call has failed, its absence counts only if the text names it.
+		given(suspect, when(!s.saw(facts.Succeeded, facts.UsesDMABuf), named.Quote), s.lacks(facts.Modules, named.Is)),
+		given(noted, s.host.Has(facts.Modules, "nvidia"), when(s.saw(facts.Snapshot), hasDevice(s.host)), absent),
 	)
 }
 
-func noDMABuf(c *patient) verdict {
+func noDMABuf(s *scope) verdict {
 	return strongest(
-		given(proven, cmp.Or(c.failed(facts.RegisterDMABuf, syscall.EOPNOTSUPP, syscall.EPROTONOSUPPORT), when(!c.saw(facts.Succeeded), c.sign(facts.NoDMABuf)))),
-		given(proven, c.failed(facts.Register, syscall.EPROTONOSUPPORT, syscall.EOPNOTSUPP), c.sign(facts.UsesDMABuf)),
-		given(likely, c.failed(facts.RegisterDMABuf, unsaid, syscall.EINVAL, syscall.ENOSYS)),
+		given(proven, cmp.Or(s.failed(facts.RegisterDMABuf, syscall.EOPNOTSUPP, syscall.EPROTONOSUPPORT), when(!s.saw(facts.Succeeded), s.evidence(facts.NoDMABuf)))),
+		given(proven, s.failed(facts.Register, syscall.EPROTONOSUPPORT, syscall.EOPNOTSUPP), s.evidence(facts.UsesDMABuf)),
+		given(likely, s.failed(facts.RegisterDMABuf, noErrno, syscall.EINVAL, syscall.ENOSYS)),
 	)
 }
 
-func barExhausted(c *patient) verdict {
+func barExhausted(s *scope) verdict {
 	var bar facts.Value[int64]
-	for _, h := range c.Hosts {
+	for _, h := range s.Hosts {
 		bar = cmp.Or(bar, h.BAR1)
 	}
-	refused := when(c.saw(facts.HasGPU) && c.lacks(facts.Modules, peerModules...) == "", cmp.Or(c.failed(facts.Register), c.failed(facts.RegisterDMABuf, syscall.ENOMEM), c.sign(facts.BufferRefused)))
+	mayHaveModule := s.lacks(facts.Modules, peerModules...) == ""
+	refused := when(s.saw(facts.HasGPU) && mayHaveModule, cmp.Or(s.failed(facts.Register), s.failed(facts.RegisterDMABuf, syscall.ENOMEM), s.evidence(facts.BufferRefused)))
 	small := when(bar.Is <= 1<<30, bar.Quote)
+	noOtherCause := s.lowLimit() == "" && mayHaveModule && s.Largest.Is < 16<<30
 	return strongest(
-		given(proven, c.sign(facts.BARExceeded)),
-		given(proven, refused, when(c.Largest.Is > bar.Is*3/4, c.Largest.Quote), bar.Quote),
-		given(likely, refused, small, cmp.Or(c.sign(facts.BreaksWhenLarge), c.peerMemory(), when(c.Largest.Is == 0, small))),
-		given(likely, cmp.Or(refused, c.sign(facts.Registers)), when(c.tight() == "" && c.lacks(facts.Modules, peerModules...) == "" && c.Largest.Is < 16<<30 && (small != "" || !bar.Shown()), c.sign(facts.UsesGPUMemory)), c.sign(facts.BreaksWhenLarge)),
+		given(proven, s.evidence(facts.BARExceeded)),
+		given(proven, refused, when(s.Largest.Is > bar.Is*3/4, s.Largest.Quote), bar.Quote),
+		given(likely, refused, small, cmp.Or(s.evidence(facts.BreaksWhenLarge), s.peerMemory(), when(s.Largest.Is == 0, small))),
+		given(likely, cmp.Or(refused, s.evidence(facts.Registers)),
+			when(noOtherCause && (small != "" || !bar.Shown()), s.evidence(facts.UsesGPUMemory)), s.evidence(facts.BreaksWhenLarge)),
 	)
 }
 
-// stallsBetweenDevices is what a blocked peer-to-peer path looks like.
-func (c *patient) stallsBetweenDevices() facts.Quote {
-	return when(c.saw(facts.HasGPU), c.sign(facts.ProtectionError, facts.Hangs, facts.Slow))
+// stallsBetweenDevices shows the symptoms of a blocked peer-to-peer path.
+func (s *scope) stallsBetweenDevices() facts.Quote {
+	return when(s.saw(facts.HasGPU), s.evidence(facts.ProtectionError, facts.Hangs, facts.Slow))
 }
 
-func iommuBlocks(c *patient) verdict {
-	fault := c.sign(facts.IOMMUFault)
-	for _, h := range c.Hosts {
+func iommuBlocks(s *scope) verdict {
+	fault := s.evidence(facts.IOMMUFault)
+	// A fault of some unrelated device does not count.
+	for _, h := range s.Hosts {
 		if slices.ContainsFunc(h.PCI, func(f *facts.Function) bool {
-			return f.Address == c.Settings[facts.Faulting].Is && f.Kind == facts.Other
+			return f.Address == s.Settings[facts.Faulting].Is && f.Kind == facts.Other
 		}) {
 			fault = ""
 		}
 	}
-	translates := when(!c.saw(facts.IOMMUPassesThrough), c.sign(facts.IOMMUTranslates))
+	translates := when(!s.saw(facts.IOMMUPassesThrough), s.evidence(facts.IOMMUTranslates))
 	return strongest(
-		given(proven, fault, c.sign(facts.HasGPU, facts.OnRDMA)),
-		given(likely, translates, c.stallsBetweenDevices()),
-		given(suspect, cmp.Or(fault, when(c.saw(facts.Snapshot) && c.saw(facts.HasGPU) && hasDevice(c.host) != "", translates))),
+		given(proven, fault, s.evidence(facts.HasGPU, facts.OnRDMA)),
+		given(likely, translates, s.stallsBetweenDevices()),
+		given(suspect, cmp.Or(fault, when(s.saw(facts.Snapshot) && s.saw(facts.HasGPU) && hasDevice(s.host) != "", translates))),
 	)
 }
 
-func acsRedirects(c *patient) verdict {
-	on, bridge := c.sign(facts.ACSReported), ""
-	if i := slices.IndexFunc(c.host.PCI, func(f *facts.Function) bool { return f.Redirects != "" && (f.Kind == facts.Bridge || f.Kind == "") }); i >= 0 {
-		on, bridge = c.host.PCI[i].Redirects, c.host.PCI[i].Address
+func acsRedirects(s *scope) verdict {
+	on := s.evidence(facts.ACSReported)
+	bridge := ""
+	for _, f := range s.host.PCI {
+		if f.Redirects != "" && (f.Kind == facts.Bridge || f.Kind == "") {
+			on = f.Redirects
+			bridge = f.Address
+			break
+		}
 	}
 	return strongest(
-		given(suspect, on, c.sign(facts.HasGPU)).explaining(c.stallsBetweenDevices()),
-		given(likely, when(!c.saw(facts.ACSOff), c.sign(facts.ProtectionError)), c.sign(facts.UsesGPUMemory)),
-	).with("BRIDGE", bridge)
+		given(suspect, on, s.evidence(facts.HasGPU)).explaining(s.stallsBetweenDevices()),
+		given(likely, when(!s.saw(facts.ACSOff), s.evidence(facts.ProtectionError)), s.evidence(facts.UsesGPUMemory)),
+	).filling("BRIDGE", bridge)
 }

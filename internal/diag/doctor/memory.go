@@ -9,14 +9,14 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-// Memory that cannot be pinned, shared or persisted.
+// The rules in this file cover memory that cannot be pinned, shared or persisted.
 
-// smallLimit is the highest of the limits that distributions and containers set by default.
+// smallLimit is the highest memlock limit that distributions and containers set by default.
 const smallLimit = 64 << 20
 
-// limit returns the limit on locked memory that counts: a process's own before a shell's, and then the lowest.
-func (c *patient) limit() (l facts.Limit) {
-	for _, other := range c.Limits {
+// limit returns the limit on locked memory that counts. A process's own limit beats a shell's, and a lower one beats a higher.
+func (s *scope) limit() (l facts.Limit) {
+	for _, other := range s.Limits {
 		if l.Quote == "" || other.OfProcess && !l.OfProcess || other.OfProcess == l.OfProcess && other.Bytes < l.Bytes {
 			l = other
 		}
@@ -24,39 +24,42 @@ func (c *patient) limit() (l facts.Limit) {
 	return l
 }
 
-// tight shows a limit that is a default, or less than was asked for.
-func (c *patient) tight() facts.Quote {
-	l := c.limit()
-	return when(l.Bytes <= smallLimit || l.Bytes < c.Largest.Is, l.Quote)
+// lowLimit shows that the limit is no higher than a default, or lower than a size that the program asked for.
+func (s *scope) lowLimit() facts.Quote {
+	l := s.limit()
+	return when(l.Bytes <= smallLimit || l.Bytes < s.Largest.Is, l.Quote)
 }
 
-// cannotPin is a call that has run out of memory to pin.
-func (c *patient) cannotPin(errnos ...syscall.Errno) facts.Quote {
-	return cmp.Or(c.failed(facts.CreateCQ, errnos...), c.failed(facts.Register, errnos...), c.failed(facts.CreateQP, errnos...))
+// cannotPin shows that one of the calls that pin memory has failed.
+func (s *scope) cannotPin(errnos ...syscall.Errno) facts.Quote {
+	return cmp.Or(s.failed(facts.CreateCQ, errnos...), s.failed(facts.Register, errnos...), s.failed(facts.CreateQP, errnos...))
 }
 
-func memlockLimit(c *patient) verdict {
-	l, short := c.limit(), c.cannotPin(syscall.ENOMEM, syscall.EPERM)
+func memlockLimit(s *scope) verdict {
+	l := s.limit()
+	outOfMemory := s.cannotPin(syscall.ENOMEM, syscall.EPERM)
 	// A login shell's limit says little about a job's or a container's.
-	open := l.Quote == "" || l.Bytes != facts.Unlimited || !l.OfProcess && c.saw(facts.InContainer, facts.UnderScheduler)
-	idle := suspect
-	if c.anywhere(hasDevice) != "" && !c.saw(facts.Succeeded) && (l.Bytes < 1<<20 || c.saw(facts.Snapshot)) {
-		idle = present
+	mayBeLimited := l.Quote == "" || l.Bytes != facts.Unlimited || !l.OfProcess && s.saw(facts.InContainer, facts.UnderScheduler)
+	unprovoked := suspect // the weight of a low limit when no call has failed
+	if s.onAnyHost(hasDevice) != "" && !s.saw(facts.Succeeded) && (l.Bytes < 1<<20 || s.saw(facts.Snapshot)) {
+		unprovoked = present
 	}
 	return strongest(
-		given(proven, c.tight(), cmp.Or(short, c.sign(facts.MemlockBlamed), when(!c.saw(facts.UsesGPUMemory), c.cannotPin(unsaid)))),
-		given(likely, when(open, cmp.Or(c.sign(facts.MemlockBlamed), short))),
-		given(likely, when(l.Bytes < 1<<20, c.tight()), cmp.Or(c.cannotPin(unsaid), c.sign(facts.NoMatchingProvider))),
-		given(idle, when(l.Bytes <= smallLimit && (idle == present || c.saw(facts.OnRDMA) && !c.saw(facts.Snapshot, facts.Succeeded)), l.Quote)),
+		given(proven, s.lowLimit(), cmp.Or(outOfMemory, s.evidence(facts.MemlockBlamed), when(!s.saw(facts.UsesGPUMemory), s.cannotPin(noErrno)))),
+		given(likely, when(mayBeLimited, cmp.Or(s.evidence(facts.MemlockBlamed), outOfMemory))),
+		given(likely, when(l.Bytes < 1<<20, s.lowLimit()), cmp.Or(s.cannotPin(noErrno), s.evidence(facts.NoMatchingProvider))),
+		given(unprovoked, when(l.Bytes <= smallLimit && (unprovoked == present || s.saw(facts.OnRDMA) && !s.saw(facts.Snapshot, facts.Succeeded)), l.Quote)),
 	)
 }
 
-// mountOf returns the mount that the program's file is on, if both are shown.
-func (c *patient) mountOf() (m facts.Mount) {
-	file := c.Settings[facts.File].Is
-	for _, h := range c.Hosts {
+// fileMount returns the mount that holds the program's file, if both are known.
+func (s *scope) fileMount() (m facts.Mount) {
+	file := s.Settings[facts.File].Is
+	for _, h := range s.Hosts {
 		for _, other := range h.Mounts {
-			if file != "" && strings.HasPrefix(file+"/", strings.TrimSuffix(other.Point, "/")+"/") && len(other.Point) >= len(m.Point) && (other.Options != nil || other.Point != m.Point) {
+			holdsFile := file != "" && strings.HasPrefix(file+"/", strings.TrimSuffix(other.Point, "/")+"/")
+			saysLess := other.Point == m.Point && other.Options == nil
+			if holdsFile && len(other.Point) >= len(m.Point) && !saysLess {
 				m = other
 			}
 		}
@@ -64,10 +67,10 @@ func (c *patient) mountOf() (m facts.Mount) {
 	return m
 }
 
-// mounted returns the file's mount if it is of a kind, or with no file known, any that is.
-func (c *patient) mounted(is func(facts.Mount) bool) facts.Mount {
-	mounts := c.host.Mounts
-	if m := c.mountOf(); m.Quote != "" {
+// findMount returns the file's mount if it passes a test. If that mount is unknown, it returns any that passes.
+func (s *scope) findMount(is func(facts.Mount) bool) facts.Mount {
+	mounts := s.host.Mounts
+	if m := s.fileMount(); m.Quote != "" {
 		mounts = []facts.Mount{m}
 	}
 	if i := slices.IndexFunc(mounts, is); i >= 0 {
@@ -80,81 +83,91 @@ func withDAX(m facts.Mount) bool {
 	return slices.Contains(m.Options, "dax") || slices.Contains(m.Options, "dax=always")
 }
 
-func fsdaxUnpinnable(c *patient) verdict {
-	dax := cmp.Or(c.mounted(withDAX).Quote, when(c.mountOf().Options == nil, c.sign(facts.OnFSDAX)))
-	if c.saw(facts.FileRegistersOnDemand) {
-		return given(noted, dax, c.sign(facts.FileRegistersOnDemand))
+func fsdaxUnpinnable(s *scope) verdict {
+	dax := cmp.Or(s.findMount(withDAX).Quote, when(s.fileMount().Options == nil, s.evidence(facts.OnFSDAX)))
+	if s.saw(facts.FileRegistersOnDemand) {
+		return given(noted, dax, s.evidence(facts.FileRegistersOnDemand))
 	}
 	v := strongest(
-		given(proven, c.failed(facts.Register, syscall.EOPNOTSUPP), dax),
-		given(likely, c.failed(facts.Register, syscall.EOPNOTSUPP), c.sign(facts.OnPersistentMemory)),
-		given(likely, when(c.tight() == "", c.failed(facts.Register, unsaid, syscall.EFAULT)), dax),
+		given(proven, s.failed(facts.Register, syscall.EOPNOTSUPP), dax),
+		given(likely, s.failed(facts.Register, syscall.EOPNOTSUPP), s.evidence(facts.OnPersistentMemory)),
+		given(likely, when(s.lowLimit() == "", s.failed(facts.Register, noErrno, syscall.EFAULT)), dax),
 	)
-	for _, d := range c.host.Devices { // It says which half of the fix applies.
-		if d.ODP.Shown() {
-			v.evidence = append(v.evidence, facts.Quote(d.Name+map[bool]string{true: " has", false: " has no"}[d.ODP.Is]+" on-demand paging: ")+d.ODP.Quote)
+	// Whether the device has on-demand paging decides which half of the fix applies.
+	for _, d := range s.host.Devices {
+		if d.ODP.Is {
+			v.evidence = append(v.evidence, facts.Quote(d.Name)+" has on-demand paging: "+d.ODP.Quote)
+		} else if d.ODP.Shown() {
+			v.evidence = append(v.evidence, facts.Quote(d.Name)+" has no on-demand paging: "+d.ODP.Quote)
 		}
 	}
 	return v
 }
 
-func mappingUnpinnable(c *patient) (v verdict) {
-	if c.saw(facts.Snapshot) { // Its trial only reads, so as to change nothing.
-		m := c.mountOf()
-		return given(noted, c.sign(facts.FileRegisters), when(!inMemory(m) && !withDAX(m), m.Quote))
+func mappingUnpinnable(s *scope) (v verdict) {
+	if s.saw(facts.Snapshot) { // The trial pins the file only for reading, so it cannot show the failure.
+		m := s.fileMount()
+		return given(noted, s.evidence(facts.FileRegisters), when(!inMemory(m) && !withDAX(m), m.Quote))
 	}
-	for _, f := range c.Failures {
-		for _, m := range c.host.Mappings {
-			if f.Call == facts.Register && m.From <= f.Address && f.Address < m.To && (!m.Writable || m.Shared && !strings.HasPrefix(m.File, "/dev/") && !strings.HasPrefix(m.File, "/memfd") && !strings.HasPrefix(m.File, "/SYSV")) &&
-				(f.Errno == syscall.EFAULT || c.tight() == "") {
+	for _, f := range s.Failures {
+		for _, m := range s.host.Mappings {
+			if f.Call == facts.Register && m.From <= f.Address && f.Address < m.To && !pinnable(m) && (f.Errno == syscall.EFAULT || s.lowLimit() == "") {
 				v = given(proven, f.Quote, m.Quote)
 			}
 		}
 	}
-	kind := cmp.Or(c.sign(facts.UsesReadOnlyMapping), when(!inMemory(c.mountOf()), c.sign(facts.UsesFileMapping)))
+	kind := cmp.Or(s.evidence(facts.UsesReadOnlyMapping), when(!inMemory(s.fileMount()), s.evidence(facts.UsesFileMapping)))
 	return strongest(v,
-		given(proven, c.failed(facts.Register, syscall.EFAULT), kind),
-		given(likely, when(c.tight() == "", c.failed(facts.Register, unsaid, syscall.ENOMEM, syscall.EACCES)), kind),
-		given(likely, when(!c.saw(facts.HasGPU), c.failed(facts.Register, syscall.EFAULT))))
+		given(proven, s.failed(facts.Register, syscall.EFAULT), kind),
+		given(likely, when(s.lowLimit() == "", s.failed(facts.Register, noErrno, syscall.ENOMEM, syscall.EACCES)), kind),
+		given(likely, when(!s.saw(facts.HasGPU), s.failed(facts.Register, syscall.EFAULT))))
+}
+
+// pinnable reports whether a mapping can be pinned for writing. A shared mapping of a file on a disk cannot.
+func pinnable(m facts.Mapping) bool {
+	onDisk := !strings.HasPrefix(m.File, "/dev/") && !strings.HasPrefix(m.File, "/memfd") && !strings.HasPrefix(m.File, "/SYSV")
+	return m.Writable && !(m.Shared && onDisk)
 }
 
 func inMemory(m facts.Mount) bool {
 	return slices.Contains([]string{"tmpfs", "ramfs", "hugetlbfs", "devtmpfs"}, m.Type)
 }
 
-func shmTooSmall(c *patient) verdict {
-	shm := c.host.Shm
-	cramped := when(shm.Size <= 64<<20 || shm.Free < shm.Size/20 || shm.Free < 32<<20, shm.Quote)
-	roomy := c.anywhere(func(h *facts.Host) facts.Quote { return when(h.Shm.Free > 1<<30, h.Shm.Quote) })
+func shmTooSmall(s *scope) verdict {
+	shm := s.host.Shm
+	small := when(shm.Size <= 64<<20 || shm.Free < shm.Size/20 || shm.Free < 32<<20, shm.Quote)
+	roomy := s.onAnyHost(func(h *facts.Host) facts.Quote { return when(h.Shm.Free > 1<<30, h.Shm.Quote) })
 	return strongest(
-		given(proven, c.failed(facts.SharedMemory, syscall.ENOSPC)),
-		given(suspect, cramped).explaining(cmp.Or(c.sign(facts.ShmExhausted, facts.BusError), c.failed(facts.SharedMemory))),
-		given(likely, when(roomy == "" && c.failed(facts.SharedMemory, syscall.EACCES, syscall.EPERM, syscall.ENOENT) == "", c.sign(facts.ShmExhausted))),
-		given(likely, c.sign(facts.BusError), when(roomy == "" && c.saw(facts.HasGPU, facts.OnRDMA), c.sign(facts.InContainer))),
+		given(proven, s.failed(facts.SharedMemory, syscall.ENOSPC)),
+		given(suspect, small).explaining(cmp.Or(s.evidence(facts.ShmExhausted, facts.BusError), s.failed(facts.SharedMemory))),
+		given(likely, when(roomy == "" && s.failed(facts.SharedMemory, syscall.EACCES, syscall.EPERM, syscall.ENOENT) == "", s.evidence(facts.ShmExhausted))),
+		given(likely, s.evidence(facts.BusError), when(roomy == "" && s.saw(facts.HasGPU, facts.OnRDMA), s.evidence(facts.InContainer))),
 	)
 }
 
-func ptraceDenied(c *patient) verdict {
-	scope := c.Settings[facts.PtraceScope]
+func ptraceDenied(s *scope) verdict {
+	scope := s.Settings[facts.PtraceScope]
 	return strongest(
-		given(proven, cmp.Or(c.failed(facts.CrossMemory, syscall.EPERM), c.sign(facts.CMADenied))),
-		given(likely, c.failed(facts.CrossMemory, unsaid), cmp.Or(when(scope.Is != "0", scope.Quote), c.sign(facts.InContainer))),
+		given(proven, cmp.Or(s.failed(facts.CrossMemory, syscall.EPERM), s.evidence(facts.CMADenied))),
+		given(likely, s.failed(facts.CrossMemory, noErrno), cmp.Or(when(scope.Is != "0", scope.Quote), s.evidence(facts.InContainer))),
 		given(noted, when(scope.Is >= "2", scope.Quote)),
 	)
 }
 
-func daxAsRAM(c *patient) verdict {
-	// It is often meant, above all for memory that never was persistent.
-	return given(suspect, c.sign(facts.SystemRAM)).explaining(when(!c.saw(facts.Snapshot), c.sign(facts.LostOnReboot, facts.Failed))).with("DEVICE", c.Settings[facts.DAXDevice].Is)
+func daxAsRAM(s *scope) verdict {
+	// This is often deliberate, above all for memory that was never persistent, so it needs a symptom to be a fault.
+	symptom := when(!s.saw(facts.Snapshot), s.evidence(facts.LostOnReboot, facts.Failed))
+	return given(suspect, s.evidence(facts.SystemRAM)).explaining(symptom).filling("DEVICE", s.Settings[facts.DAXDevice].Is)
 }
 
-func stopsInCache(c *patient) verdict {
-	if c.saw(facts.Snapshot) {
-		return given(noted, c.sign(facts.OnADR), device(c.host, func(d *facts.Device) bool { return !d.Software() }))
+func stopsInCache(s *scope) verdict {
+	if s.saw(facts.Snapshot) {
+		return given(noted, s.evidence(facts.OnADR), findDevice(s.host, func(d *facts.Device) bool { return !d.Software() }))
 	}
-	return given(likely, c.sign(facts.OnPersistentMemory), c.sign(facts.OnRDMA), when(c.failed(facts.Register) == "", c.sign(facts.NoMediaTraffic, facts.LostOnReboot, facts.DDIO)))
+	symptom := when(s.failed(facts.Register) == "", s.evidence(facts.NoMediaTraffic, facts.LostOnReboot, facts.DDIO))
+	return given(likely, s.evidence(facts.OnPersistentMemory), s.evidence(facts.OnRDMA), symptom)
 }
 
-func volatileFile(c *patient) verdict {
-	return given(noted, c.setting(facts.Persist, "none"), c.mountOf().Quote)
+func volatileFile(s *scope) verdict {
+	return given(noted, s.setting(facts.Persist, "none"), s.fileMount().Quote)
 }

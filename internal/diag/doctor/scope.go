@@ -8,33 +8,35 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
-// A patient is one host, and all that is known around it. Its methods return the line that shows what they ask, or "".
-type patient struct {
+// A scope is what a rule sees: one host, and all the other facts.
+// A method that returns a quote returns the evidence for its condition, or "" if the condition is not shown.
+type scope struct {
 	*facts.Facts
 	host *facts.Host
 }
 
-// sign returns the first of the signs that was seen.
-func (c *patient) sign(signs ...facts.Observation) facts.Quote {
-	for _, s := range signs {
-		if q := c.Observed[s]; q != "" {
+// evidence returns the quote for the first of the observations that was made.
+func (s *scope) evidence(observations ...facts.Observation) facts.Quote {
+	for _, o := range observations {
+		if q := s.Observed[o]; q != "" {
 			return q
 		}
 	}
 	return ""
 }
 
-func (c *patient) saw(signs ...facts.Observation) bool { return c.sign(signs...) != "" }
+// saw reports whether any of the observations was made.
+func (s *scope) saw(observations ...facts.Observation) bool { return s.evidence(observations...) != "" }
 
-// unsaid is the errno of a failure that came with none.
-const unsaid = syscall.Errno(0)
+// noErrno is the errno of a failure whose message gave none.
+const noErrno = syscall.Errno(0)
 
-// failure returns a failure of the call: with the first of the errnos that was seen, or with any if none are given.
-// One that has no errno counts only if no other of the call has one, since it may follow from that.
-func (c *patient) failure(call facts.Call, errnos ...syscall.Errno) facts.Failure {
-	of := slices.DeleteFunc(slices.Clone(c.Failures), func(f facts.Failure) bool { return f.Call != call })
-	if slices.ContainsFunc(of, func(f facts.Failure) bool { return f.Errno != unsaid }) {
-		of = slices.DeleteFunc(of, func(f facts.Failure) bool { return f.Errno == unsaid })
+// failure returns a failure of the call with one of the errnos, preferring the earlier, or with any errno if none is given.
+// A failure with no errno counts only if no other failure of that call has one, because it may be an echo of that other.
+func (s *scope) failure(call facts.Call, errnos ...syscall.Errno) facts.Failure {
+	of := slices.DeleteFunc(slices.Clone(s.Failures), func(f facts.Failure) bool { return f.Call != call })
+	if slices.ContainsFunc(of, func(f facts.Failure) bool { return f.Errno != noErrno }) {
+		of = slices.DeleteFunc(of, func(f facts.Failure) bool { return f.Errno == noErrno })
 	}
 	for _, errno := range errnos {
 		if i := slices.IndexFunc(of, func(f facts.Failure) bool { return f.Errno == errno }); i >= 0 {
@@ -47,17 +49,17 @@ func (c *patient) failure(call facts.Call, errnos ...syscall.Errno) facts.Failur
 	return facts.Failure{}
 }
 
-func (c *patient) failed(call facts.Call, errnos ...syscall.Errno) facts.Quote {
-	return c.failure(call, errnos...).Quote
+func (s *scope) failed(call facts.Call, errnos ...syscall.Errno) facts.Quote {
+	return s.failure(call, errnos...).Quote
 }
 
-func (c *patient) setting(name facts.Setting, value string) facts.Quote {
-	return when(c.Settings[name].Is == value, c.Settings[name].Quote)
+func (s *scope) setting(name facts.Setting, value string) facts.Quote {
+	return when(s.Settings[name].Is == value, s.Settings[name].Quote)
 }
 
-// anywhere asks each host.
-func (c *patient) anywhere(ask func(*facts.Host) facts.Quote) facts.Quote {
-	for _, h := range c.Hosts {
+// onAnyHost asks each host, and returns the first evidence.
+func (s *scope) onAnyHost(ask func(*facts.Host) facts.Quote) facts.Quote {
+	for _, h := range s.Hosts {
 		if q := ask(h); q != "" {
 			return q
 		}
@@ -65,17 +67,17 @@ func (c *patient) anywhere(ask func(*facts.Host) facts.Quote) facts.Quote {
 	return ""
 }
 
-func (c *patient) loaded(modules ...string) facts.Quote {
-	return c.anywhere(func(h *facts.Host) facts.Quote { return h.Has(facts.Modules, modules...) })
+func (s *scope) loaded(modules ...string) facts.Quote {
+	return s.onAnyHost(func(h *facts.Host) facts.Quote { return h.Has(facts.Modules, modules...) })
 }
 
-// lacks is Host.Lacks in words.
-func (c *patient) lacks(list facts.List, prefixes ...string) facts.Quote {
-	q := c.host.Lacks(list, prefixes...)
+// lacks is Host.Lacks, with the missing name added to the evidence.
+func (s *scope) lacks(list facts.List, prefixes ...string) facts.Quote {
+	q := s.host.Lacks(list, prefixes...)
 	return when(q != "", q+facts.Quote(" -> no "+cmp.Or(prefixes[0], "entry")))
 }
 
-func device(h *facts.Host, is func(*facts.Device) bool) facts.Quote {
+func findDevice(h *facts.Host, is func(*facts.Device) bool) facts.Quote {
 	if i := slices.IndexFunc(h.Devices, is); i >= 0 {
 		return h.Devices[i].Quote
 	}
@@ -84,9 +86,13 @@ func device(h *facts.Host, is func(*facts.Device) bool) facts.Quote {
 
 // hasDevice shows that the host's kernel has an RDMA device.
 func hasDevice(h *facts.Host) facts.Quote {
-	return cmp.Or(device(h, func(*facts.Device) bool { return true }), h.Has(facts.KernelRDMA, ""), h.Has(facts.KernelVerbs, "uverbs"), h.Has(facts.DeviceFiles, "uverbs"))
+	if len(h.Devices) > 0 {
+		return h.Devices[0].Quote
+	}
+	return cmp.Or(h.Has(facts.KernelRDMA, ""), h.Has(facts.KernelVerbs, "uverbs"), h.Has(facts.DeviceFiles, "uverbs"))
 }
 
+// adapter returns the host's first RDMA adapter on the PCI bus, or an empty function.
 func adapter(h *facts.Host) *facts.Function {
 	if i := slices.IndexFunc(h.PCI, func(f *facts.Function) bool { return f.Kind == facts.Adapter }); i >= 0 {
 		return h.PCI[i]
@@ -94,42 +100,65 @@ func adapter(h *facts.Host) *facts.Function {
 	return &facts.Function{}
 }
 
-func (c *patient) onEFA() facts.Quote {
-	return cmp.Or(c.anywhere(func(h *facts.Host) facts.Quote { return device(h, (*facts.Device).EFA) }), c.sign(facts.OnEFA),
-		when(c.saw(facts.OnRDMA) && c.efaGeneration() != unknownEFA, c.Settings[facts.Instance].Quote))
+// anyDevice shows that some host has a device that passes a test.
+func (s *scope) anyDevice(is func(*facts.Device) bool) facts.Quote {
+	return s.onAnyHost(func(h *facts.Host) facts.Quote { return findDevice(h, is) })
 }
 
-// seesNoDevice is a program that has found nothing to use.
-func (c *patient) seesNoDevice() facts.Quote {
-	return cmp.Or(c.sign(facts.NoDevices, facts.DeviceUnavailable, facts.NoUverbsABI), c.failed(facts.ListDevices), c.sign(facts.NoMatchingProvider))
+// anyPort reports whether some host has a port that passes a test.
+func (s *scope) anyPort(is func(*facts.Port) bool) bool {
+	return slices.ContainsFunc(s.Hosts, func(h *facts.Host) bool { return ports(h, is) != nil })
 }
 
-// cannotConnect is a program that has not reached its peer.
-func (c *patient) cannotConnect() facts.Quote {
-	return cmp.Or(c.sign(facts.PortIsDown, facts.PortIsInit, facts.NoActivePort), c.failed(facts.ResolveAddress), c.failed(facts.ModifyQP), c.seesNoDevice(), c.sign(facts.RetryExceeded))
+func (s *scope) onEFA() facts.Quote {
+	instance := when(s.saw(facts.OnRDMA) && s.efaGeneration() != unknownEFA, s.Settings[facts.Instance].Quote)
+	return cmp.Or(s.anyDevice((*facts.Device).EFA), s.evidence(facts.OnEFA), instance)
 }
 
-// undecided returns a note on what to paste next, if something has failed.
-func (c *patient) undecided() Finding {
+// seesNoDevice shows that a program found no RDMA device to use.
+func (s *scope) seesNoDevice() facts.Quote {
+	return cmp.Or(s.evidence(facts.NoDevices, facts.DeviceUnavailable, facts.NoUverbsABI), s.failed(facts.ListDevices), s.evidence(facts.NoMatchingProvider))
+}
+
+// cannotConnect shows that a program could not reach its peer.
+func (s *scope) cannotConnect() facts.Quote {
+	return cmp.Or(
+		s.evidence(facts.PortIsDown, facts.PortIsInit, facts.NoActivePort),
+		s.failed(facts.ResolveAddress), s.failed(facts.ModifyQP), s.seesNoDevice(), s.evidence(facts.RetryExceeded),
+	)
+}
+
+// undecided returns a note that says what to paste next, if the text shows a failure.
+func (s *scope) undecided() (note Finding, ok bool) {
+	if s.saw(facts.Snapshot) {
+		return Finding{}, false
+	}
 	const basics = "ibv_devinfo; ulimit -l; lsmod | grep -E 'ib_|rdma|nv'"
-	for _, s := range []struct {
+	for _, c := range []struct {
 		symptom facts.Quote
 		next    string
 	}{
-		{c.failed(facts.Register), "the errno, as `strace -f -e trace=ioctl` shows it; what kind of memory it is; " + basics},
-		{c.sign(facts.TransferError), "from both hosts: ibv_devinfo -v; show_gids; ip addr"},
-		{cmp.Or(c.failed(facts.ResolveAddress), c.failed(facts.ModifyQP)), "the command, and from both hosts: ibv_devinfo; show_gids; ip addr"},
-		{c.sign(facts.NoMatchingProvider), "the same run with FI_LOG_LEVEL=info; fi_info; " + basics},
-		{when(!c.saw(facts.Succeeded), c.seesNoDevice()), "lspci; ls /sys/class/infiniband /dev/infiniband; " + basics},
-		{when(c.saw(facts.UsesCuFile), c.sign(facts.HandleRefused, facts.CompatMode, facts.IOError)), "cat cufile.log; gdscheck -p; findmnt -T FILE"},
-		{when(!c.saw(facts.Succeeded), c.sign(facts.Failed, facts.Hangs, facts.Slow)), "the first error of a run with NCCL_DEBUG=INFO, UCX_LOG_LEVEL=info or FI_LOG_LEVEL=info; " + basics},
+		{s.failed(facts.Register), "the errno, as `strace -f -e trace=ioctl` shows it; what kind of memory it is; " + basics},
+		{s.evidence(facts.TransferError), "from both hosts: ibv_devinfo -v; show_gids; ip addr"},
+		{cmp.Or(s.failed(facts.ResolveAddress), s.failed(facts.ModifyQP)), "the command, and from both hosts: ibv_devinfo; show_gids; ip addr"},
+		{s.evidence(facts.NoMatchingProvider), "the same run with FI_LOG_LEVEL=info; fi_info; " + basics},
+		{when(!s.saw(facts.Succeeded), s.seesNoDevice()), "lspci; ls /sys/class/infiniband /dev/infiniband; " + basics},
+		{when(s.saw(facts.UsesCuFile), s.evidence(facts.HandleRefused, facts.CompatMode, facts.IOError)), "cat cufile.log; gdscheck -p; findmnt -T FILE"},
+		{
+			when(!s.saw(facts.Succeeded), s.evidence(facts.Failed, facts.Hangs, facts.Slow)),
+			"the first error of a run with NCCL_DEBUG=INFO, UCX_LOG_LEVEL=info or FI_LOG_LEVEL=info; " + basics,
+		},
 	} {
-		if s.symptom != "" && !c.saw(facts.Snapshot) {
+		if c.symptom != "" {
 			return Finding{
-				ID: "undecided", Severity: severities[noted], Summary: "The text shows trouble, but not its cause", Evidence: quoted(s.symptom),
-				Fix: "run `yonder doctor` where the program runs, or paste more", Next: s.next,
-			}
+				ID:       "undecided",
+				Severity: severities[noted],
+				Summary:  "The text shows that something went wrong, but not why",
+				Evidence: joinQuotes(c.symptom),
+				Fix:      "run `yonder doctor` on the host where the program runs, or give the doctor more output",
+				Next:     c.next,
+			}, true
 		}
 	}
-	return Finding{}
+	return Finding{}, false
 }
