@@ -24,25 +24,27 @@ type doctorFlags struct {
 	report, asJSON, trial bool
 }
 
-// errFault ends the command with 1, and with nothing more to say.
+// errFault makes the command exit with 1 and print no error, because the findings have said it all.
 var errFault = failure{errors.New("")}
 
 func doctorCommand() *cobra.Command {
 	var f doctorFlags
 	c := &cobra.Command{
 		Use:   "doctor [FILE... | -]",
-		Short: "Name the cause and the fix, on this host or from pasted output",
-		Long: "Doctor examines this host, or reads the output and logs of RDMA and GPU tools, with whatever is around them.\n" +
+		Short: "Find out why RDMA fails, on this host or from a log",
+		Long: "Doctor finds the cause of an RDMA or GPUDirect problem, quotes its evidence, and suggests a fix.\n" +
+			"With no arguments it examines this host. Given files, or - for standard input, it reads logs,\n" +
+			"the output of tools such as ibstat, and the prose around them.\n" +
 			"It changes nothing, and needs neither root nor a network. It exits with 1 if it finds a fault.",
 		Example: "  yonder doctor\n  yonder doctor --path /mnt/pmem/log\n  mpirun ./solver 2>&1 | yonder doctor -\n  yonder doctor --report > host.txt",
 		RunE: func(c *cobra.Command, files []string) error {
 			switch {
 			case len(files) > 0 && (f.report || f.Subject != live.Subject{}):
-				return errors.New("--path, --pid and --report are about this host, and take no text")
+				return errors.New("--path, --pid and --report are about this host, and cannot be used with a file to read")
 			case c.Flags().Changed("pid") && f.PID <= 0:
 				return errors.New("--pid takes the number of a process")
 			case f.report && f.asJSON:
-				return errors.New("--report prints text, which `yonder doctor --json FILE` reads")
+				return errors.New("--report prints text and cannot be used with --json; save the report, and then run `yonder doctor --json FILE`")
 			case f.trial:
 				live.Try(c.OutOrStdout(), f.Path)
 				return nil
@@ -52,10 +54,10 @@ func doctorCommand() *cobra.Command {
 	}
 	flags := c.Flags()
 	flags.StringVar(&f.Path, "path", "", "say whether `FILE` can be registered, persisted, and read by GPUDirect Storage")
-	flags.IntVar(&f.PID, "pid", 0, "use the limits and the devices of process `N`")
-	flags.BoolVar(&f.report, "report", false, "print a snapshot to share, with its addresses masked")
+	flags.IntVar(&f.PID, "pid", 0, "examine the host with the limits and the device files of process `N`")
+	flags.BoolVar(&f.report, "report", false, "print a report of this host to share, with its addresses masked")
 	flags.BoolVar(&f.asJSON, "json", false, "print the findings as JSON")
-	flags.BoolVar(&f.trial, "trial", false, "only try the RDMA libraries, for the process that started this one")
+	flags.BoolVar(&f.trial, "trial", false, "test the RDMA libraries on behalf of the doctor that started this process")
 	flags.Lookup("trial").Hidden = true
 	return c
 }
@@ -75,7 +77,8 @@ func (f *doctorFlags) run(ctx context.Context, out io.Writer, files []string) er
 		snapshot, err := live.Examine(ctx, f.Subject, []string{self, "doctor", "--trial", "--path=" + f.Path})
 		if err != nil {
 			return err
-		} else if f.report {
+		}
+		if f.report {
 			_, err := io.WriteString(out, snapshot.Report)
 			return err
 		}
@@ -83,9 +86,7 @@ func (f *doctorFlags) run(ctx context.Context, out io.Writer, files []string) er
 	}
 	findings := doctor.Diagnose(known)
 	if f.asJSON {
-		encoder := json.NewEncoder(out)
-		encoder.SetEscapeHTML(false)
-		if err := encoder.Encode(map[string][]doctor.Finding{"findings": findings}); err != nil {
+		if err := encodeUnescaped(out, map[string][]doctor.Finding{"findings": findings}); err != nil {
 			return err
 		}
 	} else {
@@ -97,10 +98,19 @@ func (f *doctorFlags) run(ctx context.Context, out io.Writer, files []string) er
 	return nil
 }
 
+// encodeUnescaped prints v as JSON and leaves <, > and & as they are, because commands and C expressions are full of them.
+func encodeUnescaped(out io.Writer, v any) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(v)
+}
+
+// readText adds the facts in a file, or in standard input for "-". Its errors leave out the name, which the caller adds.
 func readText(known *facts.Facts, name string) (err error) {
 	file := os.Stdin
 	if name != "-" {
-		if file, err = os.Open(name); err != nil {
+		file, err = os.Open(name)
+		if err != nil {
 			return errors.Unwrap(err)
 		}
 		defer file.Close()
@@ -114,7 +124,7 @@ func readText(known *facts.Facts, name string) (err error) {
 
 func printFindings(out io.Writer, findings []doctor.Finding) {
 	if len(findings) == 0 {
-		fmt.Fprintln(out, "Nothing is wrong that the doctor knows of.")
+		fmt.Fprintln(out, "The doctor found none of the problems that it knows.")
 	}
 	for i, f := range findings {
 		if i > 0 {

@@ -9,7 +9,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// It leaves the lab's devices broken, and so tools/lab/test runs it last.
+// This test leaves the lab's devices broken, so tools/lab/test runs it last.
 func TestDoctorOnAilingVerbs(t *testing.T) {
 	if os.Getenv("YONDER_LAB") == "" {
 		t.Skip("it runs in the lab: see tools/lab/test")
@@ -17,7 +17,7 @@ func TestDoctorOnAilingVerbs(t *testing.T) {
 	runScripts(t, "testdata/ailing", "")
 }
 
-// diagnose FINDING COMMAND... runs the commands as a user would in one shell. What that shows must lead the doctor to the finding.
+// diagnose FINDING COMMAND... runs the commands as a user would in one shell. The doctor, given their output, must lead with the finding.
 func diagnose(ts *testscript.TestScript, args []string) {
 	var script strings.Builder
 	for _, command := range args[1:] {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,23 +13,23 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
-// addNeedFlag gives info its other job, which alone loads libfabric.
+// addNeedFlag adds --need to the info command. Only with that flag does info load libfabric.
 func addNeedFlag(c *cobra.Command, asJSON *bool) {
-	lists := c.Flags().StringArray("need", nil, "ask libfabric for this `LIST` of hints instead, and say what rules each provider out; - reads it from standard input")
+	lists := c.Flags().StringArray("need", nil, "explain which libfabric providers match this `LIST` of hints, and why the others do not; - reads the list from standard input")
 	c.MarkFlagsMutuallyExclusive("need", "device")
 	c.Example = "  yonder info --need rma,atomic,ep=msg\n" +
 		"  yonder info --need 'provider=verbs;ofi_rxm, mr=local|virt_addr, progress=auto'\n" +
 		"  grep 'hints->' program.c | yonder info --need -"
-	otherwise := c.RunE
+	runInfo := c.RunE
 	c.RunE = func(c *cobra.Command, args []string) error {
 		if !c.Flags().Changed("need") {
-			return otherwise(c, args)
+			return runInfo(c, args)
 		}
-		hints, err := readHints(*lists, c.InOrStdin())
+		given, err := readHints(*lists, c.InOrStdin())
 		if err != nil {
 			return fmt.Errorf("--need: %w", err)
 		}
-		return work(explainHints(c.OutOrStdout(), hints, *asJSON))
+		return work(explainHints(c.OutOrStdout(), given, *asJSON))
 	}
 }
 
@@ -53,9 +52,7 @@ func explainHints(out io.Writer, given hints.Hints, asJSON bool) error {
 	case err != nil:
 		return err
 	case asJSON:
-		encoder := json.NewEncoder(out)
-		encoder.SetEscapeHTML(false) // for the arrows in C's paths
-		err = encoder.Encode(r)
+		err = encodeUnescaped(out, r)
 	default:
 		printVerdicts(out, r)
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 )
 
-// The scripts hold for libfabric 1.17 and 2.6, of which $LD_LIBRARY_PATH chooses one.
+// The scripts hold for libfabric 1.17 and 2.6, and $LD_LIBRARY_PATH chooses between them.
 func TestScriptsOnLibfabric(t *testing.T) {
 	if _, err := ofi.Load(); err != nil && os.Getenv("CI") == "" {
 		t.Skip("it needs libfabric:", err)

@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// binary has the operators of C that programs make hints with, loosest first.
-var binary = []struct {
+// binaryOperators holds the C operators that programs use in hints, lowest precedence first.
+var binaryOperators = []struct {
 	sign  string
 	apply func(a, b uint64) uint64
 }{
@@ -18,12 +18,12 @@ var binary = []struct {
 	{"*", func(a, b uint64) uint64 { return a * b }},
 }
 
-// expression reads a field's value, made with the operators from a level on.
+// expression reads a field's value, using only binaryOperators[level:].
 func (p *parser) expression(f *field, level int) (uint64, error) {
-	if level == len(binary) {
+	if level == len(binaryOperators) {
 		return p.operand(f)
 	}
-	op := binary[level]
+	op := binaryOperators[level]
 	value, err := p.expression(f, level+1)
 	for err == nil && p.skip(op.sign) {
 		if op.sign == "|" && !f.hasBits() {
@@ -54,8 +54,8 @@ func (p *parser) operand(f *field) (uint64, error) {
 	if m == nil {
 		return 0, p.expected("a value for " + f.path)
 	}
-	name := capitals(m[0])
-	if value, ok := f.takes.value(name, true); ok {
+	name := toConstantName(m[0])
+	if value, ok := f.constants.value(name, true); ok {
 		return value, nil
 	}
 	if value, err := strconv.ParseUint(strings.TrimRight(name, "UL"), 0, 64); err == nil {
@@ -64,27 +64,28 @@ func (p *parser) operand(f *field) (uint64, error) {
 	return 0, unknownName(m[0], f)
 }
 
-// unknownName explains a word that is no constant of a field, or with nil of just one field.
+// unknownName returns the error for a word that is not a constant of the field.
+// If of is nil, the word stood alone and belongs to no field, or to several.
 func unknownName(word string, of *field) error {
-	name := capitals(word)
-	switch found := homes(name); {
+	name := toConstantName(word)
+	switch found := fieldsWith(name); {
 	case of == nil && len(found) > 1:
-		return fmt.Errorf("%q could be FI_%s or FI_%s", word, found[0].takes.prefix+name, found[1].takes.prefix+name)
+		return fmt.Errorf("%q could be FI_%s or FI_%s", word, found[0].constants.prefix+name, found[1].constants.prefix+name)
 	case of != nil && found != nil && strings.HasPrefix(name, "FI_"):
 		// C compiles this mistake, and libfabric reads the bit as another.
 		return fmt.Errorf("%s belongs in %s, not in %s", name, found[0].path, of.path)
-	case of != nil && of.takes == nil:
+	case of != nil && of.constants == nil:
 		return fmt.Errorf("%s takes a number of up to 64 bits, not %.40q", of.path, word)
 	}
 	var known []string
 	for _, f := range fields {
-		for constant := range f.takes.all() {
+		for constant := range f.constants.all() {
 			switch {
 			case of != nil && f != of:
 			case strings.HasPrefix(name, "FI_"):
 				known = append(known, "FI_"+constant)
 			default:
-				known = append(known, strings.ToLower(constant), strings.ToLower(strings.TrimPrefix(constant, f.takes.prefix)))
+				known = append(known, strings.ToLower(constant), strings.ToLower(strings.TrimPrefix(constant, f.constants.prefix)))
 			}
 		}
 	}
@@ -100,5 +101,5 @@ func unknownField(path string) error {
 	for _, f := range fields {
 		known = slices.Concat(known, f.spellings())
 	}
-	return fmt.Errorf("%.40q is no field that can be given; the nearest is %s", path, nearest(path, known))
+	return fmt.Errorf("%.40q is not a field that can be set; the nearest is %s", path, nearest(path, known))
 }

@@ -9,19 +9,19 @@ import (
 
 // A field is a member of struct fi_info.
 type field struct {
-	path  string
-	short string // a name for it besides the path's last part
-	takes *vocabulary
-	add   func(*ofi.Hints, uint64) // nil for those that choose by name
+	path      string
+	short     string                   // another name for it, besides the last part of its path
+	constants *constantSet             // nil if it takes a plain number
+	add       func(*ofi.Hints, uint64) // nil if the field selects by name
 }
 
 var (
 	provider = &field{path: "fabric_attr->prov_name", short: "provider"}
 	fabric   = &field{path: "fabric_attr->name", short: "fabric"}
 	domain   = &field{path: "domain_attr->name", short: "domain"}
-	// layer is ofi_rxm or ofi_rxd, over whichever provider.
+	// layer asks for ofi_rxm or ofi_rxd on top of any provider. It is not a real field.
 	layer = &field{path: "layer"}
-	// xrc keeps only the domains for XRC. No hint does that beneath ofi_rxm.
+	// xrc keeps only the XRC domains, which no real hint can do under ofi_rxm.
 	xrc = &field{path: "xrc"}
 
 	caps       = &field{"caps", "cap", capabilities, func(h *ofi.Hints, v uint64) { h.Caps |= v }}
@@ -35,8 +35,8 @@ var (
 	api        = &field{"api", "version", nil, func(h *ofi.Hints, v uint64) { h.API = uint32(v) }}
 )
 
-// fields is in the order of what a program would least like to give up. A name
-// that stands alone, or a path's last part, means the first field that has it.
+// fields begins with what a program would least like to give up. A constant with
+// no field, or the last part of a path, refers to the first field that has it.
 var fields = []*field{
 	provider, layer, domain, fabric, xrc, endpoint, caps, protocol, txContexts, rxContexts, mode, mrMode, format,
 	{"ep_attr->max_msg_size", "", nil, func(h *ofi.Hints, v uint64) { h.MaxTransfer = v }},
@@ -71,7 +71,7 @@ var fields = []*field{
 
 func (f *field) byName() bool { return f.add == nil }
 
-func (f *field) hasBits() bool { return f.takes != nil && f.takes.bits }
+func (f *field) hasBits() bool { return f.constants != nil && f.constants.bits }
 
 // spellings returns the names that a user may give the field, if any.
 func (f *field) spellings() []string {
@@ -96,14 +96,13 @@ func fieldNamed(path string) *field {
 	return nil
 }
 
-// homes returns the fields that a constant may be meant for when it stands alone.
-// One that has it in full is the only one.
-func homes(word string) (found []*field) {
+// fieldsWith returns the fields to which a constant may belong. If the word is a full name, there is only one.
+func fieldsWith(word string) (found []*field) {
 	for _, f := range fields {
-		if _, ok := f.takes.value(word, false); ok {
+		if _, ok := f.constants.value(word, false); ok {
 			return []*field{f}
 		}
-		if _, ok := f.takes.value(word, true); ok && !slices.ContainsFunc(found, func(g *field) bool { return g.takes == f.takes }) {
+		if _, ok := f.constants.value(word, true); ok && !slices.ContainsFunc(found, func(g *field) bool { return g.constants == f.constants }) {
 			found = append(found, f)
 		}
 	}

@@ -1,5 +1,5 @@
 // Package hints explains why libfabric's fi_getinfo refuses a program's hints.
-// It knows the names of the hints, and leaves every verdict to the library.
+// It parses the hints, and then asks the real library about subsets of them. It has no model of any provider.
 package hints
 
 import (
@@ -10,28 +10,29 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 )
 
-// A hint is the least that a program can ask for: one bit, one value or one name.
+// A hint is the smallest thing that a program can ask for: one bit, one value or one name.
 type hint struct {
 	*field
 	value uint64
 	name  string
 }
 
-// Hints are a set of hints.
+// Hints is a set of hints.
 type Hints []hint
 
 var sharedReceive = hint{field: rxContexts, value: sharedContext}
 
-// String spells the hint so that Parse reads it back.
+// String formats the hint so that Parse can read it back.
 func (h hint) String() string {
-	switch text := h.takes.spell(h.value); {
+	text := h.constants.format(h.value)
+	switch {
 	case h.field == layer || h.field == xrc:
 		return h.name
 	case h.byName():
 		return fmt.Sprintf("%s=%q", h.short, h.name)
 	case h.field == api:
 		return fmt.Sprintf("FI_VERSION(%d,%d)", h.value>>16, h.value&0xffff)
-	case h.takes != contextCounts && slices.Equal(homes(text), []*field{h.field}):
+	case h.constants != contextCounts && slices.Equal(fieldsWith(text), []*field{h.field}):
 		return text
 	default:
 		return h.path + "=" + text
@@ -40,8 +41,8 @@ func (h hint) String() string {
 
 func (h hint) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
 
-// old reports whether the hint makes mr_mode what it was before 1.5: one choice, and not a set of offers.
-func (h hint) old() bool {
+// isLegacy reports whether the hint gives mr_mode its meaning from before libfabric 1.5: one choice, and not a set of bits.
+func (h hint) isLegacy() bool {
 	return h.field == mrMode && h.value&(mrBasic|mrScalable) != 0 || h.field == api && h.value < 1<<16|5
 }
 
@@ -73,7 +74,7 @@ func (s Hints) get(f *field) hint {
 	return hint{}
 }
 
-// providerName is the provider with its layer, as prov_name has them.
+// providerName returns the provider and its layer in the form of prov_name, such as "verbs;ofi_rxm".
 func (s Hints) providerName() string {
 	name, over := s.get(provider).name, s.get(layer).name
 	if over == "" || slices.Contains(strings.Split(name, ";"), over) {
@@ -82,12 +83,12 @@ func (s Hints) providerName() string {
 	return strings.TrimPrefix(name+";"+over, ";")
 }
 
-// layered reports whether the hints ask for what verbs has only beneath another provider.
+// layered reports whether the hints ask for something that verbs offers only through a layer such as ofi_rxm.
 func (s Hints) layered() bool {
 	return strings.Contains(s.providerName(), "ofi_") || s.get(endpoint).value == ofi.RDM
 }
 
-// request returns what to give to fi_getinfo.
+// request returns the arguments for fi_getinfo.
 func (s Hints) request(version uint32) ofi.Hints {
 	request := ofi.Hints{API: version, Provider: s.providerName(), Fabric: s.get(fabric).name, Domain: s.get(domain).name}
 	for _, h := range s {
@@ -100,11 +101,12 @@ func (s Hints) request(version uint32) ofi.Hints {
 
 // split returns a hint for each named bit of a field, and one for the rest.
 func split(whole hint) (s Hints) {
-	// The modes of a context replace the program's unless they are 0, so their bits do not stand alone.
-	if whole.hasBits() && (whole.takes != modes || whole.field == mode) {
-		for _, bit := range whole.takes.all() {
+	// A nonzero mode of a domain or a context replaces the top-level mode, so its bits cannot be tested one by one.
+	if whole.hasBits() && (whole.constants != modes || whole.field == mode) {
+		for _, bit := range whole.constants.all() {
 			if bit&(bit-1) == 0 && whole.value&bit != 0 {
-				s, whole.value = append(s, hint{field: whole.field, value: bit}), whole.value&^bit
+				s = append(s, hint{field: whole.field, value: bit})
+				whole.value &^= bit
 			}
 		}
 	}
@@ -114,10 +116,10 @@ func split(whole hint) (s Hints) {
 	return s
 }
 
-// offers returns every mode that a program could offer in a field.
-func offers(f *field) (s Hints) {
-	for _, bit := range f.takes.all() {
-		if h := (hint{field: f, value: bit}); bit != 0 && !h.old() {
+// allModes returns every mode bit of a field, apart from the legacy ones.
+func allModes(f *field) (s Hints) {
+	for _, bit := range f.constants.all() {
+		if h := (hint{field: f, value: bit}); bit != 0 && !h.isLegacy() {
 			s = append(s, h)
 		}
 	}

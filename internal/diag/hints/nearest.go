@@ -2,9 +2,10 @@ package hints
 
 import "strings"
 
-// nearest returns the candidate that the fewest edits make of word, whatever the case.
+// nearest returns the candidate with the smallest edit distance from word, ignoring case.
 func nearest(word string, candidates []string) (best string) {
-	word, least := word[:min(len(word), maxWord)], 0
+	word = word[:min(len(word), maxWord)]
+	least := 0
 	for _, c := range candidates {
 		if d := distance(strings.ToLower(word), strings.ToLower(c)); best == "" || d < least {
 			best, least = c, d

@@ -12,7 +12,7 @@ import (
 	"unicode/utf8"
 )
 
-// The limits on a list.
+// These limit a list of hints.
 const (
 	MaxText  = 16 << 10 // bytes
 	maxHints = 100
@@ -29,15 +29,15 @@ var shorthands = map[string]Hints{
 }
 
 var (
-	// Comments, casts, the joints of a macro's lines, and the allocation.
-	noise = regexp.MustCompile(`(?s)/\*.*?\*/|//[^\n]*|\\ *\n|\( *(?:const +)?(?:char *\*|u?int\d*(?:_t)?|size_t) *\)|` +
+	// ignored matches the parts of C that are not hints: comments, casts, line continuations and the call of fi_allocinfo.
+	ignored = regexp.MustCompile(`(?s)/\*.*?\*/|//[^\n]*|\\ *\n|\( *(?:const +)?(?:char *\*|u?int\d*(?:_t)?|size_t) *\)|` +
 		`(?:struct +fi_info *\* *)?[\w.>-]+ *= *fi_allocinfo *\( *\)`)
-	sharing   = regexp.MustCompile(`(?i)\bshared[ _-]+contexts?\b`)
-	separator = regexp.MustCompile(`^[\s,;|+"\[\]{}]+`)
-	word      = regexp.MustCompile(`^\s*([\pL\d_]+(?:(?: *-> *|[.-])[\pL\d_]+)*)`)
-	joint     = regexp.MustCompile(` *-> *|\.`)
-	operator  = regexp.MustCompile(`^\s*([|&]?=|:)`)
-	version   = regexp.MustCompile(`^(?i)\s*(?:FI_VERSION *\( *(\d{1,4}) *, *(\d{1,4}) *\)|(\d{1,4})\.(\d{1,4})\b)`)
+	sharing      = regexp.MustCompile(`(?i)\bshared[ _-]+contexts?\b`)
+	separator    = regexp.MustCompile(`^[\s,;|+"\[\]{}]+`)
+	word         = regexp.MustCompile(`^\s*([\pL\d_]+(?:(?: *-> *|[.-])[\pL\d_]+)*)`)
+	memberAccess = regexp.MustCompile(` *-> *|\.`)
+	operator     = regexp.MustCompile(`^\s*([|&]?=|:)`)
+	version      = regexp.MustCompile(`^(?i)\s*(?:FI_VERSION *\( *(\d{1,4}) *, *(\d{1,4}) *\)|(\d{1,4})\.(\d{1,4})\b)`)
 	// Without quotes, a semicolon ends a name unless a layer follows.
 	quoted = regexp.MustCompile(`^(?i)\s*(?:strdup *\(\s*"([^"\n]*)"\s*\)|"([^"\n]*)"|NULL\b|([^\s,;|"()]+(?:;(?:\^|ofi_)\w+)*))`)
 )
@@ -50,7 +50,7 @@ func Parse(text string) (Hints, error) {
 	if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
 		return nil, errors.New("the list is not text in UTF-8")
 	}
-	text = noise.ReplaceAllString(strings.Map(plain, strings.ReplaceAll(text, "\r\n", "\n")), " ")
+	text = ignored.ReplaceAllString(strings.Map(normalize, strings.ReplaceAll(text, "\r\n", "\n")), " ")
 	p := parser{rest: sharing.ReplaceAllString(text, "shared_context"), given: map[*field]hint{}}
 	for p.take(separator); p.rest != ""; p.take(separator) {
 		if err := p.item(); err != nil {
@@ -66,7 +66,7 @@ func Parse(text string) (Hints, error) {
 			all = append(all, split(h)...)
 		}
 	}
-	// XRC needs a shared receive context, which a layer asks for by itself.
+	// XRC needs a shared receive context. A layer such as ofi_rxm asks for one by itself.
 	if all.get(xrc).name != "" && all.get(rxContexts).value == 0 && !all.layered() {
 		all = append(all, sharedReceive)
 	}
@@ -76,8 +76,8 @@ func Parse(text string) (Hints, error) {
 	return all, nil
 }
 
-// plain undoes what editors, mail and web pages do to blanks, quotes and hyphens.
-func plain(r rune) rune {
+// normalize undoes what editors, mail and web pages do to blanks, quotes and hyphens.
+func normalize(r rune) rune {
 	switch {
 	case r == '\n' || r == '\r':
 		return '\n'
@@ -134,9 +134,9 @@ func (p *parser) item() error {
 		return p.expected("a hint")
 	}
 	if op := p.take(operator); op != nil {
-		parts := joint.Split(strings.ToLower(m[0]), -1)
+		parts := memberAccess.Split(strings.ToLower(m[0]), -1)
 		path := strings.ReplaceAll(parts[len(parts)-1], "-", "_")
-		// The program's own variables come before the part that libfabric names.
+		// Only the last two parts can be libfabric's names. The rest are the program's own variables.
 		if n := len(parts); n > 1 && strings.HasSuffix(parts[n-2], "_attr") {
 			path = parts[n-2] + "->" + path
 		}
@@ -146,10 +146,10 @@ func (p *parser) item() error {
 		}
 		return p.assign(f, op[0], len(parts) > 1)
 	}
-	name := capitals(m[0])
+	name := toConstantName(m[0])
 	meant, ok := shorthands[strings.TrimPrefix(name, "FI_")]
 	if !ok {
-		found := homes(name)
+		found := fieldsWith(name)
 		if found == nil && strings.HasPrefix(strings.ToLower(p.rest), ";ofi_") {
 			p.rest = m[0] + p.rest // as verbs;ofi_rxm, which can only be a provider
 			return p.assign(provider, "=", false)
@@ -157,7 +157,7 @@ func (p *parser) item() error {
 		if len(found) != 1 {
 			return unknownName(m[0], nil)
 		}
-		value, _ := found[0].takes.value(name, true)
+		value, _ := found[0].constants.value(name, true)
 		meant = Hints{{field: found[0], value: value}}
 	}
 	for _, h := range meant {
@@ -168,7 +168,7 @@ func (p *parser) item() error {
 	return nil
 }
 
-func capitals(word string) string { return strings.ToUpper(strings.ReplaceAll(word, "-", "_")) }
+func toConstantName(word string) string { return strings.ToUpper(strings.ReplaceAll(word, "-", "_")) }
 
 // assign reads a field's value. As in a program, a later line of C replaces an earlier one.
 func (p *parser) assign(f *field, op string, inC bool) error {
@@ -187,6 +187,7 @@ func (p *parser) assign(f *field, op string, inC bool) error {
 	return nil
 }
 
+// merge adds a hint to its field. Flags accumulate, and any other field takes only one value.
 func (p *parser) merge(h hint) error {
 	before, ok := p.given[h.field]
 	if h.hasBits() {
@@ -225,7 +226,7 @@ func (p *parser) value(f *field) (h hint, err error) {
 		h.value, err = p.expression(f, 0)
 		if f == mrMode {
 			h.value &= math.MaxUint32 // It is an int.
-		} else if f.takes != nil && f.takes.prefix != "" && !f.takes.bits && h.value > math.MaxUint32 {
+		} else if f.constants != nil && f.constants.prefix != "" && !f.constants.bits && h.value > math.MaxUint32 {
 			err = fmt.Errorf("%d is too large for %s", h.value, f.path)
 		}
 	}

@@ -13,30 +13,31 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
-// portFindings names the RDMA ports that the hints may be meant for, and that have no IP address.
-func (q inquiry) portFindings() (found []diag.Finding) {
+// portFindings names the RDMA ports that the hints could use, and that have no IP address.
+func (e explainer) portFindings() (found []diag.Finding) {
 	other := func(name string) bool { return name != "verbs" && !isLayer(name) }
 	// Datagrams, and ofi_rxd over them, need no address.
-	if slices.ContainsFunc(q.named(), other) || q.hidden("verbs") || q.Hints.get(endpoint).value == datagrams || slices.Contains(q.named(), "ofi_rxd") {
+	if slices.ContainsFunc(e.named(), other) || e.hidden("verbs") || e.Hints.get(endpoint).value == datagrams || slices.Contains(e.named(), "ofi_rxd") {
 		return nil
 	}
-	ports, _ := fs.Glob(q.machine, "sys/class/infiniband/*/ports/*")
+	ports, _ := fs.Glob(e.machine, "sys/class/infiniband/*/ports/*")
 	for _, port := range ports {
 		device := path.Base(path.Dir(path.Dir(port)))
-		if !q.wants(device) || q.machine.Adapter(device).Driver == "efa" || !strings.Contains(q.machine.Text(port+"/state"), "ACTIVE") {
+		if !e.wants(device) || e.machine.Adapter(device).Driver == "efa" || !strings.Contains(e.machine.Text(port+"/state"), "ACTIVE") {
 			continue
 		}
-		links := q.linksOf(port)
+		links := e.linksOf(port)
 		if slices.ContainsFunc(links, hasAddress) {
 			continue
 		}
-		lack, fix := "has no network interface", "modprobe ib_ipoib, and bring the new interface up with an IP address, at both ends"
+		lack := "has no network interface"
+		fix := "modprobe ib_ipoib, and bring the new interface up with an IP address, at both ends"
 		if links != nil {
 			lack = "is active, but its interface " + links[0] + " has no IP address"
 			fix = fmt.Sprintf("ip address add ADDRESS/PREFIX dev %s, and ip link set %[1]s up, at both ends", links[0])
 		}
 		effect := "verbs offers no FI_EP_MSG there, and ofi_rxm no FI_EP_RDM"
-		if slices.Contains(q.connected(), device) {
+		if slices.Contains(e.connected(), device) {
 			effect = "verbs can use it only at a link-local address, or as FI_SOCKADDR_IB"
 		}
 		evidence := fmt.Sprintf("port %s of %s %s, so %s", path.Base(port), device, lack, effect)
@@ -45,13 +46,14 @@ func (q inquiry) portFindings() (found []diag.Finding) {
 	return found
 }
 
-func (q inquiry) wants(device string) bool {
-	return strings.TrimSuffix(cmp.Or(q.Hints.get(domain).name, device), "-xrc") == device
+// wants reports whether the hints allow a device.
+func (e explainer) wants(device string) bool {
+	return strings.TrimSuffix(cmp.Or(e.Hints.get(domain).name, device), "-xrc") == device
 }
 
 // connected returns the devices on which verbs has connected endpoints with the program's kind of address.
-func (q inquiry) connected() (devices []string) {
-	for _, o := range q.ask(obliging(q.Hints.only(func(h hint) bool { return h.field == format }))) {
+func (e explainer) connected() (devices []string) {
+	for _, o := range e.ask(withAllModes(e.Hints.only(func(h hint) bool { return h.field == format }))) {
 		if o.Provider == "verbs" && o.endpoint == connected {
 			devices = append(devices, o.Domain)
 		}
@@ -60,27 +62,27 @@ func (q inquiry) connected() (devices []string) {
 }
 
 // linksOf returns the names of a port's network interfaces, with its VLANs and partitions.
-func (q inquiry) linksOf(port string) (links []string) {
+func (e explainer) linksOf(port string) (links []string) {
 	device := path.Dir(path.Dir(port))
-	// RoCE names them beside its GIDs, and a software device has one as its parent.
-	files, _ := fs.Glob(q.machine, port+"/gid_attrs/ndevs/*")
+	// A RoCE port names its interfaces in its GID table, and a software device names one as its parent.
+	files, _ := fs.Glob(e.machine, port+"/gid_attrs/ndevs/*")
 	for _, file := range append(files, device+"/parent") {
-		if link := q.machine.Text(file); link != "" {
+		if link := e.machine.Text(file); link != "" {
 			links = append(links, link)
 		}
 	}
 	// IP over InfiniBand shares the adapter, and counts its ports from 0.
 	number, _ := strconv.Atoi(path.Base(port))
-	files, _ = fs.Glob(q.machine, device+"/device/net/*/dev_port")
+	files, _ = fs.Glob(e.machine, device+"/device/net/*/dev_port")
 	for _, file := range files {
-		if q.machine.Text(file) == strconv.Itoa(number-1) {
+		if e.machine.Text(file) == strconv.Itoa(number-1) {
 			links = append(links, path.Base(path.Dir(file)))
 		}
 	}
 	return links
 }
 
-// hasAddress does not count the link-local one that every interface gets.
+// hasAddress reports whether an interface has an IP address other than the link-local one that every interface gets.
 func hasAddress(name string) bool {
 	link, err := net.InterfaceByName(name)
 	if err != nil {

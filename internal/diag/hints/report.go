@@ -7,9 +7,9 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 )
 
-// A Report says where some hints match, and why not elsewhere.
+// A Report says which domains match some hints, and why the others do not.
 type Report struct {
-	Version  string    `json:"libfabric"` // "" if it is missing
+	Version  string    `json:"libfabric"` // "" if libfabric cannot be loaded
 	Hints    Hints     `json:"hints"`
 	Matches  bool      `json:"matches"`
 	Verdicts []Verdict `json:"domains"`
@@ -25,32 +25,32 @@ func Explain(hints Hints) (Report, error) {
 	if err != nil {
 		return Report{Hints: hints, Verdicts: []Verdict{}, Idle: []string{}, Findings: []diag.Finding{{
 			ID: "fabric-library-missing", Evidence: sanitize.Text(err.Error()),
-			Fix: "install libfabric 1.17 or later (libfabric1 on Debian) or put its directory in $LD_LIBRARY_PATH, and build without the tag static",
+			Fix: "install libfabric 1.17 or later (libfabric1 on Debian) or put its directory in $LD_LIBRARY_PATH, and use a yonder that was built without the tag static",
 		}}}, nil
 	}
 	return explain(library, host.This, hints)
 }
 
-// An inquiry looks for the causes behind a report.
-type inquiry struct {
+// An explainer looks for the causes behind a report.
+type explainer struct {
 	Report
-	*survey
+	*prober
 	machine   host.Machine
-	providers []string // that have started
+	providers []string // the providers that libfabric has initialised
 }
 
 func explain(library ofi.Library, machine host.Machine, hints Hints) (Report, error) {
-	q := inquiry{survey: newSurvey(library), machine: machine}
-	q.Report = Report{Version: library.Version(), Hints: hints, Verdicts: q.verdicts(hints), Idle: []string{}, Findings: []diag.Finding{}}
-	q.Matches = len(q.Verdicts) > 0 && q.Verdicts[0].Matches
-	for _, o := range q.find(ofi.Hints{Providers: true}) {
-		q.providers = append(q.providers, o.Provider)
-		if !isLayer(o.Provider) && !q.offers(o.Provider) {
-			q.Idle = append(q.Idle, o.Provider)
+	e := explainer{prober: newProber(library), machine: machine}
+	e.Report = Report{Version: library.Version(), Hints: hints, Verdicts: e.verdicts(hints), Idle: []string{}, Findings: []diag.Finding{}}
+	e.Matches = len(e.Verdicts) > 0 && e.Verdicts[0].Matches
+	for _, o := range e.find(ofi.Hints{Providers: true}) {
+		e.providers = append(e.providers, o.Provider)
+		if !isLayer(o.Provider) && !e.hasDomain(o.Provider) {
+			e.Idle = append(e.Idle, o.Provider)
 		}
 	}
-	for _, f := range q.causes() {
-		q.Findings = append(q.Findings, diag.Printable(f))
+	for _, f := range e.findings() {
+		e.Findings = append(e.Findings, diag.Printable(f))
 	}
-	return q.Report, q.err
+	return e.Report, e.err
 }

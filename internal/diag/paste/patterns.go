@@ -103,7 +103,8 @@ func beginnings(sequence []*syntax.Regexp) (texts []string) {
 	if len(sequence) == 0 {
 		return []string{""}
 	}
-	switch re, rest := sequence[0], sequence[1:]; re.Op {
+	re, rest := sequence[0], sequence[1:]
+	switch re.Op {
 	case syntax.OpLiteral:
 		for _, text := range beginnings(rest) {
 			texts = append(texts, string(re.Rune)+text)

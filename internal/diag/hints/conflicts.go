@@ -5,28 +5,29 @@ import (
 	"slices"
 )
 
-// A test reports whether a domain is among the answers to some hints.
-type test func(Hints) bool
+// A predicate reports whether a set of hints passes, which usually means that one domain matches it.
+type predicate func(Hints) bool
 
-// largest returns hints that pass, and to which none of the others can be added. It prefers the earlier.
-func (passes test) largest(all Hints) (kept Hints) {
+// largest returns a subset that passes, and to which no other hint can be added. It prefers earlier hints.
+func (passes predicate) largest(all Hints) (kept Hints) {
 	if passes(all) {
 		return all
 	}
-	// Some hints pass only beside another, as tx_attr->caps beside caps, so those left out get another turn.
+	// Some hints pass only together with another, as tx_attr->caps does with caps, so rejected hints are tried again.
 	for grown := true; grown; {
 		grown = false
 		for _, h := range all.without(kept...) {
 			if passes(kept.with(h)) {
-				kept, grown = kept.with(h), true
+				kept = kept.with(h)
+				grown = true
 			}
 		}
 	}
 	return kept
 }
 
-// fewest takes hints away for as long as the rest pass.
-func (passes test) fewest(some Hints) Hints {
+// fewest removes every hint without which the rest still pass.
+func (passes predicate) fewest(some Hints) Hints {
 	for _, h := range some {
 		if rest := some.without(h); passes(rest) {
 			some = rest
@@ -35,20 +36,21 @@ func (passes test) fewest(some Hints) Hints {
 	return some
 }
 
-// Every set of up to maxExact hints is tried, up to maxTries of them for each hint at fault.
+// The search for a smallest conflict tries sets of up to maxExact hints, and at most maxTries sets for each hint at fault.
 const (
 	maxExact = 3
 	maxTries = 500
 )
 
-// conflict returns the smallest set that fails because of h, which fails beside kept.
-// Beyond the limits it returns one from which no hint can be spared.
-func (passes test) conflict(h hint, kept, all Hints) Hints {
-	fails := test(func(others Hints) bool { return !passes(others.with(h)) && passes(others) })
+// conflict returns the smallest set that fails because of h, given that h fails together with kept.
+// If the search reaches its limits, the set is still minimal: no hint can be removed from it.
+func (passes predicate) conflict(h hint, kept, all Hints) Hints {
+	fails := predicate(func(others Hints) bool { return !passes(others.with(h)) && passes(others) })
 	if fails(nil) {
 		return Hints{h}
 	}
-	best, tries := fails.fewest(kept), 0
+	best := fails.fewest(kept)
+	tries := 0
 	for size := 1; size < min(len(best), maxExact); size++ {
 		for others := range subsets(all.without(h), size) {
 			if fails(others) {
@@ -63,8 +65,8 @@ func (passes test) conflict(h hint, kept, all Hints) Hints {
 	return best.with(h)
 }
 
-// conflicts returns a set for each hint that is not kept, the smallest first.
-func (passes test) conflicts(kept, all Hints) []Hints {
+// conflicts returns a conflict for each hint that is not kept, the smallest first.
+func (passes predicate) conflicts(kept, all Hints) []Hints {
 	sets := []Hints{}
 	for _, h := range all.without(kept...) {
 		set := passes.conflict(h, kept, all)

@@ -32,7 +32,7 @@ func TestNamesMatchTheHeaders(t *testing.T) {
 		}
 	}
 	for _, f := range fields {
-		for name, value := range f.takes.all() {
+		for name, value := range f.constants.all() {
 			assert(name, value)
 		}
 	}
@@ -55,17 +55,17 @@ func TestNamesMatchWhatTheLibraryPrints(t *testing.T) {
 		t.Fatal(err)
 	}
 	// The numbers are those of enum fi_type.
-	for v, kind := range map[*vocabulary]uintptr{
+	for v, kind := range map[*constantSet]uintptr{
 		endpointTypes: 1, capabilities: 2, operationFlags: 3, addressFormats: 4, threadModels: 10, progressModels: 11,
 		protocols: 12, orders: 13, modes: 14, vectorTypes: 15, mrModes: 21,
 	} {
 		agreed := 0
 		for _, value := range v.all() {
 			printed := unix.BytePtrToString(dl.At[byte](toString.Call(uintptr(unsafe.Pointer(&value)), kind, 0, 0, 0)))
-			if printed == v.spell(value) {
+			if printed == v.format(value) {
 				agreed++
 			} else if strings.HasPrefix(printed, "FI_") && !strings.Contains(printed, ",") && value != 0 {
-				t.Errorf("%s is %s to the library", v.spell(value), printed)
+				t.Errorf("%s is %s to the library", v.format(value), printed)
 			}
 		}
 		if agreed < 3 {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // realLibrary is the one that $LD_LIBRARY_PATH chooses.
@@ -25,13 +26,13 @@ func realLibrary(t *testing.T) ofi.Library {
 	return library
 }
 
-func TestTheLibraryBearsOutEveryVerdict(t *testing.T) {
-	s := newSurvey(realLibrary(t))
+func TestTheLibraryConfirmsEveryVerdict(t *testing.T) {
+	s := newProber(realLibrary(t))
 	choices := strings.Fields(`msg rma tagged atomic fence trigger directed_recv source hmem remote_comm multi_recv rdm|ep=msg|dgram
 		provider=tcp|provider=shm|rxm|rxd domain=lo context mr=local mr=virt_addr|mr=basic|mr=scalable progress=auto|manual safe sas waw
 		order=raw stx srx inject=128|inject=100000 api=1.4|api=1.9|api=9.9 sockaddr_in|addr_str delivery_complete cq_data_size=8`)
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 60 {
+	for range long.Choose(10, 60) {
 		var words []string
 		for _, i := range random.Perm(len(choices))[:1+random.IntN(7)] {
 			either := strings.Split(choices[i], "|")
@@ -39,19 +40,19 @@ func TestTheLibraryBearsOutEveryVerdict(t *testing.T) {
 		}
 		hints := parse(t, strings.Join(words, ","))
 		for _, v := range s.verdicts(hints) {
-			matches := func(some Hints) bool { return len(s.endpoints(v.Place, some)) > 0 }
+			matches := func(some Hints) bool { return len(s.endpoints(v.DomainID, some)) > 0 }
 			if v.Matches != (v.Reason() == "") || !matches(hints.without(v.Drop...).with(v.Add...)) {
-				t.Errorf("%v: the advice is no cure: %+v", hints, v)
+				t.Errorf("%v: the advice does not give a match: %+v", hints, v)
 			}
 			for _, set := range v.Conflicts {
-				if matches(set) || matches(obliging(set)) {
-					t.Errorf("%v: %v does not rule out %v", hints, set, v.Place)
+				if matches(set) || matches(withAllModes(set)) {
+					t.Errorf("%v: %v does not rule out %v", hints, set, v.DomainID)
 				}
 			}
 			for size := 1; len(v.Conflicts) > 0 && size < len(v.Conflicts[0]); size++ {
 				for set := range subsets(hints, size) {
-					if !matches(obliging(set)) {
-						t.Errorf("%v: %v rules out %v, and is smaller than %v", hints, set, v.Place, v.Conflicts[0])
+					if !matches(withAllModes(set)) {
+						t.Errorf("%v: %v rules out %v, and is smaller than %v", hints, set, v.DomainID, v.Conflicts[0])
 					}
 				}
 			}
@@ -72,7 +73,7 @@ func TestTheSmallestConflictComesFirst(t *testing.T) {
 		"[FI_MSG, FI_RMA, FI_TAGGED, FI_ATOMIC, FI_READ]": {"msg,rma,tagged,atomic,read"},
 		"[FI_READ, FI_WRITE]":                             {"tagged,atomic,read", "read,write", "msg,rma,write"},
 	} {
-		passes := test(func(some Hints) bool {
+		passes := predicate(func(some Hints) bool {
 			return !slices.ContainsFunc(forbidden, func(set string) bool { return len(parse(t, set).without(some...)) == 0 })
 		})
 		if got := fmt.Sprint(passes.conflicts(passes.largest(all), all)); got != want {
