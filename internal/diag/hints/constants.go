@@ -77,7 +77,7 @@ var aliases = map[*constantSet][]constant{
 	contextCounts: {{"SHARED_CONTEXT", sharedContext}},
 }
 
-// all yields the names and their values. A field of normalize numbers has none.
+// all yields the names and their values. A nil set has none.
 func (v *constantSet) all() iter.Seq2[string, uint64] {
 	return func(yield func(string, uint64) bool) {
 		if v == nil {
