@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -46,8 +47,8 @@ type responder struct {
 	lastRegion *region.Region
 	transfer   transfer
 	access     deferredAccess
-	blocking   bool                 // this step has left a blocking call, and the replies wait for it
-	offered    *progressthread.Post // set while the progress thread may serve the stream
+	blocking   bool                   // this step has left a blocking call, and the replies wait for it
+	offered    *progressthread.Socket // set while the progress thread may serve the stream
 }
 
 func newResponder(e *Engine, stream transport.Stream, bulk bool) *responder {
@@ -73,7 +74,7 @@ func (r *responder) Step(polls int) progress.Status {
 		r.in, r.out = r.buf.in[:0], r.buf.out[:0]
 	}
 	if r.offered != nil {
-		unsent, ok := r.offered.Recall()
+		unsent, ok := r.offered.TryReclaim()
 		if !ok {
 			return progress.Waiting
 		}
@@ -130,7 +131,7 @@ func (r *responder) stop() {
 	}
 	r.stopped = true
 	if r.offered != nil {
-		r.offered.Seize()
+		r.offered.Reclaim()
 		r.offered = nil
 	}
 	r.mu.Unlock()
@@ -150,7 +151,7 @@ func (r *responder) nextRequest() (f wire.Frame, needed int) {
 	}
 	f, err := wire.ParseFrame(r.in)
 	if err != nil {
-		r.fail(err)
+		r.fail(fmt.Errorf("%w %x", err, r.in[:wire.HeaderSize]))
 		return wire.Frame{}, inputSize + 1 // never satisfied
 	}
 	needed = wire.OffsetsEnd(r.in, f)

@@ -2,7 +2,7 @@ package wire
 
 import (
 	"encoding/binary"
-	"fmt"
+	"errors"
 )
 
 // These are the sizes and limits of a frame.
@@ -33,10 +33,16 @@ func (f Frame) Append(b []byte) []byte {
 	return binary.LittleEndian.AppendUint64(b, f.Region)
 }
 
+// errMalformedFrame has no details, because ParseFrame must not allocate.
+var errMalformedFrame = errors.New("malformed request")
+
 // ParseFrame decodes a header of HeaderSize bytes, and checks it against the limits.
+//
+//go:nosplit
 func ParseFrame(b []byte) (Frame, error) {
-	w := binary.LittleEndian.Uint64(b)
-	f := Frame{Kind: Kind(w), Count: int(uint16(w >> 16)), Size: int(w >> 32), Region: binary.LittleEndian.Uint64(b[8:])}
+	header := Words(b[:HeaderSize])
+	w := header[0]
+	f := Frame{Kind: Kind(w), Count: int(uint16(w >> 16)), Size: int(w >> 32), Region: header[1]}
 	ok := b[NarrowAt] == 0 || b[NarrowAt] == 1 && f.Count%2 == 0
 	ok = ok && f.Count >= 1 && f.Count <= MaxCount && f.Count*f.Size <= MaxPayload
 	switch k := f.Kind; {
@@ -53,13 +59,17 @@ func ParseFrame(b []byte) (Frame, error) {
 		ok = ok && k.IsMessage() && f.Count == 1
 	}
 	if !ok {
-		return Frame{}, fmt.Errorf("malformed request %x", b[:HeaderSize])
+		return Frame{}, errMalformedFrame
 	}
 	return f, nil
 }
 
 // Sends returns the payload bytes in the request.
+//
+//go:nosplit
 func (f Frame) Sends() int { return f.Count * f.Kind.Sends(f.Size) }
 
 // Returns returns the payload bytes in the reply.
+//
+//go:nosplit
 func (f Frame) Returns() int { return f.Count * f.Kind.Returns(f.Size) }

@@ -1,5 +1,8 @@
 // Package wire encodes everything that crosses between peers. It holds no
 // policy. docs/protocol.md describes the same bytes in prose.
+//
+// The functions marked go:nosplit are also called by threads that have no processor.
+// They must follow the rules in internal/memory/memops/blocking.go.
 package wire
 
 import "github.com/yonder-rdma/yonder/internal/access"
@@ -47,12 +50,20 @@ func (k Kind) String() string {
 }
 
 // Base is k without Fetch.
+//
+//go:nosplit
+//go:norace
 func (k Kind) Base() Kind { return k &^ Fetch }
 
 // IsAtomic reports whether k works on one aligned word.
+//
+//go:nosplit
+//go:norace
 func (k Kind) IsAtomic() bool { return k.Base() >= Load && k.Base() <= CompareAndSwap }
 
 // IsMessage reports whether k carries a message for the peer's program.
+//
+//go:nosplit
 func (k Kind) IsMessage() bool { return k >= Send && k <= Reply }
 
 // Mutates reports whether a peer could tell that k had been applied.
@@ -61,6 +72,8 @@ func (k Kind) Mutates() bool {
 }
 
 // Needs returns the rights that allow k. Any one of them is enough.
+//
+//go:nosplit
 func (k Kind) Needs() access.Set {
 	switch {
 	case k == Read || k.Base() == Load:
@@ -76,6 +89,8 @@ func (k Kind) Needs() access.Set {
 }
 
 // Sends returns the payload bytes in a request for one operation of the given size.
+//
+//go:nosplit
 func (k Kind) Sends(size int) int {
 	switch k.Base() {
 	case Read, Load:
@@ -87,6 +102,9 @@ func (k Kind) Sends(size int) int {
 }
 
 // Returns returns the payload bytes in the reply to one operation of the given size.
+//
+//go:nosplit
+//go:norace
 func (k Kind) Returns(size int) int {
 	if k == Read || k&Fetch != 0 {
 		return size

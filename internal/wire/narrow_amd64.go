@@ -16,6 +16,8 @@ func narrowAll(pairs, offs []uint64) bool {
 }
 
 // widenAll is widenEach, several at a time.
+//
+//go:nosplit
 func widenAll(offs, pairs []uint64) {
 	n := len(pairs) &^ 3
 	widenEach(offs[2*n:], pairs[n:])

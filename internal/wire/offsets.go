@@ -15,6 +15,8 @@ const (
 )
 
 // OffsetsEnd returns where the offsets end in a request, whose header has been parsed as f.
+//
+//go:nosplit
 func OffsetsEnd(request []byte, f Frame) int { return HeaderSize + 8*f.Count>>(request[NarrowAt]&1) }
 
 // AppendOffsets appends offsets to a header. It adds skip to a single offset, for a piece of a large operation.
@@ -34,6 +36,8 @@ func AppendOffsets(header []byte, offs []uint64, skip uint64, narrow bool) []byt
 }
 
 // Offsets returns the offsets of a request. The result is part of the request, or of room if the request is narrow.
+//
+//go:nosplit
 func Offsets(request []byte, f Frame, room *[MaxCount]uint64) []uint64 {
 	words := Words(request[HeaderSize:OffsetsEnd(request, f)])
 	if request[NarrowAt] == 0 {
@@ -54,6 +58,8 @@ func narrowEach(pairs, offs []uint64) bool {
 }
 
 // widenEach is the inverse of narrowEach.
+//
+//go:nosplit
 func widenEach(offs, pairs []uint64) {
 	for i, pair := range pairs {
 		offs[2*i] = uint64(uint32(pair))

@@ -68,12 +68,20 @@ const TrailerHead = 4
 const MaxTrailer = TrailerHead + MaxCount/8
 
 // TrailerSize returns the size of the trailer of count operations.
+//
+//go:nosplit
 func TrailerSize(count int) int { return TrailerHead + (count+7)/8 }
 
 // OK reports whether every operation succeeded.
+//
+//go:nosplit
+//go:norace
 func (t Trailer) OK() bool { return t[0] == byte(OK) }
 
 // Fail records that operation i failed.
+//
+//go:nosplit
+//go:norace
 func (t Trailer) Fail(i int, s Status) {
 	if t.OK() {
 		t[0] = byte(s)
@@ -92,6 +100,9 @@ func (t Trailer) FailAll(count int, s Status) {
 func (t Trailer) Failed(i int) bool { return t[TrailerHead+i/8]>>(i%8)&1 != 0 }
 
 // SetBegun records that a failed write may be in place in part.
+//
+//go:nosplit
+//go:norace
 func (t Trailer) SetBegun() { t[1] = 1 }
 
 // SetErrno records the system's reason for a Storage failure.

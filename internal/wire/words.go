@@ -4,6 +4,9 @@ import "unsafe"
 
 // Words views little-endian bytes as words, and Bytes does the reverse. Both
 // are safe on the supported CPUs, which are little-endian and allow unaligned loads.
+//
+//go:nosplit
+//go:norace
 func Words(b []byte) []uint64 {
 	if len(b) < 8 {
 		return nil

@@ -6,38 +6,41 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire/aead"
 )
 
-// visitEncrypted is visitClear for a socket that carries records. It runs only where canDecrypt is true.
+// serveEncrypted is servePlaintext for a socket that carries records. It seals the replies into s.records.
+// It runs only where canDecrypt is true, and so need not be go:nosplit.
 //
-// A record leaves the socket once all of it has been served. Of one that goes on with a request
-// for the engine, the ciphers remember how much has been, and the engine opens it again.
-func (s *Thread) visitEncrypted(fd int, ciphers *aead.Duplex) (replied int) {
+// A record leaves the socket once all of it has been served. If it continues with a request for the responder,
+// ciphers.Consumed records how much has been served, and the responder's stream opens the record again.
+func (s *server) serveEncrypted(fd int, ciphers *aead.Duplex) (toSend int) {
 	if ciphers.Sealer.NeedsNewKey() {
-		return 0 // A new key takes an allocation.
+		return 0 // Deriving a key allocates.
 	}
-	arrived := s.records[:transfer(unix.SYS_RECVFROM, fd, s.records[:], unix.MSG_PEEK)]
-	requests, opened := decrypt(ciphers, arrived, bytesOf(&s.in)[:])
-	consumed, taken := ciphers.Consumed+s.serveAll(requests), 0
+	arrived := s.records[:socketIO(unix.SYS_RECVFROM, fd, s.records[:], unix.MSG_PEEK)]
+	requests, opened := decrypt(ciphers, arrived, s.requests[:])
+	ciphers.Consumed += s.serveRequests(requests)
+	served := 0 // bytes of whole records
 	for ; opened > 0; opened-- {
-		record := aead.Next(arrived[taken:])
-		if consumed < len(record)-aead.Overhead {
+		record := aead.Next(arrived[served:])
+		if ciphers.Consumed < len(record)-aead.Overhead {
 			break
 		}
-		consumed, taken = consumed-(len(record)-aead.Overhead), taken+len(record)
+		ciphers.Consumed -= len(record) - aead.Overhead
+		served += len(record)
 	}
 	ciphers.Rewind(opened)
-	ciphers.Consumed = consumed
-	transfer(unix.SYS_RECVFROM, fd, arrived[:taken], 0)
-	if s.to > 0 {
-		s.send(fd, s.records[:ciphers.Seal(s.records[:], bytesOf(&s.out)[:s.to])])
+	socketIO(unix.SYS_RECVFROM, fd, arrived[:served], 0)
+	if s.replyBytes == 0 {
+		return 0
 	}
-	return s.to
+	return ciphers.Seal(s.records[:], s.replies[:s.replyBytes])
 }
 
-// decrypt fills room with the bytes of the records that have not been consumed, and says how many
-// records it has opened. It stops at one that is incomplete or forged, or that needs a new key.
+// decrypt fills room with the plaintext of records that has not been consumed yet, and returns how many records
+// it has opened. It stops at a record that is incomplete or forged, or that needs a new key.
 func decrypt(ciphers *aead.Duplex, records, room []byte) (requests []byte, opened int) {
-	filled, skip := 0, ciphers.Consumed
-	for filled < len(room) && !ciphers.Opener.NeedsNewKey() {
+	filled := 0
+	skip := ciphers.Consumed
+	for ; filled < len(room) && !ciphers.Opener.NeedsNewKey(); opened++ {
 		record := aead.Next(records)
 		if record == nil {
 			break
@@ -47,7 +50,8 @@ func decrypt(ciphers *aead.Duplex, records, room []byte) (requests []byte, opene
 			break
 		}
 		filled += copy(room[filled:], plaintext[min(skip, len(plaintext)):])
-		records, skip, opened = records[len(record):], 0, opened+1
+		records = records[len(record):]
+		skip = 0
 	}
 	return room[:filled], opened
 }

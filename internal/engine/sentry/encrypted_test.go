@@ -18,11 +18,12 @@ import (
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/wire"
 	"github.com/yonder-rdma/yonder/internal/wire/aead"
 )
 
-// A lane is an encrypted socket to an owner of one word, and the peer's end of it.
+// A lane is both ends of an encrypted socket, whose owner has a region of one word.
 type lane struct {
 	fd           int
 	peer         *os.File
@@ -60,24 +61,27 @@ func addTo(region uint64) []byte {
 	return append(wire.Frame{Kind: wire.Add, Count: 1, Size: 8, Region: region}.Append(nil), wire.Bytes([]uint64{0, 1})...)
 }
 
-func TestTheEngineGoesOnWhereTheSentryStoppedHoweverRecordsAreCut(t *testing.T) {
+func TestTheResponderGoesOnWhereTheThreadStoppedHoweverRecordsAreCut(t *testing.T) {
 	for seed := range uint64(200) {
-		r, l := rand.New(rand.NewPCG(seed, 0)), newLane(t)
-		s, adds := &Thread{index: &l.regions.Index}, r.IntN(10)
-		forTheEngine := slices.Concat(addTo(2), addTo(1))
-		for rest := slices.Concat(bytes.Repeat(addTo(1), adds), forTheEngine); len(rest) > 0; {
+		r := rand.New(rand.NewPCG(seed, 0))
+		l := newLane(t)
+		s := &server{regions: &l.regions.Index}
+		adds := r.IntN(10)
+		forTheResponder := slices.Concat(addTo(2), addTo(1))
+		for rest := slices.Concat(bytes.Repeat(addTo(1), adds), forTheResponder); len(rest) > 0; {
 			n := min(1+r.IntN(100), len(rest))
 			l.send(rest[:n])
-			if rest = rest[n:]; r.IntN(2) == 0 || len(rest) == 0 {
-				s.to = 0
-				s.visitEncrypted(l.fd, l.ours)
+			rest = rest[n:]
+			if r.IntN(2) == 0 || len(rest) == 0 {
+				s.replyBytes = 0
+				s.serveEncrypted(l.fd, l.ours)
 			}
 		}
 		left := make([]byte, BufferSize)
-		left = left[:transfer(unix.SYS_RECVFROM, l.fd, left, 0)]
+		left = left[:socketIO(unix.SYS_RECVFROM, l.fd, left, 0)]
 		requests, _ := decrypt(l.ours, left, make([]byte, BufferSize))
-		if sum := binary.LittleEndian.Uint64(l.word); sum != uint64(adds) || !bytes.Equal(requests, forTheEngine) {
-			t.Fatalf("seed %d: %d of %d adds were applied, and the engine finds %x", seed, sum, adds, requests)
+		if sum := binary.LittleEndian.Uint64(l.word); sum != uint64(adds) || !bytes.Equal(requests, forTheResponder) {
+			t.Fatalf("seed %d: %d of %d adds were applied, and the responder finds %x", seed, sum, adds, requests)
 		}
 	}
 }
@@ -87,30 +91,32 @@ type idleJob struct{}
 func (idleJob) Step(int) progress.Status { return progress.Idle }
 func (idleJob) Sleep()                   {}
 
-// Code without a processor dies if it stores a pointer during a collection, and the cipher is not this package's.
+// Code without a processor dies if it stores a pointer during a collection, and the cipher is the standard library's, which may change.
 func TestTheCipherRunsWithoutAProcessorDuringCollections(t *testing.T) {
-	l, pool := newLane(t), progress.NewPool(0)
+	l := newLane(t)
+	pool := progress.NewPool(0)
 	defer pool.Close()
-	task, s := pool.NewTask(idleJob{}, false), New(&l.regions, pool)
-	defer s.Close()
-	// The sentry gets a set of descriptors that no engine looks after.
+	task := pool.NewTask(idleJob{}, false)
+	thread := New(&l.regions, pool)
+	defer thread.Close()
+	// The thread gets an epoll set that no worker watches.
 	epoll, _ := unix.EpollCreate1(0)
 	defer unix.Close(epoll)
 	_ = unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, l.fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(l.fd)})
 	pool.PollerState().Epoll = epoll
 	var steps, replied uint64
-	post := s.Offer(l, task, &steps, &replied)
-	if post == nil {
-		t.Fatal("the sentry does not take the socket")
+	socket := thread.Offer(l, task, &steps, &replied)
+	if socket == nil {
+		t.Fatal("the thread does not take the socket")
 	}
-	defer post.Seize()
+	defer socket.Reclaim()
 	go func() {
 		for t.Context().Err() == nil {
 			runtime.GC()
 		}
 	}()
 	reply := make([]byte, wire.TrailerSize(1)+aead.Overhead)
-	for i := range uint64(2000) {
+	for i := range long.Choose[uint64](500, 2000) {
 		l.send(addTo(1))
 		if _, err := io.ReadFull(l.peer, reply); err != nil {
 			t.Fatal(err)

@@ -8,30 +8,28 @@ import (
 	_ "github.com/ebitengine/purego" // It makes cgocall work without cgo.
 )
 
-// On the thread's own stack, the standard library's cipher can run as it is.
+// On the thread's system stack, Go's stack checks always pass. So the standard library's cipher can run there as it is.
 const canDecrypt = true
 
-// The runtime keeps this for such use: see go.dev/issue/67401.
+// The runtime promises to keep this: see go.dev/issue/67401.
 //
 //go:linkname cgocall runtime.cgocall
 //go:noescape
 func cgocall(fn, arg unsafe.Pointer) int32
 
-// entryAddress is that of a C function in assembly, which passes its argument to watchOnSystemStack.
+// entryAddress is the address of a C function, written in assembly, which passes its argument to callOnSystemStack.
 var entryAddress unsafe.Pointer
 
-type watchCall struct {
-	sentry *Thread
-	fd     int
+type call struct {
+	f      func(*Thread)
+	thread *Thread
 }
 
-// watchUnscheduled runs watch as if it were C: without a processor, and on the thread's own stack,
-// where checks of the stack always pass. The runtime runs its own monitor under the same conditions.
-func (s *Thread) watchUnscheduled() int {
-	call := watchCall{sentry: s}
-	cgocall(entryAddress, unsafe.Pointer(&call))
-	return call.fd
+// withoutProcessor runs f as if it were C: without a processor, and on the thread's system stack. The runtime runs its own
+// monitor under the same conditions. Passing a pointer to a local variable is safe, because Go does not move a stack during a C call.
+func withoutProcessor(f func(*Thread), t *Thread) {
+	cgocall(entryAddress, unsafe.Pointer(&call{f, t}))
 }
 
 //lint:ignore U1000 The assembly calls it.
-func watchOnSystemStack(call *watchCall) { call.fd = call.sentry.watch() }
+func callOnSystemStack(c *call) { c.f(c.thread) }

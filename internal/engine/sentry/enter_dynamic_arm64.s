@@ -5,7 +5,7 @@
 GLOBL ·entryAddress(SB), NOPTR|RODATA, $8
 DATA ·entryAddress(SB)/8, $entry<>(SB)
 
-// entry is a C function of a *watchCall. It keeps the registers that C's callers expect it to, and Go does not.
+// entry is a C function that takes a *call. It saves the registers that a C function must preserve and Go code does not.
 TEXT entry<>(SB), NOSPLIT, $160-0
 	STP   (R19, R20), 16(RSP)
 	STP   (R21, R22), 32(RSP)
@@ -17,7 +17,7 @@ TEXT entry<>(SB), NOSPLIT, $160-0
 	FSTPD (F12, F13), 128(RSP)
 	FSTPD (F14, F15), 144(RSP)
 	MOVD  R0, 8(RSP)
-	CALL  ·watchOnSystemStack(SB)
+	CALL  ·callOnSystemStack(SB)
 	LDP   16(RSP), (R19, R20)
 	LDP   32(RSP), (R21, R22)
 	LDP   48(RSP), (R23, R24)

@@ -4,10 +4,11 @@ package progressthread
 
 import _ "unsafe" // for go:linkname
 
-// A static build cannot reach the thread's own stack, and on a goroutine's the cipher's checks of the stack would be fatal.
+// A static build has no cgocall, so it cannot reach the thread's system stack.
+// On a goroutine's stack, the stack checks in the standard library's cipher would be fatal.
 const canDecrypt = false
 
-// The runtime keeps these two for such use: see go.dev/issue/67401.
+// The runtime promises to keep these two: see go.dev/issue/67401.
 //
 //go:linkname entersyscallblock runtime.entersyscallblock
 func entersyscallblock()
@@ -15,15 +16,14 @@ func entersyscallblock()
 //go:linkname exitsyscall runtime.exitsyscall
 func exitsyscall()
 
-// watchUnscheduled runs watch without a processor, on the goroutine's stack.
+// withoutProcessor runs f without a processor, on the goroutine's stack, which cannot grow meanwhile.
 //
-// It takes just over 4 KiB, and so a stack of 8 KiB or more. Go never shrinks a
-// stack to less than twice what is in use, so over 3 KiB are always free below.
-func (s *Thread) watchUnscheduled() int {
-	var ballast [4096]byte
-	fd := s.watchAsSystemCall()
-	keep(&ballast)
-	return fd
+// Its own frame takes just over 4 KiB, which forces a stack of 8 KiB or more. Go never shrinks
+// a stack to less than twice what is in use, so over 3 KiB are always free for f.
+func withoutProcessor(f func(*Thread), t *Thread) {
+	var padding [4096]byte
+	callAsSystemCall(f, t)
+	keep(&padding)
 }
 
 //go:noinline
@@ -31,9 +31,8 @@ func keep(*[4096]byte) {}
 
 //go:nosplit
 //go:noinline
-func (s *Thread) watchAsSystemCall() int {
+func callAsSystemCall(f func(*Thread), t *Thread) {
 	entersyscallblock()
-	fd := s.watch()
+	f(t)
 	exitsyscall()
-	return fd
 }

@@ -2,144 +2,147 @@ package progressthread
 
 import (
 	"sync/atomic"
-	"unsafe"
 
-	"github.com/yonder-rdma/yonder/internal/access"
+	"golang.org/x/sys/unix"
+
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/wire/aead"
 )
 
-// A request is the one that the sentry is at.
-type request struct {
-	kind           wire.Kind
-	count, size    int
-	sends, returns int // for each operation
-	narrow         bool
-	payloads       int // where they begin
-	length, reply  int
-	needs          access.Set
+// BufferSize limits the requests that the thread serves in one go, and their replies.
+const BufferSize = aead.MaxPlaintext
+
+// The linker limits a chain of direct go:nosplit calls to 800 bytes of stack, which an unoptimised build would exceed.
+// It does not follow calls through these variables, which never change. withoutProcessor provides enough stack for them all.
+var (
+	serveSocket   = (*Thread).serveSocket
+	serveRequest  = (*server).serveRequest
+	perform       = (*server).perform
+	decodeOffsets = wire.Offsets
+	apply         = memops.ApplyUnscheduled
+)
+
+// A server holds the buffers with which the thread serves one socket at a time.
+// It keeps lengths where other code would keep slices, because the thread may not store a pointer.
+type server struct {
+	regions    *region.Index
+	requests   [BufferSize]byte
+	offsets    [wire.MaxCount]uint64
+	replies    [BufferSize]byte
+	replyBytes int
+	// records holds an encrypted socket's requests, and then its sealed replies.
+	// It has room for two records, because the first may be almost used up.
+	records [2 * aead.MaxRecord]byte
+
+	encrypted    bool // the bytes to send are in records, and not in replies
+	sent, toSend int
 }
 
-// serve performs the request that in begins with, adds its reply to s.out, and
-// returns its length. It returns 0, having done nothing, unless all of the
-// request is there and every operation in it will succeed.
+// full reports whether the last socket that was served has not taken all of its replies.
 //
 //go:nosplit
-func (s *Thread) serve(in []byte) int {
-	q := &s.request
-	if !q.parse(in) || s.to+q.reply > BufferSize {
-		return 0
+func (s *server) full() bool { return s.sent < s.toSend }
+
+// unsent returns the bytes that the last socket has not taken.
+//
+//go:nosplit
+func (s *server) unsent() []byte {
+	if s.encrypted {
+		return s.records[s.sent:s.toSend]
 	}
-	r := s.index.Find(*word(in, 8))
-	if r == nil || r.Access&q.needs == 0 || !q.fits(in, r.Bytes) {
-		return 0
-	}
-	perform(q, in, r.Bytes, bytesOf(&s.out)[s.to:])
-	s.to += q.reply
-	return q.length
+	return s.replies[s.sent:s.toSend]
 }
 
+// serveSocket serves the whole requests at the front of an offered socket, and reports whether there were any.
+// If the socket is then full, it stays with the thread until handBack.
+//
 //go:nosplit
-func (q *request) parse(in []byte) bool {
-	if len(in) < wire.MinRequest || in[wire.NarrowAt] > 1 {
+func (t *Thread) serveSocket(fd int) bool {
+	socket := t.sockets.find(fd)
+	if socket == nil || !atomic.CompareAndSwapUint32(&socket.state, offered, beingServed) {
 		return false
 	}
-	header := *word(in, 0)
-	q.kind, q.count, q.size = wire.Kind(header), int(uint16(header>>16)), int(header>>32)
-	q.needs, q.sends, q.returns = shapeOf(q.kind, q.size)
-	q.narrow, q.payloads = in[wire.NarrowAt] == 1, wire.HeaderSize+8*q.count>>in[wire.NarrowAt]
-	q.length, q.reply = q.payloads+q.count*q.sends, q.count*q.returns+wire.TrailerHead+(q.count+7)/8
-	return q.count >= 1 && q.count <= wire.MaxCount && q.payloads%8 == 0 && q.length <= len(in)
-}
-
-//go:nosplit
-func (q *request) offset(in []byte, i int) uint64 {
-	if q.narrow {
-		return uint64(*(*uint32)(unsafe.Pointer(&in[wire.HeaderSize+4*i])))
+	s := &t.server
+	s.replyBytes, s.sent = 0, 0
+	s.encrypted = socket.ciphers != nil
+	if s.encrypted {
+		s.toSend = s.serveEncrypted(fd, socket.ciphers)
+	} else {
+		s.toSend = s.servePlaintext(fd)
 	}
-	return *word(in, wire.HeaderSize+8*i)
-}
-
-//go:nosplit
-func (q *request) fits(in, mem []byte) bool {
-	onWords := q.kind != wire.Read && q.kind != wire.Write
-	for i := range q.count {
-		off := q.offset(in, i)
-		if q.size > len(mem) || off > uint64(len(mem)-q.size) || onWords && (off|uint64(uintptr(unsafe.Pointer(&mem[0]))))%8 != 0 {
-			return false
+	s.sent = socketIO(unix.SYS_SENDTO, fd, s.unsent(), unix.MSG_NOSIGNAL)
+	if s.replyBytes > 0 {
+		replied := s.sent // The responder counts the rest when it sends it.
+		if s.encrypted {
+			replied = s.replyBytes // Sealed bytes count as sent.
 		}
+		atomic.AddUint64(socket.replied, uint64(replied))
+		atomic.AddUint64(socket.steps, 1)
 	}
-	return true
+	if !s.full() {
+		atomic.StoreUint32(&socket.state, offered)
+	}
+	return s.replyBytes > 0
 }
 
-//go:nosplit
-func (q *request) perform(in, mem, out []byte) {
-	clear(out[:q.reply])
-	for i := range q.count {
-		target := mem[q.offset(in, i):][:q.size]
-		payload := in[q.payloads+i*q.sends:]
-		if q.kind == wire.Read {
-			copy(out[i*q.size:], target)
-		} else if q.kind == wire.Write {
-			copy(target, payload)
-		} else if old := update(q.kind&^wire.Fetch, word(target, 0), payload); q.returns > 0 {
-			*word(out, 8*i) = old
-		}
-	}
-	memops.Fence()
-}
-
-// shapeOf is wire's Needs, Sends and Returns, with no right that would do for what the sentry leaves alone.
+// servePlaintext peeks at the socket, and takes out of it only the requests that it has served.
+// It returns the size of their replies.
 //
 //go:nosplit
-func shapeOf(kind wire.Kind, size int) (needs access.Set, sends, returns int) {
-	if kind&wire.Fetch != 0 {
-		returns = 8
-	}
-	switch base := kind &^ wire.Fetch; {
-	case kind == wire.Read:
-		return access.Read, 0, size
-	case kind == wire.Write:
-		return access.Write, size, 0
-	case size != 8 || base < wire.Load || base > wire.CompareAndSwap:
-		return 0, 0, 0
-	case base == wire.Load:
-		return access.Read, 0, returns
-	case base == wire.CompareAndSwap:
-		return access.Atomic, 16, returns
-	}
-	return access.Atomic, 8, returns
+func (s *server) servePlaintext(fd int) (toSend int) {
+	arrived := socketIO(unix.SYS_RECVFROM, fd, s.requests[:], unix.MSG_PEEK)
+	served := s.serveRequests(s.requests[:arrived])
+	socketIO(unix.SYS_RECVFROM, fd, s.requests[:served], 0)
+	return s.replyBytes
 }
 
+// serveRequests serves the requests at the start of in, up to the first that it must leave. It returns their length.
+//
 //go:nosplit
-func update(kind wire.Kind, p *uint64, operands []byte) (old uint64) {
-	switch kind {
-	case wire.Load:
-		return atomic.LoadUint64(p)
-	case wire.Add:
-		return atomic.AddUint64(p, *word(operands, 0)) - *word(operands, 0)
+func (s *server) serveRequests(in []byte) (served int) {
+	s.regions.Enter()
+	for n := 1; n > 0; served += n {
+		n = serveRequest(s, in[served:])
 	}
-	for {
-		old = atomic.LoadUint64(p)
-		next := *word(operands, 0)
-		switch kind {
-		case wire.And:
-			next &= old
-		case wire.Or:
-			next |= old
-		case wire.Xor:
-			next ^= old
-		case wire.CompareAndSwap:
-			if old != next {
-				return old
-			}
-			next = *word(operands, 8)
-		}
-		if atomic.CompareAndSwapUint64(p, old, next) {
-			return old
-		}
-	}
+	s.regions.Exit()
+	return served
 }
 
+// serveRequest performs the request at the start of in, appends its reply to s.replies, and returns its length.
+// It does nothing and returns 0 if the request is incomplete, or is one for the responder.
+//
 //go:nosplit
-func word(b []byte, off int) *uint64 { return (*uint64)(unsafe.Pointer(&b[off])) }
+func (s *server) serveRequest(in []byte) int {
+	if len(in) < wire.HeaderSize {
+		return 0
+	}
+	f, err := wire.ParseFrame(in)
+	if err != nil || f.Kind == wire.Persist {
+		return 0
+	}
+	length := wire.OffsetsEnd(in, f) + f.Sends()
+	replySize := f.Returns() + wire.TrailerSize(f.Count)
+	r := s.regions.Find(f.Region)
+	// No right allows a message or a ping, so those are left to the responder too.
+	if length > len(in) || s.replyBytes+replySize > BufferSize || r == nil || r.Access&f.Kind.Needs() == 0 {
+		return 0
+	}
+	perform(s, r, f, in[:length], s.replies[s.replyBytes:][:replySize])
+	s.replyBytes += replySize
+	return length
+}
+
+// perform performs a whole request on r, and fills in its reply.
+//
+//go:nosplit
+func (s *server) perform(r *region.Region, f wire.Frame, request, reply []byte) {
+	ops := memops.Operations{Mem: r.Bytes, Size: int64(len(r.Bytes)), Frame: f}
+	ops.Offs = decodeOffsets(request, f, &s.offsets)
+	ops.In = request[wire.OffsetsEnd(request, f):]
+	ops.Out = reply[:f.Returns()]
+	ops.Trailer = reply[f.Returns():]
+	clear(ops.Trailer)
+	apply(ops)
+}

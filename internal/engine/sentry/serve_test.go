@@ -10,15 +10,36 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// The sentry cannot call the engine's code, so it must be held to it.
-func TestServeDoesAsTheEngineWouldOrElseNothing(t *testing.T) {
+// serveUnscheduled serves one request under the thread's real conditions, in which a call that breaks the rules is fatal.
+// It returns how many bytes were taken, and the reply.
+func serveUnscheduled(t *Thread, request []byte) (taken int, reply []byte) {
+	t.server.replyBytes = 0
+	t.server.toSend = copy(t.server.requests[:], request)
+	if supported {
+		withoutProcessor(serveBuffered, t)
+	} else {
+		serveBuffered(t)
+	}
+	return t.server.sent, t.server.replies[:t.server.replyBytes]
+}
+
+// serveBuffered cannot be a closure, so it borrows toSend for its argument and sent for its result.
+//
+//go:nosplit
+func serveBuffered(t *Thread) {
+	t.server.sent = serveRequest(&t.server, t.server.requests[:t.server.toSend])
+}
+
+func TestAnUnscheduledRequestIsServedAsByTheResponderOrLeftAlone(t *testing.T) {
 	const size = 256
 	var regions region.Table
-	s, served := &Thread{index: &regions.Index}, map[wire.Kind]bool{}
-	for seed := range uint64(20000) {
+	thread := &Thread{server: server{regions: &regions.Index}}
+	served := map[wire.Kind]bool{}
+	for seed := range long.Choose[uint64](4000, 20000) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		pick := func(usual int, odd ...int) int { return append(odd, usual)[min(r.IntN(10*len(odd)), len(odd))] }
 		noise := func(n int) []byte {
@@ -37,39 +58,77 @@ func TestServeDoesAsTheEngineWouldOrElseNothing(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		f := wire.Frame{Kind: wire.Kind(r.IntN(16)) | wire.Fetch*wire.Kind(r.IntN(2)), Count: pick(3, 0, 1, 9, 64), Size: pick(8, 0, 1, 100, 300), Region: reg.ID + uint64(pick(0, 1))}
-		offs, payload := make([]uint64, f.Count), noise(f.Sends())
+		f := wire.Frame{Kind: wire.Kind(r.IntN(16)) | wire.Fetch*wire.Kind(r.IntN(2)), Count: pick(3, 0, 1, 9, 64), Size: pick(8, 0, 1, 16, 100, 300), Region: reg.ID + uint64(pick(0, 1))}
+		if f.Kind == wire.Persist && r.IntN(2) == 0 {
+			f.Count, f.Size = 1, wire.PersistSize
+		}
+		offs := make([]uint64, f.Count)
 		for i := range offs {
 			offs[i] = uint64(pick(8*r.IntN(16), 3, size-f.Size, size-f.Size+1, -8, math.MaxInt64))
 		}
-		for i := 4; i < len(offs) && f.Count == 64; i++ { // Most of the long ones are good, and so narrow.
+		for i := 4; i < len(offs) && f.Count == 64; i++ { // Most long requests get only valid offsets, and so become narrow.
 			offs[i] = uint64(8 * r.IntN(16))
 		}
+		payload := noise(f.Sends())
 		request := append(wire.AppendOffsets(f.Append(nil), offs, 0, true), payload...)
-		cut := pick(0, 1)
+		missing := pick(0, 1)
 
-		model, reply := bytes.Clone(mem), make([]byte, f.Returns()+wire.TrailerSize(f.Count))
+		wantMem := bytes.Clone(mem)
+		if !memops.Aligned(mem) {
+			wantMem = append([]byte{0}, mem...)[1:]
+		}
+		var wantReply []byte
+		wantTaken := 0
 		_, err = wire.ParseFrame(request)
-		good := err == nil && cut == 0 && f.Region == reg.ID && reg.Memory.Steady && f.Kind != wire.Persist && f.Kind.Needs()&rights != 0 && (memops.Aligned(mem) || !f.Kind.IsAtomic())
-		if trailer := wire.Trailer(reply[f.Returns():]); good {
-			memops.Apply(model, size, f, offs, payload, reply[:f.Returns()], trailer)
-			good = trailer.OK()
-		}
-		length := len(request)
-		if !good {
-			model, reply, length = bytes.Clone(mem), nil, 0
-		}
-
-		s.to = 0
-		if got := s.serve(request[:len(request)-cut]); got != length || !bytes.Equal(mem, model) || !bytes.Equal(bytesOf(&s.out)[:s.to], reply) {
-			t.Fatalf("seed %d, %+v at %v: took %d bytes of %d, and left the memory or the reply wrong", seed, f, offs, got, length)
-		}
-		if good {
+		if err == nil && missing == 0 && f.Region == reg.ID && reg.Memory.Steady && f.Kind != wire.Persist && f.Kind.Needs()&rights != 0 {
+			wantReply = make([]byte, f.Returns()+wire.TrailerSize(f.Count))
+			memops.Apply(wantMem, size, f, offs, payload, wantReply[:f.Returns()], wantReply[f.Returns():])
+			wantTaken = len(request)
 			served[f.Kind] = true
+		}
+		taken, reply := serveUnscheduled(thread, request[:len(request)-missing])
+		if taken != wantTaken || !bytes.Equal(mem, wantMem) || !bytes.Equal(reply, wantReply) {
+			t.Fatalf("seed %d, %+v at %v: took %d bytes, want %d, or left the memory or the reply wrong", seed, f, offs, taken, wantTaken)
 		}
 		reg.Close()
 	}
 	if len(served) != 16 {
 		t.Errorf("only these kinds were served: %v", served)
 	}
+}
+
+// A panic on the progress thread would end the process, so no bytes may cause one.
+func FuzzServe(f *testing.F) {
+	const size = 256
+	for kind := range wire.Await {
+		f.Add(append(wire.Frame{Kind: kind, Count: 2, Size: 8, Region: 1}.Append(nil), wire.Bytes([]uint64{0, size - 8, 0x0f0f, 0xffff, 3, 4})...))
+	}
+	f.Add(append(wire.Frame{Kind: wire.Read, Count: 1, Size: BufferSize, Region: 1}.Append(nil), make([]byte, 8)...))
+	var regions region.Table
+	thread := &Thread{server: server{regions: &regions.Index}}
+	mem := make([]byte, 3*size)
+	if _, err := regions.Add(1, &memory.Memory{Bytes: mem[size:][:size], Steady: true}, access.All); err != nil {
+		f.Fatal(err)
+	}
+	f.Fuzz(func(t *testing.T, in []byte) {
+		for i := range mem {
+			mem[i] = byte(i)
+		}
+		wantMem := bytes.Clone(mem)
+		var wantReply []byte
+		taken, reply := serveUnscheduled(thread, in)
+		if taken > 0 {
+			frame, err := wire.ParseFrame(in)
+			payloadAt := wire.OffsetsEnd(in, frame)
+			if err != nil || frame.Region != 1 || taken != payloadAt+frame.Sends() {
+				t.Fatalf("it took %d bytes for %+v, %v", taken, frame, err)
+			}
+			offs := wire.Offsets(in, frame, new([wire.MaxCount]uint64))
+			wantReply = make([]byte, frame.Returns()+wire.TrailerSize(frame.Count))
+			memops.Apply(wantMem[size:][:size], size, frame, offs, in[payloadAt:taken], wantReply[:frame.Returns()], wantReply[frame.Returns():])
+		}
+		if !bytes.Equal(mem, wantMem) || !bytes.Equal(reply, wantReply) {
+			t.Error("the memory or the reply is wrong")
+		}
+	})
 }

@@ -1,156 +1,156 @@
+// Package progressthread serves a peer's small operations while the program's goroutines occupy every processor.
+//
+// Go lets a goroutine that has become runnable wait for 10 to 20 ms behind each one that computes, and the engine's
+// workers are goroutines. The progress thread is a thread that Go regards as being in a system call, so it needs
+// no processor. It steps in when requests arrive on the socket of a sleeping responder and no worker picks them up.
+//
+// It parses requests with package wire and performs them with package memops, as a responder does. But it cannot be a
+// responder, because code without a processor may not allocate, take a lock or wake a goroutine. So it leaves
+// messages, flushes, large requests and all regions that are not in the lock-free region.Index to the engine.
+//
+// Everything that watch calls follows the rules in internal/memory/memops/blocking.go. The exception is the
+// cipher, which is not go:nosplit: see enter_dynamic.go. The uses of unsafe here pass fields of the Thread to
+// system calls, which is safe because it is on the heap and does not move.
 package progressthread
 
 import (
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 )
 
-// What watch calls runs without a processor. It may not allocate, store a pointer, take a lock,
-// defer or fault. In a static build it may not check its stack either: so each function here and in
-// serve.go is nosplit and calls only its like, also when nothing is inlined, which CI tries.
-
-// The linker limits a chain of direct nosplit calls to 800 bytes of stack, which
-// a build for a debugger would pass. These calls end a chain, and watchUnscheduled has the room.
-var (
-	visit    = (*Thread).visit
-	serveAll = (*Thread).serveAll
-	serve    = (*Thread).serve
-	perform  = (*request).perform
+const (
+	// gracePeriod is how long the engine has to notice a request by itself.
+	gracePeriod = 250 * time.Microsecond
+	// backoff keeps the thread from waking for every request while the engine keeps up.
+	backoff = 2 * time.Millisecond
+	// After starvedAfter rounds in which the engine has not run, the thread tells the pool that the program is computing.
+	starvedAfter = 8
+	// untilReady makes sleep wait for a request.
+	untilReady = -1
 )
 
-func (s *Thread) run() {
-	for fd := s.watchUnscheduled(); fd >= 0; fd = s.watchUnscheduled() {
-		s.handBack(s.post(fd))
+// A Thread is the progress thread of one node. The nil Thread accepts no socket.
+type Thread struct {
+	pool    *progress.Pool
+	sockets socketTable
+
+	mu      sync.Mutex
+	poller  *progress.PollerState // nil until the thread runs
+	stop    int                   // an eventfd that ends the thread
+	running sync.WaitGroup
+
+	// Only the thread itself uses these. They are not local variables because it has little stack.
+	pollFDs [2]unix.PollFd
+	timeout unix.Timespec
+	events  [64]unix.EpollEvent
+	server  server
+	fullFD  int // the socket that has made watch return, or -1
+}
+
+// New returns a Thread, which starts when it is first offered a socket. It returns nil if this build cannot have one.
+func New(regions *region.Table, pool *progress.Pool) *Thread {
+	if !supported {
+		return nil
+	}
+	t := &Thread{pool: pool}
+	t.server.regions = &regions.Index
+	return t
+}
+
+// start starts the thread if it is not running yet, and reports whether it runs.
+func (t *Thread) start() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.poller != nil {
+		return true
+	}
+	stop, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		return false
+	}
+	t.stop = stop
+	t.poller = t.pool.PollerState()
+	t.running.Go(t.run)
+	return true
+}
+
+// Close ends the thread. Call it after every socket has been reclaimed, and before the pool is closed.
+func (t *Thread) Close() {
+	if t == nil || t.poller == nil {
+		return
+	}
+	_, _ = unix.Write(t.stop, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+	t.running.Wait()
+	unix.Close(t.stop)
+}
+
+// run takes a processor only to hand a full socket back to its responder.
+func (t *Thread) run() {
+	for {
+		withoutProcessor((*Thread).watch, t)
+		if t.fullFD < 0 {
+			return
+		}
+		t.sockets.find(t.fullFD).handBack(t.server.unsent())
 	}
 }
 
-const (
-	// grace is how long the engine has to hear of a request by itself.
-	grace = 250 * time.Microsecond
-	// rest keeps a sentry that is not needed from waking for every request.
-	rest = 2 * time.Millisecond
-	// After starvedAfter looks with no sign of the engine, the pool is told that the program computes.
-	starvedAfter = 8
-	forever      = -1
-)
-
-// watch returns a socket that did not take all of its replies, or -1 at Close.
+// watch serves the sockets whenever the engine does not. It returns at Close, or when a socket has not taken all of its replies.
 //
 //go:nosplit
-//go:noinline
-func (s *Thread) watch() int {
-	for s.wait(forever) {
-		harvests := atomic.LoadUint64(&s.pulse.Polls)
-		pause := grace
-		for looks := 1; s.wait(pause) && atomic.LoadUint64(&s.pulse.Polls) == harvests; looks++ {
-			if looks%starvedAfter == 0 {
-				atomic.StoreUint32(&s.pulse.Starved, 1)
+func (t *Thread) watch() {
+	t.fullFD = -1
+	for t.sleep(untilReady) {
+		polls := atomic.LoadUint64(&t.poller.Polls)
+		pause := gracePeriod
+		for round := 1; t.sleep(pause) && atomic.LoadUint64(&t.poller.Polls) == polls; round++ {
+			if round%starvedAfter == 0 {
+				atomic.StoreUint32(&t.poller.Starved, 1)
 			}
-			n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(s.pulse.Epoll), uintptr(unsafe.Pointer(&s.events)), uintptr(len(s.events)), 0, 0, 0)
-			pause = forever
+			n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(t.poller.Epoll), uintptr(unsafe.Pointer(&t.events)), uintptr(len(t.events)), 0, 0, 0)
+			pause = untilReady
 			for i := 0; errno == 0 && i < int(n); i++ {
-				fd := int(s.events[i].Fd)
-				if !visit(s, fd) {
-					pause = grace // It stays ready.
-				} else if s.unsent.from < s.unsent.to {
-					return fd
+				fd := int(t.events[i].Fd)
+				if !serveSocket(t, fd) {
+					pause = gracePeriod // The socket stays ready, so waiting for it would not sleep.
+				} else if t.server.full() {
+					t.fullFD = fd
+					return
 				}
 			}
 		}
-		s.wait(rest)
+		t.sleep(backoff)
 	}
-	return -1
 }
 
-// wait sleeps for d, or forever until a sleeping task has work. It reports false at Close.
+// sleep waits for d, which is less than a second, or untilReady. It reports false once Close has been called.
 //
 //go:nosplit
-func (s *Thread) wait(d time.Duration) bool {
-	s.waitFor[0].Fd, s.waitFor[0].Events, s.waitFor[0].Revents = int32(s.stop), unix.POLLIN, 0
-	s.waitFor[1].Fd, s.waitFor[1].Events = int32(s.pulse.Epoll), unix.POLLIN
-	count, timeout := uintptr(2), uintptr(0)
-	s.timeout.Nsec = int64(d)
-	if d != forever {
-		count, timeout = 1, uintptr(unsafe.Pointer(&s.timeout))
-	}
-	_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&s.waitFor)), count, timeout, 0, 0, 0)
-	return s.waitFor[0].Revents == 0
-}
-
-//go:nosplit
-func (s *Thread) post(fd int) *Post {
-	if fd >= maxChunks*chunkSize {
-		return nil
-	}
-	chunk := (*[chunkSize]Post)(atomic.LoadPointer(&s.chunks[fd/chunkSize]))
-	if chunk == nil {
-		return nil
-	}
-	return &chunk[fd%chunkSize]
-}
-
-// visit serves the whole requests at the front of a socket, and reports whether
-// there were any. It keeps the post if some of the replies are left over.
-//
-//go:nosplit
-func (s *Thread) visit(fd int) bool {
-	p := s.post(fd)
-	if p == nil || !atomic.CompareAndSwapUint32(&p.state, offered, withSentry) {
-		return false
-	}
-	s.to, s.unsent.from, s.unsent.to = 0, 0, 0
-	var replied int
-	if p.ciphers != nil {
-		replied = s.visitEncrypted(fd, p.ciphers)
+func (t *Thread) sleep(d time.Duration) bool {
+	t.pollFDs[0] = unix.PollFd{Fd: int32(t.stop), Events: unix.POLLIN}
+	t.pollFDs[1] = unix.PollFd{Fd: int32(t.poller.Epoll), Events: unix.POLLIN}
+	if d == untilReady {
+		_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&t.pollFDs)), 2, 0, 0, 0, 0)
 	} else {
-		replied = s.visitClear(fd)
+		t.timeout.Nsec = int64(d)
+		_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&t.pollFDs)), 1, uintptr(unsafe.Pointer(&t.timeout)), 0, 0, 0)
 	}
-	if s.to > 0 {
-		atomic.AddUint64(p.replied, uint64(replied))
-		atomic.AddUint64(p.steps, 1)
-	}
-	if s.unsent.from == s.unsent.to {
-		atomic.StoreUint32(&p.state, offered)
-	}
-	return s.to > 0
+	return t.pollFDs[0].Revents == 0
 }
 
-// visitClear returns how many bytes of replies the engine need not send.
+// socketIO makes a recvfrom or sendto call that does not block, and returns how many bytes it has moved.
+// It returns 0 for any failure, which the engine will then meet for itself.
 //
 //go:nosplit
-func (s *Thread) visitClear(fd int) (replied int) {
-	in := bytesOf(&s.in)[:]
-	taken := serveAll(s, in[:transfer(unix.SYS_RECVFROM, fd, in, unix.MSG_PEEK)])
-	transfer(unix.SYS_RECVFROM, fd, in[:taken], 0)
-	s.send(fd, bytesOf(&s.out)[:s.to])
-	return s.unsent.from
-}
-
-// serveAll serves the requests that in begins with, and returns their length.
-//
-//go:nosplit
-func (s *Thread) serveAll(in []byte) (taken int) {
-	s.index.Enter()
-	for n := 1; n > 0; taken += n {
-		n = serve(s, in[taken:])
-	}
-	s.index.Exit()
-	return taken
-}
-
-//go:nosplit
-func (s *Thread) send(fd int, replies []byte) {
-	s.unsent.from, s.unsent.to = transfer(unix.SYS_SENDTO, fd, replies, unix.MSG_NOSIGNAL), len(replies)
-}
-
-// transfer returns 0 for any failure, which the engine will meet in its turn.
-//
-//go:nosplit
-func transfer(call uintptr, fd int, buf []byte, flags uintptr) int {
+func socketIO(call uintptr, fd int, buf []byte, flags uintptr) int {
 	if len(buf) == 0 {
 		return 0
 	}
@@ -159,9 +159,4 @@ func transfer(call uintptr, fd int, buf []byte, flags uintptr) int {
 		return 0
 	}
 	return int(moved)
-}
-
-//go:nosplit
-func bytesOf(words *[BufferSize / 8]uint64) *[BufferSize]byte {
-	return (*[BufferSize]byte)(unsafe.Pointer(words))
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// plainApply is Apply with nothing done for speed.
+// plainApply is Apply in plain Go. It is the twin of applyWords too, which Apply uses.
 func plainApply(mem []byte, size int, f wire.Frame, offs []uint64, in []byte) (out []byte, t wire.Trailer) {
 	out, t = make([]byte, f.Returns()), make(wire.Trailer, wire.TrailerSize(f.Count))
 	sends, returns, le := f.Kind.Sends(f.Size), f.Kind.Returns(f.Size), binary.LittleEndian
@@ -86,10 +86,28 @@ func TestApplyMatchesAPlainModel(t *testing.T) {
 	}
 }
 
+func TestTheAssemblyAtomicsMatchAtomic(t *testing.T) {
+	values := []uint64{0, 1, 0x0ff0, 0x00ff, math.MaxUint64}
+	for kind := wire.Load; kind <= wire.CompareAndSwap; kind++ {
+		for _, before := range values {
+			for _, a := range values {
+				got, want := before, before
+				old, ok := atomicOrFault(kind, &got, a, 7)
+				if wantOld := Atomic(kind, &want, a, 7); !ok || old != wantOld || got != want {
+					t.Errorf("%v of %#x on %#x returned %#x, %t and left %#x; want %#x and %#x", kind, a, before, old, ok, got, wantOld, want)
+				}
+			}
+		}
+	}
+}
+
 func TestApplyRefusesAtomicsOnMemoryThatIsItselfMisaligned(t *testing.T) {
-	words, trailer := make([]uint64, 2), make(wire.Trailer, wire.TrailerSize(1))
-	Apply(wire.Bytes(words)[4:], 12, wire.Frame{Kind: wire.Add, Count: 1, Size: 8}, []uint64{0}, noise(8, 1), nil, trailer)
-	if wire.Status(trailer[0]) != wire.Misaligned || words[0]|words[1] != 0 {
-		t.Errorf("got %v, and the words %x", trailer.Err(), words)
+	for count := 1; count <= 2; count++ { // Several take the fast path.
+		words := make([]uint64, 2)
+		trailer := make(wire.Trailer, wire.TrailerSize(count))
+		Apply(wire.Bytes(words)[4:], 12, wire.Frame{Kind: wire.Add, Count: count, Size: 8}, make([]uint64, count), noise(16, 1), nil, trailer)
+		if wire.Status(trailer[0]) != wire.Misaligned || words[0]|words[1] != 0 {
+			t.Errorf("%d adds: got %v, and the words %x", count, trailer.Err(), words)
+		}
 	}
 }

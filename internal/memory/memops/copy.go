@@ -1,25 +1,27 @@
-// Package memops holds the loops that touch memory: copies, atomics, fences and cache flushes.
-// They survive a page fault, and report it. All of Yonder's assembly for memory is here.
+// Package memops holds the loops that touch a region's memory: copies, atomics, fences and cache flushes.
+// Most of them survive a page fault and report it, since a region may be a file that has been truncated.
+//
+// Each assembly routine that changes memory names its twin in plain Go, and a test compares the two.
 package memops
 
 import (
 	"runtime/debug"
-	"sync/atomic"
-	"unsafe"
-
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"unsafe" // only to compare addresses
 )
 
-// Word returns the word at off. The caller has checked that it lies within b.
-func Word(b []byte, off int64) *uint64 {
-	return (*uint64)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(b)), off))
-}
+const (
+	// streamFrom is the size from which a copy bypasses the cache. Beyond a core's
+	// own cache, reading each line only to overwrite it halves the bandwidth.
+	streamFrom = 512 << 10
+	// streamEachFrom is the size from which several copies bypass the cache, if together they reach streamFrom.
+	streamEachFrom = 16 << 10
+	// prefetchNextFrom is the size from which a copy prefetches all of the next buffer, instead of the first line of many.
+	prefetchNextFrom = 256
+	// Piece is the most that one copy should move, since a copy cannot be preempted.
+	Piece = 1 << 20
+)
 
-// Store sets a word of shared memory, before any load that follows. Outside Go's
-// heap, the race detector's atomic.StoreUint64 would let such a load overtake it.
-func Store(p *uint64, v uint64) { atomic.SwapUint64(p, v) }
-
-// Guard runs f, and reports false if it touched memory that is not there.
+// Guard runs f, and reports false if it touched memory that is not mapped.
 func Guard(f func()) (ok bool) {
 	old := debug.SetPanicOnFault(true)
 	defer func() {
@@ -36,31 +38,12 @@ func Guard(f func()) (ok bool) {
 	return true
 }
 
-// Copy copies as the built-in does, and reports false if either side faulted.
+// Copy is Move, except that it reports false if either side faulted.
 func Copy(dst, src []byte) bool {
 	return Guard(func() { Move(dst, src) })
 }
 
-// Deal copies size bytes of src to each of bufs in turn, and reports false if any faulted.
-func Deal(bufs [][]byte, src []byte, size int) bool {
-	return Guard(func() {
-		for i, dst := range bufs {
-			move(dst, src[i*size:][:size])
-		}
-	})
-}
-
-// streamFrom is the size from which a copy bypasses the cache. Beyond a core's
-// own cache, reading each line only to overwrite it halves the bandwidth.
-const streamFrom = 512 << 10
-
-// streamEach is the size from which copies that come to streamFrom together do too.
-const streamEach = 16 << 10
-
-// Piece is the most that one uninterruptible copy should move.
-const Piece = 1 << 20
-
-// Move copies as the built-in does, faster for large runs.
+// Move is the built-in copy, but faster for large buffers.
 func Move(dst, src []byte) {
 	n := min(len(dst), len(src))
 	if n < streamFrom || overlap(dst[:n], src[:n]) {
@@ -69,94 +52,72 @@ func Move(dst, src []byte) {
 	}
 	for at := 0; at < n; at += Piece {
 		end := min(at+Piece, n)
-		stream(dst[at:end], src[at:end])
+		moveUncached(dst[at:end], src[at:end])
 	}
 }
 
-// followFrom is the size from which a copy fetches all of the next, and not the first lines of many.
-const followFrom = 256
+// Deal copies the next size bytes of src to each of bufs in turn, and reports false if any faulted.
+func Deal(bufs [][]byte, src []byte, size int) bool {
+	return Guard(func() {
+		for i, dst := range bufs {
+			move(dst, src[i*size:][:size])
+		}
+	})
+}
 
-// CopyEach copies between each of bufs, all of one size, and its offset in mem.
-// It returns how many it did before one that is out of bounds or faults.
+// CopyEach copies between each of bufs, which all have one size, and its offset in mem.
+// It stops at the first that is out of bounds or faults, and returns how many it has copied.
 func CopyEach(mem []byte, offs []uint64, bufs [][]byte, write bool) (done int) {
 	size := uint64(len(bufs[0]))
-	place := func(i int) []byte {
+	target := func(i int) []byte {
 		if off := offs[min(i, len(offs)-1)]; off <= uint64(len(mem)) && size <= uint64(len(mem))-off {
 			return mem[off : off+size]
 		}
 		return nil
 	}
 	Guard(func() {
-		// The CPU's own prefetching has to find each new place by missing it.
-		for here := place(0); len(here) > 0 && done < len(bufs); done++ {
-			dst, src, next := bufs[done], here, place(done+1)
-			if done%(ahead/2) == 0 && size < followFrom {
-				prefetch(mem, offs[done:min(done+ahead, len(offs))])
+		// The CPU's own prefetcher would find each new target only by missing it.
+		for current := target(0); len(current) > 0 && done < len(bufs); done++ {
+			next := target(done + 1)
+			if done%(prefetchAhead/2) == 0 && size < prefetchNextFrom {
+				prefetch(mem, offs[done:min(done+prefetchAhead, len(offs))])
 			}
+			dst, src := bufs[done], current
 			if write {
 				dst, src = src, dst
 			}
 			switch {
-			case size < followFrom || overlap(dst, src):
+			case size < prefetchNextFrom || overlap(dst, src):
 				move(dst, src)
-			case size >= streamEach && size*uint64(len(bufs)) >= streamFrom:
-				stream(dst, src)
+			case size >= streamEachFrom && size*uint64(len(bufs)) >= streamFrom:
+				moveUncached(dst, src)
 			default:
-				moveAhead(dst, src, next)
+				moveAndPrefetch(dst, src, next)
 			}
-			here = next
+			current = next
 		}
 	})
 	return done
 }
 
+// overlap reports whether two buffers share a byte. Neither may be empty.
 func overlap(a, b []byte) bool {
 	p, q := uintptr(unsafe.Pointer(&a[0])), uintptr(unsafe.Pointer(&b[0]))
 	return p < q+uintptr(len(b)) && q < p+uintptr(len(a))
 }
 
-// Atomic performs one atomic on *p and returns the old value. The operands of
-// a compare-and-swap are the wanted value and the next; the others use only a.
-func Atomic(kind wire.Kind, p *uint64, a, b uint64) uint64 {
-	kind = kind.Base()
-	if !RaceEnabled {
-		switch kind {
-		case wire.Add:
-			return atomic.AddUint64(p, a) - a
-		case wire.Swap:
-			return atomic.SwapUint64(p, a)
-		}
-	}
-	for {
-		old := load(p)
-		next, stores := nextValue(kind, old, a, b)
-		if !stores || compareAndSwap(p, old, next) {
-			return old
-		}
-	}
-}
-
-// nextValue returns what an atomic without Fetch makes of a word, and whether it stores that.
+// prefetch starts to fetch the cache line at each offset in mem. It changes nothing, and no offset can make it fault.
 //
-//go:nosplit
-//go:norace
-func nextValue(kind wire.Kind, old, a, b uint64) (next uint64, stores bool) {
-	switch kind {
-	case wire.Load:
-		return old, false
-	case wire.Add:
-		return old + a, true
-	case wire.And:
-		return old & a, true
-	case wire.Or:
-		return old | a, true
-	case wire.Xor:
-		return old ^ a, true
-	case wire.CompareAndSwap:
-		return b, old == a
-	}
-	return a, true
-}
+//go:noescape
+func prefetch(mem []byte, offs []uint64)
 
-// Aligned reports whether b begins on a word.
-func Aligned(b []byte) bool { return uintptr(unsafe.Pointer(unsafe.SliceData(b)))%8 == 0 }
+// firstLines has the offsets of as many cache lines as a core can be fetching at once.
+var firstLines = func() (offs [32]uint64) {
+	for i := range offs {
+		offs[i] = uint64(64 * i)
+	}
+	return offs
+}()
+
+// Prefetch starts to fetch the beginning of b, after which the CPU continues by itself. It cannot fault.
+func Prefetch(b []byte) { prefetch(b, firstLines[:min(len(b)/64, len(firstLines))]) }

@@ -12,17 +12,25 @@ func noise(n int, seed byte) []byte {
 	return b
 }
 
-func TestStreamMatchesCopyAndStaysInItsBuffer(t *testing.T) {
+func TestTheAssemblyCopiesMatchCopyAndStayInTheirBuffers(t *testing.T) {
 	const margin = 256
+	routines := map[string]func(dst, src []byte){
+		"moveUncached":    moveUncached,
+		"moveAndPrefetch": func(dst, src []byte) { moveAndPrefetch(dst, src, nil) },
+		"copyOrFault":     func(dst, src []byte) { copyOrFault(&dst[0], &src[0], len(dst)) },
+	}
 	src, blank := noise(5000, 1), noise(5000, 2)
-	for _, n := range []int{1, 63, 64, 65, 127, 128, 129, 190, 191, 192, 255, 256, 257, 1000, 4096} {
+	for _, n := range []int{1, 8, 15, 16, 17, 32, 33, 63, 64, 65, 127, 128, 129, 160, 161, 190, 191, 192, 255, 256, 257, 1000, 4096} {
 		for to := margin; to < margin+64; to++ {
 			for _, from := range []int{0, 1, 8, 31, 32, 63} {
-				got, want := bytes.Clone(blank[:n+3*margin]), bytes.Clone(blank[:n+3*margin])
-				stream(got[to:to+n], src[from:from+n])
+				want := bytes.Clone(blank[:n+3*margin])
 				copy(want[to:to+n], src[from:])
-				if !bytes.Equal(got, want) {
-					t.Fatalf("%d bytes from offset %d to offset %d differ", n, from, to)
+				for name, routine := range routines {
+					got := bytes.Clone(blank[:n+3*margin])
+					routine(got[to:to+n], src[from:from+n])
+					if !bytes.Equal(got, want) {
+						t.Fatalf("%s: %d bytes from offset %d to offset %d differ", name, n, from, to)
+					}
 				}
 			}
 		}

@@ -2,12 +2,15 @@ package memops
 
 import (
 	"sync/atomic"
-	"unsafe"
+	"unsafe" // only to read an address
 
 	"golang.org/x/sys/cpu"
 
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
+
+// hasAVX2 is a variable of this package so that the assembly can read it.
+var hasAVX2 = cpu.X86.HasAVX2
 
 // Fence makes this goroutine's earlier stores visible before anything that it does later.
 //
@@ -17,55 +20,46 @@ func Fence() {
 	atomic.AddUint32(&scratch, 0)
 }
 
-// LoadFence orders earlier loads before later ones, as this CPU does by itself.
+// LoadFence orders earlier loads before later ones. This CPU does that by itself.
+//
+//go:nosplit
 func LoadFence() {}
 
-// prefetch starts to fetch the line at each offset. It cannot fault, whatever they are.
+// applyWords does what the loop in Operations.run does, for adds, xors or writes of 8 bytes. The first offset has passed Check.
+// It stops at an operation that is out of bounds, misaligned or faults, and returns how many it has done.
+// After a fault among writes it returns 0, because counting them would halve their speed and they can be repeated.
 //
 //go:noescape
-func prefetch(mem []byte, offs []uint64)
+func applyWords(mem []byte, offs []uint64, operands []byte, kind wire.Kind) (done int)
 
-// The assembly can name only this package's constants.
-//
-//lint:ignore U1000 It does use them.
-const addKind, xorKind = wire.Add, wire.Xor
-
-// applyWords is applyEach for adds, xors or writes of 8 bytes. mem has a word at
-// least, *at is below len(offs), and there is an operand for each offset. At a fault
-// it returns (see fault.go). Among writes *at is then as it was, since counting them would halve their speed.
-//
-//go:noescape
-func applyWords(at *int, mem []byte, offs, operands []uint64, kind wire.Kind)
-
-// copyLines copies n bytes, a positive multiple of 128, and prefetches as many at next.
-//
-//go:noescape
-func copyLines(dst, src, next *byte, n int)
-
-// moveAhead is move for equal, separate buffers, which fetches next meanwhile.
-func moveAhead(dst, src, next []byte) {
+// moveAndPrefetch is move for separate buffers of equal length. It prefetches as many bytes of next meanwhile.
+func moveAndPrefetch(dst, src, next []byte) {
 	body := len(dst) &^ 127
-	if cpu.X86.HasAVX2 && body > 0 {
-		copyLines(&dst[0], &src[0], unsafe.SliceData(next), body)
+	if hasAVX2 && body > 0 {
+		copyAndPrefetch(dst[:body], src[:body], next)
 		dst, src = dst[body:], src[body:]
 	}
 	move(dst, src)
 }
 
-// streamLines copies n bytes, a positive multiple of 128, to a dst that begins on a cache line.
-//
-//go:noescape
-func streamLines(dst, src *byte, n int)
-
-// stream is move for equal, separate buffers, with stores that bypass the cache.
-func stream(dst, src []byte) {
+// moveUncached is move for separate buffers of equal length, with stores that bypass the cache.
+func moveUncached(dst, src []byte) {
 	head := int(-uintptr(unsafe.Pointer(&dst[0])) % 64)
-	body := (len(dst) - head) &^ 127
-	if !cpu.X86.HasAVX2 || body <= 0 {
+	end := head + (len(dst)-head)&^127
+	if !hasAVX2 || end <= head {
 		move(dst, src)
 		return
 	}
 	move(dst[:head], src)
-	streamLines(&dst[head], &src[head], body)
-	move(dst[head+body:], src[head+body:])
+	copyUncached(dst[head:end], src[head:end])
+	move(dst[end:], src[end:])
 }
+
+// copyAndPrefetch and copyUncached are the built-in copy, for equal lengths that are a positive multiple of 128.
+// They need AVX2, and copyUncached needs a dst that begins on a cache line.
+
+//go:noescape
+func copyAndPrefetch(dst, src, next []byte)
+
+//go:noescape
+func copyUncached(dst, src []byte)

@@ -16,10 +16,10 @@ test:
 	JGE	next
 	RET
 
-// FETCH loads operation AX's offset into DX and its operand into BX, leaves if
-// that is out of bounds, and prefetches for a later operation or else the last.
+// FETCH loads operation AX's offset into DX and its operand into BX, and leaves the loop if
+// that offset is out of bounds. It also prefetches for a later operation, or for the last one.
 #define FETCH \
-	LEAQ	const_ahead(AX), R11 \
+	LEAQ	const_prefetchAhead(AX), R11 \
 	CMPQ	R11, CX \
 	CMOVQGT	CX, R11 \
 	MOVQ	(SI)(R11*8), R11 \
@@ -29,22 +29,23 @@ test:
 	CMPQ	DX, R9 \
 	JHI	done
 
-// func applyWords(at *int, mem []byte, offs, operands []uint64, kind wire.Kind)
+// func applyWords(mem []byte, offs []uint64, operands []byte, kind wire.Kind) (done int)
 // It must have no frame: see fault.go.
-TEXT ·applyWords(SB), NOSPLIT|NOFRAME, $0-81
-	MOVQ	at+0(FP), R10
-	MOVQ	(R10), AX
-	MOVQ	mem_base+8(FP), DI
-	MOVQ	mem_len+16(FP), R9
+TEXT ·applyWords(SB), NOSPLIT|NOFRAME, $0-88
+	XORQ	AX, AX
+	MOVQ	AX, done+80(FP)
+	MOVQ	mem_base+0(FP), DI
+	MOVQ	mem_len+8(FP), R9
 	SUBQ	$8, R9
-	MOVQ	offs_base+32(FP), SI
-	MOVQ	offs_len+40(FP), CX
+	MOVQ	offs_base+24(FP), SI
+	MOVQ	offs_len+32(FP), CX
 	DECQ	CX
-	MOVQ	operands_base+56(FP), R8
-	CMPB	kind+80(FP), $const_addKind
+	MOVQ	operands_base+48(FP), R8
+	CMPB	kind+72(FP), $const_addKind
 	JEQ	adds
-	CMPB	kind+80(FP), $const_xorKind
+	CMPB	kind+72(FP), $const_xorKind
 	JEQ	xors
+	PCALIGN	$64
 writes:
 	FETCH
 	MOVQ	BX, (DI)(DX*1)
@@ -52,6 +53,7 @@ writes:
 	CMPQ	AX, CX
 	JLE	writes
 	JMP	done
+	PCALIGN	$64
 adds:
 	FETCH
 	TESTQ	$7, DX
@@ -59,10 +61,11 @@ adds:
 	LOCK
 	ADDQ	BX, (DI)(DX*1)
 	INCQ	AX
-	MOVQ	AX, (R10) // The next may fault, and this must not be repeated.
+	MOVQ	AX, done+80(FP) // The next add may fault, and this one must not be repeated then.
 	CMPQ	AX, CX
 	JLE	adds
 	JMP	done
+	PCALIGN	$64
 xors:
 	FETCH
 	TESTQ	$7, DX
@@ -70,19 +73,19 @@ xors:
 	LOCK
 	XORQ	BX, (DI)(DX*1)
 	INCQ	AX
-	MOVQ	AX, (R10)
+	MOVQ	AX, done+80(FP)
 	CMPQ	AX, CX
 	JLE	xors
 done:
-	MOVQ	AX, (R10)
+	MOVQ	AX, done+80(FP)
 	RET
 
-// func copyLines(dst, src, next *byte, n int)
-TEXT ·copyLines(SB), NOSPLIT, $0-32
-	MOVQ	dst+0(FP), DI
-	MOVQ	src+8(FP), SI
-	MOVQ	next+16(FP), DX
-	MOVQ	n+24(FP), CX
+// func copyAndPrefetch(dst, src, next []byte)
+TEXT ·copyAndPrefetch(SB), NOSPLIT, $0-72
+	MOVQ	dst_base+0(FP), DI
+	MOVQ	src_base+24(FP), SI
+	MOVQ	next_base+48(FP), DX
+	MOVQ	dst_len+8(FP), CX
 	XORQ	AX, AX
 lines:
 	PREFETCHT0	(DX)(AX*1)
@@ -101,11 +104,11 @@ lines:
 	VZEROUPPER
 	RET
 
-// func streamLines(dst, src *byte, n int)
-TEXT ·streamLines(SB), NOSPLIT, $0-24
-	MOVQ	dst+0(FP), DI
-	MOVQ	src+8(FP), SI
-	MOVQ	n+16(FP), CX
+// func copyUncached(dst, src []byte)
+TEXT ·copyUncached(SB), NOSPLIT, $0-48
+	MOVQ	dst_base+0(FP), DI
+	MOVQ	src_base+24(FP), SI
+	MOVQ	dst_len+8(FP), CX
 next:
 	VMOVDQU	(SI), Y0
 	VMOVDQU	32(SI), Y1

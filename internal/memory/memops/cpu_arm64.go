@@ -1,6 +1,15 @@
 package memops
 
-import "github.com/yonder-rdma/yonder/internal/wire"
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// hasLSE tells atomicOrFault that the CPU has the atomic instructions of Armv8.1.
+//
+//lint:ignore U1000 The assembly reads it.
+var hasLSE = cpu.ARM64.HasATOMICS
 
 // Fence makes this goroutine's earlier stores visible before anything that it does later.
 func Fence()
@@ -8,20 +17,17 @@ func Fence()
 // LoadFence orders earlier loads before later ones.
 func LoadFence()
 
-// prefetch starts to fetch the line at each offset. It cannot fault, whatever they are.
+// applyWords has no fast path on this CPU, and leaves every operation to its caller.
 //
-//go:noescape
-func prefetch(mem []byte, offs []uint64)
+//go:nosplit
+//go:norace
+func applyWords([]byte, []uint64, []byte, wire.Kind) (done int) { return 0 }
 
-func applyWords(at *int, mem []byte, offs, operands []uint64, kind wire.Kind) {
-	applyEach(at, mem, wire.Frame{Kind: kind, Size: 8}, offs, wire.Bytes(operands), nil)
-}
-
-// moveAhead is move, with the start of next fetched first.
-func moveAhead(dst, src, next []byte) {
+// moveAndPrefetch is move, after a prefetch of the start of next.
+func moveAndPrefetch(dst, src, next []byte) {
 	prefetch(next, []uint64{0, 64, 128, 192})
 	move(dst, src)
 }
 
-// stream is move: Arm server cores notice a long run of stores and bypass the cache by themselves.
-func stream(dst, src []byte) { move(dst, src) }
+// moveUncached is just move: Arm server cores notice a long run of stores, and bypass the cache by themselves.
+func moveUncached(dst, src []byte) { move(dst, src) }

@@ -1,43 +1,57 @@
-//lint:file-ignore U1000 The assembly uses them.
+//lint:file-ignore U1000 The assembly uses these declarations.
 
 package memops
 
 import (
 	"runtime"
-	"unsafe"
+	"unsafe" // only to pass a struct to a system call
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// Go ends the process at a fault in a thread that it takes to be in a system call, and a truncated file or a full
-// disk is such a fault. So a handler in assembly stands in front of Go's. At a fault within the next two
-// routines, or within applyWords on amd64, it makes the routine return at once. They have no frame, so that is safe.
-// For every other signal it jumps to the handler that was there before.
+// Guard cannot recover from a fault in a thread that Go regards as being in a system call: Go ends the process instead.
+// A truncated file or a full disk causes just such a fault. So a signal handler in assembly stands in front of Go's.
+// At a fault within copyOrFault, atomicOrFault or applyWords, it makes that routine return at once. This is safe
+// because they have no stack frame and call nothing, and each has stored its result for a fault beforehand.
+// The handler passes every other signal on to the handler that was there before.
 
-// copyOrFault copies n bytes that do not overlap, and reports false if either side faulted. A lone aligned word is never torn.
+// copyOrFault is the built-in copy for n bytes that do not overlap. It reports false if either side faulted.
+// It never tears a single aligned word.
 //
 //go:noescape
-func copyOrFault(dst, src unsafe.Pointer, n int) bool
+func copyOrFault(dst, src *byte, n int) (ok bool)
 
-// swapOrFault stores next in *p if that equals *old, atomically, and leaves what it found in *old. It reports false if p faulted.
+// atomicOrFault is Atomic for a kind without wire.Fetch. It reports false if p faulted.
 //
 //go:noescape
-func swapOrFault(p, old *uint64, next uint64) bool
+func atomicOrFault(kind wire.Kind, p *uint64, a, b uint64) (old uint64, ok bool)
 
-// faulted is where such a routine goes on after a fault. It only returns.
+// Assembly can name only the constants of its own package.
+const (
+	loadKind = wire.Load
+	addKind  = wire.Add
+	swapKind = wire.Swap
+	andKind  = wire.And
+	orKind   = wire.Or
+	xorKind  = wire.Xor
+)
+
+// faulted is where the handler resumes a routine that has faulted. It only returns.
 func faulted()
 
 // onFault is the signal handler. The kernel calls it as a C function.
 func onFault()
 
-// entries returns the addresses of the routines themselves, where a function value would give a wrapper's.
-// The routines that may fault are 0 where there is none.
+// entries returns the addresses of the handler and of the routines that may fault, with 0 for one that this CPU lacks.
+// A function value would give the address of a wrapper instead.
 func entries() (handler uintptr, faulting [3]uintptr)
 
 // The handler reads these. They are set before it is installed.
 var (
-	faultingCode      [3][2]uintptr // from, and up to
-	nextBus, nextSegv uintptr       // the handlers that were there
+	faultingCode      [3][2]uintptr // the start and the end of each routine
+	nextBus, nextSegv uintptr       // the handlers that were there before
 )
 
 // The handler is installed before the program runs, as Go's own is, so that a library which saves and restores handlers keeps it.
@@ -50,6 +64,7 @@ func init() {
 	interpose(unix.SIGSEGV, handler, &nextSegv)
 }
 
+// codeAt returns the start and the end of the function at entry.
 func codeAt(entry uintptr) [2]uintptr {
 	end := entry
 	for f := runtime.FuncForPC(end); f != nil && f.Entry() == entry; f = runtime.FuncForPC(end) {

@@ -1,21 +1,52 @@
+#include "go_asm.h"
 #include "textflag.h"
 
 #define SIGBUS 7
 #define SI_CODE 8       // in siginfo_t; it is positive if the kernel sent the signal
 #define CONTEXT_PC 0xa8 // in ucontext_t
 
-// func copyOrFault(dst, src unsafe.Pointer, n int) bool
+// func copyOrFault(dst, src *byte, n int) (ok bool)
 TEXT ·copyOrFault(SB), NOSPLIT|NOFRAME, $0-25
-	MOVB	$0, ret+24(FP)
+	MOVB	$0, ok+24(FP)
 	MOVQ	dst+0(FP), DI
 	MOVQ	src+8(FP), SI
 	MOVQ	n+16(FP), CX
-	CMPQ	CX, $2048
-	JLT	pairs
-	REP; MOVSB
-pairs:
+	CMPQ	CX, $8
+	JNE	other
+	MOVQ	(SI), AX
+	MOVQ	AX, (DI)
+	MOVB	$1, ok+24(FP)
+	RET
+other:
+	JLT	bytes
 	CMPQ	CX, $32
-	JLT	words
+	JLE	words
+	CMPQ	CX, $128
+	JLE	pairs
+	CMPQ	CX, $2048
+	JGE	long
+	CMPB	·hasAVX2(SB), $0
+	JEQ	pairs
+wide:
+	VMOVDQU	(SI), Y0
+	VMOVDQU	32(SI), Y1
+	VMOVDQU	64(SI), Y2
+	VMOVDQU	96(SI), Y3
+	VMOVDQU	Y0, (DI)
+	VMOVDQU	Y1, 32(DI)
+	VMOVDQU	Y2, 64(DI)
+	VMOVDQU	Y3, 96(DI)
+	ADDQ	$128, SI
+	ADDQ	$128, DI
+	SUBQ	$128, CX
+	CMPQ	CX, $128
+	JGE	wide
+	VZEROUPPER
+	TESTQ	CX, CX
+	JEQ	done
+	CMPQ	CX, $32
+	JLE	lastPair
+pairs:
 	MOVOU	(SI), X0
 	MOVOU	16(SI), X1
 	MOVOU	X0, (DI)
@@ -23,40 +54,87 @@ pairs:
 	ADDQ	$32, SI
 	ADDQ	$32, DI
 	SUBQ	$32, CX
-	JMP	pairs
+	CMPQ	CX, $32
+	JGT	pairs
+lastPair: // It ends at the last byte, and may overlap what has been copied. So does the last word below.
+	MOVOU	-32(SI)(CX*1), X0
+	MOVOU	-16(SI)(CX*1), X1
+	MOVOU	X0, -32(DI)(CX*1)
+	MOVOU	X1, -16(DI)(CX*1)
+	JMP	done
 words:
-	CMPQ	CX, $8
-	JLT	bytes
 	MOVQ	(SI), AX
 	MOVQ	AX, (DI)
 	ADDQ	$8, SI
 	ADDQ	$8, DI
 	SUBQ	$8, CX
-	JMP	words
+	CMPQ	CX, $8
+	JGT	words
+	MOVQ	-8(SI)(CX*1), AX
+	MOVQ	AX, -8(DI)(CX*1)
+	JMP	done
+long:
+	REP; MOVSB
+	JMP	done
 bytes:
-	TESTQ	CX, CX
-	JEQ	done
-	MOVB	(SI), AX
-	MOVB	AX, (DI)
-	INCQ	SI
-	INCQ	DI
 	DECQ	CX
+	JLT	done
+	MOVB	(SI)(CX*1), AX
+	MOVB	AX, (DI)(CX*1)
 	JMP	bytes
 done:
-	MOVB	$1, ret+24(FP)
+	MOVB	$1, ok+24(FP)
 	RET
 
-// func swapOrFault(p, old *uint64, next uint64) bool
-TEXT ·swapOrFault(SB), NOSPLIT|NOFRAME, $0-25
-	MOVB	$0, ret+24(FP)
-	MOVQ	p+0(FP), DI
-	MOVQ	old+8(FP), SI
-	MOVQ	next+16(FP), CX
-	MOVQ	(SI), AX
+// func atomicOrFault(kind wire.Kind, p *uint64, a, b uint64) (old uint64, ok bool)
+TEXT ·atomicOrFault(SB), NOSPLIT|NOFRAME, $0-41
+	MOVQ	$0, old+32(FP)
+	MOVB	$0, ok+40(FP)
+	MOVB	kind+0(FP), DX
+	MOVQ	p+8(FP), DI
+	MOVQ	a+16(FP), AX
+	CMPB	DX, $const_addKind
+	JEQ	add
+	CMPB	DX, $const_swapKind
+	JEQ	swap
+	MOVQ	AX, BX
+	MOVQ	(DI), AX
+	CMPB	DX, $const_loadKind
+	JEQ	done
+retry: // AX has the old value, BX has a, and CX gets the new value.
+	MOVQ	AX, CX
+	CMPB	DX, $const_andKind
+	JEQ	and
+	CMPB	DX, $const_orKind
+	JEQ	or
+	CMPB	DX, $const_xorKind
+	JEQ	xor
+	CMPQ	AX, BX
+	JNE	done
+	MOVQ	b+24(FP), CX
+	JMP	store
+and:
+	ANDQ	BX, CX
+	JMP	store
+or:
+	ORQ	BX, CX
+	JMP	store
+xor:
+	XORQ	BX, CX
+store:
 	LOCK
 	CMPXCHGQ	CX, (DI)
-	MOVQ	AX, (SI)
-	MOVB	$1, ret+24(FP)
+	JNE	retry
+	JMP	done
+swap:
+	XCHGQ	AX, (DI)
+	JMP	done
+add:
+	LOCK
+	XADDQ	AX, (DI)
+done:
+	MOVQ	AX, old+32(FP)
+	MOVB	$1, ok+40(FP)
 	RET
 
 // func faulted()
@@ -97,7 +175,7 @@ TEXT ·entries(SB), NOSPLIT, $0-32
 	MOVQ	AX, handler+0(FP)
 	LEAQ	·copyOrFault(SB), AX
 	MOVQ	AX, faulting_0+8(FP)
-	LEAQ	·swapOrFault(SB), AX
+	LEAQ	·atomicOrFault(SB), AX
 	MOVQ	AX, faulting_1+16(FP)
 	LEAQ	·applyWords(SB), AX
 	MOVQ	AX, faulting_2+24(FP)

@@ -1,12 +1,13 @@
+#include "go_asm.h"
 #include "textflag.h"
 
 #define SIGBUS 7
 #define SI_CODE 8        // in siginfo_t; it is positive if the kernel sent the signal
 #define CONTEXT_PC 0x1b8 // in ucontext_t
 
-// func copyOrFault(dst, src unsafe.Pointer, n int) bool
+// func copyOrFault(dst, src *byte, n int) (ok bool)
 TEXT ·copyOrFault(SB), NOSPLIT|NOFRAME, $0-25
-	MOVB	ZR, ret+24(FP)
+	MOVB	ZR, ok+24(FP)
 	MOVD	dst+0(FP), R0
 	MOVD	src+8(FP), R1
 	MOVD	n+16(FP), R2
@@ -34,26 +35,55 @@ bytes:
 	B	bytes
 done:
 	MOVD	$1, R0
-	MOVB	R0, ret+24(FP)
+	MOVB	R0, ok+24(FP)
 	RET
 
-// func swapOrFault(p, old *uint64, next uint64) bool
-TEXT ·swapOrFault(SB), NOSPLIT|NOFRAME, $0-25
-	MOVB	ZR, ret+24(FP)
-	MOVD	p+0(FP), R0
-	MOVD	old+8(FP), R1
-	MOVD	next+16(FP), R2
-	MOVD	(R1), R5
-retry:
-	LDAXR	(R0), R3
-	CMP	R5, R3
+// func atomicOrFault(kind wire.Kind, p *uint64, a, b uint64) (old uint64, ok bool)
+TEXT ·atomicOrFault(SB), NOSPLIT|NOFRAME, $0-41
+	MOVD	ZR, old+32(FP)
+	MOVB	ZR, ok+40(FP)
+	MOVBU	kind+0(FP), R3
+	MOVD	p+8(FP), R0
+	MOVD	a+16(FP), R1
+	MOVD	b+24(FP), R2
+	CMP	$const_loadKind, R3
+	BEQ	load
+	CMP	$const_addKind, R3
+	BNE	retry
+	MOVBU	·hasLSE(SB), R4
+	CBZ	R4, retry
+	LDADDALD	R1, (R0), R5
+	B	done
+retry: // R5 gets the old value, and R6 the new one.
+	LDAXR	(R0), R5
+	ADD	R1, R5, R6
+	CMP	$const_addKind, R3
+	BEQ	store
+	MOVD	R1, R6
+	CMP	$const_swapKind, R3
+	BEQ	store
+	AND	R1, R5, R6
+	CMP	$const_andKind, R3
+	BEQ	store
+	ORR	R1, R5, R6
+	CMP	$const_orKind, R3
+	BEQ	store
+	EOR	R1, R5, R6
+	CMP	$const_xorKind, R3
+	BEQ	store
+	MOVD	R2, R6
+	CMP	R1, R5
 	BNE	done
-	STLXR	R2, (R0), R4
+store:
+	STLXR	R6, (R0), R4
 	CBNZ	R4, retry
+	B	done
+load:
+	LDAR	(R0), R5
 done:
-	MOVD	R3, (R1)
+	MOVD	R5, old+32(FP)
 	MOVD	$1, R0
-	MOVB	R0, ret+24(FP)
+	MOVB	R0, ok+40(FP)
 	RET
 
 // func faulted()
@@ -98,7 +128,7 @@ TEXT ·entries(SB), NOSPLIT, $0-32
 	MOVD	R0, handler+0(FP)
 	MOVD	$·copyOrFault(SB), R0
 	MOVD	R0, faulting_0+8(FP)
-	MOVD	$·swapOrFault(SB), R0
+	MOVD	$·atomicOrFault(SB), R0
 	MOVD	R0, faulting_1+16(FP)
 	MOVD	ZR, faulting_2+24(FP)
 	RET

@@ -9,28 +9,28 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A hot goroutine stores a count and then loads a flag, and now and then another
-// stores the flag and then loads the count. One of the two has to see the other.
-// On amd64 that takes a fence which costs more than all the rest of a post, so
-// the rare side pays for both, by having the kernel fence every thread.
+// This file is an asymmetric fence. A goroutine that posts to a queue stores a count and then loads a flag.
+// Now and then another stores the flag and then loads the count. At least one of the two must see the other's store.
+// On amd64 that takes a fence, which costs more than all the rest of a post. So the rare side pays for both,
+// by having the kernel fence every thread.
 
-// Commands of membarrier(2).
+// These are commands of membarrier(2).
 const (
 	fenceThreads    = 1 << 3
 	registerThreads = 1 << 4
 )
 
-// plainStores says that the CPU keeps stores in order by itself. On arm64 an atomic one is cheap.
+// plainStores is true if the CPU keeps stores in order by itself. On arm64 it does not, but an atomic store is cheap there.
 const plainStores = runtime.GOARCH == "amd64" && !RaceEnabled
 
-// unfenced says that the kernel will fence this process's threads.
-var unfenced atomic.Bool
+// registered is true once the kernel has agreed to fence this process's threads.
+var registered atomic.Bool
 
 // AllowPublish makes CanPublish true, if the kernel allows. Registering takes
 // some milliseconds, so it goes on in the background.
 var AllowPublish = sync.OnceFunc(func() {
 	if plainStores {
-		go func() { unfenced.Store(membarrier(registerThreads)) }()
+		go func() { registered.Store(membarrier(registerThreads)) }()
 	}
 })
 
@@ -40,7 +40,7 @@ func membarrier(command uintptr) bool {
 }
 
 // CanPublish reports whether Publish may be used from now on.
-func CanPublish() bool { return !plainStores || unfenced.Load() }
+func CanPublish() bool { return !plainStores || registered.Load() }
 
 // Publish stores n after the goroutine's earlier stores. Others must load it atomically.
 func Publish(p *uint64, n uint64) {
@@ -54,8 +54,8 @@ func Publish(p *uint64, n uint64) {
 // AwaitPublishers follows an atomic store of a flag. When it returns, each
 // Publish is either visible here, or followed by loads that see the flag.
 func AwaitPublishers() {
-	if unfenced.Load() && !membarrier(fenceThreads) {
-		// A filter of system calls has come since. A store stays hidden for far less than this.
+	if registered.Load() && !membarrier(fenceThreads) {
+		// A system call filter has been installed since. A store stays invisible for far less time than this sleep.
 		time.Sleep(time.Millisecond)
 	}
 }

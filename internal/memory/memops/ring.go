@@ -1,20 +1,21 @@
 package memops
 
-// Scatter copies up to limit bytes out of a ring, from position at on, into
-// bufs. It stops before a buffer that faults, and reports false if that was the first.
+// Scatter copies up to limit bytes from a ring buffer into bufs, starting at position at, which wraps around.
+// It stops at a buffer that faults, and reports false if it has copied nothing by then.
 func Scatter(bufs [][]byte, ring []byte, at uint64, limit int) (int, bool) {
-	return exchange(bufs, ring, at, limit, true)
+	return copyRing(bufs, ring, at, limit, true)
 }
 
 // Gather is Scatter in the other direction.
 func Gather(ring []byte, at uint64, bufs [][]byte, limit int) (int, bool) {
-	return exchange(bufs, ring, at, limit, false)
+	return copyRing(bufs, ring, at, limit, false)
 }
 
-func exchange(bufs [][]byte, ring []byte, at uint64, limit int, outOfRing bool) (n int, ok bool) {
+func copyRing(bufs [][]byte, ring []byte, at uint64, limit int, outOfRing bool) (n int, ok bool) {
 	ok = Guard(func() {
 		for _, buf := range bufs {
-			for buf = buf[:min(len(buf), limit-n)]; len(buf) > 0; {
+			buf = buf[:min(len(buf), limit-n)]
+			for len(buf) > 0 {
 				part := ring[(at+uint64(n))%uint64(len(ring)):]
 				if outOfRing {
 					move(buf, part)
@@ -22,7 +23,8 @@ func exchange(bufs [][]byte, ring []byte, at uint64, limit int, outOfRing bool) 
 					move(part, buf)
 				}
 				k := min(len(buf), len(part))
-				buf, n = buf[k:], n+k
+				buf = buf[k:]
+				n += k
 			}
 			if n == limit {
 				return

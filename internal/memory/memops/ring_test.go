@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestScatterAndGatherGoRoundTheRingsEnd(t *testing.T) {
+func TestScatterAndGatherWrapAround(t *testing.T) {
 	const size, total = 16, 12
 	split := func(b []byte) [][]byte { return [][]byte{b[:3], b[3:3], b[3:4], b[4:]} }
 	for at := uint64(1 << 40); at <= 1<<40+size; at++ {

@@ -2,16 +2,17 @@ package memops
 
 import "golang.org/x/sys/cpu"
 
-// An instruction writes a line back.
+// An instruction is a way to write a cache line back.
 type instruction int
 
 const (
-	toCoherence   instruction = iota // DC CVAC: as far as a CPU before Armv8.2 can, and as Linux does there
+	toCoherence   instruction = iota // DC CVAC: the best before Armv8.2, and what Linux uses there
 	toPersistence                    // DC CVAP
 )
 
 var lineSize, writeBack = probeLines()
 
+// probeLines returns the size of a cache line, and the best instruction that this CPU has.
 func probeLines() (size int, best instruction) {
 	if cpu.ARM64.HasDCPOP {
 		best = toPersistence

@@ -2,4 +2,4 @@
 
 package progressthread
 
-const possible = true
+const supported = true

@@ -65,11 +65,11 @@ func TestAnUnscheduledCopySurvivesFaultsAndLeavesOthersToGo(t *testing.T) {
 	}
 }
 
-func TestAnUnscheduledApplyIsApply(t *testing.T) {
-	random, got, want := rand.New(rand.NewPCG(1, 2)), halfGone(t), halfGone(t)
-	if err := unix.Mprotect(want[page:], unix.PROT_NONE); err != nil { // Under an emulator, Go takes a SIGBUS for a nil pointer.
-		t.Fatal(err)
-	}
+// Both share their code, so each is compared with the plain model, for which the page that faults does not exist.
+func TestApplySurvivesFaultsScheduledOrUnscheduled(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	scheduled, unscheduled := halfGone(t), halfGone(t)
+	want := bytes.Clone(scheduled[:page])
 	kinds := []wire.Kind{wire.Read, wire.Write, wire.Load, wire.Add, wire.And, wire.Or, wire.Xor, wire.Swap, wire.CompareAndSwap}
 	for round := range 2000 {
 		f := wire.Frame{Kind: kinds[round%len(kinds)], Count: 1 + random.IntN(60), Size: 8}
@@ -84,18 +84,26 @@ func TestAnUnscheduledApplyIsApply(t *testing.T) {
 			if f.Kind.Base() == wire.CompareAndSwap && i%2 == 0 {
 				copy(in[16*i:][:8], want[offs[i]:])
 			}
-			if random.IntN(20) == 0 { // It is misaligned, faults, or is out of bounds.
+			if random.IntN(20) == 0 && f.Size > 0 { // It is misaligned, faults, or is out of bounds.
 				offs[i] += []uint64{4, uint64(page), uint64(4 * page)}[random.IntN(3)]
 			}
 		}
-		reply := func(apply func([]byte, int64, wire.Frame, []uint64, []byte, []byte, wire.Trailer), mem []byte) []byte {
-			out, trailer := bytes.Repeat([]byte{1}, f.Returns()), make(wire.Trailer, wire.TrailerSize(f.Count))
+		wantOut, wantTrailer := plainApply(want, 2*page, f, offs, in)
+		faults := func(off uint64) bool { return off >= uint64(page) && off < uint64(2*page) }
+		if f.Kind == wire.Write && slices.ContainsFunc(offs, faults) {
+			wantTrailer.SetBegun()
+		}
+		check := func(apply func([]byte, int64, wire.Frame, []uint64, []byte, []byte, wire.Trailer), mem []byte) {
+			t.Helper()
+			out := bytes.Repeat([]byte{1}, f.Returns())
+			trailer := make(wire.Trailer, wire.TrailerSize(f.Count))
 			apply(mem, int64(len(mem)), f, offs, in, out, trailer)
-			return slices.Concat(out, trailer)
+			if !bytes.Equal(out, wantOut) || !bytes.Equal(trailer, wantTrailer) || !bytes.Equal(mem[:page], want) {
+				t.Fatalf("%+v at %d has the trailer %x, want %x, or wrong results or memory", f, offs, trailer, wantTrailer)
+			}
 		}
-		if !bytes.Equal(reply(ApplyBlocking, got), reply(Apply, want)) || !bytes.Equal(got[:page], want[:page]) {
-			t.Fatalf("%+v at %d has another outcome", f, offs)
-		}
+		check(Apply, scheduled)
+		check(ApplyBlocking, unscheduled)
 	}
 }
 

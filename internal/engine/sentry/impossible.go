@@ -1,6 +1,0 @@
-//go:build race || msan || asan
-
-package progressthread
-
-// Instrumented code needs a processor.
-const possible = false

@@ -1,0 +1,66 @@
+package memops
+
+import (
+	_ "unsafe" // for go:linkname
+
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A page fault on a file lasts until its disk answers. Go regards a thread in a fault as running, so that thread
+// would keep its processor, and the next garbage collection would stop the whole program. The functions here
+// therefore tell Go that the thread is in a system call while they touch such memory.
+//
+// Code that runs in that state has no processor, and must follow these rules:
+//   - It does not allocate, store a pointer in the heap, defer or panic.
+//   - It does not grow the stack. So it is go:nosplit, and calls only such functions, even when nothing is inlined.
+//   - It is go:norace if it can run under the race detector.
+//   - It touches memory that may fault only through the routines in fault.go.
+
+// The runtime promises to keep these two: see go.dev/issue/67401.
+//
+//go:linkname entersyscall runtime.entersyscall
+func entersyscall()
+
+//go:linkname exitsyscall runtime.exitsyscall
+func exitsyscall()
+
+// CopyBlocking is Copy for memory whose page faults may wait for a disk. Only the calling goroutine waits.
+func CopyBlocking(dst, src []byte) bool {
+	n := min(len(dst), len(src))
+	if n == 0 {
+		return true
+	}
+	if overlap(dst[:n], src[:n]) {
+		between := make([]byte, n)
+		return CopyBlocking(between, src) && CopyBlocking(dst, between)
+	}
+	return copyAsSystemCall(&dst[0], &src[0], n)
+}
+
+//go:nosplit
+//go:noinline
+//go:norace
+func copyAsSystemCall(dst, src *byte, n int) bool {
+	entersyscall()
+	ok := copyOrFault(dst, src, n)
+	exitsyscall()
+	return ok
+}
+
+// ApplyBlocking is Apply for memory whose page faults may wait for a disk. Only the calling goroutine waits.
+func ApplyBlocking(mem []byte, size int64, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) {
+	// Slicing the buffers here makes one that is too short panic while that is still allowed.
+	ops := Operations{mem, size, f, offs, in[:f.Sends()], out[:f.Returns()], t}
+	Fence()
+	ops.runAsSystemCall()
+	Fence()
+}
+
+//go:nosplit
+//go:noinline
+//go:norace
+func (o *Operations) runAsSystemCall() {
+	entersyscall()
+	o.run(o.start())
+	exitsyscall()
+}
