@@ -13,7 +13,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/control/key"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	progressthread "github.com/yonder-rdma/yonder/internal/engine/sentry"
+	"github.com/yonder-rdma/yonder/internal/engine/progressthread"
 	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/stats"

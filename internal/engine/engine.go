@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	progressthread "github.com/yonder-rdma/yonder/internal/engine/sentry"
+	"github.com/yonder-rdma/yonder/internal/engine/progressthread"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
-	progressthread "github.com/yonder-rdma/yonder/internal/engine/sentry"
+	"github.com/yonder-rdma/yonder/internal/engine/progressthread"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
