@@ -166,6 +166,7 @@ func TestWriteOfALostSessionIsNeverAppliedAfterALaterOne(t *testing.T) {
 }
 
 func TestDirectStoreWaitsForACancelledWrite(t *testing.T) {
+	parallelIfQuick(t)
 	p := suite{}.connect(t, shmAlloc)
 	p.owner.publish("registered", "register", 4096)
 	engine := p.lookup("registered")

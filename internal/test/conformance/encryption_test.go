@@ -118,6 +118,7 @@ func TestAlteredBytesEndTheSessionAndReachNoMemory(t *testing.T) {
 }
 
 func TestAReplayedRequestIsNotAppliedAgain(t *testing.T) {
+	parallelIfQuick(t)
 	p := suite{}.connect(t, tcpAlloc)
 	p.redialViaProxy().tamper(alterFirstData(false, func(b []byte) []byte { return slices.Concat(b, b) }))
 	_, _ = p.r.FetchAdd(p.ctx, 0, 1) // The session may end before it is applied at all.

@@ -86,7 +86,7 @@ func TestDialOfAFrozenOrAbsentPeerEnds(t *testing.T) {
 }
 
 func TestIdlePeersStayWhateverTheirTimeouts(t *testing.T) {
-	parallelIfQuick(t)
+	long.Only(t)
 	longTimeout, shortTimeout := start(t, Options{PeerTimeout: hangLimit}), start(t, Options{PeerTimeout: timeout})
 	peers := []*yonder.Peer{
 		must(open(t, Options{PeerTimeout: timeout}.config()).Dial(testContext(t), longTimeout.addr))(t),
@@ -169,7 +169,7 @@ func TestLocalFileTruncatedInMidTransferIsAnError(t *testing.T) {
 }
 
 func TestFullDiskIsAnError(t *testing.T) {
-	for _, route := range routes() {
+	for _, route := range long.Choose([]route{tcpFile}, routes()) {
 		if !onFile(route) || lowMemlock { // The unprivileged run may not mount.
 			continue
 		}

@@ -95,7 +95,7 @@ func TestRegionsOfOneNodeMoveToEachOther(t *testing.T) {
 	const size = 2*mib + 12345
 	withGPU(t, func() {
 		p := &pair{t: t, node: open(t, Options{}.config())}
-		kinds := []string{"gpu", "gpu-grant", "alloc", "file"}
+		kinds := long.Choose([]string{"gpu", "file"}, []string{"gpu", "gpu-grant", "alloc", "file"})
 		for i, far := range kinds {
 			for j, near := range kinds {
 				t.Log(near, "and", far)
@@ -149,7 +149,7 @@ func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
 
 func TestThousandsOfScatteredBlocksTakeOneWait(t *testing.T) {
 	const blocks, block = 4096, 2048
-	onGPURoutes(t, gpuRoutes[:2], blocks*block, func(t *testing.T, p *pair) {
+	onGPURoutes(t, gpuRoutes[:long.Choose(1, 2)], blocks*block, func(t *testing.T, p *pair) {
 		local := p.local("gpu", blocks*block)
 		q := p.queue()
 		src, want := pattern(1, blocks*block), make([]byte, blocks*block)
@@ -164,7 +164,7 @@ func TestThousandsOfScatteredBlocksTakeOneWait(t *testing.T) {
 
 func TestPostsWaitForACUDAEvent(t *testing.T) {
 	parallelIfQuick(t)
-	onGPURoutes(t, gpuRoutes[:2], mib, func(t *testing.T, p *pair) {
+	onGPURoutes(t, gpuRoutes[:long.Choose(1, 2)], mib, func(t *testing.T, p *pair) {
 		local := p.local("gpu", mib)
 		q := p.queue()
 		src := pattern(1, mib)
@@ -188,7 +188,7 @@ func TestPostsWaitForACUDAEvent(t *testing.T) {
 }
 
 func TestAGPUsRegionClosesDuringTransfers(t *testing.T) {
-	onGPURoutes(t, gpuRoutes, 4*mib, func(t *testing.T, p *pair) {
+	onGPURoutes(t, long.Choose(gpuRoutes[:2], gpuRoutes), 4*mib, func(t *testing.T, p *pair) {
 		transferUntil := func(local *testRegion, want error) {
 			q := p.node.NewQueue()
 			defer q.Close()

@@ -105,6 +105,7 @@ func TestAKeyIsRotatedWithNoDialRefusedAndNoPeerLost(t *testing.T) {
 func TestDroppingAKeyDisconnectsThePeersThatHoldNoOther(t *testing.T) {
 	for _, dropper := range []string{"owner", "user"} {
 		t.Run(dropper, func(t *testing.T) {
+			parallelIfQuick(t)
 			c := newLocalPair(t, "tcp")
 			old, next := []byte(testKey), pattern(1, 32)
 			n := map[string]*yonder.Node{"owner": c.owner, "user": c.user}[dropper]

@@ -70,7 +70,7 @@ func TestAFrozenPeerHoldsUpNoOtherTransferOfAFile(t *testing.T) {
 	file.poke(0, filled(1, 100))
 	p.owner.freeze()
 	stuck.WriteRegion(p.r, 0, file.Region, 0, 40*mib)
-	for range 100 { // The first is unaligned, and nothing has asked for the file's path.
+	for range long.Choose(20, 100) { // The first is unaligned, and nothing has asked for the file's path.
 		q.ReadRegion(file.Remote(), 0, host.Region, 0, 100)
 		ok(t, q.Wait(timeoutAfter(t, hangLimit/4)))
 		time.Sleep(time.Millisecond)

@@ -88,6 +88,7 @@ func TestForbiddenSystemCallsCostSpeedAtMost(t *testing.T) {
 		{"vmsplice", []uint32{unix.SYS_VMSPLICE}, "tcp", "alloc", "transport-disabled"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			parallelIfQuick(t)
 			owner := start(t, Options{})
 			testenv.Need(t, "seccomp", owner.try("ForbidSyscalls", c.calls))
 			r := publishAndLookup(t, Options{Transports: []string{c.transport}}.config(), owner, owner.addr, c.memory)

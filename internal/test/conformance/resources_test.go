@@ -15,9 +15,19 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
-// heldResources counts this process's descriptors and its mappings of shared memory.
-func heldResources(t *testing.T) [2]int {
-	return [2]int{len(must(os.ReadDir("/proc/self/fd"))(t)), strings.Count(string(must(os.ReadFile("/proc/self/maps"))(t)), "memfd:yonder")}
+// resources counts a process's epoll descriptors, its other descriptors, and its mappings of shared memory.
+type resources struct{ pollers, descriptors, mappings int }
+
+func heldResources(t *testing.T) (held resources) {
+	for _, fd := range must(os.ReadDir("/proc/self/fd"))(t) {
+		if target, _ := os.Readlink("/proc/self/fd/" + fd.Name()); target == "anon_inode:[eventpoll]" {
+			held.pollers++
+		} else {
+			held.descriptors++
+		}
+	}
+	held.mappings = len(sharedMappings(t))
+	return held
 }
 
 func TestACrashLeavesNothingBehind(t *testing.T) {
@@ -39,7 +49,7 @@ func TestACrashLeavesNothingBehind(t *testing.T) {
 			}
 			owner.kill()
 			<-peer.Done()
-			eventually(t, "the survivor unmaps the owner's memory", func() bool { return heldResources(t)[1] == before[1] })
+			eventually(t, "the survivor unmaps the owner's memory", func() bool { return heldResources(t).mappings == before.mappings })
 			n.Close()
 			equal(t, "descriptors and mappings", heldResources(t), before)
 		})
@@ -54,9 +64,13 @@ func TestPeersUnmapClosedRegions(t *testing.T) {
 		remotes = append(remotes, p.lookup("r"))
 		_, _ = p.peer.Lookup(timeoutAfter(t, 20*time.Microsecond), "r") // Most end while the descriptor is on its way.
 	}
-	eventually(t, "all lookups share one mapping", func() bool { return heldResources(t) == before })
+	eventually(t, "all lookups share one mapping", func() bool {
+		now := heldResources(t)
+		now.pollers = before.pollers // A node opens its poller when a lane first sleeps, which may be after the baseline.
+		return now == before
+	})
 	p.owner.do("Close", "r")
-	eventually(t, "the mapping is dropped", func() bool { return heldResources(t)[1] == before[1]-1 })
+	eventually(t, "the mapping is dropped", func() bool { return heldResources(t).mappings == before.mappings-1 })
 	wantError(t, errorOf(remotes[0].Load(p.ctx, 0)), yonder.ErrRevoked)
 }
 

@@ -34,7 +34,7 @@ func routes() []route {
 var halfOfRoutes = flag.Bool("half-of-routes", false, "run each test on every other route, as tools/lab/test --quick does")
 
 // selectRoutes returns those of a test's routes that this run takes. The long suite takes them all.
-// The quick run takes one each of direct shm, emulated shm, tcp and encrypted tcp; a test with none of those gets
+// The quick run takes one each of shm, tcp and encrypted tcp, and a test with none of those gets
 // one on the EFA stand-in. The choice depends on the test's name, so that the tests together cover every kind of memory.
 func selectRoutes(t *testing.T, routes []route) (selected []route) {
 	turn := len(t.Name())
@@ -52,8 +52,12 @@ func selectRoutes(t *testing.T, routes []route) (selected []route) {
 			selected = append(selected, suitable[turn%len(suitable)])
 		}
 	}
-	takeOne(func(r route) bool { return r.rung == yonder.Direct })
-	takeOne(func(r route) bool { return r.transport == "shm" && r.rung != yonder.Direct })
+	if turn%4 != 0 { // Direct shm has code of its own for every operation, so most tests take it.
+		takeOne(func(r route) bool { return r.rung == yonder.Direct })
+	}
+	if selected == nil {
+		takeOne(func(r route) bool { return r.transport == "shm" })
+	}
 	takeOne(func(r route) bool { return r.transport == "tcp" && !r.encrypt && !r.balanced })
 	takeOne(func(r route) bool { return r.encrypt })
 	if selected == nil {

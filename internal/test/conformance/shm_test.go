@@ -278,6 +278,7 @@ func (c *Child) CanReopenMappings(_ None, may *bool) error {
 func TestSmallRegionsLeaveTheProgramItsDescriptors(t *testing.T) {
 	for _, privileged := range []bool{true, false} {
 		t.Run(fmt.Sprint("privileged=", privileged), func(t *testing.T) {
+			parallelIfQuick(t)
 			spare, regions := long.Choose(100, 200), long.Choose(110, 400)
 			ctx := testContext(t)
 			owner := start(t, Options{})
