@@ -2,154 +2,152 @@ package fabric
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
-	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// One peer may hold so many small slots, and large ones for so many bytes. A frozen one then leaves enough to the others.
+// One session may hold so many small buffers, and large ones for so many bytes. A frozen peer then leaves enough to the others.
 const smallQuota, largeQuota = 64, 1 << 20
 
-// A channel is a peer's use of the port. Its arrays have the small messages first, and then the large.
+// messages is what a path says was refused while the provider takes none.
+const messages = "messages"
+
+// channel is a session's use of the shared endpoint. Its arrays have the small messages first, and then the large.
 type channel struct {
 	token, theirToken uint64
 	address           *address
-	slot              int // the smaller of the two ends'
-	outbox            [2]fifo.Queue[transport.Message]
-	held              int                // bytes, there
-	errands           *transport.Message // that is being filled, or nil
-	sending           [2]int
-	refusedAt         time.Duration // since when the port has had no room for it, or 0
-	// The latest small messages, in case the node closes before the provider has sent them.
+	maxMessage        int // with its token
+	receiver          atomic.Pointer[func([]byte)]
+	trial             chan error // nil once it has passed
+
+	outbox  [2]fifo.Queue[transport.Message]
+	held    int                // bytes, in the outbox
+	assists *transport.Message // that is being filled, or nil
+	sending [2]int
+	due     bool // the session is in the fabric's list
+
+	refusedAt time.Duration // since when the provider has had no room, or 0
+	troubles  transport.Troubles
+
+	// recent has the latest small messages, in case the node closes before the provider has sent them.
 	recent      [8]*transport.Message
 	transmitted int
-	welcomed    chan error // during the trial
-	bell
 }
 
 func sizeClass(n int) int {
-	if n <= smallSlot {
+	if n <= smallBuffer {
 		return 0
 	}
 	return 1
 }
 
-// A segments is a peer as the engine sees it.
-type segments struct{ *peer }
+func (s *session) MaxMessage() int            { return s.maxMessage - tokenSize }
+func (s *session) Start(deliver func([]byte)) { s.receiver.Store(&deliver) }
+func (s *session) Poll()                      { s.fabric.poller.Poll() }
+func (s *session) Sleep()                     { s.fabric.poller.Sleep() }
 
-// MaxMessage leaves room for the token.
-func (p segments) MaxMessage() int { return p.slot - wire.TokenSize }
-
-// Start has the engine's segments delivered.
-func (p segments) Start(deliver func([]byte)) { p.deliver.Store(&deliver) }
-
-// Poll is for the engine's waits.
-func (p segments) Poll() { p.hub.poll() }
-
-// Sleep ends such a wait.
-func (p segments) Sleep() { p.hub.watch() }
-
-// Send sends a segment.
-func (p segments) Send(msg *transport.Message) {
-	p.hub.lock()
-	p.send(msg)
-	p.hub.unlock()
+func (s *session) Send(msg *transport.Message) {
+	s.fabric.lock()
+	s.send(msg)
+	s.fabric.unlock()
 }
 
-func (p *peer) send(msg *transport.Message) {
-	if p.closed {
+func (s *session) send(msg *transport.Message) {
+	if s.closed {
 		msg.Free()
 		return
 	}
-	if outbox := &p.outbox[sizeClass(wire.TokenSize+len(msg.Bytes))]; outbox.Len() > 0 || !p.transmit(msg) {
+	if outbox := &s.outbox[sizeClass(tokenSize+len(msg.Bytes))]; outbox.Len() > 0 || !s.transmit(msg) {
 		outbox.Push(msg)
-		p.held += len(msg.Bytes)
-		if p.held > transport.MaxHeld {
-			p.aside.Fail(transport.ErrHeld)
+		s.held += len(msg.Bytes)
+		if s.held > transport.MaxHeld {
+			s.aside.Fail(transport.ErrHeld)
 		}
 	}
-	p.countSent()
+	s.countSent()
 }
 
-func (p *peer) say(word byte) {
+func (s *session) sendByte(kind byte) {
 	msg := transport.NewMessage(1)
-	msg.Bytes[0] = word
-	p.send(msg)
+	msg.Bytes[0] = kind
+	s.send(msg)
 }
 
-// sendErrand leaves it to the next pump, so that several share a message.
-func (p *peer) sendErrand(e wire.Errand) {
-	if p.errands == nil {
-		p.errands = transport.NewMessage(smallSlot)
-		p.errands.Bytes = p.errands.Bytes[:0]
-		p.touch()
+// sendAssist leaves the sending to the next flush, so that several share a message.
+func (s *session) sendAssist(a assist) {
+	if s.assists == nil {
+		s.assists = transport.NewMessage(smallBuffer)
+		s.assists.Bytes = s.assists.Bytes[:0]
+		s.flushSoon()
 	}
-	p.errands.Bytes = e.Append(p.errands.Bytes)
-	if wire.TokenSize+len(p.errands.Bytes)+wire.ErrandSize > smallSlot {
-		p.flushErrands()
-	}
-}
-
-func (p *peer) flushErrands() {
-	if msg := p.errands; msg != nil {
-		p.errands = nil
-		p.send(msg)
+	s.assists.Bytes = a.append(s.assists.Bytes)
+	if tokenSize+len(s.assists.Bytes)+assistSize > smallBuffer {
+		s.flushAssists()
 	}
 }
 
-// knock begins the trial of the channel.
-func (p *peer) knock() <-chan error {
-	p.hub.lock()
-	defer p.hub.unlock()
-	p.say(wire.Knock)
-	return p.welcomed
+func (s *session) flushAssists() {
+	if msg := s.assists; msg != nil {
+		s.assists = nil
+		s.send(msg)
+	}
 }
 
-func (p *peer) flush() {
-	for i := range p.outbox {
-		for outbox := &p.outbox[i]; outbox.Len() > 0; outbox.Pop() {
+// flushSoon has the next poll flush the session.
+func (s *session) flushSoon() {
+	if !s.due {
+		s.due = true
+		s.fabric.due = append(s.fabric.due, s)
+		s.fabric.stir()
+	}
+}
+
+func (s *session) flush() {
+	for i := range s.outbox {
+		for outbox := &s.outbox[i]; outbox.Len() > 0; outbox.Pop() {
 			n := len(outbox.All()[0].Bytes)
-			if !p.transmit(outbox.All()[0]) {
+			if !s.transmit(outbox.All()[0]) {
 				break
 			}
-			p.held -= n
+			s.held -= n
 		}
 	}
+	s.flushAssists()
 }
 
-// transmit reports whether it has taken msg. If not, the peer will be pumped when that may have changed.
-func (p *peer) transmit(msg *transport.Message) bool {
-	port, n := &p.hub.port, wire.TokenSize+len(msg.Bytes)
+// transmit reports whether it has taken msg. If not, the session will be flushed when that may have changed.
+func (s *session) transmit(msg *transport.Message) bool {
+	shared, n := &s.fabric.shared, tokenSize+len(msg.Bytes)
 	class := sizeClass(n)
 	var err error
 	switch {
-	case n <= len(port.inject):
-		err = port.Inject(p.enclose(port.inject, msg), p.address.number)
-	case p.hasItsShare(class):
+	case n <= len(shared.inject):
+		err = shared.Inject(s.withToken(shared.inject, msg), s.address.number)
+	case s.hasItsShare(class):
 		return false
 	default:
-		err = p.post(msg, n)
+		err = s.post(msg, n)
 	}
 	switch {
-	case err == nil && p.refusedAt != 0:
-		p.refusedAt = 0
-		p.troubles.Clear(messages)
+	case err == nil && s.refusedAt != 0:
+		s.refusedAt = 0
+		s.troubles.Clear(messages)
 	case err == ofi.ErrAgain:
-		if !p.divert(msg) {
+		if !s.divert(msg) {
 			return false
 		}
 	case err != nil:
-		p.lose(err)
+		s.lose(err)
 	}
 	if class == 0 {
-		oldest := &p.recent[p.transmitted%len(p.recent)]
-		p.transmitted++
+		oldest := &s.recent[s.transmitted%len(s.recent)]
+		s.transmitted++
 		msg, *oldest = *oldest, msg
 	}
 	if msg != nil {
@@ -158,122 +156,124 @@ func (p *peer) transmit(msg *transport.Message) bool {
 	return true
 }
 
-// hasItsShare reports whether the peer is to wait for its own sends. Those to a frozen one may never end.
-func (p *peer) hasItsShare(class int) bool {
-	quota := [...]int{smallQuota, largeQuota / p.slot}
-	return p.sending[class] >= quota[class] || p.sending[class] > 0 && p.hub.port.room < p.hub.port.reserve
+// hasItsShare reports whether the session must wait for its own sends. Those to a frozen peer may never end.
+func (s *session) hasItsShare(class int) bool {
+	shared := &s.fabric.shared
+	quota := [...]int{smallQuota, largeQuota / s.maxMessage}
+	return s.sending[class] >= quota[class] || s.sending[class] > 0 && shared.room < shared.reserve
 }
 
-func (p *peer) post(msg *transport.Message, n int) error {
-	port := &p.hub.port
-	s, err := port.scope.slotFor(n)
+func (s *session) post(msg *transport.Message, n int) error {
+	shared := &s.fabric.shared
+	b, err := shared.scope.takeBuffer(n)
 	if err != nil {
-		return ofi.ErrAgain // Others will come free.
+		return ofi.ErrAgain // Other buffers will come free.
 	}
-	op := newPost(p, ofi.Send, p.address.number, s)
-	op.Bufs[0], op.Descriptors[0] = p.enclose(s.bytes, msg), s.descriptor
-	if err = port.post(op); err == nil {
-		p.sending[sizeClass(n)]++
+	op := newOperation(s, ofi.Send, s.address.number, b)
+	op.Bufs[0] = s.withToken(b.bytes, msg)
+	err = shared.start(op)
+	if err == nil {
+		s.sending[sizeClass(n)]++
 	}
 	return err
 }
 
-// divert follows a refusal, and sends msg aside if the port has had no room for a long while.
-func (p *peer) divert(msg *transport.Message) bool {
-	now := progress.Now()
-	p.refusedAt = cmp.Or(p.refusedAt, now)
-	if p.welcomed != nil || now-p.refusedAt < p.hub.node.Patience()/4 {
-		p.touch()
+func (s *session) withToken(room []byte, msg *transport.Message) []byte {
+	return append(le.AppendUint64(room[:0], s.theirToken), msg.Bytes...)
+}
+
+// divert follows a refusal. It sends msg through the control connection if the provider has had no room for a long while.
+func (s *session) divert(msg *transport.Message) bool {
+	f, now := s.fabric, progress.Now()
+	s.refusedAt = cmp.Or(s.refusedAt, now)
+	if s.trial != nil || now-s.refusedAt < f.node.Patience()/4 {
+		s.flushSoon()
 		return false
 	}
-	if _, known := p.troubles.Cause(messages); !known {
-		p.trouble(messages, found("fabric-no-room", "%s takes no messages for this peer, which go through the control connection", p.hub.label()))
+	if _, known := s.troubles.Cause(messages); !known {
+		cause := found("fabric-no-room", "%s takes no messages for this peer, which go through the control connection", f.label())
+		if s.troubles.Note(messages, cause) {
+			f.node.Impaired(s.peer.Name, messages, cause)
+		}
 	}
-	p.aside.Send([]byte{wire.AsideSegment}, msg.Bytes)
+	s.aside.Send([]byte{asideMessage}, msg.Bytes)
 	return true
 }
 
-func (p *peer) enclose(room []byte, msg *transport.Message) []byte {
-	return append(binary.LittleEndian.AppendUint64(room[:0], p.theirToken), msg.Bytes...)
-}
-
 // completed ends a send.
-func (p *peer) completed(op *post, _ int, err error) {
+func (s *session) completed(op *operation, _ int, err error) {
 	class := sizeClass(len(op.Bufs[0]))
-	p.sending[class]--
+	s.sending[class]--
 	if err != nil {
-		p.lose(err)
-	} else if p.outbox[class].Len() > 0 {
-		p.touch()
+		s.lose(err)
+	} else if s.outbox[class].Len() > 0 {
+		s.flushSoon()
 	}
 }
 
 // lose ends the trial, or the session.
-func (p *peer) lose(err error) {
-	if !p.welcome(err) && !p.closed {
-		p.aside.Fail(fmt.Errorf("%s: %w", p.hub.label(), err))
+func (s *session) lose(err error) {
+	if s.trial != nil {
+		s.endTrial(err)
+	} else if !s.closed {
+		s.aside.Fail(fmt.Errorf("%s: %w", s.fabric.label(), err))
 	}
 }
 
-// welcome gives the trial its outcome, and reports whether it is still under way or has failed.
-func (p *peer) welcome(err error) bool {
-	if p.welcomed == nil {
-		return false
-	}
+// ping begins the trial, and returns where its outcome will come.
+func (s *session) ping() <-chan error {
+	s.fabric.lock()
+	defer s.fabric.unlock()
+	s.sendByte(ping)
+	return s.trial
+}
+
+func (s *session) endTrial(err error) {
 	select {
-	case p.welcomed <- err:
+	case s.trial <- err:
 	default:
 	}
 	if err == nil {
-		p.welcomed = nil
+		s.trial = nil
 	}
-	return true
 }
 
-// receive acts on a message, or reports that it is a segment for the caller to deliver without the lock.
-func (p *peer) receive(msg []byte) (segment bool) {
-	p.countReceived()
-	switch word := msg[0]; {
-	case word < wire.Knock:
+// receive acts on a message, or reports that it is the engine's, which the caller delivers without the lock.
+func (s *session) receive(msg []byte) (forEngine bool) {
+	s.countReceived()
+	switch kind := msg[0]; {
+	case kind < ping:
 		return true
-	case p.address == nil || p.closed:
-	case word == wire.Knock:
-		p.say(wire.Welcome)
-	case word == wire.Welcome:
-		p.welcome(nil)
+	case kind == ping:
+		s.sendByte(pong)
+	case kind == pong:
+		s.endTrial(nil)
 	default:
-		for e := range wire.Errands(msg) {
-			switch e.Word {
-			case wire.AskRead, wire.AskWrite:
-				p.runErrand(e)
-			case wire.Proceed, wire.Done, wire.Declined:
-				p.hearOfErrand(e)
-			}
+		for ; len(msg) >= assistSize; msg = msg[assistSize:] {
+			s.receiveAssist(parseAssist(msg))
 		}
 	}
 	return false
 }
 
-func (p *peer) deliverSegment(segment []byte) {
-	if deliver := p.deliver.Load(); deliver != nil {
-		(*deliver)(segment)
+func (s *session) deliver(msg []byte) {
+	if deliver := s.receiver.Load(); deliver != nil {
+		(*deliver)(msg)
 	}
 }
 
-// leave sends the last replies aside, where they come before the session's end. The engine does not mind getting them twice.
-func (p *peer) leave() {
-	last := p.recent[:]
-	for i := range p.outbox {
-		for p.outbox[i].Len() > 0 {
-			last = append(last, p.outbox[i].Pop())
+// sendLastAside sends the last replies through the control connection, where
+// they come before the session's end. The engine does not mind getting them twice.
+func (s *session) sendLastAside() {
+	last := s.recent[:]
+	for i := range s.outbox {
+		for s.outbox[i].Len() > 0 {
+			last = append(last, s.outbox[i].Pop())
 		}
 	}
 	for _, msg := range last {
-		if msg != nil && msg.Bytes[0] < wire.Knock {
-			p.aside.Send([]byte{wire.AsideSegment}, msg.Bytes)
+		if msg != nil && msg.Bytes[0] < ping {
+			s.aside.Send([]byte{asideMessage}, msg.Bytes)
 		}
-	}
-	if p.address != nil {
-		p.hub.port.release(p.address)
 	}
 }

@@ -7,18 +7,17 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
 const (
 	efa       = "efa"
 	efaDirect = "efa-direct" // a fabric of efa's, which users name as if it were a provider
-	// maxRails is how many devices the largest instances have.
-	maxRails = 32
 	// maxSources limits the local addresses that have an endpoint, and whose choices are remembered.
 	maxSources = 256
 )
 
-// Traits are what libfabric has no way to ask a provider.
+// traits are what libfabric has no way to ask a provider.
 type traits struct {
 	sockets bool // it runs on an IP address
 	// Its device reads and writes memory. An EFA has to be asked.
@@ -26,9 +25,9 @@ type traits struct {
 	// Its domains are devices, which all lead to the peer.
 	striped bool
 	// Its writes may complete before they are in place, whatever is asked for.
-	hasty bool
+	completesEarly bool
 	// Within a host one process copies the other's memory, which closing an endpoint does not stop.
-	intrudes bool
+	copiesAcross bool
 }
 
 func traitsOf(provider string) traits {
@@ -39,11 +38,11 @@ func traitsOf(provider string) traits {
 	case "cxi":
 		return traits{native: true, striped: true}
 	case "verbs":
-		return traits{native: !strings.Contains(provider, "rxd"), hasty: true}
+		return traits{native: !strings.Contains(provider, "rxd"), completesEarly: true}
 	case "tcp", "udp", "net", "sockets":
 		return traits{sockets: true}
 	}
-	return traits{intrudes: true}
+	return traits{copiesAcross: true}
 }
 
 // A choice is a provider as it could be used here.
@@ -51,26 +50,28 @@ type choice struct {
 	traits
 	library ofi.Library
 	name    string
-	source  string // the IP address that it is bound to, if any
-	rails   []ofi.Info
+	source  string     // the IP address that it is bound to, if any
+	domains []ofi.Info // one for each rail
 }
 
-func (c *choice) isEFA() bool  { return c.rails[0].Provider == efa }
-func (c *choice) hasRMA() bool { return c.rails[0].Caps&ofi.RMA != 0 }
+func (c *choice) isEFA() bool  { return c.domains[0].Provider == efa }
+func (c *choice) hasRMA() bool { return c.domains[0].Caps&ofi.RMA != 0 }
 
-// dreadsReads reports whether the provider crashes when an endpoint closes in the middle of an RMA read.
-func (c *choice) dreadsReads() bool { return c.name == "tcp;ofi_rxm" && c.library.Version() == "1.17" }
+// crashesOnReads reports whether the provider crashes when an endpoint closes in the middle of an RMA read.
+func (c *choice) crashesOnReads() bool {
+	return c.name == "tcp;ofi_rxm" && c.library.Version() == "1.17"
+}
 
-// offered is its name to a peer. The settings that keep 1.17 from reading also keep it from talking to later versions.
+// offered returns the choice's name to a peer. The settings that keep 1.17 from reading also keep it from talking to later versions.
 func (c *choice) offered() string {
-	if c.dreadsReads() {
+	if c.crashesOnReads() {
 		return c.name + " of libfabric 1.17"
 	}
 	return c.name
 }
 
-// spare reports whether it is efa-direct on a device where that has only its small messages.
-func (c *choice) spare() bool { return c.name == efaDirect && !c.hasRMA() }
+// lastResort reports whether the choice is efa-direct on a device where that has nothing but small messages.
+func (c *choice) lastResort() bool { return c.name == efaDirect && !c.hasRMA() }
 
 // choose returns what the node can offer to a peer that has reached it at an address, best first.
 func (n *node) choose(local netip.Addr) ([]*choice, error) {
@@ -112,7 +113,7 @@ func hintsFor(provider string, local netip.Addr) (list []ofi.Hints) {
 	sources := []string{""}
 	if t := traitsOf(provider); local.IsValid() && t.sockets {
 		sources = []string{local.String()}
-	} else if local.IsValid() && t.hasty {
+	} else if local.IsValid() && t.completesEarly {
 		sources = []string{local.String(), ""} // The control connection may be on another network than verbs.
 	}
 	// The provider's own locks are worth their time only if registering takes long.
@@ -147,11 +148,11 @@ func (n *node) find(library ofi.Library, provider string, local netip.Addr) (cho
 			i := slices.IndexFunc(choices, func(c *choice) bool { return c.name == name })
 			if i < 0 {
 				choices = append(choices, &choice{t, library, name, hints.Source, []ofi.Info{info}})
-			} else if n.isSoftware(choices[i].rails[0]) && !n.isSoftware(info) {
+			} else if n.isSoftware(choices[i].domains[0]) && !n.isSoftware(info) {
 				choices[i] = &choice{t, library, name, hints.Source, []ofi.Info{info}}
-			} else if c := choices[i]; i >= settled && c.striped && len(c.rails) < maxRails &&
-				!slices.ContainsFunc(c.rails, func(r ofi.Info) bool { return r.Domain == info.Domain }) {
-				c.rails = append(c.rails, info)
+			} else if c := choices[i]; i >= settled && c.striped && len(c.domains) < rma.MaxRails &&
+				!slices.ContainsFunc(c.domains, func(r ofi.Info) bool { return r.Domain == info.Domain }) {
+				c.domains = append(c.domains, info)
 			}
 		}
 	}

@@ -3,100 +3,107 @@ package fabric
 import (
 	"errors"
 	"sync"
-	"time"
 
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 )
 
+// efaPackets is how many packets the efa fabric cuts a large message into. Its queues count packets, and some versions crash when they run out.
+const efaPackets = 9
+
 // An endpoint is libfabric's, with the operations that it holds.
 type endpoint struct {
 	ofi.Endpoint
-	rail    *rail
-	scope   *scope
-	room    int               // for operations other than receives
-	posted  map[uintptr]*post // and the vacant
-	vacant  []*post           // receives that are to be posted
-	stopped bool
+	scope  *scope
+	room   int                    // for operations other than receives
+	posted map[uintptr]*operation // and the spent
+	spent  []*operation           // receives that are to be posted again
+	closed bool
 }
 
-// A post is one operation.
-type post struct {
+// An operation is one post to an endpoint.
+type operation struct {
 	ofi.Op
-	slot   slot // that it owns, if any
-	poster poster
+	buffer buffer // that it owns, if any
+	owner  completer
 }
 
-// A poster hears how its posts have ended, unless the endpoint closes first. n counts the bytes of a receive.
-type poster interface {
-	completed(op *post, n int, err error)
+// A completer hears how its operations have ended, unless the endpoint closes first. n counts the bytes of a receive.
+type completer interface {
+	completed(op *operation, n int, err error)
 }
 
-var sparePosts = sync.Pool{New: func() any { return new(post) }}
+var operations = sync.Pool{New: func() any { return new(operation) }}
 
-func newPost(by poster, verb ofi.Verb, peer uint64, s slot) *post {
-	op := sparePosts.Get().(*post)
-	op.poster, op.Verb, op.Peer, op.slot = by, verb, peer, s
+// newOperation returns one on the whole of b, which may be the zero buffer.
+func newOperation(owner completer, verb ofi.Verb, peer uint64, b buffer) *operation {
+	op := operations.Get().(*operation)
+	op.owner = owner
+	op.Verb = verb
+	op.Peer = peer
+	op.buffer = b
+	op.Bufs[0], op.Descriptors[0] = b.bytes, b.descriptor
 	return op
 }
 
-func (op *post) free() {
-	op.slot.free()
-	*op = post{}
-	sparePosts.Put(op)
+func (op *operation) free() {
+	if pool := op.buffer.pool; pool != nil {
+		pool.unused = append(pool.unused, op.buffer)
+	}
+	*op = operation{}
+	operations.Put(op)
 }
 
-// efaPackets is how many the efa fabric cuts a large slot into. Its queues count packets, and some versions crash when they run out.
-const efaPackets = 9
-
-// openEndpoint makes one with room for so many posts and receives, or as many as the provider allows.
-func (h *hub) openEndpoint(r *rail, posts, receives int, carriesMessages bool) (*endpoint, error) {
+// openEndpoint makes one with room for so many posts and receives, or for as many as the provider allows.
+func (f *fabric) openEndpoint(r *rail, posts, receives int, carriesMessages bool) (*endpoint, error) {
 	packets := 1
-	if h.name == efa && carriesMessages {
+	if f.name == efa && carriesMessages {
 		packets = efaPackets
 	}
-	e := &endpoint{rail: r, scope: r.scope, room: min(posts, r.info.MaxPosts/packets), posted: map[uintptr]*post{}}
-	var err error
-	if e.Endpoint, err = r.Endpoint(e.room*packets, min(receives*packets, r.info.MaxReceives)); err != nil {
+	room := min(posts, r.info.MaxPosts/packets)
+	opened, err := r.Endpoint(room*packets, min(receives*packets, r.info.MaxReceives))
+	if err != nil {
 		return nil, err
 	}
+	e := &endpoint{Endpoint: opened, scope: r.scope, room: room, posted: map[uintptr]*operation{}}
 	if e.scope == nil {
-		e.scope = h.newScope(r, e.Endpoint)
+		e.scope = f.newScope(r, opened)
 	}
 	return e, nil
 }
 
-// listen keeps receives posted for so many bytes. Each goes back with relisten.
-func (e *endpoint) listen(by poster, bytes, limit int) error {
-	for range min(bytes/e.scope.hub.offer.Slot, limit, e.rail.info.MaxReceives) {
-		s, err := e.scope.large.take()
+// listen posts up to limit receives, for so many bytes in all. Their owner gives each back with spend.
+func (e *endpoint) listen(owner completer, bytes, limit int) error {
+	size := e.scope.fabric.offer.MaxMessage
+	for range min(bytes/size, limit, e.scope.rail.info.MaxReceives) {
+		b, err := e.scope.takeBuffer(size)
 		if err != nil {
 			return err
 		}
-		op := newPost(by, ofi.Receive, 0, s)
-		op.Bufs[0], op.Descriptors[0] = s.bytes, s.descriptor
+		op := newOperation(owner, ofi.Receive, 0, b)
 		e.posted[op.Context()] = op
-		e.relisten(op)
+		e.spend(op)
 	}
-	return e.restock()
+	return e.repost()
 }
 
-func (e *endpoint) relisten(op *post) { e.vacant = append(e.vacant, op) }
+func (e *endpoint) spend(op *operation) { e.spent = append(e.spent, op) }
 
-func (e *endpoint) restock() error {
-	for n := len(e.vacant); n > 0; n-- {
-		op := e.vacant[n-1]
-		if err := e.Post(&op.Op); err == ofi.ErrAgain {
+func (e *endpoint) repost() error {
+	for n := len(e.spent); n > 0; n-- {
+		err := e.Post(&e.spent[n-1].Op)
+		if err == ofi.ErrAgain {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		e.vacant = e.vacant[:n-1]
+		e.spent = e.spent[:n-1]
 	}
 	return nil
 }
 
-// post starts op, or frees it.
-func (e *endpoint) post(op *post) (err error) {
+// start posts op, or frees it.
+func (e *endpoint) start(op *operation) (err error) {
 	err = ofi.ErrAgain
 	if e.room > 0 {
 		err = e.Post(&op.Op)
@@ -110,9 +117,9 @@ func (e *endpoint) post(op *post) (err error) {
 	return nil
 }
 
-// reap passes some completions on, and returns how many. An error is of no one post.
-func (e *endpoint) reap(room []ofi.Completion) (int, error) {
-	if err := e.restock(); err != nil {
+// poll passes some completions to their owners, and returns how many. Its error belongs to no one operation.
+func (e *endpoint) poll(room []ofi.Completion) (int, error) {
+	if err := e.repost(); err != nil {
 		return 0, err
 	}
 	n, err := e.Poll(room)
@@ -128,44 +135,31 @@ func (e *endpoint) reap(room []ofi.Completion) (int, error) {
 	return 0, err
 }
 
-func (e *endpoint) complete(context uintptr, n int, err error) bool {
+func (e *endpoint) complete(context uintptr, n int, err error) (known bool) {
 	op := e.posted[context]
 	if op == nil {
 		return false
 	}
 	if op.Verb == ofi.Receive {
-		op.poster.completed(op, min(n, len(op.Bufs[0])), err)
+		op.owner.completed(op, min(n, len(op.Bufs[0])), err)
 		return true
 	}
 	delete(e.posted, context)
 	e.room++
-	op.poster.completed(op, 0, err)
+	op.owner.completed(op, 0, err)
 	op.free()
 	return true
 }
 
-// finishAccepting comes before the close of an endpoint that a peer may be connecting to. A provider accepts a socket in one
-// poll and reads its request in a later one, which for ofi_rxm is 10 ms later. Closed between the two, it never closes the socket.
-func (e *endpoint) finishAccepting() {
-	var room [16]ofi.Completion
-	for range 25 {
-		_, _ = e.Poll(room[:])
-		time.Sleep(time.Millisecond)
-	}
-}
-
 // close returns once the provider has let go of all memory.
 func (e *endpoint) close() {
-	if e.stopped {
-		return
-	}
-	e.stopped = true
-	if e.scope.on != nil {
+	e.closed = true
+	if e.scope.endpoint != nil {
 		e.scope.close() // An endpoint does not close while registrations are bound to it.
 	}
 	e.Close()
 	for _, op := range e.posted {
 		op.free()
 	}
-	e.posted, e.vacant = nil, nil
+	e.posted, e.spent = nil, nil
 }

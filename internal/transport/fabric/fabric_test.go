@@ -1,21 +1,237 @@
 package fabric
 
 import (
+	"encoding/hex"
+	"encoding/json"
+	"log/slog"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"slices"
 	"strconv"
 	"testing"
+	"time"
 
+	"github.com/yonder-rdma/yonder/internal/test/golden"
+	"github.com/yonder-rdma/yonder/internal/test/long"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
+
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/sys/ofi"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
-func TestHubsAreLimited(t *testing.T) {
-	n := &node{hubs: map[string]*hub{}}
-	for i := range maxSources {
-		n.hubs["tcp "+strconv.Itoa(i)] = &hub{}
+// recordingAside keeps what is sent through it, and why it has failed.
+type recordingAside struct {
+	transport.Aside
+	sent    [][]byte
+	failure error
+}
+
+func (a *recordingAside) Fail(err error)       { a.failure = err }
+func (a *recordingAside) Send(parts ...[]byte) { a.sent = append(a.sent, slices.Concat(parts...)) }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
-	if _, err := n.hub(&choice{name: "tcp", source: "0"}); err != nil {
+}
+
+// newIdleNode returns one whose tasks never run.
+func newIdleNode(t *testing.T) *node {
+	workers := progress.NewManual()
+	t.Cleanup(workers.Close)
+	return newNode(&transport.Node{Regions: new(region.Table), Workers: workers.Pool, Log: slog.New(slog.DiscardHandler)})
+}
+
+// withoutProvider returns a session that has no endpoint, and whose messages stay in its outbox.
+func withoutProvider(t *testing.T, m methods) *session {
+	f := &fabric{node: newIdleNode(t), choice: &choice{name: "none", domains: []ofi.Info{{}}}, exposed: map[uint64]*exposure{}}
+	f.preparePolling()
+	t.Cleanup(f.poller.Stop)
+	f.offer = endpointOffer{MaxMessage: maxBuffer, Rails: 1}
+	s, err := f.newSession(f.offer)
+	check(t, err)
+	s.methods = m
+	s.aside = new(recordingAside)
+	s.address = new(address)
+	s.sending = [2]int{1 << 30, 1 << 30}
+	return s
+}
+
+func TestFabricsAreLimited(t *testing.T) {
+	n := &node{fabrics: map[string]*fabric{}}
+	for i := range maxSources {
+		n.fabrics["tcp "+strconv.Itoa(i)] = &fabric{}
+	}
+	if _, err := n.fabric(&choice{name: "tcp", source: "0"}); err != nil {
 		t.Error(err)
 	}
-	if _, err := n.hub(&choice{name: "tcp", source: "another"}); err == nil || diag.Of(err).ID != "fabric-endpoint-limit" {
+	if _, err := n.fabric(&choice{name: "tcp", source: "another"}); err == nil || diag.Of(err).ID != "fabric-endpoint-limit" {
 		t.Errorf("got %v", err)
+	}
+}
+
+// The peer's offer decides the methods, and nothing of it reaches a path unfit to print.
+func FuzzOffer(f *testing.F) {
+	f.Add([]byte(`{"max_message":8192,"rails":1,"rma":3,"native":1,"chunks":true,"refusals":{"2":{"id":"\u001b[2J"},"255":{}}}`))
+	f.Add([]byte(`{"max_message":1000000,"rails":1,"rma":255,"native":255,"kernel":"this"}`))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		var theirs endpointOffer
+		if json.Unmarshal(text, &theirs) != nil {
+			return
+		}
+		mine := withoutProvider(t, methods{}).fabric
+		mine.offer = endpointOffer{MaxMessage: maxBuffer, Rails: 1, RMA: access.Read, Native: access.Read, Kernel: "this"}
+		s, err := mine.newSession(theirs)
+		if malformed.Refused(t, err) {
+			return
+		}
+		if s.maxMessage > maxBuffer || s.methods != agreedMethods(theirs, mine.offer) || s.methods[access.Write] == byDevice || s.methods.using(byChunks) != 0 {
+			t.Errorf("it would use %v and messages of %d", s.methods, s.maxMessage)
+		}
+		for _, refusal := range s.refusals {
+			malformed.Refused(t, refusal)
+		}
+	})
+}
+
+func TestTheProtocolHasItsGoldenBytes(t *testing.T) {
+	golden.JSON[providerOffer](t, `{"providers":["efa","tcp"],"last_resorts":["tcp"]}`)
+	golden.JSON[endpointOffer](t, `{"name":"aGk=","max_message":8192,"rails":2,"rma":3,"native":1,"chunks":true,"kernel":"k","refusals":{"2":{"id":"i","evidence":"e","fix":"f"}}}`)
+	golden.JSON[queuePairParams](t, `{"route":1,"name":"aGk="}`)
+
+	a := assist{Kind: askWrite, QueuePair: 2, Size: 3, ID: 4, Token: 5, Address: 6, CallerKey: 7, CallerAddress: 8}
+	const want = "f3" + "02000000" + "03000000" + "0400000000000000" + "0500000000000000" + "0600000000000000" + "0700000000000000" + "0800000000000000"
+	if b := a.append(nil); hex.EncodeToString(b) != want || len(b) != assistSize || parseAssist(b) != a {
+		t.Errorf("an assist is %x", b)
+	}
+	w := wakeup{1, 2, true}
+	if b := w.append(nil); hex.EncodeToString(b) != "0100000000000000020000000000000001" || len(b) != wakeupSize || parseWakeup(b) != w {
+		t.Errorf("a wakeup is %x", b)
+	}
+}
+
+// An injector is an endpoint that has room at last.
+type injector struct{ ofi.Endpoint }
+
+func (injector) Inject([]byte, uint64) error { return nil }
+
+func TestAPeerThatTakesNoMessagesIsLost(t *testing.T) {
+	s := withoutProvider(t, methods{})
+	aside, shared := s.aside.(*recordingAside), &s.fabric.shared
+	hold := func(n int) {
+		for shared.inject = nil; n > 0; n -= smallBuffer {
+			s.send(transport.NewMessage(smallBuffer))
+		}
+	}
+	hold(transport.MaxHeld)
+	shared.endpoint = &endpoint{Endpoint: injector{}}
+	shared.inject = make([]byte, maxBuffer)
+	s.flush()
+	hold(transport.MaxHeld)
+	if aside.failure != nil {
+		t.Fatalf("what has been sent still counts: %v", aside.failure)
+	}
+	hold(1)
+	if aside.failure != transport.ErrHeld {
+		t.Errorf("got %v", aside.failure)
+	}
+}
+
+// A process that thaws finds its peer's connection waiting, and word that the queue pair has been given up.
+func TestAQueuePairThatClosesWhileItsPeerConnectsLeavesNoSocket(t *testing.T) {
+	long.Only(t)
+	library, err := ofi.Load()
+	if err != nil && os.Getenv("CI") == "" {
+		t.Skip("this machine has no libfabric:", err)
+	}
+	check(t, err)
+	descriptors := func() int {
+		all, err := os.ReadDir("/proc/self/fd")
+		check(t, err)
+		return len(all)
+	}
+	for _, provider := range []string{"tcp", "tcp;ofi_rxm"} {
+		s := withoutProvider(t, methods{})
+		f := s.fabric
+		f.choice = f.node.find(library, provider, netip.MustParseAddr("127.0.0.1"))[0]
+		r := &rail{info: f.domains[0]}
+		r.Domain, err = library.Open(r.info)
+		check(t, err)
+		defer r.Close()
+		open := func() *queuePair {
+			q := &queuePair{session: s, handshake: new(rma.Handshake), inTrial: true}
+			_, err := q.open(r)
+			check(t, err)
+			return q
+		}
+		open().Close() // Go and the domain keep what they first need.
+		before := descriptors()
+		for range 3 {
+			caller, called := open(), open()
+			far, err := caller.Insert(called.Name())
+			check(t, err)
+			for range 30 {
+				_ = caller.Inject([]byte{1}, far)
+				_, _ = caller.Poll(f.raw[:])
+				time.Sleep(time.Millisecond)
+			}
+			called.Close()
+			caller.Close()
+		}
+		if after := descriptors(); after > before {
+			t.Errorf("%s has left %d descriptors open", provider, after-before)
+		}
+	}
+}
+
+// Here an end takes messages only while it is awake, so a wakeup that is lost leaves one behind.
+func TestNoMessageIsLeftWithAnEndThatSleeps(t *testing.T) {
+	for seed := range uint64(long.Choose(500, 2000)) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		ends := [2]*session{withoutProvider(t, methods{}), withoutProvider(t, methods{})}
+		var asides [2]recordingAside
+		var inFlight [2]int // to each end
+		for i, s := range ends {
+			s.aside = &asides[i]
+			s.sending = [2]int{}
+		}
+		for step := range 400 {
+			i := random.IntN(2)
+			s, incoming := ends[i], &asides[1-i]
+			switch action := random.IntN(4); {
+			case action == 0 && step < 40:
+				s.countSent()
+				inFlight[1-i]++
+			case action == 1 && s.awake && inFlight[i] > 0:
+				inFlight[i]--
+				s.countReceived()
+			case action == 2 && len(incoming.sent) > 0:
+				s.hear(incoming.sent[0])
+				incoming.sent = incoming.sent[1:]
+			case action == 3:
+				s.fabric.announceSleep()
+			}
+			if !s.awake && !ends[1-i].theirs.Asleep && len(asides[0].sent)+len(asides[1].sent) == 0 {
+				t.Fatalf("seed %d: an end sleeps, and the other would not wake it", seed)
+			}
+		}
+		if inFlight != [2]int{} || ends[0].awake || ends[1].awake || len(asides[0].sent)+len(asides[1].sent) > 0 {
+			t.Fatalf("seed %d: %v messages are left, and the ends are %+v and %+v", seed, inFlight, ends[0].wakeups, ends[1].wakeups)
+		}
+	}
+}
+
+func TestAWakeupThatIsCutShortEndsTheSession(t *testing.T) {
+	s := withoutProvider(t, methods{})
+	s.hear(wakeup{}.append([]byte{asideWakeup})[:wakeupSize])
+	if !malformed.Refused(t, s.aside.(*recordingAside).failure) {
+		t.Error("it was taken")
 	}
 }

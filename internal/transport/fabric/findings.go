@@ -13,6 +13,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
 // fixes has the way out of the findings that only this package makes.
@@ -29,6 +30,8 @@ var fixes = map[string]string{
 	"fabric-no-room":           "look for peers that are frozen, whose messages fill the provider's queue",
 	"fabric-buffer-unsteady":   "use a buffer in Go's heap, or in an Alloc region",
 	"fabric-shm-locks":         "within a host use Yonder's own shm transport, which has no such lock and is faster",
+	"gpu-needs-verbs":          "none on this fabric: it is staged",
+	"nic-durable-needs-verbs":  "use the verbs transport, or leave out the option NICDurable",
 	"efa-rdma-unknown":         "use libfabric 1.18 or later, as the EFA installer's is",
 }
 
@@ -37,15 +40,15 @@ func found(id, format string, args ...any) diag.Finding {
 }
 
 // label names the provider and its first device to a reader at either end.
-func (h *hub) label() string { return h.labelOf(h.choice.rails[0]) }
+func (f *fabric) label() string { return f.labelOf(f.domains[0]) }
 
-func (h *hub) labelOf(info ofi.Info) string {
-	return fmt.Sprintf("%s (%s) on %s", deviceOf(info.Domain), h.name, h.node.Machine.Name())
+func (f *fabric) labelOf(info ofi.Info) string {
+	return fmt.Sprintf("%s (%s) on %s", deviceOf(info.Domain), f.name, f.node.Machine.Name())
 }
 
 // noProvider says why none of the node's providers has answered.
 func (n *node) noProvider(library ofi.Library) error {
-	if t := traitsOf(n.providers[0]); t.hasty || n.providers[0] == efa {
+	if t := traitsOf(n.providers[0]); t.completesEarly || n.providers[0] == efa {
 		if err := n.Machine.WhyNoRDMA(); err != nil {
 			return err
 		}
@@ -57,53 +60,68 @@ func (n *node) noProvider(library ofi.Library) error {
 			others = append(others, info.Provider)
 		}
 	}
-	f := found("fabric-provider-missing", "libfabric %s on %s has no reliable datagrams from %s", library.Version(), n.Machine.Name(), strings.Join(n.providers, " or "))
+	finding := found("fabric-provider-missing", "libfabric %s on %s has no reliable datagrams from %s", library.Version(), n.Machine.Name(), strings.Join(n.providers, " or "))
 	if n.Devices != nil {
-		f.Evidence += " on the devices that are allowed"
+		finding.Evidence += " on the devices that are allowed"
 	}
 	if filter := os.Getenv("FI_PROVIDER"); filter != "" {
-		f.Evidence += ", with FI_PROVIDER=" + sanitize.Text(filter)
+		finding.Evidence += ", with FI_PROVIDER=" + sanitize.Text(filter)
 	}
 	if others != nil {
-		f.Evidence += "; it has them from " + strings.Join(others, ", ")
+		finding.Evidence += "; it has them from " + strings.Join(others, ", ")
 	}
-	return f
+	return finding
 }
 
-func (h *hub) unreachable(err error) diag.Finding { return h.unreachableBy(h.rails[0].info, err) }
-
-func (h *hub) unreachableBy(info ofi.Info, err error) diag.Finding {
+func (f *fabric) unreachable(info ofi.Info, err error) diag.Finding {
 	id := "fabric-unreachable"
-	if h.isEFA() {
+	if f.isEFA() {
 		id = "efa-security-group"
 	}
-	return found(id, "%s does not reach a peer that TCP does: %v", h.labelOf(info), err)
+	return found(id, "%s does not reach a peer that TCP does: %v", f.labelOf(info), err)
 }
+
+func transferFailed(label string, err error) diag.Finding {
+	if finding, explained := errors.AsType[diag.Finding](err); explained {
+		return finding
+	}
+	return found("rdma-transfer-failed", "%s: %v", label, err)
+}
+
+// Explain takes a failure in the trial for a sign that the network does not pass the provider's traffic.
+func (s *session) Explain(route rma.Route, inTrial bool, err error) diag.Finding {
+	if inTrial {
+		return s.fabric.unreachable(s.fabric.railOf(route.Index).info, err)
+	}
+	return transferFailed(route.Name, err)
+}
+
+var errShmLocks = found("fabric-shm-locks", "libfabric's shm provider waits for ever on a peer that is frozen or killed while it holds a lock")
 
 func is(err error, errno syscall.Errno) bool { return errors.Is(err, ofi.Errno(errno)) }
 
 // explain gives the finding of a call that may have failed for want of memory to pin.
-func (h *hub) explain(info ofi.Info, err error) diag.Finding {
-	limit, pinned, limited := h.node.Machine.Memlock()
-	if limited && !h.sockets && (is(err, syscall.ENOMEM) || is(err, syscall.EPERM)) {
-		return found("memlock-limit", "%s: %v; the process may pin %d KiB, and has pinned %d", h.labelOf(info), err, limit>>10, pinned>>10)
+func (f *fabric) explain(info ofi.Info, err error) diag.Finding {
+	limit, pinned, limited := f.node.Machine.Memlock()
+	if limited && !f.sockets && (is(err, syscall.ENOMEM) || is(err, syscall.EPERM)) {
+		return found("memlock-limit", "%s: %v; the process may pin %d KiB, and has pinned %d", f.labelOf(info), err, limit>>10, pinned>>10)
 	}
-	if h.hasty && is(err, syscall.EINVAL) {
-		return found("fabric-queue-too-large", "%s: %v, as when the device has no completion queue for 1,024 peers", h.labelOf(info), err)
+	if f.completesEarly && is(err, syscall.EINVAL) {
+		return found("fabric-queue-too-large", "%s: %v, as when the device has no completion queue for 1,024 peers", f.labelOf(info), err)
 	}
-	return diag.Of(fmt.Errorf("%s: %w", h.labelOf(info), err))
+	return diag.Of(fmt.Errorf("%s: %w", f.labelOf(info), err))
 }
 
 // explainPinning gives the finding of memory that could not be registered.
-func (h *hub) explainPinning(info ofi.Info, n int, err error) diag.Finding {
-	switch f := h.explain(info, fmt.Errorf("pinning %d bytes: %w", n, err)); {
-	case f.ID == "memlock-limit":
-		return f
+func (f *fabric) explainPinning(info ofi.Info, n int, err error) diag.Finding {
+	switch finding := f.explain(info, fmt.Errorf("pinning %d bytes: %w", n, err)); {
+	case finding.ID == "memlock-limit":
+		return finding
 	case is(err, syscall.EFAULT):
-		return found("file-mapping-not-pinnable", "%s, as for a shared mapping of a file on a disk, or a read-only one", f.Evidence)
-	case is(err, syscall.ENOMEM) && h.isEFA():
-		return found("efa-mr-page-limit", "%s", f.Evidence)
+		return found("file-mapping-not-pinnable", "%s, as for a shared mapping of a file on a disk, or a read-only one", finding.Evidence)
+	case is(err, syscall.ENOMEM) && f.isEFA():
+		return found("efa-mr-page-limit", "%s", finding.Evidence)
 	default:
-		return found("registration-failed", "%s", f.Evidence)
+		return found("registration-failed", "%s", finding.Evidence)
 	}
 }

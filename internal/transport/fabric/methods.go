@@ -9,7 +9,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
 // A method is how the bytes of a read, or of a write, travel.
@@ -26,7 +26,7 @@ const readWrite = access.Read | access.Write
 
 var (
 	allClasses = [...]access.Set{access.Read, access.Write, access.Atomic}
-	// classes are those that a pipe can carry.
+	// classes are those that a queue pair can carry.
 	classes = [...]access.Set{access.Read, access.Write}
 )
 
@@ -34,7 +34,7 @@ var (
 type methods [readWrite]method
 
 // agreedMethods comes to the same at both ends.
-func agreedMethods(a, b wire.FabricPort) (m methods) {
+func agreedMethods(a, b endpointOffer) (m methods) {
 	for _, class := range classes {
 		switch {
 		case a.Kernel != "" && a.Kernel == b.Kernel:
@@ -61,85 +61,77 @@ func (m methods) using(some ...method) (a access.Set) {
 	return a
 }
 
-// A side is the caller's of an operation, or the owner's.
-type side bool
-
-const caller, owner side = false, true
-
-// rights returns those that a side's memory must be registered with, for some classes.
-func (m methods) rights(s side, a access.Set) (rights uint64) {
-	table := [...]struct{ source, sink uint64 }{
-		byDevice: {ofi.LocalWrite, ofi.LocalRead},
-		byOwner:  {ofi.RemoteRead, ofi.RemoteWrite},
-		byChunks: {ofi.LocalSend, 0},
-	}
-	if s == owner {
-		table[byDevice], table[byOwner] = table[byOwner], table[byDevice]
-	}
-	for _, class := range classes {
-		if need := table[m[class]]; a&class == 0 {
-			continue
-		} else if (class == access.Read) == (s == owner) {
-			rights |= need.source
-		} else {
-			rights |= need.sink
+// flags returns the provider's flags for memory that is to have some rights.
+func (m methods) flags(rights rma.Rights) (flags uint64) {
+	for _, need := range [...]struct {
+		right                       rma.Rights
+		class                       access.Set
+		byDevice, byOwner, byChunks uint64
+	}{
+		{rma.Source, access.Write, ofi.LocalWrite, ofi.RemoteRead, ofi.LocalSend},
+		{rma.Sink, access.Read, ofi.LocalRead, ofi.RemoteWrite, 0},
+		{rma.RemoteRead, access.Read, ofi.RemoteRead, ofi.LocalWrite, ofi.LocalSend},
+		{rma.RemoteWrite, access.Write, ofi.RemoteWrite, ofi.LocalRead, 0},
+	} {
+		if rights&need.right != 0 {
+			flags |= [...]uint64{byDevice: need.byDevice, byOwner: need.byOwner, byChunks: need.byChunks}[m[need.class]]
 		}
 	}
-	return rights
+	return flags
 }
 
-// learnAbilities fills in the offer.
-func (h *hub) learnAbilities() {
-	o := &h.offer
+// completeOffer adds what the provider can do.
+func (f *fabric) completeOffer() {
+	o := &f.offer
 	o.Refusals = map[access.Set]diag.Finding{}
-	if h.intrudes {
-		o.Kernel = cmp.Or(h.node.Machine.Kernel(), "unknown")
+	if f.copiesAcross {
+		o.Kernel = cmp.Or(f.node.Machine.Kernel(), "unknown")
 	}
 	switch {
-	case h.isEFA():
-		h.askEFA()
-	case h.native && h.hasRMA():
+	case f.isEFA():
+		f.askEFA()
+	case f.native && f.hasRMA():
 		o.RMA, o.Native = readWrite, readWrite
-		o.Refusals[access.Atomic] = found("fabric-atomics", "the atomics of %s hold only among themselves, and not against a CPU's", h.label())
+		o.Refusals[access.Atomic] = found("fabric-atomics", "the atomics of %s hold only among themselves, and not against a CPU's", f.label())
 	default:
-		if h.hasRMA() {
+		if f.hasRMA() {
 			o.RMA = readWrite
 		}
-		if h.dreadsReads() {
+		if f.crashesOnReads() {
 			o.RMA &^= access.Read
 		}
 		for _, class := range allClasses {
-			o.Refusals[class] = found("fabric-emulates", "libfabric's provider %s has no device that reads and writes memory for it", h.name)
+			o.Refusals[class] = found("fabric-emulates", "libfabric's provider %s has no device that reads and writes memory for it", f.name)
 		}
 	}
-	o.Chunks = h.rails[0].info.MaxVectors >= 2
+	o.Chunks = f.rails[0].info.MaxVectors >= 2
 }
 
 // askEFA takes only the device's RMA. The library's emulation copies twice, and is the slower.
-func (h *hub) askEFA() {
-	o := &h.offer
-	o.Refusals[access.Atomic] = found("nic-no-atomics", "%s has no atomics", h.label())
+func (f *fabric) askEFA() {
+	o := &f.offer
+	o.Refusals[access.Atomic] = found("nic-no-atomics", "%s has no atomics", f.label())
 	for class, ask := range map[access.Set]struct {
 		emulated ofi.Option
 		right    uint64
 	}{access.Read: {ofi.EmulatedRead, ofi.RemoteRead}, access.Write: {ofi.EmulatedWrite, ofi.RemoteWrite}} {
-		lacks := found("efa-no-rdma-"+class.String(), "%s cannot %v remote memory", h.label(), class)
+		lacks := found("efa-no-rdma-"+class.String(), "%s cannot %v remote memory", f.label(), class)
 		if setting := os.Getenv("FI_EFA_USE_DEVICE_RDMA"); setting != "" {
 			lacks.Evidence += fmt.Sprintf(", or is kept from it by FI_EFA_USE_DEVICE_RDMA=%s", sanitize.Text(setting))
 		}
 		var emulated uint64
 		var err error
-		if h.name != efaDirect {
-			emulated, err = h.port.Option(ask.emulated)
-		} else if !h.hasRMA() {
-			lacks.Evidence, lacks.Fix = h.label()+" has no RMA on a device that lacks either read or write", "use the provider efa, which has what the device can do"
-		} else if !h.port.scope.accepts(ask.right) {
+		if f.name != efaDirect {
+			emulated, err = f.shared.Option(ask.emulated)
+		} else if !f.hasRMA() {
+			lacks.Evidence, lacks.Fix = f.label()+" has no RMA on a device that lacks either read or write", "use the provider efa, which has what the device can do"
+		} else if !f.shared.scope.accepts(ask.right) {
 			emulated = 1
 		}
 		switch {
 		case err != nil:
-			o.Refusals[class] = found("efa-rdma-unknown", "libfabric %s does not say whether %s would do RDMA or emulate it", h.library.Version(), h.label())
-		case emulated != 0 || !h.hasRMA():
+			o.Refusals[class] = found("efa-rdma-unknown", "libfabric %s does not say whether %s would do RDMA or emulate it", f.library.Version(), f.label())
+		case emulated != 0 || !f.hasRMA():
 			o.Refusals[class] = lacks
 		default:
 			o.Native |= class

@@ -2,15 +2,15 @@ package fabric
 
 import (
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
-// The hub's own polls come further and further apart, up to a limit.
+// Most providers have nothing to sleep on, so the polls in the background come further and further apart, up to a limit.
 const (
 	firstPause    = 50 * time.Microsecond
 	attendedPause = 250 * time.Microsecond
@@ -21,154 +21,154 @@ const (
 // A poll of sockets that takes fruitfulPoll has moved bytes, which only a completion would otherwise tell.
 const fruitfulPoll = 10 * time.Microsecond
 
-// A poller makes a provider's progress, for whoever waits for it. When nobody does, the
-// hub's own task polls now and then: most providers have nothing to sleep on. See bell.go.
-type poller struct {
-	task     *progress.Task
-	attended atomic.Bool // others have polled, and have not gone to sleep since
-	polling  sync.Mutex  // taken before the hub's lock, and held while segments are delivered
+// pollState makes all of a fabric's endpoints one rma.CompletionQueue.
+type pollState struct {
+	poller *rma.Poller
+	server server
 
-	completions [64]ofi.Completion
-	hot         []*end  // that have work
-	due         []*peer // that have something to pump
-	awake       []*peer // that do not know the hub to be dozing
-	stirred     bool    // since its own last poll
-	pause       time.Duration
-	timer       *time.Timer
+	raw                 [rma.PollBatch]ofi.Completion
+	completed, returned []rma.Completion // for the next poll, and by the last
+
+	active  []*queuePair // that have transfers, or are in their trial
+	due     []*session   // that have something to send
+	awake   []*session   // whose peers do not know that this end sleeps
+	stirred bool         // since the last poll in the background
+	pause   time.Duration
 }
 
-func (h *hub) startPolling() {
-	h.task, h.pause = h.node.Workers.NewTask(h, false), idlePause
-	h.timer = time.AfterFunc(h.pause, h.task.Wake)
-}
-
-func (h *hub) stopPolling() {
-	if h.timer != nil {
-		h.timer.Stop()
-	}
-}
-
-// poll makes progress, unless another goroutine is doing so.
-func (h *hub) poll() {
-	if !h.attended.Load() {
-		h.attended.Store(true)
-	}
-	if h.wanted.Load() == 0 && h.polling.TryLock() {
-		h.turn()
-		h.polling.Unlock()
-	}
-}
-
-// watch says that the caller has stopped polling, and still waits.
-func (h *hub) watch() {
-	h.attended.Store(false)
-	h.task.Wake()
+func (f *fabric) preparePolling() {
+	f.poller = f.node.rma.NewPoller(f)
+	f.pause = idlePause
+	f.server.poller = f.poller
+	f.server.task = f.node.Workers.NewTask(&f.server, true)
 }
 
 // stir says that the provider has new work.
-func (h *hub) stir() {
-	h.stirred = true
-	if h.pause > busyPause && !h.closed {
-		h.pause = attendedPause
-		h.timer.Reset(h.pause)
+func (f *fabric) stir() {
+	f.stirred = true
+	if f.pause > busyPause && !f.closed {
+		f.pause = attendedPause
+		f.poller.WakeAfter(f.pause)
 	}
 }
 
-// turn polls each endpoint that may have something, and reports whether any had. The caller holds polling.
-func (h *hub) turn() bool {
-	h.mu.Lock()
-	if h.closed {
-		h.unlock()
-		return false
+// Poll polls each endpoint that may have something, and delivers the engine's messages.
+func (f *fabric) Poll() ([]rma.Completion, int) {
+	if f.contended.Load() > 0 {
+		return nil, 0
 	}
-	for _, a := range h.port.arrivals {
-		h.port.relisten(a.op)
+	taken := f.pollEndpoints()
+	for _, a := range f.shared.arrivals {
+		a.from.deliver(a.msg)
 	}
-	clear(h.port.arrivals)
-	h.port.arrivals = h.port.arrivals[:0]
-	// A failure here is of an injected message, and does not say to whom. That session will find that it has stalled.
-	taken, _ := h.port.reap(h.completions[:])
-	if len(h.hot)+len(h.due) > 0 {
-		taken += h.reapPipes()
-		h.pumpPeers()
+	return f.returned, taken
+}
+
+func (f *fabric) pollEndpoints() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	shared := &f.shared
+	for _, a := range shared.arrivals {
+		shared.spend(a.op)
+	}
+	shared.arrivals = slices.Delete(shared.arrivals, 0, len(shared.arrivals))
+	// An error here is of an injected message, and does not say to whom. That session will find that it has stalled.
+	taken, _ := shared.poll(f.raw[:])
+	if len(f.active) > 0 {
+		f.active = slices.DeleteFunc(f.active, func(q *queuePair) bool {
+			q.active = !q.closed && (len(q.transfers) > 0 || q.inTrial)
+			return !q.active
+		})
+		for _, q := range f.active {
+			taken += q.advance()
+		}
+	}
+	if due := len(f.due); due > 0 {
+		for _, s := range f.due[:due] {
+			s.due = false
+			s.flush() // It is due again if the provider has no room.
+		}
+		f.due = slices.Delete(f.due, 0, due)
 	}
 	if taken > 0 {
-		h.stir()
+		f.stir()
 	}
-	arrivals := h.port.arrivals
-	h.unlock()
-	for _, a := range arrivals {
-		a.from.deliverSegment(a.segment)
-	}
-	return taken > 0
-}
-
-func (h *hub) reapPipes() (taken int) {
-	h.hot = slices.DeleteFunc(h.hot, func(e *end) bool {
-		e.hot = !e.stopped && (len(e.transfers) > 0 || e.pipe.trying)
-		return !e.hot
-	})
-	for _, e := range h.hot {
-		var began time.Duration
-		if h.sockets {
-			began = progress.Now()
-		}
-		n, err := e.reap(h.completions[:])
-		taken += n
-		if err != nil {
-			e.fail(err)
-		}
-		if h.sockets && progress.Now()-began > fruitfulPoll {
-			e.pipe.peer.moved |= progress.Moved | progress.Streaming
-			h.stir()
-		}
-	}
+	f.completed, f.returned = f.returned[:0], f.completed
 	return taken
 }
 
-// pumpPeers pumps those that are due. The ones that the provider has no room for are due again.
-func (h *hub) pumpPeers() {
-	due := len(h.due)
-	for _, p := range h.due[:due] {
-		p.isDue = false
-		p.pump()
+// advance polls a queue pair and posts what it can. It returns the number of completions.
+func (q *queuePair) advance() int {
+	if q.broken {
+		return 0
 	}
-	h.due = slices.Delete(h.due, 0, due)
+	f := q.session.fabric
+	var began time.Duration
+	if f.sockets {
+		began = progress.Now()
+	}
+	n, err := q.poll(f.raw[:])
+	if err != nil {
+		q.fail(err)
+	}
+	if f.sockets && progress.Now()-began > fruitfulPoll {
+		if q.initiator {
+			f.completed = append(f.completed, q.handshake.Progress())
+		} else {
+			f.server.moved.Or(uint32(progress.Moved | progress.Streaming))
+		}
+		f.stir()
+	}
+	q.pump()
+	return n
 }
 
-// Step polls, unless others do.
-func (h *hub) Step(int) progress.Status {
-	if h.attended.Load() {
-		return progress.Waiting
-	}
-	h.polling.Lock()
-	defer h.polling.Unlock()
-	if h.turn() {
-		return progress.Moved | progress.Woke
-	}
-	return progress.Waiting
-}
-
-// Sleep sets the time of the next step.
-func (h *hub) Sleep() {
-	h.lock()
-	defer h.unlock()
-	if h.closed {
-		return
-	}
-	for _, e := range h.hot {
-		e.checkProgress()
-	}
-	if h.attended.Swap(false) {
-		h.pause = min(max(2*h.pause, attendedPause), busyPause)
-	} else if busy := h.doze() || len(h.hot)+len(h.due) > 0; h.stirred {
-		h.pause, h.stirred = firstPause, false
-	} else if h.pause = min(2*h.pause, idlePause); busy {
-		h.pause = min(h.pause, busyPause)
-	}
-	if h.pause < busyPause {
-		h.timer.Reset(h.node.Workers.Punctual(h.pause))
+// Arm sets the time of the next poll in the background.
+func (f *fabric) Arm(attended bool) bool {
+	f.lock()
+	defer f.unlock()
+	if attended {
+		f.pause = min(max(2*f.pause, attendedPause), busyPause)
 	} else {
-		h.timer.Reset(h.pause)
+		expecting := f.announceSleep()
+		f.pause = min(2*f.pause, idlePause)
+		if f.stirred {
+			f.pause = firstPause
+			f.stirred = false
+		} else if expecting || len(f.active)+len(f.due)+len(f.completed) > 0 {
+			f.pause = min(f.pause, busyPause)
+		}
 	}
+	if f.pause < busyPause {
+		f.poller.WakeAfter(f.node.Workers.Punctual(f.pause))
+	} else {
+		f.poller.WakeAfter(f.pause)
+	}
+	return false
+}
+
+// server polls without a pause while peers' assisted transfers keep coming, since no caller at this end waits for those.
+type server struct {
+	poller  *rma.Poller
+	task    *progress.Task
+	running atomic.Bool
+	moved   atomic.Uint32 // a progress.Status, since the last step
+}
+
+// served notes that a peer's transfer has begun or ended.
+func (s *server) served() {
+	s.moved.Or(uint32(progress.Moved | progress.Streaming))
+	if !s.running.Swap(true) {
+		s.task.Wake()
+	}
+}
+
+func (s *server) Step(int) progress.Status {
+	s.poller.Poll()
+	return progress.Status(s.moved.Swap(0))
+}
+
+func (s *server) Sleep() {
+	s.running.Store(false)
+	s.poller.Sleep()
 }

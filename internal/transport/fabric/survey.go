@@ -33,18 +33,18 @@ func Survey(devices []transport.Choice) (providers []Provider, refusals []diag.F
 		return nil, []diag.Finding{diag.Of(err)}
 	}
 	for _, c := range choices {
-		h, err := n.hub(c)
+		f, err := n.fabric(c)
 		if err != nil {
 			refusals = append(refusals, diag.Of(err))
 			continue
 		}
-		p := Provider{Name: c.name, Version: c.library.Version(), Native: h.offer.Native.String(), Refusals: slices.Clone(h.lost)}
-		for _, r := range h.rails {
+		p := Provider{Name: c.name, Version: c.library.Version(), Native: f.offer.Native.String(), Refusals: slices.Clone(f.unusable)}
+		for _, r := range f.rails {
 			p.Devices = append(p.Devices, deviceOf(r.info.Domain))
 		}
 		for _, class := range allClasses {
-			if f, refused := h.offer.Refusals[class]; refused && !slices.Contains(p.Refusals, f) {
-				p.Refusals = append(p.Refusals, f)
+			if refusal, refused := f.offer.Refusals[class]; refused && !slices.Contains(p.Refusals, refusal) {
+				p.Refusals = append(p.Refusals, refusal)
 			}
 		}
 		providers = append(providers, p)

@@ -7,7 +7,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
 // A role is what one end does in a transfer.
@@ -22,15 +22,15 @@ const (
 	receives
 )
 
-// roleOf returns a side's, in a class of operation.
-func (m methods) roleOf(s side, class access.Set) role {
-	hasBytes := (class == access.Read) == (s == owner)
-	switch way := m[class]; {
-	case way == byChunks && hasBytes:
+// role returns that of the initiator or of the owner, in a class of operation.
+func (m methods) role(initiator bool, class access.Set) role {
+	hasBytes := (class == access.Write) == initiator
+	switch method := m[class]; {
+	case method == byChunks && hasBytes:
 		return sends
-	case way == byChunks:
+	case method == byChunks:
 		return receives
-	case (way == byOwner) != (s == owner):
+	case (method == byOwner) == initiator:
 		return watches
 	case hasBytes:
 		return writes
@@ -38,212 +38,268 @@ func (m methods) roleOf(s side, class access.Set) role {
 	return reads
 }
 
-// A transfer is one end's part in moving a run of bytes.
+// A transfer is one end's part in moving the bytes of one work request.
 type transfer struct {
-	end    *end
-	client client
-	wire.Errand
-	role  role
-	bytes []byte
-	far   wire.Place
-
-	// What the bytes are registered by: one of these, or the client's own.
+	assist     // of which only the ID counts, if the owner takes no part
+	queuePair  *queuePair
+	role       role
+	bytes      []byte
 	descriptor uintptr
-	once       pin
-	shared     *pin
-	bounce     slot
+	remote     rma.RemoteAddress // that this end reads or writes
 
-	issued, moved int  // bytes
-	awaitsOwner   bool // for its Done
-	from          int  // in its job
+	workRequest uint64 // its ID, at the initiator
+	caller      interface{ Cancelled() bool }
+	exposure    *exposure // at the owner
+
+	issued, moved int // bytes
+	awaitsOwner   bool
 }
 
-// A client hears of a transfer's end, unless the endpoint closes first. If it is declined, by the owner or as unwanted, nothing has moved.
-type client interface {
-	ended(t *transfer, declined bool)
-}
+var transfers = sync.Pool{New: func() any { return new(transfer) }}
 
-var spareTransfers = sync.Pool{New: func() any { return new(transfer) }}
-
-func (e *end) newTransfer(c client, bytes []byte) *transfer {
-	t := spareTransfers.Get().(*transfer)
-	t.end, t.client, t.bytes = e, c, bytes
+func (q *queuePair) begin(id uint64, class access.Set, bytes []byte, memory *rma.Registration) *transfer {
+	t := transfers.Get().(*transfer)
+	t.ID = id
+	t.queuePair = q
+	t.role = q.session.methods.role(q.initiator, class)
+	t.bytes = bytes
+	t.descriptor = uintptr(memory.LocalKey)
+	q.transfers[id] = t
+	q.activate()
 	return t
 }
 
-func (t *transfer) free() {
-	if t.shared != nil {
-		t.shared.release()
+// Post starts the work requests that the device performs alone, and asks the owner for its part in the others.
+func (q *queuePair) Post(requests []rma.WorkRequest) error {
+	s := q.session
+	s.fabric.lock()
+	defer s.fabric.unlock()
+	if q.broken { // Its failure is on its way to rma.
+		return nil
 	}
-	t.once.unpin()
-	t.bounce.free()
-	*t = transfer{}
-	spareTransfers.Put(t)
-}
-
-// request starts a transfer of this end's, with a region at a place. own has its bytes, unless they are in a slot.
-func (t *transfer) request(class access.Set, own *pin, region uint64, at wire.Place, off uint64) {
-	e, p := t.end, t.end.pipe.peer
-	e.pipe.lastID++
-	t.ID, t.role, t.far = e.pipe.lastID, p.methods.roleOf(caller, class), wire.Place{Address: at.Address + off, Key: at.Key}
-	t.descriptor = t.bounce.descriptor
-	if own != nil {
-		t.descriptor = own.Descriptor
-	}
-	t.begin()
-	if p.methods[class] == byDevice {
-		e.queue.Push(t)
-		return
-	}
-	t.Word, t.End, t.Pipe, t.Region, t.Off, t.Size = wire.AskRead, uint8(e.index), e.pipe.number, region, off, uint32(len(t.bytes))
-	t.awaitsOwner, t.Callers = true, own.place(t.bytes)
-	if class == access.Write {
-		t.Word = wire.AskWrite
-	}
-	p.sendErrand(t.Errand)
-}
-
-func (t *transfer) begin() {
-	e := t.end
-	e.transfers[t.ID] = t
-	e.load += len(t.bytes)
-	e.heat()
-	e.pipe.peer.progressed(t)
-}
-
-// hearOfErrand takes the owner's word.
-func (p *peer) hearOfErrand(word wire.Errand) {
-	if p.outlet == nil || p.outlet.number != word.Pipe || int(word.End) >= len(p.outlet.ends) {
-		return
-	}
-	e := p.outlet.ends[word.End]
-	switch t := e.transfers[word.ID]; {
-	case t == nil || !t.awaitsOwner:
-	case word.Word == wire.Done:
-		t.awaitsOwner = false
-		t.advance(0)
-	case t.Word == wire.Proceed: // The provider has its bytes, and nothing but Done may follow.
-		e.fail(errors.New("the owner is out of step"))
-	case word.Word == wire.Declined:
-		t.finish(true)
-	case t.role == sends:
-		t.Word = wire.Proceed
-		e.queue.Push(t)
-		p.touch()
-	}
-}
-
-// pump posts until the provider has no room.
-func (e *end) pump() {
-	for bytes := 0; e.queue.Len() > 0 && e.broken == nil; {
-		// Sockets are written within the post, and the hub's other work should not wait for much of that.
-		if bytes >= maxPiece && e.scope.hub.sockets {
-			e.pipe.peer.touch()
-			return
+	for i := range requests {
+		w := &requests[i]
+		class, kind := access.Read, byte(askRead)
+		if w.Opcode == rma.Write {
+			class, kind = access.Write, askWrite
 		}
-		t := e.queue.All()[0]
-		if t.unwanted() {
-			e.queue.Pop().finish(true)
+		q.lastID++
+		t := q.begin(q.lastID, class, w.Local, w.Memory)
+		t.workRequest = w.ID
+		t.caller = w.Caller
+		if s.methods[class] == byDevice {
+			t.remote = w.Remote
+			q.queue.Push(t)
 			continue
 		}
-		op, n, err := t.next()
-		if err == nil {
-			err = e.post(op)
+		t.awaitsOwner = true
+		t.assist = assist{Kind: kind, QueuePair: q.handshake.ID, Size: uint32(len(w.Local)), ID: t.ID, Token: w.Remote.Token, Address: w.Remote.Address}
+		if t.role == watches {
+			local := w.Memory.Remote(w.Local)
+			t.CallerKey, t.CallerAddress = local.Key, local.Address
 		}
-		if t.role != reads {
-			bytes += n
+		s.sendAssist(t.assist)
+	}
+	q.pump()
+	s.flushAssists()
+	return nil
+}
+
+// receiveAssist ignores one for a queue pair that is gone, since the peer has been told.
+func (s *session) receiveAssist(a assist) {
+	if a.Kind == askRead || a.Kind == askWrite {
+		if q := s.targets[a.QueuePair]; q != nil && !q.broken {
+			q.serve(a)
+		}
+	} else if q := s.initiators[a.QueuePair]; q != nil && !q.broken {
+		q.hearOwner(a)
+	}
+}
+
+// serve takes the owner's part in a transfer. If it declines, the engine will name the mistake.
+func (q *queuePair) serve(a assist) {
+	s := q.session
+	class := access.Read
+	if a.Kind == askWrite {
+		class = access.Write
+	}
+	x := s.fabric.exposed[a.Token]
+	bytes := x.locate(class, a.Address, uint64(a.Size))
+	if len(bytes) == 0 || len(bytes) > maxTransfer || x.domain.scope != q.scope || x.domain.methods != s.methods ||
+		len(q.transfers) >= depth || q.transfers[a.ID] != nil {
+		a.Kind = declined
+		s.sendAssist(a)
+		return
+	}
+	t := q.begin(a.ID, class, bytes, &x.Registration)
+	t.assist = a
+	t.exposure = x
+	t.remote = rma.RemoteAddress{Address: a.CallerAddress, Key: a.CallerKey}
+	s.fabric.server.served()
+	if t.role == receives {
+		a.Kind = proceed
+		s.sendAssist(a)
+	} else {
+		q.queue.Push(t)
+	}
+}
+
+// locate returns n bytes at an address, or nil if x is nil or does not allow that.
+func (x *exposure) locate(class access.Set, address, n uint64) []byte {
+	if x == nil || x.allows&class == 0 {
+		return nil
+	}
+	offset, size := address-x.Remote(x.bytes).Address, uint64(len(x.bytes))
+	if offset > size || n > size-offset {
+		return nil
+	}
+	return x.bytes[offset:][:n]
+}
+
+func (q *queuePair) uses(x *exposure) bool {
+	for _, t := range q.transfers {
+		if t.exposure == x {
+			return true
+		}
+	}
+	return false
+}
+
+// hearOwner takes the owner's reply about a transfer.
+func (q *queuePair) hearOwner(reply assist) {
+	switch t := q.transfers[reply.ID]; {
+	case t == nil || !t.awaitsOwner:
+	case reply.Kind == done:
+		t.awaitsOwner = false
+		t.advance(0)
+	case t.Kind == proceed: // The provider has the bytes, and nothing but done may follow.
+		q.fail(errors.New("the owner is out of step"))
+	case reply.Kind == declined:
+		t.finish(rma.ErrDeclined)
+	case reply.Kind == proceed && t.role == sends:
+		t.Kind = proceed
+		q.queue.Push(t)
+	}
+}
+
+// pump posts until the provider has no room. Each poll calls it again.
+func (q *queuePair) pump() {
+	f := q.session.fabric
+	for written := 0; q.queue.Len() > 0 && !q.broken; {
+		t := q.queue.All()[0]
+		if t.issued == 0 && !t.awaitsOwner && t.caller != nil && t.caller.Cancelled() {
+			q.queue.Pop().finish(rma.ErrDeclined)
+			continue
+		}
+		// Sockets are written within the post, and the fabric's other work should not wait for much of that.
+		n, err := 0, error(ofi.ErrAgain)
+		if written < maxTransfer || !f.sockets {
+			n, err = t.post()
 		}
 		if err == ofi.ErrAgain {
-			e.pipe.peer.touch()
+			f.stir()
 			return
-		} else if err != nil {
-			e.fail(err)
-		} else if t.issued += n; t.issued == len(t.bytes) {
-			e.queue.Pop()
+		}
+		if err != nil {
+			q.fail(err)
+			return
+		}
+		if t.role != reads {
+			written += n
+		}
+		t.issued += n
+		if t.issued == len(t.bytes) {
+			q.queue.Pop()
 		}
 	}
 }
 
-// unwanted reports whether the transfer is of a cancelled job, and neither the provider nor the owner knows of it yet.
-func (t *transfer) unwanted() bool {
-	j, ok := t.client.(*job)
-	return ok && t.issued == 0 && !t.awaitsOwner && (j.cancelled || j.Cancelling.Load())
-}
-
-// next returns the transfer's next post, and how many of its bytes that moves.
-func (t *transfer) next() (op *post, n int, err error) {
-	e := t.end
-	var s slot
+// post starts the transfer's next operation, and returns how many of its bytes that moves.
+func (t *transfer) post() (n int, err error) {
+	q := t.queuePair
+	var b buffer
 	if t.role == sends || t.role == confirms {
-		if s, err = e.scope.small.take(); err != nil {
-			return nil, 0, err
+		b, err = q.scope.takeBuffer(chunkHeader)
+		if err != nil {
+			return 0, err
 		}
 	}
-	op = newPost(t, ofi.Read, e.far, s)
+	op := newOperation(t, ofi.Read, q.far, b)
+	op.Address, op.Key = t.remote.Address, t.remote.Key
 	switch t.role {
 	case sends:
-		n = min(len(t.bytes)-t.issued, e.pipe.peer.slot-wire.ChunkHeader)
-		op.Verb, op.Descriptors = ofi.Send, [2]uintptr{s.descriptor, t.descriptor}
-		op.Bufs = [2][]byte{wire.Chunk{Errand: t.ID, Off: uint32(t.issued)}.Append(s.bytes[:0]), t.bytes[t.issued:][:n]}
+		n = min(len(t.bytes)-t.issued, q.session.maxMessage-chunkHeader)
+		op.Verb = ofi.Send
+		op.Bufs[0] = le.AppendUint32(le.AppendUint64(b.bytes[:0], t.ID), uint32(t.issued))
+		op.Bufs[1], op.Descriptors[1] = t.bytes[t.issued:][:n], t.descriptor
 	case confirms:
-		op.Bufs[0], op.Descriptors[0], op.Address, op.Key = s.bytes[:1], s.descriptor, e.pad.Address, e.pad.Key
+		op.Bufs[0] = b.bytes[:1]
 	case writes:
 		op.Verb = ofi.Write
 		fallthrough
 	default:
 		n = len(t.bytes)
-		op.Bufs[0], op.Descriptors[0], op.Address, op.Key = t.bytes, t.descriptor, t.far.Address, t.far.Key
+		op.Bufs[0], op.Descriptors[0] = t.bytes, t.descriptor
 	}
-	return op, n, nil
+	return n, q.start(op)
 }
 
-func (t *transfer) completed(op *post, _ int, err error) {
-	switch e, p := t.end, t.end.pipe.peer; {
+func (t *transfer) completed(op *operation, _ int, err error) {
+	q := t.queuePair
+	switch {
 	case err != nil:
-		e.fail(err)
+		q.fail(err)
 	case t.role == sends:
 		t.advance(len(op.Bufs[1]))
-	case t.role == writes && p.hub.hasty && p.methods[access.Write] == byDevice:
+	case t.role == writes && q.initiator && q.session.fabric.completesEarly:
 		t.role = confirms
-		e.queue.Push(t)
-		p.touch()
+		t.remote = q.handshake.Pad()
+		q.queue.Push(t)
 	default:
 		t.advance(len(t.bytes))
 	}
 }
 
 // completed takes a chunk.
-func (e *end) completed(op *post, n int, err error) {
-	defer e.relisten(op)
-	var c wire.Chunk
-	if err == nil {
-		c, err = wire.ParseChunk(op.Bufs[0][:n])
+func (q *queuePair) completed(op *operation, n int, err error) {
+	defer q.spend(op)
+	if err == nil && n < chunkHeader {
+		err = errors.New("a chunk is cut short")
 	}
-	if t := e.transfers[c.Errand]; err != nil {
-		e.fail(err)
-	} else if t == nil || t.role != receives || int(c.Off)+len(c.Data) > len(t.bytes) || t.moved+len(c.Data) > len(t.bytes) {
-		e.fail(errors.New("a chunk that was not asked for"))
-	} else {
-		memops.Move(t.bytes[c.Off:], c.Data)
-		t.advance(len(c.Data))
+	if err != nil {
+		q.fail(err)
+		return
 	}
+	chunk := op.Bufs[0][:n]
+	t := q.transfers[le.Uint64(chunk)]
+	offset, data := int(le.Uint32(chunk[8:])), chunk[chunkHeader:]
+	if t == nil || t.role != receives || max(offset, t.moved)+len(data) > len(t.bytes) {
+		q.fail(errors.New("a chunk was not asked for"))
+		return
+	}
+	memops.Move(t.bytes[offset:], data)
+	t.advance(len(data))
 }
 
 func (t *transfer) advance(n int) {
-	t.end.steps++
 	t.moved += n
 	if !t.awaitsOwner && (t.moved == len(t.bytes) || t.role == watches) {
-		t.finish(false)
+		t.finish(nil)
 	}
 }
 
-func (t *transfer) finish(declined bool) {
-	e, p := t.end, t.end.pipe.peer
-	delete(e.transfers, t.ID)
-	e.load -= len(t.bytes)
-	t.once.unpin() // before the caller has its memory back
-	p.progressed(t)
-	t.client.ended(t, declined)
-	t.free()
-	p.touch()
+// finish reports a transfer's end: to rma at the initiator, and to the initiator at the owner.
+func (t *transfer) finish(err error) {
+	q, f := t.queuePair, t.queuePair.session.fabric
+	delete(q.transfers, t.ID)
+	if q.initiator {
+		f.completed = append(f.completed, rma.Completion{ID: t.workRequest, Err: err})
+		f.stir()
+	} else {
+		t.Kind = done
+		q.session.sendAssist(t.assist)
+		f.server.served()
+	}
+	*t = transfer{}
+	transfers.Put(t)
 }

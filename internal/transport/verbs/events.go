@@ -1,9 +1,7 @@
 package verbs
 
 import (
-	"maps"
 	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -19,10 +17,10 @@ func (d *device) watchEvents() error {
 	}
 	d.events = os.NewFile(uintptr(fd), d.name)
 	raw, _ := d.events.SyscallConn()
-	d.running.Go(func() {
+	d.watching.Go(func() {
 		_ = raw.Read(func(uintptr) bool {
 			for e, ok := d.context.NextEvent(); ok; e, ok = d.context.NextEvent() {
-				d.hear(e)
+				d.handle(e)
 			}
 			return false
 		})
@@ -30,26 +28,24 @@ func (d *device) watchEvents() error {
 	return nil
 }
 
-// hear acts on an event. It must not wait for a queue pair's end, which may wait for the next.
-func (d *device) hear(e ibv.Event) {
+// handle acts on an event. It must not wait for a queue pair's end, which may wait for the next event.
+func (d *device) handle(e ibv.Event) {
 	switch e.Kind {
 	case ibv.EventPortError:
-		d.strike(d.portDown(e.Port), func(q *queuePair) bool { return q.port == e.Port })
+		d.failQueuePairs(d.portDown(e.Port), func(q *queuePair) bool { return q.port == e.Port })
 	case ibv.EventQPFatal, ibv.EventQPRequest, ibv.EventQPAccess:
-		d.strike(found("rdma-transfer-failed", "%s reports: %v", d.label(), e), func(q *queuePair) bool { return q.number == e.QP })
+		d.failQueuePairs(found("rdma-transfer-failed", "%s reports: %v", d.label(), e), func(q *queuePair) bool { return q.number == e.QP })
 	case ibv.EventDeviceFatal, ibv.EventCQError, ibv.EventSRQError:
 		d.fail(e.String())
 	case ibv.EventQPLastReceive:
-		if in := d.inlet(e.QP); in != nil {
+		if q := d.queuePair(e.QP); q != nil {
 			select {
-			case in.emptied <- struct{}{}:
+			case q.drained <- struct{}{}:
 			default:
 			}
 		}
 	case ibv.EventPortActive, ibv.EventGIDChange:
-		for _, p := range d.node.everyPeer() {
-			p.retry(true)
-		}
+		d.node.rma.PortUp()
 	}
 }
 
@@ -57,27 +53,16 @@ func (d *device) hear(e ibv.Event) {
 func (d *device) fail(reason string) {
 	cause := found("rdma-device-failed", "%s reports: %s", d.label(), reason)
 	if d.broken.CompareAndSwap(nil, &cause) {
-		d.strike(cause, func(*queuePair) bool { return true })
+		d.failQueuePairs(cause, func(*queuePair) bool { return true })
 	}
 }
 
-// strike ends the device's pipes and inlets that are hit.
-func (d *device) strike(cause diag.Finding, hit func(*queuePair) bool) {
+func (d *device) failQueuePairs(cause diag.Finding, affected func(*queuePair) bool) {
 	d.mu.Lock()
-	pipes, inlets := slices.Collect(maps.Values(d.pipes)), slices.Collect(maps.Values(d.inlets))
-	d.mu.Unlock()
-	for _, s := range pipes {
-		if hit(s.queuePair) {
-			s.peer.mu.Lock()
-			s.fail(cause)
-			s.peer.mu.Unlock()
-		}
-	}
-	for _, in := range inlets {
-		if hit(in.queuePair) {
-			in.peer.mu.Lock()
-			in.peer.spawn(func() { in.drop(cause) })
-			in.peer.mu.Unlock()
+	defer d.mu.Unlock()
+	for _, q := range d.queuePairs {
+		if affected(q) {
+			q.handshake.Fail(cause)
 		}
 	}
 }

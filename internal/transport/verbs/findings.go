@@ -9,17 +9,15 @@ import (
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
 // fixes has the way out of the findings that only this package makes.
 var fixes = map[string]string{
-	"verbs-library-missing":  "install rdma-core's libraries (libibverbs1 and librdmacm1 on Debian), and build without the tag static",
-	"rdma-unreachable":       "check that the two ports are on one fabric and that nothing filters it (UDP port 4791 for RoCE); `yonder info` shows the addresses",
-	"rdma-link-mismatch":     "connect both hosts to one kind of fabric",
-	"rdma-device-failed":     "look in dmesg for the driver's reason, and restart the program once the device is back",
-	"nic-atomics":            "none is needed: the owner's engine passes them to that adapter",
-	"nic-atomics-not-global": "give the region the option NICAtomics if its owner does not use sync/atomic on it",
-	"nic-no-shared-receive":  "none: reads and writes are native, and the rest goes through the control connection",
+	"verbs-library-missing": "install rdma-core's libraries (libibverbs1 and librdmacm1 on Debian), and build without the tag static",
+	"rdma-unreachable":      "check that the two ports are on one fabric and that nothing filters it (UDP port 4791 for RoCE); `yonder info` shows the addresses",
+	"rdma-link-mismatch":    "connect both hosts to one kind of fabric",
+	"rdma-device-failed":    "look in dmesg for the driver's reason, and restart the program once the device is back",
 }
 
 func found(id, format string, args ...any) diag.Finding {
@@ -27,12 +25,15 @@ func found(id, format string, args ...any) diag.Finding {
 }
 
 // label names the device to a reader at either end.
-func (d *device) label() string { return d.name + " on " + d.hostName }
+func (d *device) label() string { return d.name + " on " + host.This.Name() }
 
 // explain gives the finding of a call that may have failed for want of memory to pin.
 func (d *device) explain(err error) diag.Finding {
 	limit, pinned, limited := host.This.Memlock()
+	finding, explained := errors.AsType[diag.Finding](err)
 	switch {
+	case explained:
+		return finding
 	case limited && (errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM)):
 		return found("memlock-limit", "%s: %v; the process may pin %d KiB, and has pinned %d", d.label(), err, limit>>10, pinned>>10)
 	case d.attr.Vendor == amazon:
@@ -59,22 +60,18 @@ func (d *device) explainPinning(n int, err error) diag.Finding {
 	}
 }
 
-// explainStatus gives the finding of a work request that failed.
-func (s *pipe) explainStatus(status int32) diag.Finding {
-	id := "rdma-transfer-failed"
-	if status == ibv.RetryExceeded {
-		id = "rdma-unreachable"
-	}
-	return found(id, "%v: %s", s.route, ibv.StatusText(status))
-}
+// A statusError is the status of a work request that failed.
+type statusError int32
 
-// doubt says why a pipe may be slower than TCP, or returns nil.
-func (s *pipe) doubt() *diag.Finding {
-	switch {
-	case s.here.Software:
-		return new(found("soft-rdma-no-offload", "%s is a software device", s.device.label()))
-	case s.device.cramped != nil:
-		return s.device.cramped
+func (s statusError) Error() string { return ibv.StatusText(int32(s)) }
+
+// Explain blames the route, unless the device has given another reason.
+func (*connector) Explain(route rma.Route, _ bool, err error) diag.Finding {
+	if finding, explained := errors.AsType[diag.Finding](err); explained {
+		return finding
 	}
-	return nil
+	if status, ok := err.(statusError); ok && status != ibv.RetryExceeded {
+		return found("rdma-transfer-failed", "%s: %v", route.Name, err)
+	}
+	return found("rdma-unreachable", "%s: %v", route.Name, err)
 }

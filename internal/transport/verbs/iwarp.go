@@ -12,7 +12,6 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/rdmacm"
-	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // A connection is how rdma_cm knows a queue pair on iWARP, which can be joined in no other way.
@@ -74,14 +73,15 @@ func (q *queuePair) owns(id *rdmacm.ID) error {
 	return nil
 }
 
-// call connects to the listener that an Accept names.
-func (q *queuePair) call(ctx context.Context, r route, secret []byte, a *wire.Accept, reads int) (err error) {
+// call connects to the listener of the peer's target.
+func (q *queuePair) call(ctx context.Context, p pair, secret []byte, target acceptParams) (err error) {
 	c := &q.cm
 	if c.id, err = c.open(q.device); err != nil {
 		return err
 	}
 	const limit = 10 * time.Second // ctx ends sooner
-	err = c.expect(ctx, c.id.ResolveAddress(r.here.Address.Addr(), netip.AddrPortFrom(r.there.Address.Addr(), a.Port), limit), rdmacm.AddressResolved)
+	listener := netip.AddrPortFrom(p.remote.Address.Addr(), target.Port)
+	err = c.expect(ctx, c.id.ResolveAddress(p.local.Address.Addr(), listener, limit), rdmacm.AddressResolved)
 	if err == nil {
 		err = q.owns(c.id)
 	}
@@ -89,25 +89,25 @@ func (q *queuePair) call(ctx context.Context, r route, secret []byte, a *wire.Ac
 		err = c.expect(ctx, c.id.ResolveRoute(limit), rdmacm.RouteResolved)
 	}
 	if err == nil {
-		err = c.expect(ctx, c.id.Connect(q.number, uint8(reads), secret), rdmacm.Established)
+		err = c.expect(ctx, c.id.Connect(q.number, uint8(target.Reads), secret), rdmacm.Established)
 	}
 	if err != nil {
-		return found("rdma-unreachable", "%v: %v", r, err)
+		return found("rdma-unreachable", "%v: %v", p, err)
 	}
 	return nil
 }
 
 // listen opens a port for one call.
-func (q *queuePair) listen(here site) (port uint16, err error) {
+func (q *queuePair) listen(local endpoint) (port uint16, err error) {
 	if q.cm.listener, err = q.cm.open(q.device); err != nil {
 		return 0, err
 	}
 	const backlog = 8
-	if port, err = q.cm.listener.Listen(here.Address.Addr(), backlog); err == nil {
+	if port, err = q.cm.listener.Listen(local.Address.Addr(), backlog); err == nil {
 		err = q.owns(q.cm.listener)
 	}
 	if err != nil {
-		return 0, found("rdma-netdev-no-ip", "%s cannot listen at %v: %v", q.device.label(), here.Address.Addr(), err)
+		return 0, found("rdma-netdev-no-ip", "%s cannot listen at %v: %v", q.device.label(), local.Address.Addr(), err)
 	}
 	return port, nil
 }

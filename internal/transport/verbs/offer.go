@@ -6,14 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
 // Limits on an offer.
@@ -22,18 +24,51 @@ const (
 	maxOfOnePort = 6
 )
 
-// An endpoint is one of this end's.
-type endpoint struct {
-	wire.Endpoint
-	device *device
-	index  int
+// An offer is what each end says when the trial of the transport begins.
+type offer struct {
+	Addresses []portAddress `json:"addresses"`
+	// Patience is how long a queue pair may go without progress. The lower of the two counts.
+	Patience time.Duration `json:"patience_ns"`
 }
 
-func portName(e wire.Endpoint) string { return fmt.Sprint(e.Device, ":", e.Port) }
+// A portAddress is one address of one port of a device.
+type portAddress struct {
+	Device   string       `json:"device"`
+	Port     int          `json:"port"`
+	Type     string       `json:"type"`
+	Address  netip.Prefix `json:"address"` // the GID, or on iWARP an IP address, with the length of its subnet
+	LID      uint16       `json:"lid,omitempty"`
+	MTU      int          `json:"mtu"`
+	Gbps     float64      `json:"gbps"`
+	NUMA     int          `json:"numa"`
+	Software bool         `json:"software,omitempty"`
+}
 
-// look opens the devices that are allowed and not yet open. It returns all that
-// are, and why others could not be. The caller holds looking.
-func (n *node) look() (devices []*device, refusals []diag.Finding) {
+func (a portAddress) portName() string { return fmt.Sprint(a.Device, ":", a.Port) }
+
+func (a portAddress) port() rma.Port {
+	return rma.Port{Device: a.Device, Number: a.Port, NUMA: a.NUMA, Software: a.Software}
+}
+
+// An endpoint is a portAddress of this end's.
+type endpoint struct {
+	portAddress
+	device   *device
+	index    int  // in the port's table of GIDs
+	needsGRH bool // is set by prepare
+}
+
+func (n *node) offer(local []endpoint) offer {
+	o := offer{Patience: n.Patience()}
+	for _, e := range local {
+		o.Addresses = append(o.Addresses, e.portAddress)
+	}
+	return o
+}
+
+// openDevices opens the devices that are allowed and not yet open. It returns all that
+// are, and why others could not be. The caller holds the node's lock.
+func (n *node) openDevices() (devices []*device, refusals []diag.Finding) {
 	if err := host.This.WhyNoRDMA(); err != nil {
 		return nil, []diag.Finding{diag.Of(err)}
 	}
@@ -73,9 +108,9 @@ func (n *node) look() (devices []*device, refusals []diag.Finding) {
 
 // endpoints returns those that can be offered now, or why there is none.
 func (n *node) endpoints() (all []endpoint, err error) {
-	n.looking.Lock()
-	defer n.looking.Unlock()
-	devices, refusals := n.look()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	devices, refusals := n.openDevices()
 	for _, d := range devices {
 		before := len(all) + len(refusals)
 		for _, port := range d.ports() {
@@ -139,40 +174,41 @@ func (d *device) endpoints(port Port, c transport.Choice) (all []endpoint, err e
 	}
 	for _, a := range port.Addresses {
 		if len(all) < maxOfOnePort && (c.GID < 0 || c.GID == a.Index) {
-			all = append(all, endpoint{wire.Endpoint{
+			address := portAddress{
 				Device: d.name, Port: port.Number, Type: a.Type, Address: a.Address, LID: port.LID,
 				MTU: cmp.Or(c.MTU, port.MTU), Gbps: port.Gbps, NUMA: d.NUMA, Software: d.software,
-			}, d, a.Index})
+			}
+			all = append(all, endpoint{portAddress: address, device: d, index: a.Index})
 		}
 	}
-	if best := port.Addresses[0]; all == nil {
+	if all == nil {
+		best := port.Addresses[0]
 		return nil, found("roce-gid-index", "GID %d of port %d of %s is empty; its best is %d, %s at %v", c.GID, port.Number, d.label(), best.Index, best.Type, best.Address.Addr())
 	}
 	return all, nil
 }
 
-// A site is an endpoint as a queue pair needs it, at the time when that is made.
-type site struct {
-	endpoint
-	global bool // each packet needs its GIDs
-}
-
-// locate finds the endpoint again, since a GID's index changes when its address comes and goes.
-func (e endpoint) locate() (site, error) {
+// prepare returns the endpoint as it is now, with its device ready for a queue pair.
+// A GID's index changes when its address comes and goes.
+func (e endpoint) prepare() (endpoint, error) {
 	d := e.device
 	attr, err := d.usable(e.Port)
-	if err != nil || d.iwarp {
-		return site{endpoint: e}, err
+	if err != nil {
+		return e, err
+	}
+	if d.iwarp {
+		return e, d.prepare()
 	}
 	entries, err := d.gids()
 	entries = slices.DeleteFunc(entries, func(g ibv.GIDEntry) bool {
 		return int(g.Port) != e.Port || gidType(g) != e.Type || g.GID != e.Address.Addr().As16()
 	})
 	if len(entries) == 0 {
-		return site{}, cmp.Or[error](err, found("rdma-netdev-no-ip", "port %d of %s no longer has the address %v", e.Port, d.label(), e.Address.Addr()))
+		return e, cmp.Or[error](err, found("rdma-netdev-no-ip", "port %d of %s no longer has the address %v", e.Port, d.label(), e.Address.Addr()))
 	}
 	if !slices.ContainsFunc(entries, func(g ibv.GIDEntry) bool { return int(g.Index) == e.index }) {
 		e.index = int(entries[0].Index)
 	}
-	return site{e, e.Type != infiniBand || attr.Flags&ibv.NeedsGRH != 0}, nil
+	e.needsGRH = e.Type != infiniBand || attr.Flags&ibv.NeedsGRH != 0
+	return e, d.prepare()
 }

@@ -2,37 +2,48 @@ package verbs
 
 import (
 	"errors"
-	"math/bits"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
-// maxInline keeps a work request with its data within 128 bytes on common adapters.
-const maxInline = 92
-
-// A queuePair is one end of a pipe.
+// A queuePair is either end of a reliable connection.
 type queuePair struct {
-	device *device
-	qp     *ibv.QP
-	number uint32
-	port   int
-	inline int
-	cm     connection // on iWARP
+	device    *device
+	handshake *rma.Handshake
+	qp        *ibv.QP
+	number    uint32
+	port      int
+	inline    int
+	cm        connection // on iWARP
+	// drained gets a word when the queue pair will take no more from the shared receive queue. It is nil if none will come.
+	drained chan struct{}
 }
 
-// newQueuePair makes one with room for depth requests, which lets its peer do what serves says.
-func (at site) newQueuePair(depth int, serves ibv.Access, srq *ibv.SRQ) (*queuePair, error) {
-	d := at.device
-	q := &queuePair{device: d, port: at.Port}
-	var err error
+// newQueuePair makes one with room for depth work requests, which lets its peer do what remote says.
+func (e endpoint) newQueuePair(h *rma.Handshake, depth int, remote ibv.Access) (*queuePair, error) {
+	d := e.device
+	q := &queuePair{device: d, handshake: h, port: e.Port}
 	// A device does not say beforehand how much it can inline. Some refuse too much, and some give less.
-	for _, inline := range []int{maxInline, 64, 32, 0} {
+	inlines := []int{rma.MaxInline, 64, 32, 0}
+	var srq *ibv.SRQ
+	if remote != 0 {
+		inlines = []int{0}
+		if h.Messages {
+			srq = d.queue.srq
+		}
+	}
+	if srq != nil && !d.iwarp {
+		q.drained = make(chan struct{}, 1)
+	}
+	var err error
+	for _, inline := range inlines {
 		a := &ibv.QPInitAttr{
-			SendCQ: d.cq, RecvCQ: d.cq, SRQ: srq, Type: ibv.RC,
-			MaxSend: uint32(depth), MaxRecv: 1, MaxSendSGE: 1, MaxRecvSGE: 1, MaxInline: uint32(inline * cost(serves == 0)),
+			SendCQ: d.queue.cq, RecvCQ: d.queue.cq, SRQ: srq, Type: ibv.RC,
+			MaxSend: uint32(depth), MaxRecv: 1, MaxSendSGE: 1, MaxRecvSGE: 1, MaxInline: uint32(inline),
 		}
 		q.qp, err = d.pd.NewQP(a)
 		q.inline = min(inline, int(a.MaxInline))
@@ -44,50 +55,93 @@ func (at site) newQueuePair(depth int, serves ibv.Access, srq *ibv.SRQ) (*queueP
 		return nil, d.explain(err)
 	}
 	q.number = q.qp.Number
-	if err := q.qp.Modify(&ibv.QPAttr{State: ibv.StateInit, Port: uint8(at.Port), Access: serves}, ibv.ToInit); err != nil {
+	if err := q.qp.Modify(&ibv.QPAttr{State: ibv.StateInit, Port: uint8(e.Port), Access: remote}, ibv.ToInit); err != nil {
 		q.qp.Close()
 		return nil, d.explain(err)
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.queuePairs[q.number] = q
 	return q, nil
 }
 
-// join connects the queue pair to one on InfiniBand or RoCE, by the numbers alone.
-func (q *queuePair) join(here site, there wire.Endpoint, c *wire.Connect, peer uint32, started, served int, patience time.Duration) error {
-	const (
-		retries   = 7  // the most; for a receiver that is not ready it means for ever
-		notReady  = 12 // 0.64 ms between those
-		timerUnit = 4096 * time.Nanosecond
-	)
-	a := &ibv.QPAttr{
-		State: ibv.StateRTR, MTU: ibv.MTU(bits.Len(uint(c.MTU)) - 8), PeerQP: peer, RecvPSN: c.PSN, SendPSN: c.PSN,
-		PeerLID: there.LID, PathPort: uint8(here.Port), ReadsStarted: uint8(started), ReadsServed: uint8(served),
-		RNRTimer: notReady, Retries: retries, RNRRetries: retries,
-		// The adapter gives up in about half of the patience, and no lost packet costs over a second.
-		Timeout: uint8(min(bits.Len(uint(patience/16/timerUnit))-1, 18)),
-	}
-	if here.global || !here.Address.Contains(there.Address.Addr()) {
-		a.Global, a.PeerGID, a.GIDIndex, a.HopLimit = 1, there.Address.Addr().As16(), uint8(here.index), 64
-	}
-	err := q.qp.Modify(a, ibv.ToRTR)
-	a.State = ibv.StateRTS
-	if err == nil {
-		err = q.qp.Modify(a, ibv.ToRTS)
-	}
-	if err != nil {
-		return found("rdma-unreachable", "%s cannot connect from %v to %v: %v", q.device.label(), here.Address.Addr(), there.Address.Addr(), err)
-	}
-	return nil
+func (d *device) queuePair(number uint32) *queuePair {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.queuePairs[number]
 }
 
-// halt makes the queue pair fail what it holds, and take no more.
-func (q *queuePair) halt() {
+// A sendChain is work requests in the library's form.
+type sendChain struct {
+	requests [rma.MaxDepth]ibv.SendWR
+	sges     [rma.MaxDepth]ibv.SGE
+}
+
+var sendChains = sync.Pool{New: func() any { return new(sendChain) }}
+
+var opcodes = [...]ibv.Opcode{
+	rma.Read:           ibv.Read,
+	rma.Write:          ibv.Write,
+	rma.Send:           ibv.Send,
+	rma.FetchAdd:       ibv.FetchAdd,
+	rma.CompareAndSwap: ibv.CompareAndSwap,
+}
+
+// Post posts all the work requests in one call.
+func (q *queuePair) Post(requests []rma.WorkRequest) error {
+	c := sendChains.Get().(*sendChain)
+	defer sendChains.Put(c)
+	// Software iWARP lends the pages of an unsignalled work request to its socket, which
+	// may read them after a later completion, and after the queue pair has gone.
+	lendsPages := q.device.attr.Vendor == softIWARP
+	for i := range requests {
+		from, to, sge := &requests[i], &c.requests[i], &c.sges[i]
+		*sge = ibv.SGE{Address: ibv.Address(from.Local), Length: uint32(len(from.Local))}
+		to.ID = from.ID
+		to.SGE, to.SGEs = sge, 1
+		to.Opcode = opcodes[from.Opcode]
+		to.Address = from.Remote.Address
+		to.Operand = from.Remote.Key
+		if from.Opcode >= rma.FetchAdd {
+			to.Operand, to.Swap = from.Operand, from.Swap
+			to.AtomicKey = uint32(from.Remote.Key)
+		}
+		to.Flags = ibv.Inline
+		if !from.Inline {
+			to.Flags = 0
+			sge.Key = uint32(from.Memory.LocalKey)
+		}
+		if from.Signalled || lendsPages && from.Opcode != rma.Read && len(from.Local) >= rma.PadSize {
+			to.Flags |= ibv.Signalled
+		}
+		to.Next = nil
+		if i > 0 {
+			c.requests[i-1].Next = to
+		}
+	}
+	return q.qp.Post(&c.requests[0])
+}
+
+// Ready has nothing to do, since an adapter needs no polling to accept a connection.
+func (*queuePair) Ready() {}
+
+// Close has the queue pair fail what it holds, and destroys it.
+func (q *queuePair) Close() {
+	d := q.device
 	_ = q.qp.Modify(&ibv.QPAttr{State: ibv.StateError}, ibv.ToError)
 	q.cm.close()
-}
-
-// destroy follows halt. When it returns, the adapter touches no memory on the queue pair's behalf.
-func (q *queuePair) destroy() {
-	q.device.drain() // Some drivers drop the completions of a queue pair that is gone.
+	if q.drained != nil { // An adapter completes the receive that it has begun to fill, and then says that it has.
+		select {
+		case <-q.drained:
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	d.queue.poller.Drain() // Some drivers drop the completions of a queue pair that is gone.
 	q.qp.Close()
-	q.device.drain()
+	d.queue.poller.Drain()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.queuePairs[q.number] == q {
+		delete(d.queuePairs, q.number)
+	}
 }

@@ -1,39 +1,79 @@
 package verbs
 
 import (
+	"errors"
 	"os"
+	"syscall"
+	"unsafe"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/sys/dl"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
-// expose registers a region: pinned, or else paged on demand, and then says why
-// it is not pinned. If it can do neither it returns only a refusal.
-func (d *device) expose(r *region.Region, access ibv.Access) (mr *ibv.MR, unpinned, refusal *diag.Finding) {
-	if r.Memory.GPU != nil {
-		return d.exposeGPU(r, access)
+func (d *device) accessFor(rights rma.Rights) (a ibv.Access) {
+	if rights&(rma.Sink|rma.RemoteWrite|rma.RemoteAtomic) != 0 {
+		a |= ibv.LocalWrite
 	}
+	if rights&rma.RemoteRead != 0 {
+		a |= ibv.RemoteRead
+	}
+	if rights&rma.RemoteWrite != 0 || rights&rma.Sink != 0 && d.iwarp { // On iWARP the reply to a read is a write.
+		a |= ibv.RemoteWrite
+	}
+	if rights&rma.RemoteAtomic != 0 {
+		a |= ibv.RemoteAtomic
+	}
+	return a
+}
+
+// registration keeps the address of mr, which lies in the library's memory.
+func registration(mr *ibv.MR) rma.Registration {
+	return rma.Registration{Handle: uintptr(unsafe.Pointer(mr)), LocalKey: uint64(mr.LocalKey), Key: uint64(mr.RemoteKey)}
+}
+
+// Deregister ends a registration.
+func (*device) Deregister(r rma.Registration) { dl.At[ibv.MR](r.Handle).Close() }
+
+// Register pins b. Its error holds the system's too, by which prepare knows that smaller buffers may do.
+func (d *device) Register(b []byte, rights rma.Rights) (rma.Registration, error) {
+	mr, err := d.pin(b, d.accessFor(rights))
+	if err != nil {
+		return rma.Registration{}, errors.Join(d.explainPinning(len(b), err), err)
+	}
+	return registration(mr), nil
+}
+
+// RegisterRegion pins a region, or else has it paged on demand. A file is never pinned.
+func (d *device) RegisterRegion(r *region.Region, rights rma.Rights) (_ rma.Registration, fallback *diag.Finding, _ error) {
+	access := d.accessFor(rights)
+	if r.Memory.GPU != nil {
+		return d.registerGPU(r, access)
+	}
+	isFile := r.Memory.Medium == memory.Mapped
 	pinned := r.Bytes
-	if r.Memory.Medium == memory.Mapped { // Only to learn what the kernel thinks of it.
+	if isFile { // One page is enough to learn what the kernel thinks of it.
 		pinned = pinned[:min(len(pinned), os.Getpagesize())]
 	}
-	switch mr, err := d.register(pinned, access); {
+	var refusal diag.Finding
+	switch mr, err := d.pin(pinned, access); {
 	case err != nil:
-		refusal = new(d.explainPinning(len(pinned), err))
-	case r.Memory.Medium != memory.Mapped:
-		return mr, nil, nil
-	default:
+		refusal = d.explainPinning(len(pinned), err)
+	case isFile:
 		mr.Close()
-		refusal = new(found("file-mapping-not-pinnable", "%s would go on using a pinned file's pages after they were truncated or written back", d.label()))
+		refusal = found("file-mapping-not-pinnable", "%s would go on using a pinned file's pages after they were truncated or written back", d.label())
+	default:
+		return registration(mr), nil, nil
 	}
 	if d.pagesOnDemand(access) {
-		if mr, err := d.register(r.Bytes, access|ibv.OnDemand); err == nil {
-			return mr, refusal, nil
+		if mr, err := d.pin(r.Bytes, access|ibv.OnDemand); err == nil {
+			return registration(mr), &refusal, nil
 		}
 	}
-	return nil, nil, refusal
+	return rma.Registration{}, nil, refusal
 }
 
 func (d *device) pagesOnDemand(access ibv.Access) bool {
@@ -42,4 +82,30 @@ func (d *device) pagesOnDemand(access ibv.Access) bool {
 		needs |= ibv.ODPAtomic
 	}
 	return d.attr.ODP&ibv.ODPSupported != 0 && d.attr.ODPOverRC&needs == needs
+}
+
+// registerGPU registers a GPU's memory by dma-buf, or else through a peer-memory module.
+func (d *device) registerGPU(r *region.Region, access ibv.Access) (none rma.Registration, fallback *diag.Finding, _ error) {
+	buf, offset, err := r.Memory.GPU.Expose(r.Bytes)
+	if err != nil && diag.Of(err).ID != "gpu-dmabuf-unsupported" {
+		return none, nil, err
+	}
+	var mr *ibv.MR
+	if err == nil {
+		defer buf.Close()
+		mr, err = d.pd.RegisterDMABuf(r.Bytes, int(buf.Fd()), offset, access)
+		if err == nil {
+			return registration(mr), nil, nil
+		}
+		err = found("gpu-dmabuf-unsupported", "%s: %v", d.label(), err)
+	}
+	noDMABuf := diag.Of(err)
+	mr, err = d.pin(r.Bytes, access)
+	switch {
+	case err == nil:
+		return registration(mr), &noDMABuf, nil
+	case errors.Is(err, syscall.ENOMEM):
+		return none, nil, found("gpu-bar1-exhausted", "%s: pinning %d bytes of a GPU's: %v", d.label(), len(r.Bytes), err)
+	}
+	return none, nil, found("gpu-peermem-missing", "%s: %v; and with dma-buf, %s", d.label(), err, noDMABuf.Evidence)
 }

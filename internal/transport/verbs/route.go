@@ -1,37 +1,75 @@
 package verbs
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/sanitize"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
-// A route is a pair of endpoints that may reach each other.
-type route struct {
-	here     endpoint
-	there    wire.Endpoint
-	from, to int // their places in the offers
-	mtu      int
+// A pair is two endpoints that may reach each other.
+type pair struct {
+	local    endpoint
+	remote   portAddress
+	from, to int // their positions in the offers
 }
 
-func (r route) String() string {
-	return fmt.Sprintf("%s (%s, GID %d, %v) to %s (%v)", portName(r.here.Endpoint), r.here.Type, r.here.index, r.here.Address.Addr(), portName(r.there), r.there.Address.Addr())
+func (p pair) String() string {
+	return fmt.Sprintf("%s (%s, GID %d, %v) to %s (%v)",
+		p.local.portName(), p.local.Type, p.local.index, p.local.Address.Addr(), p.remote.portName(), p.remote.Address.Addr())
 }
 
-// shares reports whether two routes have a port in common, and so are not separate rails.
-func (r route) shares(o route) bool {
-	same := func(a, b wire.Endpoint) bool { return a.Device == b.Device && a.Port == b.Port }
-	return same(r.here.Endpoint, o.here.Endpoint) || same(r.there, o.there)
+// peerConfig pairs this end's endpoints with those of a peer's offer.
+func (n *node) peerConfig(local []endpoint, theirs offer) rma.PeerConfig {
+	c := &connector{
+		local:    local,
+		remote:   theirs.Addresses[:min(len(theirs.Addresses), maxEndpoints)],
+		patience: max(min(n.Patience(), theirs.Patience), transport.MinPatience),
+	}
+	for i := range c.remote {
+		a := &c.remote[i]
+		a.Device = sanitize.Text(a.Device)
+		a.Type = sanitize.Text(a.Type)
+	}
+	c.pairs = pairs(c.local, c.remote, memory.NUMAHere())
+	return rma.PeerConfig{
+		Connector:    c,
+		Routes:       routes(c.pairs),
+		NoRoute:      noRoute(c.local, c.remote),
+		Native:       access.All,
+		GPUs:         true,
+		Patience:     c.patience,
+		TrialTimeout: c.trialTimeout(),
+	}
 }
 
-// like reports whether two routes can be rails side by side. A much slower one would hold the rest up.
-func (r route) like(o route) bool {
-	return r.here.Software == o.here.Software && r.there.Software == o.there.Software && r.here.device.iwarp == o.here.device.iwarp &&
-		4*min(r.here.Gbps, r.there.Gbps) >= min(o.here.Gbps, o.there.Gbps)
+func routes(pairs []pair) (all []rma.Route) {
+	for i, p := range pairs {
+		r := rma.Route{
+			Index:  i,
+			Name:   p.String(),
+			Local:  p.local.port(),
+			Remote: p.remote.port(),
+			Gbps:   min(p.local.Gbps, p.remote.Gbps),
+			MTU:    min(p.local.MTU, p.remote.MTU),
+		}
+		if p.local.device.iwarp {
+			r.Kind = iWARP
+			r.MTU = min(r.MTU, rma.SafeMTU) // TCP sizes the packets, so there is no smaller MTU to try.
+			r.Retries = 3                   // rdma_cm picks its ports without asking TCP, which may hold one.
+		}
+		all = append(all, r)
+	}
+	return all
 }
 
 func cost(bad bool) int {
@@ -43,62 +81,58 @@ func cost(bad bool) int {
 
 // merit sorts addresses, best first.
 func merit(kind string, a netip.Prefix) []int {
-	return []int{slices.Index([]string{infiniBand, roceV2, iWARP, roceV1}, kind), cost(kind != infiniBand && a.Addr().IsLinkLocalUnicast()), cost(a.Addr().Is6())}
+	return []int{
+		slices.Index([]string{infiniBand, roceV2, iWARP, roceV1}, kind),
+		cost(kind != infiniBand && a.Addr().IsLinkLocalUnicast()),
+		cost(a.Addr().Is6()),
+	}
 }
-
-// far reports whether a device is known to be on another NUMA node than some memory.
-func far(device, memory int) bool { return device >= 0 && memory >= 0 && device != memory }
 
 func isMTU(n int) bool { return n >= 256 && n&(n-1) == 0 }
 
-// routes pairs the endpoints that could work, best first. numa is the node of this end's program.
-func routes(here []endpoint, there []wire.Endpoint, numa int) (all []route) {
-	for from, a := range here {
-		for to, b := range there {
+// pairs returns those that could work, best first. numa is the NUMA node of this end's program.
+func pairs(local []endpoint, remote []portAddress, numa int) (all []pair) {
+	for from, a := range local {
+		for to, b := range remote {
 			x, y := a.Address.Addr(), b.Address.Addr()
-			if a.Type == b.Type && isMTU(b.MTU) && y.IsValid() && x.Is4() == y.Is4() && (a.Type == infiniBand || x.IsLinkLocalUnicast() == y.IsLinkLocalUnicast()) {
-				all = append(all, route{a, b, from, to, min(a.MTU, b.MTU)})
+			sameScope := a.Type == infiniBand || x.IsLinkLocalUnicast() == y.IsLinkLocalUnicast()
+			if a.Type == b.Type && isMTU(b.MTU) && y.IsValid() && x.Is4() == y.Is4() && sameScope {
+				all = append(all, pair{a, b, from, to})
 			}
 		}
 	}
-	score := func(r route) []int {
-		m := merit(r.here.Type, r.here.Address)
-		// Hosts of one cluster are cabled alike, so ports of one name are the likeliest to share a switch.
+	score := func(p pair) []int {
+		m := merit(p.local.Type, p.local.Address)
 		return []int{
-			cost(r.here.Software || r.there.Software), m[0], m[1], cost(!r.here.Address.Contains(r.there.Address.Addr())), m[2],
-			-int(min(r.here.Gbps, r.there.Gbps)), cost(portName(r.here.Endpoint) != portName(r.there)), cost(far(r.here.NUMA, numa)),
+			cost(p.local.Software || p.remote.Software),
+			m[0], m[1], cost(!p.local.Address.Contains(p.remote.Address.Addr())), m[2],
+			-int(min(p.local.Gbps, p.remote.Gbps)),
+			// Hosts of one cluster are cabled alike, so ports of one name are the likeliest to share a switch.
+			cost(p.local.portName() != p.remote.portName()),
+			cost(rma.Far(p.local.NUMA, numa)),
 		}
 	}
-	slices.SortStableFunc(all, func(a, b route) int { return slices.Compare(score(a), score(b)) })
+	slices.SortStableFunc(all, func(a, b pair) int { return slices.Compare(score(a), score(b)) })
 	return all
 }
 
-// rails returns the first routes that share no port with each other, nor with those that are taken.
-func rails(routes, taken []route) (picked []route) {
-	for _, r := range routes {
-		if !slices.ContainsFunc(taken, r.shares) && !slices.ContainsFunc(picked, r.shares) {
-			picked = append(picked, r)
-		}
-	}
-	return picked
-}
-
 // noRoute explains two offers that have nothing in common.
-func noRoute(here []endpoint, there []wire.Endpoint) diag.Finding {
-	id, mine, theirs := "rdma-link-mismatch", []string{}, []string{"nothing"}
-	describe := func(e wire.Endpoint) string { return fmt.Sprintf("%s %s at %v", portName(e), e.Type, e.Address.Addr()) }
-	for _, a := range here {
-		mine = append(mine, describe(a.Endpoint))
-		for _, b := range there {
-			if strings.HasPrefix(a.Type, "roce") && strings.HasPrefix(b.Type, "roce") {
-				id = "roce-gid-index"
-			}
+func noRoute(local []endpoint, remote []portAddress) diag.Finding {
+	var mine []portAddress
+	for _, e := range local {
+		mine = append(mine, e.portAddress)
+	}
+	isRoCE := func(a portAddress) bool { return strings.HasPrefix(a.Type, "roce") }
+	id := "rdma-link-mismatch"
+	if slices.ContainsFunc(mine, isRoCE) && slices.ContainsFunc(remote, isRoCE) {
+		id = "roce-gid-index"
+	}
+	list := func(addresses []portAddress) string {
+		var texts []string
+		for _, a := range addresses[:min(len(addresses), 4)] {
+			texts = append(texts, fmt.Sprintf("%s %s at %v", a.portName(), a.Type, a.Address.Addr()))
 		}
+		return cmp.Or(strings.Join(texts, ", "), "nothing")
 	}
-	for i, b := range there {
-		theirs = append(theirs[:i], describe(b))
-	}
-	const shown = 4
-	return found(id, "%s offers %s, and its peer %s", here[0].device.hostName,
-		strings.Join(mine[:min(len(mine), shown)], ", "), strings.Join(theirs[:min(len(theirs), shown)], ", "))
+	return found(id, "%s offers %s, and its peer %s", host.This.Name(), list(mine), list(remote))
 }

@@ -1,33 +1,34 @@
 package verbs
 
 import (
+	"encoding/json"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
-	"github.com/yonder-rdma/yonder/internal/access"
-	"github.com/yonder-rdma/yonder/internal/memory"
-	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
+	"github.com/yonder-rdma/yonder/internal/test/golden"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 	"github.com/yonder-rdma/yonder/internal/transport"
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
-// offer reads endpoints such as "mlx5_0 roce-v2 10.0.0.1/24". The digit that ends a name is its NUMA node.
-func offer(lines ...string) (mine []endpoint, theirs []wire.Endpoint) {
+// parseEndpoints reads lines such as "mlx5_0 roce-v2 10.0.0.1/24". The digit that ends a name is its NUMA node.
+func parseEndpoints(lines ...string) (local []endpoint, remote []portAddress) {
 	for _, line := range lines {
 		f := strings.Fields(line)
-		e := wire.Endpoint{
+		a := portAddress{
 			Device: f[0], Port: 1, Type: f[1], Address: netip.MustParsePrefix(f[2]), MTU: 4096, Gbps: 100,
 			NUMA: int(f[0][len(f[0])-1] - '0'), Software: strings.HasPrefix(f[0], "rxe"),
 		}
-		mine, theirs = append(mine, endpoint{Endpoint: e, device: &device{attr: new(ibv.DeviceAttr)}}), append(theirs, e)
+		local = append(local, endpoint{portAddress: a, device: new(device)})
+		remote = append(remote, a)
 	}
-	return mine, theirs
+	return local, remote
 }
 
 func TestTheLikeliestRouteComesFirstOnEachRail(t *testing.T) {
@@ -53,45 +54,15 @@ func TestTheLikeliestRouteComesFirstOnEachRail(t *testing.T) {
 		},
 		"nothing in common": {[]string{"a0 roce-v2 10.0.0.1/24"}, []string{"a0 roce-v2 fd00::2/64", "a0 roce-v1 10.0.0.2/24", "b0 iwarp 10.0.0.3/24"}, ""},
 	} {
-		here, _ := offer(c.here...)
-		_, there := offer(c.there...)
+		here, _ := parseEndpoints(c.here...)
+		_, there := parseEndpoints(c.there...)
 		var got []string
-		for _, r := range rails(routes(here, there, 1), nil) {
-			got = append(got, fmt.Sprint(r.from, "-", r.to))
+		all := pairs(here, there, 1)
+		for _, r := range rma.Rails(routes(all)) {
+			got = append(got, fmt.Sprint(all[r.Index].from, "-", all[r.Index].to))
 		}
 		if strings.Join(got, " ") != c.want {
 			t.Errorf("%s: got %v, want %s", name, got, c.want)
-		}
-	}
-}
-
-func TestAFarRailGetsOnlyWhatTheNearOneCannotKeepUpWith(t *testing.T) {
-	local := &region.Region{Memory: memory.Borrow(make([]byte, 8))}
-	for _, end := range []string{"the owner's", "this"} {
-		here, there := offer("a0 infiniband fe80::1/64", "b0 infiniband fe80::2/64")
-		k := &key{byDevice: map[string]wire.Key{"a0": {Serves: access.All}, "b0": {Serves: access.All}}}
-		j := &job{Batch: &transport.Batch{Kind: wire.Write}, key: k, total: 1 << 30}
-		if end == "this" {
-			j.home = local
-			if local.Memory.NUMA() < 0 {
-				t.Skip("the kernel does not say where memory is")
-			}
-			here[0].NUMA, here[1].NUMA = local.Memory.NUMA()+1, local.Memory.NUMA()
-		} else {
-			there[0].NUMA = 1
-		}
-		p := &peer{}
-		for i := range here {
-			p.bulk = append(p.bulk, &pipe{queuePair: &queuePair{device: here[i].device}, route: route{here: here[i], there: there[i]}})
-		}
-		var got []int
-		for range 5 {
-			s := p.pick(j, nil)
-			s.bytes += maxPiece
-			got = append(got, slices.Index(p.bulk, s))
-		}
-		if want := []int{1, 1, 0, 1, 0}; !slices.Equal(got, want) {
-			t.Errorf("with the first rail far from %s memory, pieces took %v and not %v", end, got, want)
 		}
 	}
 }
@@ -107,28 +78,44 @@ func TestIWARPFindsItsInterfaceWhereTheKernelNamesNone(t *testing.T) {
 	}
 }
 
-func TestStockNeverLendsAUnitTwiceAndFindsAnyGap(t *testing.T) {
-	const slots, slot = 3, 4096
-	random, s := rand.New(rand.NewPCG(1, 2)), newStock(0, slots, slot)
-	var lent []extent
-	for range 20000 {
-		if i := random.IntN(2*len(lent) + 1); i < len(lent) {
-			s.slots[lent[i].slot] &^= lent[i].units
-			lent = slices.Delete(lent, i, i+1)
-			continue
-		}
-		n, before := 1+random.IntN(slot>>random.IntN(6)), slices.Clone(s.slots)
-		need := strings.Repeat("0", (n+s.unit-1)/s.unit)
-		e, ok := s.take(n)
-		if fits := strings.Contains(fmt.Sprintf("%064b", before), need); ok != fits {
-			t.Fatalf("%d bytes in %064b: got %v", n, before, ok)
-		}
-		if !ok {
-			continue
-		}
-		lent = append(lent, e)
-		if before[e.slot]&e.units != 0 || len(strings.Trim(fmt.Sprintf("%b", e.units), "0")) != len(need) {
-			t.Fatalf("%d bytes in %064b: got %064b", n, before, e)
-		}
+func TestTheHandshakeHasItsGoldenText(t *testing.T) {
+	golden.JSON[offer](t, `{"addresses":[{"device":"rxe0","port":1,"type":"roce-v2","address":"192.0.2.1/24",`+
+		`"lid":2,"mtu":4096,"gbps":2.5,"numa":-1,"software":true}],"patience_ns":3}`)
+	golden.JSON[dialParams](t, `{"from":3,"to":4,"mtu":1024,"qp":5,"psn":6,"reads":7,"secret":"aGk="}`)
+	golden.JSON[acceptParams](t, `{"qp":8,"port":9,"reads":10}`)
+}
+
+func FuzzOffer(f *testing.F) {
+	local, remote := parseEndpoints("a0 roce-v2 10.0.0.1/24", "b1 infiniband fe80::1/64", "rxe0 iwarp 10.1.0.1/24")
+	for _, o := range []offer{
+		{Addresses: remote, Patience: time.Second},
+		{Addresses: []portAddress{{Device: "\x1b[2J", Type: "roce\n", Gbps: -1e300}}, Patience: -1},
+		{Addresses: []portAddress{{Type: remote[0].Type, Address: remote[0].Address, MTU: -1}}},
+	} {
+		text, _ := json.Marshal(o)
+		f.Add(text, 0, -1)
+		f.Add(text, 3, 0)
 	}
+	f.Fuzz(func(t *testing.T, text []byte, from, to int) {
+		var theirs offer
+		if json.Unmarshal(text, &theirs) != nil {
+			return
+		}
+		n := newNode(&transport.Node{Timeout: 10 * time.Second})
+		config := n.peerConfig(local, theirs)
+		c := config.Connector.(*connector)
+		if config.Patience < transport.MinPatience || config.Patience > n.Patience() || len(c.remote) > maxEndpoints {
+			t.Errorf("it has a patience of %v, with %d endpoints", config.Patience, len(c.remote))
+		}
+		malformed.Refused(t, config.NoRoute)
+		for _, r := range config.Routes {
+			malformed.Printable(t, r.Name)
+			if p := c.pairs[r.Index]; p.remote != c.remote[p.to] || p.remote.Type != p.local.Type || !slices.Contains([]int{256, 512, 1024, 2048, 4096}, r.MTU) {
+				t.Errorf("it would try %v, with an MTU of %d", r.Name, r.MTU)
+			}
+		}
+		if c.valid(dialParams{From: from, To: to, MTU: 1024, Secret: make([]byte, secretSize)}) && (uint(from) >= uint(len(c.remote)) || uint(to) >= uint(len(local))) {
+			t.Errorf("it would accept a queue pair from %d to %d", from, to)
+		}
+	})
 }

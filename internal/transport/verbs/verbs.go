@@ -1,29 +1,18 @@
-// Package verbs reaches peers through InfiniBand, RoCE and iWARP adapters.
+// Package verbs is the device, for package rma, of InfiniBand, RoCE and iWARP adapters.
 //
-// Each end dials pipes of its own: queue pairs that carry only its work, whose
-// far ends are the peer's inlets. The small pipe has the engine's messages and
-// small operations, and each rail has a bulk pipe once a region is attached.
-// Pipes are made and mended through notes in the control connection, which also
-// carries the messages while there is no small pipe.
-//
-// Whatever the adapter cannot do, or fails to, goes to the engine. So an error
-// that a program sees is the owner's own word, and never a guess from a status.
-//
-// Locks are taken in this order: an export's, a device's polling, a peer's, a device's, the node's.
+// It finds the adapters and their addresses, pairs those with a peer's, and connects reliable
+// queue pairs. All the queue pairs of an adapter share one completion queue and one receive queue.
 package verbs
 
 import (
 	"context"
-	"maps"
-	"math/rand/v2"
 	"slices"
 	"sync"
-	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
-	"github.com/yonder-rdma/yonder/internal/wire"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
 // New returns the transport of one node. It touches no device until a peer or a region needs one.
@@ -32,97 +21,85 @@ func New(shared *transport.Node) transport.Transport {
 	return transport.Transport{Name: "verbs", ID: "verbs", Connect: n.connect, Arbitrate: n.arbitrate, Close: n.close}
 }
 
-// A node is what all of its peers share.
+// A node holds the devices that its peers share.
 type node struct {
 	*transport.Node
+	rma *rma.Node
 
-	looking sync.Mutex // also while a loop is made
-	loops   map[*device]*peer
-
-	registering sync.WaitGroup // It may take longer than a session has to end.
-	lastPipe    atomic.Uint32  // begins anywhere, so that the pipes of different nodes seldom share an id
-
-	mu      sync.Mutex
-	devices []*device
-	peers   map[*peer]struct{}
-	exports map[*region.Region]*export
-	closed  bool
+	mu        sync.Mutex // is held while devices are opened, and while a loopback is made
+	devices   []*device
+	loopbacks map[*device]*rma.Loopback
+	closed    bool
 }
 
 func newNode(shared *transport.Node) *node {
-	n := &node{Node: shared, loops: map[*device]*peer{}, peers: map[*peer]struct{}{}, exports: map[*region.Region]*export{}}
-	n.lastPipe.Store(rand.Uint32())
-	return n
+	return &node{Node: shared, rma: rma.NewNode(shared), loopbacks: map[*device]*rma.Loopback{}}
 }
-
-// bounceCopies are into a slot that is registered. The one out of the receiver's is the engine's.
-const bounceCopies = 1
 
 func (n *node) connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
-	here, err := n.allowedEndpoints(ctx, m)
+	local, err := n.allowedEndpoints(ctx, m)
 	if err != nil {
 		return nil, err
 	}
-	p, err := n.newPeer(m.Peer(), m.Aside(), here, n.RequireNative)
+	theirs, err := transport.Swap(ctx, m, n.offer(local))
 	if err != nil {
 		return nil, err
 	}
-	doubt, err := p.meet(ctx, m)
+	config := n.peerConfig(local, theirs)
+	config.Name = m.Peer()
+	config.Aside = m.Aside()
+	peer, err := n.rma.NewPeer(config)
 	if err != nil {
-		p.Close()
 		return nil, err
 	}
-	return &transport.Conn{Channel: p, Shortcut: p, Copies: bounceCopies, Doubt: doubt, Failed: p.failed, Describe: p.describe}, nil
+	config.Aside.Start(peer.Hear)
+	conn, err := peer.Connect(ctx, m)
+	if err != nil {
+		peer.Close()
+	}
+	return conn, err
 }
 
-// meet swaps offers and dials the small pipe. It returns why another transport may be faster.
-func (p *peer) meet(ctx context.Context, m transport.Meeting) (*diag.Finding, error) {
-	theirs, err := transport.Swap(ctx, m, p.offer())
-	if err != nil {
-		return nil, err
+// arbitrate has one adapter perform all the atomics on a region, if there is one whose atomics hold only among themselves.
+func (n *node) arbitrate(r *region.Region) {
+	all, _ := n.endpoints()
+	all = slices.DeleteFunc(all, func(e endpoint) bool { return e.device.attr.Atomics != ibv.AtomicHCA })
+	if len(all) == 0 || r.Size() == 0 {
+		return
 	}
-	p.learn(theirs)
-	// The peer may dial only now, and this end stays to answer it whatever becomes of its own pipe.
-	if _, err := m.Swap(ctx, nil); err != nil {
-		return nil, err
+	score := func(e endpoint) []int {
+		return []int{cost(e.Software), -int(e.Gbps), cost(rma.Far(e.NUMA, r.Memory.NUMA()))}
 	}
-	var verdict wire.VerbsVerdict
-	if small, err := p.dialSmall(ctx); err != nil {
-		verdict.Refusal = new(diag.Of(err))
-	} else {
-		verdict.Doubt = small.doubt()
-	}
-	other, err := transport.Swap(ctx, m, verdict)
-	switch {
-	case verdict.Refusal != nil:
-		return nil, *verdict.Refusal
-	case err != nil:
-		return nil, err
-	case other.Refusal != nil:
-		return nil, diag.Printable(*other.Refusal)
-	case verdict.Doubt == nil && other.Doubt != nil:
-		verdict.Doubt = new(diag.Printable(*other.Doubt))
-	}
-	p.begin()
-	return verdict.Doubt, nil
+	best := slices.MinFunc(all, func(a, b endpoint) int { return slices.Compare(score(a), score(b)) })
+	onBestPort := slices.DeleteFunc(all, func(e endpoint) bool { return e.port() != best.port() })
+	n.rma.Arbitrate(r, func() (*rma.Loopback, error) { return n.sharedLoopback(onBestPort) })
 }
 
-func (n *node) everyPeer() []*peer {
+// sharedLoopback returns the one that the regions on a device share.
+func (n *node) sharedLoopback(local []endpoint) (loop *rma.Loopback, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return slices.Collect(maps.Keys(n.peers))
+	d := local[0].device
+	if loop = n.loopbacks[d]; loop != nil && loop.Failed() {
+		loop.Close()
+		loop = nil
+	}
+	if loop == nil {
+		loop, err = n.newLoopback(local)
+		n.loopbacks[d] = loop
+	}
+	return loop, err
+}
+
+func (n *node) newLoopback(local []endpoint) (*rma.Loopback, error) {
+	return n.rma.NewLoopback(n.peerConfig(local, n.offer(local)))
 }
 
 func (n *node) close() {
-	n.looking.Lock()
-	defer n.looking.Unlock()
 	n.mu.Lock()
+	defer n.mu.Unlock()
 	n.closed = true
-	n.mu.Unlock()
-	for _, loop := range n.everyPeer() {
-		loop.Close()
-	}
-	n.registering.Wait()
+	n.rma.Close()
 	for _, d := range n.devices {
 		d.close()
 	}

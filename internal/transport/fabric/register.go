@@ -1,0 +1,207 @@
+package fabric
+
+import (
+	"math/rand/v2"
+
+	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/file"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/sys/ofi"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
+)
+
+// A scope is where a registration holds: on a rail, or with some providers on one endpoint.
+type scope struct {
+	fabric       *fabric
+	rail         *rail
+	endpoint     ofi.Endpoint // or nil
+	live         map[uintptr]ofi.MR
+	small, large bufferPool
+	closed       bool
+	domains      map[methods]*domain // guarded by the fabric's opening
+}
+
+func (f *fabric) newScope(r *rail, e ofi.Endpoint) *scope {
+	return &scope{fabric: f, rail: r, endpoint: e, live: map[uintptr]ofi.MR{}, domains: map[methods]*domain{}}
+}
+
+// pinsLocally reports whether the provider's own accesses need a registration, or would otherwise make one each time.
+func (s *scope) pinsLocally() bool { return s.rail.info.MRMode&ofi.MRLocal != 0 || s.fabric.striped }
+
+// concurrent reports whether the provider lets memory be registered without the fabric's lock.
+func (s *scope) concurrent() bool {
+	return s.endpoint == nil && s.rail.info.Threading == ofi.ThreadSafe
+}
+
+// register returns the zero MR where the provider needs none. Any other must be given to keep.
+func (s *scope) register(b []byte, flags uint64) (ofi.MR, error) {
+	if flags == 0 || flags&(ofi.RemoteRead|ofi.RemoteWrite) == 0 && !s.pinsLocally() {
+		return ofi.MR{}, nil
+	}
+	key := rand.Uint64() >> 1 // Nobody can guess it, where the provider leaves the choice to its user.
+	if size := s.rail.info.KeySize; size > 0 && size < 8 {
+		key >>= 64 - 8*size
+	}
+	return s.rail.Register(b, flags, key, s.endpoint)
+}
+
+// keep has the scope's close end a registration, if nothing else has.
+func (s *scope) keep(mr ofi.MR) {
+	if mr.Handle != 0 {
+		s.live[mr.Handle] = mr
+	}
+}
+
+// accepts reports whether the device registers memory with a right.
+func (s *scope) accepts(flag uint64) bool {
+	mr, err := s.register(make([]byte, smallBuffer), flag)
+	if err == nil {
+		s.rail.Deregister(mr)
+	}
+	return err == nil
+}
+
+func (s *scope) close() {
+	s.closed = true
+	for _, mr := range s.live {
+		s.rail.Deregister(mr)
+	}
+	clear(s.live)
+}
+
+// A domain is a scope as rma sees it. Peers that agree on other methods need other rights, and so have another domain.
+type domain struct {
+	*rma.Domain
+	scope   *scope
+	methods methods
+}
+
+// An exposure is memory that peers may name, by its token, in an assisted transfer.
+type exposure struct {
+	rma.Registration
+	domain *domain
+	bytes  []byte
+	allows access.Set
+}
+
+var errUnsteady = found("fabric-buffer-unsteady", "a buffer lies in a file, or in other memory that could fault under the provider")
+
+// domain returns the one for some methods. The caller holds the fabric's opening, and not its lock.
+func (s *scope) domain(m methods) (d *domain, err error) {
+	if d = s.domains[m]; d != nil {
+		return d, nil
+	}
+	f := s.fabric
+	c := rma.Capabilities{
+		Label:        f.labelOf(s.rail.info),
+		Native:       m.using(byDevice),
+		Assisted:     m.using(byOwner, byChunks),
+		TearsWords:   true,    // No provider promises otherwise.
+		Completions:  1 << 30, // Each endpoint has a completion queue of its own.
+		BufferSize:   f.offer.MaxMessage,
+		SlabBuffers:  slabBuffers,
+		MaxBuffers:   maxPoolBytes / f.offer.MaxMessage,
+		CopyUpTo:     transport.MaxPacked,
+		Unsteady:     &errUnsteady,
+		CutsOnCancel: true,
+	}
+	if s.pinsLocally() {
+		c.SourceRights = rma.Source
+		if m[access.Read] != byOwner { // An owner never gets a lasting key to write with.
+			c.SinkRights = rma.Sink
+		}
+	}
+	d = &domain{scope: s, methods: m}
+	d.Domain, err = f.node.rma.NewDomain(d, f.poller, c)
+	if err != nil {
+		return nil, err
+	}
+	s.domains[m] = d
+	return d, nil
+}
+
+// Register registers b with the provider if the methods need that, and opens it to assisted transfers if it is for peers.
+func (d *domain) Register(b []byte, rights rma.Rights) (rma.Registration, error) {
+	s, f := d.scope, d.scope.fabric
+	var mr ofi.MR
+	err := errs.ErrClosed
+	if s.concurrent() {
+		mr, err = s.register(b, d.methods.flags(rights))
+	}
+	f.lock()
+	defer f.unlock()
+	if !s.concurrent() && !s.closed {
+		mr, err = s.register(b, d.methods.flags(rights))
+	}
+	if err != nil {
+		return rma.Registration{}, f.explainPinning(s.rail.info, len(b), err)
+	}
+	s.keep(mr)
+	r := rma.Registration{Handle: mr.Handle, LocalKey: uint64(mr.Descriptor)}
+	if d.methods.flags(rights)&(ofi.RemoteRead|ofi.RemoteWrite) != 0 {
+		r.Key = mr.Key
+	}
+	if s.rail.info.MRMode&ofi.MRVirtAddr == 0 {
+		r.Base = ofi.Address(b)
+	}
+	if allows := rights.Remote() & d.methods.using(byOwner, byChunks); allows != 0 {
+		r.Token = rand.Uint64() | 1
+		f.exposed[r.Token] = &exposure{r, d, b, allows}
+	}
+	return r, nil
+}
+
+// RegisterRegion pins a region. There is no second choice.
+func (d *domain) RegisterRegion(r *region.Region, rights rma.Rights) (rma.Registration, *diag.Finding, error) {
+	if err := d.scope.fabric.whyNotExposed(r); err != nil && rights.Remote() != 0 {
+		return rma.Registration{}, nil, err
+	}
+	registration, err := d.Register(r.Bytes, rights)
+	return registration, nil, err
+}
+
+// Deregister ends a registration, and with it any queue pair whose peer has wrongly said that it had stopped using the memory.
+func (d *domain) Deregister(r rma.Registration) {
+	if r.Handle == 0 && r.Token == 0 {
+		return
+	}
+	s, f := d.scope, d.scope.fabric
+	f.lock()
+	if x := f.exposed[r.Token]; x != nil {
+		delete(f.exposed, r.Token)
+		for _, q := range f.active {
+			if q.uses(x) {
+				q.fail(transport.PeerSlow)
+				q.shut()
+			}
+		}
+	}
+	mr, live := s.live[r.Handle]
+	delete(s.live, r.Handle)
+	if live && !s.concurrent() {
+		s.rail.Deregister(mr)
+	}
+	f.unlock()
+	if live && s.concurrent() {
+		s.rail.Deregister(mr)
+	}
+}
+
+// whyNotExposed says why no peer may reach a region through the provider, or returns nil.
+func (f *fabric) whyNotExposed(r *region.Region) error {
+	switch {
+	case r.Memory.GPU != nil:
+		return found("gpu-needs-verbs", "the fabric transport does not give %s a GPU's memory", f.label())
+	case r.Memory.WriteThrough != nil:
+		return found("nic-durable-needs-verbs", "peers persist the region without asking, and a completion from %s does not say that a write has left the caches", f.label())
+	case r.Memory.Storage.Medium == file.FSDAX:
+		return found("fsdax-needs-odp", "the file is on a mount with dax, whose pages %s cannot pin", f.label())
+	case r.Memory.Medium == memory.Mapped:
+		return found("file-mapping-not-pinnable", "%s would go on using a pinned file's pages after they were truncated or written back", f.label())
+	}
+	return nil
+}

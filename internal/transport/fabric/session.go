@@ -1,0 +1,227 @@
+package fabric
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
+)
+
+// A session is a fabric's connection to one peer. It is the engine's channel, and rma's Connector.
+type session struct {
+	fabric   *fabric
+	peer     *rma.Peer
+	aside    transport.Aside
+	methods  methods
+	routes   int
+	refusals []diag.Finding
+
+	// The fabric's lock guards the rest.
+	closed              bool
+	initiators, targets map[uint32]*queuePair // by the ID of their handshake
+	channel
+	wakeups
+}
+
+// newSession returns one with what the two ends' offers allow.
+func (f *fabric) newSession(theirs endpointOffer) (*session, error) {
+	if theirs.MaxMessage < smallBuffer || theirs.Rails < 1 || theirs.Rails > rma.MaxRails {
+		return nil, errors.New("the peer's endpoint is malformed")
+	}
+	s := &session{
+		fabric:     f,
+		methods:    agreedMethods(f.offer, theirs),
+		routes:     max(f.offer.Rails, theirs.Rails),
+		initiators: map[uint32]*queuePair{},
+		targets:    map[uint32]*queuePair{},
+		channel:    channel{maxMessage: min(f.offer.MaxMessage, theirs.MaxMessage), trial: make(chan error, 1)},
+		wakeups:    wakeups{theirs: wakeup{Asleep: true}},
+	}
+	// The first refusal is the one that an error will quote.
+	for _, wanted := range []access.Set{f.node.RequireNative, access.All} {
+		for _, class := range allClasses {
+			refusal, refused := f.offer.Refusals[class]
+			if !refused {
+				refusal, refused = theirs.Refusals[class]
+			}
+			if refused && wanted&class != 0 {
+				s.refusals = append(s.refusals, diag.Printable(refusal))
+			}
+		}
+	}
+	return s, nil
+}
+
+// start has the session take its peer's messages, from the shared endpoint of that name and from the control connection.
+func (s *session) start(m transport.Meeting, name []byte) (err error) {
+	f := s.fabric
+	s.aside = m.Aside()
+	s.peer, err = f.node.rma.NewPeer(s.peerConfig(m.Peer()))
+	if err != nil {
+		return err
+	}
+	secret := m.Secret("fabric")
+	s.token, s.theirToken = le.Uint64(secret), le.Uint64(secret[tokenSize:])
+	if !m.Dialled() {
+		s.token, s.theirToken = s.theirToken, s.token
+	}
+	f.lock()
+	err = errs.ErrClosed
+	if !f.closed {
+		s.address, err = f.shared.addressOf(name)
+	}
+	if err == nil {
+		f.sessions[s.token] = s
+	}
+	f.unlock()
+	if err != nil {
+		s.peer.Close()
+		return f.unreachable(f.rails[0].info, err)
+	}
+	s.aside.Start(s.hear)
+	return nil
+}
+
+// peerConfig has a route for each rail of the end that has more. The other end takes its rails in turn.
+func (s *session) peerConfig(name string) rma.PeerConfig {
+	f := s.fabric
+	c := rma.PeerConfig{
+		Name:         name,
+		Aside:        s.aside,
+		Connector:    s,
+		Native:       s.methods.using(byDevice),
+		Patience:     f.node.Patience(),
+		TrialTimeout: f.node.Patience(),
+	}
+	if s.methods.using(byChunks) != 0 {
+		c.AssistedCopies = 1 // out of the receive buffer
+	}
+	for i := range s.routes {
+		info := f.railOf(i).info
+		c.Routes = append(c.Routes, rma.Route{
+			Index:  i,
+			Name:   f.labelOf(info),
+			Local:  rma.Port{Device: deviceOf(info.Domain), Number: i / len(f.rails), NUMA: -1},
+			Remote: rma.Port{Number: i, NUMA: -1},
+		})
+	}
+	return c
+}
+
+func (f *fabric) railOf(route int) *rail { return f.rails[route%len(f.rails)] }
+
+// try makes a round trip between the shared endpoints, from each end in turn.
+// If both began at once, a provider that makes connections would make two, and close one.
+func (s *session) try(ctx context.Context, m transport.Meeting) error {
+	f := s.fabric
+	for _, myTurn := range []bool{m.Dialled(), !m.Dialled()} {
+		_, err := m.Swap(ctx, nil)
+		if err != nil && !errors.Is(err, context.Cause(ctx)) {
+			return err
+		}
+		if err == nil && myTurn {
+			select {
+			case err = <-s.ping():
+			case <-ctx.Done():
+				err = context.Cause(ctx)
+			}
+		}
+		if err != nil {
+			return f.unreachable(f.rails[0].info, err)
+		}
+	}
+	return nil
+}
+
+// hear takes the messages of the control connection, in order.
+func (s *session) hear(msg []byte) {
+	if len(msg) < 2 || msg[0] != asideMessage && msg[0] != asideWakeup {
+		s.peer.Hear(msg)
+		return
+	}
+	forEngine := false
+	s.fabric.lock()
+	switch {
+	case s.closed:
+	case msg[0] == asideMessage:
+		forEngine = s.receive(msg[1:])
+	case len(msg) > wakeupSize:
+		s.hearWakeup(parseWakeup(msg[1:]))
+	default:
+		s.aside.Fail(errors.New("it sent a malformed wakeup"))
+	}
+	s.fabric.unlock()
+	if forEngine {
+		s.deliver(msg[1:])
+	}
+}
+
+// describe says which devices the session uses now, and what they cannot do.
+func (s *session) describe(path *diag.Path) {
+	f := s.fabric
+	for _, refusal := range s.refusals {
+		diag.Refuse(path, diag.Native.String(), refusal)
+	}
+	if f.name == "shm" {
+		diag.Refuse(path, "noticing every lost peer", errShmLocks)
+	}
+	for _, refusal := range f.unusable {
+		diag.Refuse(path, "a device", refusal)
+	}
+	devices := []string{deviceOf(f.rails[0].info.Domain)}
+	for _, route := range s.peer.Report(path) {
+		if !slices.Contains(devices, route.Local.Device) {
+			devices = append(devices, route.Local.Device)
+		}
+	}
+	path.Device = fmt.Sprintf("%s on %s", f.name, strings.Join(devices, ", "))
+	path.Software = f.software
+	f.lock()
+	defer f.unlock()
+	for what, cause := range s.troubles.All {
+		diag.Refuse(path, what, cause)
+	}
+}
+
+// Close ends the session's messages, and then its queue pairs. It may be called twice.
+func (s *session) Close() {
+	f := s.fabric
+	f.lock()
+	if !s.closed {
+		s.closed = true
+		s.sendLastAside()
+		f.shared.release(s.address)
+		delete(f.sessions, s.token)
+	}
+	f.unlock()
+	s.peer.Close()
+}
+
+// shortcut is a session's rma.Peer, with the fabric's rules for regions.
+type shortcut struct {
+	*rma.Peer
+	session *session
+}
+
+func (s shortcut) Close() { s.session.Close() }
+
+// Export gives no ticket for a region that no transfer could use, so that no queue pair is made for it.
+func (s shortcut) Export(r *region.Region) ([]byte, error) {
+	m := s.session.methods
+	native := m.using(byDevice) != 0
+	switch err := s.session.fabric.whyNotExposed(r); {
+	case native && err != nil:
+		return nil, err
+	case native || err == nil && rma.Assistable(r)&m.using(byOwner, byChunks) != 0:
+		return s.Peer.Export(r)
+	}
+	return nil, nil
+}

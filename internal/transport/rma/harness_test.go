@@ -1,0 +1,278 @@
+package rma
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/direct"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// hang is longer than anything takes on a loaded machine.
+const hang = time.Minute
+
+// A profile is a kind of fake device. Its buffers and windows are small, so that tests run out of them.
+type profile struct {
+	Capabilities
+	Limits
+	rails    int
+	patience time.Duration
+}
+
+func baseProfile() profile {
+	return profile{
+		Capabilities: Capabilities{Label: "the fake", Completions: 150, BufferSize: 4096, SlabBuffers: 4, MaxBuffers: 8, SourceRights: Source, SinkRights: Sink},
+		Limits:       Limits{Depth: MessageDepth, Window: 128 << 10, MaxTransfer: 64 << 10},
+		rails:        2,
+		patience:     hang,
+	}
+}
+
+// ordered is like an adapter under verbs.
+func ordered() profile {
+	p := baseProfile()
+	p.Native = access.All
+	p.GlobalAtomics = true
+	p.Ordered = true
+	p.Receives = 4
+	p.Inline = 32
+	return p
+}
+
+// unordered is like an EFA that reads and writes.
+func unordered() profile {
+	p := baseProfile()
+	p.Native = readWrite
+	p.CopyUpTo = transport.MaxPacked
+	p.CutsOnCancel = true
+	return p
+}
+
+// assisted is like an EFA that only reads.
+func assisted() profile {
+	p := unordered()
+	p.Native, p.Assisted = access.Read, access.Write
+	return p
+}
+
+// A fakeHost is a node with fake adapters, and its one peer.
+type fakeHost struct {
+	*Peer
+	adapters []*fakeAdapter
+	config   PeerConfig
+	heard    chan []byte
+}
+
+// A cluster is two hosts. The caller uses the owner's regions, and its engine is this CPU.
+type cluster struct {
+	*fakeNetwork
+	caller, owner *fakeHost
+	emulated      atomic.Int32 // batches
+}
+
+// A fakeAside delivers in order, in the background, like a loopback's.
+type fakeAside struct {
+	*Echo
+	failure atomic.Pointer[error]
+	observe atomic.Pointer[func(msg []byte)] // comes before each delivery
+}
+
+func (a *fakeAside) Fail(err error) { a.failure.Store(&err) }
+
+func (h *fakeHost) aside() *fakeAside { return h.Aside.(*fakeAside) }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// newCluster returns one that is connected. When the test ends, it checks that nothing has leaked.
+func newCluster(t *testing.T, seed uint64, p profile) *cluster {
+	c := &cluster{fakeNetwork: &fakeNetwork{
+		t:             t,
+		random:        rand.New(rand.NewPCG(seed, 0)),
+		registrations: map[uint64]fakeRegistration{},
+		endpoints:     map[uint64]*fakeEndpoint{},
+	}}
+	c.caller, c.owner = c.newHost(p), c.newHost(p)
+	t.Cleanup(c.close)
+	for from, to := range map[*fakeHost]*fakeHost{c.caller: c.owner, c.owner: c.caller} {
+		from.Aside.Start(func(msg []byte) {
+			if observe := from.aside().observe.Load(); observe != nil {
+				(*observe)(msg)
+			}
+			to.Hear(msg)
+		})
+	}
+	for _, h := range []*fakeHost{c.caller, c.owner} {
+		if p.Ordered {
+			_, err := h.dialMessages(t.Context())
+			check(t, err)
+			h.requireMessages()
+		}
+	}
+	return c
+}
+
+func (c *cluster) newHost(p profile) *fakeHost {
+	n := NewNode(&transport.Node{Regions: new(region.Table), Workers: progress.NewPool(0), Log: slog.New(slog.DiscardHandler), Timeout: hang})
+	h := &fakeHost{heard: make(chan []byte, 1<<12)}
+	h.config = PeerConfig{Aside: &fakeAside{Echo: new(Echo)}, Native: p.Native, GPUs: true, Patience: p.patience, TrialTimeout: hang}
+	var err error
+	for i := range p.rails {
+		a := &fakeAdapter{fakeNetwork: c.fakeNetwork}
+		a.poller = n.NewPoller(a)
+		a.domain, err = n.NewDomain(a, a.poller, p.Capabilities)
+		check(c.t, err)
+		if p.Ordered {
+			check(c.t, a.domain.ReserveBuffers())
+		}
+		port := Port{Device: fmt.Sprint("fake", i), NUMA: -1}
+		h.adapters = append(h.adapters, a)
+		h.config.Routes = append(h.config.Routes, Route{Index: i, Name: port.Device, Local: port, Remote: port})
+	}
+	h.config.Connector = &fakeConnector{h.adapters, p.Limits}
+	h.Peer, err = n.NewPeer(h.config)
+	check(c.t, err)
+	h.channel.Start(func(msg []byte) { h.heard <- append([]byte(nil), msg...) })
+	return h
+}
+
+func (c *cluster) close() {
+	c.locked(func() { c.frozen = false })
+	hosts := []*fakeHost{c.caller, c.owner}
+	for _, h := range hosts {
+		h.Close()
+	}
+	for _, h := range hosts {
+		h.node.shared.Regions.Close()
+		h.node.Close()
+		for _, a := range h.adapters {
+			d := a.domain
+			if d.credits != d.Completions || d.pool.free != d.MaxBuffers*unitsInBuffer || len(d.starved)+len(d.locals)+len(a.poller.queuePairs) > 0 {
+				c.t.Errorf("a domain is left with %d credits, %d free units, %v, %v and %v", d.credits, d.pool.free, d.starved, d.locals, a.poller.queuePairs)
+			}
+			a.poller.Stop()
+			d.Close()
+		}
+		if len(h.requests)+len(h.node.exports) > 0 {
+			c.t.Errorf("%d requests and %d exports are left", len(h.requests), len(h.node.exports))
+		}
+	}
+	for _, h := range hosts {
+		h.node.shared.Workers.Close()
+	}
+	if len(c.registrations)+len(c.endpoints) > 0 {
+		c.t.Errorf("%d registrations and %d endpoints are left", len(c.registrations), len(c.endpoints))
+	}
+}
+
+func (c *cluster) addRegion(h *fakeHost, size int) *region.Region {
+	r, err := h.node.shared.Regions.Add(region.NewID(), memory.Borrow(make([]byte, size)), access.All)
+	check(c.t, err)
+	return r
+}
+
+// countingEngine counts the batches that go to the engine.
+type countingEngine struct {
+	transport.Link
+	posts *atomic.Int32
+}
+
+func (e countingEngine) Post(b *transport.Batch) *progress.Task {
+	e.posts.Add(1)
+	b.Lane = transport.SmallLane
+	return e.Link.Post(b)
+}
+
+// attach returns a link to a new region of the owner's.
+func (c *cluster) attach(size int) (*link, *region.Region) {
+	r := c.addRegion(c.owner, size)
+	a, err := c.caller.Attach(wire.Answer{Region: r.ID, Access: access.All}, countingEngine{direct.ToRegion(r), &c.emulated})
+	check(c.t, err)
+	return a.Link.(*link), r
+}
+
+// until waits for a condition, which it tests with the peer's lock.
+func (h *fakeHost) until(what string, done func() bool) {
+	t := h.adapters[0].t
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), hang)
+	defer cancel()
+	if !pollUntil(ctx, func() {}, func() bool {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		return done()
+	}) {
+		t.Fatal("gave up waiting until", what)
+	}
+}
+
+func (h *fakeHost) locked(f func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	f()
+}
+
+func (h *fakeHost) settled() {
+	h.until("nothing is being replaced", func() bool { return h.reconnected == nil })
+}
+
+// A posted is a batch that has been given to a link.
+type posted struct {
+	*transport.Batch
+	finished chan struct{}
+}
+
+func (l *link) start(b *transport.Batch) posted {
+	p := posted{b, make(chan struct{})}
+	b.Finished = func() { close(p.finished) }
+	if task := l.Post(b); task != nil {
+		task.Nudge()
+		task.Wake()
+	}
+	return p
+}
+
+func (p posted) wait() error {
+	select {
+	case <-p.finished:
+		return p.Err
+	case <-time.After(hang):
+		panic("a batch has never finished")
+	}
+}
+
+// onWord performs one operation on the region's first word.
+func (l *link) onWord(kind wire.Kind, operand byte) error {
+	return l.start(&transport.Batch{Kind: kind, Size: 8, Offs: []uint64{0}, Data: []byte{operand, 0, 0, 0, 0, 0, 0, 0}}).wait()
+}
+
+func single(kind wire.Kind, buf []byte) *transport.Batch {
+	return &transport.Batch{Kind: kind, Size: len(buf), Offs: []uint64{0}, Bufs: [][]byte{buf}}
+}
+
+func (l *link) path() (p diag.Path) {
+	l.peer.describe(&p)
+	l.describe(&p)
+	return p
+}
+
+func (h *fakeHost) send(msg []byte) {
+	m := transport.NewMessage(len(msg))
+	copy(m.Bytes, msg)
+	h.channel.Send(m)
+}
