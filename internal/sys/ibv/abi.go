@@ -166,7 +166,7 @@ const (
 	OnDemand     Access = 64 // IBV_ACCESS_ON_DEMAND
 )
 
-// A Channel tells of completions.
+// A Channel delivers the events of completion queues.
 type Channel struct {
 	_  structs.HostLayout `c:"ibv_comp_channel,head"`
 	_  uintptr

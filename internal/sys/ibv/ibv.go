@@ -41,7 +41,7 @@ var Load = sync.OnceValue(func() error {
 	})
 })
 
-// made is the outcome of a constructor, which returns null and sets errno.
+// made returns the result of a constructor, which fails by returning null and setting errno.
 func made[T any](call string, address uintptr, errno syscall.Errno) (*T, error) {
 	if address == 0 {
 		return nil, os.NewSyscallError(call, errno)
@@ -49,7 +49,7 @@ func made[T any](call string, address uintptr, errno syscall.Errno) (*T, error) 
 	return dl.At[T](address), nil
 }
 
-// outcome is that of a function that returns an errno, of either sign.
+// outcome returns the error of a function that returns an errno, of either sign.
 func outcome(call string, result uintptr) error {
 	if n := int32(result); n != 0 {
 		return os.NewSyscallError(call, syscall.Errno(max(n, -n)))
@@ -112,7 +112,7 @@ func (x *Context) QueryPort(port int) (a PortAttr, err error) {
 	return a, err
 }
 
-// QueryGIDs returns the entries that are in use, of all ports. Their tables together have room for most.
+// QueryGIDs returns the entries that are in use, of all ports. most is the size of their tables together.
 func (x *Context) QueryGIDs(most int) ([]GIDEntry, error) {
 	entries := make([]GIDEntry, max(most, 1))
 	n := c.queryGIDTable.Call(uintptr(unsafe.Pointer(x)), uintptr(unsafe.Pointer(&entries[0])), uintptr(len(entries)), 0, unsafe.Sizeof(entries[0]))
@@ -172,7 +172,7 @@ func (pd *PD) Register(b []byte, a Access) (*MR, error) {
 
 var regDMABuf dl.Func
 
-// It came with rdma-core 34.
+// loadDMABuf is separate from Load, since the function came only with rdma-core 34.
 var loadDMABuf = sync.OnceValue(func() error { return dl.Load("libibverbs.so.1", map[string]*dl.Func{"ibv_reg_dmabuf_mr": &regDMABuf}) })
 
 // RegisterDMABuf registers the bytes at an offset in a dma-buf, under the addresses of b.

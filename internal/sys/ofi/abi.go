@@ -263,7 +263,7 @@ type cqOps struct {
 	errorText uintptr `c:"strerror"`
 }
 
-// A Completion is an operation that has ended well.
+// A Completion is an operation that has succeeded.
 type Completion struct {
 	_       structs.HostLayout `c:"fi_cq_msg_entry"`
 	Context uintptr            `c:"op_context"`

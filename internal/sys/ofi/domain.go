@@ -16,7 +16,7 @@ type domain struct {
 	fid    *domainFID
 }
 
-// slack follows a structure that later versions have made longer.
+// slack is room after a structure that later versions of libfabric have made longer.
 type slack [128]byte
 
 func (f *fid) address() uintptr { return uintptr(unsafe.Pointer(f)) }
@@ -94,7 +94,8 @@ var spareRegistrations = sync.Pool{New: func() any { return new(registration) }}
 func (d *domain) Register(b []byte, access, key uint64, on Endpoint) (MR, error) {
 	r := spareRegistrations.Get().(*registration)
 	defer spareRegistrations.Put(r)
-	r.vector, r.attr = vectorOf(b), mrAttr{vector: &r.vector, count: 1, access: access, key: key}
+	r.vector = vectorOf(b)
+	r.attr = mrAttr{vector: &r.vector, count: 1, access: access, key: key}
 	result := dl.Func(d.fid.mr.register).Call(d.fid.address(), uintptr(unsafe.Pointer(r)), 0, uintptr(unsafe.Pointer(&r.made)), 0)
 	runtime.KeepAlive(b)
 	if err := outcome("fi_mr_regattr", result); err != nil {

@@ -76,7 +76,8 @@ func (e *endpoint) Close() { guard.Close(e.close) }
 
 func (e *endpoint) close() {
 	// As it closes, rxm would post the receives that have completed again, on a connection that it has freed.
-	for room, tries := new([16]Completion), 0; e.enabled && tries < 64; tries++ {
+	room := new([16]Completion)
+	for tries := 0; e.enabled && tries < 64; tries++ {
 		if n, err := e.Poll(room[:]); n == 0 && err == nil {
 			break
 		}
@@ -142,7 +143,8 @@ func (e *endpoint) Post(op *Op) error {
 		op.message = message{vectors: &op.vectors[0], descriptors: &op.Descriptors[0], count: count, peer: op.Peer, context: op.Context()}
 		call, f := "fi_sendmsg", e.fid.msg.send
 		if op.Verb == Receive {
-			call, f, op.message.peer = "fi_recvmsg", e.fid.msg.receive, anyAddress
+			call, f = "fi_recvmsg", e.fid.msg.receive
+			op.message.peer = anyAddress
 		}
 		return outcome(call, dl.Func(f).Call(e.fid.address(), uintptr(unsafe.Pointer(&op.message)), wantCompletion, 0, 0))
 	}
@@ -172,7 +174,7 @@ func (e *endpoint) Poll(room []Completion) (int, error) {
 }
 
 func (e *endpoint) failure() error {
-	// A new entry each time, or the provider would write through the last one's pointer.
+	// The entry is new each time, or the provider would write through the last one's pointer.
 	room := new(struct {
 		errorEntry
 		_    slack

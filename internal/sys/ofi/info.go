@@ -46,13 +46,26 @@ func (l library) getInfo(h Hints) (*info, error) {
 }
 
 func (i *info) fill(h Hints) {
-	i.caps, i.mode, i.endpoint.kind = h.Caps, h.Mode, h.Type
+	i.caps = h.Caps
+	i.mode = h.Mode
+	i.endpoint.kind = h.Type
 	i.fabric.provider, i.fabric.name, i.domain.name = owned(h.Provider), owned(h.Fabric), owned(h.Domain)
-	i.domain.mrMode, i.domain.threading = h.MRMode, h.Threading
-	i.addrFormat, i.endpoint.protocol, i.endpoint.tagFormat = h.AddressFormat, h.Protocol, h.TagFormat
-	i.endpoint.maxMessage, i.endpoint.txContexts, i.endpoint.rxContexts = uintptr(h.MaxTransfer), uintptr(h.Tx.Count), uintptr(h.Rx.Count)
-	i.domain.controlProgress, i.domain.dataProgress, i.domain.resources, i.domain.addressing = h.ControlProgress, h.DataProgress, h.Resources, h.Addressing
-	i.domain.caps, i.domain.mode, i.domain.keySize, i.domain.cqData = h.DomainCaps, h.DomainMode, uintptr(h.KeySize), uintptr(h.CQData)
+	i.domain.mrMode = h.MRMode
+	i.domain.threading = h.Threading
+	i.addrFormat = h.AddressFormat
+	i.endpoint.protocol = h.Protocol
+	i.endpoint.tagFormat = h.TagFormat
+	i.endpoint.maxMessage = uintptr(h.MaxTransfer)
+	i.endpoint.txContexts = uintptr(h.Tx.Count)
+	i.endpoint.rxContexts = uintptr(h.Rx.Count)
+	i.domain.controlProgress = h.ControlProgress
+	i.domain.dataProgress = h.DataProgress
+	i.domain.resources = h.Resources
+	i.domain.addressing = h.Addressing
+	i.domain.caps = h.DomainCaps
+	i.domain.mode = h.DomainMode
+	i.domain.keySize = uintptr(h.KeySize)
+	i.domain.cqData = uintptr(h.CQData)
 	*i.tx = txAttr{
 		caps: h.Tx.Caps, mode: h.Tx.Mode, opFlags: h.Tx.Flags, order: h.Tx.Order, completionOrder: h.Tx.CompletionOrder,
 		size: uintptr(h.Tx.Size), vectors: uintptr(h.Tx.Vectors), inject: uintptr(h.MaxInject), remoteVectors: uintptr(h.RemoteVectors),

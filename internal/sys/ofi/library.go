@@ -72,7 +72,7 @@ func adjust(variables map[string]string) {
 			variables[name] = value
 		}
 	}
-	// Switched on, it aborts the process on a device that cannot read, and is the default on the others.
+	// When this variable is on, EFA aborts the process on a device that cannot read. On the others, on is the default.
 	// A value that libfabric does not know aborts the process too.
 	const deviceRDMA = "FI_EFA_USE_DEVICE_RDMA"
 	switch strings.ToLower(variables[deviceRDMA]) {
@@ -90,7 +90,7 @@ func text(s string) *byte {
 	return &append([]byte(s), 0)[0]
 }
 
-// owned is text for the library to free.
+// owned returns a copy of s that the library will free, or null for an empty one.
 func owned(s string) *byte {
 	if s == "" {
 		return nil
@@ -105,7 +105,7 @@ func (e Errno) Error() string {
 	return unix.BytePtrToString(dl.At[byte](c.errorText.Call(uintptr(e), 0, 0, 0, 0)))
 }
 
-// outcome is that of a function that returns 0 or an error's negative.
+// outcome returns the error of a function that returns 0 or a negative error number.
 func outcome(call string, result uintptr) error {
 	switch e := Errno(-int32(result)); e {
 	case 0:

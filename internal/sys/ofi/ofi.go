@@ -17,7 +17,7 @@ type Library interface {
 	Open(Info) (Domain, error)
 }
 
-// Hints are what a program asks for. A zero field leaves its matter open, but for the modes.
+// Hints are what a program asks for. A zero field accepts any value, except in the modes.
 type Hints struct {
 	Provider, Fabric, Domain string
 	// Source is the IP address to use.
@@ -91,7 +91,7 @@ type Endpoint interface {
 	Inject(msg []byte, peer uint64) error
 	// Post starts an operation. The provider has op and its buffers until it completes, or until Close.
 	Post(op *Op) error
-	// Poll makes progress, and fills in completions. Or it returns one *Failure.
+	// Poll makes progress and fills in completions, or returns one *Failure.
 	Poll([]Completion) (int, error)
 	Close()
 }
@@ -142,7 +142,7 @@ func (op *Op) Context() uintptr { return uintptr(unsafe.Pointer(op)) }
 // Address returns where b begins, which is what a peer names it by if the mode is MRVirtAddr.
 func Address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
 
-// A Failure is an operation that has ended badly.
+// A Failure is an operation that has failed.
 type Failure struct {
 	Context uintptr // 0 if it had been injected
 	Errno

@@ -75,7 +75,8 @@ func (d *efaDomain) move(v ofi.Verb, dst, src []byte) {
 func (d *efaDomain) Register(b []byte, access, _ uint64, on ofi.Endpoint) (ofi.MR, error) {
 	defer d.enterToRegister()()
 	efaRequire(!d.closed, "a domain is used after its Close")
-	r, p := &efaRegion{bytes: b, access: access}, d.provider
+	r := &efaRegion{bytes: b, access: access}
+	p := d.provider
 	if p.BindsKeys {
 		r.on, _ = on.(*efaEndpoint)
 		efaRequire(r.on != nil && r.on.efaDomain == d && !r.on.shut, "MR_ENDPOINT: a registration needs an open endpoint of its domain")

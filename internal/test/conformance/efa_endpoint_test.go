@@ -17,14 +17,14 @@ const efaNameSize = 32
 
 type efaEndpoint struct {
 	*efaDomain
-	efaPort
+	efaSockets
 	id              uint64
 	posts, receives int
 	shut            bool
 
-	peers   []*efaPeer // nil where one was removed
-	known   map[uint64]*efaPeer
-	greeted map[uint64]bool // peers that the library has shaken hands with
+	peers      []*efaPeer // nil where one was removed
+	known      map[uint64]*efaPeer
+	handshaken map[uint64]bool // peers that the library has shaken hands with
 
 	serial  uint64
 	ops     map[*ofi.Op]bool // until Poll returns them
@@ -32,9 +32,9 @@ type efaEndpoint struct {
 	stalled bool // until the next Poll
 	polling bool
 
-	posted          []*efaFlight // receives
-	parked, waiting []efaPacket  // for a Poll, and for a receive
-	done            []*efaFlight
+	posted          []*efaOperation // receives
+	parked, waiting []efaPacket     // for a Poll, and for a receive
+	done            []*efaOperation
 }
 
 type efaPeer struct {
@@ -55,9 +55,9 @@ func (d *efaDomain) Endpoint(posts, receives int) (ofi.Endpoint, error) {
 	e := &efaEndpoint{
 		efaDomain: d, posts: posts, receives: receives,
 		id:    rand.Uint64(), // Not from the seed, which other processes have too.
-		known: map[uint64]*efaPeer{}, greeted: map[uint64]bool{}, ops: map[*ofi.Op]bool{},
+		known: map[uint64]*efaPeer{}, handshaken: map[uint64]bool{}, ops: map[*ofi.Op]bool{},
 	}
-	if err := e.plug(); err != nil {
+	if err := e.openSockets(); err != nil {
 		d.provider.endpoints[d.device].Add(-1)
 		return nil, err
 	}
@@ -84,7 +84,7 @@ func (e *efaEndpoint) Close() {
 	e.provider.endpoints[e.device].Add(-1)
 	efaCounts.endpoints.Add(-1)
 	e.leave()
-	e.unplug()
+	e.closeSockets()
 }
 
 func (e *efaEndpoint) Name() []byte {
@@ -93,7 +93,7 @@ func (e *efaEndpoint) Name() []byte {
 	return binary.LittleEndian.AppendUint64(make([]byte, efaNameSize-8), e.id)
 }
 
-// Insert gives a name that it has the same number again, and a new one the first that is free.
+// Insert returns the number that a known name has, and gives a new name the lowest free number.
 func (e *efaEndpoint) Insert(name []byte) (uint64, error) {
 	e.enter()
 	defer e.leave()
@@ -103,7 +103,8 @@ func (e *efaEndpoint) Insert(name []byte) (uint64, error) {
 	id := binary.LittleEndian.Uint64(name[efaNameSize-8:])
 	i := slices.Index(e.peers, e.known[id])
 	if i < 0 {
-		i, e.peers = len(e.peers), append(e.peers, nil)
+		i = len(e.peers)
+		e.peers = append(e.peers, nil)
 	}
 	if e.peers[i] == nil {
 		e.peers[i] = &efaPeer{id: id}
@@ -126,7 +127,7 @@ func (e *efaEndpoint) Remove(n uint64) {
 	}
 	e.peers[n] = nil
 	delete(e.known, p.id)
-	delete(e.greeted, p.id)
+	delete(e.handshaken, p.id)
 }
 
 func (e *efaEndpoint) Option(o ofi.Option) (uint64, error) {
@@ -145,7 +146,7 @@ func (e *efaEndpoint) Option(o ofi.Option) (uint64, error) {
 	return 1, nil
 }
 
-// refuses reports whether a Poll has to come first, for a reason or for none.
+// refuses reports whether a Poll has to come first, because a queue is full or at random.
 func (e *efaEndpoint) refuses(v ofi.Verb) bool {
 	e.stalled = e.stalled || e.oneIn(128)
 	if v == ofi.Receive {
@@ -162,7 +163,7 @@ func (e *efaEndpoint) Inject(msg []byte, peer uint64) error {
 	if e.refuses(ofi.Send) {
 		return ofi.ErrAgain
 	}
-	e.launch(&efaFlight{verb: ofi.Send, bufs: [2][]byte{bytes.Clone(msg)}, size: len(msg), to: p})
+	e.start(&efaOperation{verb: ofi.Send, bufs: [2][]byte{bytes.Clone(msg)}, size: len(msg), to: p})
 	return nil
 }
 
@@ -172,16 +173,20 @@ func (e *efaEndpoint) Post(op *ofi.Op) error {
 	if op.Verb >= ofi.Read && e.info.Caps&ofi.RMA == 0 {
 		return efaError("fi_rma", unix.EOPNOTSUPP)
 	}
-	f := e.admit(op)
+	f := e.validate(op)
 	if e.refuses(op.Verb) {
 		return ofi.ErrAgain
 	}
 	// The size is the binding's. Neither fabric guards it.
 	efaRequire(len(e.ops) < 2*(e.posts+e.receives), "CQ overrun: more operations await a Poll than the queue holds")
-	e.ops[op], *efaContext(op) = true, op.Context()
+	e.ops[op] = true
+	*efaContext(op) = op.Context()
 	if op.Verb != ofi.Receive {
-		e.launch(f)
-	} else if e.posted = append(e.posted, f); e.direct {
+		e.start(f)
+		return nil
+	}
+	e.posted = append(e.posted, f)
+	if e.direct {
 		e.match()
 	}
 	return nil
@@ -193,9 +198,9 @@ func (e *efaEndpoint) Poll(room []ofi.Completion) (n int, err error) {
 	efaRequire(len(room) > 0, "Poll is given no room")
 	e.stalled = false
 	e.progress()
-	// What stays behind can be overtaken.
+	// Completions that are left for a later Poll can be overtaken.
 	for n < len(room) && len(e.done) > 0 && !e.oneIn(32) {
-		f := efaDraw(e.rand, &e.done)
+		f := efaTakeAny(e.rand, &e.done)
 		switch {
 		case f.status != efaOK && n > 0:
 			e.done = append(e.done, f)
@@ -213,16 +218,16 @@ func (e *efaEndpoint) Poll(room []ofi.Completion) (n int, err error) {
 	return n, nil
 }
 
-// retire returns the context of a flight that a Poll has met.
-func (e *efaEndpoint) retire(f *efaFlight) uintptr {
+// retire returns the context of an operation that a Poll has taken.
+func (e *efaEndpoint) retire(f *efaOperation) uintptr {
 	if f.to != nil {
-		e.greeted[f.to.id] = true
+		e.handshaken[f.to.id] = true
 	}
 	if f.op == nil {
 		e.sending-- // Nothing else tells the caller that it has to poll.
 		return 0
 	}
-	efaRequire(*efaContext(f.op) == f.op.Context() && efaTermsOf(f.op) == f.terms, "CONTEXT2: an Op was changed in flight")
+	efaRequire(*efaContext(f.op) == f.op.Context() && efaFieldsOf(f.op) == f.fields, "CONTEXT2: an Op was changed in flight")
 	*efaContext(f.op) = 0
 	delete(e.ops, f.op)
 	return f.op.Context()

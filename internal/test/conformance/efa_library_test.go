@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +21,7 @@ type efaProfile struct {
 	BindsKeys   bool   // MREndpoint, which EFA does not ask for, but other providers do
 	// The endpoints of each device, and the bytes that are registered with all of them. 0 is no limit.
 	MaxEndpoints, MaxPinned int
-	Deaf                    bool // as behind a security group that does not admit itself
+	Isolated                bool // as behind a security group that does not admit itself
 }
 
 var (
@@ -31,7 +32,7 @@ var (
 
 var efaDomains = [...]string{"rdmap16s27-rdm", "rdmap32s27-rdm", "rdmap144s27-rdm", "rdmap160s27-rdm"}
 
-// efaCounts are those of this process. An operation counts where it was posted, but for fatal.
+// efaCounts are those of this process. An operation counts in the process that posted it, except in fatal.
 var efaCounts struct {
 	devices                  [len(efaDomains)]efaTraffic
 	endpoints, registrations atomic.Int64 // that are live
@@ -51,7 +52,7 @@ const (
 	efaRMACaps       = ofi.RMA | ofi.LocalRead | ofi.LocalWrite | ofi.RemoteRead | ofi.RemoteWrite
 )
 
-// An efaProvider stands in for libfabric's, and is as bad as its documents allow.
+// An efaProvider stands in for libfabric's, and takes every liberty that its documentation allows.
 type efaProvider struct {
 	efaProfile
 	seed      uint64
@@ -105,7 +106,11 @@ func (l *efaProvider) offer(fabric, domain string, h ofi.Hints) ofi.Info {
 		i.Caps &^= efaRMACaps
 	}
 	if fabric == efaDirect {
-		i.Mode, i.MRMode, i.MaxTransfer, i.MaxInject, i.MaxVectors = ofi.Context2, i.MRMode|ofi.MRLocal, efaDirectMessage, 32, 2
+		i.Mode = ofi.Context2
+		i.MRMode = i.MRMode | ofi.MRLocal
+		i.MaxTransfer = efaDirectMessage
+		i.MaxInject = 32
+		i.MaxVectors = 2
 		if !l.Read || !l.Write {
 			i.Caps &^= efaRMACaps
 		}
@@ -152,11 +157,12 @@ func efaReserve(used *atomic.Int64, n, limit int) bool {
 	return true
 }
 
-// efaDraw removes any one element.
-func efaDraw[T any](r *rand.Rand, from *[]T) (drawn T) {
-	s, i := *from, r.IntN(len(*from))
-	last := len(s) - 1
-	s[i], s[last] = s[last], s[i]
-	drawn, s[last], *from = s[last], drawn, s[:last]
+// efaTakeAny removes an element at random, and returns it.
+func efaTakeAny[T any](r *rand.Rand, from *[]T) T {
+	s := *from
+	i, last := r.IntN(len(s)), len(s)-1
+	drawn := s[i]
+	s[i] = s[last]
+	*from = slices.Delete(s, last, last+1)
 	return drawn
 }

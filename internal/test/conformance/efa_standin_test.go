@@ -187,7 +187,7 @@ func TestTheEFAStandInWaitsForTheTargetsLibrary(t *testing.T) {
 	wantError(t, errorOf(a.run(while, b.rest, a.op(ofi.Write, 0, mib))), os.ErrDeadlineExceeded)
 	must(a.run(hangLimit, b.rest, a.op(ofi.Read, 0, mib)))(t)
 
-	a, b = efaEnds(t, efaProfile{Devices: 1, Read: true, Write: true, Deaf: true}, efaDirect)
+	a, b = efaEnds(t, efaProfile{Devices: 1, Read: true, Write: true, Isolated: true}, efaDirect)
 	wantError(t, errorOf(a.run(while, b.poll, a.op(ofi.Read, 0, 8))), os.ErrDeadlineExceeded)
 }
 

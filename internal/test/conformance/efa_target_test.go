@@ -15,7 +15,7 @@ const (
 	efaBadDescriptor
 	efaBadKey
 	efaTooLong
-	efaStranger
+	efaUnknownPeer
 	efaNoEndpoint
 	efaGone
 )
@@ -25,7 +25,7 @@ var efaFailures = [...]ofi.Failure{
 	efaBadDescriptor: {Errno: ofi.Errno(unix.EINVAL), Detail: "the local memory is no longer registered"},
 	efaBadKey:        {Errno: ofi.Errno(unix.EINVAL), Detail: "the peer has no such key, right or range"},
 	efaTooLong:       {Errno: ofi.Errno(unix.EMSGSIZE), Detail: "the receive is shorter than the message"},
-	efaStranger:      {Errno: ofi.Errno(unix.ENOTCONN), Detail: "the peer has not inserted this endpoint"},
+	efaUnknownPeer:   {Errno: ofi.Errno(unix.ENOTCONN), Detail: "the peer has not inserted this endpoint"},
 	efaNoEndpoint:    {Errno: ofi.Errno(unix.ENOTCONN), Detail: "the peer's endpoint does not exist"},
 	efaGone:          {Errno: ofi.Errno(unix.ECONNABORTED), Detail: "the peer has stopped answering"},
 }
@@ -35,7 +35,7 @@ func (e *efaEndpoint) progress() {
 	e.polling = true
 	e.match()
 	for len(e.parked) > 0 {
-		e.serve(efaDraw(e.rand, &e.parked))
+		e.serve(efaTakeAny(e.rand, &e.parked))
 	}
 	e.turn()
 	e.polling = false
@@ -44,11 +44,11 @@ func (e *efaEndpoint) progress() {
 // serve does one piece of a peer's operation.
 func (e *efaEndpoint) serve(p efaPacket) {
 	if !e.direct && e.polling {
-		e.greeted[p.from] = true
+		e.handshaken[p.from] = true
 	}
 	switch {
 	// On efa even the device's operations wait for a handshake between the libraries.
-	case !e.direct && !e.polling && !(e.native(p.verb) && e.greeted[p.from]):
+	case !e.direct && !e.polling && !(e.native(p.verb) && e.handshaken[p.from]):
 		p.data = bytes.Clone(p.data)
 		e.parked = append(e.parked, p)
 	case p.status != efaOK:
@@ -56,7 +56,7 @@ func (e *efaEndpoint) serve(p efaPacket) {
 	case p.verb == ofi.Send:
 		e.assemble(p)
 	case e.direct && e.known[p.from] == nil:
-		e.answer(p, efaStranger, nil)
+		e.answer(p, efaUnknownPeer, nil)
 	default:
 		e.access(p)
 	}
@@ -110,12 +110,15 @@ func (e *efaEndpoint) assemble(p efaPacket) {
 // match gives the oldest receive any message.
 func (e *efaEndpoint) match() {
 	for len(e.posted) > 0 && len(e.waiting) > 0 {
-		f, p := e.posted[0], efaDraw(e.rand, &e.waiting)
+		f := e.posted[0]
+		p := efaTakeAny(e.rand, &e.waiting)
 		f.status = efaTooLong
 		if p.size <= f.size {
-			f.status, f.received = e.exchange(f, 0, p.data), p.size
+			f.status = e.copyLocal(f, 0, p.data)
+			f.received = p.size
 		}
-		e.posted, e.done = e.posted[1:], append(e.done, f)
+		e.posted = e.posted[1:]
+		e.done = append(e.done, f)
 		e.answer(p, f.status, nil)
 	}
 }
@@ -124,8 +127,9 @@ func (e *efaEndpoint) answer(p efaPacket, status efaStatus, read []byte) {
 	if p.link.closed {
 		return
 	}
-	p.status, p.carried = status, len(read)
-	head, data := e.room(p.link, len(read))
+	p.status = status
+	p.carried = len(read)
+	head, data := e.addPacket(p.link, len(read))
 	copy(head, p.bytes())
 	e.move(p.verb, data, read)
 	e.wake(p.link)

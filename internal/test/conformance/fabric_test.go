@@ -91,8 +91,8 @@ func TestALibfabricThatCannotServeIsAFinding(t *testing.T) {
 	}
 }
 
-// Stumble follows a nil pointer, and says what Go made of that.
-func (c *Child) Stumble(_ None, recovered *string) error {
+// DereferenceNil follows a nil pointer, and says what Go made of that.
+func (c *Child) DereferenceNil(_ None, recovered *string) error {
 	defer func() { *recovered = fmt.Sprint(recover()) }()
 	var nowhere *testRegion
 	return nowhere.Close()
@@ -101,7 +101,7 @@ func (c *Child) Stumble(_ None, recovered *string) error {
 func TestGoKeepsItsSignalsBesideLibfabric(t *testing.T) {
 	for _, provider := range []string{"tcp", "shm"} { // The second takes signals when an endpoint opens.
 		p := suite{}.connect(t, through(provider, "alloc"))
-		wantMessage(t, errors.New(invoke[string](p.owner, "Stumble", None{})), "nil pointer dereference")
+		wantMessage(t, errors.New(invoke[string](p.owner, "DereferenceNil", None{})), "nil pointer dereference")
 		p.owner.do("Trap", syscall.SIGTERM)
 		caught := invokeAsync[None](p.owner, "Caught", None{})
 		ok(t, p.owner.cmd.Process.Signal(syscall.SIGTERM))
@@ -110,7 +110,7 @@ func TestGoKeepsItsSignalsBesideLibfabric(t *testing.T) {
 	}
 }
 
-// More peers come and go than a hub keeps the addresses of.
+// More peers come and go than a fabric keeps the addresses of.
 // On ofi_rxd, one of so many would get an earlier one's port now and then, and be taken for it.
 func TestFabricOutlivesManyPeers(t *testing.T) {
 	suite{size: 2 * mib, only: func(r route) bool {

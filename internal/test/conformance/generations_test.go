@@ -155,9 +155,9 @@ func TestRequireNativeOnEFANamesWhatTheDeviceLacks(t *testing.T) {
 }
 
 func TestAnEFAThatReachesNobodyLeavesTCPAndNamesTheSecurityGroup(t *testing.T) {
-	deaf := efaP5
-	deaf.Deaf = true
-	i := between(t, Options{EFA: deaf, PeerTimeout: timeout}, Options{EFA: deaf, PeerTimeout: timeout}, 0)
+	isolated := efaP5
+	isolated.Isolated = true
+	i := between(t, Options{EFA: isolated, PeerTimeout: timeout}, Options{EFA: isolated, PeerTimeout: timeout}, 0)
 	equal(t, "the transport", i.r.Path().Transport, "tcp")
 	wantMessage(t, wantRefusal(t, i.r.Path(), "efa-security-group"), "rdmap16s27", "names the group itself")
 	checkTransfers(t, i.r)
@@ -186,7 +186,7 @@ func TestAnEFAAtItsLimitsCostsOnlySpeed(t *testing.T) {
 
 func TestARemoteThatFoundNoEndpointKeepsSayingWhy(t *testing.T) {
 	crowded := efaP5
-	crowded.MaxEndpoints = 2 // the shared one, and one pipe
+	crowded.MaxEndpoints = 2 // the shared one, and one queue pair
 	first := between(t, Options{EFA: efaP5}, Options{EFA: crowded}, 0)
 	peer := must(first.node.Dial(first.ctx, first.far.Addr()))(t)
 	attach := func() *yonder.Remote { return must(peer.Attach(first.ctx, first.region.Handle()))(t) }

@@ -120,9 +120,12 @@ func TestVerbsSayWhyMemoryIsNotNative(t *testing.T) {
 			for class, err := range map[yonder.Access]error{
 				yonder.Read: strict.Read(p.ctx, make([]byte, 8), 0), yonder.Write: strict.Write(p.ctx, []byte{1}, 0), yonder.Atomic: strict.Store(p.ctx, 0, 1),
 			} {
-				if cause, _ := errors.AsType[yonder.Finding](err); c.native&class != 0 {
+				if c.native&class != 0 {
 					ok(t, err)
-				} else if wantError(t, err, yonder.ErrNotNative); cause.ID != c.id {
+					continue
+				}
+				wantError(t, err, yonder.ErrNotNative)
+				if cause, _ := errors.AsType[yonder.Finding](err); cause.ID != c.id {
 					t.Errorf("the error does not hold %s: %v", c.id, err)
 				}
 			}
@@ -389,7 +392,7 @@ func TestVerbsLeaveAFrozenUserNoWayToUseAStaleKey(t *testing.T) {
 	eventually(t, "writes arrive", func() bool { return must(region.Remote().Load(t.Context(), 3*mib))(t) != 0 })
 	user.freeze()
 	ok(t, region.Close())
-	equal(t, "queue pairs at the owner, which has one pipe of its own", strings.Count(shell(t, "rdma resource show qp link rxe0"), "type RC"), 1)
+	equal(t, "queue pairs at the owner, which has one of its own", strings.Count(shell(t, "rdma resource show qp link rxe0"), "type RC"), 1)
 	user.thaw()
 	equal(t, "the user got ErrRevoked", must(revoked())(t), true)
 }

@@ -7,10 +7,10 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 )
 
-// An efaFlight is an operation, on the side that posted it.
-type efaFlight struct {
+// An efaOperation is an operation in flight, at the end that posted it.
+type efaOperation struct {
 	op      *ofi.Op // nil if it was injected
-	terms   efaTerms
+	fields  efaOpFields
 	verb    ofi.Verb
 	to      *efaPeer
 	bufs    [2][]byte
@@ -27,8 +27,8 @@ type efaFlight struct {
 	status     efaStatus
 }
 
-// efaTerms are the fields of an Op, in a form that can be compared.
-type efaTerms struct {
+// efaOpFields are the fields of an Op, in a form that can be compared.
+type efaOpFields struct {
 	verb               ofi.Verb
 	peer, address, key uint64
 	starts             [2]uint64
@@ -36,9 +36,9 @@ type efaTerms struct {
 	descriptors        [2]uintptr
 }
 
-func efaTermsOf(op *ofi.Op) efaTerms {
+func efaFieldsOf(op *ofi.Op) efaOpFields {
 	a, b := op.Bufs[0], op.Bufs[1]
-	return efaTerms{op.Verb, op.Peer, op.Address, op.Key, [2]uint64{ofi.Address(a), ofi.Address(b)}, [2]int{len(a), len(b)}, op.Descriptors}
+	return efaOpFields{op.Verb, op.Peer, op.Address, op.Key, [2]uint64{ofi.Address(a), ofi.Address(b)}, [2]int{len(a), len(b)}, op.Descriptors}
 }
 
 // efaContext returns the first of the words that an Op lends. In flight it holds the Op's address.
@@ -46,9 +46,9 @@ func efaContext(op *ofi.Op) *uintptr { return (*uintptr)(unsafe.Pointer(op)) }
 
 var efaLocalRights = [...]uint64{ofi.Receive: ofi.LocalRecv, ofi.Send: ofi.LocalSend, ofi.Read: ofi.LocalRead, ofi.Write: ofi.LocalWrite}
 
-// admit holds an Op to the rules.
-func (e *efaEndpoint) admit(op *ofi.Op) *efaFlight {
-	f := &efaFlight{op: op, terms: efaTermsOf(op), verb: op.Verb, bufs: op.Bufs, size: len(op.Bufs[0]) + len(op.Bufs[1])}
+// validate checks an Op against the provider's rules.
+func (e *efaEndpoint) validate(op *ofi.Op) *efaOperation {
+	f := &efaOperation{op: op, fields: efaFieldsOf(op), verb: op.Verb, bufs: op.Bufs, size: len(op.Bufs[0]) + len(op.Bufs[1])}
 	efaRequire(!e.ops[op] && *efaContext(op) != op.Context(), "CONTEXT2: an Op is posted while in flight")
 	efaRequire(!e.direct || op.Verb < ofi.Read || len(op.Bufs[1]) == 0, "too many vectors: efa-direct reads and writes with one")
 	efaRequire(!e.direct || op.Verb != ofi.Send || f.size <= efaDirectMessage, "a message is over the limit")
@@ -72,8 +72,8 @@ func (e *efaEndpoint) admit(op *ofi.Op) *efaFlight {
 	return f
 }
 
-// exchange copies between data and the flight's buffers from off on, unless they have been deregistered.
-func (e *efaEndpoint) exchange(f *efaFlight, off int, data []byte) efaStatus {
+// copyLocal copies between data and the operation's buffers from off on, unless they have been deregistered.
+func (e *efaEndpoint) copyLocal(f *efaOperation, off int, data []byte) efaStatus {
 	for i, b := range f.bufs {
 		if r := f.regions[i]; r != nil && r.closed {
 			return efaBadDescriptor
@@ -87,15 +87,16 @@ func (e *efaEndpoint) exchange(f *efaFlight, off int, data []byte) efaStatus {
 		if n > 0 {
 			e.move(f.verb, dst, src)
 		}
-		off, data = off-skip, data[n:]
+		off = off - skip
+		data = data[n:]
 	}
 	return efaOK
 }
 
-// launch cuts a flight into pieces. None of its bytes are read until its turn comes.
-func (e *efaEndpoint) launch(f *efaFlight) {
+// start cuts an operation into pieces. None of its bytes are read until its turn comes.
+func (e *efaEndpoint) start(f *efaOperation) {
 	e.sending++
-	if e.provider.Deaf {
+	if e.provider.Isolated {
 		return
 	}
 	if f.to.link == nil || f.to.link.closed {
@@ -107,19 +108,21 @@ func (e *efaEndpoint) launch(f *efaFlight) {
 		}
 	}
 	e.serial++
-	f.id, f.piece, f.unsent = e.serial, efaPiece, f.few[:1]
+	f.id = e.serial
+	f.piece = efaPiece
+	f.unsent = f.few[:1]
 	if f.verb != ofi.Send {
 		f.piece = min(efaPiece, f.size/(1+e.rand.IntN(len(f.few)))&^127+128)
 	}
 	for off := f.piece; off < f.size; off += f.piece {
 		f.unsent = append(f.unsent, off)
 	}
-	f.to.link.flights[f.id] = f
+	f.to.link.operations[f.id] = f
 	e.ready(f.to.link, f)
 }
 
-// ready lets a flight compete for its link, or now and then holds it back for the others to pass.
-func (e *efaEndpoint) ready(l *efaLink, f *efaFlight) {
+// ready lets an operation compete for its link, or now and then holds it back for the others to pass.
+func (e *efaEndpoint) ready(l *efaLink, f *efaOperation) {
 	if !e.oneIn(1024) {
 		l.ready[f.verb] = append(l.ready[f.verb], f)
 		e.wake(l)
@@ -132,12 +135,12 @@ func (e *efaEndpoint) ready(l *efaLink, f *efaFlight) {
 	})
 }
 
-// fill sends any piece of any flight, for as long as its verb has room in its window.
+// fill sends any piece of any operation, for as long as its verb has room in its window.
 func (e *efaEndpoint) fill(l *efaLink) {
 	for {
 		open := make([]ofi.Verb, 0, len(l.ready))
-		for v, flights := range l.ready {
-			if len(flights) > 0 && l.unanswered[v] < efaWindow {
+		for v, operations := range l.ready {
+			if len(operations) > 0 && l.unanswered[v] < efaWindow {
 				open = append(open, ofi.Verb(v))
 			}
 		}
@@ -145,29 +148,29 @@ func (e *efaEndpoint) fill(l *efaLink) {
 			return
 		}
 		v := open[e.rand.IntN(len(open))]
-		f := efaDraw(e.rand, &l.ready[v])
-		off := efaDraw(e.rand, &f.unsent)
+		f := efaTakeAny(e.rand, &l.ready[v])
+		off := efaTakeAny(e.rand, &f.unsent)
 		f.unanswered++
 		if len(f.unsent) > 0 {
 			l.ready[v] = append(l.ready[v], f)
 		}
-		h := efaHeader{from: e.id, id: f.id, verb: v, key: f.terms.key, address: f.terms.address, size: f.size, offset: off, length: min(f.piece, f.size-off)}
+		h := efaHeader{from: e.id, id: f.id, verb: v, key: f.fields.key, address: f.fields.address, size: f.size, offset: off, length: min(f.piece, f.size-off)}
 		l.unanswered[v] += h.length
 		if v != ofi.Read {
 			h.carried = h.length
 		}
-		head, data := e.room(l, h.carried)
-		h.status = e.exchange(f, off, data)
+		head, data := e.addPacket(l, h.carried)
+		h.status = e.copyLocal(f, off, data)
 		copy(head, h.bytes())
 	}
 }
 
 // answered takes the target's answer to one piece.
 func (e *efaEndpoint) answered(p efaPacket) {
-	l, f := p.link, p.link.flights[p.id]
+	l, f := p.link, p.link.operations[p.id]
 	l.unanswered[f.verb] -= p.length
 	if f.verb == ofi.Read && p.status == efaOK {
-		p.status = e.exchange(f, p.offset, p.data)
+		p.status = e.copyLocal(f, p.offset, p.data)
 	}
 	f.status = max(f.status, p.status)
 	f.unanswered--
@@ -176,18 +179,19 @@ func (e *efaEndpoint) answered(p efaPacket) {
 	}
 	// A piece lands again a whole round trip after the target could see all of them.
 	if f.verb == ofi.Write && f.status == efaOK && f.size > 0 && !f.repeated && e.oneIn(8) {
-		f.repeated, f.unsent = true, append(f.unsent, e.rand.IntN(f.size)/f.piece*f.piece)
+		f.repeated = true
+		f.unsent = append(f.unsent, e.rand.IntN(f.size)/f.piece*f.piece)
 		e.ready(l, f)
 		return
 	}
 	if f.status == efaOK {
 		e.count(l, f)
 	}
-	delete(l.flights, f.id)
+	delete(l.operations, f.id)
 	e.finish(f)
 }
 
-func (e *efaEndpoint) count(l *efaLink, f *efaFlight) {
+func (e *efaEndpoint) count(l *efaLink, f *efaOperation) {
 	t := &efaCounts.devices[e.device]
 	moved := &t.sent
 	switch native := e.native(f.verb); {
@@ -210,7 +214,7 @@ func (e *efaEndpoint) count(l *efaLink, f *efaFlight) {
 	}
 }
 
-func (e *efaEndpoint) finish(f *efaFlight) {
+func (e *efaEndpoint) finish(f *efaOperation) {
 	e.done = append(e.done, f)
 	if f.op != nil {
 		e.sending--

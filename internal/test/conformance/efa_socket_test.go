@@ -44,8 +44,8 @@ type efaLink struct {
 	out           [][]byte
 
 	// The side that dialled. Each verb has a window, so that one that waits holds up no other.
-	flights    map[uint64]*efaFlight
-	ready      [ofi.Write + 1][]*efaFlight
+	operations map[uint64]*efaOperation
+	ready      [ofi.Write + 1][]*efaOperation
 	unanswered [ofi.Write + 1]int
 	newest     uint64
 
@@ -53,9 +53,9 @@ type efaLink struct {
 	partial map[uint64]efaPacket
 }
 
-// An efaPort is an endpoint's sockets. A goroutine plays the device. A Poll
+// An efaSockets is an endpoint's sockets. A goroutine plays the device. A Poll
 // takes its turns too, which saves waiting for that goroutine.
-type efaPort struct {
+type efaSockets struct {
 	listener, epoll int
 	running         sync.WaitGroup
 	links           map[int32]*efaLink
@@ -68,7 +68,7 @@ func (e *efaEndpoint) address(id uint64) *unix.SockaddrUnix {
 	return &unix.SockaddrUnix{Name: fmt.Sprintf("@yonder-test-%s-%x", e.info.Fabric, id)}
 }
 
-func (e *efaEndpoint) plug() (err error) {
+func (e *efaEndpoint) openSockets() (err error) {
 	if e.listener, err = unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|efaSocket, 0); err != nil {
 		return err
 	}
@@ -78,8 +78,9 @@ func (e *efaEndpoint) plug() (err error) {
 		unix.Close(e.epoll)
 		return err
 	}
-	e.links, e.in = map[int32]*efaLink{}, make([]byte, efaBatch)
-	if !e.provider.Deaf {
+	e.links = map[int32]*efaLink{}
+	e.in = make([]byte, efaBatch)
+	if !e.provider.Isolated {
 		e.watch(unix.EPOLL_CTL_ADD, e.listener, unix.EPOLLET)
 		e.running.Go(e.run)
 	}
@@ -88,18 +89,20 @@ func (e *efaEndpoint) plug() (err error) {
 
 // run waits on a thread of its own, since Go's poller is a millisecond late while any goroutine spins.
 func (e *efaEndpoint) run() {
-	for ready, shut := []unix.PollFd{{Fd: int32(e.epoll), Events: unix.POLLIN}}, false; !shut; {
+	ready := []unix.PollFd{{Fd: int32(e.epoll), Events: unix.POLLIN}}
+	for shut := false; !shut; {
 		_, _ = unix.Poll(ready, -1)
 		e.mu.Lock()
-		if shut = e.shut; !shut {
+		shut = e.shut
+		if !shut {
 			e.turn()
 		}
 		e.mu.Unlock()
 	}
 }
 
-// unplug is called without the lock, once the endpoint is shut.
-func (e *efaEndpoint) unplug() {
+// closeSockets is called without the lock, once the endpoint is shut.
+func (e *efaEndpoint) closeSockets() {
 	_ = unix.Shutdown(e.listener, unix.SHUT_RDWR) // This wakes the device.
 	e.running.Wait()
 	unix.Close(e.listener)
@@ -122,7 +125,7 @@ func (e *efaEndpoint) dial(id uint64) *efaLink {
 		unix.Close(fd)
 		return nil
 	}
-	return e.add(&efaLink{fd: fd, flights: map[uint64]*efaFlight{}})
+	return e.add(&efaLink{fd: fd, operations: map[uint64]*efaOperation{}})
 }
 
 func (e *efaEndpoint) accept() {
@@ -143,7 +146,7 @@ func (e *efaEndpoint) drop(l *efaLink) {
 	delete(e.links, int32(l.fd))
 	e.watch(unix.EPOLL_CTL_DEL, l.fd, 0) // A child may hold the socket open until its exec.
 	unix.Close(l.fd)
-	for _, f := range l.flights {
+	for _, f := range l.operations {
 		f.status = efaGone
 		e.finish(f)
 	}
@@ -179,7 +182,7 @@ func (e *efaEndpoint) read(l *efaLink) {
 		p := efaPacket{link: l}
 		b = b[copy(p.bytes(), b):]
 		p.data, b = b[:p.carried], b[p.carried:]
-		if l.flights != nil {
+		if l.operations != nil {
 			e.answered(p)
 		} else {
 			e.serve(p)
@@ -187,14 +190,15 @@ func (e *efaEndpoint) read(l *efaLink) {
 	}
 }
 
-// room adds a packet that carries n bytes to what the link has to send.
-func (e *efaEndpoint) room(l *efaLink, n int) (head, data []byte) {
+// addPacket adds a packet that carries n bytes to what the link has to send.
+func (e *efaEndpoint) addPacket(l *efaLink, n int) (head, data []byte) {
 	if len(l.out) == 0 || len(l.out[len(l.out)-1])+efaHeaderSize+n > efaBatch {
 		if len(e.spare) == 0 {
 			e.spare = append(e.spare, make([]byte, 0, efaBatch))
 		}
 		last := len(e.spare) - 1
-		l.out, e.spare = append(l.out, e.spare[last]), e.spare[:last]
+		l.out = append(l.out, e.spare[last])
+		e.spare = e.spare[:last]
 	}
 	batch := &l.out[len(l.out)-1]
 	at := len(*batch)
@@ -223,7 +227,8 @@ func (e *efaEndpoint) flush(l *efaLink) {
 		if err := unix.Send(l.fd, l.out[0], unix.MSG_NOSIGNAL); err != nil && err != unix.EPIPE {
 			break
 		}
-		e.spare, l.out = append(e.spare, l.out[0][:0]), slices.Delete(l.out, 0, 1)
+		e.spare = append(e.spare, l.out[0][:0])
+		l.out = slices.Delete(l.out, 0, 1)
 	}
 	e.arm(l, len(l.out) > 0)
 }
