@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
+
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/test/standin"
@@ -67,10 +69,7 @@ func TestExamples(t *testing.T) {
 	t.Setenv("YONDER_KEY", rand.Text())
 	t.Setenv("YONDER_TRANSPORTS", "")
 	t.Setenv("TMPDIR", tmp)
-	readme, err := os.ReadFile("README.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	readme := assert.Must(os.ReadFile("README.md"))(t)
 	programs, _ := filepath.Glob("*/main.go")
 	if len(programs) != len(outputs) {
 		t.Errorf("there are %d examples, and outputs for %d", len(programs), len(outputs))
@@ -113,17 +112,9 @@ func TestExamples(t *testing.T) {
 // volatile reports whether a power cut would lose the files in dir.
 func volatile(t *testing.T, dir string) bool {
 	path := filepath.Join(dir, "probe")
-	if err := os.WriteFile(path, []byte{0}, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	node, err := yonder.Open(yonder.Config{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, os.WriteFile(path, []byte{0}, 0o600))
+	node := assert.Must(yonder.Open(yonder.Config{}))(t)
 	defer node.Close()
-	region, err := node.MapFile(path, yonder.Read|yonder.Write)
-	if err != nil {
-		t.Fatal(err)
-	}
+	region := assert.Must(node.MapFile(path, yonder.Read|yonder.Write))(t)
 	return errors.Is(region.Remote().Persist(t.Context(), 0, 1), yonder.ErrNotDurable)
 }

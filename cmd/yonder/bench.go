@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
+
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
@@ -57,7 +59,7 @@ func benchCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return work(f.run(c.Context(), bench.NewTable(c.OutOrStdout(), f.asJSON), args, allowed, plan))
+			return work(f.run(c.Context(), &table{out: c.OutOrStdout(), asJSON: f.asJSON}, args, allowed, plan))
 		},
 	}
 	f.add(c)
@@ -208,7 +210,7 @@ func parseSweep(items []string) (values []int, err error) {
 	return values, nil
 }
 
-func (f *benchFlags) run(ctx context.Context, table *bench.Table, args, allowed []string, plan []bench.Workload) error {
+func (f *benchFlags) run(ctx context.Context, table *table, args, allowed []string, plan []bench.Workload) error {
 	first, last, err := measure.TwoCPUs()
 	if err != nil {
 		return err
@@ -273,21 +275,17 @@ func (f *benchFlags) run(ctx context.Context, table *bench.Table, args, allowed 
 	return nil
 }
 
-func (f *benchFlags) runOver(ctx context.Context, table *bench.Table, addr, transport string, plan []bench.Workload) error {
+func (f *benchFlags) runOver(ctx context.Context, table *table, addr, transport string, plan []bench.Workload) error {
 	config := f.config
 	config.Transports = []string{transport}
 	if f.native {
 		config.RequireNative = yonder.Read | yonder.Write | yonder.Atomic
 	}
-	node, err := yonder.Open(config)
+	node, peer, err := rpc.Dial(ctx, config, addr)
 	if err != nil {
 		return err
 	}
 	defer node.Close()
-	peer, err := node.Dial(ctx, addr)
-	if err != nil {
-		return err
-	}
 	session, err := bench.Open(ctx, node, peer, scratch.Kind(f.memory), f.both)
 	if err != nil {
 		return err
@@ -303,19 +301,30 @@ func (f *benchFlags) runOver(ctx context.Context, table *bench.Table, addr, tran
 	if err != nil {
 		return err
 	}
-	table.Begin(session.Path())
-	defer table.Progress("")
+	table.begin(session.Path())
+	defer table.progress("")
 	for i, w := range plan {
-		table.Progress(fmt.Sprintf("measuring %s over %s, %d of %d", w.Name, transport, i+1, len(plan)))
+		table.progress(fmt.Sprintf("measuring %s over %s, %d of %d", w.Name, transport, i+1, len(plan)))
 		results, err := session.Measure(ctx, w, f.method)
 		if err != nil {
 			return fmt.Errorf("%s over %s: %w", w.Name, transport, err)
 		}
 		for _, r := range results {
-			if err := table.Add(r); err != nil {
+			if err := table.add(r); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// echoCommand is the process that `bench --near-cores` starts.
+func echoCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "echo",
+		Short:  "Bounce a cache line on the last CPU, for the bench that started this process",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE:   func(*cobra.Command, []string) error { return work(bench.Echo()) },
+	}
 }

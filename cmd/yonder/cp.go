@@ -11,10 +11,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
+
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/cmd/yonder/internal/display"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/filecopy"
 	"github.com/yonder-rdma/yonder/internal/measure"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
@@ -100,17 +101,16 @@ func (f *cpFlags) run(ctx context.Context, out io.Writer, src, dst location) err
 			return fmt.Errorf("read %q: %w", src.name, errors.Unwrap(err))
 		}
 	}
-	node, err := yonder.Open(f.config)
+	node, peer, err := rpc.Dial(ctx, f.config, src.addr+dst.addr)
 	if err != nil {
 		return err
 	}
 	defer node.Close()
-	peer, err := node.Dial(ctx, src.addr+dst.addr)
-	if err != nil {
-		return err
+	client := &filecopy.Client{Node: node, Peer: peer, InPlace: f.inPlace}
+	bar := &progressBar{name: src.name}
+	if onTerminal() {
+		client.Progress = bar.set
 	}
-	bar := display.NewBar(src.name)
-	client := &filecopy.Client{Node: node, Peer: peer, Progress: bar.Set, InPlace: f.inPlace}
 	move := client.Get
 	if src.addr == "" {
 		move = client.Put
@@ -118,7 +118,7 @@ func (f *cpFlags) run(ctx context.Context, out io.Writer, src, dst location) err
 	began := time.Now()
 	res, err := move(ctx, src.name, dst.name)
 	took := time.Since(began)
-	bar.End()
+	bar.erase()
 	if err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (f *cpFlags) run(ctx context.Context, out io.Writer, src, dst location) err
 	if !r.Durable {
 		state = "not durable, since it is in memory"
 	}
-	_, err = fmt.Fprintf(out, "%q: %d bytes in %s, %s GB/s over %s, %s; CRC-32C %s; %s\n", r.Destination, r.Bytes, display.Duration(int64(took)),
+	_, err = fmt.Fprintf(out, "%q: %d bytes in %s, %s GB/s over %s, %s; CRC-32C %s; %s\n", r.Destination, r.Bytes, formatDuration(int64(took)),
 		measure.Digits(float64(r.Bytes)/r.Seconds/1e9), r.Path.Transport, r.Path.Rung(yonder.Read|yonder.Write), r.Checksum, state)
 	return err
 }

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/test/long"
@@ -30,25 +32,14 @@ func TestRemoteFilesAreToldFromPaths(t *testing.T) {
 	}
 }
 
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func openTerminal(t *testing.T) (screen, terminal *os.File) {
-	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	ok(t, err)
+	screen = assert.Must(os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0))(t)
 	t.Cleanup(func() { screen.Close() })
 	fd := int(screen.Fd())
-	ok(t, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
-	ok(t, unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 24, Col: 100}))
-	n, err := unix.IoctlGetInt(fd, unix.TIOCGPTN)
-	ok(t, err)
-	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", n), os.O_RDWR|unix.O_NOCTTY, 0)
-	ok(t, err)
-	return screen, terminal
+	assert.OK(t, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
+	assert.OK(t, unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 24, Col: 100}))
+	n := assert.Must(unix.IoctlGetInt(fd, unix.TIOCGPTN))(t)
+	return screen, assert.Must(os.OpenFile(fmt.Sprint("/dev/pts/", n), os.O_RDWR|unix.O_NOCTTY, 0))(t)
 }
 
 func TestALargeFileIsCopiedInLittleMemoryWithItsProgress(t *testing.T) {
@@ -57,14 +48,12 @@ func TestALargeFileIsCopiedInLittleMemoryWithItsProgress(t *testing.T) {
 	const size, memory, name = 4<<30 + 12345, 100 << 20, "large\x1b[2J"
 	marks := []int64{0, 12000, 1<<31 - 4, 1<<32 - 4, 1<<32 + 12000, size - 8}
 	local, served := t.TempDir()+"/"+name, t.TempDir()
-	src, err := os.Create(local)
-	ok(t, err)
+	src := assert.Must(os.Create(local))(t)
 	defer src.Close()
 	for _, off := range marks {
-		_, err := src.WriteAt(fmt.Appendf(nil, "%08x", uint32(off^off>>16)), off)
-		ok(t, err)
+		assert.Must(src.WriteAt(fmt.Appendf(nil, "%08x", uint32(off^off>>16)), off))(t)
 	}
-	t.Setenv("YONDER_KEY", "5d1e0c7a92b84f36a0d3")
+	t.Setenv("YONDER_KEY", aKey)
 	t.Setenv("YONDER_TRANSPORTS", "tcp")
 	t.Setenv("TERM", "xterm")
 	server := startServer(t, "--write", "--dir", served)
@@ -72,14 +61,14 @@ func TestALargeFileIsCopiedInLittleMemoryWithItsProgress(t *testing.T) {
 	screen, terminal := openTerminal(t)
 	client := exec.Command("yonder", "cp", local, server.addr+"/copy")
 	client.Stderr = terminal
-	ok(t, client.Start())
+	assert.OK(t, client.Start())
 	terminal.Close()
 	shown, _ := io.ReadAll(screen)
 	if err := client.Wait(); err != nil || !bytes.Contains(shown, []byte(`large\x1b[2J`)) || !bytes.Contains(shown, []byte("/ 4.0 GiB")) {
 		t.Fatalf("%v, and the terminal shows %.500q", err, shown)
 	}
-	ok(t, server.Process.Signal(os.Interrupt))
-	ok(t, server.Wait())
+	assert.OK(t, server.Process.Signal(os.Interrupt))
+	assert.OK(t, server.Wait())
 	for _, c := range []*exec.Cmd{client, server.Cmd} {
 		if used := c.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10; used > memory {
 			t.Errorf("%s used %d MiB", c.Args[1], used>>20)

@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/yonder-rdma/yonder/cmd/yonder/internal/display"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
@@ -15,7 +14,7 @@ func FuzzSizes(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		text = text[:min(len(text), 1000)] // An error quotes it all.
 		if n, err := parseSize(text); !malformed.Refused(t, err) {
-			if again, err := parseSize(display.Size(int(n))); n < 0 || again != n {
+			if again, err := parseSize(formatSize(int(n))); n < 0 || again != n {
 				t.Errorf("%d came back as %d, %v", n, again, err)
 			}
 		}

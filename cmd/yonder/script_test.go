@@ -35,10 +35,14 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"yonder": mai
 // The scripts keep off whatever RDMA devices the machine has.
 func TestScripts(t *testing.T) { runScripts(t, "testdata", "absent") }
 
-func TestScriptsOnVerbs(t *testing.T) {
+func needLab(t *testing.T) {
 	if os.Getenv("YONDER_LAB") == "" {
 		t.Skip("it runs in the lab: see tools/lab/test")
 	}
+}
+
+func TestScriptsOnVerbs(t *testing.T) {
+	needLab(t)
 	runScripts(t, "testdata/lab", "")
 }
 
@@ -48,9 +52,7 @@ func TestScriptsOnAGPU(t *testing.T) {
 }
 
 func TestScriptsOnNVMeOF(t *testing.T) {
-	if os.Getenv("YONDER_LAB") == "" {
-		t.Skip("it runs in the lab: see tools/lab/test")
-	}
+	needLab(t)
 	runScripts(t, "testdata/nvmeof", "", standin.Env(t, standin.NvidiaFS, standin.DMABuf)...)
 }
 

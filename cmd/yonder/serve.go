@@ -16,12 +16,13 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
+
 	"github.com/spf13/cobra"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/bench"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/filecopy"
-	"github.com/yonder-rdma/yonder/cmd/yonder/internal/monitor"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
 	"github.com/yonder-rdma/yonder/gpu"
 	"github.com/yonder-rdma/yonder/internal/control"
@@ -126,7 +127,8 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, specs []regionSpe
 		return err
 	}
 	defer node.Close()
-	copies := &filecopy.Server{Node: node, Writable: f.write, Published: map[string]*yonder.Region{}, Mapped: map[string]filecopy.Mapped{}}
+	status := &monitor{node: node, maxPeers: f.config.MaxPeers}
+	copies := filecopy.NewServer(node, f.write)
 	defer copies.Stop()
 	if f.dir != "" {
 		if copies.Root, err = os.OpenRoot(f.dir); err != nil {
@@ -141,15 +143,12 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, specs []regionSpe
 		if err := r.Publish(spec.name); err != nil {
 			return err
 		}
-		copies.Published[spec.name] = r
-		if file, err := os.Stat(spec.path); err == nil {
-			copies.Mapped[spec.name] = filecopy.Mapped{Path: spec.path, Info: file}
-		}
+		copies.Add(spec.name, r, spec.path)
+		status.published = append(status.published, r)
 	}
-	status := &monitor.Monitor{Node: node, Published: copies.Published, MaxPeers: f.config.MaxPeers}
 	banner := listening + node.Addr()
 	if f.metrics != "" {
-		addr, stop, err := status.Listen(strings.TrimFunc(f.metrics, sanitize.Padding), f.config.Logger)
+		addr, stop, err := status.listen(strings.TrimFunc(f.metrics, sanitize.Padding), f.config.Logger)
 		if err != nil {
 			return fmt.Errorf("--metrics: %w", err)
 		}
@@ -161,8 +160,11 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, specs []regionSpe
 	// Calls are still answered after a signal, so that the copies under way can finish.
 	answering, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	lender := &scratch.Server{Node: node, Limit: limit, Dir: f.scratchDir, Runner: bench.RunReverse, Intercept: copies.Handle}
-	go lender.Serve(answering)
+	lender := scratch.NewLender(limit, f.scratchDir)
+	go rpc.Serve(answering, node, func(c *rpc.Conn) {
+		copies.Accept(c)
+		bench.Accept(c, lender.Accept(c))
+	})
 	if f.child {
 		awaitParent(ctx)
 		return nil
@@ -177,7 +179,7 @@ func (f *serveFlags) serve(ctx context.Context, out io.Writer, specs []regionSpe
 		}
 	}
 
-	status.Draining.Store(true)
+	status.draining.Store(true)
 	ctx, cancel := context.WithTimeoutCause(answering, f.drain, fmt.Errorf("the --drain-timeout of %v has passed, and work under way was cut short", f.drain))
 	defer cancel()
 	copies.Drain(ctx)

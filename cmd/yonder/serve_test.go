@@ -15,8 +15,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
+
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/cmd/yonder/internal/monitor"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -30,12 +31,11 @@ func startServer(t *testing.T, args ...string) *testServer {
 	t.Setenv("YONDER_DEVICES", "absent")
 	s := &testServer{log: t.TempDir() + "/log"}
 	s.Cmd = exec.Command("yonder", append([]string{"serve", "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"}, args...)...)
-	log, err := os.Create(s.log)
-	ok(t, err)
+	log := assert.Must(os.Create(s.log))(t)
 	defer log.Close()
 	s.Stderr = log
 	output, err := s.StdoutPipe()
-	ok(t, errors.Join(err, s.Start()))
+	assert.OK(t, errors.Join(err, s.Start()))
 	t.Cleanup(func() { _, _ = s.Process.Kill(), s.Wait() })
 	lines := bufio.NewScanner(output)
 	for _, addr := range []*string{&s.addr, &s.metrics} {
@@ -81,8 +81,7 @@ func (s *testServer) shows(t *testing.T, path string, parts ...string) {
 }
 
 func (s *testServer) dial(t *testing.T, key string) (*yonder.Peer, error) {
-	n, err := yonder.Open(yonder.Config{Key: []byte(key), Transports: []string{"shm"}})
-	ok(t, err)
+	n := assert.Must(yonder.Open(yonder.Config{Key: []byte(key), Transports: []string{"shm"}}))(t)
 	t.Cleanup(func() { n.Close() })
 	return n.Dial(t.Context(), s.addr)
 }
@@ -92,22 +91,18 @@ const aKey = "5d1e0c7a92b84f36a0d3"
 func TestMetricsAndHealthFollowWhatPeersDo(t *testing.T) {
 	t.Setenv("YONDER_KEY", aKey)
 	file := t.TempDir() + "/secret"
-	ok(t, os.WriteFile(file, make([]byte, 8192), 0o600))
+	assert.OK(t, os.WriteFile(file, make([]byte, 8192), 0o600))
 	s := startServer(t, "--mem", "m=4K", "--file", "f="+file, "--max-peers", "2")
 	s.shows(t, "/healthz", "200 OK\nok\n")
 
-	peer, err := s.dial(t, aKey)
-	ok(t, err)
+	peer := assert.Must(s.dial(t, aKey))(t)
 	for _, name := range []string{"m", "f"} {
 		r, err := peer.Lookup(t.Context(), name)
-		ok(t, errors.Join(err, r.Read(t.Context(), make([]byte, 100), 0)))
-		if err := r.Write(t.Context(), make([]byte, 100), 0); !errors.Is(err, yonder.ErrAccess) {
-			t.Fatal(err)
-		}
+		assert.OK(t, errors.Join(err, r.Read(t.Context(), make([]byte, 100), 0)))
+		assert.ErrorIs(t, r.Write(t.Context(), make([]byte, 100), 0), yonder.ErrAccess)
 	}
 	_, _ = s.dial(t, aKey+"?")
-	_, err = s.dial(t, aKey)
-	ok(t, err)
+	assert.Must(s.dial(t, aKey))(t)
 	s.shows(t, "/healthz", "503", "limit of 2 peers")
 	peer.Close()
 	s.shows(t, "/metrics", "# TYPE yonder_peers gauge\nyonder_peers 1\n", "yonder_peers_rejected_total 1\n", "yonder_peers_lost_total 0\n",
@@ -117,7 +112,7 @@ func TestMetricsAndHealthFollowWhatPeersDo(t *testing.T) {
 		`yonder_errors_total{side="served",transport="shm",rung="direct",class="write"} 1`+"\n",
 		`yonder_fallbacks_total{path="direct",id="shm-needs-alloc"} 1`+"\n")
 	s.shows(t, "/healthz", "200 OK")
-	ok(t, os.Truncate(file, 100))
+	assert.OK(t, os.Truncate(file, 100))
 	s.shows(t, "/healthz", "503", "truncated")
 }
 
@@ -125,20 +120,16 @@ func TestScrapersAreLimited(t *testing.T) {
 	t.Setenv("YONDER_KEY", aKey)
 	s := startServer(t)
 	var conns []net.Conn
-	for range monitor.MaxScrapers + 1 {
-		c, err := net.Dial("tcp", s.metrics)
-		ok(t, err)
+	for range maxScrapers + 1 {
+		c := assert.Must(net.Dial("tcp", s.metrics))(t)
+		defer c.Close()
 		conns = append(conns, c)
 	}
-	ok(t, conns[0].SetDeadline(time.Now().Add(monitor.ScrapeTimeout/2)))
-	if _, err := conns[0].Read(make([]byte, 1)); err != io.EOF {
-		t.Errorf("with one too many, the oldest got %v", err)
-	}
+	assert.OK(t, conns[0].SetDeadline(time.Now().Add(scrapeTimeout/2)))
+	_, err := conns[0].Read(make([]byte, 1))
+	assert.Equal(t, "what the oldest gets with one too many", err, io.EOF)
 	if page := s.page("/healthz"); !strings.HasPrefix(page, "200 OK") {
 		t.Errorf("a probe among idle connections got %s", page)
-	}
-	for _, c := range conns {
-		c.Close()
 	}
 }
 
@@ -147,10 +138,8 @@ func TestAHangupRotatesKeysFromAFolder(t *testing.T) {
 	t.Setenv("YONDER_KEY", "")
 	t.Setenv("YONDER_KEY_FILE", dir)
 	newKey := func(name string) string {
-		ok(t, exec.Command("yonder", "key", dir+"/"+name).Run())
-		text, err := os.ReadFile(dir + "/" + name)
-		ok(t, err)
-		return string(text)
+		assert.OK(t, exec.Command("yonder", "key", dir+"/"+name).Run())
+		return string(assert.Must(os.ReadFile(dir + "/" + name))(t))
 	}
 	old := newKey("old")
 	s := startServer(t, "--json", "--mem", "m=4K")
@@ -162,11 +151,10 @@ func TestAHangupRotatesKeysFromAFolder(t *testing.T) {
 	}
 	reload := func(logs string) {
 		before := len(s.logged())
-		ok(t, s.Process.Signal(syscall.SIGHUP))
+		assert.OK(t, s.Process.Signal(syscall.SIGHUP))
 		await(t, func() string { return s.logged()[before:] }, logs)
 	}
-	early, err := s.dial(t, old)
-	ok(t, err)
+	early := assert.Must(s.dial(t, old))(t)
 
 	next := newKey("next")
 	accepts(next, false)
@@ -175,18 +163,17 @@ func TestAHangupRotatesKeysFromAFolder(t *testing.T) {
 	accepts(next, true)
 	accepts(old, true)
 
-	ok(t, os.WriteFile(dir+"/old", nil, 0))
+	assert.OK(t, os.WriteFile(dir+"/old", nil, 0))
 	reload("the keys stay as they were")
 	accepts(old, true)
-	ok(t, os.Remove(dir+"/old"))
+	assert.OK(t, os.Remove(dir+"/old"))
 	reload("replaced")
 	accepts(old, false)
 	accepts(next, true)
-	if _, err = early.Lookup(t.Context(), "m"); !errors.Is(err, yonder.ErrPeerLost) {
-		t.Errorf("a peer with only the old key got %v", err)
-	}
+	_, err := early.Lookup(t.Context(), "m")
+	assert.ErrorIs(t, err, yonder.ErrPeerLost) // It has only the old key.
 
-	ok(t, errors.Join(s.Process.Signal(syscall.SIGTERM), s.Wait()))
+	assert.OK(t, errors.Join(s.Process.Signal(syscall.SIGTERM), s.Wait()))
 	for line := range strings.Lines(s.logged()) {
 		var event struct{ Level, Msg string }
 		if err := json.Unmarshal([]byte(line), &event); err != nil || event.Level == "" || event.Msg == "" ||
@@ -198,17 +185,17 @@ func TestAHangupRotatesKeysFromAFolder(t *testing.T) {
 
 func TestAHangupDoesNotEndAServerThatIsStarting(t *testing.T) {
 	pipe := t.TempDir() + "/key"
-	ok(t, syscall.Mkfifo(pipe, 0o600))
+	assert.OK(t, syscall.Mkfifo(pipe, 0o600))
 	t.Setenv("YONDER_KEY", "")
 	t.Setenv("YONDER_KEY_FILE", pipe)
 	s := exec.CommandContext(t.Context(), "yonder", "serve", "--listen", "127.0.0.1:0")
 	output, err := s.StdoutPipe()
-	ok(t, errors.Join(err, s.Start()))
+	assert.OK(t, errors.Join(err, s.Start()))
 	t.Cleanup(func() { _ = s.Wait() })
 	key, err := os.OpenFile(pipe, os.O_WRONLY, 0) // It returns once the server waits for its key.
-	ok(t, errors.Join(err, os.Remove(pipe), s.Process.Signal(syscall.SIGHUP)))
+	assert.OK(t, errors.Join(err, os.Remove(pipe), s.Process.Signal(syscall.SIGHUP)))
 	_, err = key.WriteString(aKey)
-	ok(t, errors.Join(err, key.Close()))
+	assert.OK(t, errors.Join(err, key.Close()))
 	if line, err := bufio.NewReader(output).ReadString('\n'); !strings.HasPrefix(line, listening) {
 		t.Fatalf("it printed %q: %v", line, err)
 	}
@@ -218,14 +205,14 @@ func TestAHangupDoesNotEndAServerThatIsStarting(t *testing.T) {
 func stalledCopy(t *testing.T, flags ...string) (s *testServer, cp *exec.Cmd, copied string) {
 	t.Setenv("YONDER_KEY", aKey)
 	src, dir := t.TempDir()+"/src", t.TempDir()
-	ok(t, errors.Join(os.WriteFile(src, nil, 0o600), os.Truncate(src, 256<<20)))
+	assert.OK(t, errors.Join(os.WriteFile(src, nil, 0o600), os.Truncate(src, 256<<20)))
 	s = startServer(t, append(flags, "--write", "--dir", dir, "--peer-timeout", "1m")...)
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
 	cp = exec.CommandContext(ctx, "yonder", "cp", "--encrypt", "--transport", "tcp", src, s.addr+"/copy")
-	ok(t, cp.Start())
+	assert.OK(t, cp.Start())
 	s.shows(t, "/metrics", "yonder_regions 1\n")
-	ok(t, errors.Join(cp.Process.Signal(syscall.SIGSTOP), s.Process.Signal(syscall.SIGTERM)))
+	assert.OK(t, errors.Join(cp.Process.Signal(syscall.SIGSTOP), s.Process.Signal(syscall.SIGTERM)))
 	return s, cp, dir + "/copy"
 }
 
@@ -233,7 +220,7 @@ func TestTerminationLetsACopyFinish(t *testing.T) {
 	long.Only(t)
 	s, cp, copied := stalledCopy(t, "--drain-timeout", "5m") // An emulated CPU encrypts slowly.
 	s.shows(t, "/healthz", "503", "shutting down")
-	ok(t, errors.Join(cp.Process.Signal(syscall.SIGCONT), cp.Wait(), s.Wait()))
+	assert.OK(t, errors.Join(cp.Process.Signal(syscall.SIGCONT), cp.Wait(), s.Wait()))
 	if info, err := os.Stat(copied); err != nil || info.Size() != 256<<20 {
 		t.Fatal(info, err)
 	}
@@ -246,8 +233,16 @@ func TestTerminationWaitsOnlySoLong(t *testing.T) {
 		t.Error(s.ProcessState)
 	}
 	await(t, s.logged, "the --drain-timeout of 100ms has passed")
-	ok(t, cp.Process.Signal(syscall.SIGCONT))
+	assert.OK(t, cp.Process.Signal(syscall.SIGCONT))
 	if _, err := os.Stat(copied); err == nil || cp.Wait() == nil {
 		t.Error("the copy passes for whole")
+	}
+}
+
+func TestAPeersTextStaysWithinItsLabel(t *testing.T) {
+	var out strings.Builder
+	writeMetrics(&out, yonder.Stats{Fallbacks: []yonder.Fallback{{Refusal: yonder.Refusal{Path: "a\"} 1\nb\\"}, Count: 2}}})
+	if want := "\n" + `yonder_fallbacks_total{path="a\"} 1\nb\\",id=""} 2` + "\n"; !strings.Contains(out.String(), want) {
+		t.Errorf("%q is not in:\n%s", want, &out)
 	}
 }

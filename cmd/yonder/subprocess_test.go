@@ -8,13 +8,15 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestTheSecondProcessHasNoKeyInItsEnvironmentOrArguments(t *testing.T) {
 	t.Setenv("YONDER_KEY", aKey)
 	t.Setenv("YONDER_DEVICES", "absent")
 	bench := exec.Command("yonder", "bench", "--transport", "tcp", "--workload", "get8", "--sample-time", "10s")
-	ok(t, bench.Start())
+	assert.OK(t, bench.Start())
 	defer func() { _, _ = bench.Process.Kill(), bench.Wait() }()
 	var shown []byte
 	await(t, func() string {

@@ -3,10 +3,11 @@ package bench
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
@@ -19,18 +20,17 @@ type reverseJob struct {
 	Region   yonder.Handle `json:"region"`
 }
 
+var reverse = rpc.Method[reverseJob, Result]{Name: "reverse"}
+
 // measureBoth does the run while the server runs the same workload against this process.
-func (s *Session) measureBoth(ctx context.Context, run *run, j reverseJob, targetCPU func() (time.Duration, error)) ([]Result, error) {
+func (s *Session) measureBoth(ctx context.Context, run *run, j reverseJob) ([]Result, error) {
 	var in Result
 	ended := make(chan error, 1)
 	waiting, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	go func() {
-		text, _ := json.Marshal(j)
-		text, err := scratch.Run(ctx, s.peer, text)
-		if err == nil {
-			err = json.Unmarshal(text, &in)
-		}
+		var err error
+		in, err = reverse.Call(ctx, s.peer, j)
 		if err != nil {
 			giveUp(err)
 		}
@@ -42,7 +42,7 @@ func (s *Session) measureBoth(ctx context.Context, run *run, j reverseJob, targe
 	if _, err := s.node.Receive(waiting); err != nil {
 		return nil, fmt.Errorf("the server did not take part: %w", cmp.Or(context.Cause(waiting), err))
 	}
-	out, err := run.measure(ctx, targetCPU)
+	out, err := run.measure(ctx)
 	if err = errors.Join(err, <-ended); err != nil {
 		return nil, err
 	}
@@ -57,39 +57,33 @@ func (s *Session) measureBoth(ctx context.Context, run *run, j reverseJob, targe
 	return []Result{out, in}, nil
 }
 
-// RunReverse is the scratch server's Runner: it runs a workload against the peer that asks.
-func RunReverse(ctx context.Context, s *scratch.Server, p *yonder.Peer, text json.RawMessage) (json.RawMessage, error) {
-	var j reverseJob
-	if err := json.Unmarshal(text, &j); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(j.Workload.Check(), j.Method.Check()); err != nil {
-		return nil, err
-	}
-	r, err := p.Attach(ctx, j.Region)
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	// The buffer is on the Go heap, because the loan ends when the peer leaves and the workload may go on a moment longer.
-	held, err := s.Lend(p, scratch.Register, RegionSize)
-	if err != nil {
-		return nil, err
-	}
-	defer s.Return(p, held.Handle())
-	buffer := held.Bytes()
-	if buffer == nil {
-		return nil, p.Err()
-	}
-	if err := prepare(ctx, r, buffer); err != nil {
-		return nil, err
-	}
-	if err := p.Send(ctx, nil); err != nil {
-		return nil, err
-	}
-	result, err := newRun(s.Node, r, buffer, j.Workload, j.Method).measure(ctx, func() (time.Duration, error) { return 0, nil })
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(result)
+// Accept answers the reverse jobs of the client on c. Their buffers count as its loans.
+func Accept(c *rpc.Conn, account *scratch.Account) {
+	reverse.Handle(c, func(ctx context.Context, j reverseJob) (none Result, err error) {
+		if err := errors.Join(j.Workload.Check(), j.Method.Check()); err != nil {
+			return none, err
+		}
+		r, err := c.Peer.Attach(ctx, j.Region)
+		if err != nil {
+			return none, err
+		}
+		defer r.Close()
+		// The buffer is on the Go heap, because the loan ends when the peer leaves and the workload may go on a moment longer.
+		held, err := account.Lend(ctx, scratch.Register, RegionSize)
+		if err != nil {
+			return none, err
+		}
+		defer account.Return(held.Handle())
+		buffer := held.Bytes()
+		if buffer == nil {
+			return none, c.Peer.Err()
+		}
+		if err := prepare(ctx, r, buffer); err != nil {
+			return none, err
+		}
+		if err := c.Peer.Send(ctx, nil); err != nil {
+			return none, err
+		}
+		return newRun(c.Node, r, buffer, j.Workload, j.Method).measure(ctx)
+	})
 }

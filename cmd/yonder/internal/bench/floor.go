@@ -4,7 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
+
 	"github.com/yonder-rdma/yonder/internal/measure"
 )
 
@@ -21,17 +22,18 @@ type Floor struct {
 type floors struct{ syncs, trips, ratios []float64 }
 
 // take measures the floor for a sample that made rate operations a second.
-func (f *floors) take(ctx context.Context, r *yonder.Remote, localSync func() (time.Duration, error), rate float64) error {
+func (f *floors) take(ctx context.Context, r *run, rate float64) error {
 	const trips = 200
+	d := r.drivers[0]
 	var word [8]byte
 	start := time.Now()
 	for range trips {
-		if err := r.Read(ctx, word[:], 0); err != nil {
+		if err := d.remote.Read(ctx, word[:], 0); err != nil {
 			return err
 		}
 	}
 	trip := float64(time.Since(start)) / trips
-	sync, err := localSync()
+	sync, err := scratch.LocalSync.Call(ctx, r.server, scratch.SyncRequest{Size: int64(d.Size), Time: r.SampleTime})
 	f.syncs = append(f.syncs, float64(sync))
 	f.trips = append(f.trips, trip)
 	f.ratios = append(f.ratios, 1e9/rate/(float64(sync)+trip))

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/measure"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/memory"
@@ -28,7 +30,7 @@ type CoreProbe struct {
 	wake io.Writer // each byte has the echo process answer one series of bounces
 }
 
-// StartCoreProbe starts echo, a command that must call Echo on the other CPU. It ends with this process.
+// StartCoreProbe starts echo, a command that must call Echo. It ends with this process.
 func StartCoreProbe(echo *exec.Cmd) (*CoreProbe, error) {
 	file, err := memory.NewShared(8)
 	if err != nil {
@@ -47,8 +49,15 @@ func StartCoreProbe(echo *exec.Cmd) (*CoreProbe, error) {
 	return &CoreProbe{memops.Word(shared.Bytes, 0), wake}, echo.Start()
 }
 
-// Echo is the far end of a CoreProbe. It returns when its standard input ends.
+// Echo is the far end of a CoreProbe. It runs on the last CPU, and returns when its standard input ends.
 func Echo() error {
+	_, last, err := measure.TwoCPUs()
+	if err == nil {
+		err = measure.Pin(last)
+	}
+	if err != nil {
+		return err
+	}
 	shared, err := memory.MapShared(3, 8, true)
 	if err != nil {
 		return err

@@ -9,6 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
+
 	"github.com/HdrHistogram/hdrhistogram-go"
 
 	"github.com/yonder-rdma/yonder"
@@ -77,8 +80,9 @@ type run struct {
 	drivers []*driver
 	others  sync.WaitGroup
 	batch   int // windows between two readings of the clock
-	// localSync times the server's own durable writes. It is nil unless the result is to have a Floor.
-	localSync func() (time.Duration, error)
+	// server is the region's owner if that is a `yonder serve`, and otherwise nil.
+	server   *yonder.Peer
+	hasFloor bool
 }
 
 func newRun(n *yonder.Node, r *yonder.Remote, buffer []byte, w Workload, m Method) *run {
@@ -144,8 +148,16 @@ func (r *run) usage() usage {
 	return usage{time.Now(), measure.ProcessTime(), r.ops(), memory.Mallocs, dl.Calls()}
 }
 
+// targetCPU returns the processor time that the server has used, or 0 if there is no server.
+func (r *run) targetCPU(ctx context.Context) (time.Duration, error) {
+	if r.server == nil {
+		return 0, nil
+	}
+	return scratch.CPU.Call(ctx, r.server, rpc.None{})
+}
+
 // measure warms up, takes the samples, times single windows for one more sample, and verifies the data if the method says so.
-func (r *run) measure(ctx context.Context, targetCPU func() (time.Duration, error)) (Result, error) {
+func (r *run) measure(ctx context.Context) (Result, error) {
 	first := r.drivers[0]
 	w := first.Workload
 	for _, d := range r.drivers {
@@ -162,7 +174,7 @@ func (r *run) measure(ctx context.Context, targetCPU func() (time.Duration, erro
 
 	res := Result{Workload: w, Direction: "out", Unit: w.Unit(), Verified: r.Verify}
 	asked := time.Now()
-	targetBefore, err := targetCPU()
+	targetBefore, err := r.targetCPU(ctx)
 	if err != nil {
 		return res, err
 	}
@@ -171,7 +183,7 @@ func (r *run) measure(ctx context.Context, targetCPU func() (time.Duration, erro
 		return res, err
 	}
 	after := r.usage()
-	targetAfter, err := targetCPU()
+	targetAfter, err := r.targetCPU(ctx)
 	if err != nil {
 		return res, err
 	}
@@ -215,8 +227,8 @@ func (r *run) takeSamples(ctx context.Context, step func(*driver) error, res *Re
 				res.Cores = "far"
 			}
 		}
-		if err == nil && r.localSync != nil {
-			err = floors.take(ctx, r.drivers[0].remote, r.localSync, rate)
+		if err == nil && r.hasFloor {
+			err = floors.take(ctx, r, rate)
 		}
 		if err != nil {
 			return err

@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"time"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
@@ -57,13 +56,11 @@ func (s *Session) Measure(ctx context.Context, w Workload, m Method) ([]Result, 
 			return nil, err
 		}
 	}
-	targetCPU := func() (time.Duration, error) { return scratch.CPU(ctx, s.peer) }
-	if s.reverse == nil {
-		if w.Operation == Persist && w.Depth*w.Goroutines == 1 {
-			run.localSync = func() (time.Duration, error) { return scratch.LocalSync(ctx, s.peer, int64(w.Size), m.SampleTime) }
-		}
-		out, err := run.measure(ctx, targetCPU)
-		return []Result{out}, err
+	run.server = s.peer
+	if s.reverse != nil {
+		return s.measureBoth(ctx, run, reverseJob{w, m, s.reverse.Handle()})
 	}
-	return s.measureBoth(ctx, run, reverseJob{w, m, s.reverse.Handle()}, targetCPU)
+	run.hasFloor = w.Operation == Persist && w.Depth*w.Goroutines == 1
+	out, err := run.measure(ctx)
+	return []Result{out}, err
 }

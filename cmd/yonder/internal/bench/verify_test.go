@@ -2,26 +2,25 @@ package bench
 
 import (
 	"crypto/rand"
-	"strings"
 	"testing"
 	"time"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
+func openNode(t *testing.T) *yonder.Node {
+	node := assert.Must(yonder.Open(yonder.Config{Key: []byte(rand.Text())}))(t)
+	t.Cleanup(func() { node.Close() })
+	return node
+}
+
 func TestVerifyFindsWrongData(t *testing.T) {
-	node, err := yonder.Open(yonder.Config{Key: []byte(rand.Text())})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer node.Close()
+	node := openNode(t)
 	alloc := func() *yonder.Region {
-		r, err := node.Alloc(RegionSize, yonder.Read|yonder.Write|yonder.Atomic)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return r
+		return assert.Must(node.Alloc(RegionSize, yonder.Read|yonder.Write|yonder.Atomic))(t)
 	}
 	target := alloc()
 	region, buffer := target.Bytes(), alloc().Bytes()
@@ -49,47 +48,29 @@ func TestVerifyFindsWrongData(t *testing.T) {
 				long.Only(t)
 			}
 			ctx := t.Context()
-			if err := prepare(ctx, target.Remote(), buffer); err != nil {
-				t.Fatal(err)
-			}
+			assert.OK(t, prepare(ctx, target.Remote(), buffer))
 			drivers := newRun(node, target.Remote(), buffer, c.workload, Method{}).drivers
 			for _, d := range drivers {
 				defer d.queue.Close()
-				if err := d.run(ctx, 2); err != nil {
-					t.Fatal(err)
-				}
+				assert.OK(t, d.run(ctx, 2))
 			}
-			if err := verify(ctx, drivers); err != nil {
-				t.Fatalf("with the right data: %v", err)
-			}
+			assert.OK(t, verify(ctx, drivers))
 			c.spoil(drivers[len(drivers)-1])
-			if err := verify(ctx, drivers); err == nil || !strings.Contains(err.Error(), c.want) {
-				t.Errorf("with wrong data: got %v, want %q", err, c.want)
-			}
+			assert.ErrorSays(t, verify(ctx, drivers), c.want)
 		})
 	}
 }
 
 // A result is marked as verified only if the data was looked at.
 func TestMeasureVerifiesWhenAsked(t *testing.T) {
-	node, err := yonder.Open(yonder.Config{Key: []byte(rand.Text())})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer node.Close()
+	node := openNode(t)
 	// The region is left without its pattern.
-	target, err := node.Alloc(RegionSize, yonder.Read)
-	if err != nil {
-		t.Fatal(err)
-	}
+	target := assert.Must(node.Alloc(RegionSize, yonder.Read))(t)
 	measure := func(verify bool) (Result, error) {
 		run := newRun(node, target.Remote(), make([]byte, RegionSize), Standard[0], Method{Samples: 1, SampleTime: time.Millisecond, Verify: verify})
-		return run.measure(t.Context(), func() (time.Duration, error) { return 0, nil })
+		return run.measure(t.Context())
 	}
-	if result, err := measure(false); err != nil || result.Verified {
-		t.Errorf("without Verify: verified %v, error %v", result.Verified, err)
-	}
-	if _, err := measure(true); err == nil || !strings.Contains(err.Error(), "the region does not hold") {
-		t.Errorf("with Verify: got %v, want the region found wrong", err)
-	}
+	assert.Equal(t, "Verified without Verify", assert.Must(measure(false))(t).Verified, false)
+	_, err := measure(true)
+	assert.ErrorSays(t, err, "the region does not hold")
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
+
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
 )
@@ -54,19 +56,21 @@ type Operation struct {
 // An error means that the check could not be made.
 func Run(ctx context.Context, config yonder.Config, addr string, transports []string, extras Extras) (Report, error) {
 	report := Report{OK: true, Peer: addr, Unusable: []yonder.Refusal{}}
-	err := withPeer(ctx, config, addr, func(_ *yonder.Node, p *yonder.Peer) error {
-		loan, err := scratch.Borrow(ctx, p, scratch.Alloc, 8)
-		if err == nil {
-			report.Chosen = loan.Path()
-		}
-		return err
-	})
+	n, p, err := rpc.Dial(ctx, config, addr)
+	if err != nil {
+		return report, err
+	}
+	loan, err := scratch.Borrow(ctx, p, scratch.Alloc, 8)
+	if err == nil {
+		report.Chosen = loan.Path()
+	}
+	n.Close()
 	if err != nil {
 		return report, err
 	}
 	over := func(transport string) error {
 		config.Transports = []string{transport}
-		err := withPeer(ctx, config, addr, func(n *yonder.Node, p *yonder.Peer) error { return report.try(ctx, n, p, extras) })
+		err := report.try(ctx, config, extras)
 		if f, refused := errors.AsType[yonder.Finding](err); refused {
 			report.Unusable = append(report.Unusable, yonder.Refusal{Path: transport, Finding: f})
 			return nil
@@ -94,22 +98,13 @@ func withoutOwnRefusals(p yonder.Path) yonder.Path {
 	return p
 }
 
-// withPeer runs f with a new node that has dialled addr.
-func withPeer(ctx context.Context, config yonder.Config, addr string, f func(*yonder.Node, *yonder.Peer) error) error {
-	n, err := yonder.Open(config)
+// try runs all operations on each kind of memory, over the one transport that config allows.
+func (report *Report) try(ctx context.Context, config yonder.Config, extras Extras) error {
+	n, p, err := rpc.Dial(ctx, config, report.Peer)
 	if err != nil {
 		return err
 	}
 	defer n.Close()
-	p, err := n.Dial(ctx, addr)
-	if err != nil {
-		return err
-	}
-	return f(n, p)
-}
-
-// try runs all operations on each kind of memory, over the transport that p uses.
-func (report *Report) try(ctx context.Context, n *yonder.Node, p *yonder.Peer, extras Extras) error {
 	locals, err := extras.open(n)
 	if err != nil {
 		return err

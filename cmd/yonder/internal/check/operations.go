@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
+
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/scratch"
 )
@@ -159,11 +161,11 @@ func (t trial) messages() error {
 		if err := t.peer.Send(t.ctx, msg); err != nil {
 			return err
 		}
-		digest, err := scratch.Echo(t.ctx, t.peer)
+		digest, err := scratch.Digest.Call(t.ctx, t.peer, rpc.None{})
 		if err != nil {
 			return err
 		}
-		if want := sha256.Sum256(msg); !bytes.Equal(digest, want[:]) {
+		if digest != sha256.Sum256(msg) {
 			return fmt.Errorf("a message of %d bytes arrived changed", size)
 		}
 	}

@@ -22,6 +22,7 @@ var stallTime = 10 * time.Second
 // admission limits how many copies a server has under way.
 type admission struct {
 	open, working chan struct{} // semaphores
+	stopping      chan struct{} // closed when the server admits no more copies
 
 	mu       sync.Mutex
 	stagings int           // how many copies hold a staging region
@@ -29,7 +30,7 @@ type admission struct {
 }
 
 func newAdmission() *admission {
-	return &admission{open: make(chan struct{}, maxOpen), working: make(chan struct{}, maxCopies), freed: make(chan struct{})}
+	return &admission{open: make(chan struct{}, maxOpen), working: make(chan struct{}, maxCopies), stopping: make(chan struct{}), freed: make(chan struct{})}
 }
 
 // A ticket is one admitted copy's share of the limits.
@@ -40,17 +41,24 @@ type ticket struct {
 	staging     *yonder.Region
 }
 
-func (a *admission) await(ctx context.Context) (*ticket, error) {
+func (a *admission) acquire(ctx context.Context, semaphore chan struct{}) error {
 	select {
-	case a.open <- struct{}{}:
+	case semaphore <- struct{}{}:
+		return nil
+	case <-a.stopping:
+		return errStopping
 	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+		return context.Cause(ctx)
 	}
-	select {
-	case a.working <- struct{}{}:
-	case <-ctx.Done():
+}
+
+func (a *admission) await(ctx context.Context) (*ticket, error) {
+	if err := a.acquire(ctx, a.open); err != nil {
+		return nil, err
+	}
+	if err := a.acquire(ctx, a.working); err != nil {
 		<-a.open
-		return nil, context.Cause(ctx)
+		return nil, err
 	}
 	stopWorking := sync.OnceFunc(func() { <-a.working })
 	return &ticket{admission: a, stopWorking: stopWorking, stalled: time.AfterFunc(stallTime, stopWorking)}, nil

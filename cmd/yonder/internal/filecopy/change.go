@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -151,25 +150,14 @@ func (s *source) checkUnchanged(ctx context.Context, first fingerprint) error {
 func (s *source) readAgain(ctx context.Context) (fingerprint, error) {
 	const piece = 256 << 10 // A piece stays in the CPU's cache while both checksums are taken.
 	again := newSource(s.name, s.size, s.reader)
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	var readers sync.WaitGroup
-	for first := int64(0); first < min(s.size, slots*chunk); first += chunk {
-		readers.Go(func() {
-			b := make([]byte, min(piece, s.size))
-			for start := first; start < s.size; start += slots * chunk {
-				for off := start; off < min(start+chunk, s.size); off += piece {
-					if ctx.Err() != nil {
-						return
-					}
-					if err := again.read(b[:min(piece, s.size-off)], off); err != nil {
-						fail(err)
-					}
-				}
-			}
-		})
-	}
-	readers.Wait()
+	buffer := make([]byte, min(s.size, slots*piece))
+	err := eachChunk(ctx, s.size, func(ctx context.Context, at, off, n int64) (err error) {
+		b := buffer[at/chunk*piece:]
+		for end := off + n; off < end && err == nil; off += piece {
+			err = again.read(b[:min(piece, end-off)], off)
+		}
+		return err
+	})
 	sums, _ := again.fingerprint()
-	return sums, context.Cause(ctx)
+	return sums, err
 }

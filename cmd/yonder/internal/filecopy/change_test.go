@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
@@ -19,11 +21,9 @@ import (
 
 // mapped returns a writable mapping of a file, and holds no descriptor of it.
 func mapped(t *testing.T, path string) (b []byte, unmap func()) {
-	f, err := os.OpenFile(path, os.O_RDWR, 0)
-	ok(t, err)
+	f := assert.Must(os.OpenFile(path, os.O_RDWR, 0))(t)
 	defer f.Close()
-	b, err = unix.Mmap(int(f.Fd()), 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	ok(t, err)
+	b = assert.Must(unix.Mmap(int(f.Fd()), 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))(t)
 	unmap = sync.OnceFunc(func() { _ = unix.Munmap(b) })
 	t.Cleanup(unmap)
 	return b, unmap
@@ -31,23 +31,17 @@ func mapped(t *testing.T, path string) (b []byte, unmap func()) {
 
 // memoryFolder is on tmpfs, where a store to a page that has been read leaves the timestamps alone.
 func memoryFolder(t *testing.T) string {
-	dir, err := os.MkdirTemp("/dev/shm", "yonder-test-")
-	ok(t, err)
+	dir := assert.Must(os.MkdirTemp("/dev/shm", "yonder-test-"))(t)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	return dir
 }
 
 func makeSparse(t *testing.T, path string, size int64) {
-	ok(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, size)))
+	assert.OK(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, size)))
 }
 
-func (r *fixture) publish(name, path string) *yonder.Region {
-	region, err := r.server.Node.MapFile(path, yonder.Read)
-	ok(r.t, err)
-	info, err := os.Stat(path)
-	ok(r.t, err)
-	r.server.Published, r.server.Mapped = map[string]*yonder.Region{name: region}, map[string]Mapped{name: {path, info}}
-	return region
+func (r *fixture) publish(name, path string) {
+	r.server.Add(name, assert.Must(r.server.node.MapFile(path, yonder.Read))(r.t), path)
 }
 
 // afterLastChunk has f run once the client has moved the last chunk, and before the copy is judged.
@@ -75,13 +69,11 @@ func TestACopyFailsHoweverItsSourceIsChanged(t *testing.T) {
 			}
 		},
 		"a write that hides its time": func(t *testing.T, path string) func() {
-			info, err := os.Stat(path)
-			ok(t, err)
+			info := assert.Must(os.Stat(path))(t)
 			return func() {
-				f, err := os.OpenFile(path, os.O_WRONLY, 0)
-				ok(t, err)
-				_, err = f.WriteAt([]byte{1}, info.Size()-1)
-				ok(t, errors.Join(err, f.Close(), os.Chtimes(path, time.Time{}, info.ModTime())))
+				f := assert.Must(os.OpenFile(path, os.O_WRONLY, 0))(t)
+				_, err := f.WriteAt([]byte{1}, info.Size()-1)
+				assert.OK(t, errors.Join(err, f.Close(), os.Chtimes(path, time.Time{}, info.ModTime())))
 			}
 		},
 		"a store to a dirty page": func(t *testing.T, path string) func() {
@@ -115,31 +107,20 @@ func TestACopyFailsHoweverItsSourceIsChanged(t *testing.T) {
 	for name, prepare := range changes {
 		for _, way := range long.Choose([]string{"get"}, []string{"put", "get", "published"}) {
 			t.Run(name+"/"+way, func(t *testing.T) {
-				r, dir, to := newFixture(t, "shm"), memoryFolder(t), memoryFolder(t)
-				source := dir + "/f"
-				makeSparse(t, source, minWatched+5)
-				var err error
-				r.server.Root, err = os.OpenRoot(dir)
-				ok(t, err)
+				r := newFixtureIn(t, "shm", memoryFolder(t), memoryFolder(t))
+				from, to := r.ends(way == "put")
+				makeSparse(t, from+"/f", minWatched+5)
 				if way == "published" {
-					r.publish("f", source)
+					r.publish("f", from+"/f")
 				}
-				c := afterLastChunk(r.client(), prepare(t, source))
-				copied := to + "/f"
-				if way == "put" {
-					copied = dir + "/copy"
-					_, err = c.Put(t.Context(), source, "copy")
-				} else {
-					_, err = c.Get(t.Context(), "f", copied)
-				}
+				err := r.copy(t.Context(), afterLastChunk(r.client(), prepare(t, from+"/f")), way == "put")
 				if name[:7] == "nothing" {
-					ok(t, err)
+					assert.OK(t, err)
 					return
 				}
-				says(t, err, "changed during the copy")
-				if _, err := os.Stat(copied); err == nil {
-					t.Error("the copy is there")
-				}
+				assert.ErrorSays(t, err, "changed during the copy")
+				_, err = os.Stat(to + "/f")
+				assert.ErrorIs(t, err, os.ErrNotExist)
 			})
 		}
 	}
@@ -147,13 +128,11 @@ func TestACopyFailsHoweverItsSourceIsChanged(t *testing.T) {
 
 func TestACopyOfMemoryFailsIfThatChanges(t *testing.T) {
 	r := newFixture(t, "shm")
-	region, err := r.server.Node.Alloc(chunk+1, yonder.Read|yonder.Write)
-	ok(t, err)
-	r.server.Published = map[string]*yonder.Region{"m": region}
-	_, err = r.client().Get(t.Context(), "m", r.local)
-	ok(t, err)
-	_, err = afterLastChunk(r.client(), func() { ok(t, region.Remote().Write(t.Context(), []byte{1}, chunk)) }).Get(t.Context(), "m", r.local)
-	says(t, err, "changed during the copy")
+	region := assert.Must(r.server.node.Alloc(chunk+1, yonder.Read|yonder.Write))(t)
+	r.server.Add("m", region, "")
+	assert.Must(r.client().Get(t.Context(), "m", r.local))(t)
+	_, err := afterLastChunk(r.client(), func() { assert.OK(t, region.Remote().Write(t.Context(), []byte{1}, chunk)) }).Get(t.Context(), "m", r.local)
+	assert.ErrorSays(t, err, "changed during the copy")
 	r.holds(r.local, "m", make([]byte, chunk+1))
 }
 
@@ -161,21 +140,20 @@ func TestOnADiskAStoreThatIsUndoneCountsAsAChange(t *testing.T) {
 	path := t.TempDir() + "/f"
 	makeSparse(t, path, 4096)
 	var system unix.Statfs_t
-	ok(t, unix.Statfs(path, &system))
+	assert.OK(t, unix.Statfs(path, &system))
 	if system.Type != unix.EXT4_SUPER_MAGIC && system.Type != unix.XFS_SUPER_MAGIC {
 		t.Skip("the temporary folder is not on ext4 or XFS")
 	}
 	b, _ := mapped(t, path)
 	b[0] = 1
-	ok(t, os.Chtimes(path, time.Time{}, time.Unix(1, 0)))
-	s, err := openSource(os.OpenFile, path, false)
-	ok(t, err)
+	assert.OK(t, os.Chtimes(path, time.Time{}, time.Unix(1, 0)))
+	s := assert.Must(openSource(os.OpenFile, path, false))(t)
 	defer s.close()
-	ok(t, s.readChunk(make([]byte, 4096), 0))
+	assert.OK(t, s.readChunk(make([]byte, 4096), 0))
 	b[0]++
 	b[0]--
-	_, err = s.finalSum(t.Context())
-	says(t, err, "changed during the copy")
+	_, err := s.finalSum(t.Context())
+	assert.ErrorSays(t, err, "changed during the copy")
 }
 
 type unreadable struct{}
@@ -185,19 +163,17 @@ func (unreadable) ReadAt([]byte, int64) (int, error) { return 0, io.ErrClosedPip
 func TestAFileThatNobodyCanWriteIsReadOnce(t *testing.T) {
 	path := memoryFolder(t) + "/f"
 	makeSparse(t, path, minWatched)
-	s, err := openSource(os.OpenFile, path, false)
-	ok(t, err)
+	s := assert.Must(openSource(os.OpenFile, path, false))(t)
 	defer s.close()
-	ok(t, s.readChunk(make([]byte, minWatched), 0))
+	assert.OK(t, s.readChunk(make([]byte, minWatched), 0))
 	s.reader = unreadable{}
-	_, err = s.finalSum(t.Context())
-	ok(t, err)
+	assert.Must(s.finalSum(t.Context()))(t)
 
 	mapped(t, path)
-	_, err = s.finalSum(t.Context())
-	says(t, err, io.ErrClosedPipe.Error())
+	_, err := s.finalSum(t.Context())
+	assert.ErrorSays(t, err, io.ErrClosedPipe.Error())
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	_, err = s.finalSum(ctx)
-	says(t, err, "canceled")
+	assert.ErrorSays(t, err, "canceled")
 }

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
@@ -19,7 +18,7 @@ import (
 type Client struct {
 	Node *yonder.Node
 	Peer *yonder.Peer
-	// Progress, if set, is called from several goroutines.
+	// Progress, if set, is called after each chunk, by one goroutine at a time.
 	Progress func(moved, size int64)
 	// InPlace makes the copy overwrite the start of a published region, or of a local block device.
 	InPlace bool
@@ -57,7 +56,7 @@ func (c *Client) Put(ctx context.Context, local, remote string) (res Result, err
 			err = staging.Write(ctx, b, step.At)
 		}
 		if err == nil {
-			_, err = call(ctx, c.Peer, step)
+			_, err = method.Call(ctx, c.Peer, step)
 		}
 		return err
 	})
@@ -68,7 +67,7 @@ func (c *Client) Put(ctx context.Context, local, remote string) (res Result, err
 	if err != nil {
 		return res, err
 	}
-	finished, err := call(ctx, c.Peer, request{Step: stepFinish, Sum: res.Sum})
+	finished, err := method.Call(ctx, c.Peer, request{Step: stepFinish, Sum: res.Sum})
 	res.Durable = finished.Durable
 	if errors.Is(err, yonder.ErrUncertain) && !c.InPlace {
 		err = fmt.Errorf("the destination is either complete or unchanged: %w", err)
@@ -97,7 +96,7 @@ func (c *Client) Get(ctx context.Context, remote, local string) (res Result, err
 	}
 	defer dst.close()
 	err = c.moveChunks(ctx, dst.size, func(ctx context.Context, b []byte, step request) error {
-		_, err := call(ctx, c.Peer, step)
+		_, err := method.Call(ctx, c.Peer, step)
 		if err == nil {
 			err = staging.Read(ctx, b, step.At)
 		}
@@ -110,7 +109,7 @@ func (c *Client) Get(ctx context.Context, remote, local string) (res Result, err
 	if err != nil {
 		return res, err
 	}
-	finished, err := call(ctx, c.Peer, request{Step: stepFinish})
+	finished, err := method.Call(ctx, c.Peer, request{Step: stepFinish})
 	res.Sum = finished.Sum
 	if err == nil {
 		err = dst.commit(res.Sum)
@@ -120,15 +119,7 @@ func (c *Client) Get(ctx context.Context, remote, local string) (res Result, err
 
 // begin sends a copy's first step, and attaches the server's staging region.
 func (c *Client) begin(ctx context.Context, req request) (rep reply, staging *yonder.Remote, err error) {
-	// Waiting for admission or allocating a large file may take long, so a quick step first
-	// shows that the peer is a server. A server refuses that step, which is answer enough.
-	probe, cancel := context.WithTimeout(ctx, rpc.QuickTimeout)
-	defer cancel()
-	_, err = call(probe, c.Peer, request{Step: stepPass})
-	if err != nil && probe.Err() != nil {
-		return rep, nil, err
-	}
-	rep, err = call(ctx, c.Peer, req)
+	rep, err = method.Call(ctx, c.Peer, req)
 	if err != nil {
 		return rep, nil, err
 	}
@@ -139,31 +130,24 @@ func (c *Client) begin(ctx context.Context, req request) (rep reply, staging *yo
 	return rep, staging, err
 }
 
-// moveChunks calls move for every chunk, in one goroutine for each slot, and returns the first error.
+// moveChunks calls move for every chunk, with a buffer for it, and returns the first error.
 func (c *Client) moveChunks(ctx context.Context, size int64, move func(ctx context.Context, b []byte, step request) error) error {
 	// The buffer is a region, so that an adapter can use it without a copy.
-	buffer, err := c.Node.Alloc(min(max(size, 1), slots*chunk), 0)
+	buffer, err := c.Node.Alloc(stagingSize(size), 0)
 	if err != nil {
 		return err
 	}
 	defer buffer.Close()
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	var next, moved atomic.Int64
-	var movers sync.WaitGroup
-	for at := int64(0); at < buffer.Size(); at += chunk {
-		movers.Go(func() {
-			// Each goroutine begins with the chunk at its own slot's offset, because a short file's last slot is short too.
-			for off := at; off < size && ctx.Err() == nil; off = slots*chunk + next.Add(chunk) - chunk {
-				n := min(chunk, size-off)
-				if err := move(ctx, buffer.Bytes()[at:][:n], request{Step: stepPass, At: at, Off: off, N: n}); err != nil {
-					fail(err)
-				} else if c.Progress != nil {
-					c.Progress(moved.Add(n), size)
-				}
-			}
-		})
-	}
-	movers.Wait()
-	return context.Cause(ctx)
+	var mu sync.Mutex
+	var moved int64
+	return eachChunk(ctx, size, func(ctx context.Context, at, off, n int64) error {
+		err := move(ctx, buffer.Bytes()[at:][:n], request{Step: stepPass, At: at, Off: off, N: n})
+		if err == nil && c.Progress != nil {
+			mu.Lock()
+			defer mu.Unlock()
+			moved += n
+			c.Progress(moved, size)
+		}
+		return err
+	})
 }

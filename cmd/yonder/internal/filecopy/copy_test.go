@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"io/fs"
 	"maps"
@@ -16,25 +17,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
+
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func says(t *testing.T, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), want) {
-		t.Fatalf("got %v\nwant an error that says %q", err, want)
-	}
-}
 
 func noise(n int) []byte {
 	b := make([]byte, n)
@@ -50,29 +40,49 @@ type fixture struct {
 	node          *yonder.Node
 }
 
+func openNode(t testing.TB, transport string) *yonder.Node {
+	n := assert.Must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: []byte("0f6c2b8e41d7a9355e1c"), Transports: []string{transport}}))(t)
+	t.Cleanup(func() { n.Close() })
+	return n
+}
+
 func newFixture(t *testing.T, transport string) *fixture {
-	open := func(listen string) *yonder.Node {
-		n, err := yonder.Open(yonder.Config{Listen: listen, Key: []byte("0f6c2b8e41d7a9355e1c"), Transports: []string{transport}})
-		ok(t, err)
-		t.Cleanup(func() { n.Close() })
-		return n
-	}
-	r := &fixture{t: t, served: t.TempDir(), local: t.TempDir(), node: open("")}
-	root, err := os.OpenRoot(r.served)
-	ok(t, err)
-	r.server = &Server{Node: open("127.0.0.1:0"), Root: root, Writable: true}
+	return newFixtureIn(t, transport, t.TempDir(), t.TempDir())
+}
+
+func newFixtureIn(t *testing.T, transport, served, local string) *fixture {
+	r := &fixture{t, served, local, NewServer(openNode(t, transport), true), openNode(t, transport)}
+	r.server.Root = assert.Must(os.OpenRoot(served))(t)
 	t.Cleanup(r.server.Stop)
-	go func() {
-		for m, err := r.server.Node.Receive(r.t.Context()); err == nil; m, err = r.server.Node.Receive(r.t.Context()) {
-			go r.server.Handle(r.t.Context(), m)
-		}
-	}()
+	go rpc.Serve(t.Context(), r.server.node, r.server.Accept)
 	return r
 }
 
+// ends returns the folders that a put, or else a get, copies from and to.
+func (r *fixture) ends(put bool) (from, to string) {
+	if put {
+		return r.local, r.served
+	}
+	return r.served, r.local
+}
+
+// copy puts or gets the file f.
+func (r *fixture) copy(ctx context.Context, c *Client, put bool) (err error) {
+	if put {
+		_, err = c.Put(ctx, r.local+"/f", "f")
+	} else {
+		_, err = c.Get(ctx, "f", r.local)
+	}
+	return err
+}
+
+func (r *fixture) awaitCopies(n int) {
+	r.t.Helper()
+	assert.Eventually(r.t, fmt.Sprint("the server has ", n, " copies"), func() bool { return len(r.underWay()) == n })
+}
+
 func (r *fixture) client() *Client {
-	peer, err := r.node.Dial(r.t.Context(), r.server.Node.Addr())
-	ok(r.t, err)
+	peer := assert.Must(r.node.Dial(r.t.Context(), r.server.node.Addr()))(r.t)
 	return &Client{Node: r.node, Peer: peer}
 }
 
@@ -85,11 +95,7 @@ func (r *fixture) underWay() []*session {
 // holds checks that a folder has just that file, once the server has dropped its copies.
 func (r *fixture) holds(dir, name string, want []byte) {
 	r.t.Helper()
-	for end := time.Now().Add(time.Minute); len(r.underWay()) > 0; time.Sleep(time.Millisecond) {
-		if time.Now().After(end) {
-			r.t.Fatal("the server keeps a copy open")
-		}
-	}
+	r.awaitCopies(0)
 	entries, _ := os.ReadDir(dir)
 	if got, err := os.ReadFile(filepath.Join(dir, name)); err != nil || !bytes.Equal(got, want) || len(entries) != 1 {
 		r.t.Fatalf("%q has %d bytes, want %d others; the folder has %v; error: %v", name, len(got), len(want), entries, err)
@@ -119,12 +125,10 @@ func TestFilesOfEverySizeGoThereAndBack(t *testing.T) {
 		r, back := newFixture(t, transport), t.TempDir()
 		for _, size := range long.Choose([]int{0, slots*chunk + 7, 5}, []int{0, 1, chunk, chunk + 1, slots * chunk, (slots+2)*chunk + 7, 5}) {
 			want, c := noise(size), r.client()
-			ok(t, os.WriteFile(filepath.Join(r.local, name), want, 0o750))
-			put, err := c.Put(t.Context(), filepath.Join(r.local, name), "")
-			ok(t, err)
+			assert.OK(t, os.WriteFile(filepath.Join(r.local, name), want, 0o750))
+			put := assert.Must(c.Put(t.Context(), filepath.Join(r.local, name), ""))(t)
 			r.holds(r.served, name, want)
-			got, err := c.Get(t.Context(), name, back)
-			ok(t, err)
+			got := assert.Must(c.Get(t.Context(), name, back))(t)
 			r.holds(back, name, want)
 			info, _ := os.Stat(got.Name)
 			if sum := crc32.Checksum(want, castagnoli); put.Sum != sum || got.Sum != sum || put.Name != name || info.Mode()&0o707 != 0o700 {
@@ -159,23 +163,15 @@ func TestACopyThatGoesWrongLeavesTheOldFile(t *testing.T) {
 	} {
 		for _, upload := range long.Choose([]bool{true}, []bool{true, false}) {
 			r := newFixture(t, long.Choose("shm", "tcp"))
-			from, to := r.local, r.served
-			if !upload {
-				from, to = to, from
-			}
-			ok(t, errors.Join(os.WriteFile(from+"/f", make([]byte, 3*slots*chunk), 0o600), os.WriteFile(to+"/f", []byte("old"), 0o600)))
+			from, to := r.ends(upload)
+			assert.OK(t, errors.Join(os.WriteFile(from+"/f", make([]byte, 3*slots*chunk), 0o600), os.WriteFile(to+"/f", []byte("old"), 0o600)))
 			ctx, cancel := context.WithCancel(t.Context())
 			c, once := r.client(), sync.Once{}
 			c.Progress = func(_, _ int64) { once.Do(func() { fault(setting{r, c, from + "/f", cancel}) }) }
-			var err error
-			if upload {
-				_, err = c.Put(ctx, from+"/f", "f")
-			} else {
-				_, err = c.Get(ctx, "f", to+"/f")
-			}
+			err := r.copy(ctx, c, upload)
 			cancel()
 			c.Peer.Close()
-			says(t, err, want)
+			assert.ErrorSays(t, err, want)
 			r.holds(to, "f", []byte("old"))
 		}
 	}
@@ -184,7 +180,7 @@ func TestACopyThatGoesWrongLeavesTheOldFile(t *testing.T) {
 func TestNoNameLeavesTheFolder(t *testing.T) {
 	r, outside := newFixture(t, "tcp"), t.TempDir()
 	up, _ := filepath.Rel(r.served, outside)
-	ok(t, errors.Join(
+	assert.OK(t, errors.Join(
 		os.WriteFile(outside+"/secret", []byte("kept"), 0o600), os.WriteFile(r.local+"/secret", []byte("mine"), 0o600),
 		os.Mkdir(r.served+"/sub", 0o700), os.Symlink(outside, r.served+"/absolute"), os.Symlink(up, r.served+"/relative"),
 		os.Symlink(up+"/secret", r.served+"/file"), os.Symlink(up+"/new", r.served+"/dangling"), os.Symlink("sub", r.served+"/inside"),
@@ -202,19 +198,18 @@ func TestNoNameLeavesTheFolder(t *testing.T) {
 		}
 	}
 	for _, base := range []string{"", ".", "..", up + "/secret", outside + "/secret"} {
-		_, err := call(t.Context(), c.Peer, request{Step: stepPut, Base: []byte(base)})
-		says(t, err, "not the name of a file")
+		_, err := method.Call(t.Context(), c.Peer, request{Step: stepPut, Base: []byte(base)})
+		assert.ErrorSays(t, err, "not the name of a file")
 	}
 	r.holds(outside, "secret", []byte("kept"))
 	r.holds(r.local, "secret", []byte("mine"))
-	_, err := c.Put(t.Context(), r.local+"/secret", "sub/../inside")
-	ok(t, err)
+	assert.Must(c.Put(t.Context(), r.local+"/secret", "sub/../inside"))(t)
 	r.holds(r.served+"/sub", "secret", []byte("mine"))
 }
 
 func TestAServerChecksEachStep(t *testing.T) {
 	r := newFixture(t, "tcp")
-	ok(t, os.WriteFile(r.served+"/f", []byte("old"), 0o600))
+	assert.OK(t, os.WriteFile(r.served+"/f", []byte("old"), 0o600))
 	c := r.client()
 	for _, step := range []struct {
 		request
@@ -231,11 +226,11 @@ func TestAServerChecksEachStep(t *testing.T) {
 		{request{Step: "list"}, "no step"},
 		{request{Step: stepFinish}, "do not add up to its size"},
 	} {
-		_, err := call(t.Context(), c.Peer, step.request)
+		_, err := method.Call(t.Context(), c.Peer, step.request)
 		if step.want == "" {
-			ok(t, err)
+			assert.OK(t, err)
 		} else {
-			says(t, err, step.want)
+			assert.ErrorSays(t, err, step.want)
 		}
 	}
 	r.holds(r.served, "f", []byte("old"))

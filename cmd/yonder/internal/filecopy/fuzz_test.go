@@ -12,26 +12,16 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
+
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
 // connected returns a client, and the node that it has dialled.
 func connected(f *testing.F) (*Client, *yonder.Node) {
-	open := func(listen string) *yonder.Node {
-		n, err := yonder.Open(yonder.Config{Listen: listen, Key: []byte("0f6c2b8e41d7a9355e1c"), Transports: []string{"tcp"}})
-		if err != nil {
-			f.Fatal(err)
-		}
-		f.Cleanup(func() { n.Close() })
-		return n
-	}
-	near, far := open(""), open("127.0.0.1:0")
-	peer, err := near.Dial(f.Context(), far.Addr())
-	if err != nil {
-		f.Fatal(err)
-	}
-	return &Client{Node: near, Peer: peer}, far
+	near, far := openNode(f, "tcp"), openNode(f, "tcp")
+	return &Client{Node: near, Peer: assert.Must(near.Dial(f.Context(), far.Addr()))(f)}, far
 }
 
 // fillsTheDisk reports whether a size is large, and might yet be granted.
@@ -56,23 +46,23 @@ func FuzzServer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, lines []byte, writable bool) {
 		outer := t.TempDir()
 		dir, secret, mem := filepath.Join(outer, "served"), filepath.Join(outer, "secret"), noise(48)
-		ok(t, os.Mkdir(dir, 0o700))
-		ok(t, os.WriteFile(secret, []byte("secret"), 0o600))
-		ok(t, os.WriteFile(filepath.Join(dir, "file"), []byte("text"), 0o600))
-		ok(t, os.Symlink("../secret", filepath.Join(dir, "link")))
-		root, err := os.OpenRoot(dir)
-		ok(t, err)
+		assert.OK(t, os.Mkdir(dir, 0o700))
+		assert.OK(t, os.WriteFile(secret, []byte("secret"), 0o600))
+		assert.OK(t, os.WriteFile(filepath.Join(dir, "file"), []byte("text"), 0o600))
+		assert.OK(t, os.Symlink("../secret", filepath.Join(dir, "link")))
+		root := assert.Must(os.OpenRoot(dir))(t)
 		defer root.Close()
-		region, err := client.Node.Register(mem[16:32], yonder.Read|yonder.Write)
-		ok(t, err)
+		region := assert.Must(client.Node.Register(mem[16:32], yonder.Read|yonder.Write))(t)
 		defer region.Close()
-		s := &Server{Node: client.Node, Root: root, Writable: writable, Published: map[string]*yonder.Region{"r": region}}
+		s := NewServer(client.Node, writable)
+		s.Root = root
+		s.Add("r", region, "")
 		for line := range bytes.Lines(lines) {
 			var req request
 			if json.Unmarshal(line, &req) != nil || fillsTheDisk(req.Size) {
 				continue
 			}
-			if rep, err := s.answer(client.Peer, req); err == nil && req.Step == stepGet && rep.Size == int64(len("secret")) && !writable {
+			if rep, err := s.answer(t.Context(), client.Peer, req); err == nil && req.Step == stepGet && rep.Size == int64(len("secret")) && !writable {
 				t.Errorf("%s reads outside the folder", line)
 			}
 		}
@@ -96,13 +86,10 @@ func FuzzServer(f *testing.F) {
 // The server says the same to every call. A file appears only if it is what the server has described.
 func FuzzClient(f *testing.F) {
 	client, server := connected(f)
-	staging, err := server.Register(noise(100), yonder.Read)
-	if err != nil {
-		f.Fatal(err)
-	}
-	f.Add([]byte(`{"staging":"HANDLE","size":100,"mode":8389119,"sum":` + strconv.Itoa(int(crc32.Checksum(noise(100), castagnoli))) + `}`))
-	f.Add([]byte(`{"staging":"HANDLE","size":101}`))
-	f.Add([]byte(`{"staging":"HANDLE","size":9223372036854775807}`))
+	staging := assert.Must(server.Register(noise(100), yonder.Read))(f)
+	f.Add([]byte(`{"reply":{"staging":"HANDLE","size":100,"mode":8389119,"sum":` + strconv.Itoa(int(crc32.Checksum(noise(100), castagnoli))) + `}}`))
+	f.Add([]byte(`{"reply":{"staging":"HANDLE","size":101}}`))
+	f.Add([]byte(`{"reply":{"staging":"HANDLE","size":9223372036854775807}}`))
 	f.Add([]byte(`{"error":"\u001b[2J"}`))
 	var says atomic.Pointer[[]byte]
 	go func(ctx context.Context) {
@@ -112,8 +99,9 @@ func FuzzClient(f *testing.F) {
 	}(f.Context())
 	f.Fuzz(func(t *testing.T, text []byte) {
 		text = bytes.Replace(text[:min(len(text), 1<<16)], []byte("HANDLE"), []byte(staging.Handle().String()), 1)
-		var rep reply
-		_ = json.Unmarshal(text, &rep)
+		var out struct{ Reply reply }
+		_ = json.Unmarshal(text, &out)
+		rep := out.Reply
 		if fillsTheDisk(rep.Size) {
 			return
 		}

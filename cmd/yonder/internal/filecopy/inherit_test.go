@@ -11,6 +11,9 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -28,17 +31,17 @@ func aclWithReader(user uint32) []byte {
 func setAttribute(t *testing.T, path, name string, value []byte) {
 	t.Helper()
 	err := unix.Setxattr(path, name, value, 0)
-	if err == unix.EOPNOTSUPP && os.Getenv("CI") == "" {
-		t.Skipf("the temporary folder's file system has no %s", name)
+	if err == unix.EOPNOTSUPP {
+		testenv.Need(t, name+" in the temporary folder", err)
 	}
-	ok(t, err)
+	assert.OK(t, err)
 }
 
 // rights spells out all that decides who may use a file.
 func rights(t *testing.T, path string) string {
 	t.Helper()
 	var st unix.Stat_t
-	ok(t, unix.Stat(path, &st))
+	assert.OK(t, unix.Stat(path, &st))
 	text := fmt.Sprintf("%d:%d %o", st.Uid, st.Gid, st.Mode&0o7777)
 	for _, name := range []string{accessACL, "user.label", "user.empty"} {
 		value := make([]byte, 256)
@@ -52,7 +55,7 @@ func rights(t *testing.T, path string) string {
 func TestAFileThatIsReplacedKeepsItsRightsAndAttributes(t *testing.T) {
 	me := uint32(os.Getuid())
 	restrictions := map[string]func(t *testing.T, path string){
-		"a mode": func(t *testing.T, path string) { ok(t, os.Chmod(path, 0o640)) },
+		"a mode": func(t *testing.T, path string) { assert.OK(t, os.Chmod(path, 0o640)) },
 		"an ACL": func(t *testing.T, path string) { setAttribute(t, path, accessACL, aclWithReader(me)) },
 		"attributes": func(t *testing.T, path string) {
 			setAttribute(t, path, "user.label", []byte("confidential"))
@@ -60,17 +63,15 @@ func TestAFileThatIsReplacedKeepsItsRightsAndAttributes(t *testing.T) {
 		},
 	}
 	if me == 0 {
-		restrictions["an owner"] = func(t *testing.T, path string) { ok(t, os.Chown(path, 4321, 4400)) }
+		restrictions["an owner"] = func(t *testing.T, path string) { assert.OK(t, os.Chown(path, 4321, 4400)) }
 	}
 	for name, restrict := range restrictions {
 		for _, when := range []string{"before a put", "before a get", "during a put", "during a get"} {
 			t.Run(name+" "+when, func(t *testing.T) {
 				r := newFixture(t, "tcp")
-				from, to := r.served, r.local
-				if strings.HasSuffix(when, "put") {
-					from, to = to, from
-				}
-				ok(t, errors.Join(os.WriteFile(from+"/f", []byte("new"), 0o666), os.WriteFile(to+"/f", []byte("old"), 0o644)))
+				put := strings.HasSuffix(when, "put")
+				from, to := r.ends(put)
+				assert.OK(t, errors.Join(os.WriteFile(from+"/f", []byte("new"), 0o666), os.WriteFile(to+"/f", []byte("old"), 0o644)))
 				setAttribute(t, to, "system.posix_acl_default", aclWithReader(me))
 				var want string
 				change := func() {
@@ -83,17 +84,9 @@ func TestAFileThatIsReplacedKeepsItsRightsAndAttributes(t *testing.T) {
 				} else {
 					afterLastChunk(c, change)
 				}
-				var err error
-				if to == r.served {
-					_, err = c.Put(t.Context(), from+"/f", "f")
-				} else {
-					_, err = c.Get(t.Context(), "f", to)
-				}
-				ok(t, err)
+				assert.OK(t, r.copy(t.Context(), c, put))
 				r.holds(to, "f", []byte("new"))
-				if got := rights(t, to+"/f"); got != want {
-					t.Errorf("got  %s\nwant %s", got, want)
-				}
+				assert.Equal(t, "the rights", rights(t, to+"/f"), want)
 			})
 		}
 	}
@@ -101,19 +94,15 @@ func TestAFileThatIsReplacedKeepsItsRightsAndAttributes(t *testing.T) {
 
 func TestTheNewFileHasTheOldFilesRightsBeforeItHasData(t *testing.T) {
 	dir := t.TempDir()
-	ok(t, os.WriteFile(dir+"/f", nil, 0o640))
+	assert.OK(t, os.WriteFile(dir+"/f", nil, 0o640))
 	setAttribute(t, dir, "system.posix_acl_default", aclWithReader(uint32(os.Getuid())))
-	s, err := openSink(os.OpenFile, dir+"/f", "", 1, 0o666, nil)
-	ok(t, err)
+	s := assert.Must(openSink(os.OpenFile, dir+"/f", "", 1, 0o666, nil))(t)
 	defer s.close()
-	descriptors, err := os.ReadDir("/proc/self/fd")
-	ok(t, err)
+	descriptors := assert.Must(os.ReadDir("/proc/self/fd"))(t)
 	for _, fd := range descriptors {
 		path := "/proc/self/fd/" + fd.Name()
 		if target, _ := os.Readlink(path); strings.HasPrefix(target, dir+"/") {
-			if got, want := rights(t, path), rights(t, dir+"/f"); got != want {
-				t.Errorf("got  %s\nwant %s", got, want)
-			}
+			assert.Equal(t, "the rights", rights(t, path), rights(t, dir+"/f"))
 			return
 		}
 	}
@@ -124,21 +113,18 @@ func TestTheNewFileHasTheOldFilesRightsBeforeItHasData(t *testing.T) {
 func TestAnotherUsersCopyWidensNothing(t *testing.T) {
 	const user, colleague, own, team, strangers = 4322, 4321, 4401, 4400, 4402
 	if path := os.Getenv("REPLACE"); path != "" {
-		s, err := openSink(os.OpenFile, path, "", 0, 0o666, nil)
-		ok(t, err)
+		s := assert.Must(openSink(os.OpenFile, path, "", 0, 0o666, nil))(t)
 		defer s.close()
-		ok(t, s.commit(0))
+		assert.OK(t, s.commit(0))
 		return
 	}
 	if os.Getuid() != 0 {
 		t.Skip("it takes root to act as another user")
 	}
-	self, err := os.ReadFile("/proc/self/exe")
-	ok(t, err)
-	dir, err := os.MkdirTemp("", "yonder-test-")
-	ok(t, err)
+	self := assert.Must(os.ReadFile("/proc/self/exe"))(t)
+	dir := assert.Must(os.MkdirTemp("", "yonder-test-"))(t)
 	defer os.RemoveAll(dir)
-	ok(t, errors.Join(os.Chmod(dir, 0o777), os.WriteFile(dir+"/test", self, 0o755)))
+	assert.OK(t, errors.Join(os.Chmod(dir, 0o777), os.WriteFile(dir+"/test", self, 0o755)))
 	for i, c := range []struct {
 		owner, group  int
 		mode          fs.FileMode
@@ -156,7 +142,7 @@ func TestAnotherUsersCopyWidensNothing(t *testing.T) {
 		{owner: colleague, group: team, mode: 0o640, refusal: "permission denied"},
 	} {
 		path := fmt.Sprint(dir, "/", i)
-		ok(t, errors.Join(os.WriteFile(path, []byte("old"), 0), os.Chown(path, c.owner, c.group), os.Chmod(path, c.mode)))
+		assert.OK(t, errors.Join(os.WriteFile(path, []byte("old"), 0), os.Chown(path, c.owner, c.group), os.Chmod(path, c.mode)))
 		if c.acl {
 			setAttribute(t, path, accessACL, aclWithReader(colleague))
 		}

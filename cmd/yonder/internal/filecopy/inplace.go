@@ -24,9 +24,10 @@ func fits(size, room int64) error {
 	return nil
 }
 
-func regionSink(region *yonder.Region, name string, size int64) (*sink, error) {
+func regionSink(region *yonder.Region, name string, size int64) (_ *sink, err error) {
+	defer describe(&err, "write", name)
 	if err := fits(size, region.Size()); err != nil {
-		return nil, wrapError("write", name, err)
+		return nil, err
 	}
 	r := region.Remote()
 	ctx := context.Background()
@@ -41,17 +42,18 @@ func regionSink(region *yonder.Region, name string, size int64) (*sink, error) {
 	return s, nil
 }
 
-func deviceSink(name string, size int64) (*sink, error) {
+func deviceSink(name string, size int64) (_ *sink, err error) {
+	defer describe(&err, "write", name)
 	info, err := os.Stat(name)
 	if err == nil && info.Mode().Type() != fs.ModeDevice {
 		err = errors.New("it is not a block device, which is what --in-place overwrites")
 	}
 	if err != nil {
-		return nil, wrapError("write", name, err)
+		return nil, err
 	}
 	f, err := os.OpenFile(name, os.O_WRONLY|unix.O_EXCL, 0) // O_EXCL fails if the device is mounted.
 	if err != nil {
-		return nil, wrapError("write", name, err)
+		return nil, err
 	}
 	room, err := f.Seek(0, io.SeekEnd)
 	if err == nil {
@@ -59,7 +61,7 @@ func deviceSink(name string, size int64) (*sink, error) {
 	}
 	if err != nil {
 		f.Close()
-		return nil, wrapError("write", name, err)
+		return nil, err
 	}
 	s := fileSink(f, name, size, !host.This.BlockDevice(info.Sys().(*syscall.Stat_t).Rdev).Volatile)
 	s.finish = f.Sync

@@ -8,6 +8,8 @@ package filecopy
 import (
 	"context"
 	"io/fs"
+	"sync"
+	"sync/atomic"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
@@ -20,8 +22,7 @@ const (
 	maxName = 4096
 )
 
-// prefix tells this package's calls from others.
-const prefix = "cp "
+var method = rpc.Method[request, reply]{Name: "cp"}
 
 // These are the steps of a copy. A connection has one copy under way at a time.
 const (
@@ -46,7 +47,6 @@ type request struct {
 }
 
 type reply struct {
-	Error   string        `json:"error,omitempty"`
 	Staging yonder.Handle `json:"staging,omitzero"`
 	Name    []byte        `json:"name,omitempty"`
 	Size    int64         `json:"size,omitempty"`
@@ -55,6 +55,26 @@ type reply struct {
 	Durable bool          `json:"durable,omitempty"`
 }
 
-func call(ctx context.Context, p *yonder.Peer, req request) (reply, error) {
-	return rpc.Call[reply](ctx, p, prefix, req)
+// stagingSize returns the size of the staging region, and of the client's buffer, for a file of the given size.
+func stagingSize(size int64) int64 { return min(max(size, 1), slots*chunk) }
+
+// eachChunk calls f for the n bytes at off of every chunk of a file, and returns the first error.
+// It has one goroutine for each slot, whose offset in the staging region is at.
+func eachChunk(ctx context.Context, size int64, f func(ctx context.Context, at, off, n int64) error) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for at := int64(0); at < stagingSize(size); at += chunk {
+		workers.Go(func() {
+			// Each goroutine begins with the chunk at its own slot's offset, because a short file's last slot is short too.
+			for off := at; off < size && ctx.Err() == nil; off = slots*chunk + next.Add(chunk) - chunk {
+				if err := f(ctx, at, off, min(chunk, size-off)); err != nil {
+					fail(err)
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return context.Cause(ctx)
 }

@@ -13,26 +13,33 @@ import (
 	"github.com/yonder-rdma/yonder"
 )
 
-// A Mapped is the file behind a published region.
-type Mapped struct {
-	Path string
-	Info fs.FileInfo
+// A published region can be read by its name. A copy may not replace the file behind it.
+type published struct {
+	region *yonder.Region
+	path   string
+	info   fs.FileInfo // nil if the region has no file
+}
+
+// Add lets clients copy a region under a name. path is the file behind the region, if it has one.
+func (s *Server) Add(name string, region *yonder.Region, path string) {
+	info, _ := os.Stat(path)
+	s.published[name] = published{region, path, info}
 }
 
 // regionSource reads what is published under a name. It fails if the name also stands for another file.
-func (s *Server) regionSource(r *yonder.Region, name string) (*source, error) {
-	mapped, isFile := s.Mapped[name]
+func (s *Server) regionSource(name string) (*source, error) {
+	p := s.published[name]
 	if s.Root != nil {
 		info, err := s.Root.Stat(name)
-		if err == nil && info.Mode().IsRegular() && !os.SameFile(info, mapped.Info) {
+		if err == nil && info.Mode().IsRegular() && !os.SameFile(info, p.info) {
 			return nil, fmt.Errorf("%q is both a published region and a file under --dir; ask for %q to get the file, or rename that to get the region", name, "./"+name)
 		}
 	}
-	src := newSource(name, r.Size(), r.Remote())
+	src := newSource(name, p.region.Size(), p.region.Remote())
 	src.mode = 0o666
-	if isFile {
-		src.watch = mapped.watch()
-		info := mapped.Info
+	if p.info != nil {
+		src.watch = p.watch()
+		info := p.info
 		if src.watch != nil {
 			info = src.watch.opened
 		}
@@ -42,8 +49,8 @@ func (s *Server) regionSource(r *yonder.Region, name string) (*source, error) {
 }
 
 // watch returns nil if the path no longer leads to the file. The second reading still finds changes then.
-func (m Mapped) watch() *watch {
-	f, err := os.OpenFile(m.Path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+func (p published) watch() *watch {
+	f, err := os.OpenFile(p.path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
 		return nil
 	}
@@ -52,7 +59,7 @@ func (m Mapped) watch() *watch {
 		f.Close()
 		return nil
 	}
-	if !os.SameFile(w.opened, m.Info) {
+	if !os.SameFile(w.opened, p.info) {
 		w.close()
 		return nil
 	}
@@ -61,9 +68,9 @@ func (m Mapped) watch() *watch {
 
 // checkDestination fails if a copy to base in dir would replace what is published, or be hidden by it.
 // It compares folders and not their names, because links and dots give one folder many names.
-func (s *Server) checkDestination(dir *os.File, base string, old fs.FileInfo) error {
-	for _, mapped := range s.Mapped {
-		if os.SameFile(mapped.Info, old) {
+func (s *Server) checkDestination(dir *os.File, base string, old *oldFile) error {
+	for _, p := range s.published {
+		if old != nil && os.SameFile(p.info, old.info) {
 			return errors.New("it is published by --file, whose users would go on writing to a file with no name")
 		}
 	}
@@ -71,7 +78,7 @@ func (s *Server) checkDestination(dir *os.File, base string, old fs.FileInfo) er
 	if err != nil {
 		return err
 	}
-	for name := range s.Published {
+	for name := range s.published {
 		folder, last := path.Split(name)
 		if last != base {
 			continue

@@ -1,59 +1,50 @@
 package filecopy
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"sync"
 
+	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
+
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
 // A Server answers the calls of this package.
 type Server struct {
-	Node *yonder.Node
 	// Root is the folder to serve, or nil.
-	Root     *os.Root
-	Writable bool
-	// Published regions can be read by their names.
-	Published map[string]*yonder.Region
-	// Mapped has the files behind published regions, under the same names. A copy may not replace them.
-	Mapped map[string]Mapped
+	Root *os.Root
 
-	mu        sync.Mutex
+	node      *yonder.Node
+	writable  bool
+	published map[string]published
 	admission *admission
-	stopped   bool
-	copies    map[*yonder.Peer]*session // including those that wait for admission
+
+	mu      sync.Mutex
+	stopped bool
+	copies  map[*yonder.Peer]*session // including those that wait for admission
 }
 
-// Handle answers m if it is a step of a copy, and reports whether it was. A step may take long, so each needs its own goroutine.
-func (s *Server) Handle(ctx context.Context, m yonder.Message) bool {
-	text, ours := bytes.CutPrefix(m.Data, []byte(prefix))
-	if !ours || !m.IsCall() {
-		return false
+// NewServer returns a server that has nothing to serve yet.
+func NewServer(node *yonder.Node, writable bool) *Server {
+	return &Server{
+		node: node, writable: writable, published: map[string]published{},
+		admission: newAdmission(), copies: map[*yonder.Peer]*session{},
 	}
-	var req request
-	var rep reply
-	err := json.Unmarshal(text, &req)
-	if err == nil {
-		rep, err = s.answer(m.From, req)
-	}
-	if err != nil {
-		rep = reply{Error: sanitize.Text(err.Error())} // This also shortens an error that quotes a long request.
-	}
-	text, _ = json.Marshal(rep)
-	_ = m.Reply(ctx, text)
-	return true
 }
 
-func (s *Server) answer(p *yonder.Peer, req request) (rep reply, err error) {
+// Accept answers this package's calls on c.
+func (s *Server) Accept(c *rpc.Conn) {
+	method.Handle(c, func(ctx context.Context, req request) (reply, error) { return s.answer(ctx, c.Peer, req) })
+}
+
+// answer carries out one step. ctx ends with the connection, and so does the copy.
+func (s *Server) answer(ctx context.Context, p *yonder.Peer, req request) (rep reply, err error) {
 	if req.Step == stepGet || req.Step == stepPut || req.Step == stepFill {
-		return s.begin(p, req)
+		return s.begin(ctx, p, req)
 	}
 	s.mu.Lock()
 	c := s.copies[p]
@@ -77,9 +68,9 @@ var (
 	errReadOnly = errors.New("the server was started without --write")
 )
 
-func (s *Server) begin(p *yonder.Peer, req request) (reply, error) {
+func (s *Server) begin(ctx context.Context, p *yonder.Peer, req request) (reply, error) {
 	c := &session{ended: make(chan struct{})}
-	c.ctx, c.drop = context.WithCancelCause(context.Background())
+	c.ctx, c.drop = context.WithCancelCause(ctx)
 	rep, err := s.start(p, c, req)
 	if err != nil {
 		s.end(p, c)
@@ -94,42 +85,28 @@ func (s *Server) start(p *yonder.Peer, c *session, req request) (rep reply, err 
 	if err := s.register(p, c); err != nil {
 		return rep, err
 	}
-	go func() {
-		select {
-		case <-p.Done():
-			s.end(p, c)
-		case <-c.ended:
-		}
-	}()
-	ticket, err := s.admission.await(c.ctx)
-	if err != nil {
-		return rep, err
-	}
-	err = s.admit(c)
+	context.AfterFunc(c.ctx, func() { s.end(p, c) })
+	c.ticket, err = s.admission.await(c.ctx)
 	if err == nil {
 		rep, err = s.open(c, req)
 	}
 	if err == nil {
-		err = ticket.allocate(c.ctx, func() (*yonder.Region, error) {
-			return s.Node.Alloc(min(max(rep.Size, 1), slots*chunk), yonder.Read|yonder.Write)
+		err = c.ticket.allocate(c.ctx, func() (*yonder.Region, error) {
+			return s.node.Alloc(stagingSize(rep.Size), yonder.Read|yonder.Write)
 		})
 	}
 	if err != nil {
-		ticket.end()
+		c.release() // No step may find the session half made.
 		return rep, err
 	}
-	c.ticket = ticket
-	rep.Staging = ticket.staging.Handle()
+	c.size = rep.Size
+	rep.Staging = c.ticket.staging.Handle()
 	return rep, nil
 }
 
 func (s *Server) register(p *yonder.Peer, c *session) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.admission == nil {
-		s.admission = newAdmission()
-		s.copies = map[*yonder.Peer]*session{}
-	}
 	if s.stopped {
 		return errStopping
 	}
@@ -140,21 +117,10 @@ func (s *Server) register(p *yonder.Peer, c *session) error {
 	return nil
 }
 
-// admit makes c one of the copies that a drain waits for.
-func (s *Server) admit(c *session) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.stopped {
-		return errStopping
-	}
-	c.admitted = true
-	return nil
-}
-
 // open gives the session its source or its sink.
 func (s *Server) open(c *session, req request) (rep reply, err error) {
 	name := string(req.Name)
-	region := s.Published[name]
+	region := s.published[name].region
 	switch {
 	case len(name)+len(req.Base) > maxName:
 		return rep, fmt.Errorf("a name may have at most %d bytes", maxName)
@@ -164,18 +130,18 @@ func (s *Server) open(c *session, req request) (rep reply, err error) {
 		return rep, errors.New("the size is negative")
 	case req.Step == stepFill && region == nil:
 		return rep, fmt.Errorf("the server publishes no %.300q, which is what --in-place overwrites", name)
-	case req.Step == stepFill && !s.Writable:
+	case req.Step == stepFill && !s.writable:
 		return rep, errReadOnly
 	case req.Step == stepFill:
 		c.sink, err = regionSink(region, name, req.Size)
 		return reply{Name: req.Name, Size: req.Size}, err
 	case region != nil:
-		c.source, err = s.regionSource(region, name)
+		c.source, err = s.regionSource(name)
 	case s.Root == nil:
 		return rep, fmt.Errorf("the server publishes no %.300q, and was started without --dir", name)
 	case req.Step == stepGet:
 		c.source, err = openSource(s.Root.OpenFile, name, false)
-	case !s.Writable:
+	case !s.writable:
 		return rep, errReadOnly
 	default:
 		c.sink, err = openSink(s.Root.OpenFile, name, string(req.Base), req.Size, req.Mode, s.checkDestination)
@@ -223,11 +189,9 @@ func (s *Server) Stop() {
 func (s *Server) refuseMore() (underWay map[*yonder.Peer]*session) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stopped = true
-	for _, c := range s.copies {
-		if !c.admitted {
-			c.drop(errStopping)
-		}
+	if !s.stopped {
+		s.stopped = true
+		close(s.admission.stopping)
 	}
 	return maps.Clone(s.copies)
 }

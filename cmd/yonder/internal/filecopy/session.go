@@ -10,12 +10,12 @@ import (
 
 // A session is the server's half of one copy. It has either a source or a sink.
 type session struct {
-	ctx      context.Context // ends when the copy is to be dropped
-	drop     context.CancelCauseFunc
-	ended    chan struct{}
-	admitted bool // guarded by Server.mu
+	ctx   context.Context // ends when the copy is to be dropped
+	drop  context.CancelCauseFunc
+	ended chan struct{}
 
 	mu     sync.RWMutex // held for reading by each step
+	size   int64
 	ticket *ticket
 	source *source
 	sink   *sink
@@ -29,20 +29,15 @@ func (c *session) pass(req request) error {
 		return errNoCopy
 	}
 	c.ticket.step()
-	var size int64
-	var move func([]byte, int64) error
-	if c.source != nil {
-		size = c.source.size
-		move = c.source.readChunk
-	} else {
-		size = c.sink.size
-		move = c.sink.writeChunk
-	}
 	slot := c.ticket.staging.Bytes()
-	if err := errors.Join(errs.Outside(req.At, req.N, int64(len(slot))), errs.Outside(req.Off, req.N, size)); err != nil {
+	if err := errors.Join(errs.Outside(req.At, req.N, int64(len(slot))), errs.Outside(req.Off, req.N, c.size)); err != nil {
 		return err
 	}
-	return move(slot[req.At:][:req.N], req.Off)
+	b := slot[req.At:][:req.N]
+	if c.source != nil {
+		return c.source.readChunk(b, req.Off)
+	}
+	return c.sink.writeChunk(b, req.Off)
 }
 
 func (c *session) finish(theirs uint32) (rep reply, err error) {

@@ -40,11 +40,11 @@ func fileSink(f *os.File, name string, size int64, durable bool) *sink {
 }
 
 // A checkFunc may refuse to write the file base in dir. old is the file that is already there, or nil.
-type checkFunc func(dir *os.File, base string, old fs.FileInfo) error
+type checkFunc func(dir *os.File, base string, old *oldFile) error
 
 // openSink starts to write the file name, or base within name if that is a folder. A new file gets the given
 // mode. One that replaces another takes over that file's owner, permissions and attributes. check may be nil.
-func openSink(open opener, name, base string, size int64, mode fs.FileMode, check checkFunc) (*sink, error) {
+func openSink(open opener, name, base string, size int64, mode fs.FileMode, check checkFunc) (_ *sink, err error) {
 	const folderFlags = os.O_RDONLY | unix.O_DIRECTORY
 	dir, err := open(cmp.Or(name, "."), folderFlags, 0)
 	folder, last := path.Split(name)
@@ -54,30 +54,28 @@ func openSink(open opener, name, base string, size int64, mode fs.FileMode, chec
 		base = last
 		dir, err = open(cmp.Or(folder, "."), folderFlags, 0)
 	}
+	defer describe(&err, "write", name)
 	if err != nil {
-		return nil, wrapError("write", name, err)
+		return nil, err
 	}
 	inspect := func() (*oldFile, error) {
 		old, err := findOldFile(dir, base)
-		switch {
-		case err != nil || check == nil:
+		if err != nil || check == nil {
 			return old, err
-		case old == nil:
-			return nil, check(dir, base, nil)
 		}
-		return old, check(dir, base, old.info)
+		return old, check(dir, base, old)
 	}
 	old, err := inspect()
 	if err != nil {
 		dir.Close()
-		return nil, wrapError("write", name, err)
+		return nil, err
 	}
 	if old != nil {
 		mode = 0o600 // Anyone who opened the new file before it has the old one's permissions could read all that follows.
 	}
 	d, err := atomicfile.New(dir, base, size, mode)
 	if err != nil {
-		return nil, wrapError("write", name, err)
+		return nil, err
 	}
 	s := fileSink(d.File, name, size, !file.Volatile(d.File))
 	s.close = func() { d.Close() }
@@ -103,24 +101,26 @@ func openSink(open opener, name, base string, size int64, mode fs.FileMode, chec
 	}
 	if err != nil {
 		d.Close()
-		return nil, wrapError("write", name, err)
+		return nil, err
 	}
 	return s, nil
 }
 
-func (s *sink) writeChunk(b []byte, off int64) error {
+func (s *sink) writeChunk(b []byte, off int64) (err error) {
+	defer describe(&err, "write", s.name)
 	s.add(b, off)
-	return wrapError("write", s.name, s.write(b, off))
+	return s.write(b, off)
 }
 
 // commit makes the destination final, if its checksum matches the source's.
-func (s *sink) commit(theirs uint32) error {
+func (s *sink) commit(theirs uint32) (err error) {
+	defer describe(&err, "write", s.name)
 	sum, whole := s.result()
 	switch {
 	case !whole:
-		return wrapError("write", s.name, errIncomplete)
+		return errIncomplete
 	case sum != theirs:
-		return wrapError("write", s.name, fmt.Errorf("the data was damaged on its way: its CRC-32C is %08x, and the source's %08x", sum, theirs))
+		return fmt.Errorf("the data was damaged on its way: its CRC-32C is %08x, and the source's %08x", sum, theirs)
 	}
-	return wrapError("write", s.name, s.finish())
+	return s.finish()
 }

@@ -32,11 +32,12 @@ func newSource(name string, size int64, reader io.ReaderAt) *source {
 type opener func(name string, flag int, perm fs.FileMode) (*os.File, error)
 
 // openSource opens a regular file, or a block device if devices is set. A server never sets it, since a device would reach outside its folder.
-func openSource(open opener, name string, devices bool) (*source, error) {
+func openSource(open opener, name string, devices bool) (_ *source, err error) {
+	defer describe(&err, "read", name)
 	// Without O_NONBLOCK a named pipe would wait here for a writer.
 	f, err := open(name, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
-		return nil, wrapError("read", name, err)
+		return nil, err
 	}
 	info, err := f.Stat()
 	var size int64
@@ -56,7 +57,7 @@ func openSource(open opener, name string, devices bool) (*source, error) {
 	}
 	if err != nil {
 		f.Close()
-		return nil, wrapError("read", name, err)
+		return nil, err
 	}
 	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_SEQUENTIAL)
 	s := newSource(name, size, f)
@@ -79,16 +80,16 @@ func checkRegular(info fs.FileInfo) error {
 	return nil
 }
 
-// wrapError puts the action and the name before an error, if there is one.
-func wrapError(action, name string, err error) error {
-	if err == nil {
-		return nil
+// describe puts the action and the name before *err, if there is an error. It is meant to be deferred.
+func describe(err *error, action, name string) {
+	if *err != nil {
+		*err = fmt.Errorf("%s %.300q: %w", action, name, atomicfile.Classify(*err))
 	}
-	return fmt.Errorf("%s %.300q: %w", action, name, atomicfile.Classify(err))
 }
 
-func (s *source) readChunk(b []byte, off int64) error {
-	return wrapError("read", s.name, s.read(b, off))
+func (s *source) readChunk(b []byte, off int64) (err error) {
+	defer describe(&err, "read", s.name)
+	return s.read(b, off)
 }
 
 // read fills b, and counts it in the source's fingerprint.
@@ -112,17 +113,18 @@ func (s *source) fingerprint() (sums fingerprint, whole bool) {
 }
 
 // finalSum returns the CRC-32C of what was read. It fails if the source changed meanwhile.
-func (s *source) finalSum(ctx context.Context) (uint32, error) {
+func (s *source) finalSum(ctx context.Context) (_ uint32, err error) {
+	defer describe(&err, "read", s.name)
 	sums, whole := s.fingerprint()
 	if !whole {
-		return 0, wrapError("read", s.name, errIncomplete)
+		return 0, errIncomplete
 	}
 	if err := s.checkUnchanged(ctx, sums); err != nil {
-		return 0, wrapError("read", s.name, err)
+		return 0, err
 	}
 	if f, isFile := s.reader.(*os.File); isFile {
 		if n, _ := f.ReadAt([]byte{0}, s.size); n > 0 {
-			return 0, wrapError("read", s.name, errors.New("it holds more than its size says, as files in /proc do"))
+			return 0, errors.New("it holds more than its size says, as files in /proc do")
 		}
 	}
 	return sums.castagnoli, nil

@@ -16,16 +16,24 @@ const (
 	maxSyncTime = time.Minute
 )
 
-// timeSyncs repeats a write of size bytes and an fdatasync for the given time, and returns their mean duration.
-// It measures the best that a local program can do: each write goes to blocks that have been written before, in pages of their own.
-func timeSyncs(ctx context.Context, dir string, size int64, over time.Duration) (time.Duration, error) {
-	if size < 1 || size > maxSyncSize || over > maxSyncTime {
+// timeSyncs answers LocalSync. It measures the best that a local program can do:
+// each write goes to blocks that have been written before, in pages of their own.
+func (a *Account) timeSyncs(ctx context.Context, req SyncRequest) (time.Duration, error) {
+	size := req.Size
+	if size > a.lender.limit {
+		return 0, fmt.Errorf("the write is larger than the server's --scratch limit of %d", a.lender.limit)
+	}
+	if size < 1 || size > maxSyncSize || req.Time > maxSyncTime {
 		return 0, fmt.Errorf("the server only times writes of 1 to %d bytes, for up to %v", maxSyncSize, maxSyncTime)
 	}
+	a.timing.Lock()
+	defer a.timing.Unlock()
+	a.lender.timing.Lock()
+	defer a.lender.timing.Unlock()
 	if err := ctx.Err(); err != nil {
 		return 0, err
 	}
-	f, err := os.OpenFile(temporaryPath(dir), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	f, err := os.OpenFile(temporaryPath(a.lender.dir), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return 0, err
 	}
@@ -42,7 +50,7 @@ func timeSyncs(ctx context.Context, dir string, size int64, over time.Duration) 
 	}
 	var n int64
 	start := time.Now()
-	for ; err == nil && (n == 0 || time.Since(start) < over); n++ {
+	for ; err == nil && (n == 0 || time.Since(start) < req.Time); n++ {
 		if _, err = f.WriteAt(b, n%places*size); err == nil {
 			err = cmp.Or(syscall.Fdatasync(int(f.Fd())), ctx.Err())
 		}

@@ -3,9 +3,16 @@
 package scratch
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
 	"time"
+
+	"github.com/yonder-rdma/yonder/gpu"
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/rpc"
@@ -25,34 +32,27 @@ const (
 	GPU Kind = "gpu"
 )
 
-// A request asks the server for one thing. An empty one asks only for the reply's CPU time.
-type request struct {
-	Kind    Kind            `json:"kind,omitempty"`
-	Size    int64           `json:"size,omitempty"`
-	Release *yonder.Handle  `json:"release,omitempty"`
-	Echo    bool            `json:"echo,omitempty"` // return the digest of the caller's last message
-	Run     json.RawMessage `json:"run,omitempty"`
-	Sync    time.Duration   `json:"sync_ns,omitempty"` // time durable writes of Size bytes for this long
+type loanRequest struct {
+	Kind Kind  `json:"kind"`
+	Size int64 `json:"size"`
 }
 
-type reply struct {
-	Error  string          `json:"error,omitempty"`
-	Handle yonder.Handle   `json:"handle,omitzero"`
-	Digest []byte          `json:"digest,omitempty"`
-	Result json.RawMessage `json:"result,omitempty"`
-	Sync   time.Duration   `json:"sync_ns,omitempty"`
-	CPU    time.Duration   `json:"cpu_ns"` // the processor time that the server has used
+// A SyncRequest asks the server to repeat a write of Size bytes and an fdatasync for the given time.
+type SyncRequest struct {
+	Size int64         `json:"size"`
+	Time time.Duration `json:"time_ns"`
 }
 
-func call(ctx context.Context, p *yonder.Peer, req request) (reply, error) {
-	// Only a measurement or a loan may take long.
-	if req.Run == nil && req.Sync == 0 && req.Kind == "" {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, rpc.QuickTimeout)
-		defer cancel()
-	}
-	return rpc.Call[reply](ctx, p, "", req)
-}
+var (
+	borrow  = rpc.Method[loanRequest, yonder.Handle]{Name: "borrow"}
+	release = rpc.Method[yonder.Handle, rpc.None]{Name: "release", Quick: true}
+	// Digest returns the SHA-256 of the last message that the client has sent with Send.
+	Digest = rpc.Method[rpc.None, [sha256.Size]byte]{Name: "digest", Quick: true}
+	// CPU returns the processor time that the server has used.
+	CPU = rpc.Method[rpc.None, time.Duration]{Name: "cpu", Quick: true}
+	// LocalSync returns the mean duration of the server's own durable writes.
+	LocalSync = rpc.Method[SyncRequest, time.Duration]{Name: "sync"}
+)
 
 // A Loan is a region that the server has made for one client. It ends with Release, or with the connection.
 type Loan struct {
@@ -63,47 +63,59 @@ type Loan struct {
 
 // Borrow has the server make a region of zeros with all rights.
 func Borrow(ctx context.Context, p *yonder.Peer, kind Kind, size int64) (*Loan, error) {
-	// A loan may have to wait for others to end, so a quick request first shows that the peer is a server.
-	if _, err := CPU(ctx, p); err != nil {
-		return nil, err
-	}
-	rep, err := call(ctx, p, request{Kind: kind, Size: size})
+	h, err := borrow.Call(ctx, p, loanRequest{kind, size})
 	if err != nil {
 		return nil, err
 	}
-	r, err := p.Attach(ctx, rep.Handle)
-	if err != nil {
-		return nil, err
-	}
-	return &Loan{r, p, rep.Handle}, nil
+	r, err := p.Attach(ctx, h)
+	return &Loan{r, p, h}, err
 }
 
 // Release has the server close the region.
 func (l *Loan) Release(ctx context.Context) error {
-	_, err := call(ctx, l.peer, request{Release: &l.handle})
+	_, err := release.Call(ctx, l.peer, l.handle)
 	return err
 }
 
-// Echo returns the SHA-256 of the last message that was sent to the server p with Send.
-func Echo(ctx context.Context, p *yonder.Peer) ([]byte, error) {
-	rep, err := call(ctx, p, request{Echo: true})
-	return rep.Digest, err
+// Make returns a region of zeros with all rights. A file is made in dir, or in the temporary folder if dir is empty.
+func Make(n *yonder.Node, kind Kind, dir string, size int64) (*yonder.Region, error) {
+	const all = yonder.Read | yonder.Write | yonder.Atomic
+	switch kind {
+	case Alloc:
+		return n.Alloc(size, all)
+	case NICAtomics:
+		return n.Alloc(size, all, yonder.NICAtomics())
+	case Register:
+		return n.Register(make([]byte, max(size, 8))[:size], all)
+	case GPU:
+		return gpu.Alloc(n, 0, size, all&^yonder.Atomic)
+	case File:
+		return makeFile(n, dir, size, all)
+	}
+	return nil, fmt.Errorf("there is no memory of the kind %q", kind)
 }
 
-// CPU returns the processor time that the server has used.
-func CPU(ctx context.Context, p *yonder.Peer) (time.Duration, error) {
-	rep, err := call(ctx, p, request{})
-	return rep.CPU, err
+func temporaryPath(dir string) string {
+	if dir = cmp.Or(dir, os.Getenv("TMPDIR")); dir == "" {
+		dir = os.TempDir()
+		if _, err := os.Stat(dir); err != nil { // as in a container that holds nothing but the program
+			dir = "."
+		}
+	}
+	return filepath.Join(dir, "yonder-scratch-"+rand.Text())
 }
 
-// LocalSync has the server repeat a write of size bytes and an fdatasync for the given time, and returns their mean duration.
-func LocalSync(ctx context.Context, p *yonder.Peer, size int64, over time.Duration) (time.Duration, error) {
-	rep, err := call(ctx, p, request{Size: size, Sync: over})
-	return rep.Sync, err
-}
-
-// Run has the server give job to its Runner, and returns the result.
-func Run(ctx context.Context, p *yonder.Peer, job json.RawMessage) (json.RawMessage, error) {
-	rep, err := call(ctx, p, request{Run: job})
-	return rep.Result, err
+func makeFile(n *yonder.Node, dir string, size int64, a yonder.Access) (*yonder.Region, error) {
+	// The file is made in a private folder, because anyone who opened it while it has a name could read all that it later holds.
+	private := temporaryPath(dir)
+	var r *yonder.Region
+	err := os.Mkdir(private, 0o700)
+	if err == nil {
+		defer os.RemoveAll(private)
+		r, err = n.CreateFile(filepath.Join(private, "file"), size, a)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w; $TMPDIR or --scratch-dir chooses the folder", err)
+	}
+	return r, nil
 }
