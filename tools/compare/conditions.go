@@ -42,12 +42,7 @@ var conditions = []condition{
 	{"peers", "An add, with 100 peers and not 10, and 400 posts to each", "× its cost", 0, false, func() float64 { return costRatio(load{1, 100, 40000}, load{1, 10, 4000}) }},
 }
 
-func conditionNames() (names []string) {
-	for _, c := range conditions {
-		names = append(names, c.name)
-	}
-	return names
-}
+func (c condition) String() string { return c.name }
 
 func (p plan) runConditions(s script) error {
 	table := [][]string{{"Condition", "Median", "Unit", "Goal"}}
@@ -86,6 +81,6 @@ func (c condition) judge(figure float64) string {
 }
 
 func runCondition(args []string) error {
-	c := conditions[slices.Index(conditionNames(), args[0])]
+	c := conditions[slices.Index(names(conditions), args[0])]
 	return json.NewEncoder(os.Stdout).Encode(result{c.measure(), "near"})
 }

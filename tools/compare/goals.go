@@ -15,12 +15,7 @@ var rivals = []rival{
 	{"mpich", "MPICH", []string{"tcp", "shm"}},
 }
 
-func rivalNames() (names []string) {
-	for _, r := range rivals {
-		names = append(names, r.name)
-	}
-	return names
-}
+func (r rival) String() string { return r.name }
 
 // The contenders that are not rivals.
 const (
@@ -68,9 +63,4 @@ func (w workload) goalOn(transport string) goal {
 	return w.fabric
 }
 
-func workloadNames() (names []string) {
-	for _, w := range workloads {
-		names = append(names, w.name)
-	}
-	return names
-}
+func (w workload) String() string { return w.name }

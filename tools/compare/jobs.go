@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
-	"github.com/yonder-rdma/yonder/internal/measure"
 	"github.com/yonder-rdma/yonder/job"
 )
 
@@ -49,37 +47,24 @@ func (p plan) compareJob(s script, transport, workload string) {
 	case "table":
 		program = []string{s.dir + "/12-hash-table", fmt.Sprint("-keys=", count)}
 	}
-	runs := [][]string{slices.Concat([]string{"job", "yonder", transport, "-"}, program)}
+	trials := []trial{s.rate(append([]string{"job", "yonder", transport, "-"}, program...)...)}
 	for _, rival := range []string{"openmpi", "openmpi4", "mpich"} {
-		var best []string
+		best := func() float64 { return 0 }
 		bestRate := 0.0
 		for setting := range strings.FieldsSeq(string(must(s.command("settings", rival, transport).Output()))) {
-			run := []string{"job", rival, transport, setting, workload}
-			if rate := s.rate(append(run, strconv.Itoa(count/64))); rate > bestRate {
-				best = append(run, strconv.Itoa(count))
+			if rate := s.rate("job", rival, transport, setting, workload, strconv.Itoa(count/64))(); rate > bestRate {
+				best = s.rate("job", rival, transport, setting, workload, strconv.Itoa(count))
 				bestRate = rate
 			}
 		}
-		runs = append(runs, best)
+		trials = append(trials, best)
 	}
-	rates := make([][]float64, len(runs))
-	for range p.rounds {
-		for i, run := range runs {
-			if rate := s.rate(run); rate > 0 {
-				rates[i] = append(rates[i], rate)
-			} else {
-				runs[i] = nil
-			}
-		}
-	}
+	medians := p.alternate(trials)
 	fmt.Printf("| %s, %s |", workload, transport)
-	var medians []float64
-	for _, r := range rates {
-		median := measure.Median(r)
-		if len(r) > 0 {
+	for _, median := range medians {
+		if median > 0 {
 			fmt.Printf(" %.3g", median)
 		}
-		medians = append(medians, median)
 		fmt.Print(" |")
 	}
 	fmt.Printf(" %.3g |\n", medians[0]/slices.Max(medians[1:]))
@@ -87,31 +72,29 @@ func (p plan) compareJob(s script, transport, workload string) {
 
 var ratePattern = regexp.MustCompile(`(?m)^(\S+) million`)
 
-// rate returns millions of operations a second, or 0 for a run that fails, finds its table wrong, or is too slow to finish.
-func (s script) rate(run []string) float64 {
-	if run == nil {
-		return 0
+// rate returns a trial of millions of operations a second. It fails if the run does, finds its table wrong, or is too slow to finish.
+func (s script) rate(run ...string) trial {
+	return func() float64 {
+		out, err := s.command(run...).CombinedOutput()
+		m := ratePattern.FindSubmatch(out)
+		if err != nil || m == nil {
+			fmt.Fprintf(os.Stderr, "%v has no result: %v: %.200q\n", run, err, out)
+			return 0
+		}
+		return must(strconv.ParseFloat(string(m[1]), 64))
 	}
-	out, err := s.command(run...).CombinedOutput()
-	m := ratePattern.FindSubmatch(out)
-	if err != nil || m == nil {
-		fmt.Fprintf(os.Stderr, "%v has no result: %v: %.200q\n", run, err, out)
-		return 0
-	}
-	return must(strconv.ParseFloat(string(m[1]), 64))
 }
 
 // runRank is one of two ranks. Rank 0 updates rank 1, which either waits in a barrier or computes without calling the library.
 func runRank(args []string) error {
-	ctx := context.Background()
-	j := must(job.Join(ctx, yonder.Config{}))
-	table := must(j.Alloc(ctx, 8*jobWords, yonder.Read|yonder.Atomic))
+	j := must(job.Join(background, yonder.Config{}))
+	table := must(j.Alloc(background, 8*jobWords, yonder.Read|yonder.Atomic))
 	clear(table.Local().Bytes())
 	q := j.Node().NewQueue()
 	target := table.At(1)
 	random := rand.NewPCG(1, 2)
 	var sum uint64
-	check(j.Barrier(ctx))
+	check(j.Barrier(background))
 	if j.Rank() == 0 {
 		began := time.Now()
 		made := 0
@@ -121,18 +104,18 @@ func runRank(args []string) error {
 				sum ^= x
 				q.Xor(target, int64(8*(x%jobWords)), x)
 			}
-			check(q.Wait(ctx))
+			check(q.Wait(background))
 		}
 		fmt.Printf("%.4g million a second\n", float64(made)/time.Since(began).Seconds()/1e6)
 	} else if args[0] == "computing" {
 		compute(3 * time.Second / 2)
 	}
-	check(j.Barrier(ctx))
+	check(j.Barrier(background))
 	for word := range slices.Chunk(table.Local().Bytes(), 8) {
 		sum ^= binary.LittleEndian.Uint64(word)
 	}
-	if must(job.AllReduce(ctx, j, func(a, b uint64) uint64 { return a ^ b }, sum))[0] != 0 {
+	if must(job.AllReduce(background, j, func(a, b uint64) uint64 { return a ^ b }, sum))[0] != 0 {
 		return errors.New("the table is wrong")
 	}
-	return j.Leave(ctx)
+	return j.Leave(background)
 }

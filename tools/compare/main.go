@@ -57,6 +57,13 @@ func (l list) within(flag string, known ...string) error {
 	return nil
 }
 
+func names[T fmt.Stringer](items []T) (names []string) {
+	for _, item := range items {
+		names = append(names, item.String())
+	}
+	return names
+}
+
 func main() {
 	var err error
 	if len(os.Args) > 1 && roles[os.Args[1]] != nil {
@@ -75,7 +82,7 @@ func parse() (p plan) {
 	flag.StringVar(&p.link, "link", "lo", "use loopback (lo), or run tcp between two namespaces (veth)")
 	flag.Var(&p.transports, "transport", "measure only these transports: "+strings.Join(transportNames, ", "))
 	flag.Var(&p.workloads, "workload", "measure only these workloads or conditions")
-	flag.Var(&p.only, "rival", "measure only these rivals: "+strings.Join(rivalNames(), ", ")+", or none; hand-written C always runs")
+	flag.Var(&p.only, "rival", "measure only these rivals: "+strings.Join(names(rivals), ", ")+", or none; hand-written C always runs")
 	flag.StringVar(&p.chart, "chart", "", "write a chart to this SVG `file`")
 	flag.BoolVar(&p.conditions, "conditions", false, "measure the conditions instead")
 	flag.StringVar(&p.storage, "storage", "", "measure disks and GPUs instead, with a file of 1 GiB in this `folder`")
@@ -103,15 +110,15 @@ func (p plan) check() error {
 	case p.link == "veth" && p.conditions:
 		return errors.New("-conditions works only with -link lo")
 	}
-	workloads := workloadNames()
+	known := names(workloads)
 	if p.conditions {
-		workloads = conditionNames()
+		known = names(conditions)
 	} else if p.jobs {
-		workloads = jobWorkloads
+		known = jobWorkloads
 	} else if p.storage != "" {
-		workloads = []string{"disk", "staging", "scatter"}
+		known = []string{"disk", "staging", "scatter"}
 	}
-	return cmp.Or(p.transports.within("-transport", transportNames...), p.workloads.within("-workload", workloads...), p.only.within("-rival", append(rivalNames(), "none")...))
+	return cmp.Or(p.transports.within("-transport", transportNames...), p.workloads.within("-workload", known...), p.only.within("-rival", append(names(rivals), "none")...))
 }
 
 func (p plan) run() error {

@@ -47,12 +47,9 @@ func (p plan) runRounds(s script) ([]row, error) {
 	for round := range p.rounds {
 		for _, r := range rows {
 			fmt.Fprintf(os.Stderr, "round %d of %d: %s %s:", round+1, p.rounds, r.transport, r.name)
-			names := []string{ours}
-			for _, other := range r.others() {
-				names = append(names, other.name)
-			}
-			for i := range names {
-				name := names[(i+round)%len(names)]
+			contenders := append([]string{ours}, names(r.others())...)
+			for i := range contenders {
+				name := contenders[(i+round)%len(contenders)]
 				res, err := r.measure(s, name)
 				if err != nil && (name == ours || name == encrypted || name == limit) {
 					return nil, err
@@ -96,21 +93,45 @@ func (r row) measure(s script, name string) (result, error) {
 
 // summarise returns the median of the rounds in which the two CPUs shared a cache, or of all rounds if they never did.
 func summarise(rounds []result) result {
-	summary := result{Median: math.NaN(), Cores: "near"}
-	rounds = slices.DeleteFunc(slices.Clone(rounds), func(r result) bool { return math.IsNaN(r.Median) })
-	if near := slices.DeleteFunc(slices.Clone(rounds), func(r result) bool { return r.Cores != "near" }); len(near) > 0 {
-		rounds = near
-	} else {
-		summary.Cores = "far"
-	}
-	var values []float64
+	var near, far []float64
 	for _, r := range rounds {
-		values = append(values, r.Median)
+		switch {
+		case math.IsNaN(r.Median):
+		case r.Cores == "near":
+			near = append(near, r.Median)
+		default:
+			far = append(far, r.Median)
+		}
 	}
-	if values != nil {
-		summary.Median = measure.Median(values)
+	switch {
+	case near != nil:
+		return result{measure.Median(near), "near"}
+	case far != nil:
+		return result{measure.Median(far), "far"}
 	}
-	return summary
+	return result{math.NaN(), "far"}
+}
+
+// A trial makes one measurement. It returns 0 if that fails.
+type trial func() float64
+
+// alternate runs the trials in turn, and returns each one's median, or 0 if it has no result. A trial that fails is not run again.
+func (p plan) alternate(trials []trial) (medians []float64) {
+	figures := make([][]float64, len(trials))
+	for round := range p.rounds {
+		for i, try := range trials {
+			if len(figures[i]) < round {
+				continue
+			}
+			if figure := try(); figure > 0 {
+				figures[i] = append(figures[i], figure)
+			}
+		}
+	}
+	for _, f := range figures {
+		medians = append(medians, measure.Median(f))
+	}
+	return medians
 }
 
 // over returns Yonder's speed over a contender's, or NaN if the contender has no result.

@@ -2,9 +2,12 @@ package main
 
 import (
 	"encoding/xml"
+	"fmt"
 	"math"
 	"strings"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func near(medians ...float64) (rounds []result) {
@@ -36,9 +39,7 @@ func TestTablesGiveRatiosOfSpeedAndNameTheMisses(t *testing.T) {
 | get8, ns        | 100    | 105       | 120   | 225   | 120   | 1.20 (1)         | 0.80 (missed 0.9) | 0.95 (0.9)                  |
 | add-rate, Mop/s | 30.0   | 15.0      | 20.0  | 10.0† | -     | 3.00 (missed 6)  | 1.50 (0.9)        | 0.50 (missed 0.8)           |
 `
-	if out.String() != want {
-		t.Errorf("got%swant%s", &out, want)
-	}
+	assert.Equal(t, "the tables", out.String(), want)
 }
 
 func TestChartHasABarForYonderBothWaysTheBestRivalAndTheLimit(t *testing.T) {
@@ -47,21 +48,28 @@ func TestChartHasABarForYonderBothWaysTheBestRivalAndTheLimit(t *testing.T) {
 			Width string `xml:"width,attr"`
 		} `xml:"rect"`
 	}
-	if err := xml.Unmarshal(chart(sampleRows()), &svg); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, xml.Unmarshal(chart(sampleRows()), &svg))
 	var widths []string
 	for _, r := range svg.Rects[1:] {
 		widths = append(widths, r.Width)
 	}
-	if got, want := strings.Join(widths, " "), "172.0 163.8 143.3 215.0 215.0 107.5 71.7 143.3"; got != want {
-		t.Errorf("the bars are %s long, want %s", got, want)
-	}
+	assert.Equal(t, "the lengths of the bars", strings.Join(widths, " "), "172.0 163.8 143.3 215.0 215.0 107.5 71.7 143.3")
 }
 
 func TestConditionsAreJudgedInTheirOwnDirection(t *testing.T) {
 	most, least := condition{goal: 10}, condition{goal: 10, atLeast: true}
-	if got, want := most.judge(9)+"; "+most.judge(11)+"; "+least.judge(9)+"; "+least.judge(11), "under 10; missed: under 10; missed: 10 or more; 10 or more"; got != want {
-		t.Errorf("got %q, want %q", got, want)
+	got := most.judge(9) + "; " + most.judge(11) + "; " + least.judge(9) + "; " + least.judge(11)
+	assert.Equal(t, "the verdicts", got, "under 10; missed: under 10; missed: 10 or more; 10 or more")
+}
+
+func TestATrialThatFailsIsNotRunAgain(t *testing.T) {
+	next := func(figures ...float64) trial {
+		return func() float64 {
+			figure := figures[0]
+			figures = figures[1:]
+			return figure
+		}
 	}
+	medians := plan{rounds: 3}.alternate([]trial{next(9, 1, 2), next(4, 0), next(0)})
+	assert.Equal(t, "the medians", fmt.Sprint(medians), "[2 4 0]")
 }

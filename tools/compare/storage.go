@@ -13,7 +13,6 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/gpu"
-	"github.com/yonder-rdma/yonder/internal/measure"
 )
 
 const (
@@ -23,21 +22,9 @@ const (
 	trialTime = time.Second
 )
 
-// A trial makes one measurement, and returns GB/s.
-type trial func() float64
-
-// compareTrials runs the trials in alternation. It prints the first one's speed over the speed that pick chooses among the others.
+// compareTrials runs trials that return GB/s. It prints the first one's speed over the speed that pick chooses among the others.
 func (p plan) compareTrials(name string, pick func([]float64) float64, trials ...trial) {
-	figures := make([][]float64, len(trials))
-	for range p.rounds {
-		for i, try := range trials {
-			figures[i] = append(figures[i], try())
-		}
-	}
-	var medians []float64
-	for _, f := range figures {
-		medians = append(medians, measure.Median(f))
-	}
+	medians := p.alternate(trials)
 	fmt.Printf("%-36s %5.2f GB/s beside %.2f: %.2f\n", name, medians[0], medians[1:], medians[0]/pick(medians[1:]))
 }
 

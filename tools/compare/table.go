@@ -31,38 +31,37 @@ func verdict(ratio, goal float64) string {
 	return fmt.Sprintf("%.2f (%g)", math.Floor(ratio*100)/100, goal)
 }
 
+// cells returns the row's cells, and their headings.
+func (r row) cells() (headings, cells []string) {
+	add := func(heading string, cell any) {
+		headings = append(headings, heading)
+		cells = append(cells, fmt.Sprint(cell))
+	}
+	add(r.transport, r.name+", "+r.unit)
+	add("Yonder", summarise(r.results[ours]))
+	for _, other := range r.others() {
+		add(other.title, summarise(r.results[other.name]))
+	}
+	add("over best (goal)", verdict(r.over(r.best().name), r.goal.rival))
+	if r.goal.limit != 0 {
+		add("over limit (goal)", verdict(r.over(limit), r.goal.limit))
+	}
+	if r.goal.encrypted != 0 {
+		add("encrypted over clear (goal)", verdict(1/r.over(encrypted), r.goal.encrypted))
+	}
+	return headings, cells
+}
+
 // printTables prints one table for each transport, as Markdown that also reads in a terminal.
 func printTables(out io.Writer, rows []row) {
-	for len(rows) > 0 {
-		header := []string{rows[0].transport, "Yonder"}
-		for _, rival := range rows[0].others() {
-			header = append(header, rival.title)
+	var body [][]string
+	for i, r := range rows {
+		headings, cells := r.cells()
+		body = append(body, cells)
+		if i == len(rows)-1 || rows[i+1].transport != r.transport {
+			printTable(out, slices.Insert(body, 0, headings))
+			body = nil
 		}
-		limited := rows[0].goal.limit != 0
-		header = append(header, "over best (goal)")
-		if limited {
-			header = append(header, "over limit (goal)")
-		}
-		if rows[0].goal.encrypted != 0 {
-			header = append(header, "encrypted over clear (goal)")
-		}
-		table := [][]string{header}
-		for ; len(rows) > 0 && rows[0].transport == header[0]; rows = rows[1:] {
-			r := rows[0]
-			cells := []string{r.name + ", " + r.unit, summarise(r.results[ours]).String()}
-			for _, rival := range r.others() {
-				cells = append(cells, summarise(r.results[rival.name]).String())
-			}
-			cells = append(cells, verdict(r.over(r.best().name), r.goal.rival))
-			if limited {
-				cells = append(cells, verdict(r.over(limit), r.goal.limit))
-			}
-			if r.goal.encrypted != 0 {
-				cells = append(cells, verdict(1/r.over(encrypted), r.goal.encrypted))
-			}
-			table = append(table, cells)
-		}
-		printTable(out, table)
 	}
 }
 
