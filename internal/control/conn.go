@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"crypto/tls"
 	"errors"
-	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/control/keepalive"
+	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -55,6 +55,15 @@ func (c *controlConn) sendNote(n wire.Note) { c.send(wire.RecordNote, n.Marshal(
 
 // answer replies to the peer's request with the given id.
 func (c *controlConn) answer(id uint64, a wire.Answer) { c.sendNote(wire.Note{ID: id, Answer: &a}) }
+
+// sayGoodbye tells the peer why this end has ended the session.
+func (c *controlConn) sayGoodbye(cause error) {
+	reason := "it closed the connection"
+	if !errors.Is(cause, errs.ErrClosed) {
+		reason = "it ended the session: " + strings.TrimPrefix(cause.Error(), "peer lost: ")
+	}
+	c.sendNote(wire.Note{Goodbye: &reason})
+}
 
 func (c *controlConn) send(t wire.Record, parts ...[]byte) {
 	c.mu.Lock()
@@ -127,18 +136,6 @@ func (c *controlConn) close() {
 	_ = c.tls.SetWriteDeadline(time.Now().Add(closeTimeout))
 	<-c.writerDone
 	c.keepalive.Close()
-}
-
-// socketOf returns nil for a connection that is not a socket.
-func socketOf(c net.Conn) syscall.RawConn {
-	switch c := c.(type) {
-	case *replayConn:
-		return socketOf(c.Conn)
-	case syscall.Conn:
-		socket, _ := c.SyscallConn()
-		return socket
-	}
-	return nil
 }
 
 // A sideChannel carries records of one type inside the control connection. A transport's own messages

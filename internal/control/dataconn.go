@@ -1,13 +1,13 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"crypto/subtle"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -58,10 +58,10 @@ func (n *negotiation) dial(ctx context.Context, first, count int) ([]net.Conn, e
 		dialing.Go(func() { conns[i], errs[i] = n.dialDataConn(ctx, addr, first+i) })
 	}
 	dialing.Wait()
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
+	if err := cmp.Or(errs...); err != nil {
 		return allOrNone(conns, diag.Finding{
 			ID:       "data-connection-refused",
-			Evidence: fmt.Sprintf("a further connection to %s did not reach the same node: %s", addr, sanitize.Text(errs[i].Error())),
+			Evidence: fmt.Sprintf("a further connection to %s did not reach the same node: %s", addr, sanitize.Text(err.Error())),
 			Fix:      "dial the node itself, or have the load balancer keep each client on one node",
 		})
 	}
@@ -88,9 +88,11 @@ func (n *negotiation) dialDataConn(ctx context.Context, addr string, i int) (net
 }
 
 func (n *negotiation) accept(ctx context.Context, first, count int) ([]net.Conn, error) {
-	expected := &n.endpoint.expected
+	arrived := make([]chan net.Conn, count)
 	for i := range count {
-		expected.add(n.tokens(first + i))
+		t, proof := n.tokens(first + i)
+		arrived[i] = make(chan net.Conn, 1)
+		n.endpoint.expected.Store(t, expectedConn{proof, arrived[i]})
 	}
 	_, err := n.Swap(ctx, nil) // The peer may dial now.
 	if err == nil {
@@ -99,9 +101,10 @@ func (n *negotiation) accept(ctx context.Context, first, count int) ([]net.Conn,
 	conns := make([]net.Conn, count)
 	for i := range count {
 		t, _ := n.tokens(first + i)
-		conns[i] = expected.take(t)
-		if conns[i] == nil && err == nil {
-			err = errors.New("a data connection did not arrive")
+		if _, missing := n.endpoint.expected.LoadAndDelete(t); missing {
+			err = cmp.Or(err, errors.New("a data connection did not arrive"))
+		} else {
+			conns[i] = <-arrived[i]
 		}
 	}
 	return allOrNone(conns, err)
@@ -123,41 +126,9 @@ func allOrNone(conns []net.Conn, err error) ([]net.Conn, error) {
 // A token is half of a data connection's secret. The dialer sends one half, and the listener answers with the other.
 type token [16]byte
 
-// expectedConns matches incoming data connections with the sessions that wait for them.
-type expectedConns struct {
-	mu      sync.Mutex
-	byToken map[token]*expectedConn
-}
-
+// An expectedConn is a data connection that a session waits for. Whoever deletes it from Endpoint.expected
+// decides its outcome: the listener must then send the connection, whereas the session gives it up.
 type expectedConn struct {
-	proof token
-	conn  net.Conn // nil until it arrives
-}
-
-// add admits one connection that presents t.
-func (x *expectedConns) add(t, proof token) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.byToken[t] = &expectedConn{proof: proof}
-}
-
-// deliver keeps c for the session that expects t, and returns the proof to answer with.
-func (x *expectedConns) deliver(t token, c net.Conn) (proof token, ok bool) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	expected := x.byToken[t]
-	if expected == nil || expected.conn != nil {
-		return token{}, false
-	}
-	expected.conn = c
-	return expected.proof, true
-}
-
-// take stops expecting t, and returns its connection, or nil if that has not arrived.
-func (x *expectedConns) take(t token) net.Conn {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	c := x.byToken[t].conn
-	delete(x.byToken, t)
-	return c
+	proof   token
+	arrived chan net.Conn
 }

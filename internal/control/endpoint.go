@@ -64,7 +64,7 @@ type Endpoint struct {
 	drainOnce     func() error
 	running       sync.WaitGroup
 	pending       pendingConns
-	expected      expectedConns
+	expected      sync.Map // the expectedConn for each token
 
 	mu       sync.Mutex
 	nodes    map[wire.NodeID]*remoteNode
@@ -76,7 +76,6 @@ type Endpoint struct {
 // NewEndpoint returns an endpoint that can dial. It accepts peers only after Listen.
 func NewEndpoint(c Config) *Endpoint {
 	e := &Endpoint{Config: c, nodes: map[wire.NodeID]*remoteNode{}}
-	e.expected.byToken = map[token]*expectedConn{}
 	e.ctx, e.stop = context.WithCancelCause(context.Background())
 	e.admitting, e.stopAdmitting = context.WithCancel(e.ctx)
 	e.drainOnce = sync.OnceValue(e.drain)

@@ -1,9 +1,9 @@
 package control
 
 import (
-	"container/list"
 	"sync"
 
+	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -16,8 +16,8 @@ type Budget struct {
 	Limit int64
 
 	mu      sync.Mutex
-	used    int64     // by unread messages and by reservations
-	waiting list.List // of *window
+	used    int64 // by unread messages and by reservations
+	waiting fifo.List[window]
 }
 
 func (b *Budget) fits(cost int64) bool { return b.used == 0 || b.used+cost <= b.Limit }
@@ -26,7 +26,7 @@ func (b *Budget) fits(cost int64) bool { return b.used == 0 || b.used+cost <= b.
 func (b *Budget) free(room int64) {
 	b.used -= room
 	for b.waiting.Len() > 0 {
-		w := b.waiting.Front().Value.(*window)
+		w := b.waiting.Front()
 		if !b.fits(w.wanted) {
 			return
 		}
@@ -48,10 +48,10 @@ type window struct {
 	arriving int64 // the part of unread that has not arrived whole
 	owed     int64 // read by the program, and not yet credited to the peer
 
-	wanted    int64         // by the messages that were refused
-	waiting   *list.Element // its place in the budget's queue, or nil
-	reserved  int64         // for the refused messages, when they are sent again
-	idleTicks int           // since the peer last used any of the reservation
+	wanted    int64                // by the messages that were refused
+	element   fifo.Element[window] // in the budget's queue, while any room is wanted
+	reserved  int64                // for the refused messages, when they are sent again
+	idleTicks int                  // since the peer last used any of the reservation
 }
 
 // Share makes the session's messages count against a node's budget. Config.Welcome calls it.
@@ -101,10 +101,10 @@ func (w *window) admit(cost int64) bool {
 	}
 	reserved := min(w.reserved, cost)
 	if more := cost - reserved; more > 0 && (b.waiting.Len() > 0 || !b.fits(more)) {
-		w.wanted += cost
-		if w.waiting == nil {
-			w.waiting = b.waiting.PushBack(w)
+		if w.wanted == 0 {
+			b.waiting.Push(w, &w.element)
 		}
+		w.wanted += cost
 		return false
 	}
 	b.used += cost - reserved
@@ -136,10 +136,9 @@ func (w *window) consume(cost int64) {
 
 // stopWaiting takes the window out of the budget's queue. The caller holds the lock.
 func (w *window) stopWaiting() {
-	if w.waiting != nil {
-		w.budget.waiting.Remove(w.waiting)
+	if w.wanted > 0 {
+		w.budget.waiting.Remove(&w.element)
 	}
-	w.waiting = nil
 	w.wanted = 0
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 // handshake authenticates the peer, agrees on the protocol with it, and adds the session to the endpoint.
-func (s *Session) handshake(c net.Conn) error {
+func (s *Session) handshake(c *keepalive.Conn) error {
 	e := s.endpoint
 	ctx, cancel := context.WithTimeout(s.ctx, e.Timeout*9/10)
 	defer cancel()
@@ -44,18 +44,18 @@ func (s *Session) handshake(c net.Conn) error {
 }
 
 // startTLS sets up the control connection on c, which it dials first if c is nil.
-func (s *Session) startTLS(ctx context.Context, c net.Conn) (err error) {
+func (s *Session) startTLS(ctx context.Context, c *keepalive.Conn) error {
 	if c == nil {
-		c, err = s.endpoint.Dial(ctx, "tcp", s.Addr)
+		dialed, err := s.endpoint.Dial(ctx, "tcp", s.Addr)
 		if err != nil {
 			if op, ok := errors.AsType[*net.OpError](err); ok {
 				err = op.Err // The caller names the address.
 			}
 			return errs.Errorf(errs.ErrPeerLost, "%w", err)
 		}
+		c = keepalive.Wrap(dialed, nil)
 	}
 	_ = c.SetDeadline(time.Time{})
-	c = keepalive.Wrap(c, socketOf(c))
 	conn, shared, err := s.endpoint.Ring().Handshake(ctx, c, s.isDialer)
 	if err != nil {
 		c.Close()

@@ -4,13 +4,11 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -23,21 +21,14 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/stats"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/tcp"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func listen(t *testing.T) net.Listener {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	l := assert.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	t.Cleanup(func() { l.Close() })
 	return l
 }
@@ -97,27 +88,19 @@ func (d rewriter) relay(to *tls.Conn, from io.Reader, isDialer bool) {
 }
 
 // connect dials an owner of the region "r", through a relay that rewrites each end's notes.
-func connect(t *testing.T, dialer, listener rewriter) (*control.Session, error) {
-	s, _, _, err := connectEndpoints(t, dialer, listener)
-	return s, err
-}
-
-func connectEndpoints(t *testing.T, dialer, listener rewriter) (s *control.Session, user, owner *control.Endpoint, err error) {
+func connect(t *testing.T, dialer, listener rewriter) (s *control.Session, user, owner *control.Endpoint, err error) {
 	var relaying sync.WaitGroup
 	t.Cleanup(relaying.Wait)
-	keys, err := key.Find([]byte("8f3a1c5e7b9d02468ace13579bdf0f1e"))
-	check(t, err)
+	keys := assert.Must(key.Find([]byte("8f3a1c5e7b9d02468ace13579bdf0f1e")))(t)
 	front, back := listen(t), listen(t)
 	owner = newEndpoint(t, keys)
-	r, err := owner.Regions.Add(7, memory.Borrow(make([]byte, 64)), access.Read)
-	check(t, err)
-	check(t, r.Publish("r"))
+	r := assert.Must(owner.Regions.Add(7, memory.Borrow(make([]byte, 64)), access.Read))(t)
+	assert.OK(t, r.Publish("r"))
 	owner.Listen(back)
 
-	c, err := net.Dial("tcp", back.Addr().String())
-	check(t, err)
+	c := assert.Must(net.Dial("tcp", back.Addr().String()))(t)
 	far, _, err := keys.Handshake(t.Context(), c, true)
-	check(t, err)
+	assert.OK(t, err)
 	relaying.Go(func() {
 		c, err := front.Accept()
 		if err != nil {
@@ -149,9 +132,8 @@ func TestADialerIsToldWhichEndToUpgrade(t *testing.T) {
 	} {
 		want := fmt.Sprintf("dials speaks protocol version %d, and the one that listens version %d: upgrade Yonder on the node that %s", c.dialer, c.listener, c.older)
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
-			if _, err := connect(t, version(c.dialer), version(c.listener)); err == nil || !strings.Contains(err.Error(), want) {
-				t.Errorf("got %v, want %q", err, want)
-			}
+			_, _, _, err := connect(t, version(c.dialer), version(c.listener))
+			assert.ErrorSays(t, err, want)
 		})
 	}
 }
@@ -169,21 +151,19 @@ func TestWhatALaterVersionAddsIsIgnored(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, err := connect(t, d, d)
-			check(t, err)
-			found, err := s.Lookup(t.Context(), wire.Lookup{Name: "r"})
-			check(t, err)
+			s, _, _, err := connect(t, d, d)
+			assert.OK(t, err)
+			found := assert.Must(s.Lookup(t.Context(), wire.Lookup{Name: "r"}))(t)
 			if found == nil || found.Region != 7 || found.Size != 64 {
 				t.Errorf("the lookup found %+v", found)
 			}
-			check(t, s.Err())
+			assert.OK(t, s.Err())
 		})
 	}
 }
 
 func TestAPeerThatDoesNotProveAnotherKeyIsDisconnected(t *testing.T) {
-	next, err := key.Find([]byte("d02468ace13579bdf0f1e8f3a1c5e7b9"))
-	check(t, err)
+	next := assert.Must(key.Find([]byte("d02468ace13579bdf0f1e8f3a1c5e7b9")))(t)
 	for name, d := range map[string]rewriter{
 		// The relay has connections of its own, so each proof that it passes on is for another.
 		"its proof is for another connection": unchanged,
@@ -195,17 +175,15 @@ func TestAPeerThatDoesNotProveAnotherKeyIsDisconnected(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, dialer, owner, err := connectEndpoints(t, unchanged, d)
-			check(t, err)
+			s, dialer, owner, err := connect(t, unchanged, d)
+			assert.OK(t, err)
 			if name == "it sends only heartbeats" {
 				dialer.Timeout = 200 * time.Millisecond // The watchdog is running already, so this shortens only the wait for a proof.
 			}
 			owner.SetKeys(slices.Concat(owner.Ring(), next))
 			dialer.SetKeys(next)
 			<-s.Done()
-			if !errors.Is(s.Err(), errs.ErrUnauthorized) {
-				t.Errorf("the session ended with %v", s.Err())
-			}
+			assert.ErrorIs(t, s.Err(), errs.ErrUnauthorized)
 		})
 	}
 }

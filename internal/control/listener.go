@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/control/keepalive"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -69,34 +70,21 @@ func (e *Endpoint) serveConn(c net.Conn, authenticated func()) {
 	}
 	unwatch()
 	if err == nil && opening[0] == tlsHandshake {
-		e.newSession(c.RemoteAddr().String(), false).run(&replayConn{c, opening[:1]}, authenticated)
+		e.newSession(c.RemoteAddr().String(), false).run(keepalive.Wrap(c, opening[:1]), authenticated)
 		return
 	}
 	if t, isData := bytes.CutPrefix(opening, []byte(wire.DataMagic)); err == nil && isData {
-		if proof, ok := e.expected.deliver(token(t), c); ok {
+		if found, ok := e.expected.LoadAndDelete(token(t)); ok {
+			expected := found.(expectedConn)
 			authenticated()
 			_ = c.SetDeadline(time.Time{})
-			_, _ = c.Write(proof[:])
+			expected.arrived <- c
+			_, _ = c.Write(expected.proof[:])
 			return
 		}
 	}
 	e.Log.Debug("turned a stranger away", "from", c.RemoteAddr().String())
 	c.Close()
-}
-
-// A replayConn returns the bytes that were already read from a connection, and then the rest.
-type replayConn struct {
-	net.Conn
-	read []byte
-}
-
-func (r *replayConn) Read(b []byte) (int, error) {
-	if len(r.read) == 0 {
-		return r.Conn.Read(b)
-	}
-	n := copy(b, r.read)
-	r.read = r.read[n:]
-	return n, nil
 }
 
 // pendingConns holds the accepted connections that have not authenticated yet.

@@ -13,7 +13,7 @@ const maxSteps = 4
 
 // A noteReader is the state of the goroutine that reads the peer's notes.
 type noteReader struct {
-	done     chan struct{}                   // closed when readLoop returns; nil if it never started
+	done     chan struct{}                   // closed when readLoop returns
 	steps    chan wire.Step                  // for the negotiation under way
 	requests transport.Requests[wire.Answer] // this end's, which wait for answers
 

@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/control/keepalive"
 	"github.com/yonder-rdma/yonder/internal/control/key"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/errs"
@@ -80,7 +79,7 @@ func (e *Endpoint) newSession(addr string, isDialer bool) *Session {
 			released:       make(chan struct{}),
 		},
 		stripesWanted: make(chan struct{}, 1),
-		reader:        noteReader{steps: make(chan wire.Step, maxSteps)},
+		reader:        noteReader{done: make(chan struct{}), steps: make(chan wire.Step, maxSteps)},
 		window:        window{budget: &Budget{Limit: wire.MessageWindow}},
 		exports:       exportSet{regions: map[*region.Region]bool{}},
 		lookupSlots:   make(chan struct{}, maxLookups),
@@ -160,19 +159,21 @@ func (s *Session) losePeer(err error) {
 }
 
 // run is the whole life of a session. It dials if c is nil, and calls authenticated when the handshake is over.
-func (s *Session) run(c net.Conn, authenticated func()) {
+func (s *Session) run(c *keepalive.Conn, authenticated func()) {
 	log := s.endpoint.Log.With("peer", s.Addr)
 	err := s.handshake(c)
 	authenticated()
-	if err == nil {
-		s.reader.done = make(chan struct{})
-		go s.readLoop()
-		s.watchdog.start(s)
-		s.confirmKey() // The keys may have changed during the handshake.
-		err = s.choosePath()
+	if err != nil {
+		s.recordRejected(log, err)
+		s.abort(err)
+		return
 	}
+	go s.readLoop()
+	s.watchdog.start(s)
+	s.confirmKey() // The keys may have changed during the handshake.
+	err = s.choosePath()
 	// A peer that connects and leaves at once may be gone before its last verdict is read.
-	connected := err == nil || s.path.Load() != nil
+	connected := s.path.Load() != nil
 	if connected {
 		s.recordConnected(log)
 	} else {
@@ -182,18 +183,23 @@ func (s *Session) run(c net.Conn, authenticated func()) {
 		close(s.ready)
 		err = s.maintainPath()
 	}
-	s.end(err)
 	s.tearDown(err)
-	if s.reader.done != nil {
-		<-s.reader.done
-	}
 	if connected {
 		s.recordEnded(log, err)
 	}
 	s.exports.close()
 	close(s.released)
-	if s.node != nil {
-		s.endpoint.fenceLostSessions(s.node)
+	s.endpoint.fenceLostSessions(s.node)
+}
+
+// abort ends a session whose handshake has failed. Only Connect knows of such a session.
+func (s *Session) abort(cause error) {
+	s.end(cause)
+	s.err.Store(&cause)
+	close(s.done)
+	if s.conn != nil {
+		s.conn.sayGoodbye(cause)
+		s.conn.close()
 	}
 }
 
@@ -215,60 +221,51 @@ func (s *Session) maintainPath() error {
 	return context.Cause(s.ctx)
 }
 
-// tearDown closes whatever the session has set up. It first stops serving the peer, then fails
-// this end's operations, and then says goodbye.
+// tearDown closes a session that has passed its handshake. It first stops serving the peer, then fails
+// this end's operations, and then says goodbye. It returns after the reader has.
 func (s *Session) tearDown(cause error) {
+	s.end(cause)
 	s.watchdog.stop()
 	p := s.path.Load()
+	shortcut := s.shortcut()
 	if p != nil {
 		p.engine.Deafen()
-		if p.conn.Shortcut != nil {
-			p.conn.Shortcut.Deafen()
-		}
+	}
+	if shortcut != nil {
+		shortcut.Deafen()
 	}
 	close(s.stoppedServing)
 	s.window.close()
-	if s.node != nil {
-		// The operations in flight are about to end as uncertain. fenceLostSessions releases the gate.
-		s.node.gate.Hold()
-		s.endpoint.leave(s)
-	}
+
+	// The operations in flight are about to end as uncertain. fenceLostSessions releases the gate.
+	s.node.gate.Hold()
+	s.endpoint.leave(s)
 	_, lost := cause.(peerLostError)
 	if lost && p != nil {
 		p.engine.Drain(min(s.endpoint.Timeout/10, 250*time.Millisecond))
 	}
 	s.err.Store(&cause)
-	if p != nil && p.conn.Shortcut != nil {
-		p.conn.Shortcut.Close()
+	if shortcut != nil {
+		shortcut.Close()
 	}
 	close(s.done)
-	if s.sheet != nil {
-		s.sendReport()
-		s.sheet.Close()
-	}
-	if s.conn != nil {
-		reason := "it closed the connection"
-		if !errors.Is(cause, errs.ErrClosed) {
-			reason = "it ended the session: " + strings.TrimPrefix(cause.Error(), "peer lost: ")
-		}
-		s.conn.sendNote(wire.Note{Goodbye: &reason})
-	}
+
+	s.sendReport()
+	s.sheet.Close()
+	s.conn.sayGoodbye(cause)
 	if p != nil {
 		p.engine.Close(cause)
 	}
-	if s.node != nil {
-		s.node.gate.Ring()
-	}
-	if lost && s.reader.done != nil { // The peer's last report and its goodbye may be on their way.
+	s.node.gate.Ring()
+	if lost { // The peer's last report and its goodbye may be on their way.
 		select {
 		case <-s.reader.done:
 		case <-time.After(closeTimeout):
 		}
 	}
-	if s.conn != nil {
-		s.conn.close()
-	}
+	s.conn.close()
 	if p != nil {
 		p.conn.Close()
 	}
+	<-s.reader.done
 }

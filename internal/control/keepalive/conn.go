@@ -7,11 +7,13 @@
 package keepalive
 
 import (
+	"bytes"
 	"crypto/hkdf"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/binary"
 	"errors"
+	"io"
 	"net"
 	"strconv"
 	"sync"
@@ -43,17 +45,17 @@ type Conn struct {
 	in input
 
 	// Only Write uses these.
-	push  func(fd uintptr) bool // pushOnce, bound once so that Write does not allocate
+	push  func(fd uintptr) bool // reports false if the socket is full; made once, so that Write does not allocate
 	errno syscall.Errno
 
-	mu      sync.Mutex
-	secret  []byte
-	started bool
-	out     output
+	mu     sync.Mutex
+	secret []byte // set from Start until Close
+	out    output
 }
 
 // An input checks and removes the peer's tokens. Only Read uses it.
 type input struct {
+	source   io.Reader
 	secret   []byte
 	heard    func()
 	expected []byte // the tokens that are left of the current block
@@ -62,11 +64,17 @@ type input struct {
 	body     int    // bytes that are left of the current record
 }
 
-// Wrap takes a connection on which nothing has been sent or received, and its socket or nil.
-func Wrap(c net.Conn, socket syscall.RawConn) *Conn {
-	k := &Conn{Conn: c, socket: socket}
-	k.in.head = make([]byte, 0, 1+tokenSize)
-	k.push = k.pushOnce
+// Wrap takes a connection on which nothing has been sent, and the bytes that have been read from it so far.
+func Wrap(c net.Conn, read []byte) *Conn {
+	k := &Conn{Conn: c}
+	if socket, ok := c.(syscall.Conn); ok {
+		k.socket, _ = socket.SyscallConn()
+	}
+	k.in.source = io.MultiReader(bytes.NewReader(read), c)
+	k.push = func(fd uintptr) bool {
+		k.errno = k.out.push(fd)
+		return k.errno != syscall.EAGAIN
+	}
 	return k
 }
 
@@ -95,7 +103,6 @@ func (c *Conn) Start(secret []byte, interval time.Duration) {
 		return
 	}
 	c.secret = secret
-	c.started = true
 	c.out.quiet = quietIntervals * interval
 	c.refill()
 	add(&c.out, interval)
@@ -105,7 +112,7 @@ func (c *Conn) Start(secret []byte, interval time.Duration) {
 func (c *Conn) Refill() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.started {
+	if c.secret != nil {
 		c.refill()
 	}
 }
@@ -131,8 +138,8 @@ func block(secret []byte, number uint64) []byte {
 func (c *Conn) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.started {
-		c.started = false
+	if c.secret != nil {
+		c.secret = nil
 		remove(&c.out)
 	}
 	return c.Conn.Close()
@@ -140,7 +147,7 @@ func (c *Conn) Close() error {
 
 func (c *Conn) Read(b []byte) (int, error) {
 	for {
-		n, err := c.Conn.Read(b)
+		n, err := c.in.source.Read(b)
 		n, authentic := c.in.strip(b[:n])
 		if !authentic {
 			return 0, errForged
@@ -204,29 +211,10 @@ func (c *Conn) Write(b []byte) (int, error) {
 	if c.socket == nil {
 		return c.Conn.Write(b)
 	}
-	for !c.out.begin(b) {
-		sys.Yield()
-	}
+	c.out.begin(b)
 	err := c.socket.Write(c.push)
 	if err == nil && c.errno != 0 {
 		err = &net.OpError{Op: "write", Net: "tcp", Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: c.errno}
 	}
-	for {
-		if sent, ok := c.out.end(); ok {
-			return sent, err
-		}
-		sys.Yield()
-	}
-}
-
-// pushOnce reports false if the socket is full.
-func (c *Conn) pushOnce(fd uintptr) bool {
-	for {
-		errno, ok := c.out.push(fd)
-		if ok {
-			c.errno = errno
-			return errno != syscall.EAGAIN
-		}
-		sys.Yield()
-	}
+	return c.out.end(), err
 }

@@ -7,10 +7,11 @@ import (
 	"net"
 	"slices"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"testing/iotest"
 	"time"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 var secret = bytes.Repeat([]byte{1}, 32)
@@ -23,6 +24,7 @@ func token(i int) []byte {
 	return append([]byte{marker}, block(secret, uint64(i/blockTokens))[i%blockTokens*tokenSize:][:tokenSize]...)
 }
 
+// A scriptedConn can only be read.
 type scriptedConn struct {
 	net.Conn
 	io.Reader
@@ -39,7 +41,8 @@ func TestOnlyTheNextTokenIsAccepted(t *testing.T) {
 		want   error
 	}{"next": {token(1), nil}, "replayed": {token(0), errForged}, "early": {token(2), errForged}, "changed": {flipped, errForged}} {
 		for _, pieces := range []func(io.Reader) io.Reader{iotest.OneByteReader, iotest.HalfReader} {
-			conn := Wrap(scriptedConn{Reader: pieces(bytes.NewReader(slices.Concat(records, token(0), record(nil), c.second, records)))}, nil)
+			stream := slices.Concat(records, token(0), record(nil), c.second, records)
+			conn := Wrap(scriptedConn{Reader: pieces(bytes.NewReader(stream[1:]))}, stream[:1])
 			heard := 0
 			conn.Expect(secret, func() { heard++ })
 			got, err := io.ReadAll(conn)
@@ -51,17 +54,11 @@ func TestOnlyTheNextTokenIsAccepted(t *testing.T) {
 }
 
 func connect(t *testing.T) (near, far *Conn) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	l := assert.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer l.Close()
 	wrap := func(c net.Conn, err error) *Conn {
-		if err != nil {
-			t.Fatal(err)
-		}
-		socket, _ := c.(syscall.Conn).SyscallConn()
-		conn := Wrap(c, socket)
+		assert.OK(t, err)
+		conn := Wrap(c, nil)
 		_ = conn.SetDeadline(time.Now().Add(time.Minute))
 		t.Cleanup(func() { conn.Close() })
 		return conn

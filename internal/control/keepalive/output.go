@@ -7,12 +7,14 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/sys"
 )
 
 // An output is the sending side of a socket, which a writing goroutine shares with the thread.
 //
 // Each method that takes the lock is nosplit, so Go cannot preempt a goroutine that holds it and
-// thereby block the thread. These methods report false if the lock is taken. It is held for at most a few system calls.
+// thereby block the thread. The lock is held for at most a few system calls.
 type output struct {
 	next     unsafe.Pointer // *output, in the thread's list; atomic
 	previous *output
@@ -34,7 +36,16 @@ type output struct {
 }
 
 //go:nosplit
-func (o *output) lock() bool { return atomic.CompareAndSwapUint32(&o.locked, 0, 1) }
+func (o *output) tryLock() bool { return atomic.CompareAndSwapUint32(&o.locked, 0, 1) }
+
+// lock can wait only for the thread, which needs no Go processor to finish.
+//
+//go:nosplit
+func (o *output) lock() {
+	for !o.tryLock() {
+		sys.Yield()
+	}
+}
 
 //go:nosplit
 func (o *output) unlock() { atomic.StoreUint32(&o.locked, 0) }
@@ -43,43 +54,35 @@ func (o *output) unlock() { atomic.StoreUint32(&o.locked, 0) }
 //
 //go:nosplit
 //go:noinline
-func (o *output) begin(records []byte) bool {
-	if !o.lock() {
-		return false
-	}
+func (o *output) begin(records []byte) {
+	o.lock()
 	o.records = records
-	o.sent = 0
 	o.unlock()
-	return true
 }
 
 // push sends as much of the records as the socket takes.
 //
 //go:nosplit
 //go:noinline
-func (o *output) push(fd uintptr) (syscall.Errno, bool) {
-	if !o.lock() {
-		return 0, false
-	}
+func (o *output) push(fd uintptr) syscall.Errno {
+	o.lock()
 	errno := o.flush(fd)
 	o.unlock()
-	return errno, true
+	return errno
 }
 
 // end drops the records, and returns how many of their bytes have been sent.
 //
 //go:nosplit
 //go:noinline
-func (o *output) end() (sent int, ok bool) {
-	if !o.lock() {
-		return 0, false
-	}
-	sent = o.sent
+func (o *output) end() int {
+	o.lock()
+	sent := o.sent
 	o.torn = o.torn || sent < len(o.records)
 	o.records = nil
 	o.sent = 0
 	o.unlock()
-	return sent, true
+	return sent
 }
 
 // flush sends the rest of the token and then of the records. The caller holds the lock.
@@ -110,7 +113,7 @@ func (o *output) flush(fd uintptr) syscall.Errno {
 //
 //go:nosplit
 func (o *output) sendIfQuiet(now time.Duration) {
-	if !o.lock() {
+	if !o.tryLock() {
 		return
 	}
 	if !o.sentRecently && !o.torn && now-o.lastSend >= o.quiet {
