@@ -13,6 +13,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -69,29 +70,20 @@ func FuzzRings(f *testing.F) {
 // assortedDescriptors returns the memfd of region 1, of 100 bytes, a read-only one, the page of stamps, and then others that a peer might send in their place.
 func assortedDescriptors(f *testing.F) []int {
 	must := func(fd int, err error) int {
-		if err != nil {
-			f.Fatal(err)
-		}
+		assert.OK(f, err)
 		f.Cleanup(func() { unix.Close(fd) })
 		return fd
 	}
 	var fds []int
 	var stamp memory.StampRef
 	for _, access := range []access.Set{access.All, access.Read} {
-		m, err := memory.Alloc(100)
-		if err != nil {
-			f.Fatal(err)
-		}
+		m := assert.Must(memory.Alloc(100))(f)
 		f.Cleanup(m.Free)
 		m.Offer(access)
 		fd, done, err := m.Descriptor()
-		if err == nil {
-			f.Cleanup(done)
-			stamp, err = m.Stamp()
-		}
-		if err != nil {
-			f.Fatal(err)
-		}
+		assert.OK(f, err)
+		f.Cleanup(done)
+		stamp = assert.Must(m.Stamp())(f)
 		fds = append(fds, fd)
 	}
 	fds = append(fds, stamp.Board)
@@ -123,10 +115,7 @@ func FuzzTickets(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text, b []byte) {
 		before := open()
-		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-		if err != nil {
-			t.Fatal(err)
-		}
+		pair := assert.Must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0))(t)
 		m, script := newMapper(pair[0]), malformed.Script(b)
 		for line := range bytes.Lines(text) {
 			ticket, fds := []byte{'0' + byte(script.Below(4))}, make([]int, script.Below(8))

@@ -11,6 +11,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/golden"
 )
 
@@ -26,15 +27,10 @@ func TestTheRingsKeepTheirPlaces(t *testing.T) {
 	}
 	defer file.Close()
 	fd, _ := unix.Dup(int(file.Fd()))
-	dialer, err := openStreams(fd, []int{-1, -1, -1, -1}, true)
-	if err != nil {
-		t.Fatal(err)
-	}
+	dialer := assert.Must(openStreams(fd, []int{-1, -1, -1, -1}, true))(t)
 	want := make([]byte, size)
 	peerWrites := func(off int, b ...byte) {
-		if _, err := file.WriteAt(b, int64(off)); err != nil {
-			t.Fatal(err)
-		}
+		assert.Must(file.WriteAt(b, int64(off)))(t)
 		copy(want[off:], b)
 	}
 	for i, s := range dialer {
@@ -58,24 +54,12 @@ func TestTheRingsKeepTheirPlaces(t *testing.T) {
 }
 
 func TestATicketNamesTheRegionsStamp(t *testing.T) {
-	m, err := memory.Alloc(1)
-	if err != nil {
-		t.Fatal(err)
-	}
-	r, err := new(region.Table).Add(1, m, access.All)
-	if err != nil {
-		t.Fatal(err)
-	}
+	m := assert.Must(memory.Alloc(1))(t)
+	r := assert.Must(new(region.Table).Add(1, m, access.All))(t)
 	defer r.Close()
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
+	pair := assert.Must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0))(t)
 	defer closeAll(pair[:])
-	text, err := newMapper(pair[0]).Export(r)
-	if err != nil {
-		t.Fatal(err)
-	}
+	text := assert.Must(newMapper(pair[0]).Export(r))(t)
 	var slot int64
 	var live uint64
 	if _, err := fmt.Sscanf(string(text), "1 %d %d\n", &slot, &live); err != nil {

@@ -36,49 +36,32 @@ func (m *mapper) exportGPU(r *region.Region) ([]byte, error) {
 	if err != nil {
 		return nil, noIPC(err.Error(), "none is needed: it is staged")
 	}
-	stamp, err := r.Memory.Stamp()
+	lease, err := r.Memory.Lend()
 	if err != nil {
 		return nil, cannotShare(err)
 	}
-	lease, err := r.Memory.Lend()
-	if err != nil {
-		return nil, err
-	}
 	defer lease.Close()
-	return m.issue(ticket{stamp, int(lease.Fd()), handle})
-}
-
-// An importedGPU is the one mapping that all attachments of a GPU region share, because CUDA allows no second.
-type importedGPU struct {
-	*region.Region
-	users int
+	return m.issue(r, int(lease.Fd()), handle)
 }
 
 // attachGPU maps a peer's GPU region, and takes over the ticket's lease. The caller holds the lock.
 func (m *mapper) attachGPU(a wire.Answer, t ticket) (*transport.Attachment, error) {
 	lease := os.NewFile(uintptr(t.fd), "lease")
-	if m.gpus[a.Region] != nil {
+	if m.mappings[a.Region] != nil {
 		lease.Close()
 	} else {
-		imported, err := importGPU(a, t.handle, t.stamp, lease)
+		imported, err := importGPU(a, t, lease)
 		if err != nil {
 			return nil, err
 		}
-		m.gpus[a.Region] = imported
+		m.mappings[a.Region] = imported
 	}
-	g := m.gpus[a.Region]
-	if g.Size() != a.Size {
+	g := m.mappings[a.Region]
+	if g.Region == nil || g.Region.Size() != a.Size {
 		return nil, errInconsistent
 	}
 	g.users++
-	detach := func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		g.users--
-		if g.users == 0 && m.gpus[a.Region] == g {
-			m.drop(a.Region)
-		}
-	}
+	detach := func() { m.detach(a.Region, g) }
 	describe := func(p *diag.Path) {
 		p.GPU = diag.IPC
 		p.Copies = 1
@@ -87,22 +70,22 @@ func (m *mapper) attachGPU(a wire.Answer, t ticket) (*transport.Attachment, erro
 	return &transport.Attachment{Serves: access.All, Near: g.Region, Describe: describe, Detach: detach}, nil
 }
 
-func importGPU(a wire.Answer, handle []byte, stamp memory.StampRef, lease *os.File) (*importedGPU, error) {
+func importGPU(a wire.Answer, t ticket, lease *os.File) (*mapping, error) {
 	driver := device.Registered()
 	if driver == nil {
 		lease.Close()
 		return nil, noIPC("this program does not import package gpu", `import _ "github.com/yonder-rdma/yonder/gpu"`)
 	}
-	g, b, unmap, err := driver.Import(handle, a.Size)
+	g, b, unmap, err := driver.Import(t.handle, a.Size)
 	if err != nil {
 		lease.Close()
 		return nil, noIPC(err.Error(), "let both processes see the GPU and share an IPC namespace; a process cannot open its own memory")
 	}
 	mapped := memory.OnGPU(g, b, unmap)
-	if err := mapped.Imported(stamp, lease); err != nil {
+	if err := mapped.Imported(t.stamp, lease); err != nil {
 		mapped.Free()
 		return nil, err
 	}
 	r, err := new(region.Table).Add(a.Region, mapped, access.Read|access.Write)
-	return &importedGPU{Region: r}, err
+	return &mapping{Region: r}, err
 }

@@ -37,27 +37,23 @@ var errNICAtomics = diag.Finding{
 type mapper struct {
 	mu        sync.Mutex
 	socket    int
-	tickets   int              // how many it has issued
-	unclaimed map[string][]int // received descriptors, by the number in their ticket
-	views     map[uint64]*sharedView
-	idle      uint64 // the one region whose view stays mapped with no user
-	gpus      map[uint64]*importedGPU
-	closing   sync.WaitGroup // dropped GPU mappings that still wait for their copies
+	tickets   int                 // how many it has issued
+	unclaimed map[string][]int    // received descriptors, by the number in their ticket
+	mappings  map[uint64]*mapping // by region
+	idle      uint64              // the one region whose view stays mapped with no user
+	closing   sync.WaitGroup      // dropped GPU mappings that still wait for their copies
 }
 
-// A sharedView is the one mapping that all attachments of a region share, because a process has a limit on mappings.
-type sharedView struct {
-	*memory.View
-	users int
+// A mapping is a peer's region in this process. All attachments of the region share it, because
+// a process has a limit on mappings, and CUDA allows no second.
+type mapping struct {
+	*memory.View                // of host memory, or nil
+	Region       *region.Region // of a GPU's memory, or nil
+	users        int
 }
 
 func newMapper(socket int) *mapper {
-	return &mapper{
-		socket:    socket,
-		unclaimed: map[string][]int{},
-		views:     map[uint64]*sharedView{},
-		gpus:      map[uint64]*importedGPU{},
-	}
+	return &mapper{socket: socket, unclaimed: map[string][]int{}, mappings: map[uint64]*mapping{}}
 }
 
 func (*mapper) Rung() diag.Rung { return diag.Direct }
@@ -96,11 +92,7 @@ func (m *mapper) Export(r *region.Region) ([]byte, error) {
 		return nil, cannotShare(err)
 	}
 	defer done()
-	stamp, err := r.Memory.Stamp()
-	if err != nil {
-		return nil, cannotShare(err)
-	}
-	return m.issue(ticket{stamp: stamp, fd: fd})
+	return m.issue(r, fd, nil)
 }
 
 // cannotShare returns the finding for memory whose descriptor the owner cannot pass on.
@@ -139,7 +131,7 @@ func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment,
 
 	mappable := memory.Mappable(a.Access, a.Size)
 	writable := mappable&^access.Read != 0
-	v := m.views[a.Region]
+	v := m.mappings[a.Region]
 	if v == nil {
 		view, err := memory.NewView(t.fd, a.Size, writable, t.stamp)
 		if errors.Is(err, memory.ErrFewMappings) {
@@ -148,10 +140,10 @@ func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment,
 		if err != nil {
 			return nil, err
 		}
-		v = &sharedView{View: view}
-		m.views[a.Region] = v
+		v = &mapping{View: view}
+		m.mappings[a.Region] = v
 	}
-	if int64(len(v.Bytes)) != a.Size || v.ReadOnly && writable {
+	if v.View == nil || int64(len(v.Bytes)) != a.Size || v.ReadOnly && writable {
 		return nil, errInconsistent
 	}
 	v.users++
@@ -174,20 +166,20 @@ func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment,
 	return &transport.Attachment{Serves: serves, Link: direct.ToView(v.View), View: v.View, Describe: describe, Detach: detach}, nil
 }
 
-// detach ends one use of a view. The last view that has fallen out of use stays
+// detach ends one use of a mapping. The last view of host memory that has fallen out of use stays
 // mapped, so that looking one region up again and again takes no further mappings.
-func (m *mapper) detach(region uint64, v *sharedView) {
+func (m *mapper) detach(region uint64, v *mapping) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	v.users--
-	if v.users > 0 || m.views[region] != v {
+	if v.users > 0 || m.mappings[region] != v {
 		return
 	}
-	if !v.Live() {
+	if v.View == nil || !v.Live() {
 		m.drop(region)
 		return
 	}
-	if last := m.views[m.idle]; last != nil && last != v && last.users == 0 {
+	if last := m.mappings[m.idle]; last != nil && last != v && last.users == 0 {
 		m.drop(m.idle)
 	}
 	m.idle = region
@@ -195,14 +187,14 @@ func (m *mapper) detach(region uint64, v *sharedView) {
 
 // drop unmaps a region. The caller holds the lock.
 func (m *mapper) drop(region uint64) {
-	if v := m.views[region]; v != nil {
+	switch v := m.mappings[region]; {
+	case v == nil:
+	case v.View != nil:
 		v.Drop()
-		delete(m.views, region)
+	default:
+		m.closing.Go(v.Region.Close) // Close waits for copies under way.
 	}
-	if g := m.gpus[region]; g != nil {
-		m.closing.Go(g.Close) // Close waits for copies under way.
-		delete(m.gpus, region)
-	}
+	delete(m.mappings, region)
 }
 
 func (m *mapper) Revoke(region uint64) {
@@ -217,10 +209,7 @@ func (*mapper) Deafen() {}
 func (m *mapper) Close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for region := range m.views {
-		m.drop(region)
-	}
-	for region := range m.gpus {
+	for region := range m.mappings {
 		m.drop(region)
 	}
 	m.closing.Wait()

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
 )
 
 // A ticket names two descriptors that the owner has sent. The first is the shared page that holds
@@ -20,39 +21,42 @@ type ticket struct {
 	handle []byte
 }
 
-// issue sends a ticket's descriptors, and returns its text.
-func (m *mapper) issue(t ticket) ([]byte, error) {
+// issue sends the descriptors of a ticket for a pinned region, and returns its text.
+func (m *mapper) issue(r *region.Region, fd int, handle []byte) ([]byte, error) {
+	stamp, err := r.Memory.Stamp()
+	if err != nil {
+		return nil, cannotShare(err)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.tickets++
 	number := strconv.Itoa(m.tickets)
-	text := fmt.Appendf(nil, "%s %d %d", number, t.stamp.Slot, t.stamp.Live)
-	if t.handle != nil {
-		text = append(append(text, ' '), t.handle...)
+	text := fmt.Appendf(nil, "%s %d %d", number, stamp.Slot, stamp.Live)
+	if handle != nil {
+		text = fmt.Appendf(text, " %s", handle)
 	}
-	return text, send(m.socket, []byte(number), t.stamp.Board, t.fd)
+	return text, send(m.socket, []byte(number), stamp.Board, fd)
 }
 
 // redeem parses a ticket's text, and finds its descriptors. The caller holds the lock, and closes both.
-func (m *mapper) redeem(text []byte) (ticket, error) {
-	number, rest, _ := bytes.Cut(text, []byte(" "))
-	fds, err := m.claim(string(number))
-	if err != nil {
-		return ticket{}, err
+func (m *mapper) redeem(text []byte) (t ticket, err error) {
+	var number string
+	rest := bytes.NewBuffer(text)
+	_, malformed := fmt.Fscanf(rest, "%s %d %d", &number, &t.stamp.Slot, &t.stamp.Live)
+	t.handle = bytes.TrimPrefix(rest.Bytes(), []byte(" "))
+	fds, err := m.claim(number)
+	switch {
+	case err != nil:
+	case len(fds) != 2:
+		err = errNoDescriptor
+	case malformed != nil:
+		err = errors.New("the peer's ticket is malformed")
+	default:
+		t.stamp.Board, t.fd = fds[0], fds[1]
+		return t, nil
 	}
-	if len(fds) != 2 {
-		closeAll(fds)
-		return ticket{}, errNoDescriptor
-	}
-	slotText, rest, _ := bytes.Cut(rest, []byte(" "))
-	liveText, handle, _ := bytes.Cut(rest, []byte(" "))
-	slot, slotErr := strconv.Atoi(string(slotText))
-	live, liveErr := strconv.ParseUint(string(liveText), 10, 64)
-	if slotErr != nil || liveErr != nil {
-		closeAll(fds)
-		return ticket{}, errors.New("the peer's ticket is malformed")
-	}
-	return ticket{memory.StampRef{Board: fds[0], Slot: slot, Live: live}, fds[1], handle}, nil
+	closeAll(fds)
+	return ticket{}, err
 }
 
 // claim returns the descriptors that were sent under a number. It need not wait, because the owner sent them before its answer.
