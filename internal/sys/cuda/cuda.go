@@ -4,6 +4,7 @@ package cuda
 import (
 	"fmt"
 	"runtime"
+	"strings"
 	"sync"
 	"unsafe"
 
@@ -12,32 +13,61 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
 )
 
-var c struct {
-	init, errorName, count, device, name, uuid, total, attribute dl.Func
-	retain, push, pop                                            dl.Func
-	alloc, free, set, hostAlloc, hostFree, describe, setPointer  dl.Func
-	newStream, endStream, copy, wait, query, waitEvent           dl.Func
-	share, open, close, dmaBuf, flush                            dl.Func
+// A function is one of the driver's, with the name that its errors give.
+type function struct {
+	dl.Func
+	name string
 }
+
+// symbols has every function for Load.
+var symbols = map[string]*dl.Func{}
+
+func declare(symbol string) *function {
+	f := &function{name: strings.TrimSuffix(symbol, "_v2")}
+	symbols[symbol] = &f.Func
+	return f
+}
+
+var (
+	cuInit                        = declare("cuInit")
+	cuGetErrorName                = declare("cuGetErrorName")
+	cuDeviceGetCount              = declare("cuDeviceGetCount")
+	cuDeviceGet                   = declare("cuDeviceGet")
+	cuDeviceGetName               = declare("cuDeviceGetName")
+	cuDeviceGetUuid               = declare("cuDeviceGetUuid_v2")
+	cuDeviceTotalMem              = declare("cuDeviceTotalMem_v2")
+	cuDeviceGetAttribute          = declare("cuDeviceGetAttribute")
+	cuDevicePrimaryCtxRetain      = declare("cuDevicePrimaryCtxRetain")
+	cuCtxPushCurrent              = declare("cuCtxPushCurrent_v2")
+	cuCtxPopCurrent               = declare("cuCtxPopCurrent_v2")
+	cuMemAlloc                    = declare("cuMemAlloc_v2")
+	cuMemFree                     = declare("cuMemFree_v2")
+	cuMemsetD8Async               = declare("cuMemsetD8Async")
+	cuMemHostAlloc                = declare("cuMemHostAlloc")
+	cuMemFreeHost                 = declare("cuMemFreeHost")
+	cuPointerGetAttributes        = declare("cuPointerGetAttributes")
+	cuPointerSetAttribute         = declare("cuPointerSetAttribute")
+	cuStreamCreate                = declare("cuStreamCreate")
+	cuStreamDestroy               = declare("cuStreamDestroy_v2")
+	cuMemcpyAsync                 = declare("cuMemcpyAsync")
+	cuStreamSynchronize           = declare("cuStreamSynchronize")
+	cuStreamQuery                 = declare("cuStreamQuery")
+	cuStreamWaitEvent             = declare("cuStreamWaitEvent")
+	cuIpcGetMemHandle             = declare("cuIpcGetMemHandle")
+	cuIpcOpenMemHandle            = declare("cuIpcOpenMemHandle_v2")
+	cuIpcCloseMemHandle           = declare("cuIpcCloseMemHandle")
+	cuMemGetHandleForAddressRange = declare("cuMemGetHandleForAddressRange")
+	cuFlushGPUDirectRDMAWrites    = declare("cuFlushGPUDirectRDMAWrites")
+)
 
 // Load loads the driver, of CUDA 11.7 or later, and starts it. It must have succeeded before any other call.
 var Load = sync.OnceValue(func() error {
-	err := dl.Load("libcuda.so.1", map[string]*dl.Func{
-		"cuInit": &c.init, "cuGetErrorName": &c.errorName, "cuDeviceGetCount": &c.count, "cuDeviceGet": &c.device, "cuDeviceGetName": &c.name,
-		"cuDeviceGetUuid_v2": &c.uuid, "cuDeviceTotalMem_v2": &c.total, "cuDeviceGetAttribute": &c.attribute,
-		"cuDevicePrimaryCtxRetain": &c.retain, "cuCtxPushCurrent_v2": &c.push, "cuCtxPopCurrent_v2": &c.pop,
-		"cuMemAlloc_v2": &c.alloc, "cuMemFree_v2": &c.free, "cuMemsetD8Async": &c.set, "cuMemHostAlloc": &c.hostAlloc, "cuMemFreeHost": &c.hostFree,
-		"cuPointerGetAttributes": &c.describe, "cuPointerSetAttribute": &c.setPointer,
-		"cuStreamCreate": &c.newStream, "cuStreamDestroy_v2": &c.endStream, "cuMemcpyAsync": &c.copy,
-		"cuStreamSynchronize": &c.wait, "cuStreamQuery": &c.query, "cuStreamWaitEvent": &c.waitEvent,
-		"cuIpcGetMemHandle": &c.share, "cuIpcOpenMemHandle_v2": &c.open, "cuIpcCloseMemHandle": &c.close,
-		"cuMemGetHandleForAddressRange": &c.dmaBuf, "cuFlushGPUDirectRDMAWrites": &c.flush,
-	})
+	err := dl.Load("libcuda.so.1", symbols)
 	if err != nil {
 		return err
 	}
 	guard := dl.Guard{Prefixes: []string{"CUDA_"}, Files: []string{"libcuda"}}
-	guard.Start(func() { err = check("cuInit", c.init.Call(0, 0, 0, 0, 0)) })
+	guard.Start(func() { err = cuInit.call(0, 0, 0, 0, 0) })
 	return err
 })
 
@@ -49,19 +79,22 @@ type Error struct {
 
 func (e *Error) Error() string {
 	var name uintptr
-	c.errorName.Call(uintptr(e.Result), uintptr(unsafe.Pointer(&name)), 0, 0, 0)
+	cuGetErrorName.Call(uintptr(e.Result), uintptr(unsafe.Pointer(&name)), 0, 0, 0)
 	if name == 0 {
 		return fmt.Sprintf("%s: error %d", e.Call, e.Result)
 	}
 	return e.Call + ": " + unix.BytePtrToString(dl.At[byte](name))
 }
 
-func check(call string, result uintptr) error {
+func (f *function) check(result uintptr) error {
 	if int32(result) != 0 {
-		return &Error{call, int32(result)}
+		return &Error{f.name, int32(result)}
 	}
 	return nil
 }
+
+//go:uintptrescapes
+func (f *function) call(a, b, c, d, e uintptr) error { return f.check(f.Call(a, b, c, d, e)) }
 
 // A Device is a GPU.
 type Device int32
@@ -69,10 +102,10 @@ type Device int32
 // Devices returns the GPUs in the order of their ordinals.
 func Devices() ([]Device, error) {
 	var n int32
-	err := check("cuDeviceGetCount", c.count.Call(uintptr(unsafe.Pointer(&n)), 0, 0, 0, 0))
+	err := cuDeviceGetCount.call(uintptr(unsafe.Pointer(&n)), 0, 0, 0, 0)
 	devices := make([]Device, n)
 	for i := 0; i < len(devices) && err == nil; i++ {
-		err = check("cuDeviceGet", c.device.Call(uintptr(unsafe.Pointer(&devices[i])), uintptr(i), 0, 0, 0))
+		err = cuDeviceGet.call(uintptr(unsafe.Pointer(&devices[i])), uintptr(i), 0, 0, 0)
 	}
 	return devices, err
 }
@@ -80,15 +113,15 @@ func Devices() ([]Device, error) {
 // Describe returns the device's name, its UUID and the size of its memory. Each is zero if the driver cannot give it.
 func (d Device) Describe() (name string, uuid [uuidSize]byte, memory int64) {
 	var text [128]byte
-	c.name.Call(uintptr(unsafe.Pointer(&text)), uintptr(len(text)), uintptr(d), 0, 0)
-	c.uuid.Call(uintptr(unsafe.Pointer(&uuid)), uintptr(d), 0, 0, 0)
-	c.total.Call(uintptr(unsafe.Pointer(&memory)), uintptr(d), 0, 0, 0)
+	cuDeviceGetName.Call(uintptr(unsafe.Pointer(&text)), uintptr(len(text)), uintptr(d), 0, 0)
+	cuDeviceGetUuid.Call(uintptr(unsafe.Pointer(&uuid)), uintptr(d), 0, 0, 0)
+	cuDeviceTotalMem.Call(uintptr(unsafe.Pointer(&memory)), uintptr(d), 0, 0, 0)
 	return unix.ByteSliceToString(text[:]), uuid, memory
 }
 
 // Attribute returns the value of an attribute, or 0 if the driver does not know it.
 func (d Device) Attribute(which int) (value int32) {
-	c.attribute.Call(uintptr(unsafe.Pointer(&value)), uintptr(which), uintptr(d), 0, 0)
+	cuDeviceGetAttribute.Call(uintptr(unsafe.Pointer(&value)), uintptr(which), uintptr(d), 0, 0)
 	return value
 }
 
@@ -97,7 +130,7 @@ type Context uintptr
 
 // Context retains the device's primary context, and never releases it.
 func (d Device) Context() (ctx Context, err error) {
-	err = check("cuDevicePrimaryCtxRetain", c.retain.Call(uintptr(unsafe.Pointer(&ctx)), uintptr(d), 0, 0, 0))
+	err = cuDevicePrimaryCtxRetain.call(uintptr(unsafe.Pointer(&ctx)), uintptr(d), 0, 0, 0)
 	return ctx, err
 }
 
@@ -105,20 +138,23 @@ func (d Device) Context() (ctx Context, err error) {
 func (ctx Context) Do(f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := check("cuCtxPushCurrent", c.push.Call(uintptr(ctx), 0, 0, 0, 0)); err != nil {
+	if err := cuCtxPushCurrent.call(uintptr(ctx), 0, 0, 0, 0); err != nil {
 		return err
 	}
-	defer c.pop.Call(0, 0, 0, 0, 0)
+	defer cuCtxPopCurrent.Call(0, 0, 0, 0, 0)
 	return f()
 }
 
-func (ctx Context) call(name string, f dl.Func, a, b, c, d, e uintptr) error {
-	return ctx.Do(func() error { return check(name, f.Call(a, b, c, d, e)) })
+// call calls f with the context current.
+//
+//go:uintptrescapes
+func (ctx Context) call(f *function, a, b, c, d, e uintptr) error {
+	return ctx.Do(func() error { return f.call(a, b, c, d, e) })
 }
 
 // create calls a function that returns a word through its first argument.
-func (ctx Context) create(name string, f dl.Func, a, b uintptr) (made uintptr, err error) {
-	err = ctx.Do(func() error { return check(name, f.Call(uintptr(unsafe.Pointer(&made)), a, b, 0, 0)) })
+func (ctx Context) create(f *function, a, b uintptr) (made uintptr, err error) {
+	err = ctx.call(f, uintptr(unsafe.Pointer(&made)), a, b, 0, 0)
 	return made, err
 }
 
@@ -131,20 +167,20 @@ func Pointer(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(
 
 // Alloc allocates device memory.
 func (ctx Context) Alloc(n int64) (uintptr, error) {
-	return ctx.create("cuMemAlloc", c.alloc, uintptr(n), 0)
+	return ctx.create(cuMemAlloc, uintptr(n), 0)
 }
 
 // Free frees what Alloc has returned.
-func (ctx Context) Free(pointer uintptr) { _ = ctx.call("cuMemFree", c.free, pointer, 0, 0, 0, 0) }
+func (ctx Context) Free(pointer uintptr) { _ = ctx.call(cuMemFree, pointer, 0, 0, 0, 0) }
 
 // HostAlloc allocates pinned host memory, for all contexts.
 func (ctx Context) HostAlloc(n int) (uintptr, error) {
-	return ctx.create("cuMemHostAlloc", c.hostAlloc, uintptr(n), portable)
+	return ctx.create(cuMemHostAlloc, uintptr(n), portable)
 }
 
 // HostFree frees what HostAlloc has returned.
 func (ctx Context) HostFree(pointer uintptr) {
-	_ = ctx.call("cuMemFreeHost", c.hostFree, pointer, 0, 0, 0, 0)
+	_ = ctx.call(cuMemFreeHost, pointer, 0, 0, 0, 0)
 }
 
 // An Allocation describes the allocation that contains a pointer.
@@ -165,16 +201,14 @@ func Describe(pointer uintptr) (Allocation, error) {
 	for i := range places {
 		places[i] = uintptr(unsafe.Pointer(&values[i]))
 	}
-	err := check("cuPointerGetAttributes", c.describe.Call(uintptr(len(attributes)), uintptr(unsafe.Pointer(&attributes)), uintptr(unsafe.Pointer(&places)), pointer, 0))
+	err := cuPointerGetAttributes.call(uintptr(len(attributes)), uintptr(unsafe.Pointer(&attributes)), uintptr(unsafe.Pointer(&places)), pointer, 0)
 	return Allocation{values[0] == deviceMemory, values[1] != 0, int(int32(values[2])), values[3], values[4]}, err
 }
 
 // SyncCopies makes synchronous copies to an allocation complete before they return, which GPUDirect RDMA requires.
 func (ctx Context) SyncCopies(pointer uintptr) error {
 	on := uint32(1)
-	return ctx.Do(func() error {
-		return check("cuPointerSetAttribute", c.setPointer.Call(uintptr(unsafe.Pointer(&on)), pointerSyncMemops, pointer, 0, 0))
-	})
+	return ctx.call(cuPointerSetAttribute, uintptr(unsafe.Pointer(&on)), pointerSyncMemops, pointer, 0, 0)
 }
 
 // A Handle lets another process open a whole allocation.
@@ -182,33 +216,31 @@ type Handle [handleSize]byte
 
 // Share returns the handle of an allocation.
 func (ctx Context) Share(pointer uintptr) (h Handle, err error) {
-	err = ctx.Do(func() error {
-		return check("cuIpcGetMemHandle", c.share.Call(uintptr(unsafe.Pointer(&h)), pointer, 0, 0, 0))
-	})
+	err = ctx.call(cuIpcGetMemHandle, uintptr(unsafe.Pointer(&h)), pointer, 0, 0, 0)
 	return h, err
 }
 
 // Open maps another process's allocation.
 func (ctx Context) Open(h Handle) (pointer uintptr, err error) {
-	err = ctx.Do(func() error { return check("cuIpcOpenMemHandle", c.open.CallWithStruct(&pointer, h, lazyPeerAccess)) })
+	err = ctx.Do(func() error {
+		return cuIpcOpenMemHandle.check(cuIpcOpenMemHandle.CallWithStruct(&pointer, h, lazyPeerAccess))
+	})
 	return pointer, err
 }
 
 // Close unmaps what Open has mapped.
 func (ctx Context) Close(pointer uintptr) {
-	_ = ctx.call("cuIpcCloseMemHandle", c.close, pointer, 0, 0, 0, 0)
+	_ = ctx.call(cuIpcCloseMemHandle, pointer, 0, 0, 0, 0)
 }
 
 // DMABuf returns a dma-buf descriptor for a range of whole pages.
 func (ctx Context) DMABuf(pointer, n uintptr) (int, error) {
 	var fd int32
-	err := ctx.Do(func() error {
-		return check("cuMemGetHandleForAddressRange", c.dmaBuf.Call(uintptr(unsafe.Pointer(&fd)), pointer, n, dmaBufHandle, 0))
-	})
+	err := ctx.call(cuMemGetHandleForAddressRange, uintptr(unsafe.Pointer(&fd)), pointer, n, dmaBufHandle, 0)
 	return int(fd), err
 }
 
 // Flush makes what an adapter has written visible to the device's own work.
 func (ctx Context) Flush() error {
-	return ctx.call("cuFlushGPUDirectRDMAWrites", c.flush, currentContext, flushToOwner, 0, 0, 0)
+	return ctx.call(cuFlushGPUDirectRDMAWrites, currentContext, flushToOwner, 0, 0, 0)
 }
