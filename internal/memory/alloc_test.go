@@ -4,13 +4,13 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestLendingAGPUsMemoryWaitsForNoAllocation(t *testing.T) {
@@ -25,46 +25,24 @@ func TestLendingAGPUsMemoryWaitsForNoAllocation(t *testing.T) {
 	}()
 	select {
 	case err := <-lent:
-		if err != nil {
-			t.Error(err)
-		}
+		assert.OK(t, err)
 	case <-time.After(30 * time.Second):
 		t.Error("it waits")
 	}
 }
 
-func allocate(t *testing.T, peersWrite bool) (*Memory, int) {
-	t.Helper()
-	m, err := Alloc(int64(page))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(m.Free)
-	if peersWrite {
-		m.Offer(access.Read | access.Write)
-	} else {
-		m.Offer(access.Read)
-	}
-	fd, done, err := m.Descriptor()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(done)
-	return m, fd
-}
-
 func TestADescriptorAllowsWritesOnlyIfPeersMayWrite(t *testing.T) {
-	for _, peersWrite := range []bool{false, true} {
-		m, fd := allocate(t, peersWrite)
-		reader, err := MapShared(fd, page, false)
-		if err != nil {
-			t.Fatal(err)
-		}
+	for rights, peersWrite := range map[access.Set]bool{access.Read: false, access.Read | access.Write: true} {
+		m := assert.Must(Alloc(int64(page)))(t)
+		defer m.Free()
+		m.Offer(rights)
+		fd, done, err := m.Descriptor()
+		assert.OK(t, err)
+		defer done()
+		reader := assert.Must(MapShared(fd, page, false))(t)
 		defer reader.Free()
 		m.Bytes[0] = 7
-		if reader.Bytes[0] != 7 {
-			t.Error("a peer does not see the owner's store")
-		}
+		assert.Equal(t, "the owner's store, as a peer sees it", reader.Bytes[0], 7)
 		writer, mapErr := MapShared(fd, page, true)
 		if mapErr == nil {
 			writer.Free()
@@ -83,25 +61,14 @@ func TestADescriptorAllowsWritesOnlyIfPeersMayWrite(t *testing.T) {
 }
 
 func TestMapSharedRefusesMemoryThatCouldVanish(t *testing.T) {
-	unsealed, err := unix.MemfdCreate("unsealed", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
-	if err != nil {
-		t.Fatal(err)
-	}
+	unsealed := assert.Must(unix.MemfdCreate("unsealed", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING))(t)
 	defer unix.Close(unsealed)
-	file, err := os.Create(filepath.Join(t.TempDir(), "file"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	file := assert.Must(os.Create(filepath.Join(t.TempDir(), "file")))(t)
 	defer file.Close()
 	for _, fd := range []int{unsealed, int(file.Fd())} {
-		if err := unix.Ftruncate(fd, int64(page)); err != nil {
-			t.Fatal(err)
-		}
+		assert.OK(t, unix.Ftruncate(fd, int64(page)))
 	}
-	sealed, err := NewShared(page)
-	if err != nil {
-		t.Fatal(err)
-	}
+	sealed := assert.Must(NewShared(page))(t)
 	defer sealed.Close()
 	for _, c := range []struct {
 		name  string
@@ -130,13 +97,8 @@ func TestMapSharedRefusesPagesFromThePool(t *testing.T) {
 		t.Skipf("this kernel has no hugetlbfs: %v", err)
 	}
 	defer unix.Close(fd)
-	if err = unix.Ftruncate(fd, 1<<30); err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK)
-	}
-	if err == nil {
-		_, err = MapShared(fd, page, true)
-	}
-	if err == nil || !strings.Contains(err.Error(), "not a sealed memfd") {
-		t.Errorf("got %v", err)
-	}
+	assert.OK(t, unix.Ftruncate(fd, 1<<30))
+	assert.Must(unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK))(t)
+	_, err = MapShared(fd, page, true)
+	assert.ErrorSays(t, err, "not a sealed memfd")
 }

@@ -40,22 +40,20 @@ func (m *Memory) adopt(f *file.File, err error) (*Memory, error) {
 	if f.Storage.Medium == file.DevDAX {
 		m.Medium = Device
 	}
-	m.file, m.Bytes, m.Storage = f, f.Bytes, f.Storage
-	m.Disk, m.backing = f.Disk, f.Backing
+	m.File = f
+	m.Bytes = f.Bytes
+	m.Storage = f.Storage
+	m.Disk = f.Disk
+	m.Backing = f.Backing
 	return m, nil
 }
 
 // Present returns how many of the bytes still exist, which is fewer than all once a file has been truncated.
 func (m *Memory) Present() int64 {
-	if m.file == nil {
+	if m.File == nil {
 		return int64(len(m.Bytes))
 	}
-	return m.file.Present()
-}
-
-// Persist is file.File.Persist. The memory must have a Storage.Method.
-func (m *Memory) Persist(off, n int64, soon func(flush func()), done func(error)) (later bool, err error) {
-	return m.file.Persist(off, n, soon, done)
+	return m.File.Present()
 }
 
 // TrustNIC takes the owner's word that a NIC's writes reach the persistence domain, if there is one.

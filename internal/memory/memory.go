@@ -32,18 +32,19 @@ type Memory struct {
 	Steady   bool // no access to it can fault
 
 	GPU  device.GPU // or nil
+	File *file.File // nil unless a file or a device is mapped
 	Disk *file.Disk // of a file that has a page cache and a disk, or nil
+
+	*file.Backing // nil unless the memory Stalls
 
 	Storage    diag.Storage
 	NICDurable bool // a NIC's write is durable once it is complete
 	// WriteThrough, if set, must be called on whatever a CPU writes for a peer, since peers then take every write to be durable.
 	WriteThrough func([]byte) bool
 
-	mapping  []byte        // what Free unmaps or retires
-	file     *file.File    // nil unless a file or a device is mapped
-	backing  *file.Backing // nil unless an access can wait for a disk
-	memfd    *os.File      // behind allocated memory that peers can map
-	unshared error         // why peers cannot map allocated memory
+	mapping  []byte   // what Free unmaps or retires
+	memfd    *os.File // behind allocated memory that peers can map
+	unshared error    // why peers cannot map allocated memory
 	sharing  sharing
 
 	locate sync.Once
@@ -55,12 +56,17 @@ func Borrow(b []byte) *Memory {
 	if OnHeap(b) {
 		return &Memory{Bytes: b, Steady: true}
 	}
-	return &Memory{Bytes: b, backing: file.BackingOf(b)}
+	return &Memory{Bytes: b, Backing: file.BackingOf(b)}
+}
+
+// OnGPU wraps a GPU's memory. If it is a whole allocation, release is set.
+func OnGPU(g device.GPU, b []byte, release func()) *Memory {
+	return &Memory{Bytes: b, Medium: Graphics, GPU: g, Storage: diag.Storage{Medium: diag.GPUMedium}, sharing: sharing{release: release}}
 }
 
 // OnHeap reports whether b is in Go's heap. Elsewhere it may be a file, or read-only.
 func OnHeap(b []byte) bool {
-	object, _, _ := findObject(uintptr(unsafe.Pointer(unsafe.SliceData(b))), 0, 0)
+	object, _, _ := findObject(address(b), 0, 0)
 	return object != 0
 }
 
@@ -71,17 +77,17 @@ func findObject(p, refBase, refOff uintptr) (base uintptr, span unsafe.Pointer, 
 
 // Free releases the memory. Nothing in this process may use it any more.
 func (m *Memory) Free() {
-	if m.file != nil {
-		m.file.Close()
+	if m.File != nil {
+		m.File.Close()
 	}
 	m.sharing.free()
-	if m.Medium == Allocated && m.mapping != nil {
-		m.discardPages()
-	}
 	switch {
 	case m.mapping == nil:
 	case m.Medium == Borrowed: // from MapShared
 		unmap(m.mapping)
+	case m.Medium == Allocated:
+		m.discardPages()
+		retire(m.mapping)
 	default:
 		retire(m.mapping)
 	}

@@ -11,13 +11,12 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/memory/file"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestOnlyGosOwnMemoryIsTakenToBeSteady(t *testing.T) {
 	mapping, b, err := mapNew(-1, page, false)
-	if err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, err)
 	defer unmap(mapping)
 	if heap, mapped := Borrow(bytes.Repeat([]byte{1}, 100)[10:]).Steady, Borrow(b).Steady; !heap || mapped {
 		t.Errorf("the heap is steady: %v; a read-only mapping is: %v", heap, mapped)
@@ -26,24 +25,15 @@ func TestOnlyGosOwnMemoryIsTakenToBeSteady(t *testing.T) {
 
 func TestOfTheProgramsOwnMemoryOnlyAFileOnADiskStalls(t *testing.T) {
 	for _, flags := range []int{unix.MAP_PRIVATE, unix.MAP_SHARED} {
-		b, err := unix.Mmap(-1, 0, page, unix.PROT_READ, flags|unix.MAP_ANONYMOUS)
-		if err != nil {
-			t.Fatal(err)
-		}
+		b := assert.Must(unix.Mmap(-1, 0, page, unix.PROT_READ, flags|unix.MAP_ANONYMOUS))(t)
 		defer unix.Munmap(b)
 		if Borrow(b).Stalls() {
 			t.Errorf("anonymous memory with the flags %#x stalls", flags)
 		}
 	}
-	dir, err := os.Open(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	dir := assert.Must(os.Open(t.TempDir()))(t)
 	defer dir.Close()
-	mapped, err := CreateFile(filepath.Join(dir.Name(), "file"), 100)
-	if err != nil {
-		t.Fatal(err)
-	}
+	mapped := assert.Must(CreateFile(filepath.Join(dir.Name(), "file"), 100))(t)
 	defer mapped.Free()
 	if stalls := Borrow(mapped.Bytes[10:20]).Stalls(); stalls == file.Volatile(dir) {
 		t.Errorf("a file stalls: %v; it is volatile: %v", stalls, file.Volatile(dir))

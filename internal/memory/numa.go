@@ -12,8 +12,8 @@ func (m *Memory) NUMA() int {
 		const nodeOfAddress = 1 | 2 // MPOL_F_NODE | MPOL_F_ADDR
 		node := int32(-1)
 		if len(m.Bytes) > 0 {
-			middle := unsafe.Add(unsafe.Pointer(unsafe.SliceData(m.Bytes)), len(m.Bytes)/2)
-			_, _, _ = unix.Syscall6(unix.SYS_GET_MEMPOLICY, uintptr(unsafe.Pointer(&node)), 0, 0, uintptr(middle), nodeOfAddress, 0)
+			middle := address(m.Bytes[len(m.Bytes)/2:])
+			_, _, _ = unix.Syscall6(unix.SYS_GET_MEMPOLICY, uintptr(unsafe.Pointer(&node)), 0, 0, middle, nodeOfAddress, 0)
 		}
 		m.node = int(node)
 	})

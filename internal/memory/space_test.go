@@ -11,6 +11,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // status returns a size from /proc/self/status, in bytes.
@@ -27,12 +28,8 @@ func status(t *testing.T, name string) int {
 func sparseFile(t *testing.T, size int64) string {
 	t.Helper()
 	name := filepath.Join(t.TempDir(), "file")
-	if err := os.WriteFile(name, nil, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.Truncate(name, size); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, os.WriteFile(name, nil, 0o600))
+	assert.OK(t, os.Truncate(name, size))
 	return name
 }
 
@@ -41,15 +38,9 @@ func cycle(t *testing.T, rounds int, obtain func() (*Memory, error)) {
 	t.Helper()
 	var stale [][]byte
 	for round := range rounds {
-		m, err := obtain()
-		if err != nil {
-			t.Fatal(err)
-		}
+		m := assert.Must(obtain())(t)
 		// The kernel gives the highest free addresses to whoever else asks.
-		other, err := unix.Mmap(-1, 0, min(len(m.Bytes), 1<<20), unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-		if err != nil {
-			t.Fatal(err)
-		}
+		other := assert.Must(unix.Mmap(-1, 0, min(len(m.Bytes), 1<<20), unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))(t)
 		for _, b := range stale {
 			if memops.Copy(b, []byte{1}) || memops.Copy(b[len(b)-1:], []byte{1}) {
 				t.Fatalf("round %d: a store through a stale slice has landed", round)
@@ -75,10 +66,7 @@ func TestClosedRegionsCostFewMappingsAndPageTables(t *testing.T) {
 	tablesBefore := status(t, "VmPTE")
 	var open [7]*Memory
 	for i := range 8000 {
-		m, err := MapFile(files[i%len(files)], false)
-		if err != nil {
-			t.Fatal(err)
-		}
+		m := assert.Must(MapFile(files[i%len(files)], false))(t)
 		memops.Copy(make([]byte, 1), m.Bytes)
 		slot := i * i % len(open) // Regions close in another order than they open.
 		if open[slot] != nil {
@@ -103,10 +91,7 @@ func TestClosedRegionsLeaveMostAddressesFree(t *testing.T) {
 	size := spareAddresses() / 16
 	file, before := sparseFile(t, int64(size)), status(t, "VmSize")
 	for range 300 { // That is more than twice the address space.
-		m, err := MapFile(file, false)
-		if err != nil {
-			t.Fatal(err)
-		}
+		m := assert.Must(MapFile(file, false))(t)
 		m.Free()
 	}
 	if more := status(t, "VmSize") - before; more < spareAddresses()/2 || more > 2*spareAddresses()+size {
@@ -127,12 +112,8 @@ func TestAStaleSliceFaultsUnderALimitOnAddresses(t *testing.T) {
 	}
 	const size = 4 << 30
 	var old unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_AS, &old); err != nil {
-		t.Fatal(err)
-	}
-	if err := unix.Setrlimit(unix.RLIMIT_AS, &unix.Rlimit{Cur: uint64(status(t, "VmSize") + size*3/2), Max: old.Max}); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, unix.Getrlimit(unix.RLIMIT_AS, &old))
+	assert.OK(t, unix.Setrlimit(unix.RLIMIT_AS, &unix.Rlimit{Cur: uint64(status(t, "VmSize") + size*3/2), Max: old.Max}))
 	defer unix.Setrlimit(unix.RLIMIT_AS, &old)
 	file := sparseFile(t, size)
 	cycle(t, 20, func() (*Memory, error) { return MapFile(file, true) })

@@ -7,25 +7,7 @@ import (
 
 // Stalls reports whether touching the memory may wait for a disk. Yonder then touches it only
 // through its Copy and Apply, between BeginAccess and EndAccess, and where no other work waits behind it.
-func (m *Memory) Stalls() bool { return m.backing != nil }
-
-// Crowded reports whether several accesses to the device of memory that stalls are under way.
-func (m *Memory) Crowded(write bool) bool { return m.backing.Crowded(write) }
-
-// BeginAccess waits for a turn at memory that stalls, and reports false if cancel, which may be nil, is closed first.
-// Before a write it also waits while the file system is frozen. It needs no pin, so a Close does not wait for it.
-func (m *Memory) BeginAccess(write bool, cancel <-chan struct{}) bool {
-	if !m.backing.Begin(write, cancel) {
-		return false
-	}
-	if write && m.file != nil {
-		m.file.AwaitThaw()
-	}
-	return true
-}
-
-// EndAccess ends a BeginAccess that reported true.
-func (m *Memory) EndAccess(write bool) { m.backing.End(write) }
+func (m *Memory) Stalls() bool { return m.Backing != nil }
 
 // Copy is memops.Copy where one side lies in m. If m stalls, only the calling goroutine waits.
 func (m *Memory) Copy(dst, src []byte) bool {

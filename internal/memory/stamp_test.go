@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // stamped returns memory with a stamp, and a peer's view of that.
@@ -14,17 +16,9 @@ func stamped(t *testing.T) (*Memory, StampRef, *View) {
 	t.Helper()
 	m := Borrow(nil)
 	t.Cleanup(m.Free)
-	ref, err := m.Stamp()
-	if err != nil {
-		t.Fatal(err)
-	}
-	v, err := NewView(-1, 0, false, ref)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if !v.Live() {
-		t.Fatal("a new stamp is not live")
-	}
+	ref := assert.Must(m.Stamp())(t)
+	v := assert.Must(NewView(-1, 0, false, ref))(t)
+	assert.Equal(t, "a new stamp is live", v.Live(), true)
 	return m, ref, v
 }
 
@@ -56,9 +50,7 @@ func TestOnlyTheOwnerCanChangeAStamp(t *testing.T) {
 			t.Errorf("a peer can use %s", way)
 		}
 	}
-	if !v.Live() {
-		t.Error("the region looks closed")
-	}
+	assert.Equal(t, "the stamp is still live", v.Live(), true)
 }
 
 func TestAStampTablesThreadGetsItsRobustListBack(t *testing.T) {
@@ -81,18 +73,12 @@ func TestAStampTablesThreadGetsItsRobustListBack(t *testing.T) {
 func TestLargeDroppedViewsAreCollectedBeforeAddressesRunOut(t *testing.T) {
 	_, ref, _ := stamped(t)
 	size := spareAddresses() / 4
-	file, err := NewShared(size)
-	if err != nil {
-		t.Fatal(err)
-	}
+	file := assert.Must(NewShared(size))(t)
 	defer file.Close()
 	for range 100 { // That is three times the address space.
 		CollectViews()
 		time.Sleep(time.Millisecond) // Cleanups run beside the program.
-		v, err := NewView(int(file.Fd()), int64(size), false, ref)
-		if err != nil {
-			t.Fatal(err)
-		}
+		v := assert.Must(NewView(int(file.Fd()), int64(size), false, ref))(t)
 		v.Drop()
 	}
 	runtime.GC()

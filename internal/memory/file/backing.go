@@ -3,6 +3,7 @@ package file
 import (
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,8 +20,14 @@ const (
 	thawedFor = 100 * time.Microsecond
 )
 
-// A Backing is the file system or the device that a page fault in some memory may wait for.
+// A Backing regulates the accesses to memory whose page faults may wait for a file system or a device.
 type Backing struct {
+	*sharedDevice
+	freezable syscall.RawConn // the mapped file, if it is known and lies in a file system; a call on it may outlast Close
+}
+
+// A sharedDevice is what all the memory on one device has in common.
+type sharedDevice struct {
 	// Each access holds a token. Reads and writes have separate ones, since a frozen file system can still be read.
 	reads, writes chan struct{}
 	thawedUntil   atomic.Int64 // as a time since began
@@ -28,12 +35,12 @@ type Backing struct {
 
 var began = time.Now()
 
-// backings are by device number.
-var backings sync.Map
+// sharedDevices are by device number.
+var sharedDevices sync.Map
 
-func backingOn(device uint64) *Backing {
-	b, _ := backings.LoadOrStore(device, &Backing{reads: make(chan struct{}, maxAccesses), writes: make(chan struct{}, maxAccesses)})
-	return b.(*Backing)
+func backingOn(number uint64) *Backing {
+	d, _ := sharedDevices.LoadOrStore(number, &sharedDevice{reads: make(chan struct{}, maxAccesses), writes: make(chan struct{}, maxAccesses)})
+	return &Backing{sharedDevice: d.(*sharedDevice)}
 }
 
 // BackingOf returns the backing of the program's own memory, or nil if that is not a mapping of a file on a disk or a server.
@@ -61,35 +68,34 @@ func (b *Backing) turns(write bool) chan struct{} {
 // Crowded reports whether several accesses to the device are under way.
 func (b *Backing) Crowded(write bool) bool { return len(b.turns(write)) >= crowdedFrom }
 
-// Begin waits for a turn at the device. It reports false if cancel, which may be nil, is closed first.
-func (b *Backing) Begin(write bool, cancel <-chan struct{}) bool {
+// BeginAccess waits for a turn at the device, and reports false if cancel, which may be nil, is closed first.
+// Before a write it also waits while the file system is frozen. It needs no pin, so a Close does not wait for it.
+func (b *Backing) BeginAccess(write bool, cancel <-chan struct{}) bool {
 	turns := b.turns(write)
 	select {
 	case turns <- struct{}{}:
-		return true
 	default:
+		select {
+		case turns <- struct{}{}:
+		case <-cancel:
+			return false
+		}
 	}
-	select {
-	case turns <- struct{}{}:
-		return true
-	case <-cancel:
-		return false
+	if write && b.freezable != nil {
+		b.awaitThaw()
 	}
+	return true
 }
 
-// End gives back the turn that Begin took.
-func (b *Backing) End(write bool) { <-b.turns(write) }
+// EndAccess ends a BeginAccess that reported true.
+func (b *Backing) EndAccess(write bool) { <-b.turns(write) }
 
-// AwaitThaw waits while the file system is frozen, by writing no bytes. A page fault would wait too, but might
+// awaitThaw waits while the file system is frozen, by writing no bytes. A page fault would wait too, but might
 // hold Linux's lock on the address space meanwhile, and so stop every thread that maps or unmaps memory.
-func (f *File) AwaitThaw() {
-	if f.freezable == nil {
-		return
-	}
+func (b *Backing) awaitThaw() {
 	now := time.Since(began)
-	if int64(now) < f.Backing.thawedUntil.Load() {
-		return
+	if int64(now) >= b.thawedUntil.Load() {
+		_ = b.freezable.Control(func(fd uintptr) { _, _ = unix.Pwrite(int(fd), nil, 0) })
+		b.thawedUntil.Store(int64(now + thawedFor))
 	}
-	_ = f.freezable.Control(func(fd uintptr) { _, _ = unix.Pwrite(int(fd), nil, 0) })
-	f.Backing.thawedUntil.Store(int64(now + thawedFor))
 }

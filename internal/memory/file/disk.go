@@ -74,12 +74,9 @@ func (d *Disk) close() {
 	if d.cuFile != nil {
 		d.cuFile.Close()
 	}
-	if d.direct != nil {
-		d.direct.Close()
-	}
-	if d.buffered != nil && d.buffered != d.file {
-		d.buffered.Close()
-	}
+	// Either may be nil, and buffered may be the File's own handle. A needless Close only returns an error.
+	d.direct.Close()
+	d.buffered.Close()
 }
 
 // WhyNotDirect says why reads go through the page cache, or returns nil. The region must be pinned.

@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -30,10 +29,9 @@ type File struct {
 	Disk    *Disk    // nil unless the file has a page cache and a disk
 	Backing *Backing // nil unless a page fault can wait for a disk
 
-	handle    *os.File
-	readOnly  bool
-	shrinks   bool            // the file can be truncated, or the device resized
-	freezable syscall.RawConn // the handle, if the file lies in a file system; a call on it may outlast Close
+	handle   *os.File
+	readOnly bool
+	shrinks  bool // the file can be truncated, or the device resized
 
 	flusher   flusher
 	drain     func(from, to int64) error // the kernel's part in a flush, or nil
@@ -66,7 +64,7 @@ func Open(path string, writable bool, mapper Mapper) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if writable && f.freezable != nil {
+	if writable && f.Backing != nil && f.Backing.freezable != nil {
 		if err := syncName(path); err != nil {
 			f.Close()
 			return nil, atomicfile.Classify(err)
@@ -185,7 +183,7 @@ func (f *File) mapWhole(mapper Mapper) error {
 	if f.shrinks && !device.Volatile {
 		f.Backing = backingOn(number)
 		if st.Mode&unix.S_IFMT == unix.S_IFREG {
-			f.freezable, _ = f.handle.SyscallConn() // It fails only for a nil file.
+			f.Backing.freezable, _ = f.handle.SyscallConn() // It fails only for a nil file.
 		}
 	}
 	id := fnv.New64a()

@@ -11,6 +11,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/pages"
 )
 
@@ -35,9 +36,7 @@ func holdDisk(t *testing.T) *heldDisk {
 		t.Cleanup(func() { _ = unix.Munmap(b) })
 		return b, err
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, err)
 	d := &heldDisk{m, make(chan [2]int64, 100), make(chan error)}
 	m.Storage.Method, m.drain = diag.Msync, func(from, to int64) error {
 		d.begun <- [2]int64{from, to}
@@ -96,21 +95,16 @@ func TestATruncationDuringAFlushFailsWhatItCutOff(t *testing.T) {
 	cut := persist(d.File, 4000, 200)
 	<-d.begun
 	kept := persist(d.File, 0, 4100)
-	if err := d.handle.Truncate(4100); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, d.handle.Truncate(4100))
 	d.outcome <- nil
 	d.outcome <- nil
-	if cut, kept := <-cut, <-kept; cut != errs.ErrStorage || kept != nil {
-		t.Errorf("got %v and %v", cut, kept)
-	}
+	assert.Equal(t, "the range that was cut off", <-cut, errs.ErrStorage)
+	assert.OK(t, <-kept)
 }
 
 func TestTheMethodSuitsTheMediumAndThePlatform(t *testing.T) {
 	deep := filepath.Join(t.TempDir(), "deep_flush")
-	if err := os.WriteFile(deep, nil, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, os.WriteFile(deep, nil, 0o600))
 	const noDomain = "no-persistence-domain"
 	for _, c := range []struct {
 		medium          string
@@ -155,9 +149,7 @@ func TestPersistFlushesTheLinesOfItsRangeAlone(t *testing.T) {
 		for _, n := range []int{1, page + 1, small + 1} {
 			m := &File{Bytes: pages.Untouched(t, 64), Storage: diag.Storage{Medium: DevDAX, Method: method}}
 			from := 3*page - 1
-			if err := <-persist(m, from, n); err != nil {
-				t.Fatal(err)
-			}
+			assert.OK(t, <-persist(m, from, n))
 			if got, want := pages.Touched(t, m.Bytes), pages.Of(from, from+n); !slices.Equal(got, want) {
 				t.Errorf("%s of %d bytes reached the pages %v, want %v", method, n, got, want)
 			}
@@ -169,9 +161,7 @@ func TestARoundFlushesEachRangeAndNothingBetween(t *testing.T) {
 	pages.NeedRealFlushes(t)
 	m := &File{Bytes: pages.Untouched(t, 16), Storage: diag.Storage{Medium: DevDAX}}
 	span := func(from, to int) flush { return flush{from: int64(from * page), to: int64(to * page)} }
-	if err := m.flushRound([]flush{span(9, 10), span(1, 5), span(2, 3), span(4, 7)}); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, m.flushRound([]flush{span(9, 10), span(1, 5), span(2, 3), span(4, 7)}))
 	if got := pages.Touched(t, m.Bytes); !slices.Equal(got, []int{1, 2, 3, 4, 5, 6, 9}) {
 		t.Errorf("it reached the pages %v", got)
 	}

@@ -4,18 +4,13 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestABufferIsFoundOnlyInAnOpenRegionThatHoldsAllOfIt(t *testing.T) {
 	var table Table
 	mem := make([]byte, 1000)
-	add := func(from, to int) *Region {
-		r, err := table.Add(NewID(), memory.Borrow(mem[from:to]), 0)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return r
-	}
+	add := func(from, to int) *Region { return assert.Must(table.Add(NewID(), memory.Borrow(mem[from:to]), 0))(t) }
 	second, first, inner, closed := add(500, 900), add(100, 500), add(200, 210), add(900, 1000)
 	closed.Close()
 	for span, want := range map[[2]int]*Region{

@@ -9,7 +9,7 @@ import (
 )
 
 // Persist makes a range durable, and does not wait for a disk. If it reports
-// later, the outcome goes to done instead. See memory.Memory.Persist.
+// later, the outcome goes to done instead. See file.File.Persist.
 func (r *Region) Persist(off, n int64, soon func(func()), done func(wire.Outcome)) (outcome wire.Outcome, later bool) {
 	if !r.pin() {
 		return wire.OutcomeOf(wire.Revoked), false
@@ -23,7 +23,7 @@ func (r *Region) Persist(off, n int64, soon func(func()), done func(wire.Outcome
 	case r.Memory.Disk == nil && r.base+off+n > r.Memory.Present(): // For a disk, the flush finds that out.
 		return wire.OutcomeOf(wire.Storage), false
 	}
-	later, err := r.Memory.Persist(r.base+off, n, soon, func(err error) { done(outcomeOf(err)) })
+	later, err := r.Memory.File.Persist(r.base+off, n, soon, func(err error) { done(outcomeOf(err)) })
 	return outcomeOf(err), later
 }
 
