@@ -41,9 +41,8 @@ type Disk struct {
 func (m Machine) Disks() []Disk {
 	all := []Disk{}
 	for _, name := range m.list("sys/block") {
-		target, _ := fs.ReadLink(m.FS, "sys/block/"+name)
-		dir := path.Join("sys/block", target)
-		sectors, _ := m.number("/" + dir + "/size")
+		dir := m.follow("sys/block/" + name)
+		sectors, _ := m.number(dir + "/size")
 		if sectors == 0 || m.Text(dir+"/hidden") == "1" || ramDisk.MatchString(name) || strings.HasPrefix(name, "loop") {
 			continue
 		}
@@ -68,8 +67,7 @@ func (m Machine) descend(b *Backing, dir string, depth int) {
 	if slaves := m.list(dir + "/slaves"); slaves != nil && depth < 8 {
 		b.Layers = append(b.Layers, cmp.Or(m.Text(dir+"/md/level"), "dm"))
 		for _, slave := range slaves {
-			target, _ := fs.ReadLink(m.FS, dir+"/slaves/"+slave)
-			m.descend(b, path.Join(dir, "slaves", target), depth+1)
+			m.descend(b, m.follow(dir+"/slaves/"+slave), depth+1)
 		}
 		return
 	}

@@ -2,16 +2,16 @@ package host
 
 import (
 	"fmt"
-	"io/fs"
 	"testing"
 	"testing/fstest"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestBackingLooksThroughEveryLayer(t *testing.T) {
 	file := func(text string) *fstest.MapFile { return &fstest.MapFile{Data: []byte(text + "\n")} }
-	link := func(to string) *fstest.MapFile { return &fstest.MapFile{Data: []byte(to), Mode: fs.ModeSymlink} }
 	const local, subsystem, virtual = "sys/devices/pci/nvme/nvme0", "sys/devices/virtual/nvme-subsystem/nvme-subsys1", "sys/devices/virtual/block"
 	m := Machine{FS: fstest.MapFS{
 		local + "/transport":                                   file("pcie"),
@@ -37,8 +37,6 @@ func TestBackingLooksThroughEveryLayer(t *testing.T) {
 		`["dm" "raid0"] ["nvme0n1" "nvme1n1" "sda"] ["pcie" "rdma" "tcp" ""] true`,
 	} {
 		b := m.Backing(unix.Mkdev(1, uint32(minor)))
-		if got := fmt.Sprintf("%q %q %q %v", b.Layers, b.Disks, b.Transports, b.OverFabrics()); got != want {
-			t.Errorf("got  %s\nwant %s", got, want)
-		}
+		assert.Equal(t, "the backing", fmt.Sprintf("%q %q %q %v", b.Layers, b.Disks, b.Transports, b.OverFabrics()), want)
 	}
 }

@@ -2,7 +2,6 @@ package host
 
 import (
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -46,7 +45,7 @@ type MemoryClaim struct {
 
 type claimedLimit struct {
 	memoryLimit
-	locked *os.File // nil if the limit's file cannot be opened
+	locked *os.File // nil if the limit's file cannot be opened; every call on it then fails, harmlessly
 }
 
 // ClaimMemory claims size bytes, or says which limit has no room for them.
@@ -77,18 +76,10 @@ func (c *MemoryClaim) open(m Machine) error {
 		if err != nil && !isAbsent(err) {
 			return unknownLimits(err)
 		}
-		c.limits = append(c.limits, claimedLimit{limit, osFile(f)})
+		locked, _ := f.(*os.File)
+		c.limits = append(c.limits, claimedLimit{limit, locked})
 	}
 	return nil
-}
-
-// osFile returns f if it is a real file, which can be locked. It closes any other, and returns nil.
-func osFile(f fs.File) *os.File {
-	file, ok := f.(*os.File)
-	if !ok && f != nil {
-		f.Close()
-	}
-	return file
 }
 
 // await posts the claim, and waits for a while if only other claims are in its way.
@@ -137,9 +128,7 @@ func (c *MemoryClaim) Release() {
 	// A child between fork and exec shares the files, so closing them may not be enough.
 	c.lock(unix.F_UNLCK, 0, lockSpan)
 	for _, l := range c.limits {
-		if l.locked != nil {
-			l.locked.Close()
-		}
+		l.locked.Close()
 	}
 }
 
@@ -188,7 +177,7 @@ func units(size int64) int64 { return (min(size, lockSpan*lockUnit) + lockUnit -
 // lock sets or clears the claim's locks between two offsets in its span.
 func (c *MemoryClaim) lock(kind int16, from, to int64) {
 	for _, l := range c.limits {
-		if l.locked != nil && from < to {
+		if from < to {
 			_ = unix.FcntlFlock(l.locked.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: kind, Start: c.start + from, Len: to - from})
 		}
 	}
@@ -196,9 +185,6 @@ func (c *MemoryClaim) lock(kind int16, from, to int64) {
 
 // otherClaims returns the sizes of the other claims under the limit.
 func (l claimedLimit) otherClaims() (claims []int64) {
-	if l.locked == nil {
-		return nil
-	}
 	// The kernel names any one lock in a range, so the search goes on at both sides of it.
 	ranges := [][2]int64{{0, lockSpans * lockSpan}}
 	for len(ranges) > 0 && len(claims) < maxOtherClaims {

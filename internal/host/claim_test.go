@@ -6,12 +6,13 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 const mib = 1 << 20
@@ -45,9 +46,7 @@ func (p *pod) container(name string) Machine {
 	p.write(name+"/proc/meminfo", "MemAvailable: 99999999 kB")
 	p.write(name+"/proc/self/mountinfo", v2)
 	p.write(name+"/proc/self/cgroup", "0::/pod/"+name)
-	if err := os.Symlink("../cg", filepath.Join(p.root, name, "cg")); err != nil {
-		p.t.Fatal(err)
-	}
+	assert.OK(p.t, os.Symlink("../cg", filepath.Join(p.root, name, "cg")))
 	return Machine{os.DirFS(filepath.Join(p.root, name))}
 }
 
@@ -75,10 +74,7 @@ func (p *pod) fill(c *MemoryClaim) error {
 
 func mustClaim(t *testing.T, m Machine, size int64) *MemoryClaim {
 	t.Helper()
-	c, err := m.ClaimMemory(size)
-	if err != nil {
-		t.Fatal(err)
-	}
+	c := assert.Must(m.ClaimMemory(size))(t)
 	t.Cleanup(c.Release)
 	return c
 }
@@ -89,19 +85,11 @@ func TestClaimsSeeEachOtherUntilTheyAreTakenOrReleased(t *testing.T) {
 	for i := range 10 {
 		claims = append(claims, mustClaim(t, p.container("c"+strconv.Itoa(i)), 16*mib))
 	}
-	expect := func(want int64) {
-		t.Helper()
-		if got := reserveWholeClaims(claims[0].limits[1]); got != want {
-			t.Errorf("the others claim %d MiB, want %d", got/mib, want/mib)
-		}
-	}
-	expect(9 * 16 * mib)
+	assert.Equal(t, "bytes that the others claim", reserveWholeClaims(claims[0].limits[1]), 9*16*mib)
 	claims[1].Release()
-	expect(8 * 16 * mib)
-	if err := claims[2].Take(func() error { return nil }); err != nil {
-		t.Fatal(err)
-	}
-	expect(8*16*mib - ClaimStep)
+	assert.Equal(t, "bytes that the others claim", reserveWholeClaims(claims[0].limits[1]), 8*16*mib)
+	assert.OK(t, claims[2].Take(func() error { return nil }))
+	assert.Equal(t, "bytes that the others claim", reserveWholeClaims(claims[0].limits[1]), 8*16*mib-ClaimStep)
 }
 
 func TestALateClaimGivesWayToOneThatMoves(t *testing.T) {
@@ -110,48 +98,33 @@ func TestALateClaimGivesWayToOneThatMoves(t *testing.T) {
 	first, late := mustClaim(t, p.container("a"), 160*mib), mustClaim(t, p.container("b"), 160*mib)
 	step := func() error { p.use(ClaimStep); return nil }
 	for late.Take(step) == nil {
-		if err := first.Take(step); err != nil {
-			t.Fatal(err)
-		}
+		assert.OK(t, first.Take(step))
 	}
 	// Once each has about 90 MiB, the rest of the late one no longer fits.
 	if late.left < 64*mib {
 		t.Errorf("it went on until %d MiB were left", late.left/mib)
 	}
 	p.use(late.left - 160*mib)
-	if err := p.fill(first); err != nil {
-		t.Error(err)
-	}
+	assert.OK(t, p.fill(first))
 }
 
 func TestAFrozenClaimKeepsNobodyOutAndIsRefusedWhenItThaws(t *testing.T) {
 	t.Parallel() // It waits for maxClaimWait.
 	p := newPod(t)
 	frozen := mustClaim(t, p.container("a"), 200*mib)
-	if err := p.fill(mustClaim(t, p.container("b"), 200*mib)); err != nil {
-		t.Fatal(err)
-	}
-	if err := p.fill(frozen); err == nil || !strings.Contains(err.Error(), "/cg/pod/memory.max") {
-		t.Errorf("got %v", err)
-	}
+	assert.OK(t, p.fill(mustClaim(t, p.container("b"), 200*mib)))
+	assert.ErrorSays(t, p.fill(frozen), "/cg/pod/memory.max")
 }
 
 func TestStrayLocksOnALimitKeepNobodyOut(t *testing.T) {
 	t.Parallel() // It waits for maxClaimWait.
 	p := newPod(t)
-	f, err := os.Open(p.root + "/cg/pod/memory.max")
-	if err != nil {
-		t.Fatal(err)
-	}
+	f := assert.Must(os.Open(p.root + "/cg/pod/memory.max"))(t)
 	defer f.Close()
 	for i := range int64(100) {
-		if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK, Start: i << 40, Len: 1 << 39}); err != nil {
-			t.Fatal(err)
-		}
+		assert.OK(t, unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK, Start: i << 40, Len: 1 << 39}))
 	}
-	if err := p.fill(mustClaim(t, p.container("a"), 128*mib)); err != nil {
-		t.Error(err)
-	}
+	assert.OK(t, p.fill(mustClaim(t, p.container("a"), 128*mib)))
 }
 
 // failingFS cannot open one file.

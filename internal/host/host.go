@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path"
 	"strconv"
 	"strings"
 	"syscall"
@@ -60,4 +61,12 @@ func (m Machine) list(dir string) (names []string) {
 		names = append(names, e.Name())
 	}
 	return names
+}
+
+// follow returns the path that a relative link leads to, or name itself if that is no link.
+func (m Machine) follow(name string) string {
+	if target, err := fs.ReadLink(m.FS, name); err == nil {
+		return path.Join(path.Dir(name), target)
+	}
+	return name
 }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"io/fs"
 	"math"
 	"os"
 	"slices"
@@ -10,6 +11,8 @@ import (
 	"testing/fstest"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 const (
@@ -28,6 +31,8 @@ func machineWith(files map[string]string) Machine {
 	}
 	return Machine{tree}
 }
+
+func link(to string) *fstest.MapFile { return &fstest.MapFile{Data: []byte(to), Mode: fs.ModeSymlink} }
 
 // files is machineWith for names and texts in alternation.
 func files(nameAndText ...string) Machine {
@@ -104,9 +109,7 @@ func TestLimitsAreTheTightestThatApply(t *testing.T) {
 			if free, limiter := freeMemory(t, Machine{tree}); free != c.free || !strings.Contains(limiter, c.limiter) {
 				t.Errorf("%d bytes are free within %s, want %d and %s", free, limiter, c.free, c.limiter)
 			}
-			if cpus := (Machine{tree}).CPUQuota(); cpus != c.cpus {
-				t.Errorf("the quota is %v, want %v", cpus, c.cpus)
-			}
+			assert.Equal(t, "the quota", Machine{tree}.CPUQuota(), c.cpus)
 		})
 	}
 }
@@ -122,15 +125,9 @@ func TestTheLimitOnMappingsIsReadWhole(t *testing.T) {
 // freeMemory returns what is free under the tightest limit, and its name.
 func freeMemory(t *testing.T, m Machine) (least int64, limiter string) {
 	t.Helper()
-	limits, err := m.memoryLimits()
-	if err != nil {
-		t.Fatal(err)
-	}
+	limits := assert.Must(m.memoryLimits())(t)
 	for _, limit := range limits {
-		free, err := limit.free()
-		if err != nil {
-			t.Fatal(err)
-		}
+		free := assert.Must(limit.free())(t)
 		if limiter == "" || free < least {
 			least, limiter = free, limit.name
 		}
@@ -140,17 +137,13 @@ func freeMemory(t *testing.T, m Machine) (least int64, limiter string) {
 
 func TestAMachineWithoutProcStillHasLimits(t *testing.T) {
 	var info unix.Sysinfo_t
-	if err := unix.Sysinfo(&info); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, unix.Sysinfo(&info))
 	bare := Machine{fstest.MapFS{}}
 	free, limiter := freeMemory(t, bare)
 	if free <= 0 || free > int64(info.Totalram)*int64(info.Unit) || !strings.Contains(limiter, "/proc/meminfo cannot be read") {
 		t.Errorf("%d bytes are free within %s", free, limiter)
 	}
-	if cpus := bare.CPUQuota(); !math.IsInf(cpus, 1) {
-		t.Errorf("the quota is %v", cpus)
-	}
+	assert.Equal(t, "the quota", bare.CPUQuota(), math.Inf(1))
 
 	pid := strconv.Itoa(os.Getpid())
 	for limiter, files := range map[string]map[string]string{

@@ -6,23 +6,17 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestBothWaysFindTheFileOfAMapping(t *testing.T) {
-	f, err := os.CreateTemp(t.TempDir(), "a name with blanks")
-	if err != nil {
-		t.Fatal(err)
-	}
+	f := assert.Must(os.CreateTemp(t.TempDir(), "a name with blanks"))(t)
 	defer f.Close()
 	page := os.Getpagesize()
-	b, err := unix.Mmap(-1, 0, 3*page, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err != nil {
-		t.Fatal(err)
-	}
+	b := assert.Must(unix.Mmap(-1, 0, 3*page, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))(t)
 	defer unix.Munmap(b)
-	if _, err := unix.MmapPtr(int(f.Fd()), 0, unsafe.Pointer(&b[page]), uintptr(page), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_FIXED); err != nil {
-		t.Fatal(err)
-	}
+	assert.Must(unix.MmapPtr(int(f.Fd()), 0, unsafe.Pointer(&b[page]), uintptr(page), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_FIXED))(t)
 	_, before := FileMappedIn(b[:page])
 	_, after := FileMappedIn(b[2*page:])
 	device, within := FileMappedIn(b)
@@ -30,10 +24,7 @@ func TestBothWaysFindTheFileOfAMapping(t *testing.T) {
 		t.Errorf("it finds a file before its mapping: %v; after it: %v; around it: %v", before, after, within)
 	}
 
-	maps, err := os.Open("/proc/self/maps")
-	if err != nil {
-		t.Fatal(err)
-	}
+	maps := assert.Must(os.Open("/proc/self/maps"))(t)
 	defer maps.Close()
 	address := uint64(uintptr(unsafe.Pointer(&b[0])))
 	start, scanned, err := scanFileMappings(maps, address)

@@ -1,12 +1,12 @@
 package host
 
 import (
-	"io/fs"
 	"strings"
 	"testing"
 	"testing/fstest"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestTheFirstMissingLayerIsNamed(t *testing.T) {
@@ -33,11 +33,10 @@ func TestAnAdapterHasItsDriverNodeAndRate(t *testing.T) {
 		place + "/infiniband/mlx5_0/device": "../../../0000:3b:00.0",
 		place + "/driver":                   "../../../bus/pci/drivers/mlx5_core",
 	} {
-		m.FS.(fstest.MapFS)[name] = &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte(target)}
+		m.FS.(fstest.MapFS)[name] = link(target)
 	}
-	if got, rate := m.Adapter("mlx5_0"), m.PortRate("mlx5_0", 1); got != (Adapter{"mlx5_core", 1, false}) || rate != 2.5 {
-		t.Errorf("got %v at %v Gb/s", got, rate)
-	}
+	assert.Equal(t, "the adapter", m.Adapter("mlx5_0"), Adapter{"mlx5_core", 1, false})
+	assert.Equal(t, "its rate", m.PortRate("mlx5_0", 1), 2.5)
 }
 
 func TestOnlyARealCapabilityLiftsTheLimitOnPinning(t *testing.T) {
@@ -60,7 +59,7 @@ func TestOnlyARealCapabilityLiftsTheLimitOnPinning(t *testing.T) {
 
 func TestOnlySomeHardwareCallsForLibfabric(t *testing.T) {
 	adapter := func(name, driver string) fstest.MapFS {
-		return fstest.MapFS{adapters + "/" + name + "/device/driver": {Mode: fs.ModeSymlink, Data: []byte("../../bus/pci/drivers/" + driver)}}
+		return fstest.MapFS{adapters + "/" + name + "/device/driver": link("../../bus/pci/drivers/" + driver)}
 	}
 	for _, c := range []struct {
 		files fstest.MapFS
@@ -73,8 +72,6 @@ func TestOnlySomeHardwareCallsForLibfabric(t *testing.T) {
 		{adapter("opap59s0", "hfi1"), "opx psm2"},
 		{fstest.MapFS{"sys/class/cxi/cxi0/dev": {}}, "cxi"},
 	} {
-		if got := strings.Join(Machine{c.files}.FabricProviders(), " "); got != c.want {
-			t.Errorf("%v: got %q, want %q", c.files, got, c.want)
-		}
+		assert.Equal(t, "the providers", strings.Join(Machine{c.files}.FabricProviders(), " "), c.want)
 	}
 }

@@ -2,7 +2,6 @@ package host
 
 import (
 	"fmt"
-	"io/fs"
 	"path"
 	"regexp"
 
@@ -44,12 +43,11 @@ func (m Machine) BlockDevice(number uint64) Device {
 // CharDevice is BlockDevice for a character device.
 func (m Machine) CharDevice(number uint64) Device {
 	dir := m.deviceDir("char", number)
-	subsystem, _ := fs.ReadLink(m.FS, dir+"/subsystem")
-	d := Device{Name: path.Base(dir), DAX: path.Base(subsystem) == "dax"}
-	d.Size, _ = m.number("/" + dir + "/size")
+	d := Device{Name: path.Base(dir), DAX: path.Base(m.follow(dir+"/subsystem")) == "dax"}
+	d.Size, _ = m.number(dir + "/size")
 	for _, file := range []string{"/align", "/../dax_region/align"} { // Kernels before 5.10 have only the second.
 		if d.Align == 0 {
-			d.Align, _ = m.number(path.Clean("/" + dir + file))
+			d.Align, _ = m.number(path.Clean(dir + file))
 		}
 	}
 	// A DAX device in no region of NVDIMMs is memory that firmware has set aside, or CXL's.
@@ -60,11 +58,7 @@ func (m Machine) CharDevice(number uint64) Device {
 }
 
 func (m Machine) deviceDir(kind string, number uint64) string {
-	link := fmt.Sprintf("sys/dev/%s/%d:%d", kind, unix.Major(number), unix.Minor(number))
-	if target, err := fs.ReadLink(m.FS, link); err == nil {
-		return path.Join(path.Dir(link), target)
-	}
-	return link
+	return m.follow(fmt.Sprintf("sys/dev/%s/%d:%d", kind, unix.Major(number), unix.Minor(number)))
 }
 
 // findRegion adds what is known of the region of NVDIMMs above a device, and reports whether there is one.

@@ -1,11 +1,12 @@
 package host
 
 import (
-	"io/fs"
 	"testing"
 	"testing/fstest"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestDevicesAreKnownByTheirRegions(t *testing.T) {
@@ -18,11 +19,9 @@ func TestDevicesAreKnownByTheirRegions(t *testing.T) {
 		bus+"region2/devtype", "nd_volatile\n",
 		"sys/devices/hmem.0/dax3.0/size", "4194304\n", "sys/devices/hmem.0/dax3.0/align", "2097152\n",
 	)
-	link := func(name, target string) {
-		m.FS.(fstest.MapFS)[name] = &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte(target)}
-	}
-	link(bus+"region1/dax1.1/dax1.0/subsystem", "../../../../../../bus/dax")
-	link("sys/devices/hmem.0/dax3.0/subsystem", "../../../bus/dax")
+	tree := m.FS.(fstest.MapFS)
+	tree[bus+"region1/dax1.1/dax1.0/subsystem"] = link("../../../../../../bus/dax")
+	tree["sys/devices/hmem.0/dax3.0/subsystem"] = link("../../../bus/dax")
 	for _, c := range []struct {
 		kind, dir string
 		want      Device
@@ -35,13 +34,11 @@ func TestDevicesAreKnownByTheirRegions(t *testing.T) {
 		{"char", "sys/devices/hmem.0/dax3.0", Device{Name: "dax3.0", DAX: true, Size: 4 << 20, Align: 2 << 20, Volatile: true}},
 		{"char", "sys/devices/virtual/mem/null", Device{Name: "null", Volatile: true}},
 	} {
-		link("sys/dev/"+c.kind+"/259:300", "../../../"+c.dir)
+		tree["sys/dev/"+c.kind+"/259:300"] = link("../../../" + c.dir)
 		describe := m.BlockDevice
 		if c.kind == "char" {
 			describe = m.CharDevice
 		}
-		if got := describe(unix.Mkdev(259, 300)); got != c.want {
-			t.Errorf("got  %+v\nwant %+v", got, c.want)
-		}
+		assert.Equal(t, c.dir, describe(unix.Mkdev(259, 300)), c.want)
 	}
 }

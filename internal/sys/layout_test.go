@@ -15,6 +15,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // A layout is one architecture's view of the bindings, as assertions in C.
@@ -125,9 +127,7 @@ func TestPMIxBindingMatchesTheHeaders(t *testing.T) {
 
 func (l *layout) bind(bindings ...string) {
 	for _, binding := range bindings {
-		if _, err := l.Import(binding); err != nil {
-			l.t.Fatal(err)
-		}
+		assert.Must(l.Import(binding))(l.t)
 	}
 }
 

@@ -8,13 +8,12 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestRecordsHaveTheirGoldenBytes(t *testing.T) {
 	b := AppendRecord(AppendRecord(nil, RecordNote, []byte("{}")), RecordSegment, nil)
-	if want := "\x01\x02\x00\x00{}" + "\x02\x00\x00\x00"; string(b) != want {
-		t.Errorf("got %q, want %q", b, want)
-	}
+	assert.Equal(t, "the bytes", string(b), "\x01\x02\x00\x00{}"+"\x02\x00\x00\x00")
 	r := iotest.OneByteReader(bytes.NewReader(b))
 	if record, body, err := ReadRecord(r, nil); record != RecordNote || string(body) != "{}" || err != nil {
 		t.Errorf("the first came back as %d, %q, %v", record, body, err)
@@ -70,9 +69,7 @@ func TestNotesHaveTheirGoldenText(t *testing.T) {
 		{Note{Revoked: new(uint64(8))}, `{"revoked":8}`},
 		{Note{Goodbye: new("")}, `{"goodbye":""}`},
 	} {
-		if got := c.note.Marshal(); string(got) != c.want {
-			t.Errorf("got  %s\nwant %s", got, c.want)
-		}
+		assert.Equal(t, "the text", string(c.note.Marshal()), c.want)
 		if got, err := ParseNote([]byte(c.want)); !reflect.DeepEqual(got, c.note) || err != nil {
 			t.Errorf("%s came back as %s, %v", c.want, got.Marshal(), err)
 		}

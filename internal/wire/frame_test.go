@@ -3,6 +3,8 @@ package wire
 import (
 	"encoding/hex"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // The golden bytes in this package's tests are part of the protocol. Changing any of them needs a new Version.
@@ -10,12 +12,8 @@ import (
 func TestAFrameHeaderHasItsGoldenBytes(t *testing.T) {
 	f := Frame{Kind: Write, Count: 0x0102, Size: 0x0304, Region: 0x1122334455667788}
 	b := f.Append([]byte{0xee})
-	if got, want := hex.EncodeToString(b), "ee"+"02"+"00"+"0201"+"04030000"+"8877665544332211"; got != want {
-		t.Errorf("got %s, want %s", got, want)
-	}
-	if got, err := ParseFrame(b[1:]); got != f || err != nil {
-		t.Errorf("it came back as %+v, %v", got, err)
-	}
+	assert.Equal(t, "the bytes", hex.EncodeToString(b), "ee"+"02"+"00"+"0201"+"04030000"+"8877665544332211")
+	assert.Equal(t, "the parsed frame", assert.Must(ParseFrame(b[1:]))(t), f)
 }
 
 func TestEachKindKeepsItsNumberAndItsPayloads(t *testing.T) {

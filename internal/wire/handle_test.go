@@ -6,6 +6,8 @@ import (
 	"hash/crc32"
 	"strings"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 var golden = Handle{NodeID{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, 0x1122334455667788}
@@ -16,15 +18,9 @@ const (
 )
 
 func TestAHandleHasItsGoldenForms(t *testing.T) {
-	if got := hex.EncodeToString(golden.Binary()); got != goldenBinary {
-		t.Errorf("got %s, want %s", got, goldenBinary)
-	}
-	if got := golden.Text(); got != goldenText {
-		t.Errorf("got %s, want %s", got, goldenText)
-	}
-	if got, err := ParseHandle(golden.Binary()); got != golden || err != nil {
-		t.Errorf("it came back as %v, %v", got, err)
-	}
+	assert.Equal(t, "the binary form", hex.EncodeToString(golden.Binary()), goldenBinary)
+	assert.Equal(t, "the text", golden.Text(), goldenText)
+	assert.Equal(t, "the parsed handle", assert.Must(ParseHandle(golden.Binary()))(t), golden)
 }
 
 func TestADamagedBinaryHandleIsRefused(t *testing.T) {
@@ -64,17 +60,14 @@ func TestADamagedTextHandleIsRefused(t *testing.T) {
 }
 
 func TestAnEmptyHandleSaysSo(t *testing.T) {
-	if _, err := ParseHandleText([]byte("\r\n")); err == nil || !strings.Contains(err.Error(), "it is empty") {
-		t.Errorf("got %v", err)
-	}
+	_, err := ParseHandleText([]byte("\r\n"))
+	assert.ErrorSays(t, err, "it is empty")
 }
 
 func TestAHandleOfALaterFormatSaysSo(t *testing.T) {
 	b := append([]byte{2}, make([]byte, 40)...)
 	_, err := ParseHandle(binary.LittleEndian.AppendUint32(b, crc32.ChecksumIEEE(b)))
-	if err == nil || !strings.Contains(err.Error(), "needs a later Yonder") {
-		t.Errorf("got %v", err)
-	}
+	assert.ErrorSays(t, err, "needs a later Yonder")
 }
 
 var pastedHandles = map[string]string{

@@ -4,6 +4,8 @@ import (
 	"encoding/hex"
 	"reflect"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestASegmentHasItsGoldenBytes(t *testing.T) {
@@ -12,9 +14,7 @@ func TestASegmentHasItsGoldenBytes(t *testing.T) {
 		"00" + "0000040000000000":          {0, 1 << 18, []byte{}},
 	} {
 		b := s.Append(nil)
-		if got := hex.EncodeToString(b); got != want {
-			t.Errorf("got %s, want %s", got, want)
-		}
+		assert.Equal(t, "the bytes", hex.EncodeToString(b), want)
 		if got, err := ParseSegment(b); !reflect.DeepEqual(got, s) || err != nil {
 			t.Errorf("%+v came back as %+v, %v", s, got, err)
 		}

@@ -3,10 +3,12 @@ package wire
 import (
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"syscall"
 	"testing"
 
 	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestATrailerHasItsGoldenBytes(t *testing.T) {
@@ -18,26 +20,16 @@ func TestATrailerHasItsGoldenBytes(t *testing.T) {
 	trailer.Fail(9, Bounds)
 	trailer.SetBegun()
 	trailer.SetErrno(syscall.ENOSPC)
-	if got, want := hex.EncodeToString(trailer), "06"+"01"+"1c00"+"0202"; got != want {
-		t.Errorf("got %s, want %s", got, want)
-	}
+	assert.Equal(t, "the bytes", hex.EncodeToString(trailer), "06"+"01"+"1c00"+"0202")
 	for i := range 10 {
-		if trailer.Failed(i) != (i == 1 || i == 9) {
-			t.Errorf("Failed(%d) is %t", i, trailer.Failed(i))
-		}
+		assert.Equal(t, fmt.Sprint("the bit of operation ", i), trailer.Failed(i), i == 1 || i == 9)
 	}
-	for _, want := range []error{errs.ErrStorage, errs.ErrUncertain, syscall.ENOSPC} {
-		if !errors.Is(trailer.Err(), want) {
-			t.Errorf("%q does not match %q", trailer.Err(), want)
-		}
-	}
+	assert.ErrorIs(t, trailer.Err(), errs.ErrStorage, errs.ErrUncertain, syscall.ENOSPC)
 }
 
 func TestATrailerHasABitForEachOperation(t *testing.T) {
 	for count, want := range map[int]int{1: 5, 8: 5, 9: 6, MaxCount: MaxTrailer} {
-		if got := TrailerSize(count); got != want {
-			t.Errorf("%d operations take %d bytes, want %d", count, got, want)
-		}
+		assert.Equal(t, fmt.Sprint("the size for ", count), TrailerSize(count), want)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestAKeyFileOfTheFirstVersionKeepsItsPlaceAndItsIdentity(t *testing.T) {
@@ -15,9 +17,7 @@ func TestAKeyFileOfTheFirstVersionKeepsItsPlaceAndItsIdentity(t *testing.T) {
 		t.Errorf("a new file holds %q, which an earlier version may read otherwise; %v", made, err)
 	}
 	const stored = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f\n"
-	if err := os.WriteFile(filepath.Join(os.Getenv("XDG_CONFIG_HOME"), "yonder", "key"), []byte(stored), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, os.WriteFile(filepath.Join(os.Getenv("XDG_CONFIG_HOME"), "yonder", "key"), []byte(stored), 0o600))
 	const public = "3756f3b29579e6db9b337aaca2d2a2190cc203eca4ca6b3e8fd2afe2d571c5be"
 	if k := firstKey(t, nil); hex.EncodeToString(k.public) != public || k.alpn != "yonder/"+public[:16] {
 		t.Errorf("its public key is %x, and its ALPN name %s", k.public, k.alpn)
@@ -39,8 +39,6 @@ func TestABinaryKeyThatBeginsLikeAByteOrderMarkKeepsItsIdentity(t *testing.T) {
 		"\xff\xfe0x\"m\x00 bC8Q\xefN-a[B":                                    "2fcafa54b0d077bf", // two words, by chance
 	} {
 		useKeyFile(t, content)
-		if got := hex.EncodeToString(firstKey(t, nil).public[:8]); got != want {
-			t.Errorf("%x has the id %s, want %s", content, got, want)
-		}
+		assert.Equal(t, hex.EncodeToString([]byte(content)), hex.EncodeToString(firstKey(t, nil).public[:8]), want)
 	}
 }

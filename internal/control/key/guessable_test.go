@@ -17,6 +17,7 @@ import (
 	"testing"
 	"unicode/utf16"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -198,16 +199,10 @@ func TestAKeyIsNeverTriedAsAPath(t *testing.T) {
 	if _, err := Find(nil); !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), "looks like a key") || strings.Contains(err.Error(), secret) {
 		t.Errorf("a key in place of its path: %v", err)
 	}
-	if err := os.WriteFile(secret, []byte(secret+"1"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if !firstKey(t, nil).public.Equal(firstKey(t, []byte(secret+"1")).public) {
-		t.Error("a file whose name looks like a key was not read")
-	}
+	assert.OK(t, os.WriteFile(secret, []byte(secret+"1"), 0o600))
+	assertKey(t, firstKey(t, nil), secret+"1") // A file whose name looks like a key is read.
 	t.Setenv("YONDER_KEY", secret)
-	if !firstKey(t, nil).public.Equal(firstKey(t, []byte(secret)).public) {
-		t.Error("a key counts differently where a file has it as its name")
-	}
+	assertKey(t, firstKey(t, nil), secret) // A key stays a key where a file has it as its name.
 }
 
 func TestAChildsEnvironmentHasNoKey(t *testing.T) {

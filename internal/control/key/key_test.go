@@ -7,10 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 const secret = "8f3a1c5e7b9d02468ace13579bdf0f1e"
@@ -27,19 +30,22 @@ func isolate(t *testing.T) string {
 
 func firstKey(t *testing.T, given []byte) Key {
 	t.Helper()
-	k, err := Find(given)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return k[0]
+	return assert.Must(Find(given))(t)[0]
+}
+
+// errOf drops the keys, for a test that expects a refusal.
+func errOf(_ Ring, err error) error { return err }
+
+// assertKey checks that k is the key of a secret.
+func assertKey(t *testing.T, k Key, secret string) {
+	t.Helper()
+	assert.Equal(t, "the key from "+k.source, hex.EncodeToString(k.public), hex.EncodeToString(firstKey(t, []byte(secret)).public))
 }
 
 func useKeyFile(t *testing.T, content string) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "key")
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, os.WriteFile(path, []byte(content), 0o600))
 	t.Setenv("YONDER_KEY_FILE", path)
 }
 
@@ -50,29 +56,19 @@ func TestASecretKeepsItsGoldenPublicKey(t *testing.T) {
 		// Blanks count in a key that is not text.
 		" \x00\x01\x02\x03\x04\x05\x06\x07\x08\x80\x81\x82\x83\xff\n": "81cf0ecbacdf9aa185eb962bb6ffbf4cbe13b06df0c76a98dbdfa0400275527f",
 	} {
-		if got := hex.EncodeToString(firstKey(t, []byte(secret)).public); got != want {
-			t.Errorf("%q: got %s, want %s", secret, got, want)
-		}
+		assert.Equal(t, strconv.Quote(secret), hex.EncodeToString(firstKey(t, []byte(secret)).public), want)
 	}
 }
 
 func TestEachSourceOverridesTheOneBelowIt(t *testing.T) {
 	path := isolate(t)
-	expect := func(source string, got Key, secret string) {
-		if !got.public.Equal(firstKey(t, []byte(secret)).public) {
-			t.Errorf("the key is from %s, not from %s", got.source, source)
-		}
-	}
 	made := firstKey(t, nil)
-	stored, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	expect("the default file", made, string(stored))
+	stored := assert.Must(os.ReadFile(path))(t)
+	assertKey(t, made, string(stored))
 	useKeyFile(t, secret+"1")
-	expect("$YONDER_KEY_FILE", firstKey(t, nil), secret+"1")
+	assertKey(t, firstKey(t, nil), secret+"1")
 	t.Setenv("YONDER_KEY", secret+"2")
-	expect("$YONDER_KEY", firstKey(t, nil), secret+"2")
+	assertKey(t, firstKey(t, nil), secret+"2")
 	if firstKey(t, []byte(secret)).public.Equal(firstKey(t, nil).public) {
 		t.Error("$YONDER_KEY overrode Config.Key")
 	}
@@ -98,9 +94,7 @@ func TestWithNoConfigFolderThereIsNoDefault(t *testing.T) {
 	t.Setenv("HOME", "")
 	for _, dir := range []string{"", "/dev/null"} {
 		t.Setenv("XDG_CONFIG_HOME", dir)
-		if _, err := Find(nil); !errors.Is(err, ErrNoDefault) {
-			t.Errorf("in %q: got %v", dir, err)
-		}
+		assert.ErrorIs(t, errOf(Find(nil)), ErrNoDefault)
 	}
 }
 
@@ -112,28 +106,16 @@ func TestRacingCreatorsEndWithOnePrivateKeyFile(t *testing.T) {
 		racers.Go(func() { keys[i], errs[i] = Find(nil) })
 	}
 	racers.Wait()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-	if err := Create(path); !errors.Is(err, fs.ErrExist) {
-		t.Fatalf("one that saw no file, and was then overtaken, got %v", err)
-	}
-	stored := firstKey(t, nil)
-	for i, k := range keys {
-		if !k[0].public.Equal(stored.public) {
-			t.Errorf("creator %d has a key of its own", i)
-		}
+	assert.OK(t, errors.Join(errs...))
+	assert.ErrorIs(t, Create(path), fs.ErrExist) // This one saw no file, and was then overtaken.
+	stored := assert.Must(os.ReadFile(path))(t)
+	for _, k := range keys {
+		assertKey(t, k[0], string(stored))
 	}
 	for name, want := range map[string]fs.FileMode{path: 0o600, filepath.Dir(path): fs.ModeDir | 0o700} {
-		if info, err := os.Stat(name); err != nil {
-			t.Error(err)
-		} else if got := info.Mode() &^ fs.ModeSetgid; got != want {
-			t.Errorf("%s has mode %v, want %v", name, got, want)
-		}
+		assert.Equal(t, name, assert.Must(os.Stat(name))(t).Mode()&^fs.ModeSetgid, want)
 	}
-	if left, err := os.ReadDir(filepath.Dir(path)); len(left) != 1 {
-		t.Errorf("the folder holds %v, %v", left, err)
-	}
+	assert.Equal(t, "files in the folder", len(assert.Must(os.ReadDir(filepath.Dir(path)))(t)), 1)
 }
 
 func TestAFolderHasAKeyInEachFileThatIsNotHiddenOrABackup(t *testing.T) {
@@ -141,9 +123,7 @@ func TestAFolderHasAKeyInEachFileThatIsNotHiddenOrABackup(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("YONDER_KEY_FILE", dir)
 	write := func(name, content string) {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		assert.OK(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
 	for _, name := range []string{"b", "a", "a~", ".data"} {
 		write(name, secret+name+"\r\n")
@@ -153,44 +133,30 @@ func TestAFolderHasAKeyInEachFileThatIsNotHiddenOrABackup(t *testing.T) {
 		t.Errorf("got %v, %v, want %v", got.IDs(), err, want.IDs())
 	}
 	write("c", "short")
-	if _, err := Reread(); err == nil || !strings.Contains(err.Error(), `/c" has 5 bytes`) {
-		t.Errorf("with a bad key among them: %v", err)
-	}
+	assert.ErrorSays(t, errOf(Reread()), `/c" has 5 bytes`)
 	write("c", "Put one key in each file here.")
-	if _, err := Reread(); err == nil || !strings.Contains(err.Error(), "several words") {
-		t.Errorf("with a note among them: %v", err)
-	}
+	assert.ErrorSays(t, errOf(Reread()), "several words")
 	for name := range strings.SplitSeq("cdefghi", "") {
 		write(name, secret+name)
 	}
-	if _, err := Reread(); err == nil || !strings.Contains(err.Error(), "a folder with 9 files") {
-		t.Errorf("with too many: %v", err)
-	}
+	assert.ErrorSays(t, errOf(Reread()), "a folder with 9 files")
 }
 
 func TestRereadingMakesNoKey(t *testing.T) {
 	isolate(t)
-	if _, err := Reread(); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("got %v", err)
-	}
+	assert.ErrorIs(t, errOf(Reread()), fs.ErrNotExist)
 }
 
 func TestAPipeGivesOnlyTheFirstKey(t *testing.T) {
 	isolate(t)
 	pipe := filepath.Join(t.TempDir(), "pipe")
-	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, syscall.Mkfifo(pipe, 0o600))
 	t.Setenv("YONDER_KEY_FILE", pipe)
 	go os.WriteFile(pipe, []byte(secret), 0)
 	firstKey(t, nil)
-	if _, err := Reread(); err == nil || !strings.Contains(err.Error(), "is a pipe") {
-		t.Errorf("reading it again: %v", err)
-	}
+	assert.ErrorSays(t, errOf(Reread()), "is a pipe")
 	t.Setenv("YONDER_KEY_FILE", filepath.Dir(pipe))
-	if _, err := Find(nil); err == nil || !strings.Contains(err.Error(), "is a pipe") {
-		t.Errorf("in a folder: %v", err)
-	}
+	assert.ErrorSays(t, errOf(Find(nil)), "is a pipe")
 }
 
 func TestAKeyHas16To4096Bytes(t *testing.T) {

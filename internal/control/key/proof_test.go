@@ -4,13 +4,12 @@ import (
 	"crypto/tls"
 	"net"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestAProofHoldsForOneNodeAtOneEndOfOneConnection(t *testing.T) {
-	ring, err := Find([]byte("6a0d93c1e7b5428f"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	ring := assert.Must(Find([]byte("6a0d93c1e7b5428f")))(t)
 	connect := func() (near, far *tls.Conn) {
 		a, b := net.Pipe()
 		accepted := make(chan *tls.Conn)

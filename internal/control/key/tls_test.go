@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // handshake uses sockets, since a net.Pipe has no room for an alert that crosses the peer's data.
@@ -16,20 +17,11 @@ func handshake(t *testing.T, dialer, listener Ring) (dialErr, listenErr error) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	l := assert.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer l.Close()
-	near, err := net.Dial("tcp", l.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
+	near := assert.Must(net.Dial("tcp", l.Addr().String()))(t)
 	defer near.Close()
-	far, err := l.Accept()
-	if err != nil {
-		t.Fatal(err)
-	}
+	far := assert.Must(l.Accept())(t)
 	defer far.Close()
 	listened := make(chan error)
 	go func() {
@@ -53,9 +45,7 @@ func TestAKeyIsTheSameHoweverItWasSaved(t *testing.T) {
 		"wrapped":  secret[:20] + "\n" + secret[20:] + "\n",
 	} {
 		useKeyFile(t, content)
-		if err := errors.Join(handshake(t, Ring{firstKey(t, nil)}, Ring{clean})); err != nil {
-			t.Errorf("%s: %v", name, err)
-		}
+		t.Run(name, func(t *testing.T) { assert.OK(t, errors.Join(handshake(t, Ring{firstKey(t, nil)}, Ring{clean}))) })
 	}
 }
 
@@ -88,8 +78,8 @@ func TestTheWrongKeyErrorSaysWhichWasMadeAutomatically(t *testing.T) {
 		{given, theirs, "is from Config.Key, and the peer's was made automatically"},
 		{given, firstKey(t, []byte(secret+"2")), "is from Config.Key, and the peer's is another"},
 	} {
-		if err, _ := handshake(t, Ring{c.dialer}, Ring{c.listener}); !errors.Is(err, errs.ErrUnauthorized) || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("got %v, want %q", err, c.want)
-		}
+		err, _ := handshake(t, Ring{c.dialer}, Ring{c.listener})
+		assert.ErrorIs(t, err, errs.ErrUnauthorized)
+		assert.ErrorSays(t, err, c.want)
 	}
 }

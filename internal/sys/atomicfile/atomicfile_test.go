@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // Each case runs on a nameless file, and on one with a temporary name, as a file system without O_TMPFILE has it.
@@ -23,23 +25,18 @@ func TestAFileAppearsWholeOrLeavesNothing(t *testing.T) {
 		} {
 			folder := t.TempDir()
 			dir, _ := os.Open(folder)
-			f, err := New(dir, "f", 3, 0o600)
-			if err != nil {
-				t.Fatal(err)
-			}
+			f := assert.Must(New(dir, "f", 3, 0o600))(t)
 			if named && f.temporary == "" {
 				name := temporaryName()
-				err = f.link(name)
+				assert.OK(t, f.link(name))
 				f.temporary = name
 			}
 			if c.old != "" {
-				err = errors.Join(err, os.WriteFile(folder+"/f", []byte(c.old), 0o600))
+				assert.OK(t, os.WriteFile(folder+"/f", []byte(c.old), 0o600))
 			}
-			if _, writeErr := f.WriteAt([]byte("new"), 0); errors.Join(err, writeErr) != nil {
-				t.Fatal(err, writeErr)
-			}
+			assert.Must(f.WriteAt([]byte("new"), 0))(t)
 			before, _ := os.ReadFile(folder + "/f")
-			err = c.end(f)
+			err := c.end(f)
 			f.Close()
 			after, _ := os.ReadFile(folder + "/f")
 			if entries, _ := os.ReadDir(folder); !errors.Is(err, c.err) || string(before) != c.old || string(after) != c.want || len(entries) != 1 {

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // useConfig points cuFile at a file of the test's, and returns its name.
@@ -19,9 +21,7 @@ func useConfig(t testing.TB) string {
 }
 
 func readAfterWriting(t *testing.T, name, text string) Config {
-	if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, os.WriteFile(name, []byte(text), 0o600))
 	return ReadConfig()
 }
 
@@ -54,14 +54,10 @@ func TestAMalformedConfigurationIsNotTakenForTheDefaults(t *testing.T) {
 		`{"properties": {"force_compat_mode": "true"}}`:              "force_compat_mode",
 		strings.Repeat("[", maxConfigSize+1):                         "over the limit",
 	} {
-		err := readAfterWriting(t, name, text).Err
-		if err == nil || !strings.Contains(err.Error(), name) || !strings.Contains(err.Error(), want) {
-			t.Errorf("%.60q: got %v, want %q", text, err, want)
-		}
+		assert.ErrorSays(t, readAfterWriting(t, name, text).Err, name, want)
 	}
-	if _, err := Open(); err == nil || !strings.Contains(err.Error(), name) {
-		t.Errorf("Open gives %v", err)
-	}
+	_, err := Open()
+	assert.ErrorSays(t, err, name)
 }
 
 // Only a setting itself counts, and nothing in a comment or a string.

@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // source is a library that does what some of libfabric's providers do.
@@ -36,9 +38,7 @@ func compile(t *testing.T, name string) *library {
 		t.Skip(err)
 	}
 	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, "l.c"), []byte(source), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, os.WriteFile(filepath.Join(dir, "l.c"), []byte(source), 0o600))
 	l := &library{path: filepath.Join(dir, name)}
 	if out, err := exec.Command("cc", "-shared", "-fPIC", "-o", l.path, filepath.Join(dir, "l.c")).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
@@ -47,10 +47,7 @@ func compile(t *testing.T, name string) *library {
 }
 
 func (l *library) load(t *testing.T) *library {
-	err := Load(l.path, map[string]*Func{"take": &l.take, "give_back": &l.giveBack, "set": &l.set, "unset": &l.unset, "get": &l.get})
-	if err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, Load(l.path, map[string]*Func{"take": &l.take, "give_back": &l.giveBack, "set": &l.set, "unset": &l.unset, "get": &l.get}))
 	return l
 }
 
@@ -63,9 +60,7 @@ func (l *library) setenv(name, value string) {
 func (l *library) expect(t *testing.T, want map[string]string) {
 	t.Helper()
 	for name, value := range want {
-		if got := unix.BytePtrToString(At[byte](l.get.Call(uintptr(cText(name)), 0, 0, 0, 0))); got != value {
-			t.Errorf("$%s is %q, want %q", name, got, value)
-		}
+		assert.Equal(t, name, unix.BytePtrToString(At[byte](l.get.Call(uintptr(cText(name)), 0, 0, 0, 0))), value)
 	}
 }
 
