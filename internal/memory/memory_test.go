@@ -2,6 +2,7 @@ package memory
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -18,26 +19,21 @@ func TestOnlyGosOwnMemoryIsTakenToBeSteady(t *testing.T) {
 	mapping, b, err := mapNew(-1, page, false)
 	assert.OK(t, err)
 	defer unmap(mapping)
-	if heap, mapped := Borrow(bytes.Repeat([]byte{1}, 100)[10:]).Steady, Borrow(b).Steady; !heap || mapped {
-		t.Errorf("the heap is steady: %v; a read-only mapping is: %v", heap, mapped)
-	}
+	assert.Equal(t, "the heap is steady", Borrow(bytes.Repeat([]byte{1}, 100)[10:]).Steady, true)
+	assert.Equal(t, "a read-only mapping is steady", Borrow(b).Steady, false)
 }
 
 func TestOfTheProgramsOwnMemoryOnlyAFileOnADiskStalls(t *testing.T) {
 	for _, flags := range []int{unix.MAP_PRIVATE, unix.MAP_SHARED} {
 		b := assert.Must(unix.Mmap(-1, 0, page, unix.PROT_READ, flags|unix.MAP_ANONYMOUS))(t)
 		defer unix.Munmap(b)
-		if Borrow(b).Stalls() {
-			t.Errorf("anonymous memory with the flags %#x stalls", flags)
-		}
+		assert.Equal(t, fmt.Sprintf("anonymous memory with the flags %#x stalls", flags), Borrow(b).Stalls(), false)
 	}
 	dir := assert.Must(os.Open(t.TempDir()))(t)
 	defer dir.Close()
 	mapped := assert.Must(CreateFile(filepath.Join(dir.Name(), "file"), 100))(t)
 	defer mapped.Free()
-	if stalls := Borrow(mapped.Bytes[10:20]).Stalls(); stalls == file.Volatile(dir) {
-		t.Errorf("a file stalls: %v; it is volatile: %v", stalls, file.Volatile(dir))
-	}
+	assert.Equal(t, "a file stalls", Borrow(mapped.Bytes[10:20]).Stalls(), !file.Volatile(dir))
 }
 
 func TestANICIsTrustedOnlyWithinAPersistenceDomain(t *testing.T) {

@@ -26,9 +26,8 @@ func TestAStampStaysClosedWhenItsSlotIsUsedAgain(t *testing.T) {
 	_, _, neighbour := stamped(t)
 	m, first, closed := stamped(t)
 	m.Free()
-	if _, next, _ := stamped(t); next.Slot != first.Slot {
-		t.Fatal("the slot is not used again")
-	}
+	_, next, _ := stamped(t)
+	assert.Equal(t, "the next slot", next.Slot, first.Slot)
 	if closed.Live() || closed.OwnerDied() || !neighbour.Live() {
 		t.Errorf("the closed stamp is live: %t, or dead: %t; its neighbour is live: %t", closed.Live(), closed.OwnerDied(), neighbour.Live())
 	}

@@ -90,8 +90,8 @@ var pastedHandles = map[string]string{
 
 func TestAPastedHandleIsTheSameHandle(t *testing.T) {
 	for name, text := range pastedHandles {
-		if got, err := ParseHandleText([]byte(text)); got != golden || err != nil {
-			t.Errorf("%s: got %v, %v", name, got, err)
-		}
+		t.Run(name, func(t *testing.T) {
+			assert.Equal(t, "the handle", assert.Must(ParseHandleText([]byte(text)))(t), golden)
+		})
 	}
 }

@@ -1,7 +1,6 @@
 package key
 
 import (
-	"bytes"
 	"encoding/base32"
 	"encoding/base64"
 	"encoding/binary"
@@ -185,9 +184,7 @@ func TestARandomKeyIsTheSameHoweverItIsSaved(t *testing.T) {
 			[]byte(text), []byte("\ufeff" + text + "\r\n"), []byte(`"` + text + `"`), []byte("`" + text + "`\n"),
 			[]byte(text[:9] + "\r\n" + text[9:]), inUTF16(text + "\r\n"),
 		} {
-			if got, err := canonical(saved, ""); err != nil || !bytes.Equal(got, []byte(text)) {
-				t.Errorf("%q is read as %q, %v", saved, got, err)
-			}
+			assert.Equal(t, fmt.Sprintf("the key in %q", saved), string(assert.Must(canonical(saved, ""))(t)), text)
 		}
 	}
 }

@@ -3,10 +3,10 @@ package key
 import (
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -129,9 +129,7 @@ func TestAFolderHasAKeyInEachFileThatIsNotHiddenOrABackup(t *testing.T) {
 		write(name, secret+name+"\r\n")
 	}
 	want, _ := Given([][]byte{[]byte(secret + "a"), []byte(secret + "b")})
-	if got, err := Reread(); err != nil || !slices.Equal(got.IDs(), want.IDs()) {
-		t.Errorf("got %v, %v, want %v", got.IDs(), err, want.IDs())
-	}
+	assert.Equal(t, "the keys", fmt.Sprint(assert.Must(Reread())(t).IDs()), fmt.Sprint(want.IDs()))
 	write("c", "short")
 	assert.ErrorSays(t, errOf(Reread()), `/c" has 5 bytes`)
 	write("c", "Put one key in each file here.")

@@ -1,6 +1,7 @@
 package file
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,9 +63,7 @@ func TestCallsThatWaitTogetherShareTheNextFlush(t *testing.T) {
 		t.Fatalf("the second flush is of %v", got)
 	}
 	for _, other := range others {
-		if len(other) > 0 {
-			t.Fatal("a call was satisfied by a flush that had begun before it")
-		}
+		assert.Equal(t, "outcomes from a flush that began before the call", len(other), 0)
 	}
 	d.outcome <- nil
 	for _, other := range others {
@@ -84,9 +83,7 @@ func TestAFailedFlushStaysFailed(t *testing.T) {
 	d.flusher.busy.Wait()
 	d.Storage.Method = diag.CacheFlush
 	for i, err := range append(errs, <-persist(d.File, 0, 8)) {
-		if err != unix.EIO {
-			t.Errorf("call %d: got %v", i, err)
-		}
+		assert.Equal[error](t, fmt.Sprint("call ", i), err, unix.EIO)
 	}
 }
 

@@ -112,21 +112,13 @@ func TestOnlyTheLibrarysHandlersAreRemoved(t *testing.T) {
 		program.take.Call(second, 0, 0, 0, 0)
 	})
 	now := dispositions()
-	if now[first] != original[first] {
-		t.Error("the library has kept a signal")
-	}
-	if now[second] == original[second] {
-		t.Error("the program has lost the handler that it installed meanwhile")
-	}
+	assert.Equal(t, "the signal that the library took", now[first], original[first])
+	assert.Equal(t, "the program has lost the handler that it installed meanwhile", now[second] == original[second], false)
 	g.Run(func() { shared.take.Call(second, 0, 0, 0, 0) })
-	if dispositions() != now {
-		t.Error("a library that was loaded before has kept a signal")
-	}
+	assert.Equal(t, "the handlers after a library that was loaded before has taken one", dispositions(), now)
 
 	program.take.Call(first, 0, 0, 0, 0)
 	now = dispositions()
 	g.Close(func() { vendor.giveBack.Call(first, 0, 0, 0, 0) })
-	if dispositions() != now {
-		t.Error("the library has put an old handler over the program's")
-	}
+	assert.Equal(t, "the handlers after the library has put an old one back", dispositions(), now)
 }

@@ -109,11 +109,9 @@ func FuzzTickets(f *testing.F) {
 	}
 	f.Add([]byte(answer(100, access.Read, "2 0 1", "")+good), []byte{2, 2, 2, 1, 1, 2, 2, 1})
 	f.Add([]byte(answer(9999, access.Read|access.Write, "1 0 1 x", diag.GPUMedium)), []byte{1, 2, 2, 4})
-	open := func() int {
-		entries, _ := os.ReadDir("/proc/self/fd")
-		return len(entries)
-	}
+	f.Add([]byte(good+answer(100, access.All, "1 0 1 x", diag.GPUMedium)), []byte{1, 2, 2, 0, 1, 2, 2, 4}) // one region on two media
 	f.Fuzz(func(t *testing.T, text, b []byte) {
+		open := func() int { return len(assert.Must(os.ReadDir("/proc/self/fd"))(t)) }
 		before := open()
 		pair := assert.Must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0))(t)
 		m, script := newMapper(pair[0]), malformed.Script(b)

@@ -21,10 +21,8 @@ func TestTheOfferKeepsItsFields(t *testing.T) {
 
 func TestTheRingsKeepTheirPlaces(t *testing.T) {
 	const size = 0x10000 + 8*0x40000
-	file, err := memory.NewShared(size)
-	if err != nil || segmentSize != size {
-		t.Fatalf("a segment has %d bytes; %v", segmentSize, err)
-	}
+	assert.Equal(t, "the size of a segment", segmentSize, size)
+	file := assert.Must(memory.NewShared(size))(t)
 	defer file.Close()
 	fd, _ := unix.Dup(int(file.Fd()))
 	dialer := assert.Must(openStreams(fd, []int{-1, -1, -1, -1}, true))(t)
@@ -62,9 +60,7 @@ func TestATicketNamesTheRegionsStamp(t *testing.T) {
 	text := assert.Must(newMapper(pair[0]).Export(r))(t)
 	var slot int64
 	var live uint64
-	if _, err := fmt.Sscanf(string(text), "1 %d %d\n", &slot, &live); err != nil {
-		t.Fatalf("the ticket is %q: %v", text, err)
-	}
+	assert.Must(fmt.Sscanf(string(text), "1 %d %d\n", &slot, &live))(t)
 	number, fds, err := receive(pair[1])
 	defer closeAll(fds)
 	if string(number) != "1" || len(fds) != 2 {
