@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/node"
 )
@@ -81,23 +80,7 @@ func (c Config) internal() node.Config {
 	if c.Logger != nil {
 		c.Logger = slog.New(publicLog{c.Logger.Handler()})
 	}
-	return node.Config{
-		Listen:        c.Listen,
-		Advertise:     c.Advertise,
-		Key:           c.Key,
-		Encrypt:       c.Encrypt,
-		Plaintext:     c.Plaintext,
-		Transports:    c.Transports,
-		Provider:      c.Provider,
-		Devices:       c.Devices,
-		RequireNative: access.Set(c.RequireNative),
-		PeerTimeout:   c.PeerTimeout,
-		Spin:          c.Spin,
-		Stripes:       c.Stripes,
-		MaxPeers:      c.MaxPeers,
-		CountDirect:   c.CountDirect,
-		Logger:        c.Logger,
-	}
+	return node.Convert[node.Config](c)
 }
 
 // publicLog gives the user's handler the errors and refusals of a record as public types.
@@ -111,7 +94,7 @@ func (l publicLog) Handle(ctx context.Context, r slog.Record) error {
 	for a := range r.Attrs {
 		switch v := a.Value.Any().(type) {
 		case []diag.Refusal:
-			a.Value = slog.AnyValue(publicRefusals(v))
+			a.Value = slog.AnyValue(node.Convert[[]Refusal](v))
 		case error:
 			a.Value = slog.AnyValue(publicError(v))
 		}

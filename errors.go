@@ -72,10 +72,7 @@ type OpError struct {
 }
 
 // Error names the operation, its region and peer, and the cause.
-func (e *OpError) Error() string {
-	inner := queue.OpError{Op: queue.Op(e.Op), Action: e.Action, Region: e.Region, Peer: e.Peer, Err: e.Err}
-	return inner.Error()
-}
+func (e *OpError) Error() string { return node.Convert[*queue.OpError](e).Error() }
 
 // Unwrap returns Err.
 func (e *OpError) Unwrap() error { return e.Err }
@@ -85,5 +82,5 @@ func publicError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return node.PublicError[Finding, OpError](err)
+	return node.PublicError[Finding, *OpError](err)
 }

@@ -26,7 +26,7 @@ func Open(c Config) (*Node, error) {
 }
 
 // Addr returns the address for peers to dial, or "" if the node does not listen.
-func (n *Node) Addr() string { return n.inner().Addr() }
+func (n *Node) Addr() string { return n.inner().Addr }
 
 // Dial connects to the node at addr, which is a host name or an IP address with an optional
 // port. The default port is 7471. Dial returns once a round trip over a transport has succeeded.

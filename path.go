@@ -6,6 +6,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/node"
 )
 
 // Access is a set of classes of operation. As a region's rights, it says what peers may do to the region.
@@ -146,40 +147,4 @@ type Finding struct {
 }
 
 // Error returns the ID, the evidence and the fix in one line.
-func (f Finding) Error() string {
-	return diag.Finding{ID: f.ID, Evidence: f.Evidence, Fix: f.Fix}.Error()
-}
-
-func publicPath(p diag.Path) Path {
-	return Path{
-		Region:    p.Region,
-		Peer:      p.Peer,
-		Transport: p.Transport,
-		Device:    p.Device,
-		Software:  p.Software,
-		Encrypted: p.Encrypted,
-		Read:      Rung(p.Read),
-		Write:     Rung(p.Write),
-		Atomic:    Rung(p.Atomic),
-		Copies:    p.Copies,
-		Stripes:   p.Stripes,
-		Medium:    p.Medium,
-		Domain:    p.Domain,
-		Persist:   p.Persist,
-		GPU:       p.GPU,
-		LocalGPU:  p.LocalGPU,
-		Storage:   p.Storage,
-		Refusals:  publicRefusals(p.Refusals),
-	}
-}
-
-func publicRefusals(refusals []diag.Refusal) (public []Refusal) {
-	for _, r := range refusals {
-		public = append(public, publicRefusal(r))
-	}
-	return public
-}
-
-func publicRefusal(r diag.Refusal) Refusal {
-	return Refusal{r.Path, Finding{string(r.ID), r.Evidence, r.Fix}}
-}
+func (f Finding) Error() string { return node.Convert[diag.Finding](f).Error() }

@@ -13,6 +13,9 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/queue"
 	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/node"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
+	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // fill gives every field of v a value of its own, so that a conversion that drops or swaps one shows.
@@ -32,27 +35,28 @@ func fill(v reflect.Value, next *int) {
 		v.SetBool(true)
 	case reflect.Int, reflect.Int64:
 		v.SetInt(int64(*next))
-	case reflect.Uint8:
+	case reflect.Uint8, reflect.Uint64:
 		v.SetUint(uint64(*next))
 	}
 }
 
 func sameJSON(t *testing.T, got, want any) {
 	t.Helper()
-	a, errA := json.Marshal(got)
-	b, errB := json.Marshal(want)
-	if string(a) != string(b) || errA != nil || errB != nil {
-		t.Errorf("got  %s, %v\nwant %s, %v", a, errA, b, errB)
-	}
+	assert.Equal(t, "the JSON", string(assert.Must(json.Marshal(got))(t)), string(assert.Must(json.Marshal(want))(t)))
 }
 
 func TestConversionsKeepEveryField(t *testing.T) {
 	var path diag.Path
 	fill(reflect.ValueOf(&path).Elem(), new(int))
 	path.Software = false
-	sameJSON(t, publicPath(path), path)
+	sameJSON(t, node.Convert[Path](path), path)
 	path.Software, path.Encrypted = true, false
-	sameJSON(t, publicPath(path), path)
+	sameJSON(t, node.Convert[Path](path), path)
+
+	var fallbacks []wire.Fallback
+	fill(reflect.ValueOf(&fallbacks).Elem(), new(int))
+	sameJSON(t, node.Convert[[]Fallback](fallbacks), fallbacks)
+	assert.Equal(t, "no refusals are nil", node.Convert[Path](diag.Path{}).Refusals == nil, true)
 
 	var config Config
 	fill(reflect.ValueOf(&config).Elem(), new(int))
@@ -73,24 +77,15 @@ func TestErrorsReachUsersAsPublicTypes(t *testing.T) {
 	joined := errors.Join(context.Canceled, failed)
 
 	err := publicError(joined)
-	if err.Error() != joined.Error() {
-		t.Errorf("the text has become %q", err)
-	}
-	for _, kind := range []error{context.Canceled, ErrNotNative, outerFinding} {
-		if !errors.Is(err, kind) {
-			t.Errorf("it does not match %q", kind)
-		}
-	}
+	assert.Equal(t, "the text", err.Error(), joined.Error())
+	assert.ErrorIs(t, err, context.Canceled, ErrNotNative, outerFinding)
 	got, ok := err.(interface{ Unwrap() []error }).Unwrap()[1].(*OpError)
 	if !ok || *got != (OpError{2, "read", "weights", "node2:1", 8, got.Err}) || got.Error() != failed.Error() {
 		t.Errorf("the second of the joined errors is %#v", got)
 	}
-	if inner := errors.Unwrap(publicError(fmt.Errorf("wrapped: %w", innerFinding))); inner != outerFinding {
-		t.Errorf("a wrapped finding has become %#v", inner)
-	}
-	if publicError(errs.ErrNodeClosed) != errs.ErrNodeClosed {
-		t.Error("an error with nothing to convert has lost its identity")
-	}
+	assert.Equal[error](t, "a wrapped finding", errors.Unwrap(publicError(fmt.Errorf("wrapped: %w", innerFinding))), outerFinding)
+	assert.Equal(t, "an error with nothing to convert", publicError(errs.ErrNodeClosed), errs.ErrNodeClosed)
+	assert.Equal(t, "an OpError with no cause", (&OpError{Action: "send", Peer: "node2:1"}).Error(), "yonder: send to node2:1: <nil>")
 }
 
 func TestLogAttributesHavePublicTypes(t *testing.T) {

@@ -29,7 +29,7 @@ type Op uint64
 // NewQueue returns an empty queue.
 func (n *Node) NewQueue() *Queue {
 	q := &Queue{}
-	n.inner().InitQueue(&q.queueBox[0])
+	q.queueBox[0].Init(&n.inner().Queues)
 	return q
 }
 

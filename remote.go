@@ -31,12 +31,12 @@ func (r *Remote) Size() int64 { return r.inner().Target.Size }
 func (r *Remote) Access() Access { return Access(r.inner().Target.Access) }
 
 // Path reports how operations reach the region, and which better paths were refused.
-func (r *Remote) Path() Path { return publicPath(r.inner().Path()) }
+func (r *Remote) Path() Path { return node.Convert[Path](r.inner().Path()) }
 
 // PathWith is like Path, for [Queue.ReadRegion] and [Queue.WriteRegion] with the given local region.
 // If that region is on a GPU or a disk, it also reports how it is reached, which may take a moment to find out.
 func (r *Remote) PathWith(local *Region) Path {
-	return publicPath(r.inner().PathWith(local.inner().Region))
+	return node.Convert[Path](r.inner().PathWith(local.inner().Region))
 }
 
 // Close releases the Remote. The region and the connection stay open.

@@ -1,5 +1,7 @@
 package yonder
 
+import "github.com/yonder-rdma/yonder/internal/node"
+
 // Stats is a snapshot of a node. Its counters start at [Open]. It encodes as JSON.
 type Stats struct {
 	// Peers, Regions and UnreadBytes are current values. Grants count as regions.
@@ -42,26 +44,27 @@ type Fallback struct {
 
 // Stats returns what the node has done, over which paths, and which better paths were refused.
 func (n *Node) Stats() Stats {
-	counts := n.inner().Stats()
+	inner := n.inner()
+	peers := inner.Endpoint.Census()
+	traffic, fallbacks := inner.Counters.Totals()
 	s := Stats{
-		Peers:       counts.Peers.Present,
-		Regions:     counts.Regions,
-		UnreadBytes: counts.UnreadBytes,
-		Connected:   counts.Peers.Connected,
-		Lost:        counts.Peers.Lost,
-		Rejected:    counts.Peers.Rejected,
+		Peers:       peers.Present,
+		Regions:     inner.Regions.Len(),
+		UnreadBytes: inner.UnreadBytes(),
+		Connected:   peers.Connected,
+		Lost:        peers.Lost,
+		Rejected:    peers.Rejected,
 		// Empty lists encode as [], not as null.
-		Issued: []Traffic{}, Served: []Traffic{}, Fallbacks: []Fallback{},
+		Issued:    []Traffic{},
+		Served:    []Traffic{},
+		Fallbacks: append([]Fallback{}, node.Convert[[]Fallback](fallbacks)...),
 	}
-	for _, t := range counts.Traffic {
+	for _, t := range traffic {
 		side := &s.Issued
 		if t.Served {
 			side = &s.Served
 		}
 		*side = append(*side, Traffic{t.Transport, Rung(t.Rung), t.Class, t.Ops, t.Bytes, t.Errors})
-	}
-	for _, f := range counts.Fallbacks {
-		s.Fallbacks = append(s.Fallbacks, Fallback{publicRefusal(f.Refusal), f.Count})
 	}
 	return s
 }

@@ -20,8 +20,7 @@ type cudaDevice struct {
 	needsFlush, canFlush bool
 	exposed              atomic.Bool // some of its memory has been offered to an adapter
 
-	retain  func() (cuda.Context, error)
-	opening sync.Once
+	retain  func() error // sets context, on its first call
 	context cuda.Context
 	staging stagingPool
 }
@@ -43,8 +42,12 @@ var devices = sync.OnceValues(func() (all []*cudaDevice, err error) {
 			Device:     Device{Index: i, GPUDirect: h.Attribute(cuda.HasGPUDirectRDMA) != 0, DMABuf: h.Attribute(cuda.HasDMABuf) != 0},
 			needsFlush: h.Attribute(cuda.WriteOrdering) < cuda.OrderedForOwner,
 			canFlush:   h.Attribute(cuda.FlushOptions)&cuda.HostCanFlush != 0,
-			retain:     sync.OnceValues(h.Context),
+			staging:    stagingPool{inUse: map[*stagingBuffer]struct{}{}},
 		}
+		d.retain = sync.OnceValue(func() (err error) {
+			d.context, err = h.Context()
+			return err
+		})
 		d.Name, d.uuid, d.Memory = h.Describe()
 		all = append(all, d)
 	}
@@ -64,11 +67,9 @@ func open(index int) (*cudaDevice, error) {
 	if index < 0 || index >= len(all) {
 		return nil, errs.Errorf(errs.ErrNotFound, "the GPUs are numbered from 0 to %d", len(all)-1)
 	}
-	d := all[index]
-	context, err := d.retain()
-	d.opening.Do(func() { d.context = context })
+	err = all[index].retain()
 	lastOpened.Store(int32(index))
-	return d, err
+	return all[index], err
 }
 
 // clear zeroes device memory.

@@ -121,7 +121,7 @@ func add(n *yonder.Node, operation string, size int64, a yonder.Access, obtain f
 	return r, nil
 }
 
-func publicError(err error) error { return node.PublicError[yonder.Finding, yonder.OpError](err) }
+func publicError(err error) error { return node.PublicError[yonder.Finding, *yonder.OpError](err) }
 
 // Pointer returns the device pointer of a region or of a grant. It returns 0 if the region is closed or is not on a GPU.
 func Pointer(r *yonder.Region) uintptr {

@@ -44,9 +44,6 @@ func (d *cudaDevice) Stage() (device.Stage, error) {
 		}
 		pool.idle = append(pool.idle, s)
 	}
-	if pool.inUse == nil {
-		pool.inUse = map[*stagingBuffer]struct{}{}
-	}
 	s := pool.idle[len(pool.idle)-1]
 	pool.idle = pool.idle[:len(pool.idle)-1]
 	pool.inUse[s] = struct{}{}

@@ -31,15 +31,8 @@ func (d *cudaDevice) Direct(f *os.File) (device.DirectFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	disks := strings.Join(backing.Disks, ", ")
-	config := settings()
-	switch {
-	case !d.GPUDirect:
-		return nil, d.noGPUDirect("has no GPUDirect Storage")
-	case config.ForceCompat != "":
-		return nil, diag.New("gds-compat-forced", "force_compat_mode is on in %s", sanitize.Text(config.ForceCompat))
-	case config.P2PDMA != "" && backing.OverFabrics():
-		return nil, diag.New("gds-p2pdma-nvmeof", "use_pci_p2pdma is on in %s, and %s is NVMe over Fabrics", sanitize.Text(config.P2PDMA), disks)
+	if err := d.checkSettings(settings(), backing); err != nil {
+		return nil, err
 	}
 	if err := cufile.Load(); err != nil {
 		return nil, diag.Finding{ID: "gds-library-missing", Evidence: err.Error(), Fix: "install libcufile, with its folder in the loader's path"}
@@ -58,6 +51,19 @@ func (d *cudaDevice) Direct(f *os.File) (device.DirectFile, error) {
 		return nil, err
 	}
 	return directFile{file}, nil
+}
+
+// checkSettings returns an error if the GPU or cuFile's configuration rules the direct path out, or might.
+func (d *cudaDevice) checkSettings(config cufile.Config, b host.Backing) error {
+	switch {
+	case !d.GPUDirect:
+		return d.noGPUDirect("has no GPUDirect Storage")
+	case config.ForceCompat != "":
+		return diag.New("gds-compat-forced", "force_compat_mode is on in %s", sanitize.Text(config.ForceCompat))
+	case config.P2PDMA != "" && b.OverFabrics():
+		return diag.New("gds-p2pdma-nvmeof", "use_pci_p2pdma is on in %s, and %s is NVMe over Fabrics", sanitize.Text(config.P2PDMA), strings.Join(b.Disks, ", "))
+	}
+	return config.Err
 }
 
 // checkBacking returns the block devices under a file, or an error if cuFile could not reach them directly.

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
@@ -29,9 +30,7 @@ func TestTheLikeliestAddressComesFirst(t *testing.T) {
 		"a": "[192.0.2.2:9 [2001:db8::2]:9 [fe80::2%eth0]:9 [fe80::2%docker0]:9 172.17.0.1:9]",
 		"b": "[127.0.0.1:9]",
 	} {
-		if got := fmt.Sprint(theirs.addresses(card{Network: from}, own)); got != want {
-			t.Errorf("got %s, want %s", got, want)
-		}
+		assert.Equal(t, "the addresses", fmt.Sprint(theirs.addresses(card{Network: from}, own)), want)
 	}
 }
 
@@ -47,8 +46,8 @@ func TestManyAddressesOnOneInterfaceLeaveRoomForOthers(t *testing.T) {
 	}
 }
 
-// Each of two hosts has a link with many addresses that lead nowhere, and then the wire, whose ends differ in name.
-// The setup runs once for each, with $rank set.
+// This script runs two ranks, each in a network of its own. Each has a link with $DEAD_ENDS addresses that lead nowhere,
+// and then a link to the other with the address $WIRE. The two ends of that link have different names.
 const twoHosts = `
 for rank in 0 1; do
 	ip netns add n$rank
@@ -96,10 +95,7 @@ func TestRanksFindTheOneAddressThatWorks(t *testing.T) {
 				needMPI(t, "mpirun.mpich")
 			}
 			env := environment(t, append(variables, "JOB_PROGRAM=all-to-all", "YONDER_SIZE=2", "JOB_DEADLINE=60s")...)
-			out, err := isolated(t, env, twoHosts, os.Args[0])
-			if err != nil || !strings.Contains(out, "after all have used all") {
-				t.Fatalf("%v\n%s", err, out)
-			}
+			contains(t, isolated(t, env, twoHosts, os.Args[0]), "after all-to-all traffic")
 		})
 	}
 }

@@ -48,25 +48,21 @@ func (j *Job) Broadcast(ctx context.Context, root int, b []byte) (got []byte, er
 		if err := j.barrier(ctx, op); err != nil {
 			return err
 		}
-		got, err = j.spread(ctx, op, root, b, false)
+		got, err = j.spread(ctx, op, root, b, allocate)
 		return err
 	})
 	return got, err
 }
 
 // spread sends the root's b down a binomial tree: each step doubles the number of ranks that have it.
-// With inPlace, every rank passes a b of the same size and receives into it.
-func (j *Job) spread(ctx context.Context, op string, root int, b []byte, inPlace bool) (_ []byte, err error) {
+func (j *Job) spread(ctx context.Context, op string, root int, b []byte, buffer bufferSource) (_ []byte, err error) {
 	place := j.mesh.at(-root) // this rank's distance from the root
 	for distance := 1; distance < j.Size() && err == nil; distance *= 2 {
 		switch {
 		case place < distance && place+distance < j.Size():
 			err = j.mesh.send(ctx, distance, op, b)
-		case place < distance || place >= 2*distance:
-		case inPlace:
-			err = j.mesh.receiveInto(ctx, distance, op, b)
-		default:
-			b, err = j.mesh.receive(ctx, distance, op)
+		case place >= distance && place < 2*distance:
+			b, err = j.mesh.receive(ctx, distance, op, buffer)
 		}
 	}
 	return b, err

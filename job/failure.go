@@ -62,8 +62,8 @@ func (m *mesh) fail(err error) error {
 	m.mu.Lock()
 	m.announce(failure)
 	m.mu.Unlock()
-	<-m.ended
-	return m.cause
+	<-m.ended.Done()
+	return m.failure()
 }
 
 // noticeTimeout limits how long a failure is withheld from the program while the neighbors are told.
@@ -100,20 +100,13 @@ func (m *mesh) announce(failure *RankError) {
 			})
 		}
 		awaited.Wait()
-		close(m.ended)
+		m.end(failure)
 		unawaited.Wait()
 	})
 }
 
 // failure returns why the job has ended, or nil.
-func (m *mesh) failure() error {
-	select {
-	case <-m.ended:
-		return m.cause
-	default:
-		return nil
-	}
-}
+func (m *mesh) failure() error { return context.Cause(m.ended) }
 
 var errLeft = fmt.Errorf("%w: this rank has left the job", yonder.ErrClosed)
 
@@ -122,10 +115,10 @@ func (m *mesh) close() {
 	m.mu.Lock()
 	if m.cause == nil {
 		m.cause = errLeft
-		close(m.ended)
+		m.end(errLeft)
 	}
 	m.mu.Unlock()
-	<-m.ended
+	<-m.ended.Done()
 	m.mu.Lock()
 	m.closed = true
 	m.mu.Unlock()

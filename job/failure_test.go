@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -29,7 +30,7 @@ var faults = map[string]struct {
 	}, "context canceled"},
 	"no-descriptors": {func(ctx context.Context, j *Job) error {
 		expect(syscall.Setrlimit(syscall.RLIMIT_NOFILE, new(syscall.Rlimit)) == nil, "no file can be opened")
-		_, err := j.Peer(ctx, culprit+3) // which is no neighbor
+		_, err := j.Peer(ctx, culprit+3) // That rank is not a neighbor, so this dials.
 		<-j.Done()
 		return err
 	}, "too many open files"},
@@ -40,19 +41,19 @@ var faults = map[string]struct {
 }
 
 func signalSelf(s syscall.Signal) error {
-	defer time.Sleep(hang) // It takes a moment to reach this thread.
+	defer time.Sleep(hang) // The signal takes a moment to reach this thread.
 	return syscall.Kill(os.Getpid(), s)
 }
 
 func init() {
 	programs["bad-root"] = faults["bad-root"].do
-	// The others are in a collective, in Leave, or use the culprit's memory, or wait for the job to end.
+	// The culprit fails while the other ranks are in a collective or in Leave, use its memory, or wait for the job to end.
 	programs["victims"] = func(ctx context.Context, j *Job) error {
-		s := sure(j.Alloc(ctx, 8, rights))
-		if os.Getenv("JOB_FAULT") == "dies" { // Otherwise it is dialled too late.
+		s := orPanic(j.Alloc(ctx, 8, rights))
+		if os.Getenv("JOB_FAULT") == "dies" { // The connection must exist before the culprit dies.
 			s.At(culprit)
 		}
-		time.Sleep(200 * time.Millisecond) // for all to have finished that
+		time.Sleep(200 * time.Millisecond) // This lets every rank get this far.
 		var err error
 		switch fault := os.Getenv("JOB_FAULT"); {
 		case j.Rank() == culprit:
@@ -88,7 +89,7 @@ func init() {
 		case "length":
 			_, err = AllReduce(ctx, j, Sum, make([]int64, map[bool]int{true: 1}[odd])...)
 		case "Close":
-			spaces := map[bool]*Space{true: sure(j.Alloc(ctx, 8, 0)), false: sure(j.Alloc(ctx, 8, 0))}
+			spaces := map[bool]*Space{true: orPanic(j.Alloc(ctx, 8, 0)), false: orPanic(j.Alloc(ctx, 8, 0))}
 			err = spaces[odd].Close(ctx)
 		case "Leave":
 			if !odd {
@@ -99,7 +100,7 @@ func init() {
 	}
 }
 
-func TestEveryRankHearsWhichHasFailed(t *testing.T) {
+func TestEveryRankLearnsWhichRankHasFailed(t *testing.T) {
 	for i, c := range []struct{ fault, op, transports string }{
 		{"dies", "", ""}, {"cancels", "Leave", ""}, {"dies", "Leave", "tcp"}, {"freezes", "", "tcp"}, {"bad-root", "", ""}, {"no-descriptors", "", ""},
 	} {
@@ -150,12 +151,8 @@ func TestAFailureIsOneLineThatSaysNothingTwice(t *testing.T) {
 }
 
 func TestARefusedMessageFailsWithThePublicOpError(t *testing.T) {
-	n := must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: []byte("7d0c1f5e9a2b44c8b6e3"), Transports: []string{"tcp"}}))(t)
-	defer n.Close()
-	other := must(yonder.Open(yonder.Config{Key: []byte("7d0c1f5e9a2b44c8b6e3"), Transports: []string{"tcp"}}))(t)
-	defer other.Close()
-	err := message{From: 1}.sendTo(t.Context(), must(other.Dial(t.Context(), n.Addr()))(t))
-	if _, public := errors.AsType[*yonder.OpError](err); !public || !errors.Is(err, yonder.ErrAccess) {
-		t.Errorf("got %#v", err)
-	}
+	peer := assert.Must(openNode(t).Dial(t.Context(), openNode(t).Addr()))(t)
+	failed, public := errors.AsType[*yonder.OpError](message{From: 1}.sendTo(t.Context(), peer))
+	assert.Equal(t, "the error is an OpError", public, true)
+	assert.ErrorIs(t, failed, yonder.ErrAccess)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
@@ -27,10 +28,9 @@ func FuzzCard(f *testing.F) {
 // isolatedMesh returns rank 0 of 4, which knows no cards and so dials nobody, and its connection from rank 1.
 func isolatedMesh() (*mesh, *node.Peer) {
 	member := new(node.Peer)
-	return &mesh{
-		size: 4, own: card{ID: "the id on its card"}, ended: make(chan struct{}),
-		ranks: map[*node.Peer]int{member: 1}, inbox: newInbox(),
-	}, member
+	m := newMesh(new(yonder.Node), 0, 4, card{ID: "the id on its card"}, nil)
+	m.ranks[member] = 1
+	return m, member
 }
 
 // A node may have peers that are not ranks of its job, and their messages must be refused.

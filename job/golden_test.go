@@ -8,6 +8,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/node"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/golden"
 	"github.com/yonder-rdma/yonder/job/internal/launch"
 )
@@ -18,56 +19,46 @@ func TestCardsAndMessagesKeepTheirFields(t *testing.T) {
 	golden.JSON[part](t, `{"handle":"yonder-aeaacaqdaqcqmbyibefawdanbyhyq53gkvcdgiqrucszpgy","size":1,"error":"why"}`)
 }
 
-// Rank 1 is the test, which sends and expects the exact bytes.
+// The test plays rank 1, and spells out the bytes that it sends and expects.
 func TestCollectivesKeepTheirMessages(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), hang)
 	defer cancel()
-	open := func() *yonder.Node {
-		n := must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: []byte("7d0c1f5e9a2b44c8b6e3"), Transports: []string{"tcp"}, PeerTimeout: hang}))(t)
-		t.Cleanup(func() { n.Close() })
-		return n
-	}
-	j := &Job{place: launch.Place{Size: 2}, node: open()}
-	other := open()
+	j := &Job{place: launch.Place{Size: 2}, mesh: newMesh(openNode(t), 0, 2, card{ID: "zero"}, nil)}
+	other := openNode(t)
 	heard := make(chan string, 16)
-	j.mesh = newMesh(j.node, 0, 2, card{ID: "zero"}, nil)
-	node.Unbox(other).HandleOutOfBand(func(_ *node.Peer, b []byte) bool { heard <- string(b); return true })
-	peer := must(other.Dial(ctx, j.node.Addr()))(t)
+	node.Unbox(other).HandleOutOfBand(func(_ *node.Peer, b []byte) bool {
+		heard <- string(b)
+		return true
+	})
+	peer := assert.Must(other.Dial(ctx, j.Node().Addr()))(t)
 	say := func(message string) {
-		if err := node.Unbox(peer).SendOutOfBand(ctx, []byte(message)); err != nil {
-			t.Fatalf("%q: %v", message, err)
-		}
+		t.Helper()
+		assert.OK(t, node.Unbox(peer).SendOutOfBand(ctx, []byte(message)))
 	}
 	say(`{"from":1,"hello":"zero"}` + "\n")
 	expect := func(in, body string) {
 		t.Helper()
-		if got, want := <-heard, `{"from":0,"in":"`+in+"\"}\n"+body; got != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
+		assert.Equal(t, "the message", <-heard, `{"from":0,"in":"`+in+"\"}\n"+body)
 	}
 	send := func(in, body string) { say(`{"from":1,"in":"` + in + "\"}\n" + body) }
 
 	send("AllGather", "\x02\x00\x00\x00\x00\x00\x00\x00bc")
-	if all := must(j.AllGather(ctx, []byte("a")))(t); fmt.Sprintf("%s", all) != "[a bc]" {
-		t.Errorf("it has gathered %q", all)
-	}
+	assert.Equal(t, "the gathered bytes", fmt.Sprintf("%s", assert.Must(j.AllGather(ctx, []byte("a")))(t)), "[a bc]")
 	expect("AllGather", "\x01\x00\x00\x00\x00\x00\x00\x00a")
 
 	send("Broadcast from rank 0", "")
-	must(j.Broadcast(ctx, 0, []byte("news")))(t)
+	assert.Must(j.Broadcast(ctx, 0, []byte("news")))(t)
 	expect("Broadcast from rank 0", "")
 	expect("Broadcast from rank 0", "news")
 
 	send("AllReduce of 1 int32", "")
 	send("AllReduce of 1 int32", "\x03\x01\x00\x00")
-	if sum := must(AllReduce(ctx, j, Sum, int32(2)))(t); sum[0] != 0x103 {
-		t.Errorf("the sum is %#x", sum)
-	}
+	assert.Equal(t, "the sum", assert.Must(AllReduce(ctx, j, Sum, int32(2)))(t)[0], 0x103)
 	expect("AllReduce of 1 int32", "")
 	expect("AllReduce of 1 int32", "\x02\x00\x00\x00")
 
 	send("Alloc", "\x0a\x00\x00\x00\x00\x00\x00\x00"+`{"size":8}`)
-	space := must(j.Alloc(ctx, 8, yonder.Read))(t)
+	space := assert.Must(j.Alloc(ctx, 8, yonder.Read))(t)
 	mine := fmt.Sprintf(`{"handle":"%v","size":8}`, space.Local().Handle())
 	expect("Alloc", string(binary.LittleEndian.AppendUint64(nil, uint64(len(mine))))+mine)
 
@@ -76,9 +67,7 @@ func TestCollectivesKeepTheirMessages(t *testing.T) {
 		run func(context.Context) error
 	}{{"Barrier", j.Barrier}, {"Close of space 1", space.Close}, {"Leave", j.Leave}} {
 		send(c.in, "")
-		if err := c.run(ctx); err != nil {
-			t.Fatal(err)
-		}
+		assert.OK(t, c.run(ctx))
 		expect(c.in, "")
 	}
 }

@@ -3,22 +3,26 @@ package job
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
-// hang is how long a test waits before it takes something to be stuck.
+// hang is how long a test waits before it treats something as stuck.
 const hang = 3 * time.Minute
 
-// programs are what a rank may do between Join and Leave.
+const testKey = "7d0c1f5e9a2b44c8b6e3"
+
+// programs holds, by name, what a rank may do between Join and Leave.
 var programs = map[string]func(ctx context.Context, j *Job) error{}
 
 var started = time.Now()
@@ -50,7 +54,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-// environment has nothing of the tests' own launcher, key or devices.
+// environment returns variables for a rank. It inherits no launcher, key or devices from the test's own.
 func environment(t *testing.T, more ...string) []string {
 	return append([]string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin", "HOME=" + t.TempDir(), "YONDER_DEVICES=absent", "GORACE=halt_on_error=1 atexit_sleep_ms=0"}, more...)
 }
@@ -63,9 +67,9 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T, program string, size int, more ...string) cluster {
-	l := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	l := assert.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer l.Close()
-	env := environment(t, "JOB_PROGRAM="+program, fmt.Sprint("YONDER_SIZE=", size), "YONDER_ROOT="+l.Addr().String(), "YONDER_KEY=7d0c1f5e9a2b44c8b6e3")
+	env := environment(t, "JOB_PROGRAM="+program, fmt.Sprint("YONDER_SIZE=", size), "YONDER_ROOT="+l.Addr().String(), "YONDER_KEY="+testKey)
 	return cluster{t, append(env, more...), os.Args[:1]}
 }
 
@@ -78,7 +82,7 @@ func (c cluster) start(rank int, more ...string) *process {
 	p := &process{Cmd: exec.CommandContext(c.t.Context(), c.command[0], c.command[1:]...)}
 	p.Env = slices.Concat(c.env, []string{fmt.Sprint("YONDER_RANK=", rank)}, more)
 	p.Stdout, p.Stderr = &p.output, &p.output
-	ok(c.t, p.Start())
+	assert.OK(c.t, p.Start())
 	c.t.Cleanup(func() { _ = p.Wait() })
 	return p
 }
@@ -111,65 +115,49 @@ func succeed(t *testing.T, all ...*process) (output string) {
 func (p *process) fails(t *testing.T, parts ...string) {
 	t.Helper()
 	printed, succeeded := p.end()
-	for _, part := range parts {
-		if succeeded || !strings.Contains(printed, part) {
-			t.Errorf("got %q\nwant a failure that says %q", printed, part)
-		}
+	if succeeded {
+		t.Fatalf("the process has succeeded, and printed %q", printed)
 	}
+	contains(t, printed, parts...)
 }
 
-// isolated runs a shell script with a network, a host name and process ids of its own, which all end with it.
-func isolated(t *testing.T, env []string, script string, args ...string) (string, error) {
+// isolated runs a shell script in namespaces of its own, checks that it succeeds, and returns its output.
+func isolated(t *testing.T, env []string, script string, args ...string) string {
 	t.Helper()
+	testenv.NeedIsolated(t, "namespaces", "true")
 	ctx, cancel := context.WithTimeout(t.Context(), hang)
 	defer cancel()
-	run := func(script string) ([]byte, error) {
-		cmd := exec.CommandContext(ctx, "unshare", "--map-root-user", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc",
-			"bash", "-ec", "ip link set lo up; hostname localhost; mount -t tmpfs none /run; "+script, "script")
-		cmd.Args = append(cmd.Args, args...)
-		cmd.Env = env
-		cmd.WaitDelay = time.Second
-		return cmd.CombinedOutput()
-	}
-	if out, err := run("true"); err != nil {
-		unavailable(t, "namespaces", fmt.Errorf("%w: %s", err, out))
-	}
-	out, err := run(script)
-	return string(out), err
-}
-
-// unavailable skips a test that the machine does not allow, except in CI.
-func unavailable(t *testing.T, what string, err error) {
-	t.Helper()
-	if os.Getenv("CI") != "" {
-		t.Fatalf("CI must have %s: %v", what, err)
-	}
-	t.Skipf("this machine does not have %s: %v", what, err)
-}
-
-func ok(t *testing.T, err error) {
-	t.Helper()
+	cmd := testenv.Isolated(ctx, script, args...)
+	cmd.Env = env
+	cmd.WaitDelay = time.Second
+	out, err := cmd.CombinedOutput()
 	if err != nil {
-		t.Fatal(err)
+		t.Fatalf("%v\n%s", err, out)
 	}
+	return string(out)
 }
 
-func must[T any](v T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		ok(t, err)
-		return v
-	}
+// contains checks that a program's output has every one of the parts.
+func contains(t *testing.T, output string, parts ...string) {
+	t.Helper()
+	assert.ErrorSays(t, errors.New(output), parts...)
 }
 
-// sure and expect panic on failure. They are for ranks, which have no testing.T.
-func sure[T any](v T, err error) T {
+// openNode returns a node that listens on loopback, and closes it after the test.
+func openNode(t *testing.T) *yonder.Node {
+	n := assert.Must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: []byte(testKey), Transports: []string{"tcp"}, PeerTimeout: hang}))(t)
+	t.Cleanup(func() { n.Close() })
+	return n
+}
+
+// orPanic and expect panic on failure. They are for ranks, which have no testing.T.
+func orPanic[T any](v T, err error) T {
 	expect(err == nil, fmt.Sprint(err))
 	return v
 }
 
 func expect(holds bool, what string) {
 	if !holds {
-		panic("it is not so that " + what)
+		panic("expected that " + what)
 	}
 }

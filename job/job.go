@@ -35,7 +35,6 @@ import (
 // A Job is one rank's view of the whole job. It is safe for concurrent use.
 type Job struct {
 	place      launch.Place
-	node       *yonder.Node
 	mesh       *mesh
 	collecting sync.Mutex
 	spaces     int // how many have been allocated
@@ -101,11 +100,12 @@ func (j *Job) join(ctx context.Context, l launch.Launcher, c yonder.Config) erro
 			runtime.GOMAXPROCS(2)
 		}
 	}
-	if j.node, err = yonder.Open(c); err != nil {
+	n, err := yonder.Open(c)
+	if err != nil {
 		return err
 	}
 	networks := launch.OwnAddresses()
-	j.mesh = newMesh(j.node, j.Rank(), j.Size(), newCard(j.node.Addr(), networks), networks)
+	j.mesh = newMesh(n, j.Rank(), j.Size(), newCard(n.Addr(), networks), networks)
 	if j.Size() > 1 {
 		if err := j.exchangeCards(ctx, l); err != nil {
 			return err
@@ -119,13 +119,7 @@ func (j *Job) exchangeCards(ctx context.Context, l launch.Launcher) error {
 	// A rank that has its cards already may report a dead one, which ends the wait for the launcher.
 	launcherCtx, stop := context.WithCancel(ctx)
 	defer stop()
-	j.mesh.running.Go(func() {
-		select {
-		case <-j.mesh.ended:
-			stop()
-		case <-launcherCtx.Done():
-		}
-	})
+	context.AfterFunc(j.mesh.ended, stop)
 	own, _ := json.Marshal(j.mesh.own)
 	cards, err := l.Exchange(launcherCtx, own, j.mesh.successors())
 	if err != nil {
@@ -150,7 +144,7 @@ func (j *Job) Size() int { return j.place.Size }
 func (j *Job) Launcher() string { return j.place.Launcher }
 
 // Node returns this rank's node, for queues and for [yonder.Node.Receive]. Leave closes it.
-func (j *Job) Node() *yonder.Node { return j.node }
+func (j *Job) Node() *yonder.Node { return j.mesh.node }
 
 // Peer returns the connection to another rank, for messages and lookups. It dials
 // the rank on first use. Do not close the connection: that fails the job.
@@ -174,7 +168,7 @@ func (j *Job) checkRank(rank int) error {
 }
 
 // Done returns a channel that is closed when the job has failed or this rank has left it.
-func (j *Job) Done() <-chan struct{} { return j.mesh.ended }
+func (j *Job) Done() <-chan struct{} { return j.mesh.ended.Done() }
 
 // Err returns nil until Done is closed. After that it returns a [*RankError] if the job
 // has failed, or an error that matches [yonder.ErrClosed] if this rank has left.

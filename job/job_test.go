@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -27,27 +28,27 @@ func init() {
 func withFullInbox(ctx context.Context, j *Job, f func()) error {
 	const count, size = 4, 1<<20 - 256
 	for i := 0; i < count && j.Size() > 1; i++ {
-		if err := sure(j.Peer(ctx, (j.Rank()+1)%j.Size())).Send(ctx, make([]byte, size)); err != nil {
+		if err := orPanic(j.Peer(ctx, (j.Rank()+1)%j.Size())).Send(ctx, make([]byte, size)); err != nil {
 			return err
 		}
 	}
 	f()
 	for i := 0; i < count && j.Size() > 1; i++ {
-		expect(len(sure(j.Node().Receive(ctx)).Data) == size, "the message is the program's")
+		expect(len(orPanic(j.Node().Receive(ctx)).Data) == size, "the message is the program's")
 	}
 	ended, cancel := context.WithCancel(ctx)
 	cancel()
 	_, err := j.Node().Receive(ended)
-	expect(errors.Is(err, context.Canceled), "there is no other")
+	expect(errors.Is(err, context.Canceled), "no other message has arrived")
 	return nil
 }
 
 func useCollectives(ctx context.Context, j *Job) {
 	of := func(rank int) []byte { return bytes.Repeat([]byte{byte(rank), 7, 9}, []int{0, 5, 800000}[rank%3]) }
 	for root := range j.Size() {
-		expect(bytes.Equal(sure(j.Broadcast(ctx, root, of(j.Rank()))), of(root)), "the root's bytes arrive")
+		expect(bytes.Equal(orPanic(j.Broadcast(ctx, root, of(j.Rank()))), of(root)), "the root's bytes arrive")
 	}
-	all := sure(j.AllGather(ctx, of(j.Rank())))
+	all := orPanic(j.AllGather(ctx, of(j.Rank())))
 	var digits uint64
 	for rank := range j.Size() {
 		expect(bytes.Equal(all[rank], of(rank)), "each rank's bytes are in their place")
@@ -59,37 +60,37 @@ func useCollectives(ctx context.Context, j *Job) {
 		}
 		return a + b
 	}
-	expect(sure(AllReduce(ctx, j, join, uint64(j.Rank()+1)))[0] == digits, "the ranks are combined in order")
+	expect(orPanic(AllReduce(ctx, j, join, uint64(j.Rank()+1)))[0] == digits, "the ranks are combined in order")
 	n := float32(j.Size())
-	expect(slices.Equal(sure(AllReduce(ctx, j, Sum, 0.5, float32(j.Rank()))), []float32{n / 2, n * (n - 1) / 2}), "each value is summed")
-	expect(sure(AllReduce(ctx, j, Sum, -1))[0] == -j.Size(), "an int is summed")
-	expect(len(sure(AllReduce[int32](ctx, j, Sum))) == 0, "no values give none")
+	expect(slices.Equal(orPanic(AllReduce(ctx, j, Sum, 0.5, float32(j.Rank()))), []float32{n / 2, n * (n - 1) / 2}), "each value is summed")
+	expect(orPanic(AllReduce(ctx, j, Sum, -1))[0] == -j.Size(), "an int is summed")
+	expect(len(orPanic(AllReduce[int32](ctx, j, Sum))) == 0, "reducing no values returns none")
 }
 
 func useSpaces(ctx context.Context, j *Job) error {
 	last := j.Size() - 1
 	_, err := j.Alloc(ctx, map[bool]int64{true: -1, false: 8}[j.Rank() == last], rights)
 	failed, named := errors.AsType[*RankError](err)
-	expect(named && failed.Rank == last && j.Err() == nil, "an Alloc that fails at one rank names it at all")
+	expect(named && failed.Rank == last && j.Err() == nil, "an Alloc that fails at one rank names that rank at all ranks")
 
-	s := sure(j.Alloc(ctx, int64(8*(j.Rank()+1)), rights))
+	s := orPanic(j.Alloc(ctx, int64(8*(j.Rank()+1)), rights))
 	for round := range j.Size() {
 		if j.Rank() == round {
 			time.Sleep(5 * time.Millisecond)
 		}
 		for rank := range j.Size() {
-			sure(s.At(rank).FetchAdd(ctx, int64(8*rank), 1))
+			orPanic(s.At(rank).FetchAdd(ctx, int64(8*rank), 1))
 		}
 		expect(j.Barrier(ctx) == nil, "the barrier is passed")
-		expect(sure(s.At(j.Rank()).Load(ctx, int64(8*j.Rank()))) >= uint64((round+1)*j.Size()), "no rank passes a barrier early")
+		expect(orPanic(s.At(j.Rank()).Load(ctx, int64(8*j.Rank()))) >= uint64((round+1)*j.Size()), "no rank passes a barrier early")
 	}
 	expect(s.At(last).Size() == int64(8*j.Size()) && len(s.Local().Bytes()) == 8*(j.Rank()+1), "each part has its own size")
 	if next := (j.Rank() + 1) % j.Size(); next != j.Rank() {
-		expect(s.At(next).Path().Transport == os.Getenv("JOB_PATH"), "the path is the best")
+		expect(s.At(next).Path().Transport == os.Getenv("JOB_PATH"), "the path takes the best transport")
 	}
 	expect(errors.Is(s.At(-1).Store(ctx, 0, 1), yonder.ErrNotFound), "there is no rank -1")
 	err = s.Close(ctx)
-	expect(s.At(last).Store(ctx, 0, 1) != nil, "a closed space takes nothing")
+	expect(s.At(last).Store(ctx, 0, 1) != nil, "a store to a closed space fails")
 	return err
 }
 
@@ -103,19 +104,15 @@ func TestCollectivesAndSpacesWorkAtAnySize(t *testing.T) {
 }
 
 func TestWithNoLauncherAProcessIsAJobOfOne(t *testing.T) {
-	j := must(Join(t.Context(), yonder.Config{Key: []byte("7d0c1f5e9a2b44c8b6e3")}))(t)
-	if got := fmt.Sprintf("%d %d %s %q", j.Rank(), j.Size(), j.Launcher(), j.Node().Addr()); got != `0 1 none ""` {
-		t.Fatal(got)
-	}
-	ok(t, programs["collectives"](t.Context(), j))
-	ok(t, j.Leave(t.Context()))
+	j := assert.Must(Join(t.Context(), yonder.Config{Key: []byte(testKey)}))(t)
+	assert.Equal(t, "the rank, size, launcher and address", fmt.Sprintf("%d %d %s %q", j.Rank(), j.Size(), j.Launcher(), j.Node().Addr()), `0 1 none ""`)
+	assert.OK(t, programs["collectives"](t.Context(), j))
+	assert.OK(t, j.Leave(t.Context()))
 	<-j.Done()
-	if !errors.Is(j.Barrier(t.Context()), yonder.ErrClosed) {
-		t.Fatal("a barrier works after Leave")
-	}
+	assert.ErrorIs(t, j.Barrier(t.Context()), yonder.ErrClosed)
 }
 
-func TestRanksMayStartInAnyOrderAndAgain(t *testing.T) {
+func TestRanksMayStartInAnyOrderAndRestart(t *testing.T) {
 	long.Only(t)
 	c := newCluster(t, "nothing", 3)
 	second := c.start(2)
@@ -135,10 +132,8 @@ func TestRanksMayStartInAnyOrderAndAgain(t *testing.T) {
 		}()
 	}
 	refused := <-ended
-	if said := refused.output.String(); !bytes.Contains([]byte(said), []byte("rank 1 has joined already")) {
-		t.Errorf("the second rank 1 says %q", said)
-	}
-	ok(t, map[*process]*process{first: twin, twin: first}[refused].Process.Kill())
+	contains(t, refused.output.String(), "rank 1 has joined already")
+	assert.OK(t, map[*process]*process{first: twin, twin: first}[refused].Process.Kill())
 	<-ended
 	time.Sleep(100 * time.Millisecond)
 	replacement := c.start(1)

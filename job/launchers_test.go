@@ -12,9 +12,10 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
 	"github.com/yonder-rdma/yonder/internal/test/long"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
-// The names are Debian's. $JOB_LAUNCHER adds another's command, such as "pmix /opt/openmpi/bin/mpirun -n 4".
+// The commands have Debian's names. $JOB_LAUNCHER adds one more launcher, such as "pmix /opt/openmpi/bin/mpirun -n 4".
 var launchers = []string{
 	"pmix mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to core:overload-allowed -n 4",
 	"pmi mpirun.mpich -launcher fork -iface lo -bind-to core -n 4",
@@ -39,9 +40,8 @@ func init() {
 
 func needMPI(t *testing.T, command string) {
 	t.Helper()
-	if _, err := exec.LookPath(command); err != nil {
-		unavailable(t, "Open MPI and MPICH", err)
-	}
+	_, err := exec.LookPath(command)
+	testenv.Need(t, "Open MPI and MPICH", err)
 }
 
 func TestTheHashTableRunsUnchangedUnderEachLauncher(t *testing.T) {
@@ -50,11 +50,9 @@ func TestTheHashTableRunsUnchangedUnderEachLauncher(t *testing.T) {
 	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", table, "../examples/12-hash-table").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	verifies := func(t *testing.T, launcher, out string, err error) {
+	verified := func(t *testing.T, launcher, out string) {
 		t.Helper()
-		if err != nil || !strings.Contains(out, "40000 keys in a job of 4 are verified") || !strings.Contains(out, "launcher: "+launcher+";") || !strings.Contains(out, "over shm, direct") {
-			t.Fatalf("%v\n%s", err, out)
-		}
+		contains(t, out, "40000 keys in a job of 4 are verified", "launcher: "+launcher+";", "over shm, direct")
 	}
 	for _, line := range append(launchers, os.Getenv("JOB_LAUNCHER")) {
 		launcher, command, given := strings.Cut(line, " ")
@@ -65,11 +63,11 @@ func TestTheHashTableRunsUnchangedUnderEachLauncher(t *testing.T) {
 			needMPI(t, strings.Fields(command)[0])
 			// No key file can be made, so the key must come from the launcher.
 			env := environment(t, "XDG_CONFIG_HOME=/dev/null", "JOB_PATH=shm")
-			out, err := isolated(t, env, command+` "$1" -keys 10000`, table)
-			verifies(t, launcher, out, err)
-			out, err = isolated(t, env, command+` env JOB_PROGRAM=bound YONDER_KEY=7d0c1f5e9a2b44c8b6e3 sh -c '"$0"; exit' "$1"`, os.Args[0])
-			if err != nil || !strings.Contains(out, "CPUs: 1 GOMAXPROCS: 2") && strings.Contains(command, "bind-to") {
-				t.Fatalf("with a key of its own, and a shell between: %v\n%s", err, out)
+			verified(t, launcher, isolated(t, env, command+` "$1" -keys 10000`, table))
+			// Here the job has a key of its own, and a shell stands between the launcher and each rank.
+			out := isolated(t, env, command+` env JOB_PROGRAM=bound YONDER_KEY=`+testKey+` sh -c '"$0"; exit' "$1"`, os.Args[0])
+			if strings.Contains(command, "bind-to") {
+				contains(t, out, "CPUs: 1 GOMAXPROCS: 2")
 			}
 		})
 	}
@@ -79,8 +77,8 @@ func TestTheHashTableRunsUnchangedUnderEachLauncher(t *testing.T) {
 		"kubernetes": "JOB_COMPLETION_INDEX=$rank YONDER_SIZE=4 YONDER_ROOT=localhost:7470",
 	} {
 		t.Run(name, func(t *testing.T) {
-			out, err := isolated(t, environment(t), `for rank in 3 1 0 2; do `+variables+` "$1" -keys 10000 & ranks+=($!); done; for p in "${ranks[@]}"; do wait $p; done`, table)
-			verifies(t, "environment", out, err)
+			out := isolated(t, environment(t), `for rank in 3 1 0 2; do `+variables+` "$1" -keys 10000 & ranks+=($!); done; for p in "${ranks[@]}"; do wait $p; done`, table)
+			verified(t, "environment", out)
 		})
 	}
 }

@@ -26,8 +26,9 @@ type mesh struct {
 	lastGood atomic.Int32
 	running  sync.WaitGroup
 
-	leaving atomic.Bool   // this rank is in Leave, so ranks that have finished it may disconnect
-	ended   chan struct{} // closed once cause is set and the neighbors have been told
+	leaving atomic.Bool     // this rank is in Leave, so ranks that have finished it may disconnect
+	ended   context.Context // done once cause is set and the neighbors have been told
+	end     context.CancelCauseFunc
 	changed chan struct{} // wakes await when a message arrives or a rank is lost
 
 	mu     sync.Mutex
@@ -50,7 +51,6 @@ type connection struct {
 func newMesh(n *yonder.Node, rank, size int, own card, networks []launch.Address) *mesh {
 	m := &mesh{
 		node: n, rank: rank, size: size, own: own, networks: networks,
-		ended:   make(chan struct{}),
 		changed: make(chan struct{}, 1),
 		cards:   map[int]card{},
 		conns:   map[int]*connection{},
@@ -58,6 +58,7 @@ func newMesh(n *yonder.Node, rank, size int, own card, networks []launch.Address
 		lost:    map[int]error{},
 		inbox:   newInbox(),
 	}
+	m.ended, m.end = context.WithCancelCause(context.Background())
 	node.Unbox(n).HandleOutOfBand(m.handle)
 	return m
 }

@@ -49,7 +49,7 @@ func newInbox() inbox { return inbox{queued: map[int][]message{}, ready: map[int
 func (msg message) sendTo(ctx context.Context, p *yonder.Peer) error {
 	head, _ := json.Marshal(msg)
 	err := node.Unbox(p).SendOutOfBand(ctx, append(append(head, '\n'), msg.body...))
-	return node.PublicError[yonder.Finding, yonder.OpError](err)
+	return node.PublicError[yonder.Finding, *yonder.OpError](err)
 }
 
 // handle receives every out-of-band message, and reports whether it accepts it. It must not block.
@@ -107,8 +107,8 @@ func (m *mesh) await(ctx context.Context, rank int, arrived func() bool) error {
 		}
 		select {
 		case <-m.changed:
-		case <-m.ended:
-			return m.cause
+		case <-m.ended.Done():
+			return m.failure()
 		case <-ctx.Done():
 			return ctx.Err()
 		}

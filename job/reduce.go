@@ -44,7 +44,7 @@ func allReduce[T Number](ctx context.Context, j *Job, combine func(a, b T) T, va
 		if lower == nil {
 			lower = make([]T, len(values))
 		}
-		if err := j.mesh.receiveInto(ctx, distance, op, bytesOf(lower)); err != nil {
+		if _, err := j.mesh.receive(ctx, distance, op, into(bytesOf(lower))); err != nil {
 			return err
 		}
 		for i := range values {
@@ -56,7 +56,7 @@ func allReduce[T Number](ctx context.Context, j *Job, combine func(a, b T) T, va
 			return err
 		}
 	}
-	_, err := j.spread(ctx, op, root, bytesOf(values), true)
+	_, err := j.spread(ctx, op, root, bytesOf(values), into(bytesOf(values)))
 	return err
 }
 

@@ -19,14 +19,14 @@ func init() {
 		if err := measure(ctx, j); err != nil {
 			return err
 		}
-		s := sure(j.Alloc(ctx, 8, rights))
+		s := orPanic(j.Alloc(ctx, 8, rights))
 		for distance := range j.Size() {
-			sure(s.At(j.mesh.at(distance)).FetchAdd(ctx, 0, uint64(j.Rank()+1)))
+			orPanic(s.At(j.mesh.at(distance)).FetchAdd(ctx, 0, uint64(j.Rank()+1)))
 		}
 		expect(s.At(j.mesh.at(1)).Path().Transport == "tcp", "the ranks are on separate networks")
 		expect(j.Barrier(ctx) == nil, "the barrier is passed")
-		expect(sure(s.At(j.Rank()).Load(ctx, 0)) == uint64(j.Size()*(j.Size()+1)/2), "every rank has added to every other")
-		return report(ctx, j, "after all have used all")
+		expect(orPanic(s.At(j.Rank()).Load(ctx, 0)) == uint64(j.Size()*(j.Size()+1)/2), "every rank has added to every other")
+		return report(ctx, j, "after all-to-all traffic")
 	}
 }
 
@@ -41,22 +41,22 @@ func measure(ctx context.Context, j *Job) error {
 		}
 	}
 	barrier := time.Since(began) / barriers
-	j.mesh.mu.Lock()
-	connections := len(j.mesh.ranks)
-	j.mesh.mu.Unlock()
-	expect(connections <= 2*bits.Len(uint(j.Size()-1)), "a rank has connections only to its neighbors")
+	expect(connections(j) <= 2*bits.Len(uint(j.Size()-1)), "a rank has connections only to its neighbors")
 	return report(ctx, j, fmt.Sprintf("joined in %v, a barrier takes %v", joined.Round(time.Millisecond), barrier.Round(time.Microsecond)))
 }
 
-// report prints the means over the ranks.
+func connections(j *Job) int {
+	j.mesh.mu.Lock()
+	defer j.mesh.mu.Unlock()
+	return len(j.mesh.ranks)
+}
+
+// report prints the resources that a rank uses, as means over all ranks.
 func report(ctx context.Context, j *Job, when string) error {
 	var memory float64
-	_, rollup, _ := strings.Cut(string(sure(os.ReadFile("/proc/self/smaps_rollup"))), "Pss:")
-	sure(fmt.Sscan(rollup, &memory))
-	j.mesh.mu.Lock()
-	connections := len(j.mesh.ranks)
-	j.mesh.mu.Unlock()
-	sums, err := AllReduce(ctx, j, Sum, float64(connections), float64(len(sure(os.ReadDir("/proc/self/fd")))), memory/1024, cputime.ProcessTime().Seconds()*1e3)
+	_, rollup, _ := strings.Cut(string(orPanic(os.ReadFile("/proc/self/smaps_rollup"))), "Pss:")
+	orPanic(fmt.Sscan(rollup, &memory))
+	sums, err := AllReduce(ctx, j, Sum, float64(connections(j)), float64(len(orPanic(os.ReadDir("/proc/self/fd")))), memory/1024, cputime.ProcessTime().Seconds()*1e3)
 	n := float64(j.Size())
 	if err == nil && j.Rank() == 0 {
 		fmt.Printf("%d ranks, %s; each has %.1f connections, %.0f descriptors, %.1f MiB, and has used %.0f ms of CPU\n", j.Size(), when, sums[0]/n, sums[1]/n, sums[2]/n, sums[3]/n)
@@ -106,9 +106,7 @@ for p in "${ranks[@]}"; do wait $p; done`
 
 func TestScaleTo64RanksInNetworksOfTheirOwn(t *testing.T) {
 	size := long.Choose(3, 64)
-	out, err := isolated(t, environment(t, "JOB_PROGRAM=all-to-all", fmt.Sprint("YONDER_SIZE=", size), "YONDER_ROOT=198.18.0.2:7470", "JOB_LISTEN=:7471"), separateNetworks, niceRank...)
+	out := isolated(t, environment(t, "JOB_PROGRAM=all-to-all", fmt.Sprint("YONDER_SIZE=", size), "YONDER_ROOT=198.18.0.2:7470", "JOB_LISTEN=:7471"), separateNetworks, niceRank...)
 	t.Log(out)
-	if err != nil || !strings.Contains(out, "after all have used all") {
-		t.Fatal(err)
-	}
+	contains(t, out, "after all-to-all traffic")
 }

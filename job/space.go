@@ -34,7 +34,7 @@ type part struct {
 // Alloc is a collective that calls [yonder.Node.Alloc] at every rank. The sizes may differ.
 // If the allocation fails at one rank, Alloc returns a [*RankError] at all ranks, but the job goes on.
 func (j *Job) Alloc(ctx context.Context, size int64, a yonder.Access, opts ...yonder.RegionOption) (*Space, error) {
-	local, failed := j.node.Alloc(size, a, opts...)
+	local, failed := j.Node().Alloc(size, a, opts...)
 	mine := &part{Size: size}
 	if failed != nil {
 		mine.Error = failed.Error()

@@ -49,31 +49,29 @@ func (m *mesh) send(ctx context.Context, distance int, op string, b []byte) erro
 }
 
 // receive returns the next step from the rank distance places behind.
-func (m *mesh) receive(ctx context.Context, distance int, op string) ([]byte, error) {
-	s, err := m.startReceive(ctx, m.at(-distance), op, allocate)
+func (m *mesh) receive(ctx context.Context, distance int, op string, buffer bufferSource) ([]byte, error) {
+	s, err := m.startReceive(ctx, m.at(-distance), op, buffer)
 	if err != nil {
 		return nil, err
 	}
 	return m.finishReceive(ctx, s)
 }
 
-// receiveInto is receive for a step that must have the size of b.
-func (m *mesh) receiveInto(ctx context.Context, distance int, op string, b []byte) error {
-	rank := m.at(-distance)
-	s, err := m.startReceive(ctx, rank, op, func(size uint64) ([]byte, error) {
+// A bufferSource returns the buffer for a step of the given size from a rank.
+type bufferSource func(rank int, size uint64) ([]byte, error)
+
+// into is the bufferSource for a step that must have the size of b.
+func into(b []byte) bufferSource {
+	return func(rank int, size uint64) ([]byte, error) {
 		if size != uint64(len(b)) {
 			return nil, &RankError{rank, errDamaged}
 		}
 		return b, nil
-	})
-	if err == nil {
-		_, err = m.finishReceive(ctx, s)
 	}
-	return err
 }
 
-// allocate returns a buffer. It refuses a size that the kernel would refuse, because Go would then end the process.
-func allocate(size uint64) ([]byte, error) {
+// allocate is the bufferSource for a step of any size. It refuses one that the kernel would refuse, because Go would then end the process.
+func allocate(_ int, size uint64) ([]byte, error) {
 	if size == 0 {
 		return nil, nil
 	}
@@ -115,7 +113,7 @@ func (m *mesh) finishSend(ctx context.Context, rank int, rest []byte) error {
 }
 
 // startReceive waits for a step's first message, gets a buffer for the whole step, and asks for the rest.
-func (m *mesh) startReceive(ctx context.Context, rank int, op string, buffer func(size uint64) ([]byte, error)) (*incoming, error) {
+func (m *mesh) startReceive(ctx context.Context, rank int, op string, buffer bufferSource) (*incoming, error) {
 	msg, err := m.next(ctx, rank)
 	if err != nil {
 		return nil, err
@@ -123,7 +121,7 @@ func (m *mesh) startReceive(ctx context.Context, rank int, op string, buffer fun
 	if msg.Op != op {
 		return nil, fmt.Errorf("it has called %s, where rank %d has called %s", op, rank, sanitize.Text(fmt.Sprintf("%.200s", msg.Op)))
 	}
-	b, err := buffer(uint64(len(msg.body)) + uint64(msg.More))
+	b, err := buffer(rank, uint64(len(msg.body))+uint64(msg.More))
 	if err != nil {
 		return nil, err
 	}

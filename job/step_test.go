@@ -3,7 +3,6 @@ package job
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -13,16 +12,17 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 func init() {
 	programs["large"] = func(ctx context.Context, j *Job) error {
-		size := sure(strconv.Atoi(os.Getenv("JOB_BYTES")))
+		size := orPanic(strconv.Atoi(os.Getenv("JOB_BYTES")))
 		// The pattern's length is prime, so a piece in the wrong place shows.
 		of := func(rank, size int) []byte { return bytes.Repeat(fmt.Appendf(nil, "rank %d says", rank), size/11) }
 		const maxWaiting = 2 << 20 // for each rank that sends here
-		// The last rank comes late to each, so that the others have sent it all that they will.
+		// The last rank comes late to each collective, so the others have already sent it all that they send eagerly.
 		late := func() {
 			if j.Rank() == j.Size()-1 {
 				time.Sleep(300 * time.Millisecond)
@@ -32,18 +32,18 @@ func init() {
 			}
 		}
 		late()
-		for rank, part := range sure(j.AllGather(ctx, of(j.Rank(), size/j.Size()+j.Rank()*11))) {
+		for rank, part := range orPanic(j.AllGather(ctx, of(j.Rank(), size/j.Size()+j.Rank()*11))) {
 			expect(bytes.Equal(part, of(rank, size/j.Size()+rank*11)), "each rank's bytes are in their place")
 		}
 		news := of(1, size)
 		late()
-		expect(bytes.Equal(sure(j.Broadcast(ctx, 1, map[bool][]byte{true: news}[j.Rank() == 1])), news), "the root's bytes arrive")
+		expect(bytes.Equal(orPanic(j.Broadcast(ctx, 1, map[bool][]byte{true: news}[j.Rank() == 1])), news), "the root's bytes arrive")
 		values := make([]int64, size/8)
 		for i := range values {
 			values[i] = int64(i + j.Rank())
 		}
 		late()
-		sums := sure(AllReduce(ctx, j, Sum, values...))
+		sums := orPanic(AllReduce(ctx, j, Sum, values...))
 		for i := range values {
 			values[i] = int64(j.Size()*i + j.Size()*(j.Size()-1)/2)
 		}
@@ -62,10 +62,9 @@ func TestCollectivesMoveMoreThan256MiB(t *testing.T) {
 	succeed(t, newCluster(t, "large", 2, fmt.Sprint("JOB_BYTES=", 260<<20)).startAll(2)...)
 }
 
-func TestAStepThatNoMemoryHoldsIsRefused(t *testing.T) {
+func TestAStepLargerThanMemoryIsRefused(t *testing.T) {
 	m, member := isolatedMesh()
 	m.handle(member, fmt.Appendf(nil, `{"from":1,"in":"Broadcast","more":%d}`+"\nx", math.MaxInt))
-	if _, err := m.receive(t.Context(), -1, "Broadcast"); !errors.Is(err, yonder.ErrTooLarge) {
-		t.Errorf("got %v", err)
-	}
+	_, err := m.receive(t.Context(), -1, "Broadcast", allocate)
+	assert.ErrorIs(t, err, yonder.ErrTooLarge)
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
-// Config has the fields of yonder.Config, which documents them.
+// Config is the twin of yonder.Config, which documents its fields.
 type Config struct {
 	Listen        string
 	Advertise     string

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestAnAddressGetsAPortAndLosesPastedCharacters(t *testing.T) {
@@ -60,7 +61,7 @@ func TestTransportsComeFromTheConfigOrElseTheEnvironment(t *testing.T) {
 		{env: "tcp", want: []string{"tcp"}},
 		{env: "\ufeff\"SHM, Tcp;\"\r\n", want: []string{"shm", "tcp"}},
 		{env: "verbs tcp", want: []string{"verbs", "tcp"}},
-		{given: []string{"shm"}, env: "nonsense", want: []string{"shm"}},
+		{given: []string{"shm"}, env: "unknown", want: []string{"shm"}},
 		{env: "tcp,udp", wantErr: `$YONDER_TRANSPORTS has "udp", which is none of shm, verbs, fabric, tcp`},
 		{env: ",", wantErr: "allows no transport"},
 		{given: []string{"tls"}, wantErr: `Config.Transports has "tls"`},
@@ -77,9 +78,7 @@ func TestTransportsComeFromTheConfigOrElseTheEnvironment(t *testing.T) {
 func TestAConfigGetsItsDefaults(t *testing.T) {
 	t.Setenv("YONDER_TRANSPORTS", "")
 	c := Config{Spin: -1}
-	if err := c.complete(); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, c.complete())
 	if c.PeerTimeout != 10*time.Second || c.MaxPeers != 16384 || c.Spin != 0 || c.Logger == nil || c.Transports != nil {
 		t.Errorf("got %+v", c)
 	}
@@ -98,12 +97,8 @@ func TestABadConfigNamesItsField(t *testing.T) {
 		{Config{Transports: []string{"udp"}}, "Config.Transports"},
 		{Config{Provider: "efa,tcp"}, "Config.Provider"},
 	} {
-		if err := c.config.complete(); err == nil || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("got %v, want %q", err, c.want)
-		}
+		assert.ErrorSays(t, c.config.complete(), c.want)
 	}
-	least := Config{PeerTimeout: 10 * time.Millisecond, MaxPeers: 1, RequireNative: access.All}
-	if err := least.complete(); err != nil {
-		t.Errorf("the values at the limits were refused: %v", err)
-	}
+	atLimits := Config{PeerTimeout: 10 * time.Millisecond, MaxPeers: 1, RequireNative: access.All}
+	assert.OK(t, atLimits.complete())
 }

@@ -11,10 +11,10 @@ import (
 
 // An inbox holds the messages of all of a node's peers.
 type inbox struct {
-	budget  control.Budget // limits the unread bytes
-	arrived chan struct{}  // wakes one receiver
-	done    chan struct{}  // closed once no more messages will arrive
-	end     func()         // closes done
+	budget  control.Budget  // limits the unread bytes
+	arrived chan struct{}   // wakes one receiver
+	ended   context.Context // done once no more messages will arrive
+	end     context.CancelFunc
 
 	mu       sync.Mutex
 	messages []Message
@@ -23,20 +23,10 @@ type inbox struct {
 }
 
 func newInbox(maxUnread int64) *inbox {
-	in := &inbox{arrived: make(chan struct{}, 1), done: make(chan struct{})}
+	in := &inbox{arrived: make(chan struct{}, 1)}
 	in.budget.Limit = maxUnread
-	in.end = sync.OnceFunc(func() { close(in.done) })
+	in.ended, in.end = context.WithCancel(context.Background())
 	return in
-}
-
-// ended reports whether the node has shut down or closed.
-func (in *inbox) ended() bool {
-	select {
-	case <-in.done:
-		return true
-	default:
-		return false
-	}
 }
 
 func (in *inbox) put(m Message) {
@@ -59,7 +49,7 @@ func (in *inbox) wake() {
 
 func (in *inbox) take(ctx context.Context) (Message, error) {
 	for {
-		ended := in.ended()
+		ended := in.ended.Err() != nil
 		if m, ok := in.pop(); ok {
 			return m, nil
 		}
@@ -68,7 +58,7 @@ func (in *inbox) take(ctx context.Context) (Message, error) {
 		}
 		select {
 		case <-in.arrived:
-		case <-in.done:
+		case <-in.ended.Done():
 		case <-ctx.Done():
 			return Message{}, ctx.Err()
 		}
@@ -91,10 +81,11 @@ func (in *inbox) pop() (m Message, ok bool) {
 	return m, true
 }
 
-func (in *inbox) size() int64 {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return in.unread
+// UnreadBytes returns what the unread messages count against their limit.
+func (n *Node) UnreadBytes() int64 {
+	n.inbox.mu.Lock()
+	defer n.inbox.mu.Unlock()
+	return n.inbox.unread
 }
 
 // close ends the inbox, and drops its unread messages.

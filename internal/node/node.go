@@ -21,21 +21,21 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
-	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 // A Node is the value behind a yonder.Node, which documents the methods that they share.
 type Node struct {
+	Addr     string // for peers to dial, or "" if the node does not listen
+	Counters stats.Ledger
+	Regions  region.Table
+	Endpoint *control.Endpoint
+	Queues   queue.Node
+
 	config         Config
-	addr           string
 	keyErr         error // why a node that does not listen started without a key
 	keyGiven       bool  // the key came from Config.Key, which config does not keep
-	stats          stats.Ledger
-	regions        region.Table
 	workers        *progress.Pool
 	progressThread *progressthread.Thread
-	endpoint       *control.Endpoint
-	queues         queue.Node
 	inbox          *inbox
 	outOfBand      atomic.Pointer[OutOfBandHandler]
 	self           self
@@ -89,17 +89,17 @@ func (n *Node) Open(c Config, env Environment, newPeer func() Boxed[Peer]) error
 	n.config = c
 	n.workers = env.Workers(c.Spin)
 	n.inbox = newInbox(env.MaxUnread)
-	n.self.sheet = n.stats.Sheet(localTransport)
-	n.progressThread = progressthread.New(&n.regions, n.workers)
-	n.queues.Patience = c.PeerTimeout
-	n.queues.Workers = n.workers
-	n.queues.Self = &n.self
+	n.self.sheet = n.Counters.Sheet(localTransport)
+	n.progressThread = progressthread.New(&n.Regions, n.workers)
+	n.Queues.Patience = c.PeerTimeout
+	n.Queues.Workers = n.workers
+	n.Queues.Self = &n.self
 
 	available := env.Transports(&transport.Node{
-		Regions:       &n.regions,
+		Regions:       &n.Regions,
 		Workers:       n.workers,
 		Log:           c.Logger,
-		Ledger:        &n.stats,
+		Ledger:        &n.Counters,
 		Timeout:       c.PeerTimeout,
 		RequireNative: c.RequireNative,
 		Devices:       devices,
@@ -110,7 +110,7 @@ func (n *Node) Open(c Config, env Environment, newPeer func() Boxed[Peer]) error
 	if allowed == nil {
 		allowed = transport.Names
 	}
-	n.endpoint = control.NewEndpoint(control.Config{
+	n.Endpoint = control.NewEndpoint(control.Config{
 		Keys:           keys,
 		Transports:     available,
 		Allowed:        allowed,
@@ -120,11 +120,11 @@ func (n *Node) Open(c Config, env Environment, newPeer func() Boxed[Peer]) error
 		Timeout:        c.PeerTimeout,
 		MaxPeers:       c.MaxPeers,
 		Stripes:        c.Stripes,
-		Regions:        &n.regions,
+		Regions:        &n.Regions,
 		Workers:        n.workers,
 		ProgressThread: n.progressThread,
 		Log:            c.Logger,
-		Ledger:         &n.stats,
+		Ledger:         &n.Counters,
 		Dial:           env.Dial,
 		Welcome:        func(s *control.Session) control.Receiver { return n.initPeer(newPeer(), s) },
 	})
@@ -135,7 +135,7 @@ func (n *Node) Open(c Config, env Environment, newPeer func() Boxed[Peer]) error
 		n.Close()
 		return err
 	}
-	c.Logger.Info("listening", "addr", n.addr, "keys", keys.IDs())
+	c.Logger.Info("listening", "addr", n.Addr, "keys", keys.IDs())
 	return nil
 }
 
@@ -148,31 +148,25 @@ func (n *Node) listen(env Environment) error {
 	if err != nil {
 		return err
 	}
-	n.endpoint.Listen(l)
-	n.addr = bound
+	n.Endpoint.Listen(l)
+	n.Addr = bound
 	if n.config.Advertise != "" {
 		_, port, _ := net.SplitHostPort(bound)
-		n.addr, err = hostPort(n.config.Advertise, port)
+		n.Addr, err = hostPort(n.config.Advertise, port)
 	}
 	return err
 }
 
-// Addr returns the address for peers to dial, or "" if the node does not listen.
-func (n *Node) Addr() string { return n.addr }
-
-// InitQueue prepares a zero queue for use with this node.
-func (n *Node) InitQueue(q *queue.Queue) { q.Init(&n.queues) }
-
 // Dial connects to the node at addr.
 func (n *Node) Dial(ctx context.Context, addr string) (*Peer, error) {
 	addr, err := hostPort(addr, defaultPort)
-	if err == nil && n.endpoint.Ring() == nil {
+	if err == nil && n.Endpoint.Ring() == nil {
 		err = n.keyErr
 	}
 	if err != nil {
 		return nil, fmt.Errorf("yonder: dial: %w", err)
 	}
-	s, err := n.endpoint.Connect(ctx, addr)
+	s, err := n.Endpoint.Connect(ctx, addr)
 	if err != nil {
 		return nil, fmt.Errorf("yonder: dial %s: %w", addr, err)
 	}
@@ -194,31 +188,15 @@ func (n *Node) useKeys(ring key.Ring, err error) error {
 	if err != nil {
 		return fmt.Errorf("yonder: set keys: %w", err)
 	}
-	n.endpoint.SetKeys(ring)
+	n.Endpoint.SetKeys(ring)
 	n.config.Logger.Warn("the keys have been replaced", "keys", ring.IDs())
 	return nil
-}
-
-// Stats is a snapshot of a node's counters.
-type Stats struct {
-	Peers       control.Census
-	Regions     int
-	UnreadBytes int64
-	Traffic     []stats.Traffic
-	Fallbacks   []wire.Fallback
-}
-
-// Stats returns the node's counters.
-func (n *Node) Stats() Stats {
-	s := Stats{Peers: n.endpoint.Census(), Regions: n.regions.Len(), UnreadBytes: n.inbox.size()}
-	s.Traffic, s.Fallbacks = n.stats.Totals()
-	return s
 }
 
 // Shutdown disconnects from all peers once the work under way has finished.
 func (n *Node) Shutdown(ctx context.Context) error {
 	n.config.Logger.Info("shutting down")
-	err := n.endpoint.Shutdown(ctx)
+	err := n.Endpoint.Shutdown(ctx)
 	n.inbox.end()
 	if err != nil {
 		return fmt.Errorf("yonder: shutdown: work may have been cut short: %w", err)
@@ -227,16 +205,16 @@ func (n *Node) Shutdown(ctx context.Context) error {
 }
 
 // Stopped reports whether Shutdown has finished or Close has begun.
-func (n *Node) Stopped() bool { return n.inbox.ended() }
+func (n *Node) Stopped() bool { return n.inbox.ended.Err() != nil }
 
 // Close closes the node's peers, regions and transports, and drops its unread messages.
 func (n *Node) Close() {
 	n.closing.Do(func() {
 		n.self.closed.Store(true)
 		n.inbox.close()
-		n.endpoint.Close()
-		n.regions.Close()
-		for _, t := range n.endpoint.Transports {
+		n.Endpoint.Close()
+		n.Regions.Close()
+		for _, t := range n.Endpoint.Transports {
 			if t.Close != nil {
 				t.Close()
 			}

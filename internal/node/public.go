@@ -1,6 +1,8 @@
 package node
 
 import (
+	"reflect"
+
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/queue"
 )
@@ -18,55 +20,60 @@ type Boxed[T any] interface{ unbox() *T }
 // Unbox returns the internal value behind a public one.
 func Unbox[T any](public Boxed[T]) *T { return public.unbox() }
 
-// This package cannot import the public types, so these constraints describe them.
-type (
-	publicFinding interface {
-		error
-		~struct {
-			ID       string `json:"id"`
-			Evidence string `json:"evidence"`
-			Fix      string `json:"fix"`
+// Convert copies a value between a public type and its internal twin, in either direction. The twins
+// have fields of the same names, but Go cannot convert them if those fields are themselves twins.
+// It uses reflection, so it is not for the path of an operation that succeeds.
+func Convert[To any](from any) (to To) {
+	assign(reflect.ValueOf(&to).Elem(), reflect.ValueOf(from))
+	return to
+}
+
+func assign(to, from reflect.Value) {
+	switch {
+	case from.CanConvert(to.Type()):
+		to.Set(from.Convert(to.Type()))
+	case to.Kind() == reflect.Pointer:
+		to.Set(reflect.New(to.Type().Elem()))
+		assign(to.Elem(), from.Elem())
+	case to.Kind() == reflect.Slice:
+		to.Grow(from.Len())
+		to.SetLen(from.Len())
+		for i := range from.Len() {
+			assign(to.Index(i), from.Index(i))
+		}
+	default:
+		for field, value := range to.Fields() {
+			assign(value, from.FieldByName(field.Name))
 		}
 	}
-	publicOpError[Op any] interface {
-		~struct {
-			Op                   Op
-			Action, Region, Peer string
-			Offset               int64
-			Err                  error
-		}
-	}
-	errorPointer[T any] interface {
-		error
-		*T
-	}
-)
+}
 
 // PublicError returns err with each diag.Finding and *queue.OpError in its tree replaced by the public
 // type. The text and the shape of the tree stay the same. Every error passes through it on its way
-// to a user, as PublicError[yonder.Finding, yonder.OpError](err).
-func PublicError[F publicFinding, E publicOpError[Op], P errorPointer[E], Op ~uint64](err error) error {
-	converted, _ := convert[F, E, P](err)
-	return converted
+// to a user, as PublicError[yonder.Finding, *yonder.OpError](err).
+func PublicError[Finding, OpError error](err error) error {
+	public, _ := replace[Finding, OpError](err)
+	return public
 }
 
-// convert also reports whether it replaced anything. If not, it returns err itself.
-func convert[F publicFinding, E publicOpError[Op], P errorPointer[E], Op ~uint64](err error) (error, bool) {
+// replace also reports whether it replaced anything. If not, it returns err itself.
+func replace[Finding, OpError error](err error) (error, bool) {
 	switch e := err.(type) {
 	case diag.Finding:
-		return F{ID: string(e.ID), Evidence: e.Evidence, Fix: e.Fix}, true
+		return Convert[Finding](e), true
 	case *queue.OpError:
-		cause := PublicError[F, E, P](e.Err)
-		return P(&E{Op: Op(e.Op), Action: e.Action, Region: e.Region, Peer: e.Peer, Offset: e.Offset, Err: cause}), true
+		failed := *e
+		failed.Err = PublicError[Finding, OpError](e.Err)
+		return Convert[OpError](&failed), true
 	case interface{ Unwrap() error }:
-		if cause, replaced := convert[F, E, P](e.Unwrap()); replaced {
+		if cause, replaced := replace[Finding, OpError](e.Unwrap()); replaced {
 			return &wrapError{err, cause}, true
 		}
 	case interface{ Unwrap() []error }:
 		var causes []error
 		anyReplaced := false
 		for _, inner := range e.Unwrap() {
-			cause, replaced := convert[F, E, P](inner)
+			cause, replaced := replace[Finding, OpError](inner)
 			causes = append(causes, cause)
 			anyReplaced = anyReplaced || replaced
 		}

@@ -77,13 +77,13 @@ func (n *Node) AddRegion(operation string, a access.Set, o RegionOptions, obtain
 	if o.NICDurable {
 		m.TrustNIC()
 	}
-	r, err := n.regions.Add(region.NewID(), m, a)
+	r, err := n.Regions.Add(region.NewID(), m, a)
 	if err != nil {
 		return fail(err)
 	}
 	if o.NICAtomics && a&access.Atomic != 0 && !n.config.Encrypt {
-		for _, t := range n.endpoint.Transports {
-			if t.Arbitrate != nil && slices.Contains(n.endpoint.Allowed, t.Name) {
+		for _, t := range n.Endpoint.Transports {
+			if t.Arbitrate != nil && slices.Contains(n.Endpoint.Allowed, t.Name) {
 				t.Arbitrate(r)
 			}
 		}
@@ -100,7 +100,7 @@ func (r Region) Publish(name string) error {
 }
 
 // Handle returns the handle by which peers attach the region.
-func (r Region) Handle() wire.Handle { return wire.Handle{Node: r.node.endpoint.ID, Region: r.ID} }
+func (r Region) Handle() wire.Handle { return wire.Handle{Node: r.node.Endpoint.ID, Region: r.ID} }
 
 // Grant makes a region of n bytes of r.
 func (r Region) Grant(off, n int64, a access.Set) (Region, error) {

@@ -16,6 +16,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 const module = "github.com/yonder-rdma/yonder"
@@ -26,14 +28,9 @@ var record = flag.Bool("record", false, "write api.txt anew")
 func TestTheAPIIsAsRecorded(t *testing.T) {
 	lines := append(library(t), commandLine(t)...)
 	if *record {
-		if err := os.WriteFile("api.txt", []byte(strings.Join(lines, "\n")+"\n"), 0o644); err != nil {
-			t.Fatal(err)
-		}
+		assert.OK(t, os.WriteFile("api.txt", []byte(strings.Join(lines, "\n")+"\n"), 0o644))
 	}
-	text, err := os.ReadFile("api.txt")
-	if err != nil {
-		t.Fatal(err)
-	}
+	text := assert.Must(os.ReadFile("api.txt"))(t)
 	recorded := strings.Split(strings.TrimSpace(string(text)), "\n")
 	for _, line := range recorded {
 		if !slices.Contains(lines, line) {
@@ -82,10 +79,7 @@ func library(t *testing.T) (lines []string) {
 	})
 	d := describer{t: t}
 	for _, path := range public {
-		p, err := compiled.Import(path)
-		if err != nil {
-			t.Fatal(err)
-		}
+		p := assert.Must(compiled.Import(path))(t)
 		for _, name := range p.Scope().Names() {
 			if token.IsExported(name) {
 				d.object(p.Scope().Lookup(name))

@@ -12,18 +12,18 @@ import (
 // An action is one operation, and its outcome.
 type action struct {
 	*route
-	kind      wire.Kind
-	off, n    int
-	x, y, old uint64 // an atomic's operands and result
-	buf       []byte // given to Yonder, or what the disk had when a Persist returned
-	data      []byte // what a write or a message holds
-	local     *yonder.Region
-	localOff  int
-	after     bool // it comes after the fence
-	begunIn   int  // the epoch in which it began
-	op        yonder.Op
-	err       error
-	mistakes  []error // the errors that its invalid arguments may cause
+	kind       wire.Kind
+	off, n     int
+	x, y, old  uint64 // an atomic's operands and result
+	buf        []byte // the buffer given to Yonder; after a Persist, what a power cut would leave
+	data       []byte // a copy of the bytes of a write or a message
+	local      *yonder.Region
+	localOff   int
+	afterFence bool
+	begunIn    int // the epoch in which it began
+	op         yonder.Op
+	err        error
+	mistakes   []error // the errors that its invalid arguments may cause
 }
 
 var (
@@ -31,24 +31,26 @@ var (
 	atomics   = []wire.Kind{wire.Add, wire.Add, wire.Add, wire.And, wire.Or, wire.Xor, wire.Swap, wire.CompareAndSwap, wire.Load}
 )
 
-// plan returns n actions that overlap only in the counter. A message or a Persist comes only where it is the fence.
-func (c *client) plan(n int, after, blocking bool) (actions []*action) {
+// plan returns n actions that overlap only in the counter. A message or a Persist acts as a fence,
+// so it comes only as a blocking call, or as the first action after the fence.
+func (c *client) plan(n int, afterFence, blocking bool) (actions []*action) {
 	random := c.random
 	size := len(c.area.data)
 	sizes := []int{8, 1 + random.IntN(1100), 1 + random.IntN(9000), 1 + random.IntN(size)}
 	kinds := transfers
-	if random.IntN(4) == 0 { // Then they share batches.
-		sizes, kinds = sizes[random.IntN(len(sizes)):][:1], kinds[random.IntN(len(kinds)):][:1]
+	if random.IntN(4) == 0 { // Actions of one kind and size share batches.
+		sizes = sizes[random.IntN(len(sizes)):][:1]
+		kinds = kinds[random.IntN(len(kinds)):][:1]
 	}
 	for i := range n {
 		room := (size - 8) / n &^ 7
-		a := &action{route: c.routes[random.IntN(len(c.routes))], kind: kinds[random.IntN(len(kinds))], after: after}
+		a := &action{route: c.routes[random.IntN(len(c.routes))], kind: kinds[random.IntN(len(kinds))], afterFence: afterFence}
 		a.n = min(sizes[random.IntN(len(sizes))], room)
 		if room > 2<<20 && random.IntN(3) > 0 {
 			a.n = room - random.IntN(1<<20)
 		}
 		a.off = 8 + i*room + random.IntN(room-a.n+1)
-		switch fence := i == 0 && (after || blocking); {
+		switch fence := i == 0 && (afterFence || blocking); {
 		case fence && (c.area.disk != nil && random.IntN(3) > 0 || random.IntN(30) == 0):
 			a.kind = wire.Persist
 			a.off, a.n = 0, size
@@ -78,7 +80,7 @@ func (c *client) plan(n int, after, blocking bool) (actions []*action) {
 	return actions
 }
 
-// planAtomic aims at the counter, or at a word whose value the model is sure of.
+// planAtomic makes a an atomic on the counter, or on a word whose value the model knows.
 func (c *client) planAtomic(a *action, blocking bool) {
 	a.kind = atomics[c.random.IntN(len(atomics))]
 	a.off, a.n = a.off&^7, 8

@@ -11,27 +11,31 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
+var mistakeNames = map[error]string{
+	yonder.ErrBounds: "out of bounds", yonder.ErrMisaligned: "misaligned", yonder.ErrAccess: "denied", yonder.ErrNotDurable: "not durable",
+}
+
 // check compares a round's outcomes with the contract, and the memory with the model.
 func (c *client) check(hadMoved bool) {
-	failedBefore := slices.ContainsFunc(c.actions, func(a *action) bool { return a.err != nil && !a.after })
+	failedBefore := slices.ContainsFunc(c.actions, func(a *action) bool { return a.err != nil && !a.afterFence })
 	ownersGPU, localGPU := c.area.gpu.hasFailed(), c.localGPU.hasFailed()
 	renew := c.area.rights != c.area.allRights() && c.random.IntN(2) == 0
 	for _, a := range c.actions {
 		is := func(kind error) bool { return errors.Is(a.err, kind) }
 		restarted := c.sim.restartedSince(a.epoch)
-		skips := a.after && failedBefore
+		mustSkip := a.afterFence && failedBefore
 		outcome := "ok"
 		switch i := slices.IndexFunc(a.mistakes, is); {
 		case i >= 0:
-			outcome = map[error]string{yonder.ErrBounds: "out of bounds", yonder.ErrMisaligned: "misaligned", yonder.ErrAccess: "denied", yonder.ErrNotDurable: "not durable"}[a.mistakes[i]]
+			outcome = mistakeNames[a.mistakes[i]]
 		case is(yonder.ErrClosed) && a.local != nil && c.localClosed:
 			outcome = "closed"
 		case (is(yonder.ErrPeerLost) || is(yonder.ErrClosed)) && restarted:
 			outcome = "ended by a restart"
-			c.sim.cutShort(a)
-		case is(yonder.ErrSkipped) && skips:
+			c.sim.recordInterruption(a)
+		case is(yonder.ErrSkipped) && mustSkip:
 			outcome = "skipped"
-		case skips:
+		case mustSkip:
 			c.failf("a %v that was ordered after a failure gave %v", a.kind, a.err)
 		case a.err == nil && a.mistakes == nil:
 		case is(context.DeadlineExceeded):
@@ -46,9 +50,9 @@ func (c *client) check(hadMoved bool) {
 		case is(yonder.ErrStorage) && (ownersGPU || localGPU && a.local != nil):
 			outcome = "failed by a GPU"
 		case is(yonder.ErrBounds) && c.unchecked(a) && (ownersGPU || localGPU || !c.area.granted() || a.peer.Err() != nil):
-			outcome = "failed with a mistake" // A batch has one error.
+			outcome = "failed with a mistake" // All operations of a batch share one error.
 		default:
-			c.failf("a %v with the mistakes %q gave %v, which nothing explains", a.kind, a.mistakes, a.err)
+			c.failf("a %v with the mistakes %q gave %v, which no fault explains", a.kind, a.mistakes, a.err)
 		}
 		c.sim.record(outcome, c.id, a.off)
 		c.sim.count(outcome)
@@ -93,13 +97,14 @@ func (c *client) categories(a *action, hadMoved bool) []string {
 	return categories
 }
 
-// unchecked reports whether it is left to the owner to find an action's mistakes.
+// unchecked reports whether find has disabled the requester's checks, so that the owner must catch an action's mistakes.
 func (c *client) unchecked(a *action) bool {
 	return !a.kind.IsMessage() && a.remote.Size() > int64(len(c.area.data)) && a.off >= 0
 }
 
-func (w *route) moved() bool {
-	return slices.ContainsFunc(w.remote.Path().Refusals, func(r yonder.Refusal) bool { return r.ID == linkFailure.ID })
+// moved reports whether the route's traffic has failed over to another transport.
+func (r *route) moved() bool {
+	return slices.ContainsFunc(r.remote.Path().Refusals, func(refusal yonder.Refusal) bool { return refusal.ID == linkFailure.ID })
 }
 
 // finish makes the checks that have to wait until nothing is in flight.

@@ -26,7 +26,7 @@ type client struct {
 	model       *model
 	dialing     bool
 
-	// The round that is under way, and the local region that some of its transfers use.
+	// A client works in rounds: it plans some actions, performs them and checks them. These fields describe the current round.
 	mu          sync.Mutex // guards the actions' buffers, because closeLocal runs in another goroutine
 	actions     []*action
 	local       *yonder.Region
@@ -99,10 +99,11 @@ func (c *client) openLocal() {
 			users = append(users, a)
 		}
 	}
-	m := memory.Borrow(data)
 	if users == nil {
 		return
-	} else if c.random.IntN(2) == 0 {
+	}
+	m := memory.Borrow(data)
+	if c.random.IntN(2) == 0 {
 		c.localGPU = &gpu{buffers: &c.sim.buffers, data: data, delay: upTo(c.random, 100*time.Microsecond)}
 		m = c.localGPU.allocation()
 	}
@@ -134,7 +135,8 @@ func (c *client) closeLocal() {
 func (c *client) context() (context.Context, context.CancelFunc) {
 	if c.shortWaits {
 		return context.WithTimeout(context.Background(), upTo(c.random, 20*time.Microsecond))
-	} else if c.random.IntN(3) > 0 {
+	}
+	if c.random.IntN(3) > 0 {
 		return context.WithCancel(context.Background())
 	}
 	return context.WithTimeout(context.Background(), time.Duration(c.random.Int64N(1<<c.random.IntN(23))))
@@ -156,8 +158,8 @@ func (c *client) call(a *action) {
 func (c *client) post(q *yonder.Queue) {
 	for i, a := range c.actions {
 		if a.kind == wire.Send {
-			c.number(a)
-		} else if a.after && !c.actions[i-1].after && a.kind != wire.Persist {
+			c.numberMessage(a)
+		} else if a.afterFence && !c.actions[i-1].afterFence && a.kind != wire.Persist {
 			q.Fence()
 		}
 		a.begunIn = c.sim.epoch
@@ -174,7 +176,7 @@ func (c *client) post(q *yonder.Queue) {
 	}
 }
 
-// wait waits for the round, a part at a time.
+// wait waits for the round's actions a few at a time, and gives each its error.
 func (c *client) wait(q *yonder.Queue) {
 	for actions := c.actions; len(actions) > 0; c.pause() {
 		n := min(1+c.random.IntN(2*len(actions)), len(actions))
@@ -193,7 +195,7 @@ func (c *client) wait(q *yonder.Queue) {
 			if i := slices.IndexFunc(actions[:n], func(a *action) bool { return failed != nil && a.op == failed.Op && a.err == nil }); i >= 0 {
 				actions[i].err = failed
 			} else if err != nil {
-				c.failf("a wait reported what it should not: %v", err)
+				c.failf("a wait reported an error that belongs to none of its operations: %v", err)
 			}
 		}
 		c.mu.Lock()

@@ -14,23 +14,23 @@ import (
 
 // A route leads to a client's area, through one of its host's connections.
 type route struct {
-	slot   int
+	slot   int // the connection's index in host.peers
 	peer   *yonder.Peer
 	remote *yonder.Remote
-	epoch  int // in which it was found
+	epoch  int // the epoch in which remote was looked up
 }
 
 // connect returns once each of the client's routes works. It dials again where needed.
 func (c *client) connect() {
 	for i := 0; i < len(c.routes); c.pause() {
-		if w := c.routes[i]; w.remote != nil && w.peer.Err() == nil {
+		if r := c.routes[i]; r.remote != nil && r.peer.Err() == nil {
 			i++
-		} else if err := c.find(w); errors.Is(err, errUngranted) {
+		} else if err := c.find(r); errors.Is(err, errUngranted) {
 			c.regrant()
 			i = 0
 		} else if err != nil {
 			if !c.sim.faulty && c.sim.epoch == 0 || errors.Is(err, yonder.ErrUnauthorized) {
-				c.failf("nothing explains %v", err)
+				c.failf("no fault explains this: %v", err)
 			}
 			time.Sleep(simTimeout / 50)
 		}
@@ -39,53 +39,55 @@ func (c *client) connect() {
 
 var errUngranted = errors.New("the area has no grant")
 
-func (c *client) find(w *route) (err error) {
+// find connects the route if need be, and gets the area's Remote by name or by handle.
+func (c *client) find(r *route) (err error) {
 	ctx := context.Background()
-	slot := &c.home.peers[w.slot]
+	slot := &c.home.peers[r.slot]
 	c.home.mu.Lock()
-	w.peer = *slot
-	w.remote = nil
-	w.epoch = c.sim.epoch
+	r.peer = *slot
+	r.remote = nil
+	r.epoch = c.sim.epoch
 	c.home.mu.Unlock()
-	if w.peer == nil || w.peer.Err() != nil {
+	if r.peer == nil || r.peer.Err() != nil {
 		c.dialing = true
-		w.peer, err = c.home.node.Dial(ctx, c.owner.addr)
+		r.peer, err = c.home.node.Dial(ctx, c.owner.addr)
 		c.dialing = false
 		if err != nil {
 			return err
 		}
 		c.home.mu.Lock()
-		*slot = w.peer
+		*slot = r.peer
 		c.home.mu.Unlock()
 		c.pause()
 	}
-	p := c.area
-	granted := p.granted()
+	ar := c.area
+	granted := ar.granted()
 	switch n := c.random.IntN(4); {
-	case n == 0 && p.stale != nil:
-		return c.attachStale(w.peer)
-	case n < 2 && p.grant != nil:
-		if w.remote, err = w.peer.Attach(ctx, p.grant.Handle()); err == nil {
+	case n == 0 && ar.stale != nil:
+		return c.attachStale(r.peer)
+	case n < 2 && ar.grant != nil:
+		if r.remote, err = r.peer.Attach(ctx, ar.grant.Handle()); err == nil {
 			c.sim.count("attached by handle")
 		}
 	default:
-		w.remote, err = w.peer.Lookup(ctx, p.name)
+		r.remote, err = r.peer.Lookup(ctx, ar.name)
 	}
 	switch {
-	case (errors.Is(err, yonder.ErrNotFound) || errors.Is(err, yonder.ErrRevoked)) && !p.granted():
+	case (errors.Is(err, yonder.ErrNotFound) || errors.Is(err, yonder.ErrRevoked)) && !ar.granted():
 		return errUngranted
 	case err != nil:
 		return err
 	case !granted:
 		c.failf("it has found a region that was closed")
 	}
-	if t := &node.Unbox(w.remote).Target; t.Router.Route(queue.Request{Kind: wire.Read}).Via != queue.ViaShortcut && c.random.IntN(3) == 0 {
+	if t := &node.Unbox(r.remote).Target; t.Router.Route(queue.Request{Kind: wire.Read}).Via != queue.ViaShortcut && c.random.IntN(3) == 0 {
 		t.Access, t.Size = access.All, 4*t.Size // This leaves mistakes for the owner to find.
 		t.Open()
 	}
 	return nil
 }
 
+// attachStale checks that the handle of the area's previous grant is refused with the right error.
 func (c *client) attachStale(peer *yonder.Peer) error {
 	stale := c.area.stale.Handle()
 	earlier := node.Unbox(c.area.stale).Handle().Node != node.Unbox(peer).Session.Node()
@@ -102,7 +104,7 @@ func (c *client) attachStale(peer *yonder.Peer) error {
 	return nil
 }
 
-// regrant gives the client a new grant, at times with too few rights.
+// regrant gives the client a new grant, which sometimes lacks rights that it needs.
 func (c *client) regrant() {
 	c.area.revoke()
 	if c.area.changedAfterClose() {
@@ -112,8 +114,8 @@ func (c *client) regrant() {
 	if c.random.IntN(4) == 0 {
 		rights &^= []yonder.Access{yonder.Read, yonder.Write, yonder.Atomic, yonder.Write | yonder.Atomic}[c.random.IntN(4)]
 	}
-	for _, w := range c.routes {
-		w.remote = nil
+	for _, r := range c.routes {
+		r.remote = nil
 	}
 	if err := c.area.regrant(rights); errors.Is(err, yonder.ErrClosed) && c.sim.epoch%2 == 1 {
 		time.Sleep(simTimeout / 50)

@@ -18,20 +18,20 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
-// A disk keeps as little as a real one may: only what a range held when a flush began, and only once that flush has ended.
+// A disk is as unsafe as a real one may be. It stores only what a range held when a flush began, and only once that flush has ended.
 type disk struct {
 	sim    *simulation
 	random *rand.Rand
 	cache  []byte
-	starts []int64 // of the areas on it
+	starts []int64 // the offsets of the areas on it
 
 	mu       sync.Mutex
-	kept     []byte // what a power cut would leave
+	durable  []byte // what a power cut would leave
 	flushing bool
 	failed   bool
 }
 
-// mapping returns the memory that MapFile would.
+// mapping stands in for MapFile.
 func (d *disk) mapping() *memory.Memory {
 	d.failed = false
 	return memory.OnFile(file.Simulated(d.cache, diag.Storage{Medium: "file", Method: diag.DeepFlush, ID: 1}, d.flush))
@@ -65,7 +65,7 @@ func (d *disk) flush(from, to int64) error {
 		d.failed = true
 		return unix.EIO
 	default:
-		copy(d.kept[from:], pages)
+		copy(d.durable[from:], pages)
 	}
 	return nil
 }
@@ -73,7 +73,7 @@ func (d *disk) flush(from, to int64) error {
 func (d *disk) afterPowerCut(off, n int) []byte {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return bytes.Clone(d.kept[off:][:n])
+	return bytes.Clone(d.durable[off:][:n])
 }
 
 func (d *disk) hasFailed() bool {
@@ -85,21 +85,21 @@ func (d *disk) hasFailed() bool {
 // gpuSpace has the addresses of every GPU. A CPU that touches them faults.
 var gpuSpace, _ = unix.Mmap(-1, 0, 8<<20, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 
-// A gpu has one allocation. It makes a copy when the simulation chooses, or else when that is waited for.
+// A gpu has one allocation. It performs each copy when the simulation chooses, or at the latest during a wait.
 type gpu struct {
 	device.GPU // nil: only real adapters and disks call the other methods
 	*buffers
 	data   []byte
-	delay  time.Duration // in getting a staging buffer; 0 at an owner, whose engine cannot wait in simulated time
+	delay  time.Duration // how long Stage takes; 0 at an owner, whose engine cannot wait in simulated time
 	failed bool
 }
 
 // buffers holds the staging buffers of all GPUs.
 type buffers struct {
-	mu         sync.Mutex
-	lent, idle []*stagingBuffer
-	count      int
-	failNext   bool // the next wait for a copy fails
+	mu          sync.Mutex
+	inUse, idle []*stagingBuffer
+	count       int
+	failNext    bool // the next wait for a copy fails
 }
 
 type stagingBuffer struct {
@@ -118,7 +118,7 @@ func (g *gpu) Stage() (device.Stage, error) {
 	count := g.count
 	if g.delay > 0 {
 		g.mu.Unlock()
-		time.Sleep(g.delay + time.Duration(count*count%1009)) // Timers of one instant would fire in a random order.
+		time.Sleep(g.delay + time.Duration(count*count%1009)) // Timers that expire together would fire in a random order.
 		g.mu.Lock()
 	}
 	if len(g.idle) == 0 {
@@ -126,7 +126,7 @@ func (g *gpu) Stage() (device.Stage, error) {
 	}
 	s := g.idle[len(g.idle)-1]
 	g.idle = g.idle[:len(g.idle)-1]
-	g.lent = append(g.lent, s)
+	g.inUse = append(g.inUse, s)
 	s.gpu = g
 	s.lazy = count%3 > 0
 	return s, nil
@@ -135,7 +135,7 @@ func (g *gpu) Stage() (device.Stage, error) {
 func (g *gpu) Quiesce() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, s := range g.lent {
+	for _, s := range g.inUse {
 		if s.gpu == g {
 			s.perform(len(s.copies))
 		}
@@ -156,11 +156,11 @@ func (g *gpu) hasFailed() (failed bool) {
 func (all *buffers) busy() []*stagingBuffer {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(all.lent), func(s *stagingBuffer) bool { return s.lazy || len(s.copies) == 0 })
+	return slices.DeleteFunc(slices.Clone(all.inUse), func(s *stagingBuffer) bool { return s.lazy || len(s.copies) == 0 })
 }
 
-// reach translates GPU addresses to the memory that stands in for them, and leaves host addresses alone.
-func (g *gpu) reach(b []byte) []byte {
+// translate maps GPU addresses to the memory that stands in for them, and leaves host addresses alone.
+func (g *gpu) translate(b []byte) []byte {
 	if off := uintptr(unsafe.Pointer(unsafe.SliceData(b))) - uintptr(unsafe.Pointer(&gpuSpace[0])); off < uintptr(len(gpuSpace)) {
 		return g.data[off:][:len(b)]
 	}
@@ -169,7 +169,7 @@ func (g *gpu) reach(b []byte) []byte {
 
 func (s *stagingBuffer) perform(n int) {
 	for _, c := range s.copies[:n] {
-		copy(s.reach(c[0]), s.reach(c[1]))
+		copy(s.translate(c[0]), s.translate(c[1]))
 	}
 	s.copies = s.copies[n:]
 }
@@ -200,13 +200,13 @@ func (s *stagingBuffer) Release() {
 	_ = s.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lent = slices.DeleteFunc(s.lent, func(other *stagingBuffer) bool { return other == s })
+	s.inUse = slices.DeleteFunc(s.inUse, func(other *stagingBuffer) bool { return other == s })
 	s.idle = append(s.idle, s)
 }
 
 // locked runs f for the simulation, which shares the buffers with the goroutines of transfers.
-func (s *buffers) locked(f func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (all *buffers) locked(f func()) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
 	f()
 }

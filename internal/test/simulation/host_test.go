@@ -37,10 +37,10 @@ type area struct {
 	data []byte
 	gpu  *gpu
 	disk *disk
-	base int // on the disk
+	base int // its offset on the disk
 
 	whole, grant *yonder.Region
-	rights       yonder.Access  // of the grant
+	rights       yonder.Access  // the grant's rights
 	stale        *yonder.Region // the previous grant
 	atRevocation []byte         // the data when the grant was closed, or nil while it is open
 }
@@ -48,7 +48,7 @@ type area struct {
 func newHost(s *simulation, addr string) *host {
 	d := &disk{sim: s, random: s.fork()}
 	host := &host{sim: s, addr: addr, disk: d, opened: make(chan *yonder.Node, maxRestarts+1)}
-	durable := s.random.IntN(2) == 0 // so that often several areas share the disk
+	usesDisk := s.random.IntN(2) == 0 // Chosen for the whole host, so that several areas often share the disk.
 	oddsOfLarge := 25
 	if s.transports[0].ID == "streams" { // Only streams have stripes, which large areas exercise.
 		oddsOfLarge = 5
@@ -58,21 +58,21 @@ func newHost(s *simulation, addr string) *host {
 		if s.random.IntN(oddsOfLarge) == 0 {
 			size = 2500 << 10 // This is large enough for an operation to be split.
 		}
-		p := &area{name: fmt.Sprint(i), data: randomBytes(s.random, size)}
-		if n := s.random.IntN(4); durable && n > 0 {
-			p.disk = d
-			p.base = len(d.cache)
-			d.cache = append(d.cache, p.data...)
-			d.starts = append(d.starts, int64(p.base))
+		ar := &area{name: fmt.Sprint(i), data: randomBytes(s.random, size)}
+		if n := s.random.IntN(4); usesDisk && n > 0 {
+			ar.disk = d
+			ar.base = len(d.cache)
+			d.cache = append(d.cache, ar.data...)
+			d.starts = append(d.starts, int64(ar.base))
 		} else if n < 2 {
-			p.gpu = &gpu{buffers: &s.buffers, data: p.data}
+			ar.gpu = &gpu{buffers: &s.buffers, data: ar.data}
 		}
-		host.areas = append(host.areas, p)
+		host.areas = append(host.areas, ar)
 	}
-	d.kept = bytes.Clone(d.cache)
-	for _, p := range host.areas {
-		if p.disk != nil {
-			p.data = d.cache[p.base:][:len(p.data)]
+	d.durable = bytes.Clone(d.cache)
+	for _, ar := range host.areas {
+		if ar.disk != nil {
+			ar.data = d.cache[ar.base:][:len(ar.data)]
 		}
 	}
 	host.open()
@@ -111,27 +111,27 @@ func (s *simulation) open(addr string, key []byte, pool *progress.Manual) *yonde
 	return n
 }
 
-// open starts a node, which has a region for each area and has granted none.
-func (s *host) open() {
-	s.pool = progress.NewManual()
-	s.node = s.sim.open(s.addr, s.sim.key, s.pool)
-	s.receiving.Store(s.node)
-	s.opened <- s.node
-	file := must(s.addRegion(s.disk.mapping(), yonder.Read|yonder.Write|yonder.Atomic))
-	for _, p := range s.areas {
+// open starts the host's next node, with a region for each area and no grants yet.
+func (h *host) open() {
+	h.pool = progress.NewManual()
+	h.node = h.sim.open(h.addr, h.sim.key, h.pool)
+	h.receiving.Store(h.node)
+	h.opened <- h.node
+	file := must(h.addRegion(h.disk.mapping(), yonder.Read|yonder.Write|yonder.Atomic))
+	for _, ar := range h.areas {
 		switch {
-		case p.disk != nil:
-			p.whole = must(file.Grant(int64(p.base), int64(len(p.data)), yonder.Read|yonder.Write|yonder.Atomic))
-		case p.gpu != nil:
-			p.whole = must(s.addRegion(p.gpu.allocation(), yonder.Read|yonder.Write))
+		case ar.disk != nil:
+			ar.whole = must(file.Grant(int64(ar.base), int64(len(ar.data)), yonder.Read|yonder.Write|yonder.Atomic))
+		case ar.gpu != nil:
+			ar.whole = must(h.addRegion(ar.gpu.allocation(), yonder.Read|yonder.Write))
 		default:
-			p.whole = must(s.node.Register(p.data, yonder.Read|yonder.Write|yonder.Atomic))
+			ar.whole = must(h.node.Register(ar.data, yonder.Read|yonder.Write|yonder.Atomic))
 		}
 	}
 }
 
-func (s *host) addRegion(m *memory.Memory, a yonder.Access) (*yonder.Region, error) {
-	inner, err := node.Unbox(s.node).AddRegion("addRegion", access.Set(a), node.RegionOptions{}, func() (*memory.Memory, error) { return m, nil })
+func (h *host) addRegion(m *memory.Memory, a yonder.Access) (*yonder.Region, error) {
+	inner, err := node.Unbox(h.node).AddRegion("add a region", access.Set(a), node.RegionOptions{}, func() (*memory.Memory, error) { return m, nil })
 	if err != nil {
 		return nil, err
 	}
@@ -147,31 +147,31 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func (p *area) allRights() yonder.Access { return yonder.Access(node.Unbox(p.whole).Access) }
+func (ar *area) allRights() yonder.Access { return yonder.Access(node.Unbox(ar.whole).Access) }
 
-func (p *area) granted() bool { return p.grant != nil && p.atRevocation == nil }
+func (ar *area) granted() bool { return ar.grant != nil && ar.atRevocation == nil }
 
-func (p *area) revoke() {
-	if p.granted() {
-		p.grant.Close()
-		p.atRevocation = bytes.Clone(p.data)
+func (ar *area) revoke() {
+	if ar.granted() {
+		ar.grant.Close()
+		ar.atRevocation = bytes.Clone(ar.data)
 	}
 }
 
-func (p *area) changedAfterClose() bool {
-	return p.atRevocation != nil && !bytes.Equal(p.atRevocation, p.data)
+func (ar *area) changedAfterClose() bool {
+	return ar.atRevocation != nil && !bytes.Equal(ar.atRevocation, ar.data)
 }
 
 // regrant makes and publishes a new grant after revoke. It fails while the node is closed.
-func (p *area) regrant(rights yonder.Access) error {
-	rights &= p.allRights()
-	grant, err := p.whole.Grant(0, p.whole.Size(), rights)
+func (ar *area) regrant(rights yonder.Access) error {
+	rights &= ar.allRights()
+	grant, err := ar.whole.Grant(0, ar.whole.Size(), rights)
 	if err != nil {
 		return err
 	}
-	p.stale = p.grant
-	p.grant = grant
-	p.rights = rights
-	p.atRevocation = nil
-	return grant.Publish(p.name)
+	ar.stale = ar.grant
+	ar.grant = grant
+	ar.rights = rights
+	ar.atRevocation = nil
+	return grant.Publish(ar.name)
 }

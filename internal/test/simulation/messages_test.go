@@ -14,13 +14,13 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A message is an action that is a message. Its first word holds its client's id and its number.
+// A message is an action that sends or calls. Its first word holds its client's id and its sequence number.
 type message struct {
 	*action
 	number int
 }
 
-func (c *client) number(a *action) {
+func (c *client) numberMessage(a *action) {
 	binary.LittleEndian.PutUint64(a.buf, uint64(c.id)<<32|uint64(len(c.sent)))
 	copy(a.data, a.buf[:8])
 	c.sent = append(c.sent, &message{a, len(c.sent)})
@@ -34,7 +34,7 @@ func answer(call []byte) []byte {
 }
 
 func (c *client) send(ctx context.Context, a *action) {
-	c.number(a)
+	c.numberMessage(a)
 	if a.kind == wire.Send {
 		a.err = a.peer.Send(ctx, a.buf)
 		return
@@ -60,10 +60,10 @@ func (s *simulation) receive(id int, host *host, random *rand.Rand) {
 			s.pause(id)
 			word := binary.LittleEndian.Uint64(m.Data)
 			c := s.clients[word>>32]
-			l := c.sent[uint32(word)]
-			c.received = append(c.received, l)
-			if !bytes.Equal(m.Data, l.data) || m.IsCall() != (l.kind == wire.Call) {
-				c.failf("message %d came changed", l.number)
+			sent := c.sent[uint32(word)]
+			c.received = append(c.received, sent)
+			if !bytes.Equal(m.Data, sent.data) || m.IsCall() != (sent.kind == wire.Call) {
+				c.failf("message %d arrived changed", sent.number)
 			}
 			if !m.IsCall() {
 				continue
@@ -71,25 +71,28 @@ func (s *simulation) receive(id int, host *host, random *rand.Rand) {
 			err := m.Reply(context.Background(), answer(m.Data))
 			s.expectInStats(node.Unbox(n), wire.Reply, len(m.Data), err)
 			if err != nil && !s.faulty && s.epoch == 0 {
-				c.failf("nothing explains %v", err)
+				c.failf("no fault explains this: %v", err)
 			}
 		}
 		host.receiving.CompareAndSwap(n, nil)
 	}
 }
 
-// checkMessages checks order and delivery. It allows for restarts: a Close with no Shutdown drops unread messages, and the new node's may overtake the old one's.
+// checkMessages checks order and delivery. It allows for restarts: a Close with no Shutdown
+// drops unread messages, and the new node's messages may overtake the old node's.
 func (c *client) checkMessages() {
-	for i, l := range c.received {
-		if slices.ContainsFunc(c.received[:i], func(e *message) bool { return e == l || e.number > l.number && e.begunIn == l.begunIn }) {
-			c.failf("message %d came twice or out of order", l.number)
+	for i, sent := range c.received {
+		if slices.ContainsFunc(c.received[:i], func(earlier *message) bool {
+			return earlier == sent || earlier.number > sent.number && earlier.begunIn == sent.begunIn
+		}) {
+			c.failf("message %d arrived twice or out of order", sent.number)
 		}
 	}
-	for _, l := range c.sent {
-		came := slices.Contains(c.received, l)
-		dropped := slices.ContainsFunc(c.sim.restarts[l.begunIn/2:c.sim.epoch/2], func(r restart) bool { return !r.shutDown })
-		if l.err == nil && !came && !dropped || l.err != nil && came && !errors.Is(l.err, yonder.ErrUncertain) {
-			c.failf("message %d gave %v, and that it came is %v", l.number, l.err, came)
+	for _, sent := range c.sent {
+		arrived := slices.Contains(c.received, sent)
+		dropped := slices.ContainsFunc(c.sim.restarts[sent.begunIn/2:c.sim.epoch/2], func(r restart) bool { return !r.shutDown })
+		if sent.err == nil && !arrived && !dropped || sent.err != nil && arrived && !errors.Is(sent.err, yonder.ErrUncertain) {
+			c.failf("message %d gave %v; arrived: %v", sent.number, sent.err, arrived)
 		}
 	}
 }

@@ -14,8 +14,8 @@ import (
 
 // A model describes what the contract lets one client's memory hold: a counter in its first word, and then bytes.
 type model struct {
-	actual      []byte // the owner's
-	certain     []byte
+	actual      []byte           // the owner's memory
+	certain     []byte           // the contents if no uncertain write is applied
 	least, most uint64           // bounds on the counter
 	uncertain   []uncertainWrite // failed changes that may still be applied
 }
@@ -31,23 +31,23 @@ func newModel(actual []byte) *model {
 }
 
 func (m *model) isUncertain(off, n int) bool {
-	return slices.ContainsFunc(m.uncertain, func(d uncertainWrite) bool { return d.off < off+n && off < d.off+len(d.data) })
+	return slices.ContainsFunc(m.uncertain, func(w uncertainWrite) bool { return w.off < off+n && off < w.off+len(w.data) })
 }
 
-// allows reports whether the bytes at off may be these.
+// allows returns an error unless the memory at off may hold data.
 func (m *model) allows(off int, data []byte) error {
 	if bytes.Equal(data, m.certain[off:][:len(data)]) {
 		return nil
 	}
-	for _, d := range m.uncertain { // Shortcut: usually one write explains a whole run of bytes.
-		if from, to := max(off, d.off), min(off+len(data), d.off+len(d.data)); from < to && bytes.Equal(data[from-off:to-off], d.data[from-d.off:to-d.off]) {
+	for _, w := range m.uncertain { // Shortcut: usually one write explains a whole run of bytes.
+		if from, to := max(off, w.off), min(off+len(data), w.off+len(w.data)); from < to && bytes.Equal(data[from-off:to-off], w.data[from-w.off:to-w.off]) {
 			return cmp.Or(m.allows(off, data[:from-off]), m.allows(to, data[to-off:]))
 		}
 	}
 	for i, b := range data {
 		at := off + i
-		if b != m.certain[at] && !slices.ContainsFunc(m.uncertain, func(d uncertainWrite) bool {
-			return at >= d.off && at < d.off+len(d.data) && d.data[at-d.off] == b
+		if b != m.certain[at] && !slices.ContainsFunc(m.uncertain, func(w uncertainWrite) bool {
+			return at >= w.off && at < w.off+len(w.data) && w.data[at-w.off] == b
 		}) {
 			return fmt.Errorf("byte %d is %#x, and should be %#x", at, b, m.certain[at])
 		}
@@ -67,7 +67,7 @@ func (m *model) apply(actions []*action, count func(outcome string)) error {
 	oldCount := len(m.uncertain)
 	oldSlack := m.most - m.least
 	first := m.least
-	var olds []uint64
+	var fetched []uint64
 	for i, a := range actions {
 		var err error
 		switch uncertain := errors.Is(a.err, yonder.ErrUncertain); {
@@ -83,9 +83,10 @@ func (m *model) apply(actions []*action, count func(outcome string)) error {
 		case uncertain:
 			m.most++
 		default:
-			m.least, m.most = m.least+1, m.most+1
+			m.least++
+			m.most++
 			if a.kind&wire.Fetch != 0 {
-				olds = append(olds, a.old)
+				fetched = append(fetched, a.old)
 			}
 		}
 		if err != nil {
@@ -93,9 +94,9 @@ func (m *model) apply(actions []*action, count func(outcome string)) error {
 		}
 	}
 	counter := binary.LittleEndian.Uint64(m.actual)
-	slices.Sort(olds)
-	if n := len(olds); counter < m.least || counter > m.most || n > 0 && (olds[0] < first || olds[n-1] >= counter || len(slices.Compact(olds)) < n) {
-		return fmt.Errorf("the counter is %d and adds returned %v; it should have gone from %d to between %d and %d", counter, olds, first, m.least, m.most)
+	slices.Sort(fetched)
+	if n := len(fetched); counter < m.least || counter > m.most || n > 0 && (fetched[0] < first || fetched[n-1] >= counter || len(slices.Compact(fetched)) < n) {
+		return fmt.Errorf("the counter is %d and adds returned %v; it should have gone from %d to between %d and %d", counter, fetched, first, m.least, m.most)
 	}
 	if err := m.allows(8, m.actual[8:]); err != nil {
 		return fmt.Errorf("at the owner, %w", err)
@@ -103,13 +104,13 @@ func (m *model) apply(actions []*action, count func(outcome string)) error {
 	if !slices.ContainsFunc(actions, func(a *action) bool { return a.err == nil }) {
 		return nil
 	}
-	// A later operation has succeeded, so what was uncertain before must stay as it is now.
-	for _, d := range m.uncertain[:oldCount] {
-		if now := m.actual[d.off:][:len(d.data)]; bytes.Equal(now, m.certain[d.off:][:len(d.data)]) {
+	// A later operation has succeeded, so the uncertain writes of earlier rounds must not be applied from now on.
+	for _, w := range m.uncertain[:oldCount] {
+		if now := m.actual[w.off:][:len(w.data)]; bytes.Equal(now, m.certain[w.off:][:len(w.data)]) {
 			count("uncertain and not applied")
 		} else {
 			count("uncertain and applied")
-			copy(m.certain[d.off:], now)
+			copy(m.certain[w.off:], now)
 		}
 	}
 	m.uncertain = m.uncertain[oldCount:]
@@ -123,8 +124,8 @@ func (m *model) store(off int, data []byte, uncertain bool) {
 		return
 	}
 	copy(m.certain[off:], data)
-	for _, d := range m.uncertain {
-		overlay(d.data, d.off, data, off)
+	for _, w := range m.uncertain {
+		overlay(w.data, w.off, data, off)
 	}
 }
 
@@ -144,21 +145,22 @@ func (m *model) atomic(a *action, uncertain bool) error {
 	return nil
 }
 
-// persisted checks what a power cut would have left when a Persist returned. That may also hold anything posted after the Persist.
+// persisted checks what a power cut would have left when a Persist returned.
+// It ignores the ranges of later actions, which may have reached the disk too.
 func (m *model) persisted(a *action, later []*action) error {
-	off, kept := a.off, a.buf
+	off, durable := a.off, a.buf
 	if off == 0 {
-		if counter := binary.LittleEndian.Uint64(kept); counter < m.least {
+		if counter := binary.LittleEndian.Uint64(durable); counter < m.least {
 			return fmt.Errorf("a power cut would take the counter from %d to %d", m.least, counter)
 		}
-		off, kept = 8, kept[8:]
+		off, durable = 8, durable[8:]
 	}
-	for _, l := range later {
-		if l.kind.Mutates() && l.mistakes == nil {
-			overlay(kept, off, m.certain[l.off:][:l.n], l.off)
+	for _, b := range later {
+		if b.kind.Mutates() && b.mistakes == nil {
+			overlay(durable, off, m.certain[b.off:][:b.n], b.off)
 		}
 	}
-	if err := m.allows(off, kept); err != nil {
+	if err := m.allows(off, durable); err != nil {
 		return fmt.Errorf("after a power cut %w", err)
 	}
 	return nil

@@ -14,8 +14,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// Adapter returns Datagrams with a shortcut that reads and writes the owner's
-// host memory, batch by batch in any order, past both engines.
+// Adapter returns Datagrams with a shortcut that acts as an RDMA adapter. It reads and writes
+// the owner's host memory without either engine, and performs batches in any order.
 func (n *network) Adapter() transport.Transport {
 	return transport.Transport{Name: "verbs", ID: "adapter", Connect: func(_ context.Context, m transport.Meeting) (*transport.Conn, error) {
 		c := n.openChannel(m)
@@ -34,17 +34,17 @@ type request struct {
 	link  transport.Link
 }
 
-func (w *pipe) hasRequest() bool { return len(w.requests) > 0 && !w.fenced }
+func (p *pipe) hasRequest() bool { return len(p.requests) > 0 && !p.fenced }
 
-func (w *pipe) takeRequest(i int) request {
-	e := w.requests[i]
-	w.requests = slices.Delete(w.requests, i, i+1)
-	return e
+func (p *pipe) takeRequest(i int) request {
+	req := p.requests[i]
+	p.requests = slices.Delete(p.requests, i, i+1)
+	return req
 }
 
-func (e request) fail() {
-	e.batch.FailAll(e.batch.Interrupted(errs.ErrPeerLost))
-	e.batch.Finished()
+func (req request) fail() {
+	req.batch.FailAll(req.batch.Interrupted(errs.ErrPeerLost))
+	req.batch.Finished()
 }
 
 func (*adapter) Rung() diag.Rung { return diag.Native }
@@ -77,7 +77,7 @@ func (a *adapter) Deafen() {
 	a.channel.in.fenced = true
 }
 
-// Close fails what is under way. The writes among that have left already, and arrive unless the owner is fenced.
+// Close fails the batches in flight. Their writes are already on the wire, so they still land unless the owner has fenced the pipe.
 func (a *adapter) Close() {
 	c := a.channel
 	c.network.mu.Lock()
@@ -87,16 +87,16 @@ func (a *adapter) Close() {
 		requests = c.out.requests
 		c.out.requests = nil
 	}
-	for _, e := range requests {
-		if b := e.batch; b.Kind == wire.Write {
+	for _, req := range requests {
+		if b := req.batch; b.Kind == wire.Write {
 			left := &transport.Batch{Kind: b.Kind, Size: b.Size, Offs: slices.Clone(b.Offs), Data: slices.Clone(b.Data), Bufs: slices.Clone(b.Bufs), Finished: func() {}}
 			transport.ReplaceSources(left.Bufs)
-			c.out.requests = append(c.out.requests, request{left, e.link})
+			c.out.requests = append(c.out.requests, request{left, req.link})
 		}
 	}
 	c.network.mu.Unlock()
-	for _, e := range requests {
-		e.fail()
+	for _, req := range requests {
+		req.fail()
 	}
 }
 
@@ -106,35 +106,35 @@ type link struct {
 }
 
 func (l *link) Post(b *transport.Batch) *progress.Task {
-	c, e := l.channel, request{b, l.region}
+	c, req := l.channel, request{b, l.region}
 	c.network.mu.Lock()
 	closed := l.closed
 	b.Lane = transport.ShortcutLane
 	if !closed {
-		c.out.requests = append(c.out.requests, e)
+		c.out.requests = append(c.out.requests, req)
 	}
 	c.network.mu.Unlock()
 	if closed {
-		e.fail()
+		req.fail()
 	}
 	return nil
 }
 
-// Abandon finishes the batch, since an adapter cannot be made to let go of a buffer.
+// Abandon finishes the batch, because an adapter cannot give a buffer back early.
 func (l *link) Abandon(b *transport.Batch, _ int) transport.Fate {
 	c := l.channel
 	c.network.mu.Lock()
-	i := slices.IndexFunc(c.out.requests, func(e request) bool { return e.batch == b })
+	i := slices.IndexFunc(c.out.requests, func(req request) bool { return req.batch == b })
 	if i < 0 {
 		c.network.mu.Unlock()
 		return transport.Finished
 	}
-	e, fenced := c.out.takeRequest(i), c.out.fenced
+	req, fenced := c.out.takeRequest(i), c.out.fenced
 	c.network.mu.Unlock()
 	if fenced {
-		e.fail()
+		req.fail()
 	} else {
-		e.link.Post(b)
+		req.link.Post(b)
 	}
 	return transport.Finished
 }

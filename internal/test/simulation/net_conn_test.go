@@ -12,7 +12,7 @@ import (
 
 var errReset = errors.New("connection reset")
 
-// A conn is one end of two pipes. It blocks, as a net.Conn does.
+// A conn is one end of a connection, which is a pipe in each direction. It blocks, as a net.Conn does.
 type conn struct {
 	network *network
 	in, out *pipe
@@ -42,23 +42,23 @@ func newConn(n *network, in, out *pipe, peer string) *conn {
 	return c
 }
 
-// take and give do not block. They, readable and writable run under the network's lock.
-func (c *conn) take(b []byte) (int, error) {
-	switch w := c.in; {
-	case w.abandoned:
+// tryRead and tryWrite do not block. They, readable and writable run under the network's lock.
+func (c *conn) tryRead(b []byte) (int, error) {
+	switch p := c.in; {
+	case p.abandoned:
 		return 0, net.ErrClosed
-	case w.readerReset:
+	case p.readerReset:
 		return 0, errReset
-	case len(w.arrived) == 0 && w.endSeen:
+	case len(p.arrived) == 0 && p.endSeen:
 		return 0, io.EOF
 	}
 	n := copy(b, c.in.arrived)
 	c.in.arrived = c.in.arrived[n:]
-	wake(&c.in.wakeWriter)
+	wake(c.in.wakeWriter)
 	return n, nil
 }
 
-func (c *conn) give(b []byte) (int, error) {
+func (c *conn) tryWrite(b []byte) (int, error) {
 	if c.out.ended || c.out.writerReset {
 		return 0, errReset
 	}
@@ -93,11 +93,11 @@ func (c *conn) block(w *waiter, try func([]byte) (int, error), b []byte) (int, e
 	}
 }
 
-func (c *conn) Read(b []byte) (int, error) { return c.block(&c.read, c.take, b) }
+func (c *conn) Read(b []byte) (int, error) { return c.block(&c.read, c.tryRead, b) }
 
 func (c *conn) Write(b []byte) (total int, err error) {
 	for n := 0; total < len(b) && err == nil; total += n {
-		n, err = c.block(&c.write, c.give, b[total:])
+		n, err = c.block(&c.write, c.tryWrite, b[total:])
 	}
 	return total, err
 }
@@ -108,7 +108,7 @@ func (c *conn) Close() error {
 	c.out.ended = true
 	c.in.abandoned = true
 	c.in.arrived = nil
-	wake(&c.in.wakeWriter)
+	wake(c.in.wakeWriter)
 	c.read.wake()
 	c.write.wake()
 	return nil
@@ -152,11 +152,11 @@ func (s stream) each(move func([]byte) (int, error), bufs [][]byte) (total int, 
 	return total, nil
 }
 
-func (s stream) Read(bufs [][]byte) (int, error)  { return s.each(s.c.take, bufs) }
-func (s stream) Write(bufs [][]byte) (int, error) { return s.each(s.c.give, bufs) }
+func (s stream) Read(bufs [][]byte) (int, error)  { return s.each(s.c.tryRead, bufs) }
+func (s stream) Write(bufs [][]byte) (int, error) { return s.each(s.c.tryWrite, bufs) }
 func (s stream) Close()                           { s.c.Close() }
 
-// Watch wakes t only for what it has asked for, and only once, so that a missing Watch is a hang.
+// Watch wakes t once, and only for the events that it has asked for. So a caller that forgets a Watch hangs.
 func (s stream) Watch(t *progress.Task, read, write bool) error {
 	c := s.c
 	c.network.mu.Lock()

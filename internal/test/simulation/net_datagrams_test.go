@@ -21,10 +21,10 @@ func (n *network) Datagrams() transport.Transport {
 type channel struct {
 	network    *network
 	in, out    *pipe
-	far        *channel
+	other      *channel // the other end
 	aside      transport.Aside
 	failed     chan diag.Finding
-	failedOver bool // messages now go through aside
+	failedOver bool // messages now go through aside, which is the fallback path
 }
 
 func (n *network) openChannel(m transport.Meeting) *channel {
@@ -36,8 +36,8 @@ func (n *network) openChannel(m transport.Meeting) *channel {
 	if c == nil {
 		in, out := n.newPipes()
 		c = &channel{network: n, in: in, out: out}
-		c.far = &channel{network: n, in: out, out: in, far: c}
-		n.unpaired[session] = c.far
+		c.other = &channel{network: n, in: out, out: in, other: c}
+		n.unpaired[session] = c.other
 		n.channels = append(n.channels, c)
 	}
 	c.aside, c.failed = m.Aside(), make(chan diag.Finding, 1)
@@ -54,13 +54,13 @@ func (c *channel) Send(msg *transport.Message) {
 	}
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
-	switch w := c.out; {
+	switch p := c.out; {
 	case c.failedOver:
 		c.aside.Send(msg.Bytes)
-	case w.writerReset || w.readerReset:
-		w.lost = append(w.lost, bytes.Clone(msg.Bytes))
+	case p.writerReset || p.readerReset:
+		p.lost = append(p.lost, bytes.Clone(msg.Bytes))
 	default:
-		w.messages = append(w.messages, bytes.Clone(msg.Bytes))
+		p.messages = append(p.messages, bytes.Clone(msg.Bytes))
 	}
 }
 
@@ -80,39 +80,39 @@ func (c *channel) Close() {
 	c.aside.Close()
 }
 
-// linkFailure is what a channel fails with.
+// linkFailure is the finding of a channel that Fail has cut.
 var linkFailure = diag.Finding{ID: "link-down", Evidence: "the simulation has cut it"}
 
-// Fail cuts the last link of one channel. One end finds out now, and the other within d.
+// Fail makes one random channel fail for good. One end notices now, and the other within d.
 func (n *network) Fail(d time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.channels = slices.DeleteFunc(n.channels, func(c *channel) bool { return c.failedOver || c.far.failedOver || c.in.abandoned || c.out.abandoned })
+	n.channels = slices.DeleteFunc(n.channels, func(c *channel) bool { return c.failedOver || c.other.failedOver || c.in.abandoned || c.out.abandoned })
 	if len(n.channels) == 0 {
 		return
 	}
 	c := n.channels[n.random.IntN(len(n.channels))]
 	if n.random.IntN(2) == 0 {
-		c = c.far
+		c = c.other
 	}
 	if c.in.deliver == nil || c.out.deliver == nil {
 		return
 	}
 	c.failOver()
-	time.AfterFunc(time.Duration(n.random.Int64N(int64(d))), func() {
+	time.AfterFunc(upTo(n.random, d), func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		c.far.failOver()
+		c.other.failOver()
 	})
 }
 
 // failOver resends through aside everything that has not arrived. A few of the originals still arrive.
 func (c *channel) failOver() {
-	w := c.out
-	for _, msg := range slices.Concat(w.messages, w.lost) {
+	p := c.out
+	for _, msg := range slices.Concat(p.messages, p.lost) {
 		c.aside.Send(msg)
 	}
 	c.failedOver = true
-	w.messages = w.messages[:min(len(w.messages), 2)]
+	p.messages = p.messages[:min(len(p.messages), 2)]
 	c.failed <- linkFailure
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
 
-// Streams returns a transport whose lanes are connections of their own, as TCP's are.
+// Streams returns a transport that has a connection for each lane, as TCP does.
 func (n *network) Streams() transport.Transport {
 	return transport.Transport{Name: "tcp", ID: "streams", Connect: func(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
 		streams, err := n.openStreams(ctx, m, 2*transport.Lanes)
@@ -29,8 +29,8 @@ func (n *network) openStreams(ctx context.Context, m transport.Meeting, count in
 		if count == 2*transport.Lanes && i%transport.Lanes == transport.SmallLane {
 			c.out.capacity = 3000
 		}
-		// They were dialled at once. From here on their order must be the same in every run.
-		n.pipes = append(slices.DeleteFunc(n.pipes, func(w *pipe) bool { return w == c.out }), c.out)
+		// The connections were dialed concurrently. Put their pipes in a fixed order, so that a run can be repeated.
+		n.pipes = append(slices.DeleteFunc(n.pipes, func(p *pipe) bool { return p == c.out }), c.out)
 	}
 	return streams, err
 }

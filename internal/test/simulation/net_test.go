@@ -12,20 +12,20 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 )
 
-// A network is a simulated network, worse than any real one. Nothing in it moves until
+// A network delays, reorders and resets more than any real one. Nothing in it moves until
 // Move is called, and all its choices come from one seed.
 type network struct {
 	mu        sync.Mutex
 	random    *rand.Rand
 	listeners map[string]*listener
 	pipes     []*pipe
-	ready     []*pipe
+	ready     []*pipe             // the pipes that Movable last counted
 	unpaired  map[string]*channel // channels whose other end has not connected yet
-	channels  []*channel          // one end of each that has not failed
+	channels  []*channel          // one end of each channel that has not failed
 	exported  map[uint64]*region.Region
 }
 
-// newNetwork returns a network that draws on random, in the goroutine that calls Move, Stall, Break and Fail.
+// newNetwork returns a network that uses random only in the goroutine that calls Move, Stall, Break and Fail.
 func newNetwork(random *rand.Rand) *network {
 	return &network{random: random, listeners: map[string]*listener{}, unpaired: map[string]*channel{}, exported: map[uint64]*region.Region{}}
 }
@@ -36,7 +36,7 @@ type pipe struct {
 	stalled   time.Time // nothing moves before this time
 	capacity  int
 	inFlight  []byte   // written and not yet arrived
-	arrived   []byte   // and not yet read
+	arrived   []byte   // arrived and not yet read
 	messages  [][]byte // in flight, on a channel
 	lost      [][]byte // sent on a broken channel
 	deliver   func([]byte)
@@ -45,7 +45,7 @@ type pipe struct {
 	ended     bool      // the writer has closed it
 	endSeen   bool      // the reader has seen the close
 	abandoned bool      // the reader has closed it
-	// A reset is seen by one end only. What that end had sent still arrives, at any time.
+	// Only one end sees a reset. The data that it had already sent may still arrive at any time.
 	writerReset, readerReset bool
 	wakeReader, wakeWriter   func()
 }
@@ -57,9 +57,9 @@ func (n *network) newPipes() (*pipe, *pipe) {
 	return a, b
 }
 
-func wake(f *func()) {
-	if *f != nil {
-		(*f)()
+func wake(f func()) {
+	if f != nil {
+		f()
 	}
 }
 
@@ -68,50 +68,50 @@ func (n *network) Movable() int {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	now := time.Now()
-	n.pipes = slices.DeleteFunc(n.pipes, func(w *pipe) bool { return w.abandoned && w.ended })
+	n.pipes = slices.DeleteFunc(n.pipes, func(p *pipe) bool { return p.abandoned && p.ended })
 	n.ready = n.ready[:0]
-	for _, w := range n.pipes {
-		if (len(w.inFlight) > 0 || len(w.messages) > 0 && w.deliver != nil || w.hasRequest() || w.ended && !w.endSeen) && !now.Before(w.stalled) {
-			n.ready = append(n.ready, w)
+	for _, p := range n.pipes {
+		if (len(p.inFlight) > 0 || len(p.messages) > 0 && p.deliver != nil || p.hasRequest() || p.ended && !p.endSeen) && !now.Before(p.stalled) {
+			n.ready = append(n.ready, p)
 		}
 	}
 	return len(n.ready)
 }
 
-// Move delivers any one request or message, or some of the bytes, of one of those pipes, and returns how many bytes.
+// Move delivers a random request, a random message or some bytes from the i'th movable pipe. It returns the number of bytes.
 func (n *network) Move(i int) int {
 	n.mu.Lock()
-	w := n.ready[i]
-	if w.hasRequest() {
-		e := w.takeRequest(n.random.IntN(len(w.requests)))
+	p := n.ready[i]
+	if p.hasRequest() {
+		req := p.takeRequest(n.random.IntN(len(p.requests)))
 		n.mu.Unlock()
-		size := e.batch.Size
-		e.link.Post(e.batch)
+		size := req.batch.Size
+		req.link.Post(req.batch)
 		return size
 	}
-	if len(w.messages) > 0 && w.deliver != nil {
-		k := n.random.IntN(len(w.messages))
-		msg, deliver := w.messages[k], w.deliver
-		if n.random.IntN(50) > 0 { // Otherwise it comes again.
-			w.messages = slices.Delete(w.messages, k, k+1)
+	if len(p.messages) > 0 && p.deliver != nil {
+		k := n.random.IntN(len(p.messages))
+		msg, deliver := p.messages[k], p.deliver
+		if n.random.IntN(50) > 0 { // Otherwise it is delivered again later.
+			p.messages = slices.Delete(p.messages, k, k+1)
 		}
 		n.mu.Unlock()
 		deliver(msg)
 		return len(msg)
 	}
 	defer n.mu.Unlock()
-	k := min(len(w.inFlight), 1+n.random.IntN([]int{8, 200, 1 << 17, 1 << 17}[n.random.IntN(4)]))
-	if !w.abandoned {
-		w.arrived = append(w.arrived, w.inFlight[:k]...)
+	k := min(len(p.inFlight), 1+n.random.IntN([]int{8, 200, 1 << 17, 1 << 17}[n.random.IntN(4)]))
+	if !p.abandoned {
+		p.arrived = append(p.arrived, p.inFlight[:k]...)
 	}
-	w.inFlight = w.inFlight[k:]
-	w.endSeen = k == 0
-	wake(&w.wakeReader)
-	wake(&w.wakeWriter)
+	p.inFlight = p.inFlight[k:]
+	p.endSeen = k == 0
+	wake(p.wakeReader)
+	wake(p.wakeWriter)
 	return k
 }
 
-// Stall holds up one pipe for a while.
+// Stall stops one random pipe for d.
 func (n *network) Stall(d time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -120,20 +120,20 @@ func (n *network) Stall(d time.Duration) {
 	}
 }
 
-// Break resets one end of a connection, and holds up all that is on its way anywhere for up to d.
-// So stale requests may arrive after the news of the reset.
+// Break resets one end of a random connection, and stalls every pipe for up to d.
+// So stale requests may arrive after the reset has been noticed.
 func (n *network) Break(d time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if len(n.pipes) == 0 {
 		return
 	}
-	w := n.pipes[n.random.IntN(len(n.pipes))]
-	w.writerReset, w.reverse.readerReset = true, true
-	wake(&w.wakeWriter)
-	wake(&w.reverse.wakeReader)
-	for _, w := range n.pipes {
-		w.stalled = time.Now().Add(time.Duration(n.random.Int64N(int64(d))))
+	p := n.pipes[n.random.IntN(len(n.pipes))]
+	p.writerReset, p.reverse.readerReset = true, true
+	wake(p.wakeWriter)
+	wake(p.reverse.wakeReader)
+	for _, p := range n.pipes {
+		p.stalled = time.Now().Add(upTo(n.random, d))
 	}
 }
 
@@ -164,7 +164,7 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 }
 
-// Listen is net.Listen.
+// Listen stands in for net.Listen.
 func (n *network) Listen(_, addr string) (net.Listener, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -172,14 +172,14 @@ func (n *network) Listen(_, addr string) (net.Listener, error) {
 	return n.listeners[addr], nil
 }
 
-// Dial is net.Dialer.DialContext.
+// Dial stands in for net.Dialer.DialContext.
 func (n *network) Dial(_ context.Context, _, addr string) (net.Conn, error) {
 	n.mu.Lock()
 	l := n.listeners[addr]
 	out, back := n.newPipes()
 	n.mu.Unlock()
 	select {
-	case l.conns <- newConn(n, out, back, "dialler:1"):
+	case l.conns <- newConn(n, out, back, "dialer:1"):
 		return newConn(n, back, out, addr), nil
 	case <-l.closed:
 		return nil, errors.New("connection refused")

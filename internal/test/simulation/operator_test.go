@@ -19,7 +19,8 @@ type restart struct {
 	interrupted error // the error of work that was under way
 }
 
-// operate runs f as the operator, unless the operator is busy. f may change the hosts only right after a pause.
+// operate runs f as the operator, which is the goroutine that restarts nodes and rotates keys.
+// It does nothing if the operator is busy. To be repeatable, f may change the hosts only right after a pause.
 func (s *simulation) operate(f func()) {
 	if s.operating.Swap(true) {
 		return
@@ -32,7 +33,7 @@ func (s *simulation) operate(f func()) {
 	}()
 }
 
-func (s *simulation) wait(d time.Duration) {
+func (s *simulation) operatorSleep(d time.Duration) {
 	time.Sleep(upTo(s.operatorRandom, d))
 	s.pause(operator)
 }
@@ -40,7 +41,8 @@ func (s *simulation) wait(d time.Duration) {
 func (s *simulation) restart(host *host) {
 	r := &s.restarts[s.epoch/2]
 	s.epoch++
-	if timeout := []time.Duration{0, 1 + upTo(s.operatorRandom, time.Millisecond), time.Hour, time.Hour}[s.operatorRandom.IntN(4)]; timeout > 0 {
+	timeouts := []time.Duration{0, 1 + upTo(s.operatorRandom, time.Millisecond), time.Hour, time.Hour} // 0 skips the Shutdown.
+	if timeout := timeouts[s.operatorRandom.IntN(4)]; timeout > 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), timeout)
 		defer cancel()
 		drained := host.node.Shutdown(ctx) == nil
@@ -53,11 +55,11 @@ func (s *simulation) restart(host *host) {
 	}
 	host.node.Close()
 	s.pause(operator)
-	for _, p := range host.areas {
-		p.revoke()
+	for _, ar := range host.areas {
+		ar.revoke()
 	}
-	s.wait(simTimeout / 4)
-	// The order of operations holds within one node. Only a revocation keeps the old one's from overtaking the new one's.
+	s.operatorSleep(simTimeout / 4)
+	// Operations are ordered only within one node. So revoke every grant, or the old node's operations could land after the new node's.
 	for _, c := range s.clients {
 		c.area.revoke()
 	}
@@ -65,11 +67,12 @@ func (s *simulation) restart(host *host) {
 	s.epoch++
 }
 
-// restartedSince reports whether a node has begun to close, or was still down, at some time from an epoch on.
+// restartedSince reports whether a restart was under way in the given epoch, or has begun since.
 func (s *simulation) restartedSince(epoch int) bool { return s.epoch != epoch || epoch%2 == 1 }
 
-// cutShort records an action that a restart has failed. A Shutdown may refuse only new work, and must not begin it.
-func (s *simulation) cutShort(a *action) {
+// recordInterruption takes an action that a restart has failed, and records it unless a Shutdown may cause that.
+// A Shutdown may fail only new work, and only with the certainty that it was not applied.
+func (s *simulation) recordInterruption(a *action) {
 	if a.epoch%2 == 0 && (a.begunIn == a.epoch || errors.Is(a.err, yonder.ErrUncertain)) {
 		s.restarts[a.epoch/2].interrupted = a.err
 	}
@@ -99,12 +102,12 @@ func (s *simulation) rotate() {
 				} else if errors.Is(err, yonder.ErrUnauthorized) || !s.faulty {
 					s.fail("in a rotation: " + err.Error())
 				}
-				s.wait(time.Millisecond)
+				s.operatorSleep(time.Millisecond)
 			}
 		}
 		// A handshake keeps the keys that it began with.
 		for slices.ContainsFunc(s.clients, func(c *client) bool { return c.dialing }) {
-			s.wait(time.Millisecond)
+			s.operatorSleep(time.Millisecond)
 		}
 	}
 	stranger := s.open("", old, progress.NewManual())

@@ -111,13 +111,13 @@ type simulation struct {
 	buffers    buffers
 	hosts      []*host
 	clients    []*client
-	paused     [operator + 1]atomic.Pointer[chan struct{}] // goroutines that wait to be chosen
+	paused     [operator + 1]atomic.Pointer[chan struct{}] // goroutines that wait for step to resume them
 
-	faulty         bool // the network may lose peers
-	faultsOver     bool // no more faults are made
-	operating      atomic.Bool
+	faulty         bool        // faults may be bad enough to lose a peer
+	faultsStopped  bool        // the clients have finished, so no more faults are injected
+	operating      atomic.Bool // the operator is restarting a node or rotating the key
 	operatorRandom *rand.Rand
-	epoch          int // odd during a restart
+	epoch          int // goes up when a restart begins and when it ends, so it is odd during one
 	restarts       [maxRestarts]restart
 	key            []byte
 
@@ -126,7 +126,7 @@ type simulation struct {
 	seen          tally
 	expectedStats map[*node.Node]*expectedStats
 	running       int      // clients that have not finished
-	violations    []string // of the contract
+	violations    []string // breaches of the contract
 }
 
 // simulate runs one seed, and returns a digest of everything that happened.
@@ -140,10 +140,13 @@ func simulate(t *testing.T, seed uint64, seen tally) (trace uint64) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	runtime.GC()
-	runtime.GC() // The second empties the pools, whose queues belong to the last bubble.
+	runtime.GC() // The second collection empties each sync.Pool, whose items belong to the previous synctest bubble.
 	cryptotest.SetGlobalRandom(t, seed)
 	synctest.Test(t, func(t *testing.T) {
-		s := &simulation{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), faulty: seed%4 != 0, trace: fnv.New64a(), seen: seen, expectedStats: map[*node.Node]*expectedStats{}}
+		s := &simulation{
+			t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), faulty: seed%4 != 0,
+			trace: fnv.New64a(), seen: seen, expectedStats: map[*node.Node]*expectedStats{},
+		}
 		s.network = newNetwork(s.random)
 		s.key = randomBytes(s.random, 32)
 		streams, datagrams, adapter := s.network.Streams(), s.network.Datagrams(), s.network.Adapter()
@@ -181,12 +184,12 @@ func (s *simulation) run() {
 			debug.SetTraceback("all")
 		}
 		if s.t.Failed() {
-			// Returning would end in a report of the blocked goroutines, and of nothing else.
+			// If this returned, synctest would report the blocked goroutines and hide the violations.
 			panic(fmt.Sprintf("stopped after %d steps: %q\n%s", steps, s.violations, replay(s.seed)))
 		}
 	}
 	// Deliver whatever is still delayed in the network, in case it does harm.
-	s.faultsOver = true
+	s.faultsStopped = true
 	for end := time.Now().Add(3 * simTimeout); s.step() || time.Now().Before(end); {
 	}
 	for _, c := range s.clients {
@@ -205,10 +208,12 @@ func (s *simulation) active() bool {
 // fork returns a random source for another goroutine.
 func (s *simulation) fork() *rand.Rand { return rand.New(rand.NewPCG(s.random.Uint64(), 0)) }
 
+// upTo returns a random duration below d.
 func upTo(random *rand.Rand, d time.Duration) time.Duration {
 	return time.Duration(random.Int64N(int64(d)))
 }
 
+// record adds an event to the trace, by which two runs of a seed are compared.
 func (s *simulation) record(what string, a, b int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -228,18 +233,19 @@ func (s *simulation) fail(violation string) {
 	s.t.Error(violation)
 }
 
-// pause returns when the simulation chooses this goroutine.
+// pause blocks until step chooses to resume the goroutine with this id.
 func (s *simulation) pause(id int) {
 	chosen := make(chan struct{})
 	s.paused[id].Store(&chosen)
 	<-chosen
 }
 
-// step makes one thing happen, and reports false if nothing could happen but the passing of time.
+// step injects a fault, or else delivers data, runs a task, makes a GPU copy or resumes a goroutine.
+// It reports false if there was nothing to do but let time pass.
 func (s *simulation) step() bool {
 	time.Sleep(time.Duration(1 + s.random.IntN(4000)))
 	synctest.Wait()
-	if !s.faultsOver && s.random.IntN(200) == 0 {
+	if !s.faultsStopped && s.random.IntN(200) == 0 {
 		s.fault()
 		return true
 	}
@@ -270,7 +276,7 @@ func (s *simulation) step() bool {
 	return true
 }
 
-// fault makes one thing go wrong.
+// fault injects one random fault.
 func (s *simulation) fault() {
 	c := s.clients[s.random.IntN(len(s.clients))]
 	switch n := s.random.IntN(100); {

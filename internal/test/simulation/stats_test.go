@@ -14,7 +14,7 @@ import (
 type expectedStats struct {
 	node   *yonder.Node
 	issued map[string]yonder.Traffic
-	// A call that gets its reply succeeds even if its sending has failed.
+	// messagesInDoubt is set if a call may have got its reply although Stats counts its send as failed.
 	messagesInDoubt bool
 }
 
@@ -44,7 +44,7 @@ func (s *simulation) expectInStats(issuer *node.Node, kind wire.Kind, n int, err
 	case wire.Send, wire.Call, wire.Reply:
 		t.Class = "message"
 	}
-	if _, failed := errors.AsType[*yonder.OpError](err); failed { // A call that lacks only its reply was sent.
+	if _, failed := errors.AsType[*yonder.OpError](err); failed { // Any other error is from a call that was sent and got no reply.
 		t.Bytes, t.Errors = 0, 1
 	}
 	s.mu.Lock()
@@ -54,14 +54,14 @@ func (s *simulation) expectInStats(issuer *node.Node, kind wire.Kind, n int, err
 
 // checkStats compares each node's Stats with the expected counts, once nothing is in flight.
 func (s *simulation) checkStats() {
-	for _, a := range s.expectedStats {
-		stats := a.node.Stats()
+	for _, expected := range s.expectedStats {
+		stats := expected.node.Stats()
 		issued := byClass(stats.Issued)
-		if a.messagesInDoubt && issued["message"].Operations == a.issued["message"].Operations {
-			issued["message"] = a.issued["message"]
+		if expected.messagesInDoubt && issued["message"].Operations == expected.issued["message"].Operations {
+			issued["message"] = expected.issued["message"]
 		}
-		if !maps.Equal(issued, a.issued) {
-			s.fail(fmt.Sprintf("Stats says that %v was issued, and the clients say %v", issued, a.issued))
+		if !maps.Equal(issued, expected.issued) {
+			s.fail(fmt.Sprintf("Stats says that %v was issued, and the clients say %v", issued, expected.issued))
 		}
 		if stats.Lost > 0 && !s.faulty {
 			s.fail("Stats has a lost peer, on a network that loses none")
@@ -72,7 +72,7 @@ func (s *simulation) checkStats() {
 		if mine.Peers != theirs.Peers && !s.faulty || mine.UnreadBytes != 0 {
 			s.fail(fmt.Sprintf("Stats has %d peers against the other node's %d, and %d unread bytes", mine.Peers, theirs.Peers, mine.UnreadBytes))
 		}
-		if s.faulty || s.epoch > 0 { // What a lost session has not reported is missing.
+		if s.faulty || s.epoch > 0 { // A lost session may not have reported its last operations.
 			continue
 		}
 		s.count("served as issued")

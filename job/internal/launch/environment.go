@@ -67,14 +67,16 @@ func (l *envLauncher) locate() error {
 	l.place, l.root = Place{"environment", rank, size}, root
 	switch {
 	case sizeFrom == "" && byLauncher:
-		return s.noSize(layoutErr)
+		problem := fmt.Sprintf("has given this process a rank in $%s, but not the job's size", s.rank)
+		return s.cannotJoin(problem, layoutErr, "$YONDER_SIZE and $YONDER_ROOT")
 	case sizeFrom == "":
 		return fmt.Errorf("$%s gives a rank, but nothing gives the job's size: set $YONDER_SIZE", rankFrom)
 	case size <= 1:
 	case rankFrom == "":
 		return fmt.Errorf("$%s gives a size, but nothing gives this process's rank: set $YONDER_RANK", sizeFrom)
 	case root == "" && byLauncher && !script:
-		return s.noRoot(size, layoutErr)
+		problem := fmt.Sprintf("has started %d ranks with no way to meet", size)
+		return s.cannotJoin(problem, layoutErr, "$YONDER_ROOT to a HOST:PORT of rank 0")
 	case root == "":
 		return fmt.Errorf("$%s gives %d ranks, but nothing says where they meet: set $YONDER_ROOT to a HOST:PORT of rank 0", sizeFrom, size)
 	}

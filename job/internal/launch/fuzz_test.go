@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"io"
-	"os"
 	"strings"
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 )
 
@@ -51,7 +51,7 @@ func FuzzPMI(f *testing.F) {
 		for line := range strings.Lines(launcher.String()) {
 			fields := strings.Fields(line)
 			if n, known := map[string]int{"cmd=put": 4, "cmd=get": 3}[fields[0]]; len(line) > maxLine || !strings.HasPrefix(line, "cmd=") || known && n != len(fields) {
-				t.Errorf("it asks %q", line)
+				t.Errorf("it sent %q", line)
 			}
 		}
 	})
@@ -59,7 +59,7 @@ func FuzzPMI(f *testing.F) {
 
 func TestABadRankIsNotHiddenByAGoodSize(t *testing.T) {
 	const replies = "cmd=initack\ncmd=set rank=x size=2\ncmd=set\ncmd=set\ncmd=response_to_init\ncmd=my_kvsname\n"
-	for range 100 { // Whichever is looked at first.
+	for range 100 { // The fields are read in a random order.
 		if p := (&pmi{conn: &recording{Reader: strings.NewReader(replies)}}); p.begin(new(Place), true) == nil {
 			t.Fatal("the rank x was taken")
 		}
@@ -70,10 +70,7 @@ func FuzzEnvironment(f *testing.F) {
 	f.Add("1", "2", "", "::1", "5000")
 	f.Add(" '0'\r\n", "3", "\ufeffa.b:7", "", "")
 	f.Add("1", "2", "a\x1bc:7", "", "")
-	for _, pair := range os.Environ() {
-		name, _, _ := strings.Cut(pair, "=")
-		f.Setenv(name, "")
-	}
+	clearEnvironment(f)
 	f.Fuzz(func(t *testing.T, rank, size, root, master, port string) {
 		for name, value := range map[string]string{"RANK": rank, "WORLD_SIZE": size, "YONDER_ROOT": root, "MASTER_ADDR": master, "MASTER_PORT": port} {
 			t.Setenv(name, strings.ReplaceAll(value, "\x00", ""))
@@ -85,7 +82,7 @@ func FuzzEnvironment(f *testing.F) {
 		p, root := l.Place(), l.(*envLauncher).root
 		malformed.Printable(t, root)
 		if p.Rank < 0 || p.Rank >= p.Size || p.Size > maxSize || p.Size > 1 && root == "" {
-			t.Errorf("it is at %+v, and meets at %q", p, root)
+			t.Errorf("the place is %+v, and the root %q", p, root)
 		}
 	})
 }
@@ -100,30 +97,16 @@ func FuzzAPInfo(f *testing.F) {
 	})
 }
 
-// Whatever rank 0 is told first, it refuses that or counts it as the one rank that it names.
+// Rank 0 either refuses a request, or accepts it as from a rank that is missing or that repeats its own card.
 func FuzzJoinRequest(f *testing.F) {
 	for _, a := range []joinRequest{{Rank: 1, Size: 3, Card: []byte("a"), Others: []int{2, -1}}, {Job: "\x1b", Rank: 2, Size: 3}, {Size: 3}} {
 		text, _ := json.Marshal(a)
 		f.Add(text)
 	}
-	open := func(listen string) *yonder.Node {
-		n, err := yonder.Open(yonder.Config{Listen: listen, Key: []byte("5b1e7c0a93d2468f1a7e"), Transports: []string{"tcp"}, Encrypt: true})
-		if err != nil {
-			f.Fatal(err)
-		}
-		f.Cleanup(func() { n.Close() })
-		return n
-	}
-	root := open("127.0.0.1:0")
-	peer, err := open("").Dial(f.Context(), root.Addr())
-	if err != nil {
-		f.Fatal(err)
-	}
+	root := openNode(f, "127.0.0.1:0")
+	peer := assert.Must(openNode(f, "").Dial(f.Context(), root.Addr()))(f)
 	go peer.Call(f.Context(), nil) // It is never answered.
-	call, err := root.Receive(f.Context())
-	if err != nil {
-		f.Fatal(err)
-	}
+	call := assert.Must(root.Receive(f.Context()))(f)
 	f.Fuzz(func(t *testing.T, text []byte) {
 		call.Data = text
 		a := joinRequest{call: call}
@@ -132,7 +115,7 @@ func FuzzJoinRequest(f *testing.F) {
 			return
 		}
 		if a.Job != "" || a.Size != 3 || len(a.Card) > MaxCard || len(a.Others) > 64 || a.Rank != 1 && (a.Rank != 2 || string(a.Card) != "b") {
-			t.Errorf("it takes %+v", a)
+			t.Errorf("it accepted %+v", a)
 		}
 	})
 }

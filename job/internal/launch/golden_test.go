@@ -5,6 +5,7 @@ import (
 	"crypto/hpke"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/golden"
 )
 
@@ -13,12 +14,9 @@ func TestTheRendezvousKeepsItsProtocol(t *testing.T) {
 	golden.JSON[joinReply](t, `{"error":"why","cards":["aGk="]}`)
 }
 
-// Rank 1 is the test, with the names and the ciphers of the first version.
+// The test plays rank 1, and spells out the names of the entries and the ciphers.
 func TestALaunchersStoreKeepsItsEntries(t *testing.T) {
-	private, err := hpke.DHKEM(ecdh.X25519()).GenerateKey()
-	if err != nil {
-		t.Fatal(err)
-	}
+	private := assert.Must(hpke.DHKEM(ecdh.X25519()).GenerateKey())(t)
 	shared := new(table)
 	shared.texts.Store("yonder-public-1", "x"+encoding.EncodeToString(private.PublicKey().Bytes()))
 	shared.texts.Store("yonder-card-1", "xPz8_Pw")
@@ -32,10 +30,7 @@ func TestALaunchersStoreKeepsItsEntries(t *testing.T) {
 	}
 
 	shared.fences[1].Add(1)
-	key, err := alone().Key(t.Context(), true)
-	if err != nil {
-		t.Fatal(err)
-	}
+	key := assert.Must(alone().Key(t.Context(), true))(t)
 	text, _ := shared.Get(0, "yonder-key1-0")
 	sealed, _ := encoding.DecodeString(text[1:])
 	if got, err := hpke.Open(private, hpke.HKDFSHA256(), hpke.ChaCha20Poly1305(), []byte("yonder job key"), sealed); string(got) != string(key) {

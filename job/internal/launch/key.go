@@ -22,10 +22,7 @@ func (l *storeLauncher) Key(ctx context.Context, wanted bool) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := l.put("public", private.PublicKey().Bytes()); err != nil {
-			return nil, err
-		}
-		if err := l.Fence(); err != nil {
+		if err := l.publish("public", private.PublicKey().Bytes()); err != nil {
 			return nil, err
 		}
 		if l.place.Rank == 0 {

@@ -91,31 +91,17 @@ func (s knownLauncher) rootOn(host string) string {
 	return net.JoinHostPort(host, strconv.Itoa(int(port)))
 }
 
-// noRoot is the error for ranks that have no way to meet. The cause may be nil.
-func (s knownLauncher) noRoot(size int, cause error) error {
-	text := fmt.Sprintf("%s has started %d ranks with no way to meet", s.name, size)
+// cannotJoin is the error for a job that the launcher has not described in full. It says which
+// variables would complete the description. The cause may be nil.
+func (s knownLauncher) cannotJoin(problem string, cause error, variables string) error {
 	if cause != nil {
-		text += fmt.Sprintf(" (%v)", cause)
+		problem += fmt.Sprintf(" (%v)", cause)
 	}
-	return fmt.Errorf("%s: %sset $YONDER_ROOT to a HOST:PORT of rank 0, %s", text, s.advice(), orAlone)
-}
-
-// noSize is the error for a rank whose job has no known size. The cause may be nil.
-func (s knownLauncher) noSize(cause error) error {
-	text := fmt.Sprintf("%s has given this process a rank in $%s, but not the job's size", s.name, s.rank)
-	if cause != nil {
-		text += fmt.Sprintf(" (%v)", cause)
+	advice := "set " + variables
+	if s.option != "" {
+		advice = "give it " + s.option + ", or " + advice
 	}
-	return fmt.Errorf("%s: %sset $YONDER_SIZE and $YONDER_ROOT, %s", text, s.advice(), orAlone)
-}
-
-const orAlone = "or set YONDER_RANK=0 and YONDER_SIZE=1 to run each process alone"
-
-func (s knownLauncher) advice() string {
-	if s.option == "" {
-		return ""
-	}
-	return "give it " + s.option + ", or "
+	return fmt.Errorf("%s %s: %s, or set YONDER_RANK=0 and YONDER_SIZE=1 to run each process alone", s.name, problem, advice)
 }
 
 var (

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // apinfo returns PALS's file for ranks on the hosts of the given indexes. The offsets are those of its C header.
@@ -45,13 +47,9 @@ func TestARankOfAnyLauncherJoinsOrFailsButIsNeverAlone(t *testing.T) {
 		"cut":   apinfo(5, []int32{0, 0}, "nid1")[:190],
 		"odd":   apinfo(5, []int32{0, 0}, "nid\x1b[2J"),
 	} {
-		if err := os.WriteFile(filepath.Join(dir, name), content, 0o600); err != nil {
-			t.Fatal(err)
-		}
+		assert.OK(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
 	}
-	if err := unix.Mkfifo(filepath.Join(dir, "fifo"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, unix.Mkfifo(filepath.Join(dir, "fifo"), 0o600))
 	const (
 		alone  = `^{(none|environment) 0 1} `
 		port   = `:6\d{4}$`
@@ -114,7 +112,7 @@ func TestARankOfAnyLauncherJoinsOrFailsButIsNeverAlone(t *testing.T) {
 	}
 }
 
-func TestStepsThatShareAHostMeetAtPortsOfTheirOwn(t *testing.T) {
+func TestStepsThatShareAHostUseDifferentPorts(t *testing.T) {
 	const step = "SLURM_PROCID=1;SLURM_STEP_NUM_TASKS=2;SLURM_STEP_NODELIST=n1;SLURM_JOB_ID=7;SLURM_STEP_ID="
 	first, _ := placeUnder(t, step+"0")
 	second, _ := placeUnder(t, step+"1")

@@ -12,13 +12,19 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
+
+func clearEnvironment(t testing.TB) {
+	for _, pair := range os.Environ() {
+		name, _, _ := strings.Cut(pair, "=")
+		t.Setenv(name, "")
+	}
+}
 
 // placeUnder returns the place and the root that a process finds with just these variables, which semicolons separate.
 func placeUnder(t *testing.T, variables string) (string, error) {
-	for _, pair := range os.Environ() {
-		t.Setenv(pair[:strings.Index(pair, "=")], "")
-	}
+	clearEnvironment(t)
 	for pair := range strings.FieldsFuncSeq(variables, func(r rune) bool { return r == ';' }) {
 		name, value, _ := strings.Cut(pair, "=")
 		t.Setenv(name, value)
@@ -107,7 +113,7 @@ func TestAllRanksGetOneKeyThatTheLauncherNeverSees(t *testing.T) {
 	}
 }
 
-func TestALongCardCrossesAStoreInLinesThatPMITakes(t *testing.T) {
+func TestALongCardCrossesAStoreInLinesThatFitPMI(t *testing.T) {
 	for _, size := range []int{0, partSize, partSize + 1, MaxCard, MaxCard + 1} {
 		shared := new(table)
 		shared.fences[0].Add(1)
@@ -120,9 +126,7 @@ func TestALongCardCrossesAStoreInLinesThatPMITakes(t *testing.T) {
 		}
 		for name, text := range shared.texts.Range {
 			p := &pmi{conn: discard{}, kvsName: strings.Repeat("k", 256), lines: bufio.NewReader(strings.NewReader("cmd=put_result\n"))}
-			if err := p.Put(name.(string), text.(string)); err != nil {
-				t.Fatal(err)
-			}
+			assert.OK(t, p.Put(name.(string), text.(string)))
 		}
 	}
 }

@@ -27,27 +27,21 @@ type apinfoHeader struct {
 
 // palsLayout reads the file that $PALS_APINFO names. Without the file, $PMI_SIZE may still give the size.
 func palsLayout() (size int, host string, err error) {
-	size, host, err = readAPInfo(variable("PALS_APINFO"))
-	if err != nil {
-		size, _, _ = number("PMI_SIZE")
-	}
-	return size, host, err
-}
-
-func readAPInfo(path string) (size int, host string, err error) {
+	size, _, _ = number("PMI_SIZE")
+	path := variable("PALS_APINFO")
 	if path == "" {
-		return 0, "", errors.New("$PALS_APINFO is not set")
+		return size, "", errors.New("$PALS_APINFO is not set")
 	}
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return 0, "", fmt.Errorf("$PALS_APINFO is %.200q: %w", path, errors.Unwrap(err))
+		return size, "", fmt.Errorf("$PALS_APINFO is %.200q: %w", path, errors.Unwrap(err))
 	}
 	defer file.Close()
-	size, host, ok := parseAPInfo(file)
+	ranks, host, ok := parseAPInfo(file)
 	if !ok {
-		return 0, "", fmt.Errorf("$PALS_APINFO is %.200q, which is not in a known format", path)
+		return size, "", fmt.Errorf("$PALS_APINFO is %.200q, which is not in a known format", path)
 	}
-	return size, host, nil
+	return ranks, host, nil
 }
 
 func parseAPInfo(file io.ReaderAt) (size int, host string, ok bool) {

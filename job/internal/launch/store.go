@@ -81,6 +81,14 @@ func (l *storeLauncher) put(name string, b []byte) error {
 	return l.Put(entryName(name, l.place.Rank, part), lastPart+encoding.EncodeToString(b))
 }
 
+// publish stores b, and returns once every rank has stored its own.
+func (l *storeLauncher) publish(name string, b []byte) error {
+	if err := l.put(name, b); err != nil {
+		return err
+	}
+	return l.Fence()
+}
+
 func (l *storeLauncher) get(rank int, name string) (b []byte, err error) {
 	for part := 0; part <= MaxCard/partSize && len(b) <= MaxCard; part++ {
 		text, err := l.Get(rank, entryName(name, rank, part))
@@ -99,10 +107,7 @@ func (l *storeLauncher) get(rank int, name string) (b []byte, err error) {
 
 func (l *storeLauncher) Exchange(ctx context.Context, card []byte, others []int) ([][]byte, error) {
 	return withContext(ctx, func() (cards [][]byte, err error) {
-		if err := l.put("card", card); err != nil {
-			return nil, err
-		}
-		if err := l.Fence(); err != nil {
+		if err := l.publish("card", card); err != nil {
 			return nil, err
 		}
 		cards = make([][]byte, len(others))
