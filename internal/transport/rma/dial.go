@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 )
@@ -221,10 +222,8 @@ func (q *queuePair) try(ctx context.Context, n int) error {
 	// Where no more memory can be pinned, the bytes are read into the pad and go unchecked.
 	got := make([]byte, n)
 	memory, err := d.registrar.Register(got, Sink)
-	checked := err == nil && q.classes()&Read.class() != 0
-	if err == nil {
-		defer d.registrar.Deregister(memory)
-	} else {
+	registered := err == nil
+	if !registered {
 		got = d.pad[:n]
 		memory = d.padMemory
 	}
@@ -238,18 +237,36 @@ func (q *queuePair) try(ctx context.Context, n int) error {
 	}
 
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	if !passed {
 		q.fail(errors.New("a read had no answer"))
-	} else if checked && !bytes.HasPrefix(got, trialPattern) {
+	} else if registered && q.classes()&access.Read != 0 && !bytes.HasPrefix(got, trialPattern) {
 		q.fail(errors.New("a read gave other bytes than were written"))
 	}
-	cause := q.cause
-	p.mu.Unlock()
-	if cause == nil {
-		return nil
+	if registered {
+		q.trial = &trialBuffer{got, memory}
 	}
-	<-q.closed // The device may still hold the bytes.
-	return *cause
+	// A queue pair that has failed may hold the buffer until it is destroyed, which can take as long as its packets do.
+	if q.cause == nil || q.destroyed {
+		q.releaseTrial()
+	}
+	if q.cause != nil {
+		return *q.cause
+	}
+	return nil
+}
+
+// A trialBuffer is what a trial reads into.
+type trialBuffer struct {
+	bytes  []byte // are kept alive while they are registered
+	memory Registration
+}
+
+func (q *queuePair) releaseTrial() {
+	if q.trial != nil {
+		q.Domain.registrar.Deregister(q.trial.memory)
+		q.trial = nil
+	}
 }
 
 func (q *queuePair) addIfAble(op Opcode, local []byte, memory *Registration) {

@@ -172,6 +172,9 @@ func (n *fakeNetwork) place(p *packet) bool {
 		copy(remote, p.data)
 	case p.Opcode == Read:
 		p.data = bytes.Clone(remote)
+		if p.from.adapter.corrupts {
+			clear(p.data)
+		}
 	default:
 		word := (*uint64)(unsafe.Pointer(&remote[0]))
 		p.data = bytes.Clone(remote)
@@ -190,6 +193,8 @@ type fakeAdapter struct {
 	poller      *Poller
 	domain      *Domain
 	down        bool
+	corrupts    bool                // what it reads
+	closing     chan struct{}       // if set, holds up each Close until it is closed
 	refuses     func(b []byte) bool // a registration
 	completions []Completion
 	received    []*packet
@@ -298,6 +303,9 @@ func (q *fakeEndpoint) Post(requests []WorkRequest) error {
 // Close of a target first places the packets that are still on their way, which is the latest that they could land.
 func (q *fakeEndpoint) Close() {
 	n := q.adapter
+	if n.closing != nil {
+		<-n.closing
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, p := range n.packets {

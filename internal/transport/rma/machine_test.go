@@ -69,6 +69,21 @@ func TestAFailedRailIsReplacedAndAPortThatComesBackIsUsedAgain(t *testing.T) {
 	}
 }
 
+// Soft-RoCE does not destroy a queue pair until the network has let go of its packets.
+func TestARailThatFailsItsTrialIsLeftOutWithoutWaitingForItsEnd(t *testing.T) {
+	c := newCluster(t, 1, ordered())
+	bad := c.caller.adapters[1]
+	c.locked(func() {
+		bad.corrupts = true
+		bad.closing = make(chan struct{})
+	})
+	defer close(bad.closing)
+	l, _ := c.attach(8)
+	if p := l.path(); p.Stripes != 1 || p.Refusals[0].Path != "rail fake1" || !strings.Contains(p.Refusals[0].Evidence, "other bytes") {
+		t.Errorf("got %v", p)
+	}
+}
+
 func TestAStallSendsTheWorkToTheEngine(t *testing.T) {
 	p := unordered()
 	p.patience = 10 * time.Millisecond

@@ -36,8 +36,8 @@ type queuePair struct {
 	active    bool          // it has passed its trial, and has been put to work
 	cause     *diag.Finding // why it is out of use
 	destroyed bool          // the device's queue pair is gone
-	closed    chan struct{} // is closed when that has happened
 	forgotten chan struct{} // is closed when the target is gone too
+	trial     *trialBuffer  // that it still holds, or nil
 	idleTicks int           // since the last completion
 
 	pieces []piece  // one for each work request that can be outstanding
@@ -93,7 +93,6 @@ func newQueuePair(h *Handshake, route Route, device QueuePair, limits Limits) *q
 		route:     route,
 		device:    device,
 		far:       h.accepted,
-		closed:    make(chan struct{}),
 		forgotten: make(chan struct{}),
 		pieces:    make([]piece, limits.Depth),
 	}

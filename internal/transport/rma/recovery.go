@@ -134,8 +134,9 @@ func (p *Peer) restoreMessages() {
 
 func (p *Peer) restoreRails() {
 	// The failed queue pairs go first, since a device may have none to spare.
+	// A message queue pair must not wait that long for its keys, which come after the rails.
 	p.mu.Lock()
-	failed := slices.DeleteFunc(slices.Clone(p.queuePairs), func(q *queuePair) bool { return q.cause == nil })
+	failed := slices.DeleteFunc(slices.Clone(p.queuePairs), func(q *queuePair) bool { return q.cause == nil || p.needsMessages })
 	p.mu.Unlock()
 	for _, q := range failed {
 		<-q.forgotten
@@ -216,6 +217,7 @@ func (q *queuePair) destroy() {
 	var unfinished []*piece
 	p.mu.Lock()
 	q.destroyed = true
+	q.releaseTrial()
 	for i := range q.pieces {
 		if pc := &q.pieces[i]; pc.workRequests > 0 {
 			q.release(pc)
@@ -223,7 +225,6 @@ func (q *queuePair) destroy() {
 		}
 	}
 	p.mu.Unlock()
-	close(q.closed)
 
 	// The call fails only when the session ends, after which the peer's next session fences this one.
 	_, _ = p.call(p.ctx, note{Drop: q.id})
