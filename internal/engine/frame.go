@@ -15,7 +15,6 @@ type frame struct {
 	batch   *transport.Batch
 	payload int // bytes, in both directions together
 	timing  timing
-	refused bool          // it is a message for which the peer had no room
 	head    []byte        // the header, the offsets and any packed payloads
 	tail    []byte        // any packed results, and the trailer
 	request memops.Cursor // over head, and then the callers' source buffers
@@ -34,18 +33,17 @@ func divisible(b *transport.Batch) bool {
 // the frame carries at most piece bytes. If narrow is set, it has 4-byte offsets where they fit.
 func newFrame(b *transport.Batch, piece int, narrow bool) (f *frame, last bool) {
 	header := b.Frame()
-	from := b.Issued
+	from := b.Engine.Issued
 	if divisible(b) {
 		header.Size = min(b.Size-from, piece)
 	}
-	b.Issued += max(header.Size, 1)
-	b.Parts++
+	b.Engine.Issued += max(header.Size, 1)
+	b.Engine.Parts++
 
 	f = spareFrames.Get().(*frame)
 	f.batch = b
 	f.payload = header.Sends() + header.Returns()
 	f.timing = timing{}
-	f.refused = false
 	f.head = wire.AppendOffsets(header.Append(f.head[:0]), b.Offs, uint64(from), narrow)
 	f.head = append(f.head, b.Data...)
 	f.request = memops.Cursor{Bufs: append(f.request.Bufs[:0], f.head)}
@@ -66,18 +64,18 @@ func newFrame(b *transport.Batch, piece int, narrow bool) (f *frame, last bool) 
 	n := packedResults + wire.TrailerSize(header.Count)
 	f.tail = slices.Grow(f.tail[:0], n)[:n]
 	f.reply.Bufs = append(f.reply.Bufs, f.tail)
-	return f, b.Issued >= b.Size
+	return f, b.Engine.Issued >= b.Size
 }
 
-// settle records the frame's reply in its batch.
-func (f *frame) settle() {
+// settle records the frame's reply in its batch, and reports whether it is a message for which the peer had no room.
+func (f *frame) settle() (refused bool) {
 	b := f.batch
 	trailerAt := len(f.tail) - wire.TrailerSize(len(b.Offs))
 	b.Settle(f.tail[:trailerAt], wire.Trailer(f.tail[trailerAt:]))
-	f.refused = wire.Status(f.tail[trailerAt]) == wire.InboxFull
 	if b.Err != nil && b.Size > wire.MaxPayload {
 		b.Err = b.Interrupted(b.Err) // Other pieces may be in place.
 	}
+	return wire.Status(f.tail[trailerAt]) == wire.InboxFull
 }
 
 func (f *frame) free() {

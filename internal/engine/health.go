@@ -16,8 +16,7 @@ func (e *Engine) Ping() <-chan error {
 	for _, l := range lanes {
 		b := &transport.Batch{Kind: wire.Ping, Offs: []uint64{0}}
 		b.Finished = func() { outcomes <- b.Err }
-		l.requester.post(b)
-		l.requester.task.Wake()
+		l.requester.post(b).Wake()
 	}
 	return outcomes
 }

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -20,11 +21,11 @@ type outbox struct {
 
 	mu       sync.Mutex
 	credit   int64
-	waiting  transport.List // messages that wait for credit
-	refused  transport.List // messages that wait for room
-	repeats  int            // messages that are under way for the second time
-	room     int64          // what the peer has reserved for refused messages
-	unwanted int64          // the cost of refused messages that were then cancelled
+	waiting  fifo.List[transport.Batch] // messages that wait for credit
+	refused  fifo.List[transport.Batch] // messages that wait for room
+	repeats  int                        // messages that are under way for the second time
+	room     int64                      // what the peer has reserved for refused messages
+	unwanted int64                      // the cost of refused messages that were then cancelled
 	giveBack func(room int64)
 	cause    error
 }
@@ -67,56 +68,54 @@ func (e *Engine) Room(n int64, giveBack func(room int64)) {
 func addWithinWindow(sum, n int64) int64 { return sum + min(max(n, 0), wire.MessageWindow-sum) }
 
 func (o *outbox) post(b *transport.Batch) *progress.Task {
-	task, cause := o.add(b)
-	if cause != nil {
-		b.FailAll(cause)
-		b.Finished()
-	}
-	return task
-}
-
-func (o *outbox) add(b *transport.Batch) (*progress.Task, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	switch {
 	case o.cause != nil:
-		b.Stage = ended
-		return nil, o.cause
-	case o.waiting.Front() == nil && o.mayStart(b):
-		return o.start(b), nil
+		o.fail(b)
+	case o.waiting.Len() == 0 && o.mayStart(b):
+		return o.start(b)
+	default:
+		b.Engine.Stage = needsCredit
+		o.waiting.Push(b, &b.Engine.Held)
 	}
-	b.Stage = needsCredit
-	o.waiting.Push(b)
-	return nil, nil
+	return nil
+}
+
+// fail ends a message that the closed outbox cannot send.
+func (o *outbox) fail(b *transport.Batch) {
+	b.Engine.Stage = ended
+	b.FailAll(o.cause)
+	b.Finished()
 }
 
 func (o *outbox) mayStart(b *transport.Batch) bool {
-	return o.credit >= cost(b) && o.refused.Front() == nil && o.repeats == 0 && o.unwanted == 0
+	return o.credit >= cost(b) && o.refused.Len() == 0 && o.repeats == 0 && o.unwanted == 0
 }
 
-// start posts b on a lane. It never returns nil, because the outbox closes before the lanes do.
+// start posts b on a lane. The lane never fails it at once, because the outbox closes before the lanes do.
 func (o *outbox) start(b *transport.Batch) *progress.Task {
 	o.credit -= cost(b)
-	b.Stage = underWay
+	b.Engine.Stage = underWay
 	return o.engine.route(b)
 }
 
 // dispatch sends the messages for which there is now room or credit, and gives back room that is not needed.
 func (o *outbox) dispatch() {
 	for b := o.refused.Front(); b != nil && o.room >= cost(b); b = o.refused.Front() {
-		o.refused.Remove(b)
+		o.refused.Pop()
 		o.room -= cost(b)
 		o.repeats++
-		b.Stage = underWayAgain
-		o.engine.requester(b.Lane).postAndWake(b)
+		b.Engine.Stage = underWayAgain
+		o.engine.requester(b.Lane).post(b).Wake()
 	}
-	if spare := min(o.room, o.unwanted); spare > 0 && o.refused.Front() == nil {
+	if spare := min(o.room, o.unwanted); spare > 0 && o.refused.Len() == 0 {
 		o.room -= spare
 		o.unwanted -= spare
 		o.giveBack(spare)
 	}
 	for b := o.waiting.Front(); b != nil && o.mayStart(b); b = o.waiting.Front() {
-		o.waiting.Remove(b)
+		o.waiting.Pop()
 		o.start(b).Wake()
 	}
 }
@@ -126,20 +125,20 @@ func (o *outbox) answered(b *transport.Batch, refused bool) (finished bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	defer o.dispatch()
-	if b.Stage == underWayAgain {
+	if b.Engine.Stage == underWayAgain {
 		o.repeats--
 	}
-	b.Stage = ended
+	b.Engine.Stage = ended
 	switch {
 	case !refused:
-	case b.Detached || b.Err != wire.ErrInboxFull:
+	case b.Engine.Detached || b.Err != wire.ErrInboxFull:
 		o.dropRefused(b)
 	case o.cause != nil:
 		b.FailAll(o.cause)
 	default:
 		b.Reset()
-		b.Stage = needsRoom
-		o.refused.Push(b)
+		b.Engine.Stage = needsRoom
+		o.refused.Push(b, &b.Engine.Held)
 		return false
 	}
 	return true
@@ -174,24 +173,24 @@ func (o *outbox) abandon(b *transport.Batch) transport.Fate {
 func (o *outbox) withdraw(b *transport.Batch) uint8 {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	switch b.Stage {
+	switch b.Engine.Stage {
 	case needsCredit:
-		o.waiting.Remove(b)
+		o.waiting.Remove(&b.Engine.Held)
 	case needsRoom:
-		o.refused.Remove(b)
+		o.refused.Remove(&b.Engine.Held)
 		o.dropRefused(b)
 	default:
-		return b.Stage
+		return b.Engine.Stage
 	}
 	o.dispatch()
-	return b.Stage
+	return b.Engine.Stage
 }
 
 // undoStart accounts for a message that was withdrawn from its lane before any of it was sent.
 func (o *outbox) undoStart(b *transport.Batch) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if b.Stage == underWayAgain {
+	if b.Engine.Stage == underWayAgain {
 		o.repeats--
 		o.room += cost(b)
 		o.dropRefused(b)
@@ -206,12 +205,10 @@ func (o *outbox) close(cause error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.cause = cause
-	for _, list := range []*transport.List{&o.refused, &o.waiting} {
+	for _, list := range []*fifo.List[transport.Batch]{&o.refused, &o.waiting} {
 		for b := list.Front(); b != nil; b = list.Front() {
-			list.Remove(b)
-			b.Stage = ended
-			b.FailAll(cause)
-			b.Finished()
+			list.Pop()
+			o.fail(b)
 		}
 	}
 }

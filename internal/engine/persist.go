@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -19,20 +20,15 @@ type persists struct {
 
 	mu       sync.Mutex
 	lastID   uint64
-	parts    map[uint64]*persistPart // by id
-	admitted int                     // parts that have started, or are about to
-	waiting  transport.List          // batches beyond maxPersistParts
+	parts    map[uint64]*persistPart    // by id
+	admitted int                        // parts that have started, or are about to
+	waiting  fifo.List[transport.Batch] // batches beyond maxPersistParts
 }
 
-// A persist sends a part on every lane that carries writes which it must follow.
-type persist struct {
-	whole      *transport.Batch
-	unfinished int // parts
-}
-
+// A Persist sends a part on every lane that carries writes which it must follow.
 type persistPart struct {
 	transport.Batch
-	*persist
+	whole *transport.Batch
 	words [3]uint64 // the offset, the length and the id
 	// The promise and the outcome travel on different streams, so either may arrive first.
 	promised, hasOutcome bool
@@ -46,11 +42,11 @@ func persistLanes(b *transport.Batch) uint32 { return max(b.After, 1<<transport.
 func (ps *persists) post(b *transport.Batch) *progress.Task {
 	b.After &= 1<<len(ps.engine.allLanes()) - 1
 	ps.mu.Lock()
-	mustWait := ps.admitted >= maxPersistParts || ps.waiting.Front() != nil
+	mustWait := ps.admitted >= maxPersistParts || ps.waiting.Len() > 0
 	if mustWait {
-		ps.waiting.Push(b)
+		ps.waiting.Push(b, &b.Engine.Held)
 	} else {
-		ps.admitted += bits.OnesCount32(persistLanes(b))
+		ps.admit(b)
 	}
 	ps.mu.Unlock()
 	if mustWait {
@@ -59,50 +55,41 @@ func (ps *persists) post(b *transport.Batch) *progress.Task {
 	return ps.start(b)
 }
 
-// admitNext counts one part as finished, and returns a waiting batch that may start now, or nil. The caller holds ps.mu.
-func (ps *persists) admitNext() *transport.Batch {
-	ps.admitted--
-	b := ps.waiting.Front()
-	if b == nil || ps.admitted >= maxPersistParts {
-		return nil
-	}
-	ps.waiting.Remove(b)
-	ps.admitted += bits.OnesCount32(persistLanes(b))
-	return b
+// admit counts the parts of a batch that is about to start. The caller holds ps.mu.
+func (ps *persists) admit(b *transport.Batch) {
+	b.Engine.Parts = bits.OnesCount32(persistLanes(b))
+	ps.admitted += b.Engine.Parts
 }
 
 // abandon withdraws a batch that still waits. One that has started goes on, since it uses no buffer of its caller's.
 func (ps *persists) abandon(b *transport.Batch) transport.Fate {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	if !ps.waiting.Has(b) {
+	if !ps.waiting.Has(&b.Engine.Held) {
 		return transport.Detached
 	}
-	ps.waiting.Remove(b)
+	ps.waiting.Remove(&b.Engine.Held)
 	return transport.Withdrawn
 }
 
 // start posts b's parts. It returns the task of the first, and wakes those of the others.
 func (ps *persists) start(b *transport.Batch) (first *progress.Task) {
-	lanes := persistLanes(b)
-	whole := &persist{b, bits.OnesCount32(lanes)}
-	for ; lanes != 0; lanes &= lanes - 1 {
-		p := ps.newPart(whole, bits.TrailingZeros32(lanes))
+	for lanes := persistLanes(b); lanes != 0; lanes &= lanes - 1 {
+		p := ps.newPart(b, bits.TrailingZeros32(lanes))
 		if first == nil {
 			first = ps.engine.requester(p.Lane).post(&p.Batch)
 		} else {
-			ps.engine.requester(p.Lane).postAndWake(&p.Batch)
+			ps.engine.requester(p.Lane).post(&p.Batch).Wake()
 		}
 	}
 	return first
 }
 
-func (ps *persists) newPart(whole *persist, lane int) *persistPart {
+func (ps *persists) newPart(b *transport.Batch, lane int) *persistPart {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	ps.lastID++
-	b := whole.whole
-	p := &persistPart{persist: whole, words: [3]uint64{b.Offs[0], wire.Words(b.Data)[0], ps.lastID}}
+	p := &persistPart{whole: b, words: [3]uint64{b.Offs[0], wire.Words(b.Data)[0], ps.lastID}}
 	p.Batch = transport.Batch{
 		Kind: wire.Persist, Size: wire.PersistSize, Region: b.Region, Offs: p.words[:1], Data: wire.Bytes(p.words[1:]),
 		Flow: b.Flow, Lane: lane, Finished: func() { ps.replied(p) },
@@ -149,16 +136,15 @@ func (ps *persists) finish(p *persistPart, err error) {
 	if err != nil {
 		p.whole.Fail(0, err)
 	}
-	p.unfinished--
-	if p.unfinished == 0 {
+	p.whole.Engine.Parts--
+	if p.whole.Engine.Parts == 0 {
 		p.whole.Finished()
 	}
-	if next := ps.admitNext(); next != nil {
-		go func() { // Starting takes ps.mu.
-			if task := ps.start(next); task != nil {
-				task.Wake()
-			}
-		}()
+	ps.admitted--
+	if next := ps.waiting.Front(); next != nil && ps.admitted < maxPersistParts {
+		ps.waiting.Pop()
+		ps.admit(next)
+		go func() { ps.start(next).Wake() }() // Starting takes ps.mu.
 	}
 }
 

@@ -41,7 +41,7 @@ type requester struct {
 	unsent  int                              // bytes of the rest
 	window  window
 	probe   transport.Batch // the ping with which the window measures the round trip
-	express express
+	call    syncCall
 	joined  []byte // room for the requests or replies of tiny frames
 }
 
@@ -70,13 +70,6 @@ func (r *requester) post(b *transport.Batch) *progress.Task {
 	return r.task
 }
 
-// postAndWake is post for a batch that no caller is about to step.
-func (r *requester) postAndWake(b *transport.Batch) {
-	if task := r.post(b); task != nil {
-		task.Wake()
-	}
-}
-
 func (r *requester) addBacklog(b *transport.Batch, bytes int64) {
 	if b.Lane != transport.SmallLane {
 		r.backlog.Add(bytes)
@@ -92,7 +85,7 @@ func (r *requester) takeIntake() {
 	defer r.intakeMu.Unlock()
 	r.posted.Store(false)
 	for _, b := range r.intake {
-		r.waiting.Add(b.Flow, b, &b.Place)
+		r.waiting.Add(b.Flow, b, &b.Engine.Place)
 	}
 	clear(r.intake)
 	r.intake = r.intake[:0]
@@ -180,7 +173,7 @@ func (r *requester) skipCancelling() bool {
 
 func (r *requester) nextFrame() *frame {
 	if r.window.needsProbe() {
-		r.probe.Issued = 0
+		r.probe.Engine.Issued = 0
 		f, _ := newFrame(&r.probe, 0, false)
 		return f
 	}
@@ -282,11 +275,10 @@ func (r *requester) received(n int, joined []byte) {
 		n = f.reply.Advance(n)
 		if f.reply.Done() {
 			r.written--
-			f.settle()
 			if f.timing.valid {
 				latest = f.timing
 			}
-			r.retire()
+			r.retire(f.settle())
 		}
 	}
 	now := progress.Now()
@@ -299,21 +291,20 @@ func (r *requester) received(n int, joined []byte) {
 }
 
 // retire frees the oldest frame, and finishes its batch if that was the last piece.
-func (r *requester) retire() {
+func (r *requester) retire(refused bool) {
 	f := r.frames.Pop()
 	b := f.batch
-	refused := f.refused
 	r.window.answered(f.payload, f.timing)
 	r.addBacklog(b, -int64(f.payload))
 	f.free()
-	b.Parts--
-	if b.Parts > 0 {
+	b.Engine.Parts--
+	if b.Engine.Parts > 0 {
 		return
 	}
 	if b.Err != nil {
-		r.waiting.Remove(&b.Place) // The remaining pieces of a failed operation are not sent.
+		r.waiting.Remove(&b.Engine.Place) // The remaining pieces of a failed operation are not sent.
 	}
-	if !b.Place.Waiting() {
+	if !b.Engine.Place.Waiting() {
 		r.woke = r.task.HasCallers()
 		r.finish(b, refused)
 	}
@@ -321,8 +312,8 @@ func (r *requester) retire() {
 
 // finish ends a batch that has left the lane, unless it is a refused message that the outbox will send again.
 func (r *requester) finish(b *transport.Batch, refused bool) {
-	if b.Issued < b.Size {
-		r.addBacklog(b, -int64((b.Size-b.Issued)*len(b.Offs)))
+	if b.Engine.Issued < b.Size {
+		r.addBacklog(b, -int64((b.Size-b.Engine.Issued)*len(b.Offs)))
 	}
 	if !takesCredit(b) || r.engine.outbox.answered(b, refused) {
 		b.Finished()
@@ -334,25 +325,25 @@ func (r *requester) abandon(b *transport.Batch, n int) transport.Fate {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.takeIntake()
-	if !b.Place.Waiting() && b.Parts == 0 {
+	if !b.Engine.Place.Waiting() && b.Engine.Parts == 0 {
 		return transport.Finished
 	}
-	if b.Place.Waiting() && n == len(b.Offs) {
-		r.waiting.Remove(&b.Place)
+	if b.Engine.Place.Waiting() && n == len(b.Offs) {
+		r.waiting.Remove(&b.Engine.Place)
 		if r.waiting.Len() > 0 {
 			r.task.Wake() // If b was marked as Cancelling, the lane may have gone idle with batches behind it.
 		}
-		if b.Issued == 0 {
+		if b.Engine.Issued == 0 {
 			r.addBacklog(b, -payloadBytes(b))
 			return transport.Withdrawn
 		}
-		if b.Parts == 0 {
+		if b.Engine.Parts == 0 {
 			r.finish(b, false)
 			return transport.Detached
 		}
 	}
-	b.Detached = true
-	if b.Place.Waiting() || b.Kind.Returns(1) > 0 {
+	b.Engine.Detached = true
+	if b.Engine.Place.Waiting() || b.Kind.Returns(1) > 0 {
 		b.Release(n)
 	}
 	for _, f := range r.frames.All() {
@@ -378,12 +369,12 @@ func (r *requester) close(cause error) {
 	for r.frames.Len() > 0 {
 		b := r.frames.All()[0].batch
 		b.FailAll(b.Interrupted(cause))
-		r.retire()
+		r.retire(false)
 	}
 	for r.waiting.Len() > 0 {
 		b := r.waiting.Next()
-		r.waiting.Remove(&b.Place)
-		if b.Issued > 0 {
+		r.waiting.Remove(&b.Engine.Place)
+		if b.Engine.Issued > 0 {
 			b.FailAll(b.Interrupted(cause))
 		} else {
 			b.FailAll(cause)

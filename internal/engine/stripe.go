@@ -94,7 +94,7 @@ func (ss *splits) post(b *transport.Batch, lanes []lane) (first *progress.Task) 
 		if i == 0 {
 			first = lanes[p.Lane].requester.post(&p.Batch)
 		} else {
-			lanes[p.Lane].requester.postAndWake(&p.Batch)
+			lanes[p.Lane].requester.post(&p.Batch).Wake()
 		}
 	}
 	return first

@@ -6,6 +6,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -71,14 +72,19 @@ type Batch struct {
 	// Begun says that a link which has passed the batch on may have applied some of it.
 	Begun bool
 
-	// These are the link's own.
-	Lane     int
-	Place    Place[Batch] // among those that wait for a lane
-	Detached bool         // from its callers' buffers
-	Stage    uint8        // of a message
-	Issued   int          // bytes of a large operation that are on their way
-	Parts    int          // pieces that are not answered
-	links
+	// Lane is where the batch travels. The link that takes the batch sets it.
+	Lane   int
+	Engine EngineState
+}
+
+// EngineState is the engine's record of a batch, which no other link uses. It lies within the batch so that a post allocates nothing.
+type EngineState struct {
+	Place    Place[Batch]        // among the batches that wait for their turn on a lane
+	Held     fifo.Element[Batch] // among the messages or Persists that the peer cannot take yet
+	Issued   int                 // bytes of a large operation that are on their way
+	Parts    int                 // frames, or parts of a Persist, that are not answered
+	Stage    uint8               // of a message
+	Detached bool                // from its callers' buffers
 }
 
 // Frame describes the whole batch.
@@ -160,8 +166,12 @@ func (b *Batch) Reset() {
 		b.Err = nil
 		clear(b.failed[:])
 	}
-	b.Issued, b.Begun, b.After, b.Local, b.Cut = 0, false, 0, nil, 0
-	b.Detached = false
+	b.Local = nil
+	b.Cut = 0
+	b.After = 0
+	b.Begun = false
+	b.Engine.Issued = 0
+	b.Engine.Detached = false
 	if b.Cancelling.Load() {
 		b.Cancelling.Store(false)
 	}

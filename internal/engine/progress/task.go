@@ -45,9 +45,9 @@ type Task struct {
 	brief    bool   // that call is expected to be short
 }
 
-// Wake has a worker step the job until it is Idle.
+// Wake has a worker step the job until it is Idle. It does nothing for nil, which a link returns when a batch needs no task.
 func (t *Task) Wake() {
-	if t.wakes.Add(1) == 1 {
+	if t != nil && t.wakes.Add(1) == 1 {
 		t.pool.chooseWorker().assign(t)
 	}
 }

@@ -101,9 +101,7 @@ func (c *callBatch) post() {
 	for at := 0; at < c.Frame().Returns(); at += c.Size {
 		c.Bufs = append(c.Bufs, c.results[at:][:c.Size])
 	}
-	if task := c.link.Post(&c.Batch); task != nil {
-		task.Wake()
-	}
+	c.link.Post(&c.Batch).Wake()
 }
 
 // giveUp is called by a caller whose context has ended. It reports false if the batch has completed after all.

@@ -72,9 +72,7 @@ func (q *Queue) abandon(b *batch, n int, cause error) bool {
 			gate.Release()
 		}
 	}
-	if b.task != nil {
-		b.task.Wake()
-	}
+	b.task.Wake()
 	q.failFirst(b, n, b.Interrupted(cause))
 	if n == len(b.numbers) {
 		q.remove(b)

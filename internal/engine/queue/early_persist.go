@@ -101,9 +101,7 @@ func (q *Queue) giveTurnToEarly(b *batch, skipped bool) {
 	case b.Err != nil:
 		q.failFirst(b, 1, b.Err)
 	}
-	if b.task != nil {
-		b.task.Wake()
-	}
+	b.task.Wake()
 	withdrawn := !answered && b.route.Link.Abandon(&b.Batch, 1) == transport.Withdrawn
 	if withdrawn {
 		b.exit()

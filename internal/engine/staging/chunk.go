@@ -32,7 +32,8 @@ func (c *chunk) run() {
 
 // beginReading waits for a turn at the source, if that is a disk. It reports false if the transfer is abandoned first.
 func (c *chunk) beginReading() bool {
-	disk := c.ends()[0].disk()
+	src, _ := c.ends()
+	disk := src.disk()
 	if disk == nil {
 		return true
 	}
@@ -53,8 +54,7 @@ func (c *chunk) endReading() {
 }
 
 func (c *chunk) move() {
-	ends := c.ends()
-	src, dst := ends[0], ends[1]
+	src, dst := c.ends()
 	var rest []span
 	c.withPinned(c.spans, true, func(spans []span) { rest = c.moveDirectly(src, dst, spans) }, src, dst)
 	if len(rest) == 0 {
@@ -132,6 +132,7 @@ func (c *chunk) moveDirectly(src, dst endpoint, spans []span) (rest []span) {
 	return rest
 }
 
+// diskIO performs one request for each span. Touches says that the requests change the destination.
 func (c *chunk) diskIO(d *file.Disk, write bool, requests []file.Request, spans []span, touches bool) {
 	if write {
 		d.Write(requests)

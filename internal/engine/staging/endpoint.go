@@ -60,7 +60,7 @@ func (e endpoint) bytes(s span) []byte {
 	return t.Buffer(from, from+s.n)
 }
 
-// offset returns where a span lies in the end's memory, which for a file is where it lies in that.
+// offset returns where a span lies in the endpoint's Memory. For a mapped file, that is its offset in the file.
 func (e endpoint) offset(s span) int64 {
 	if !e.local {
 		return e.region.Offset() + int64(e.transfer.Offs[s.op]) + int64(s.at)

@@ -56,7 +56,7 @@ func (c *chunk) postRemote(buffer []byte, spans []span, completed chan<- struct{
 		completed <- struct{}{}
 	}
 	b.task = c.stager.Link.Post(&b.Batch)
-	b.wake()
+	b.task.Wake()
 	return b
 }
 
@@ -70,14 +70,8 @@ func (c *chunk) abandonRemote(batches []*remoteBatch) (withdrawn int) {
 		case transport.Withdrawn:
 			withdrawn++
 		case transport.Detached:
-			b.wake()
+			b.task.Wake()
 		}
 	}
 	return withdrawn
-}
-
-func (b *remoteBatch) wake() {
-	if b.task != nil {
-		b.task.Wake()
-	}
 }

@@ -83,7 +83,9 @@ func (t *transfer) planned() bool { return t.op == len(t.Offs) }
 
 // nextChunk returns the next chunk. It gives a file's whole blocks, which direct I/O can read, spans of their own.
 func (t *transfer) nextChunk() *chunk {
-	c, file, size := &chunk{transfer: t}, t.file(), 0
+	c := &chunk{transfer: t}
+	file := t.file()
+	size := 0
 	for !t.planned() {
 		s := span{op: t.op, at: t.at, n: min(t.Size-t.at, memops.Piece), slot: size}
 		if file != nil && t.Size >= device.Block {
@@ -108,8 +110,10 @@ func (t *transfer) nextChunk() *chunk {
 	return c
 }
 
+// file returns the first endpoint that is on a disk, or nil.
 func (t *transfer) file() *endpoint {
-	for _, e := range t.ends() {
+	src, dst := t.ends()
+	for _, e := range []endpoint{src, dst} {
 		if e.disk() != nil {
 			return &e
 		}
@@ -117,11 +121,11 @@ func (t *transfer) file() *endpoint {
 	return nil
 }
 
-// ends returns the source and the destination.
-func (t *transfer) ends() [2]endpoint {
-	local, target := endpoint{transfer: t, region: t.Local, local: true}, endpoint{transfer: t, region: t.stager.Region}
+func (t *transfer) ends() (src, dst endpoint) {
+	local := endpoint{transfer: t, region: t.Local, local: true}
+	target := endpoint{transfer: t, region: t.stager.Region}
 	if t.Kind == wire.Write {
-		return [2]endpoint{local, target}
+		return local, target
 	}
-	return [2]endpoint{target, local}
+	return target, local
 }

@@ -98,7 +98,8 @@ func (l *link) apply(b *transport.Batch) {
 	f := b.Frame()
 	reply := replies.Get().(*[wire.MaxCount*8 + wire.MaxTrailer]byte)
 	defer replies.Put(reply)
-	out, t := reply[:f.Returns()], wire.Trailer(reply[f.Returns():][:wire.TrailerSize(f.Count)])
+	out := reply[:f.Returns()]
+	t := wire.Trailer(reply[f.Returns():][:wire.TrailerSize(f.Count)])
 	clear(t)
 	if l.local != nil {
 		l.local.Apply(mem, f, b.Offs, b.Data, out, t)
@@ -129,20 +130,25 @@ func (l *link) copyAll(b *transport.Batch) {
 	}
 	// The rest are copied one by one, to tell which of them fail and why.
 	for i := done; i < len(b.Bufs); i++ {
-		buf := b.Bufs[i]
-		for at := 0; ; at += memops.Piece {
-			// Pinning piece by piece keeps a huge copy from delaying the region's Close.
-			piece := buf[at:min(at+memops.Piece, len(buf))]
-			begun, err := l.copyPiece(b.Kind, piece, int(b.Offs[i])+at)
-			if err != nil && (begun || at > 0 || faulted && i == done) {
-				err = b.Interrupted(err)
-			}
-			if err != nil {
-				b.Fail(i, err)
-			}
-			if err != nil || at+len(piece) == len(buf) {
-				break
-			}
+		begun, err := l.copyOne(b.Kind, b.Bufs[i], int(b.Offs[i]))
+		if err == nil {
+			continue
+		}
+		if begun || faulted && i == done {
+			err = b.Interrupted(err)
+		}
+		b.Fail(i, err)
+	}
+}
+
+// copyOne performs one read or write, and reports whether it has begun to move bytes.
+// It pins the memory piece by piece, so that a huge copy does not delay the region's Close.
+func (l *link) copyOne(kind wire.Kind, buf []byte, off int) (begun bool, err error) {
+	for at := 0; ; at += memops.Piece {
+		end := min(at+memops.Piece, len(buf))
+		begun, err = l.copyPiece(kind, buf[at:end], off+at)
+		if err != nil || end == len(buf) {
+			return begun || at > 0, err
 		}
 	}
 }

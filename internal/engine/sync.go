@@ -10,16 +10,18 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// An express is a requester's room for one small blocking operation, which Try performs without a batch.
-type express struct {
+// This file makes the engine a transport.SyncLink.
+
+// A syncCall is a requester's buffer for one small blocking call, which Try performs without a batch.
+type syncCall struct {
 	bytes     [wire.MinRequest + transport.MaxPacked]byte // the request, and then the reply
 	buf       [1][]byte
-	sent, got int
+	sent, got int // bytes of the request, and of the reply
 }
 
 // Try performs op if the small lane is idle. If the reply does not come while it polls, op goes on as a batch.
 func (e *Engine) Try(ctx context.Context, op transport.Operation, c transport.Continuer) (result transport.Result) {
-	r := e.small()
+	r := e.requester(transport.SmallLane)
 	if r.task.Full() {
 		return transport.Result{Outcome: transport.Contended}
 	}
@@ -42,15 +44,15 @@ func (e *Engine) Try(ctx context.Context, op transport.Operation, c transport.Co
 // roundTrip writes the request and polls for the reply, for as long as that pays. The caller holds the lock.
 func (r *requester) roundTrip(ctx context.Context, op *transport.Operation) (result transport.Result) {
 	continued := transport.Result{Outcome: transport.Continued}
-	x := &r.express
+	call := &r.call
 	size := op.Size()
-	request := wire.Frame{Kind: op.Kind, Count: 1, Size: size, Region: op.Region}.Append(x.bytes[:0])
+	request := wire.Frame{Kind: op.Kind, Count: 1, Size: size, Region: op.Region}.Append(call.bytes[:0])
 	request = op.AppendPayload(binary.LittleEndian.AppendUint64(request, op.Off))
-	x.buf[0] = request
-	x.got = 0
+	call.buf[0] = request
+	call.got = 0
 	var err error
-	x.sent, err = r.stream.Write(x.buf[:])
-	if x.sent < len(request) {
+	call.sent, err = r.stream.Write(call.buf[:])
+	if call.sent < len(request) {
 		if err != nil {
 			r.fail(err)
 		}
@@ -58,12 +60,12 @@ func (r *requester) roundTrip(ctx context.Context, op *transport.Operation) (res
 	}
 
 	returns := op.Kind.Returns(size)
-	reply := x.bytes[:returns+wire.TrailerSize(1)]
+	reply := call.bytes[:returns+wire.TrailerSize(1)]
 	spin := r.task.Spin(false)
-	for polls := 1; x.got < len(reply); polls++ {
-		x.buf[0] = reply[x.got:]
-		n, err := r.stream.Read(x.buf[:])
-		x.got += n
+	for polls := 1; call.got < len(reply); polls++ {
+		call.buf[0] = reply[call.got:]
+		n, err := r.stream.Read(call.buf[:])
+		call.got += n
 		switch {
 		case err != nil && err != transport.ErrIncomplete:
 			r.fail(err)
@@ -88,22 +90,20 @@ func (r *requester) roundTrip(ctx context.Context, op *transport.Operation) (res
 
 // adopt makes b the frame of the operation that roundTrip has left unfinished. The caller holds the lock.
 func (r *requester) adopt(b *transport.Batch) {
-	x := &r.express
+	call := &r.call
 	b.Lane = transport.SmallLane
 	f, _ := newFrame(b, wire.MaxPayload, false)
 	r.frames.Push(f)
 	r.window.inFlight += f.payload
-	r.unsent += len(f.head) - x.sent
-	f.request.Advance(x.sent)
+	r.unsent += len(f.head) - call.sent
+	f.request.Advance(call.sent)
 	if f.request.Done() {
 		r.written++
 	}
-	f.reply.Advance(copy(f.tail, x.bytes[:x.got]))
-	atomic.AddUint64(&r.replies, uint64(x.got))
+	f.reply.Advance(copy(f.tail, call.bytes[:call.got]))
+	atomic.AddUint64(&r.replies, uint64(call.got))
 	r.awaiting.Store(true)
 }
 
 // Task returns the small lane's task.
-func (e *Engine) Task() *progress.Task { return e.small().task }
-
-func (e *Engine) small() *requester { return (*e.lanes.Load())[transport.SmallLane].requester }
+func (e *Engine) Task() *progress.Task { return e.requester(transport.SmallLane).task }
