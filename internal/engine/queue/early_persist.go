@@ -69,6 +69,7 @@ func (b *batch) mayGoEarly() (lanes uint32, ok bool) {
 		case earlier.mayStoreResultsIn(t.Storage):
 			return 0, false
 		case !earlier.kind.Mutates():
+		case earlier.kind.IsMessage(): // It changes no region, and has no lane while it waits for credit.
 		case earlier.launched() && earlier.route.Link == route.Link:
 			// Its target may be another region, which the owner has registered over the same file.
 			lanes |= earlier.Lanes()

@@ -2,16 +2,17 @@ package queue
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -68,9 +69,8 @@ func TestNoPostIsLostOrDoubledWhileTheTimerSeals(t *testing.T) {
 		q.Word(target, wire.Add, 0, i, nil)
 		want += i
 	}
-	if err := q.Wait(t.Context()); err != nil || c.sum.Load() != want {
-		t.Fatalf("the sum is off by %d, with the error %v", int64(c.sum.Load()-want), err)
-	}
+	assert.OK(t, q.Wait(t.Context()))
+	assert.Equal(t, "the sum", c.sum.Load(), want)
 }
 
 func TestPostsStartAtOnceOnlyForAPosterThatLeavesItsWork(t *testing.T) {
@@ -87,9 +87,7 @@ func TestPostsStartAtOnceOnlyForAPosterThatLeavesItsWork(t *testing.T) {
 				t.Errorf("%s: %d posts have started in %d batches, want %d in %d", what, started, batches, wantStarted, wantBatches)
 			}
 			time.Sleep(away)
-			if err := q.Wait(t.Context()); err != nil {
-				t.Fatal(err)
-			}
+			assert.OK(t, q.Wait(t.Context()))
 		}
 		burst("the first burst", 5, 0, 0, 0)
 		time.Sleep(time.Second)
@@ -117,6 +115,25 @@ func (backlog) Abandon(b *transport.Batch, n int) transport.Fate {
 	return transport.Withdrawn
 }
 
+// A laneless link leaves in each batch the lane that a shortcut gave it before it was reused.
+type laneless struct{ backlog }
+
+func (laneless) Post(b *transport.Batch) *progress.Task {
+	b.Lane = transport.ShortcutLane
+	return nil
+}
+
+func TestAPersistGoesEarlyPastAMessageThatHasNoLane(t *testing.T) {
+	q, target, _ := newQueue(newNode())
+	defer q.Close()
+	target.Router = Route{Link: laneless{}, OrdersPersists: true}
+	target.Storage.Method = diag.Msync
+	q.Transfer(target, wire.Send, 0, nil)
+	q.Persist(target, 0, 8)
+	q.Flush()
+	assert.Equal(t, "the state of the Persist", q.last.early, sentEarly)
+}
+
 func TestTheGateOpensWhenTheRestOfACancelledBatchIsWithdrawn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, target, c := newQueue(newNode())
@@ -125,11 +142,9 @@ func TestTheGateOpensWhenTheRestOfACancelledBatchIsWithdrawn(t *testing.T) {
 		ended, cancel := context.WithCancel(t.Context())
 		cancel()
 		first, second := q.Word(target, wire.Add, 0, 1, nil), q.Word(target, wire.Add, 0, 1, nil)
-		if err := q.WaitFor(ended, first); !errors.Is(err, errs.ErrUncertain) || c.gate.Open() {
-			t.Fatalf("the first gave %v, and that the gate is open is %v", err, c.gate.Open())
-		}
-		if err := q.WaitFor(ended, second); !errors.Is(err, context.Canceled) || !c.gate.Open() {
-			t.Fatalf("the second gave %v, and that the gate is open is %v", err, c.gate.Open())
-		}
+		assert.ErrorIs(t, q.WaitFor(ended, first), errs.ErrUncertain)
+		assert.Equal(t, "the gate is open after the first", c.gate.Open(), false)
+		assert.ErrorIs(t, q.WaitFor(ended, second), context.Canceled)
+		assert.Equal(t, "the gate is open after the second", c.gate.Open(), true)
 	})
 }
