@@ -48,7 +48,14 @@ func Apply(mem []byte, size int64, f wire.Frame, offs []uint64, in, out []byte, 
 	o.Mem, o.Size = mem, size
 	o.Frame, o.Offs = f, offs
 	o.In, o.Out, o.Trailer = in, out, t
-	o.run(o.start())
+	if !Guard(func() { o.run(o.start()) }) {
+		// Other code has removed the handler in fault.go and kept Go's, which does not tell how far the operations came.
+		clear(out[:f.Returns()])
+		t.FailAll(len(offs), wire.Storage)
+		if f.Kind.Mutates() {
+			t.SetBegun()
+		}
+	}
 	o.fence()
 }
 

@@ -2,6 +2,7 @@ package memops
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -11,27 +12,30 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
 var page = os.Getpagesize()
 
-// halfGone maps two pages of a file, and truncates it to the first.
-func halfGone(t *testing.T) []byte {
-	f, err := os.CreateTemp(t.TempDir(), "")
-	if err != nil {
-		t.Fatal(err)
+// mapPages maps pages of a file, or of no file if fd is -1, until the test ends.
+func mapPages(t *testing.T, fd, pages, protection int) []byte {
+	flags := unix.MAP_SHARED
+	if fd < 0 {
+		flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
 	}
-	defer f.Close()
-	if _, err := f.Write(noise(page, 1)); err != nil {
-		t.Fatal(err)
-	}
-	b, err := unix.Mmap(int(f.Fd()), 0, 2*page, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		t.Fatal(err)
-	}
+	b := assert.Must(unix.Mmap(fd, 0, pages*page, protection, flags))(t)
 	t.Cleanup(func() { _ = unix.Munmap(b) })
 	return b
+}
+
+// halfGone maps two pages of a file that has only the first.
+func halfGone(t *testing.T) []byte {
+	f := assert.Must(os.CreateTemp(t.TempDir(), ""))(t)
+	defer f.Close()
+	assert.Must(f.Write(noise(page, 1)))(t)
+	return mapPages(t, int(f.Fd()), 2, unix.PROT_READ|unix.PROT_WRITE)
 }
 
 func TestAnUnscheduledCopyIsTheBuiltInCopy(t *testing.T) {
@@ -47,11 +51,7 @@ func TestAnUnscheduledCopyIsTheBuiltInCopy(t *testing.T) {
 }
 
 func TestAnUnscheduledCopySurvivesFaultsAndLeavesOthersToGo(t *testing.T) {
-	forbidden, err := unix.Mmap(-1, 0, page, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer unix.Munmap(forbidden)
+	forbidden := mapPages(t, -1, 1, unix.PROT_NONE)
 	for name, bad := range map[string][]byte{"SIGBUS": halfGone(t)[page:], "SIGSEGV": forbidden} {
 		for _, n := range []int{1, 8, 64, page} {
 			good := make([]byte, n)
@@ -107,6 +107,22 @@ func TestApplySurvivesFaultsScheduledOrUnscheduled(t *testing.T) {
 	}
 }
 
+func TestApplySurvivesAFaultWithOnlyGosHandler(t *testing.T) {
+	var ours uintptr
+	interpose(unix.SIGBUS, nextBus, &ours)
+	defer interpose(unix.SIGBUS, ours, new(uintptr))
+	mem := halfGone(t)
+	for _, kind := range []wire.Kind{wire.Read, wire.Write, wire.Add, wire.Swap | wire.Fetch} {
+		f := wire.Frame{Kind: kind, Count: 2, Size: 8}
+		out := noise(f.Returns(), 1)
+		trailer := make(wire.Trailer, wire.TrailerSize(f.Count))
+		Apply(mem, int64(len(mem)), f, []uint64{0, uint64(page)}, noise(f.Sends(), 1), out, trailer)
+		assert.ErrorIs(t, trailer.Err(), errs.ErrStorage)
+		assert.Equal(t, "uncertain", errors.Is(trailer.Err(), errs.ErrUncertain), kind.Mutates())
+		assert.Equal(t, "the results are cleared", bytes.Equal(out, make([]byte, len(out))), true)
+	}
+}
+
 func TestAnUnscheduledAtomicIsAtomicAndSurvivesAFaultInItsStore(t *testing.T) {
 	const rounds = 100000
 	mem := halfGone(t)[:page]
@@ -130,13 +146,7 @@ func TestAnUnscheduledAtomicIsAtomicAndSurvivesAFaultInItsStore(t *testing.T) {
 	}
 	done.Store(true)
 	others.Wait()
-	if *word != rounds+theirs {
-		t.Errorf("the sum is %d, want %d", *word, rounds+theirs)
-	}
-	if err := unix.Mprotect(mem, unix.PROT_READ); err != nil {
-		t.Fatal(err)
-	}
-	if add().OK() {
-		t.Error("an add to read-only memory has succeeded")
-	}
+	assert.Equal(t, "the sum", *word, rounds+theirs)
+	assert.OK(t, unix.Mprotect(mem, unix.PROT_READ))
+	assert.Equal(t, "an add to read-only memory succeeds", add().OK(), false)
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/pages"
 )
 
@@ -42,9 +43,7 @@ func TestAFlushOfRealLinesEndsWithItsRange(t *testing.T) {
 	}
 	b := pages.Untouched(t, 3)
 	for _, guard := range [][]byte{b[:page], b[2*page:]} {
-		if err := unix.Mprotect(guard, unix.PROT_NONE); err != nil {
-			t.Fatal(err)
-		}
+		assert.OK(t, unix.Mprotect(guard, unix.PROT_NONE))
 	}
 	for n := 1; n <= 4*lineSize; n++ {
 		for _, c := range []struct {

@@ -30,11 +30,7 @@ func TestScatterAndGatherWrapAround(t *testing.T) {
 }
 
 func TestScatterStopsBeforeABufferThatFaults(t *testing.T) {
-	readOnly, err := unix.Mmap(-1, 0, page, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer unix.Munmap(readOnly)
+	readOnly := mapPages(t, -1, 1, unix.PROT_READ)
 	bufs := [][]byte{make([]byte, 3), readOnly[:4]}
 	if n, ok := Scatter(bufs, noise(16, 1), 0, 16); n != 3 || !ok {
 		t.Errorf("with a good buffer first: got %d, %t", n, ok)
