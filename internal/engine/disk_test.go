@@ -1,4 +1,4 @@
-package engine_test
+package engine
 
 import (
 	"bytes"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -28,10 +29,7 @@ func (p *bufferingPipe) Flush() (held bool, _ error) {
 }
 
 func TestWhatAStreamHoldsLeavesWhileAnAccessWaits(t *testing.T) {
-	file, err := memory.CreateFile(filepath.Join(t.TempDir(), "file"), 4096)
-	if err != nil {
-		t.Fatal(err)
-	}
+	file := assert.Must(memory.CreateFile(filepath.Join(t.TempDir(), "file"), 4096))(t)
 	defer file.Free()
 	if !file.Stalls() {
 		t.Skip("the temporary folder is not on a disk")
@@ -39,10 +37,8 @@ func TestWhatAStreamHoldsLeavesWhileAnAccessWaits(t *testing.T) {
 	copy(file.Bytes, "the file")
 	p := &bufferingPipe{}
 	o := start(t, &transport.Conn{Streams: []transport.Stream{p, &pipe{}, &pipe{}, &pipe{}}})
-	o.add(t, 1, []byte("earlier!"), access.Read)
-	if _, err := o.regions.Add(2, file, access.Read); err != nil {
-		t.Fatal(err)
-	}
+	o.add(t, 1, memory.Borrow([]byte("earlier!")), access.Read)
+	o.add(t, 2, file, access.Read)
 	// With every turn at the device taken, the next access waits.
 	cancelled := make(chan struct{})
 	close(cancelled)
@@ -50,20 +46,15 @@ func TestWhatAStreamHoldsLeavesWhileAnAccessWaits(t *testing.T) {
 	for file.BeginAccess(false, cancelled) {
 		turns++
 	}
-	read := func(region uint64) []byte {
-		return append(wire.Frame{Kind: wire.Read, Count: 1, Size: 8, Region: region}.Append(nil), make([]byte, 8)...)
-	}
 	trailer := make([]byte, wire.TrailerSize(1))
 	want := int64(8 + len(trailer))
-	p.send(slices.Concat(read(1), read(2)))
-	eventually(t, "the earlier reply has left", func() bool { return p.flushed.Load() >= want })
-	if got := p.flushed.Load(); got != want {
-		t.Errorf("%d bytes have left, want %d", got, want)
-	}
+	p.send(slices.Concat(request(wire.Read, 8, 1, nil, 0), request(wire.Read, 8, 2, nil, 0)))
+	assert.Eventually(t, "the earlier reply has left", func() bool { return p.flushed.Load() >= want })
+	assert.Equal(t, "bytes that have left", p.flushed.Load(), want)
 
 	for range turns {
 		file.EndAccess(false)
 	}
 	replies := slices.Concat([]byte("earlier!"), trailer, []byte("the file"), trailer)
-	eventually(t, "both replies are out", func() bool { return bytes.Equal(p.output(), replies) })
+	assert.Eventually(t, "both replies are out", func() bool { return bytes.Equal(p.output(), replies) })
 }

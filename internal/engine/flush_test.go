@@ -1,4 +1,4 @@
-package engine_test
+package engine
 
 import (
 	"bytes"
@@ -14,6 +14,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/file"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -29,16 +30,8 @@ func TestAFlushThatEndsWhileItsLaneFreesMemoryIsAnswered(t *testing.T) {
 	p := &pipe{}
 	o := start(t, &transport.Conn{Streams: []transport.Stream{&pipe{}, slowRester{p}, &pipe{}, &pipe{}}})
 	path := filepath.Join(t.TempDir(), "file")
-	if err := os.WriteFile(path, make([]byte, 8), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	m, err := memory.MapFile(path, true)
-	if err == nil {
-		_, err = o.regions.Add(1, m, access.All)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, os.WriteFile(path, make([]byte, 8), 0o600))
+	o.add(t, 1, assert.Must(memory.MapFile(path, true))(t), access.All)
 	defer o.regions.Close()
 	var resting sync.WaitGroup
 	var done atomic.Bool
@@ -57,12 +50,10 @@ func TestAFlushThatEndsWhileItsLaneFreesMemoryIsAnswered(t *testing.T) {
 func TestAPeerThatTakesNoOutcomesIsPromisedNoMore(t *testing.T) {
 	o, theirs, _ := startOnPipes(t, transport.SmallLane)
 	m := memory.OnFile(file.Simulated(make([]byte, 64), diag.Storage{Method: diag.Msync}, nil))
-	if _, err := o.regions.Add(1, m, access.Write); err != nil {
-		t.Fatal(err)
-	}
+	o.add(t, 1, m, access.Write)
 	const limit, size = 16384, wire.TrailerHead + 1
-	request := slices.Concat(wire.Frame{Kind: wire.Persist, Count: 1, Size: wire.PersistSize, Region: 1}.Append(nil), wire.Bytes([]uint64{0, 8, 1}))
-	theirs.send(bytes.Repeat(request, 4*limit))
+	persist := request(wire.Persist, wire.PersistSize, 1, wire.Bytes([]uint64{8, 1}), 0)
+	theirs.send(bytes.Repeat(persist, 4*limit))
 	statuses := map[wire.Status]int{} // Some flushes end before the next request is read.
 	for reply := range slices.Chunk(theirs.take(t, 4*limit*size), size) {
 		statuses[wire.Status(reply[0])]++

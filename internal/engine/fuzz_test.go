@@ -11,49 +11,18 @@ import (
 	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// A slowStream is a stream that has all of its input from the start, and moves only so much at a time.
-type slowStream struct {
-	in, out []byte
-	most    int
-}
-
-func (s *slowStream) Read(bufs [][]byte) (n int, _ error) {
-	for _, b := range bufs {
-		n += copy(b, s.in[n:min(len(s.in), s.most)])
-	}
-	s.in = s.in[n:]
-	return n, nil
-}
-
-func (s *slowStream) Write(bufs [][]byte) (n int, _ error) {
-	for _, b := range bufs {
-		b = b[:min(len(b), s.most-n)]
-		s.out = append(s.out, b...)
-		n += len(b)
-	}
-	return n, nil
-}
-
-func (s *slowStream) Watch(t *progress.Task, read, write bool) error {
-	if write || read && len(s.in) > 0 {
-		t.Wake()
-	}
-	return nil
-}
-
-func (*slowStream) Close() {}
-
-// A manualEngine is a dialer's engine on slowStreams, which runs only when it is told to.
+// A manualEngine is a dialer's engine on pipes, which runs only when it is told to.
 type manualEngine struct {
 	*Engine
 	workers  *progress.Manual
 	regions  region.Table
-	streams  [2 * transport.Lanes]slowStream
+	streams  [2 * transport.Lanes]pipe
 	messages []byte
 	broken   error
 }
@@ -171,8 +140,7 @@ func counting(from uint64, n int) []byte {
 
 func FuzzResponder(f *testing.F) {
 	request := func(kind wire.Kind, size int, offs ...uint64) []byte {
-		frame := wire.Frame{Kind: kind, Count: len(offs), Size: size, Region: 1}
-		return slices.Concat(frame.Append(nil), wire.Bytes(offs), counting(9, frame.Sends()))
+		return request(kind, size, 1, counting(9, len(offs)*kind.Sends(size)), offs...)
 	}
 	for kind := wire.Read; kind <= wire.CompareAndSwap; kind++ {
 		f.Add(slices.Concat(request(kind, 8, 0, regionSize-4, 12), request(kind|wire.Fetch, 8, 16)), uint16(kind), false)
@@ -180,17 +148,17 @@ func FuzzResponder(f *testing.F) {
 	f.Add(slices.Concat(request(wire.Write, 1100, 8, 3000), request(wire.Read, 2000, 0, 1<<63), request(wire.Ping, 0, 0)), uint16(700), true)
 	f.Add(slices.Concat(request(wire.Send, 3, 0), request(wire.Call, 1030, 1), request(wire.Persist, wire.PersistSize, 0), request(wire.Persisted, 8, 1)), uint16(60000), false)
 	f.Fuzz(func(t *testing.T, requests []byte, most uint16, bulk bool) {
-		b, mem := newManualEngine(int(most)+1), counting(0, (len(rights)+1)*regionSize)
+		b := newManualEngine(int(most) + 1)
+		mem := counting(0, (len(rights)+1)*regionSize)
 		for id := 1; id < len(rights); id++ {
-			if _, err := b.regions.Add(uint64(id), memory.Borrow(mem[id*regionSize:][:regionSize]), rights[id]); err != nil {
-				t.Fatal(err)
-			}
+			assert.Must(b.regions.Add(uint64(id), memory.Borrow(mem[id*regionSize:][:regionSize]), rights[id]))(t)
 		}
-		want, stream := model{memory: bytes.Clone(mem)}, &b.streams[transport.Lanes+transport.SmallLane]
+		want := model{memory: bytes.Clone(mem)}
+		stream := &b.streams[transport.Lanes+transport.SmallLane]
 		if bulk {
 			stream = &b.streams[transport.Lanes+transport.BulkLane]
 		}
-		stream.in = want.serve(requests, min(stream.most*4096, 2*wire.MaxPayload))
+		stream.send(want.serve(requests, min(stream.most*4096, 2*wire.MaxPayload)))
 		b.run(t)
 		if malformed.Refused(t, b.broken) != want.broken {
 			t.Errorf("the stream ended with %v", b.broken)
@@ -199,8 +167,8 @@ func FuzzResponder(f *testing.F) {
 			t.Error("the memory or the messages are wrong")
 		}
 		// A stream that breaks need not carry the last replies.
-		if !bytes.HasPrefix(want.replies, stream.out) || !want.broken && len(stream.out) < len(want.replies) {
-			t.Errorf("the replies are %.200x, want %.200x", stream.out, want.replies)
+		if got := stream.output(); !bytes.HasPrefix(want.replies, got) || !want.broken && len(got) < len(want.replies) {
+			t.Errorf("the replies are %.200x, want %.200x", got, want.replies)
 		}
 	})
 }
@@ -209,8 +177,9 @@ func FuzzRequester(f *testing.F) {
 	f.Add(make([]byte, 1300), uint16(2000))
 	f.Add(counting(0, 1300), uint16(3))
 	f.Fuzz(func(t *testing.T, replies []byte, most uint16) {
-		b, mem := newManualEngine(int(most)+1), make([]byte, 2*regionSize)
-		b.streams[transport.SmallLane].in = replies
+		b := newManualEngine(int(most) + 1)
+		mem := make([]byte, 2*regionSize)
+		b.streams[transport.SmallLane].send(replies)
 		want, at := bytes.Clone(mem), 0
 		var checks []func()
 		for _, frame := range []wire.Frame{
@@ -251,14 +220,6 @@ func FuzzRequester(f *testing.F) {
 	})
 }
 
-// A discardingChannel is a channel that drops every message.
-type discardingChannel struct{ deliver func([]byte) }
-
-func (*discardingChannel) MaxMessage() int              { return transport.MaxMessage }
-func (*discardingChannel) Send(msg *transport.Message)  { msg.Free() }
-func (s *discardingChannel) Start(deliver func([]byte)) { s.deliver = deliver }
-func (*discardingChannel) Close()                       {}
-
 // A ring has held other peers' bytes, so a stream must return only bytes that have arrived.
 func FuzzChannelStream(f *testing.F) {
 	f.Add([]byte{0, 0, 9, 0, 5, 0, 0, 0, 0, 9, 1, 0, 99, 0, 0, 3, 0, 2, 1, 0, 99})
@@ -266,7 +227,8 @@ func FuzzChannelStream(f *testing.F) {
 	source := counting(0, wire.MaxRecord+251)
 	f.Fuzz(func(t *testing.T, b []byte) {
 		var broken error
-		channel, script := &discardingChannel{}, malformed.Script(b[:min(len(b), 400)])
+		channel := &channel{}
+		script := malformed.Script(b[:min(len(b), 400)])
 		s := multiplex(channel, 1, func(err error) { broken = err })[0]
 		var came [][2]uint64
 		var read, written, acked uint64

@@ -1,8 +1,7 @@
-package engine_test
+package engine
 
 import (
 	"bytes"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/direct"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -36,7 +36,7 @@ func TestAPromiseAndItsOutcomeMayComeInEitherOrder(t *testing.T) {
 			case "promise":
 				trailer.Fail(0, wire.Flushing)
 				mine.send(trailer)
-				eventually(t, "the promise has arrived", func() bool {
+				assert.Eventually(t, "the promise has arrived", func() bool {
 					lane := o.Waiting(transport.SmallLane)
 					return lane.Replied > 0 && !lane.Awaited
 				})
@@ -51,9 +51,7 @@ func TestAPromiseAndItsOutcomeMayComeInEitherOrder(t *testing.T) {
 				o.Close(want)
 			}
 		}
-		if err := <-finished; !errors.Is(err, want) {
-			t.Errorf("%v: got %v", steps, err)
-		}
+		assert.ErrorIs(t, <-finished, want)
 	}
 }
 
@@ -65,9 +63,7 @@ func TestPersistsThatAnOwnerWouldRefuseWait(t *testing.T) {
 	for i := range batches {
 		batches[i] = &transport.Batch{Kind: wire.Persist, Size: 8, Region: 1, Offs: []uint64{uint64(i)}, Data: wire.Bytes([]uint64{8})}
 		batches[i].Finished = func() { finished.Add(1) }
-		if task := o.Post(batches[i]); task != nil {
-			task.Wake()
-		}
+		o.Post(batches[i]).Wake()
 	}
 	flushing := wire.OutcomeOf(wire.Flushing)
 	var id uint64
@@ -78,15 +74,11 @@ func TestPersistsThatAnOwnerWouldRefuseWait(t *testing.T) {
 			mine.send(flushing[:wire.TrailerSize(1)])
 		}
 	}
-	if fate := o.Abandon(batches[limit], 1); fate != transport.Withdrawn {
-		t.Fatalf("the first beyond the limit has the fate %d", fate)
-	}
+	assert.Equal(t, "the fate of the first beyond the limit", o.Abandon(batches[limit], 1), transport.Withdrawn)
 	theirs.ask(t, wire.Frame{Kind: wire.Persisted, Count: 1, Size: 8}, []uint64{id}, make([]byte, 8))
-	if off := wire.Words(mine.take(t, request))[2]; off != limit+1 {
-		t.Fatalf("Persist %d took the room", off)
-	}
+	assert.Equal(t, "the Persist that takes the room", wire.Words(mine.take(t, request))[2], limit+1)
 	o.Close(errs.ErrPeerLost)
-	eventually(t, "all the others have finished", func() bool { return finished.Load() == limit+2 })
+	assert.Eventually(t, "all the others have finished", func() bool { return finished.Load() == limit+2 })
 }
 
 func TestWhatTheCPUStoresForAPeerIsWrittenThroughBeforeItIsComplete(t *testing.T) {
@@ -99,10 +91,7 @@ func TestWhatTheCPUStoresForAPeerIsWrittenThroughBeforeItIsComplete(t *testing.T
 		copy(medium[cap(m.Bytes)-cap(b):], b)
 		return true
 	}
-	r, err := o.regions.Add(1, m, access.All)
-	if err != nil {
-		t.Fatal(err)
-	}
+	r := o.add(t, 1, m, access.All)
 	offs, fill := []uint64{64, 500 << 10}, byte(0)
 	for _, f := range []wire.Frame{{Kind: wire.Write, Size: 8}, {Kind: wire.Write, Size: 100 << 10}, {Kind: wire.Add, Size: 8}} {
 		for _, own := range []bool{false, true} {

@@ -2,9 +2,9 @@ package engine
 
 import (
 	"bytes"
-	"slices"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -24,15 +24,12 @@ func TestAbandoningACancelledBatchWakesOnlyItsLane(t *testing.T) {
 	e.Post(&transport.Batch{Kind: wire.Ping, Offs: []uint64{2}, Finished: func() {}}).Wake()
 	e.runUntilAsleep()
 
-	if fate := e.Abandon(cancelled, 1); fate != transport.Withdrawn || cancelled.Cancelling.Load() {
-		t.Errorf("the fate is %d, and Cancelling is %t", fate, cancelled.Cancelling.Load())
-	}
-	if woken := e.workers.Runnable(); woken != 1 {
-		t.Errorf("%d tasks were woken, want 1", woken)
-	}
+	assert.Equal(t, "the fate", e.Abandon(cancelled, 1), transport.Withdrawn)
+	assert.Equal(t, "Cancelling", cancelled.Cancelling.Load(), false)
+	assert.Equal(t, "tasks woken", e.workers.Runnable(), 1)
 	e.runUntilAsleep()
-	want := append(wire.Frame{Kind: wire.Ping, Count: 1}.Append(nil), wire.Bytes([]uint64{2})...)
-	if got := e.streams[transport.SmallLane].out; !bytes.Equal(got, want) {
+	want := request(wire.Ping, 0, 0, nil, 2)
+	if got := e.streams[transport.SmallLane].output(); !bytes.Equal(got, want) {
 		t.Errorf("the lane has sent %x, want %x", got, want)
 	}
 }
@@ -40,8 +37,7 @@ func TestAbandoningACancelledBatchWakesOnlyItsLane(t *testing.T) {
 func TestAnAbandonedWriteGoesOnFromAnyByteWithACopyOfItsSources(t *testing.T) {
 	const size = 20
 	payload := counting(1, 2*size)
-	header := wire.Frame{Kind: wire.Write, Count: 2, Size: size}
-	want := slices.Concat(header.Append(nil), make([]byte, 16), payload)
+	want := request(wire.Write, size, 0, payload, 0, 0)
 	for sent := 1; sent < len(want); sent++ {
 		e := newManualEngine(sent)
 		sources := bytes.Clone(payload)
@@ -51,7 +47,7 @@ func TestAnAbandonedWriteGoesOnFromAnyByteWithACopyOfItsSources(t *testing.T) {
 		clear(sources)
 		e.requester(transport.SmallLane).task.Wake()
 		e.run(t)
-		if got := e.streams[transport.SmallLane].out; !bytes.Equal(got, want) {
+		if got := e.streams[transport.SmallLane].output(); !bytes.Equal(got, want) {
 			t.Fatalf("abandoned after %d bytes, the request is %x, want %x", sent, got, want)
 		}
 	}

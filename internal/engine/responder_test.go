@@ -1,48 +1,46 @@
-package engine_test
+package engine
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/yonder-rdma/yonder/internal/access"
-	"github.com/yonder-rdma/yonder/internal/engine"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
-
-const timeout = 20 * time.Second
 
 // A pipe is a stream whose other end is the test.
 type pipe struct {
 	mu      sync.Mutex
 	in, out bytes.Buffer
+	most    int // bytes that one call moves, or 0 for no limit
 	reader  *progress.Task
 }
 
-func (p *pipe) Read(bufs [][]byte) (n int, _ error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, b := range bufs {
-		n += copy(b, p.in.Next(len(b)))
-	}
-	return n, nil
-}
+func (p *pipe) Read(bufs [][]byte) (int, error)  { return p.move(bufs, p.in.Read), nil }
+func (p *pipe) Write(bufs [][]byte) (int, error) { return p.move(bufs, p.out.Write), nil }
 
-func (p *pipe) Write(bufs [][]byte) (int, error) {
+func (p *pipe) move(bufs [][]byte, moveOne func([]byte) (int, error)) (total int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.out.Write(slices.Concat(bufs...))
+	most := cmp.Or(p.most, math.MaxInt)
+	for _, b := range bufs {
+		n, _ := moveOne(b[:min(len(b), most-total)])
+		total += n
+	}
+	return total
 }
 
 func (p *pipe) Watch(t *progress.Task, read, write bool) error {
@@ -66,18 +64,6 @@ func (p *pipe) send(b []byte) {
 	}
 }
 
-// eventually fails the test unless happened reports true within the timeout.
-func eventually(t *testing.T, what string, happened func() bool) {
-	t.Helper()
-	for began := time.Now(); !happened(); runtime.Gosched() {
-		if waited := time.Since(began); waited > timeout {
-			t.Fatalf("gave up waiting until %s", what)
-		} else if waited > time.Millisecond { // Most waits are far shorter than any sleep.
-			time.Sleep(50 * time.Microsecond)
-		}
-	}
-}
-
 // output returns what the engine has sent and the test has not yet taken.
 func (p *pipe) output() []byte {
 	p.mu.Lock()
@@ -88,7 +74,7 @@ func (p *pipe) output() []byte {
 // take returns the next n bytes that the engine sends.
 func (p *pipe) take(t *testing.T, n int) (b []byte) {
 	t.Helper()
-	eventually(t, fmt.Sprintf("the engine has sent %d bytes", n), func() bool {
+	assert.Eventually(t, fmt.Sprintf("the engine has sent %d bytes", n), func() bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		b = append(b, p.out.Next(n-len(b))...)
@@ -102,28 +88,21 @@ func (p *pipe) ask(t *testing.T, f wire.Frame, offs []uint64, payload []byte) ([
 	t.Helper()
 	p.send(slices.Concat(f.Append(nil), wire.Bytes(offs), payload))
 	reply := p.take(t, f.Returns()+wire.TrailerSize(f.Count))
-	if extra := p.output(); len(extra) > 0 {
-		t.Fatalf("the reply to %+v has %d bytes too many", f, len(extra))
-	}
+	assert.Equal(t, "bytes beyond the reply", len(p.output()), 0)
 	return reply[:f.Returns()], reply[f.Returns():]
 }
 
 // An owner is the engine at the end that did not dial.
 type owner struct {
-	*engine.Engine
+	*Engine
 	regions region.Table
-	broken  chan error
+	broken  atomic.Value // the text of the error
 }
 
 func start(t *testing.T, conn *transport.Conn) *owner {
-	o := &owner{broken: make(chan error, 1)}
+	o := &owner{}
 	workers := progress.NewPool(0)
-	o.Engine = engine.Start(conn, false, engine.Host{Regions: &o.regions, Workers: workers, Broken: func(err error) {
-		select {
-		case o.broken <- err:
-		default:
-		}
-	}})
+	o.Engine = Start(conn, false, Host{Regions: &o.regions, Workers: workers, Broken: func(err error) { o.broken.Store(err.Error()) }})
 	t.Cleanup(func() {
 		o.Close(errs.ErrClosed)
 		workers.Close()
@@ -137,20 +116,25 @@ func startOnPipes(t *testing.T, lane int) (o *owner, theirs, mine *pipe) {
 	return start(t, &transport.Conn{Streams: streams}), streams[lane].(*pipe), streams[transport.Lanes+lane].(*pipe)
 }
 
-func (o *owner) add(t *testing.T, id uint64, b []byte, a access.Set) {
+func (o *owner) add(t *testing.T, id uint64, m *memory.Memory, a access.Set) *region.Region {
 	t.Helper()
-	if _, err := o.regions.Add(id, memory.Borrow(b), a); err != nil {
-		t.Fatal(err)
-	}
+	return assert.Must(o.regions.Add(id, m, a))(t)
 }
 
 func (o *owner) awaitBreak(t *testing.T) {
 	t.Helper()
-	select {
-	case <-o.broken:
-	case <-time.After(timeout):
-		t.Fatal("the host was not told of a broken stream")
-	}
+	assert.Eventually(t, "the host is told of a broken stream", func() bool { return o.broken.Load() != nil })
+}
+
+func (o *owner) checkUnbroken(t *testing.T) {
+	t.Helper()
+	assert.Equal(t, "the stream's failure", o.broken.Load(), nil)
+}
+
+// request encodes one operation at each offset.
+func request(kind wire.Kind, size int, region uint64, payload []byte, offs ...uint64) []byte {
+	f := wire.Frame{Kind: kind, Count: len(offs), Size: size, Region: region}
+	return slices.Concat(f.Append(nil), wire.Bytes(offs), payload)
 }
 
 func noise(n int, seed byte) []byte {
@@ -191,8 +175,8 @@ func TestAMistakeFailsOnlyItsOwnOperation(t *testing.T) {
 			t.Run(fmt.Sprintf("%v of %d on lane %d", f.Kind, f.Size, lane), func(t *testing.T) {
 				o, p, _ := startOnPipes(t, lane)
 				all := noise(3*size, 0) // The regions are its middle third.
-				o.add(t, open, all[size:2*size], access.All)
-				o.add(t, guarded, all[size:2*size], access.All&^right)
+				o.add(t, open, memory.Borrow(all[size:2*size]), access.All)
+				o.add(t, guarded, memory.Borrow(all[size:2*size]), access.All&^right)
 				var seed byte
 				try := func(m mistake) {
 					seed++
@@ -221,9 +205,7 @@ func TestAMistakeFailsOnlyItsOwnOperation(t *testing.T) {
 					try(m)
 					try(good)
 				}
-				if len(o.broken) > 0 {
-					t.Errorf("the stream broke: %v", <-o.broken)
-				}
+				o.checkUnbroken(t)
 			})
 		}
 	}
@@ -231,8 +213,8 @@ func TestAMistakeFailsOnlyItsOwnOperation(t *testing.T) {
 
 func TestAMistakenPersistIsRefused(t *testing.T) {
 	o, p, _ := startOnPipes(t, transport.BulkLane)
-	o.add(t, 1, make([]byte, 64), access.Write)
-	o.add(t, 2, make([]byte, 64), access.Read)
+	o.add(t, 1, memory.Borrow(make([]byte, 64)), access.Write)
+	o.add(t, 2, memory.Borrow(make([]byte, 64)), access.Read)
 	for _, c := range []struct {
 		region, off, n uint64
 		want           wire.Status
@@ -248,7 +230,7 @@ func TestAMistakenPersistIsRefused(t *testing.T) {
 }
 
 func TestAMalformedHeaderBreaksTheStream(t *testing.T) {
-	write := slices.Concat(wire.Frame{Kind: wire.Write, Count: 1, Size: 8, Region: 1}.Append(nil), make([]byte, 8), noise(8, 1))
+	write := request(wire.Write, 8, 1, noise(8, 1), 0)
 	for name, f := range map[string]wire.Frame{
 		"an unknown kind":  {Kind: 0x7f, Count: 1, Size: 8, Region: 1},
 		"no operations":    {Kind: wire.Write, Count: 0, Size: 8, Region: 1},
@@ -260,13 +242,11 @@ func TestAMalformedHeaderBreaksTheStream(t *testing.T) {
 			t.Run(fmt.Sprintf("%s on lane %d", name, lane), func(t *testing.T) {
 				o, p, _ := startOnPipes(t, lane)
 				word := make([]uint64, 1)
-				o.add(t, 1, wire.Bytes(word), access.All)
+				o.add(t, 1, memory.Borrow(wire.Bytes(word)), access.All)
 				p.send(append(f.Append(nil), write...))
 				o.awaitBreak(t)
 				o.Deafen()
-				if word[0] != 0 {
-					t.Error("the write behind it was applied")
-				}
+				assert.Equal(t, "the target of the write behind it", word[0], 0)
 			})
 		}
 	}

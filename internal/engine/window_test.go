@@ -11,6 +11,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -98,9 +99,7 @@ var scratch = make([]byte, 256*mib)
 func newTimedLink(t *testing.T, rate float64, delay time.Duration, stripes int) *timedLink {
 	l := &timedLink{rate: rate, delay: delay, pool: progress.NewManual()}
 	host := Host{Regions: &region.Table{}, Workers: l.pool.Pool, Broken: func(err error) { t.Error(err) }, Widen: func() {}}
-	if _, err := host.Regions.Add(1, memory.Borrow(scratch), access.All); err != nil {
-		t.Fatal(err)
-	}
+	assert.Must(host.Regions.Add(1, memory.Borrow(scratch), access.All))(t)
 	near, far := l.open(2 * transport.Lanes)
 	l.near, l.far = Start(&transport.Conn{Streams: near}, true, host), Start(&transport.Conn{Streams: far}, false, host)
 	pings := l.near.Ping()

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -25,15 +26,6 @@ func (c *busyJob) Step(int) Status {
 	return Moved
 }
 
-func eventually(t *testing.T, what string, happened func() bool) {
-	t.Helper()
-	for end := time.Now().Add(20 * time.Second); !happened(); time.Sleep(time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 func TestBusyTasksSpreadOverTheWorkersAndStarveNone(t *testing.T) {
 	const procs, busy = 4, 8
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(procs))
@@ -44,7 +36,7 @@ func TestBusyTasksSpreadOverTheWorkersAndStarveNone(t *testing.T) {
 	for range busy {
 		p.NewTask(&busyJob{stopped: stopped}, true).Wake()
 	}
-	eventually(t, "each worker has its share", func() bool {
+	assert.Eventually(t, "each worker has its share", func() bool {
 		for _, w := range *p.workers.Load() {
 			if w.load.Load() != busy/procs {
 				return false
@@ -54,7 +46,7 @@ func TestBusyTasksSpreadOverTheWorkersAndStarveNone(t *testing.T) {
 	})
 	late := &busyJob{stopped: stopped}
 	p.NewTask(late, true).Wake()
-	eventually(t, "a latecomer has its turns", func() bool { return late.steps.Load() > 1000 })
+	assert.Eventually(t, "a latecomer has its turns", func() bool { return late.steps.Load() > 1000 })
 }
 
 func TestNoWakeIsLost(t *testing.T) {
@@ -154,6 +146,6 @@ func TestAWorkerThatIsStuckInABlockingCallIsReplaced(t *testing.T) {
 		}
 	}
 	w.Wake()
-	eventually(t, "every call has begun", func() bool { return begun.Load() == 100 })
-	eventually(t, "the worker sleeps", func() bool { return p.busy.Load() == 0 })
+	assert.Eventually(t, "every call has begun", func() bool { return begun.Load() == 100 })
+	assert.Eventually(t, "the worker sleeps", func() bool { return p.busy.Load() == 0 })
 }

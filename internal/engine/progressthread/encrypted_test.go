@@ -18,6 +18,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/wire"
 	"github.com/yonder-rdma/yonder/internal/wire/aead"
@@ -35,10 +36,7 @@ type lane struct {
 func (l *lane) Descriptor() (int, *aead.Duplex) { return l.fd, l.ours }
 
 func newLane(t *testing.T) *lane {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
+	fds := assert.Must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0))(t)
 	l := &lane{fd: fds[0], peer: os.NewFile(uintptr(fds[1]), "peer"), word: make([]byte, 8)}
 	t.Cleanup(func() {
 		unix.Close(l.fd)
@@ -46,9 +44,7 @@ func newLane(t *testing.T) *lane {
 	})
 	l.ours, _ = aead.New([]byte("one way"), []byte("the other"))
 	l.theirs, _ = aead.New([]byte("the other"), []byte("one way"))
-	if _, err := l.regions.Add(1, &memory.Memory{Bytes: l.word, Steady: true}, access.All); err != nil {
-		t.Fatal(err)
-	}
+	assert.Must(l.regions.Add(1, &memory.Memory{Bytes: l.word, Steady: true}, access.All))(t)
 	return l
 }
 
@@ -118,9 +114,7 @@ func TestTheCipherRunsWithoutAProcessorDuringCollections(t *testing.T) {
 	reply := make([]byte, wire.TrailerSize(1)+aead.Overhead)
 	for i := range long.Choose[uint64](500, 2000) {
 		l.send(addTo(1))
-		if _, err := io.ReadFull(l.peer, reply); err != nil {
-			t.Fatal(err)
-		}
+		assert.Must(io.ReadFull(l.peer, reply))(t)
 		if trailer := wire.Trailer(l.theirs.Open(reply)); trailer == nil || !trailer.OK() || binary.LittleEndian.Uint64(l.word) != i+1 {
 			t.Fatalf("add %d: the reply is %x, and the word %x", i, trailer, l.word)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -54,10 +55,7 @@ func TestAnUnscheduledRequestIsServedAsByTheResponderOrLeftAlone(t *testing.T) {
 		if !memops.Aligned(mem) {
 			rights &^= access.Atomic
 		}
-		reg, err := regions.Add(seed+1, &memory.Memory{Bytes: mem, Steady: pick(1, 0) == 1}, rights)
-		if err != nil {
-			t.Fatal(err)
-		}
+		reg := assert.Must(regions.Add(seed+1, &memory.Memory{Bytes: mem, Steady: pick(1, 0) == 1}, rights))(t)
 		f := wire.Frame{Kind: wire.Kind(r.IntN(16)) | wire.Fetch*wire.Kind(r.IntN(2)), Count: pick(3, 0, 1, 9, 64), Size: pick(8, 0, 1, 16, 100, 300), Region: reg.ID + uint64(pick(0, 1))}
 		if f.Kind == wire.Persist && r.IntN(2) == 0 {
 			f.Count, f.Size = 1, wire.PersistSize
@@ -79,7 +77,7 @@ func TestAnUnscheduledRequestIsServedAsByTheResponderOrLeftAlone(t *testing.T) {
 		}
 		var wantReply []byte
 		wantTaken := 0
-		_, err = wire.ParseFrame(request)
+		_, err := wire.ParseFrame(request)
 		if err == nil && missing == 0 && f.Region == reg.ID && reg.Memory.Steady && f.Kind != wire.Persist && f.Kind.Needs()&rights != 0 {
 			wantReply = make([]byte, f.Returns()+wire.TrailerSize(f.Count))
 			memops.Apply(wantMem, size, f, offs, payload, wantReply[:f.Returns()], wantReply[f.Returns():])
@@ -107,9 +105,7 @@ func FuzzServe(f *testing.F) {
 	var regions region.Table
 	thread := &Thread{server: server{regions: &regions.Index}}
 	mem := make([]byte, 3*size)
-	if _, err := regions.Add(1, &memory.Memory{Bytes: mem[size:][:size], Steady: true}, access.All); err != nil {
-		f.Fatal(err)
-	}
+	assert.Must(regions.Add(1, &memory.Memory{Bytes: mem[size:][:size], Steady: true}, access.All))(f)
 	f.Fuzz(func(t *testing.T, in []byte) {
 		for i := range mem {
 			mem[i] = byte(i)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -55,15 +56,17 @@ func TestAFullQueueWaitsWhileItProgressesAndOnlyOnceWhenItStalls(t *testing.T) {
 		target.Router = Route{Link: link}
 		target.Size = largeOperation
 		buf := make([]byte, largeOperation)
-		post := func(n int) time.Duration {
+		post := func(what string, n int, wantTime time.Duration, wantFailed int) {
+			t.Helper()
 			began := time.Now()
 			for range n {
 				q.Transfer(target, wire.Write, 0, buf)
 			}
-			return time.Since(began)
+			assert.Equal(t, "the time taken "+what, time.Since(began), wantTime)
+			assert.Equal(t, "the failures "+what, len(q.failures.list), wantFailed)
 		}
 		for !q.full() {
-			post(1)
+			q.Transfer(target, wire.Write, 0, buf)
 		}
 		go func() {
 			for range 10 {
@@ -71,18 +74,10 @@ func TestAFullQueueWaitsWhileItProgressesAndOnlyOnceWhenItStalls(t *testing.T) {
 				(<-link.posted).Finished()
 			}
 		}()
-		if took := post(10); took != 5*node.Patience || len(q.failures.list) > 0 {
-			t.Errorf("while it moved, the posts took %v and %d failed", took, len(q.failures.list))
-		}
-		if took := post(10); took != node.Patience || len(q.failures.list) != 10 {
-			t.Errorf("while it stood, the posts took %v and %d failed", took, len(q.failures.list))
-		}
+		post("while it moves", 10, 5*node.Patience, 0)
+		post("while it stands", 10, node.Patience, 10)
 		(<-link.posted).Finished()
-		if took := post(1); took != 0 || len(q.failures.list) != 10 {
-			t.Errorf("once it had moved again, a post took %v and %d had failed", took, len(q.failures.list))
-		}
-		if err := q.Close(); !errors.Is(err, errs.ErrTooLarge) {
-			t.Errorf("got %.200v", err)
-		}
+		post("once it has moved again", 1, 0, 10)
+		assert.ErrorIs(t, q.Close(), errs.ErrTooLarge)
 	})
 }

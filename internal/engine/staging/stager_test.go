@@ -13,6 +13,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/device"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -99,29 +100,22 @@ func (r *rig) write(flow uint64, size int, offs ...uint64) *transport.Batch {
 	return b
 }
 
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 func TestAnAbandonedBatchIsFinishedOnlyOnceWhatWasSentIsAnswered(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		link := r.heldLink
 		link.sent = 2
 		b := r.write(1, len(r.local.Bytes), 0)
-		equal(t, "chunks at the link", len(link.settled()), depth)
-		equal(t, "the fate", r.Abandon(b, 1), transport.Detached)
-		equal(t, "chunks left at the link", len(link.settled()), 2)
+		assert.Equal(t, "chunks at the link", len(link.settled()), depth)
+		assert.Equal(t, "the fate", r.Abandon(b, 1), transport.Detached)
+		assert.Equal(t, "chunks left at the link", len(link.settled()), 2)
 		link.finishOldest()
-		equal(t, "chunks left at the link", len(link.settled()), 1)
-		equal(t, "finished while a write could land", r.finished.Load(), 0)
+		assert.Equal(t, "chunks left at the link", len(link.settled()), 1)
+		assert.Equal(t, "finished while a write could land", r.finished.Load(), 0)
 		link.finishAll()
-		equal(t, "finished", r.finished.Load(), 1)
-		equal(t, "the fate afterwards", r.Abandon(b, 1), transport.Finished)
+		assert.Equal(t, "finished", r.finished.Load(), 1)
+		assert.Equal(t, "the fate afterwards", r.Abandon(b, 1), transport.Finished)
 		r.write(1, len(r.local.Bytes), 0)
-		equal(t, "chunks of the next batch", len(link.settled()), depth)
+		assert.Equal(t, "chunks of the next batch", len(link.settled()), depth)
 	})
 }
 
@@ -136,8 +130,8 @@ func TestQueuesTakeTurnsAtAStager(t *testing.T) {
 			r.write(2, 8, 0)
 		}
 		held := link.settled()
-		equal(t, "chunks at the link", len(held), depth+1)
-		equal(t, "the flow of the newest", held[depth].Flow, 2)
+		assert.Equal(t, "chunks at the link", len(held), depth+1)
+		assert.Equal(t, "the flow of the newest", held[depth].Flow, 2)
 		for range 2 * depth {
 			link.finishOldest()
 		}
@@ -145,13 +139,13 @@ func TestQueuesTakeTurnsAtAStager(t *testing.T) {
 		for range depth {
 			second += int(link.finishOldest().Flow) - 1
 		}
-		equal(t, "the second queue's share", second, depth/2)
+		assert.Equal(t, "the second queue's share", second, depth/2)
 		for flow := range uint64(10 * depth) {
 			r.write(3+flow, 8, 0)
 		}
-		equal(t, "chunks of many queues", len(link.settled()), maxDepth)
+		assert.Equal(t, "chunks of many queues", len(link.settled()), maxDepth)
 		link.finishAll()
-		equal(t, "finished", r.finished.Load(), 30*depth)
+		assert.Equal(t, "finished", r.finished.Load(), 30*depth)
 	})
 }
 
@@ -167,14 +161,14 @@ func TestABatchThatWaitsHasNoGoroutineAndCanBeWithdrawn(t *testing.T) {
 		if n := runtime.NumGoroutine() - before; n > maxDepth {
 			t.Fatalf("there are %d more goroutines", n)
 		}
-		equal(t, "the fate of a whole batch", r.Abandon(whole, 1), transport.Withdrawn)
-		equal(t, "the fate of a part", r.Abandon(part, 1), transport.Detached)
+		assert.Equal(t, "the fate of a whole batch", r.Abandon(whole, 1), transport.Withdrawn)
+		assert.Equal(t, "the fate of a part", r.Abandon(part, 1), transport.Detached)
 		var written []uint64
 		for len(link.settled()) > 0 {
 			written = append(written, link.finishOldest().Offs...)
 		}
-		equal(t, "writes", len(written), posts+1)
-		equal(t, "the highest offset", slices.Max(written), 24)
-		equal(t, "finished", r.finished.Load(), posts+1)
+		assert.Equal(t, "writes", len(written), posts+1)
+		assert.Equal(t, "the highest offset", slices.Max(written), 24)
+		assert.Equal(t, "finished", r.finished.Load(), posts+1)
 	})
 }

@@ -10,26 +10,33 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire/aead"
 )
 
-func check(t *testing.T, err error) {
+// read is Read for a test to which an incomplete record is no failure.
+func read(t *testing.T, s *encryptedStream, bufs ...[]byte) int {
 	t.Helper()
-	if err != nil && err != transport.ErrIncomplete {
-		t.Fatal(err)
+	n, err := s.Read(bufs)
+	if err != transport.ErrIncomplete {
+		assert.OK(t, err)
 	}
+	return n
+}
+
+func write(t *testing.T, s *encryptedStream, bufs ...[]byte) int {
+	t.Helper()
+	return assert.Must(s.Write(bufs))(t)
 }
 
 // encryptedPair returns two streams whose sockets hold less than a record.
 func encryptedPair(t *testing.T) (near, far *encryptedStream) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	check(t, err)
+	fds := assert.Must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0))(t)
 	end := func(fd int, send, receive string) *encryptedStream {
-		check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 8<<10))
-		ciphers, err := aead.New([]byte(send), []byte(receive))
-		check(t, err)
+		assert.OK(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 8<<10))
+		ciphers := assert.Must(aead.New([]byte(send), []byte(receive)))(t)
 		s := &encryptedStream{socket: &stream{fd: fd}, ciphers: ciphers}
 		t.Cleanup(s.Close)
 		return s
@@ -54,21 +61,16 @@ func TestBytesArriveInOrderHoweverTheyAreCut(t *testing.T) {
 		_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(src)
 		near, far := encryptedPair(t)
 		for sent, got, steps := 0, 0, 0; got < len(dst); steps++ {
-			var n int
-			var err error
 			switch {
 			case steps > 1e6:
 				t.Fatalf("seed %d: it is stuck at %d of %d bytes", seed, got, sent)
 			case r.IntN(2) == 0:
-				n, err = far.Read(cut(r, dst[got:]))
-				got += n
+				got += read(t, far, cut(r, dst[got:])...)
 			case sent < len(src):
-				n, err = near.Write(cut(r, src[sent:]))
-				sent += n
+				sent += write(t, near, cut(r, src[sent:])...)
 			default: // A writer that has finished only waits for replies.
-				_, err = near.Read([][]byte{{0}})
+				read(t, near, []byte{0})
 			}
-			check(t, err)
 		}
 		if !bytes.Equal(dst, src) {
 			t.Fatalf("seed %d: the bytes differ", seed)
@@ -80,8 +82,7 @@ func TestBytesArriveInOrderHoweverTheyAreCut(t *testing.T) {
 }
 
 func TestABufferThatIsNotMappedFailsByItself(t *testing.T) {
-	hole, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	check(t, err)
+	hole := assert.Must(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON))(t)
 	defer unix.Munmap(hole)
 	for _, size := range []int{100, 4096} {
 		near, far := encryptedPair(t)
@@ -98,12 +99,9 @@ func TestABufferThatIsNotMappedFailsByItself(t *testing.T) {
 			if n, err = c.move([][]byte{hole[:size], c.next}); n != 0 || err != transport.ErrFault {
 				t.Fatalf("at the hole: %d, %v", n, err)
 			}
-			_, err = c.move([][]byte{c.next})
-			check(t, err)
+			assert.Must(c.move([][]byte{c.next}))(t)
 		}
-		if text := string(slices.Concat(got...)); text != "beforeafter." {
-			t.Errorf("what arrived is %q", text)
-		}
+		assert.Equal(t, "what arrived", string(slices.Concat(got...)), "beforeafter.")
 	}
 }
 
@@ -124,33 +122,26 @@ func TestAWaitForRepliesEndsForWhatTheStreamItselfHolds(t *testing.T) {
 	task := pool.NewTask(woken, false)
 	near, far := encryptedPair(t)
 
-	_, err := near.Write([][]byte{make([]byte, 50000)})
-	check(t, err)
+	write(t, near, make([]byte, 50000))
 	for n := 0; n == 0; { // The socket has taken a part, and room for more must wake the writer.
-		check(t, near.Watch(task, true, false))
-		n, err = far.Read([][]byte{{0}})
-		check(t, err)
+		assert.OK(t, near.Watch(task, true, false))
+		n = read(t, far, []byte{0})
 		<-woken
-		_, err = near.Read([][]byte{{0}})
-		check(t, err)
+		read(t, near, []byte{0})
 		if len(near.ciphers.Unsent) == 0 {
-			n, err = far.Read([][]byte{{0}})
-			check(t, err)
+			n = read(t, far, []byte{0})
 		}
 	}
-	check(t, far.Watch(task, true, false)) // Its socket is empty, and the rest of the record is unread.
+	assert.OK(t, far.Watch(task, true, false)) // Its socket is empty, and the rest of the record is unread.
 	<-woken
 }
 
 func TestWhatTheProgressThreadHasConsumedOfARecordIsSkippedOnce(t *testing.T) {
 	near, far := encryptedPair(t)
 	for _, text := range []string{"served, left", " and more"} {
-		_, err := near.Write([][]byte{[]byte(text)})
-		check(t, err)
+		write(t, near, []byte(text))
 	}
 	far.ciphers.Consumed = len("served, ")
 	buf := make([]byte, 100)
-	if n, err := far.Read([][]byte{buf}); string(buf[:n]) != "left and more" {
-		t.Errorf("it read %q, %v", buf[:n], err)
-	}
+	assert.Equal(t, "what it read", string(buf[:read(t, far, buf)]), "left and more")
 }

@@ -7,17 +7,14 @@ import (
 	"crypto/hkdf"
 	"crypto/sha256"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 var oneWay, otherWay = bytes.Repeat([]byte{1}, 32), bytes.Repeat([]byte{2}, 32)
 
 func ends(t testing.TB) (near, far *Duplex) {
-	near, err := New(oneWay, otherWay)
-	if err != nil {
-		t.Fatal(err)
-	}
-	far, _ = New(otherWay, oneWay)
-	return near, far
+	return assert.Must(New(oneWay, otherWay))(t), assert.Must(New(otherWay, oneWay))(t)
 }
 
 func seal(d *Duplex, text string) []byte {
@@ -54,9 +51,7 @@ func TestARecordOpensOnlyUnchangedAndInItsPlace(t *testing.T) {
 		{"again", far, first, ""},
 		{"the next", far, second, "second"},
 	} {
-		if got := open(step.at, step.record); got != step.want {
-			t.Errorf("%s: got %q, want %q", step.what, got, step.want)
-		}
+		assert.Equal(t, step.what, open(step.at, step.record), step.want)
 	}
 }
 
@@ -65,9 +60,7 @@ func TestBothEndsRenewTheKeyAtTheSameRecord(t *testing.T) {
 	const last = 1<<22 - 1
 	near.Sealer.records, far.Opener.records = last, last
 	before, after := seal(near, "before"), seal(near, "after")
-	if got := open(far, before) + " " + open(far, after); got != "before after" {
-		t.Errorf("the records opened as %q", got)
-	}
+	assert.Equal(t, "the records", open(far, before)+" "+open(far, after), "before after")
 
 	material, _ := hkdf.Expand(sha256.New, oneWay, "yonder records", 48)
 	key, _ := hkdf.Expand(sha256.New, material[16:], "yonder records", 16)
@@ -87,9 +80,8 @@ func TestTheCipherIsGosOwnAndDoesNotAllocate(t *testing.T) {
 			far.Open(record[:near.Seal(record, record[HeaderSize:][:n])])
 		}
 	})
-	if !near.Builtin() || allocations != 0 {
-		t.Errorf("builtin: %v; allocations: %v", near.Builtin(), allocations)
-	}
+	assert.Equal(t, "builtin", near.Builtin(), true)
+	assert.Equal(t, "allocations", allocations, 0)
 }
 
 func FuzzOpen(f *testing.F) {
@@ -100,8 +92,6 @@ func FuzzOpen(f *testing.F) {
 	f.Add([]byte{255, 255, 255, 255, 1})
 	f.Fuzz(func(t *testing.T, b []byte) {
 		_, far := ends(t)
-		if opened := open(far, b) != ""; opened != bytes.HasPrefix(b, authentic) {
-			t.Errorf("it opened: %v", opened)
-		}
+		assert.Equal(t, "it opens", open(far, b) != "", bytes.HasPrefix(b, authentic))
 	})
 }
