@@ -183,7 +183,7 @@ type pipes struct {
 func (g *group) start(i int) {
 	p := &process{cmd: inNamespace(g.hosts[i].namespace, append([]string{os.Args[0]}, ownFlags()...)...), exited: make(chan struct{})}
 	// With these, the C library keeps one arena and unmaps large blocks when they are freed, so that it hides no leak.
-	p.cmd.Env = append(os.Environ(), roleVariable+"=member", "MALLOC_ARENA_MAX=1", "MALLOC_MMAP_THRESHOLD_=65536")
+	p.cmd.Env = append(os.Environ(), roleVariable+"=member", "GORACE=halt_on_error=1", "MALLOC_ARENA_MAX=1", "MALLOC_MMAP_THRESHOLD_=65536")
 	p.cmd.Stderr = &p.stderr
 	p.client = rpc.NewClient(pipes{must(p.cmd.StdoutPipe()), must(p.cmd.StdinPipe())})
 	check(p.cmd.Start())
@@ -228,8 +228,14 @@ func (p *process) hasEnded() bool {
 
 func invoke[Out, In any](g *group, i int, method string, in In) (out Out) {
 	call := g.members[i].client.Go("Member."+method, in, &out, nil)
+	answered := false
 	g.await(func() string {
-		if len(call.Done) == 0 {
+		select {
+		case <-call.Done:
+			answered = true
+		default:
+		}
+		if !answered {
 			return fmt.Sprintf("a hang: member %d does not finish its %s", i, method)
 		}
 		if call.Error != nil { // The member is about to exit, and await will then report why.

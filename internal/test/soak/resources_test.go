@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yonder-rdma/yonder/internal/memory/memops"
 )
 
 // Resources counts what a process holds.
@@ -67,6 +69,9 @@ func measureResources() Resources {
 		Goroutines: runtime.NumGoroutine(), Mappings: strings.Count(maps, "-s ") + strings.Count(maps, "xs "), PinnedKiB: field("VmPin") + field("VmLck"),
 		HeapKiB: int(heap.HeapAlloc >> 10), PrivateKiB: field("VmData") - int(heap.Sys>>10) - field("Threads")*int(stack.Cur>>10),
 		Details: maps + string(must(os.ReadFile("/proc/self/net/tcp"))),
+	}
+	if memops.RaceEnabled {
+		c.PrivateKiB = 0 // The detector's shadow memory grows with use, and cannot be told from a leak.
 	}
 	for _, fd := range must(os.ReadDir("/proc/self/fd")) {
 		if target, err := os.Readlink("/proc/self/fd/" + fd.Name()); err == nil {
