@@ -11,8 +11,9 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/golden"
 )
 
+var config = yonder.Config{Listen: "127.0.0.1:0", Key: []byte(rand.Text()), Transports: []string{"tcp"}}
+
 func TestOneClientsCallsKeepNoOtherWaiting(t *testing.T) {
-	config := yonder.Config{Listen: "127.0.0.1:0", Key: []byte(rand.Text()), Transports: []string{"tcp"}}
 	server := assert.Must(yonder.Open(config))(t)
 	defer server.Close()
 	hang := Method[None, None]{Name: "hang"}
@@ -47,4 +48,16 @@ func TestOneClientsCallsKeepNoOtherWaiting(t *testing.T) {
 
 func TestAnOutcomeKeepsItsProtocol(t *testing.T) {
 	golden.JSON[outcome[int]](t, `{"error":"why","reply":1}`)
+}
+
+func TestDialRefusesAnotherProgramsNode(t *testing.T) {
+	other := assert.Must(yonder.Open(config))(t)
+	defer other.Close()
+	go func() {
+		if m, err := other.Receive(t.Context()); err == nil {
+			_ = m.Reply(t.Context(), []byte("hello"))
+		}
+	}()
+	_, _, err := Dial(t.Context(), config, other.Addr())
+	assert.ErrorSays(t, err, "does not answer as `yonder serve` does")
 }
