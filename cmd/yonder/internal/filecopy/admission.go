@@ -16,13 +16,12 @@ const (
 	maxOpen = 4 * maxCopies
 )
 
-// stallTime is how long a copy may go without a step before the next one is admitted. The stalled copy can still finish.
-var stallTime = 10 * time.Second
-
 // admission limits how many copies a server has under way.
 type admission struct {
 	open, working chan struct{} // semaphores
-	stopping      chan struct{} // closed when the server admits no more copies
+	// stallTime is how long a copy may go without a step before the next one is admitted. The stalled copy can still finish.
+	stallTime time.Duration
+	stopping  chan struct{} // closed when the server admits no more copies
 
 	mu       sync.Mutex
 	stagings int           // how many copies hold a staging region
@@ -30,7 +29,10 @@ type admission struct {
 }
 
 func newAdmission() *admission {
-	return &admission{open: make(chan struct{}, maxOpen), working: make(chan struct{}, maxCopies), stopping: make(chan struct{}), freed: make(chan struct{})}
+	return &admission{
+		open: make(chan struct{}, maxOpen), working: make(chan struct{}, maxCopies), stallTime: 10 * time.Second,
+		stopping: make(chan struct{}), freed: make(chan struct{}),
+	}
 }
 
 // A ticket is one admitted copy's share of the limits.
@@ -61,7 +63,7 @@ func (a *admission) await(ctx context.Context) (*ticket, error) {
 		return nil, err
 	}
 	stopWorking := sync.OnceFunc(func() { <-a.working })
-	return &ticket{admission: a, stopWorking: stopWorking, stalled: time.AfterFunc(stallTime, stopWorking)}, nil
+	return &ticket{admission: a, stopWorking: stopWorking, stalled: time.AfterFunc(a.stallTime, stopWorking)}, nil
 }
 
 // allocate sets t.staging. If memory is short, it waits for as long as other copies hold some that they will free.
@@ -93,7 +95,7 @@ func (t *ticket) tryAllocate(alloc func() (*yonder.Region, error)) (freed <-chan
 }
 
 // step records that the copy is making progress.
-func (t *ticket) step() { t.stalled.Reset(stallTime) }
+func (t *ticket) step() { t.stalled.Reset(t.admission.stallTime) }
 
 func (t *ticket) end() {
 	if t.staging != nil {

@@ -13,10 +13,8 @@ import (
 
 // fullServer returns a server that has all the copies that it works on at once, and their peers.
 func fullServer(t *testing.T, stall time.Duration) (r *fixture, peers []*yonder.Peer) {
-	usual := stallTime
-	t.Cleanup(func() { stallTime = usual })
-	stallTime = stall
 	r = newFixture(t, "tcp")
+	r.server.admission.stallTime = stall
 	assert.OK(t, os.WriteFile(r.served+"/f", []byte("text"), 0o600))
 	for range maxCopies {
 		p := r.client().Peer

@@ -13,13 +13,11 @@ import (
 	"github.com/yonder-rdma/yonder/internal/measure"
 )
 
-// maxLoanWait is how long a loan waits for room if no other loan ends meanwhile.
-var maxLoanWait = 5 * time.Minute
-
 // A Lender is the server's half of this package.
 type Lender struct {
-	limit int64
-	dir   string
+	limit   int64
+	dir     string
+	maxWait time.Duration // how long a loan waits for room if no other loan ends meanwhile
 
 	timing sync.Mutex // lets one measurement of the disk run at a time, since its buffer is not counted as a loan
 
@@ -30,7 +28,7 @@ type Lender struct {
 
 // NewLender returns a lender of at most limit bytes at a time. It makes its files in dir, or in the temporary folder if dir is empty.
 func NewLender(limit int64, dir string) *Lender {
-	return &Lender{limit: limit, dir: dir, returned: make(chan struct{})}
+	return &Lender{limit: limit, dir: dir, maxWait: 5 * time.Minute, returned: make(chan struct{})}
 }
 
 // An Account holds one client's loans.
@@ -112,8 +110,8 @@ func (a *Account) reserve(ctx context.Context, size int64) error {
 		select {
 		case <-returned:
 		case <-ctx.Done():
-		case <-time.After(maxLoanWait):
-			return fmt.Errorf("%w, and no loan has ended for %v", err, maxLoanWait)
+		case <-time.After(a.lender.maxWait):
+			return fmt.Errorf("%w, and no loan has ended for %v", err, a.lender.maxWait)
 		}
 	}
 	return ctx.Err()

@@ -74,9 +74,8 @@ func TestBorrowersWaitForEachOther(t *testing.T) {
 }
 
 func TestALoanThatCannotComeIsRefused(t *testing.T) {
-	defer func(usual time.Duration) { maxLoanWait = usual }(maxLoanWait)
-	maxLoanWait = 20 * time.Millisecond
 	s := startServer(t)
+	s.maxWait = 20 * time.Millisecond
 	holder := s.dial(t)
 	assert.Must(Borrow(t.Context(), holder, Register, limit))(t)
 	for p, waits := range map[*yonder.Peer]bool{holder: false, s.dial(t): true} {
