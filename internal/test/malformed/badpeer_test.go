@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yonder-rdma/yonder/internal/control/keepalive"
 	"github.com/yonder-rdma/yonder/internal/control/key"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
@@ -122,16 +123,27 @@ func (p *badPeer) accept(dial func(addr string)) bool {
 	return p.sendHello() && p.runTrial()
 }
 
+// A tokenFilter removes the keep-alive tokens that a node on a busy machine sends between its TLS records.
+// Its writes go straight to the socket, because they need not be records.
+type tokenFilter struct {
+	net.Conn
+	tokens *keepalive.Conn
+}
+
+func (f tokenFilter) Read(b []byte) (int, error) { return f.tokens.Read(b) }
+
 func (p *badPeer) sendHello() bool {
 	c, err := p.connection()
 	if err != nil {
 		return false
 	}
-	conn, _, err := p.keys.Handshake(context.Background(), c, p.isDialer)
+	tokens := keepalive.Wrap(c, nil)
+	conn, _, err := p.keys.Handshake(context.Background(), tokenFilter{c, tokens}, p.isDialer)
 	if err != nil {
 		return false
 	}
 	p.conn = conn
+	tokens.Expect(key.EndSecret(conn, "keep-alive ", !p.isDialer), func() {})
 	h := &wire.Hello{
 		Version: wire.Version, Plaintext: true, Paths: []string{p.path}, TimeoutMillis: timeout.Milliseconds(), Stripes: 2,
 		Node: p.identity.ID(), Proof: p.identity.Prove(conn, p.isDialer),
