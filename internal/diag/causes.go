@@ -39,40 +39,32 @@ const none = "none"
 // no final full stop, because they are also printed in the middle of an error.
 var causes = []Cause{
 	{"no-rdma-device", "This host has no RDMA adapter",
-		"use TCP, which needs no adapter, or move to a host that has one. " +
-			"On EC2, choose an instance type that supports EFA, and launch it with an EFA interface", none},
+		"use TCP, or a host that has an adapter. On EC2, launch an instance type that supports EFA, with an EFA interface", none},
 	{"rdma-module-missing", "A kernel module that RDMA needs is not loaded",
-		"run `sudo modprobe -a MODULE` on the host, and install rdma-core so that it loads at boot. " +
-			"If modprobe cannot find or load it, install the kernel's extra modules, or rebuild the vendor's driver for this kernel",
+		"run `sudo modprobe -a MODULE` on the host; rdma-core loads it at boot. If that fails, install the kernel's extra modules or rebuild the vendor's driver",
 		"a vendor's RDMA modules do not work together with the kernel's own"},
 	{"container-no-rdma-device", "The host has an RDMA device, but this process cannot open it",
-		"start the container with `--device /dev/infiniband`, or request the RDMA resource in the pod's specification. " +
-			"Outside a container, check the permissions of /dev/infiniband/*",
+		"give the container `--device /dev/infiniband`, or the pod its RDMA resource. On a host, check the permissions of /dev/infiniband/*",
 		"the container can then use the RDMA network as freely as the host"},
 	{"verbs-provider-missing", "The libibverbs library, or its plug-in for this device, is missing",
-		"run `sudo apt-get install ibverbs-providers` on Debian or `sudo dnf install libibverbs` on Red Hat, inside the container's image if you use one. " +
-			"If the kernel driver comes from a vendor, install the vendor's library of the same release",
+		"install ibverbs-providers (Debian) or libibverbs (Red Hat), in the container if there is one. A vendor's driver needs its library of the same release",
 		"the distribution's packages may replace a vendor's"},
 	{"no-subnet-manager", "The link is up, but no subnet manager has configured the port",
 		"run `sudo systemctl enable --now opensm` on one host of the network (opafm for Omni-Path), or enable the subnet manager in the switch",
 		"if a manager exists and is only unreachable, yours may take over from it, so first ask whoever runs the network"},
 	{"port-down", "The adapter's port is down",
-		"check the cable, the switch port and the port's type (InfiniBand or Ethernet), and run `sudo ip link set INTERFACE up`. " +
-			"Or use another port that is active. An InfiniBand virtual function also needs GUIDs, and virtualisation enabled in the subnet manager",
+		"check the cable, the switch port and the port's type, and run `sudo ip link set INTERFACE up`, or use another port. " +
+			"An InfiniBand virtual function needs GUIDs, and virtualisation in the subnet manager",
 		"changing the port's type requires a reset of the adapter"},
 	{"memlock-limit", "The process may not lock enough memory, and RDMA locks all that it registers",
-		"raise the limit where the process starts. " +
-			"For a shell, add `* - memlock unlimited` to /etc/security/limits.conf, log in again and run `ulimit -l unlimited`. " +
-			"For a systemd service, such as slurmd or Kubernetes' container runtime, set `LimitMEMLOCK=infinity`; Slurm also needs " +
-			"`PropagateResourceLimitsExcept=MEMLOCK`. For Docker, use `docker run --ulimit memlock=-1`",
+		"run `ulimit -l unlimited`, after `* - memlock unlimited` in /etc/security/limits.conf and a new login. " +
+			"Docker: `--ulimit memlock=-1`. systemd: `LimitMEMLOCK=infinity`. Slurm: also `PropagateResourceLimitsExcept=MEMLOCK`",
 		"one process can then lock all of the host's memory"},
 	{"efa-no-rdma-read", "This EFA device cannot do RDMA reads",
-		"use an instance type that can, such as p4d or most types from Nitro v4 on. " +
-			"Or run `unset FI_EFA_USE_DEVICE_RDMA` and let reads be emulated with messages, as Yonder does by itself",
+		"use p4d or most types from Nitro v4 on, or run `unset FI_EFA_USE_DEVICE_RDMA` to emulate reads with messages, as Yonder does",
 		"emulated reads use the CPU of the host that owns the memory"},
 	{"efa-no-rdma-write", "This EFA device cannot do RDMA writes",
-		"use an instance type that can, such as p5 or most types from Nitro v4 on. " +
-			"Or have the receiver read the data, or let writes be emulated with messages, as Yonder does by itself",
+		"use p5 or most types from Nitro v4 on, have the receiver read the data, or emulate writes with messages, as Yonder does",
 		"emulated writes use the CPU of the host that owns the memory"},
 	{"efa-no-rc-qp", "EFA does not support reliable connections (RC), shared receive queues or rdma_cm",
 		"use libfabric's efa provider, with `FI_PROVIDER=efa` or Yonder's fabric transport. Or use EFA's own SRD queue pairs, which are `-c SRD` in perftest",
@@ -85,28 +77,23 @@ var causes = []Cause{
 		"use huge pages, with `madvise(MADV_HUGEPAGE)` or MAP_HUGETLB, as Yonder's Alloc does. Or register less memory at a time",
 		"other programs cannot use the memory that you reserve as huge pages"},
 	{"efa-security-group", "EFA traffic does not pass between the instances",
-		"give their security group an inbound and an outbound rule that allow all traffic within the group: run `aws ec2 authorize-security-group-egress " +
-			"--group-id GROUP --ip-permissions 'IpProtocol=-1,UserIdGroupPairs=[{GroupId=GROUP}]'`, and the same with ingress. " +
-			"Keep the instances in one availability zone",
+		"allow all traffic within their security group: run `aws ec2 authorize-security-group-egress --group-id GROUP " +
+			"--ip-permissions 'IpProtocol=-1,UserIdGroupPairs=[{GroupId=GROUP}]'`, and the same with ingress. Use one availability zone",
 		"every member of the group can then reach every port of the others"},
 	{"fsdax-needs-odp", "A file on a DAX mount can be registered only with on-demand paging",
-		"if the adapter has on-demand paging, register with IBV_ACCESS_ON_DEMAND, as Yonder's verbs transport does. " +
-			"Otherwise mount the file system without dax, or use a devdax namespace",
+		"register with IBV_ACCESS_ON_DEMAND if the adapter can, as Yonder's verbs transport does. Otherwise mount without dax, or use a devdax namespace",
 		"changing a namespace's mode erases it, and without dax only msync makes writes durable"},
 	{"file-mapping-not-pinnable", "A read-only mapping, or a shared mapping of a file on a disk, cannot be registered for writing",
-		"register a read-only mapping for reading only. " +
-			"For a file, use on-demand paging, move it to tmpfs or hugetlbfs, or copy through ordinary memory such as that from Yonder's Alloc",
+		"register it for reading only, use on-demand paging, move the file to tmpfs or hugetlbfs, or copy through ordinary memory such as Alloc's",
 		"files on tmpfs and hugetlbfs do not survive a reboot"},
 	{"gpu-dmabuf-unsupported", "The kernel, the RDMA libraries or the GPU driver cannot register GPU memory through dma-buf",
-		"use Linux 5.12 or later, a recent rdma-core and NVIDIA's open kernel module. " +
-			"Or use the peer-memory module instead: run `sudo modprobe nvidia-peermem` and `export NCCL_DMABUF_ENABLE=0`",
+		"use Linux 5.12 or later, a recent rdma-core and NVIDIA's open kernel module, or run `sudo modprobe nvidia-peermem` and `export NCCL_DMABUF_ENABLE=0`",
 		"a new kernel or driver requires a reboot"},
 	{"gpu-bar1-exhausted", "The program registers more GPU memory than fits in BAR1, the GPU's window on the PCIe bus",
 		"register less at a time, or copy through host memory. To enlarge BAR1, enable resizable BAR and decoding above 4 GiB in the host's firmware",
 		"a wrong firmware setting can keep the GPU from starting"},
 	{"gpu-peermem-missing", "The peer-memory module, which lets an adapter register GPU memory, is not loaded",
-		"run `sudo modprobe nvidia-peermem`. If that fails, install the vendor's RDMA drivers and then reinstall the GPU driver. " +
-			"Or register the memory through dma-buf, which needs no such module",
+		"run `sudo modprobe nvidia-peermem`, or register through dma-buf. If modprobe fails, install the vendor's RDMA drivers and then the GPU driver again",
 		"reinstalling the GPU driver stops all work on the GPU"},
 	{"iommu-blocks-p2p", "The IOMMU blocks direct transfers between PCIe devices",
 		"add `iommu=pt` to the kernel's command line, and reboot",
@@ -115,22 +102,23 @@ var causes = []Cause{
 		"on bare metal, turn ACS off in the firmware, or run `sudo setpci -s BRIDGE ECAP_ACS+0x6.w=0000` for each bridge between the GPU and the adapter",
 		"devices are less isolated from each other, and virtual machines need ACS to stay on"},
 	{"rdma-netdev-no-ip", "The RDMA port's network interface has no IP address",
-		"on both hosts, run `sudo ip address add ADDRESS/PREFIX dev INTERFACE && sudo ip link set INTERFACE up`. " +
-			"On InfiniBand, first create the interface with `sudo modprobe ib_ipoib`",
+		"on both hosts, run `sudo ip address add ADDRESS/PREFIX dev INTERFACE && sudo ip link set INTERFACE up`, on InfiniBand after `sudo modprobe ib_ipoib`",
 		"the address must be unused, and it is gone after a reboot"},
 	{"rdma-cm-wrong-address", "The program gave rdma_cm an address that is not on an RDMA interface",
 		"use the address of the peer's IPoIB or RoCE interface, which is in SUBNET", none},
 	{"roce-mtu-mismatch", "The two ends of a RoCE connection have different MTUs",
-		"set the same MTU on both hosts and on every switch between them, for example with `sudo ip link set INTERFACE mtu 9000`. " +
-			"Or give the program the smaller of the two as its path MTU",
+		"give both hosts and every switch between them one MTU, as with `sudo ip link set INTERFACE mtu 9000`, or make the smaller one the program's path MTU",
 		"a switch with a smaller MTU drops all large packets, including those of TCP"},
 	{"roce-gid-index", "The program uses a GID (a RoCE address) that is empty, link-local or for the wrong RoCE version",
-		"choose the RoCE v2 GID that holds the interface's IP address: run `export NCCL_IB_GID_INDEX=NUMBER UCX_IB_GID_INDEX=NUMBER`, or pass `-x NUMBER` to " +
-			"perftest. Yonder finds that GID by itself unless you name one",
+		"choose the RoCE v2 GID of the interface's IP address, as Yonder does by default: " +
+			"`export NCCL_IB_GID_INDEX=NUMBER UCX_IB_GID_INDEX=NUMBER`, or `-x NUMBER` in perftest",
 		"the index differs between hosts and between pods, so look it up on each"},
 	{"fi-hints-no-match", "The libfabric provider works, but not with the hints that the program passes to fi_getinfo",
 		"change the hint that the log names. `yonder info --need` finds the smallest change that gives a match",
 		"a program that sets a mode bit must then do what that bit requires"},
+	{"gds-config-broken", "cuFile's configuration file does not parse, so its settings are unknown",
+		"correct /etc/cufile.json, or the file that $CUFILE_ENV_PATH_JSON names. It must be JSON, and may have comments",
+		"the settings in the file then take effect"},
 	{"gds-compat-forced", "A setting forces cuFile to copy through host memory",
 		"set force_compat_mode to false in cufile.json, and run `unset CUFILE_FORCE_COMPAT_MODE`",
 		"any fault in the direct path, which the setting has hidden, will then show"},
@@ -151,20 +139,18 @@ var causes = []Cause{
 		"move the file to ext4 or XFS that lies directly on NVMe, and open it with O_DIRECT. " +
 			"In a container, mount that volume and add `-v /run/udev:/run/udev:ro`", none},
 	{"cma-ptrace-denied", "Processes on this host may not read each other's memory, which single-copy transfers need",
-		"turn single copy off with `export UCX_TLS=^cma OMPI_MCA_btl_vader_single_copy_mechanism=none FI_SHM_DISABLE_CMA=1`. " +
-			"Or allow it, with `--cap-add SYS_PTRACE` for a container or `sudo sysctl kernel.yama.ptrace_scope=0` on a host",
+		"run `export UCX_TLS=^cma OMPI_MCA_btl_vader_single_copy_mechanism=none FI_SHM_DISABLE_CMA=1`, " +
+			"or allow single copy with `--cap-add SYS_PTRACE` or `sudo sysctl kernel.yama.ptrace_scope=0`",
 		"turning it off slows large messages, and allowing it lets all of a user's processes read each other's memory"},
 	{"shm-too-small", "/dev/shm is too small, or full",
-		"in Docker, use `docker run --shm-size=8g`. In Kubernetes, mount an emptyDir with medium Memory on /dev/shm. " +
-			"On a host, remove stale files from it, or run `sudo mount -o remount,size=8g /dev/shm`",
+		"remove stale files, or run `sudo mount -o remount,size=8g /dev/shm`. Docker: `--shm-size=8g`. Kubernetes: an emptyDir with medium Memory",
 		"whatever /dev/shm holds counts against the memory limit"},
 	{"dax-system-ram", "Persistent memory is in use as ordinary memory, so its contents do not survive a reboot",
 		"run `sudo daxctl reconfigure-device --mode=devdax --force DEVICE`",
 		"running programs lose the use of that memory, and freeing it may require a reboot"},
 	{"ddio-not-durable", "RDMA writes stop in the CPU's cache (DDIO), and do not reach the persistent memory",
-		"have the receiving host flush what was written, as Yonder's Persist does. " +
-			"A read after the write is enough if the adapter is hardware with DDIO turned off, or the platform has eADR; only then give the region the option " +
-			"NICDurable",
+		"have the receiving host flush the writes, as Yonder's Persist does. " +
+			"Use NICDurable (a read after the write) only with eADR, or with a hardware adapter and DDIO off",
 		"other traffic is slower without DDIO, and NICDurable on any other platform loses data"},
 	{"pcie-link-degraded", "The adapter's PCIe link is narrower or slower than the adapter supports",
 		"move the card to a slot with enough lanes, or change how the firmware divides the lanes among the slots",
@@ -173,8 +159,7 @@ var causes = []Cause{
 		"reseat the cable, or replace it with one that is rated for the speed, and check the switch port's settings",
 		"the link is down while you do that"},
 	{"soft-rdma-no-offload", "The RDMA device is emulated in software, so the CPU handles every packet",
-		"keep the device for tests, and use an RDMA adapter, EFA or plain TCP for speed. " +
-			"To make Yonder use it, allow only verbs at both ends, or name the device at both ends and set RequireNative at one", none},
+		"for speed, use an RDMA adapter, EFA or TCP. To test with this device, allow only verbs at both ends, or name it at both and set RequireNative at one", none},
 	{"volatile-medium", "The file is stored in ordinary memory, so it cannot be persisted",
 		"to persist the file, move it to a disk or to persistent memory", none},
 	{"trial-broke", "The doctor's test of the RDMA libraries crashed or hung",

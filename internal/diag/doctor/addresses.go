@@ -41,7 +41,7 @@ func mayHaveAddress(l *facts.Link) bool {
 // lacksAddress shows that a port has no address.
 func (s *scope) lacksAddress(p *facts.Port) facts.Quote {
 	links := linksOf(s.host, p)
-	hasRoutableGID := slices.ContainsFunc(p.GIDs, func(g facts.GID) bool { return routable(g.Address) })
+	hasRoutableGID := slices.ContainsFunc(p.GIDs, func(g *facts.GID) bool { return routable(g.Address) })
 	switch {
 	case slices.ContainsFunc(links, mayHaveAddress) || p.Layer == facts.Ethernet && hasRoutableGID:
 		return ""
@@ -151,14 +151,14 @@ func (s *scope) onRoCE() facts.Quote {
 	}))
 }
 
-// bestGID returns a port's first routable RoCE v2 GID, or else its first routable GID of unknown version.
-func bestGID(p *facts.Port) (facts.GID, bool) {
+// bestGID returns a port's first routable RoCE v2 GID, or else its first routable GID of unknown version, or nil.
+func bestGID(p *facts.Port) *facts.GID {
 	for _, version := range []int{2, 0} {
-		if i := slices.IndexFunc(p.GIDs, func(g facts.GID) bool { return routable(g.Address) && g.Version == version }); i >= 0 {
-			return p.GIDs[i], true
+		if i := slices.IndexFunc(p.GIDs, func(g *facts.GID) bool { return routable(g.Address) && g.Version == version }); i >= 0 {
+			return p.GIDs[i]
 		}
 	}
-	return facts.GID{}, false
+	return nil
 }
 
 // badGID shows that a port's GID with an index is missing, is not routable, or is for RoCE v1.
@@ -189,8 +189,8 @@ func wrongGID(s *scope) verdict {
 	bestIndex := ""
 	usesGoodGID := false
 	for _, p := range s.inUse() {
-		best, ok := bestGID(p)
-		if !ok || !usable(p) || p.Layer == facts.InfiniBand {
+		best := bestGID(p)
+		if best == nil || !usable(p) || p.Layer == facts.InfiniBand {
 			continue
 		}
 		bestIndex = fmt.Sprint(best.Index)

@@ -16,15 +16,14 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 	"github.com/yonder-rdma/yonder/internal/diag/paste"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 func diagnose(t *testing.T, text string) []Finding {
 	t.Helper()
 	known := facts.New()
-	if err := paste.Read(known, strings.NewReader(text)); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, paste.Read(known, strings.NewReader(text)))
 	return Diagnose(known)
 }
 
@@ -36,18 +35,22 @@ func leading(findings []Finding) (id, severity string) {
 	return findings[0].ID, findings[0].Severity
 }
 
-func eachCase(t *testing.T, f func(t *testing.T, text, want string)) {
-	names, _ := filepath.Glob("testdata/cases/*.txt")
-	if len(names) == 0 {
+// cases returns the text of each case by its name, which is a number and then the id of its cause.
+func cases(t testing.TB) map[string]string {
+	texts := map[string]string{}
+	for _, name := range assert.Must(filepath.Glob("testdata/cases/*.txt"))(t) {
+		texts[strings.TrimSuffix(filepath.Base(name), ".txt")] = string(assert.Must(os.ReadFile(name))(t))
+	}
+	if len(texts) == 0 {
 		t.Fatal("there are no cases")
 	}
-	for _, name := range names {
-		text, err := os.ReadFile(name)
-		if err != nil {
-			t.Fatal(err)
-		}
-		name = strings.TrimSuffix(filepath.Base(name), ".txt")
-		t.Run(name, func(t *testing.T) { f(t, string(text), name[len("001-"):]) })
+	return texts
+}
+
+func eachCase(t *testing.T, f func(t *testing.T, text, want string)) {
+	texts := cases(t)
+	for _, name := range slices.Sorted(maps.Keys(texts)) {
+		t.Run(name, func(t *testing.T) { f(t, texts[name], name[len("001-"):]) })
 	}
 }
 
@@ -149,15 +152,12 @@ func TestACaseGivesTheSameAnswerHoweverItIsPasted(t *testing.T) {
 	})
 }
 
-// Users keep reports, so each format that has been released stays readable. Both files describe the same host.
+// Users keep reports, so the released format stays readable beside the current one. Both files describe the same host.
 func TestEveryFormatOfReportGivesAllItsFindings(t *testing.T) {
 	const want = "fault memlock-limit;fault rdma-module-missing;fault rdma-netdev-no-ip;fault pcie-link-degraded;" +
 		"warning pcie-acs-redirect;warning dax-system-ram;note gpu-peermem-missing;"
 	for _, name := range []string{"tool-style.txt", "with-sources.txt"} {
-		text, err := os.ReadFile("testdata/reports/" + name)
-		if err != nil {
-			t.Fatal(err)
-		}
+		text := assert.Must(os.ReadFile("testdata/reports/" + name))(t)
 		check := func(how, text string) {
 			got := ""
 			for _, f := range diagnose(t, text) {

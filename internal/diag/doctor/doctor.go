@@ -66,6 +66,7 @@ var rules = []rule{
 	{"roce-mtu-mismatch", mtuMismatch, "ibv_devinfo"},
 	{"roce-gid-index", wrongGID, "show_gids"},
 	{"fi-hints-no-match", hintsMismatch, "FI_LOG_LEVEL=info PROGRAM; fi_info"},
+	{"gds-config-broken", func(s *scope) verdict { return given(suspect, s.evidence(facts.CuFileConfigBroken)) }, "cat /etc/cufile.json"},
 	{"gds-compat-forced", compatForced, "cat /etc/cufile.json; env | grep CUFILE"},
 	{"gds-p2pdma-nvmeof", p2pdmaOverFabrics, "cat /etc/cufile.json; sudo nvme list-subsys"},
 	{"gds-nvidia-fs-missing", nvidiaFSMissing, "lsmod | grep nvidia; gdscheck -p"},

@@ -2,8 +2,6 @@ package doctor
 
 import (
 	"bytes"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -13,10 +11,8 @@ import (
 )
 
 func FuzzPaste(f *testing.F) {
-	names, _ := filepath.Glob("testdata/cases/*.txt")
-	for _, name := range names {
-		text, _ := os.ReadFile(name)
-		f.Add(text)
+	for _, text := range cases(f) {
+		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		known := facts.New()

@@ -5,15 +5,16 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 	"github.com/yonder-rdma/yonder/internal/diag/paste"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -64,9 +65,7 @@ func TestWhatIsNotTextIsRefused(t *testing.T) {
 	w := gzip.NewWriter(&packed)
 	writeLog(w, 1<<16)
 	w.Close()
-	if err := paste.Read(facts.New(), &packed); err == nil || !strings.Contains(err.Error(), "unpack it") {
-		t.Errorf("got %v", err)
-	}
+	assert.ErrorSays(t, paste.Read(facts.New(), &packed), "unpack it")
 }
 
 func TestNamesInTheTextStayText(t *testing.T) {
@@ -80,12 +79,7 @@ func TestNamesInTheTextStayText(t *testing.T) {
 }
 
 func TestScrambledCasesBreakNothing(t *testing.T) {
-	var lines []string
-	names, _ := filepath.Glob("testdata/cases/*.txt")
-	for _, name := range names {
-		text, _ := os.ReadFile(name)
-		lines = append(lines, strings.Split(string(text), "\n")...)
-	}
+	lines := strings.Split(strings.Join(slices.Sorted(maps.Values(cases(t))), "\n"), "\n")
 	random := rand.New(rand.NewPCG(7, 8))
 	for range long.Choose(50, 400) {
 		var text strings.Builder

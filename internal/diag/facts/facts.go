@@ -98,7 +98,6 @@ type Failure struct {
 	Call        Call
 	Errno       syscall.Errno
 	Address     uint64
-	Bytes       int64
 	Read, Write bool // the remote access that a registration asked for
 	Quote       Quote
 }

@@ -136,7 +136,7 @@ type Port struct {
 	Width, BestWidth     Value[int]
 	Link                 Value[string] // its network interface
 	NoCarrier            Quote         // the evidence that this interface is down
-	GIDs                 []GID
+	GIDs                 []*GID
 	Sent, Received       Value[int] // packets
 }
 

@@ -46,6 +46,7 @@ const (
 	HandleRefused  // cuFile could not register a file
 	CompatMode
 	CompatForced
+	CuFileConfigBroken
 	IOError
 	CMADenied
 	ShmExhausted

@@ -3,6 +3,7 @@ package facts
 import (
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -48,10 +49,27 @@ func (r *Recorder) Note(observations ...Observation) {
 // Set records a setting, and replaces any earlier value.
 func (r *Recorder) Set(name Setting, value string) { r.Settings[name] = Quoted(r, value) }
 
-// AddLimit records a limit on locked memory, unless it is already known.
-func (r *Recorder) AddLimit(bytes int64, ofProcess bool) {
+// AddLimit records a limit on locked memory, given in units of so many bytes. It reports whether value is such a limit.
+func (r *Recorder) AddLimit(value string, unit int64, ofProcess bool) bool {
+	n, err := strconv.ParseInt(value, 10, 53)
+	bytes := n * unit
+	huge := len(value) > 15 && strings.Trim(value, "0123456789") == ""
+	if value == "unlimited" || value == "infinity" || value == "-1" || huge {
+		bytes = Unlimited
+	} else if err != nil {
+		return false
+	}
 	if !slices.ContainsFunc(r.Limits, func(have Limit) bool { return have.Bytes == bytes && have.OfProcess == ofProcess }) {
 		Add(&r.Limits, Limit{Bytes: bytes, OfProcess: ofProcess, Quote: r.Quote})
+	}
+	return true
+}
+
+// AddShm records the size and the free space of /dev/shm, in KiB or with a suffix. Of several, it keeps the fullest.
+func (r *Recorder) AddShm(size, free string) {
+	space := Space{Size: Size(size, 1024), Free: Size(free, 1024), Quote: r.Quote}
+	if r.Host.Shm.Quote == "" || space.Free < r.Host.Shm.Free {
+		r.Host.Shm = space
 	}
 }
 
@@ -116,18 +134,23 @@ func (r *Recorder) AddHost(name string) {
 
 func (r *Recorder) switchTo(h *Host) { *r = Recorder{Facts: r.Facts, Quote: r.Quote, Host: h} }
 
+// findOrAdd returns the item of a list that passes a test. If there is none, it returns fresh,
+// and appends it unless the list has reached its limit.
+func findOrAdd[T any](list *[]*T, limit int, fresh *T, is func(*T) bool) *T {
+	if i := slices.IndexFunc(*list, is); i >= 0 {
+		return (*list)[i]
+	}
+	if len(*list) < limit {
+		*list = append(*list, fresh)
+	}
+	return fresh
+}
+
 // SelectDevice makes the named RDMA device the current one, and adds it if it is new.
 func (r *Recorder) SelectDevice(name string) *Device {
-	r.Port = nil
-	if i := slices.IndexFunc(r.Host.Devices, func(d *Device) bool { return d.Name == name }); i >= 0 {
-		r.Device = r.Host.Devices[i]
-		return r.Device
-	}
-	r.Device = &Device{Name: strings.Clone(name), Quote: r.Quote}
-	if len(r.Host.Devices) < maxDevices {
-		r.Host.Devices = append(r.Host.Devices, r.Device)
-	}
 	r.Note(OnRDMA)
+	r.Port = nil
+	r.Device = findOrAdd(&r.Host.Devices, maxDevices, &Device{Name: strings.Clone(name), Quote: r.Quote}, func(d *Device) bool { return d.Name == name })
 	return r.Device
 }
 
@@ -137,14 +160,7 @@ func (r *Recorder) SelectPort(number int) *Port {
 	if r.Device == nil {
 		r.SelectDevice("")
 	}
-	if i := slices.IndexFunc(r.Device.Ports, func(p *Port) bool { return p.Number == number }); i >= 0 {
-		r.Port = r.Device.Ports[i]
-		return r.Port
-	}
-	r.Port = &Port{Device: r.Device, Number: number}
-	if len(r.Device.Ports) < maxPorts {
-		r.Device.Ports = append(r.Device.Ports, r.Port)
-	}
+	r.Port = findOrAdd(&r.Device.Ports, maxPorts, &Port{Device: r.Device, Number: number}, func(p *Port) bool { return p.Number == number })
 	return r.Port
 }
 
@@ -159,18 +175,14 @@ func (r *Recorder) CurrentPort() *Port {
 // SelectLink makes the named network interface the current one, and adds it if it is new.
 func (r *Recorder) SelectLink(name string) *Link {
 	r.AddName(Interfaces, name)
-	if i := slices.IndexFunc(r.Host.Links, func(l *Link) bool { return l.Name == name }); i >= 0 {
-		r.Link = r.Host.Links[i]
-		return r.Link
-	}
-	r.Link = &Link{Name: name, InfiniBand: strings.HasPrefix(name, "ib"), Quote: r.Quote}
-	Add(&r.Host.Links, r.Link)
+	fresh := &Link{Name: name, InfiniBand: strings.HasPrefix(name, "ib"), Quote: r.Quote}
+	r.Link = findOrAdd(&r.Host.Links, MaxEach, fresh, func(l *Link) bool { return l.Name == name })
 	return r.Link
 }
 
-// AddAddress records an address of the current network interface, if there is one.
-func (r *Recorder) AddAddress(p netip.Prefix) {
-	if r.Link != nil && len(r.Link.Addresses) < maxAddresses {
+// AddAddress records an address such as 192.0.2.1/24 for the current network interface, if there is one.
+func (r *Recorder) AddAddress(text string) {
+	if p, err := netip.ParsePrefix(text); err == nil && r.Link != nil && len(r.Link.Addresses) < maxAddresses {
 		AddDistinct(r, &r.Link.Addresses, p)
 	}
 }
@@ -179,12 +191,8 @@ func (r *Recorder) AddAddress(p netip.Prefix) {
 // The empty address always adds one.
 func (r *Recorder) SelectFunction(address string) *Function {
 	address = strings.TrimPrefix(address, "0000:")
-	if i := slices.IndexFunc(r.Host.PCI, func(f *Function) bool { return f.Address == address }); i >= 0 && address != "" {
-		r.Function = r.Host.PCI[i]
-		return r.Function
-	}
-	r.Function = &Function{Address: address, Quote: r.Quote}
-	Add(&r.Host.PCI, r.Function)
+	fresh := &Function{Address: address, Quote: r.Quote}
+	r.Function = findOrAdd(&r.Host.PCI, MaxEach, fresh, func(f *Function) bool { return f.Address == address && address != "" })
 	return r.Function
 }
 

@@ -1,10 +1,10 @@
 package facts
 
 import (
+	"cmp"
 	"net/netip"
 	"path"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -31,6 +31,14 @@ func Number(text string) float64 {
 
 // Int returns the whole part of Number.
 func Int(text string) int { return int(Number(text)) }
+
+// Size returns the bytes in a size such as "1,5g". A number with no suffix counts units.
+func Size(text string, unit int64) int64 {
+	if i := strings.IndexAny(text, "kmgt"); i >= 0 {
+		unit = 1 << (10 * (1 + strings.IndexByte("kmgt", text[i])))
+	}
+	return int64(min(Number(strings.Replace(text, ",", ".", 1))*float64(unit), 1<<62))
+}
 
 // LargestNumber returns the largest of the first 16 numbers in a text, or 0.
 func LargestNumber(text string) (largest float64) {
@@ -182,18 +190,9 @@ func (r *Recorder) SetRate(value string) {
 // SetGID records an entry of the current port's GID table. An empty address or a version of 0 leaves that part as it was.
 func (r *Recorder) SetGID(index int, address string, version int) {
 	p := r.CurrentPort()
-	i := slices.IndexFunc(p.GIDs, func(g GID) bool { return g.Index == index })
-	if i < 0 {
-		if len(p.GIDs) == maxGIDs {
-			return
-		}
-		i = len(p.GIDs)
-		p.GIDs = append(p.GIDs, GID{Index: index, Quote: r.Quote})
-	}
+	g := findOrAdd(&p.GIDs, maxGIDs, &GID{Index: index, Quote: r.Quote}, func(g *GID) bool { return g.Index == index })
 	if a, err := netip.ParseAddr(address); err == nil {
-		p.GIDs[i].Address = a.Unmap()
+		g.Address = a.Unmap()
 	}
-	if version != 0 {
-		p.GIDs[i].Version = version
-	}
+	g.Version = cmp.Or(version, g.Version)
 }

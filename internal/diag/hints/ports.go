@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/diag/live"
 )
 
 // portFindings names the RDMA ports that the hints could use, and that have no IP address.
@@ -26,7 +27,8 @@ func (e explainer) portFindings() (found []diag.Finding) {
 		if !e.wants(device) || e.machine.Adapter(device).Driver == "efa" || !strings.Contains(e.machine.Text(port+"/state"), "ACTIVE") {
 			continue
 		}
-		links := e.linksOf(port)
+		number, _ := strconv.Atoi(path.Base(port))
+		links := live.InterfacesByPort(e.machine, device)[number]
 		if slices.ContainsFunc(links, hasAddress) {
 			continue
 		}
@@ -40,7 +42,7 @@ func (e explainer) portFindings() (found []diag.Finding) {
 		if slices.Contains(e.connected(), device) {
 			effect = "verbs can use it only at a link-local address, or as FI_SOCKADDR_IB"
 		}
-		evidence := fmt.Sprintf("port %s of %s %s, so %s", path.Base(port), device, lack, effect)
+		evidence := fmt.Sprintf("port %d of %s %s, so %s", number, device, lack, effect)
 		found = append(found, diag.Finding{ID: "rdma-netdev-no-ip", Evidence: evidence, Fix: fix})
 	}
 	return found
@@ -59,27 +61,6 @@ func (e explainer) connected() (devices []string) {
 		}
 	}
 	return devices
-}
-
-// linksOf returns the names of a port's network interfaces, with its VLANs and partitions.
-func (e explainer) linksOf(port string) (links []string) {
-	device := path.Dir(path.Dir(port))
-	// A RoCE port names its interfaces in its GID table, and a software device names one as its parent.
-	files, _ := fs.Glob(e.machine, port+"/gid_attrs/ndevs/*")
-	for _, file := range append(files, device+"/parent") {
-		if link := e.machine.Text(file); link != "" {
-			links = append(links, link)
-		}
-	}
-	// IP over InfiniBand shares the adapter, and counts its ports from 0.
-	number, _ := strconv.Atoi(path.Base(port))
-	files, _ = fs.Glob(e.machine, device+"/device/net/*/dev_port")
-	for _, file := range files {
-		if e.machine.Text(file) == strconv.Itoa(number-1) {
-			links = append(links, path.Base(path.Dir(file)))
-		}
-	}
-	return links
 }
 
 // hasAddress reports whether an interface has an IP address other than the link-local one that every interface gets.

@@ -1,12 +1,15 @@
 package live
 
 import (
+	"io/fs"
 	"net"
 	"net/netip"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
+	"github.com/yonder-rdma/yonder/internal/host"
 )
 
 // readPCI records the RDMA adapters, the GPUs, and the switch ports that redirect peer-to-peer traffic.
@@ -15,116 +18,119 @@ func (e *examiner) readPCI() {
 	if functions == nil {
 		return
 	}
-	e.endSection()
-	e.quote("/sys/bus/pci/devices: %d functions", len(functions))
-	e.AddView(facts.Functions, facts.View{Quote: e.Quote})
+	e.state(facts.PCIBus, len(functions))
 	for _, dir := range functions {
-		vendor := strings.TrimPrefix(e.machine.Text(dir+"/vendor"), "0x")
-		device := strings.TrimPrefix(e.machine.Text(dir+"/device"), "0x")
-		kind, module := classify(e.machine.Text(dir+"/class"), vendor, device, e.machine.Driver(dir))
-		switch {
-		case module != "":
-			e.quote("/%s: adapter %s:%s for %s", dir, vendor, device, module)
-			e.AddFunction(path.Base(dir), kind, module)
-		case kind != facts.Other:
-			e.quote("/%s: %s %s:%s", dir, kind, vendor, device)
-			e.AddFunction(path.Base(dir), kind, "")
-		case e.machine.Redirects(dir):
-			e.quote("/%s: bridge with ACS redirection", dir)
-			e.AddFunction(path.Base(dir), facts.Bridge, "").Redirects = e.Quote
-		}
+		e.readFunction(dir)
 	}
 }
 
-// classify returns the kind of a PCI function and, for an adapter that it knows, the kernel module that gives it RDMA.
-func classify(class, vendor, device, driver string) (kind, module string) {
+// readFunction records a PCI function and, for an adapter that it knows, the kernel module that gives it RDMA.
+func (e *examiner) readFunction(dir string) {
 	const (
-		mellanox, amazon, nvidia             = "15b3", "1d0f", "10de"
+		mellanox, amazon, nvidia             = "15b3:", "1d0f:", "10de:"
 		network, infiniBand, fabric, display = "0x02", "0x0207", "0x0208", "0x03"
 	)
-	switch {
-	case vendor == mellanox && strings.HasPrefix(class, network) && driver == "mlx4_core":
-		return facts.Adapter, "mlx4_ib"
-	case vendor == mellanox && strings.HasPrefix(class, network):
-		return facts.Adapter, "mlx5_ib"
-	case vendor == amazon && strings.HasPrefix(device, "efa"):
-		return facts.Adapter, "efa"
-	case strings.HasPrefix(class, fabric) || driver == "hfi1":
-		return facts.Adapter, "hfi1"
-	case strings.HasPrefix(class, infiniBand):
-		return facts.Adapter, ""
-	case vendor == nvidia && strings.HasPrefix(class, display):
-		return facts.GPU, ""
+	address := path.Base(dir)
+	id := strings.ReplaceAll(e.machine.Text(dir+"/vendor")+":"+e.machine.Text(dir+"/device"), "0x", "")
+	class := e.machine.Text(dir + "/class")
+	driver := e.machine.Driver(dir)
+	is := func(idPrefix, classPrefix string) bool {
+		return strings.HasPrefix(id, idPrefix) && strings.HasPrefix(class, classPrefix)
 	}
-	return facts.Other, ""
+	switch {
+	case is(mellanox, network) && driver == "mlx4_core":
+		e.state(facts.PCIAdapter, address, id, "mlx4_ib")
+	case is(mellanox, network):
+		e.state(facts.PCIAdapter, address, id, "mlx5_ib")
+	case is(amazon+"efa", ""):
+		e.state(facts.PCIAdapter, address, id, "efa")
+	case is("", fabric) || driver == "hfi1":
+		e.state(facts.PCIAdapter, address, id, "hfi1")
+	case is("", infiniBand):
+		e.state(facts.PCIOtherAdapter, address, id)
+	case is(nvidia, display):
+		e.state(facts.PCIGPU, address, id)
+	case e.machine.Redirects(dir):
+		e.state(facts.PCIRedirection, address)
+	}
 }
 
 // readDevices records the RDMA devices and their ports. It returns the names of the network interfaces that they use.
-func (e *examiner) readDevices() (interfaces map[string]bool) {
-	interfaces = map[string]bool{}
+func (e *examiner) readDevices() (interfaces []string) {
 	for _, dir := range e.glob("sys/class/infiniband/*") {
 		e.endSection()
 		e.readFiles(dir+"/hca_type", dir+"/parent", dir+"/device/vendor", dir+"/device/*_link_speed", dir+"/device/*_link_width", dir+"/device/iommu_group/type")
-		interfaces[e.machine.Text(dir+"/parent")] = true
 		for _, port := range e.glob(dir + "/ports/*") {
 			e.readFiles(port+"/state", port+"/phys_state", port+"/link_layer", port+"/rate")
 			if e.machine.Adapter(path.Base(dir)).Driver == "efa" {
 				e.readFiles(port + "/hw_counters/[tr]x_pkts")
 			}
-			// Only the RoCE GIDs that are in use name an interface.
 			for _, file := range e.glob(port + "/gid_attrs/ndevs/*") {
-				name := e.machine.Text(file)
-				if name == "" {
-					continue
+				if e.machine.Text(file) != "" { // Only the RoCE GIDs that are in use name an interface.
+					gid := port + "/gids/" + path.Base(file)
+					e.addFile(gid, e.mask.gid(e.machine.Text(gid)))
+					e.readFiles(port+"/gid_attrs/types/"+path.Base(file), file)
 				}
-				interfaces[name] = true
-				gid := port + "/gids/" + path.Base(file)
-				e.addFile(gid, e.mask.gid(e.machine.Text(gid)))
-				e.readFiles(port+"/gid_attrs/types/"+path.Base(file), file)
 			}
 		}
-		for _, file := range e.glob(dir + "/device/net/*/dev_port") {
-			e.readFiles(file)
-			interfaces[path.Base(path.Dir(file))] = true
+		e.readFiles(dir + "/device/net/*/dev_port")
+		for _, names := range InterfacesByPort(e.machine, path.Base(dir)) {
+			interfaces = append(interfaces, names...)
 		}
 	}
 	return interfaces
 }
 
+// InterfacesByPort returns the names of an RDMA device's network interfaces, with their VLANs and partitions, by port number.
+func InterfacesByPort(m host.Machine, device string) map[int][]string {
+	dir := "sys/class/infiniband/" + device
+	names := map[int][]string{}
+	add := func(port int, name string) {
+		if name != "" {
+			names[port] = append(names[port], name)
+		}
+	}
+	// A RoCE port names its interfaces in its GID table.
+	files, _ := fs.Glob(m, dir+"/ports/*/gid_attrs/ndevs/*")
+	for _, file := range files {
+		add(facts.Int(strings.TrimPrefix(file, dir)), m.Text(file))
+	}
+	// A software device has one port, and names its interface as its parent.
+	add(1, m.Text(dir+"/parent"))
+	// IP over InfiniBand shares the adapter, and counts its ports from 0.
+	files, _ = fs.Glob(m, dir+"/device/net/*/dev_port")
+	for _, file := range files {
+		add(facts.Int(m.Text(file))+1, path.Base(path.Dir(file)))
+	}
+	return names
+}
+
 // readInterfaces records the given network interfaces, their VLANs, and those of IP over InfiniBand.
 // It leaves out the rest, because a host that runs containers has hundreds.
-func (e *examiner) readInterfaces(wanted map[string]bool) {
+func (e *examiner) readInterfaces(wanted []string) {
 	const ipoibAddressLen = 20
-	if len(wanted) == 0 {
+	if e.glob("sys/class/infiniband/*") == nil {
 		return
 	}
 	links, _ := net.Interfaces()
 	for _, l := range links {
 		parent, _, _ := strings.Cut(l.Name, ".")
 		infiniBand := len(l.HardwareAddr) == ipoibAddressLen
-		if !infiniBand && !wanted[parent] {
+		if !infiniBand && !slices.Contains(wanted, parent) {
 			continue
 		}
 		state := "down"
 		if l.Flags&net.FlagUp != 0 {
 			state = "up"
 		}
+		e.state(facts.LinkState, l.Name, state, l.MTU)
 		if infiniBand {
-			state += ", on InfiniBand"
+			e.state(facts.LinkOnInfiniBand, l.Name)
 		}
-		e.endSection()
-		e.quote("network interface %s is %s, with MTU %d", l.Name, state, l.MTU)
-		link := e.SelectLink(l.Name)
-		link.Off = l.Flags&net.FlagUp == 0
-		link.InfiniBand = link.InfiniBand || infiniBand
-		link.Complete = true
-
 		addresses, _ := l.Addrs()
 		for _, a := range addresses {
 			if p, err := netip.ParsePrefix(a.String()); err == nil {
-				masked := netip.PrefixFrom(e.mask.address(p.Addr()), p.Bits())
-				e.quote("network interface %s has the address %s", l.Name, masked)
-				e.AddAddress(masked)
+				e.state(facts.LinkAddress, l.Name, netip.PrefixFrom(e.mask.address(p.Addr()), p.Bits()))
 			}
 		}
 	}

@@ -57,8 +57,7 @@ func examine(ctx context.Context, m host.Machine, subject Subject, t trial) (Sna
 	}
 
 	e := &examiner{Recorder: facts.NewRecorder(facts.New()), machine: m, mask: mask{}}
-	e.quote("yonder doctor: a snapshot of one host, with its addresses masked")
-	e.Note(facts.Snapshot)
+	e.state(facts.SnapshotBegins, ", with its addresses masked")
 	e.readSystem()
 	e.readListings(root)
 	e.readProcess(process, root)
@@ -73,7 +72,7 @@ func examine(ctx context.Context, m host.Machine, subject Subject, t trial) (Sna
 	if m.WhyNoRDMA() == nil {
 		e.runTrial(ctx, t, subject.PID == 0)
 	}
-	e.quoteApart("yonder doctor: the end of the snapshot")
+	e.state(facts.SnapshotEnds)
 	return Snapshot{e.Facts, e.report.String()}, ctx.Err()
 }
 
@@ -85,15 +84,17 @@ func (e *examiner) quote(format string, args ...any) {
 	e.Quote = facts.NewQuote(line)
 }
 
-// quoteApart is quote with a blank line on each side, so that no reader of the report joins it to its neighbours.
-func (e *examiner) quoteApart(format string, args ...any) {
+// state adds a statement to the report and records its facts.
+// A blank line on each side keeps a reader of the report from joining it to its neighbours.
+func (e *examiner) state(s facts.Statement, values ...any) {
 	e.endSection()
-	e.quote(format, args...)
+	e.quote(strings.ReplaceAll(string(s), "%s", "%v"), values...)
 	e.endSection()
+	e.State(s, values...)
 }
 
 func (e *examiner) endSection() {
-	if !strings.HasSuffix(e.report.String(), "\n\n") {
+	if e.report.Len() > 0 && !strings.HasSuffix(e.report.String(), "\n\n") {
 		e.report.WriteString("\n")
 	}
 }
@@ -122,11 +123,8 @@ func (e *examiner) readFiles(patterns ...string) {
 
 func (e *examiner) readSystem() {
 	if strings.HasPrefix(e.machine.Text("sys/class/dmi/id/sys_vendor"), "Amazon") {
-		instance := e.machine.Text("sys/class/dmi/id/product_name")
-		e.quoteApart("/sys/class/dmi/id/product_name: EC2 instance type %s", instance)
-		e.Set(facts.Instance, instance)
+		e.state(facts.InstanceType, e.machine.Text("sys/class/dmi/id/product_name"))
 	}
-	e.endSection()
 	e.readFiles("proc/sys/kernel/osrelease", "proc/sys/kernel/yama/ptrace_scope", "sys/bus/nd/devices/region*/persistence_domain")
 	for _, name := range e.glob("sys/bus/nd/devices/region*/dax*/dax*.*/uevent") {
 		for line := range strings.SplitSeq(e.machine.Text(name), "\n") {
@@ -168,19 +166,15 @@ func (e *examiner) list(dir facts.List, root, filter string) {
 
 // readProcess records the limits and the surroundings of the process with a directory in /proc.
 func (e *examiner) readProcess(process, root string) {
-	e.endSection()
 	// MemlockOf also considers CAP_IPC_LOCK, which lifts the limit.
 	if limit, _, limited := e.machine.MemlockOf(process); limited {
-		e.quote("/%s: the process may lock %d bytes of memory", process, limit)
-		e.AddLimit(limit, true)
+		e.state(facts.MemlockLimit, path.Base(process), limit)
 	} else {
-		e.quote("/%s: the process may lock unlimited bytes of memory", process)
-		e.AddLimit(facts.Unlimited, true)
+		e.state(facts.MemlockLimit, path.Base(process), "unlimited")
 	}
 	for _, marker := range []string{".dockerenv", "run/.containerenv", "run/secrets/kubernetes.io"} {
 		if e.glob(root+marker) != nil {
-			e.quote("/%s exists, so the process is in a container", marker)
-			e.Note(facts.InContainer)
+			e.state(facts.ContainerMarker, marker)
 		}
 	}
 	e.readShm("/" + root + "dev/shm")

@@ -16,6 +16,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 	"github.com/yonder-rdma/yonder/internal/diag/paste"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 const (
@@ -26,6 +27,11 @@ const (
 	gpu    = "sys/bus/pci/devices/0000:1a:00.0/"
 	gone   = "\x00"
 )
+
+func TestMain(m *testing.M) {
+	os.Setenv("CUFILE_ENV_PATH_JSON", "/dev/null") // The real host's configuration must not count.
+	m.Run()
+}
 
 // healthy is a host with a RoCE adapter that has a spare port.
 var healthy = []string{
@@ -60,31 +66,27 @@ func machine(changes ...string) host.Machine {
 // sending returns a trial that sends some events and finishes.
 func sending(events ...event) trial {
 	var out strings.Builder
-	for _, ev := range append(events, event{Kind: trialDone}) {
+	for _, ev := range append(events, stating(trialDone)) {
 		child{&out}.send(ev)
 	}
 	return trial{command: []string{"printf", "a library's own words%s", out.String()}, timeout: time.Minute}
 }
 
-var listed = event{Kind: deviceListed, Device: "mlx5_0"}
+func stating(s facts.Statement, values ...any) event { return event{Statement: s, Values: values} }
+
+var listed = stating(facts.VerbsLists, "mlx5_0")
 
 func failing(call facts.Call, name string, errno syscall.Errno) event {
-	return event{Kind: callFailed, Call: call, Errno: errno, Text: fmt.Sprintf("a step failed: %s: %v", name, errno)}
+	return event{callFailed, []any{"a step", name + ": " + errno.Error()}, facts.Failure{Call: call, Errno: errno}}
 }
 
 // diagnose examines a machine, and returns its report and a summary of its findings.
 // It also checks that the report reads back to the same findings, with the same evidence.
 func diagnose(t *testing.T, m host.Machine, subject Subject, trial trial) (report, found string) {
 	t.Helper()
-	t.Setenv("CUFILE_ENV_PATH_JSON", "/dev/null")
-	snapshot, err := examine(t.Context(), m, subject, trial)
-	if err != nil {
-		t.Fatal(err)
-	}
+	snapshot := assert.Must(examine(t.Context(), m, subject, trial))(t)
 	readBack := facts.New()
-	if err := paste.Read(readBack, strings.NewReader(snapshot.Report)); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, paste.Read(readBack, strings.NewReader(snapshot.Report)))
 	findings := doctor.Diagnose(snapshot.Facts)
 	if again := doctor.Diagnose(readBack); !slices.Equal(again, findings) {
 		t.Errorf("the machine gives\n%+v\nbut its report gives\n%+v\nfrom:\n%s", findings, again, snapshot.Report)
@@ -99,6 +101,16 @@ func diagnose(t *testing.T, m host.Machine, subject Subject, trial trial) (repor
 		}
 	}
 	return snapshot.Report, strings.Join(summary, ";")
+}
+
+// finds checks the summary of a machine's findings, and returns its report.
+func finds(t *testing.T, want string, m host.Machine, trial trial) (report string) {
+	t.Helper()
+	report, got := diagnose(t, m, Subject{}, trial)
+	if got != want {
+		t.Errorf("got %q, want %q, from:\n%s", got, want, report)
+	}
+	return report
 }
 
 // withoutViews removes the views, whose regexps cannot be compared.
@@ -131,6 +143,7 @@ func TestEachFaultOfAMachineIsItsOnlyFinding(t *testing.T) {
 		{"note no-rdma-device", []string{"sys/class", gone, "sys/bus", gone, "dev", gone, "sys/module/", gone}},
 		{"fault rdma-module-missing", []string{"sys/class", gone, "dev", gone, "sys/module/mlx5_ib", gone}},
 		{"fault rdma-module-missing", []string{"sys/class/misc", gone}},
+		{"fault rdma-module-missing", []string{"sys/class", gone, "dev", gone, "sys/module/", gone, card + "class", "0x020700", card + "vendor", "0x1077"}},
 		{"fault container-no-rdma-device", []string{"dev", gone, ".dockerenv", ""}},
 		{"fault port-down", []string{port + "state", "1: DOWN"}},
 		{"fault no-subnet-manager", []string{port + "state", "2: INIT", port + "link_layer", "InfiniBand"}},
@@ -145,41 +158,35 @@ func TestEachFaultOfAMachineIsItsOnlyFinding(t *testing.T) {
 		{"note gpu-peermem-missing", []string{"sys/module/nvidia/x", "", "proc/driver/nvidia-fs/version", "2.20"}},
 		{"note efa-no-rdma-read", []string{device + "device/vendor", "0x1d0f", "sys/class/dmi/id/sys_vendor", "Amazon EC2", "sys/class/dmi/id/product_name", "c5n.18xlarge"}},
 	} {
-		if report, got := diagnose(t, machine(c.changes...), Subject{}, sending(listed)); got != c.want {
-			t.Errorf("got %q, want %q, from:\n%s", got, c.want, report)
-		}
+		finds(t, c.want, machine(c.changes...), sending(listed))
 	}
 }
 
 func TestEachResultOfATrialGivesItsFinding(t *testing.T) {
-	const efa = 0x1d0f
+	const efa = "0x1d0f"
 	for _, c := range []struct {
 		want   string
 		events []event
 	}{
-		{"", []event{listed, {Kind: deviceQueried, Device: "mlx5_0", Vendor: 0x2c9, MaxSGERead: 30}}},
-		{"", []event{listed, {Kind: deviceQueried, Device: "mlx5_0", Vendor: efa, MaxSGERead: 1}}},
-		{"note efa-no-rdma-read", []event{listed, {Kind: deviceQueried, Device: "mlx5_0", Vendor: efa}}},
-		{"fault verbs-provider-missing", []event{{Kind: noLibrary, Text: "it is not installed"}}},
-		{"fault verbs-provider-missing", []event{{Kind: noDevices}}},
+		{"", []event{listed, stating(facts.DeviceAttributes, "mlx5_0", "0x2c9", "30")}},
+		{"", []event{listed, stating(facts.DeviceAttributes, "mlx5_0", efa, "1")}},
+		{"note efa-no-rdma-read", []event{listed, stating(facts.DeviceAttributes, "mlx5_0", efa, "0")}},
+		{"fault verbs-provider-missing", []event{stating(facts.VerbsNotLoaded, "it is not installed")}},
+		{"fault verbs-provider-missing", []event{stating(facts.VerbsListsNone)}},
 		{"fault rdma-module-missing", []event{failing(facts.ListDevices, "ibv_get_device_list", syscall.ENOSYS)}},
 		{"fault container-no-rdma-device", []event{listed, failing(facts.OpenDevice, "ibv_open_device", syscall.EACCES)}},
 		{"warning container-no-rdma-device", []event{listed, failing(facts.OpenDevice, "ibv_open_device", syscall.EIO)}},
 		{"", []event{listed, failing("", "ibv_query_device", syscall.EINVAL)}},
 	} {
-		if report, got := diagnose(t, machine(), Subject{}, sending(c.events...)); got != c.want {
-			t.Errorf("got %q, want %q, from:\n%s", got, c.want, report)
-		}
+		finds(t, c.want, machine(), sending(c.events...))
 	}
 }
 
 func TestAFileIsJudgedByItsMountAndNotByItsName(t *testing.T) {
 	name := filepath.Join(t.TempDir(), "ibv_reg_mr failed with ENOMEM, force_compat_mode=true")
-	if err := os.WriteFile(name, []byte("data"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	assert.OK(t, os.WriteFile(name, []byte("data"), 0o600))
 	m := machine("proc/self/mountinfo", "1 0 0:9 / / rw - nfs4 files.example:/home rw,addr=10.44.7.9")
-	report, got := diagnose(t, m, Subject{Path: name}, sending(listed, event{Kind: fileRegistered, Device: "mlx5_0"}))
+	report, got := diagnose(t, m, Subject{Path: name}, sending(listed, stating(facts.FilePinned, "mlx5_0")))
 	if !strings.Contains(got, "note file-registers") || strings.Contains(got, "fault") || strings.Contains(got, "warning") {
 		t.Errorf("got %q, from:\n%s", got, report)
 	}
@@ -190,8 +197,21 @@ func TestAFileIsJudgedByItsMountAndNotByItsName(t *testing.T) {
 
 func TestCuFileOptionsComeFromTheEnvironmentToo(t *testing.T) {
 	t.Setenv("CUFILE_FORCE_COMPAT_MODE", "true")
-	if report, got := diagnose(t, machine(), Subject{}, sending(listed)); got != "fault gds-compat-forced;warning gds-nvidia-fs-missing" {
-		t.Errorf("got %q, from:\n%s", got, report)
+	finds(t, "fault gds-compat-forced;warning gds-nvidia-fs-missing", machine(), sending(listed))
+}
+
+func TestACuFileConfigurationThatDoesNotParseIsAFinding(t *testing.T) {
+	name := filepath.Join(t.TempDir(), "private.json")
+	t.Setenv("CUFILE_ENV_PATH_JSON", name)
+	for text, want := range map[string]string{
+		"{\"properties\": {\"force_compat_mode\": true,\n\"address\": private}}": "cannot be parsed: line 2, column 12\n",
+		`{"properties": {"force_compat_mode": "private"}}`:                       "a value has the wrong type\n",
+	} {
+		assert.OK(t, os.WriteFile(name, []byte(text), 0o600))
+		report := finds(t, "warning gds-config-broken", machine("sys/module/nvidia_fs/x", "", "sys/module/nvidia_peermem/x", ""), sending(listed))
+		if !strings.Contains(report, want) || strings.Contains(report, "private") || strings.Contains(report, "force_compat_mode") {
+			t.Errorf("want %q, and nothing from the file, in:\n%s", want, report)
+		}
 	}
 }
 
@@ -226,7 +246,7 @@ func TestAReportHasNoAddressOfTheHost(t *testing.T) {
 
 // inShell returns a trial that announces a step and then runs a command.
 func inShell(step, command string, timeout time.Duration) trial {
-	script := fmt.Sprintf(`ulimit -c 0; printf '{"Kind":%d,"Text":"%%s"}\n' "%s"; %s`, stepBegins, step, command)
+	script := fmt.Sprintf(`ulimit -c 0; printf '{"Statement":"%%s","Values":["%%s"]}\n' '%s' "%s"; %s`, stepBegins, step, command)
 	return trial{command: []string{"sh", "-c", script}, timeout: timeout}
 }
 
@@ -263,9 +283,7 @@ func TestAHealthyHostsReportDoesNotHideAnothersFault(t *testing.T) {
 	up, _ := diagnose(t, machine(), Subject{}, sending(listed))
 	both := facts.New()
 	for _, report := range []string{down, up} {
-		if err := paste.Read(both, strings.NewReader(report)); err != nil {
-			t.Fatal(err)
-		}
+		assert.OK(t, paste.Read(both, strings.NewReader(report)))
 	}
 	if findings := doctor.Diagnose(both); len(findings) == 0 || findings[0].ID != "port-down" {
 		t.Errorf("got %+v", findings)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -25,8 +26,7 @@ func (e *examiner) readShm(dir string) {
 	sizeKiB := shm.Blocks * uint64(shm.Bsize) >> 10
 	// The free space changes from moment to moment, so it is rounded to sixteenths of the size.
 	freeKiB := (shm.Bavail*16 + shm.Blocks/2) / shm.Blocks * sizeKiB / 16
-	e.quote("/dev/shm: %d KiB, of which about %d KiB are free", sizeKiB, freeKiB)
-	e.Host.Shm = facts.Space{Size: int64(sizeKiB) << 10, Free: int64(freeKiB) << 10, Quote: e.Quote}
+	e.state(facts.ShmSpace, sizeKiB, freeKiB)
 }
 
 // readSubjectFile records the mount and the medium of the file that the user named. It does not change the file.
@@ -45,8 +45,7 @@ func (e *examiner) readSubjectFile(name string) error {
 		return err
 	}
 
-	e.quoteApart("trial: the file is %s", name)
-	e.Set(facts.File, name)
+	e.state(facts.FileName, name)
 	e.addMount(e.machine.MountOf(name), mapped.Storage.Medium == file.FSDAX)
 	var stat unix.Stat_t
 	if unix.Stat(name, &stat) == nil {
@@ -56,16 +55,13 @@ func (e *examiner) readSubjectFile(name string) error {
 			}
 		}
 	}
-	method := cmp.Or(mapped.Storage.Method, "none")
-	e.quoteApart("trial: the file is persisted by %s", method)
-	e.Set(facts.Persist, method)
+	e.state(facts.FilePersistedBy, cmp.Or(mapped.Storage.Method, "none"))
 
 	direct, err := os.OpenFile(name, os.O_RDONLY|unix.O_DIRECT, 0)
 	if err == nil {
 		direct.Close()
 	} else if errors.Is(err, unix.EINVAL) {
-		e.quoteApart("trial: the file does not open with O_DIRECT")
-		e.Note(facts.NoDirectIO)
+		e.state(facts.FileRefusesDirect)
 	}
 	return nil
 }
@@ -87,34 +83,38 @@ func (e *examiner) addMount(m host.Mount, dax bool) {
 	if dax {
 		options = append(options, "dax")
 	}
-	e.quote("/proc/self/mountinfo: %s on %s type %s (%s)", m.Source, m.Point, m.Type, strings.Join(options, ","))
-	e.AddMount(facts.Mount{Source: m.Source, Point: m.Point, Type: m.Type, Options: options, Quote: e.Quote})
+	e.state(facts.FileMount, m.Source, m.Point, m.Type, strings.Join(options, ","))
 }
+
+var errorPosition = regexp.MustCompile(`line \d+, column \d+`)
 
 // readCuFile records the configuration of GPUDirect Storage, if the machine has any.
 func (e *examiner) readCuFile() {
 	config := cufile.ReadConfig()
-	if config.Exists || config.ForceCompat != "" || config.P2PDMA != "" {
-		e.addCuFileOption(facts.ForceCompat, "force_compat_mode", config.ForceCompat)
-		e.addCuFileOption(facts.P2PDMA, "use_pci_p2pdma", config.P2PDMA)
-	}
 	if config.Err != nil {
-		e.quoteApart("cufile.json cannot be parsed, so its options count as false")
+		// The rest of the error quotes the file's path and its text, which may hold names and addresses.
+		e.state(facts.CuFileUnparsed, cmp.Or(errorPosition.FindString(config.Err.Error()), "it is too large, or a value has the wrong type"))
 	}
+	parsed := config.Exists && config.Err == nil
+	e.addCuFileOption(facts.ForceCompat, "force_compat_mode", config.ForceCompat, parsed)
+	e.addCuFileOption(facts.P2PDMA, "use_pci_p2pdma", config.P2PDMA, parsed)
 	if e.machine.Text("proc/driver/nvidia-fs/version") != "" && !strings.Contains(e.machine.Text("proc/driver/nvidia-fs/modules"), "nvme") {
-		e.quoteApart("/proc/driver/nvidia-fs/modules: nvme is not listed")
-		e.Note(facts.NoNVFSHooks)
+		e.state(facts.NVMeNotHooked)
 	}
 }
 
-// addCuFileOption records an option. enabledBy is the file or the $VARIABLE that turns it on, or "" if it is off.
-func (e *examiner) addCuFileOption(setting facts.Setting, option, enabledBy string) {
+// addCuFileOption records an option. enabledBy is the file or the $VARIABLE that turns it on, if any.
+// The option is known to be off only if the file was parsed.
+func (e *examiner) addCuFileOption(setting facts.Setting, option, enabledBy string, parsed bool) {
+	if enabledBy == "" && !parsed {
+		return
+	}
 	value := strconv.FormatBool(enabledBy != "")
 	source := "cufile.json" // Its path may hold a user's name.
 	if strings.HasPrefix(enabledBy, "$") {
 		source = "the variable " + enabledBy[1:]
 	}
-	e.quoteApart("%s = %s, from %s", option, value, source)
+	e.state("%s = %s, from %v", option, value, source)
 	e.Set(setting, value)
 	e.Note(facts.UsesCuFile)
 }

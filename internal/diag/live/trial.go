@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -26,29 +27,18 @@ const (
 	maxTrialOutput = 256 << 10
 )
 
-// An event is what the trial sends to its parent, as one line of JSON.
+// An event is a statement that the trial sends to its parent, as one line of JSON.
 type event struct {
-	Kind   eventKind
-	Device string
-	Text   string
-
-	Vendor, MaxSGERead int           // with deviceQueried
-	Call               facts.Call    // with callFailed, if the doctor knows the call
-	Errno              syscall.Errno // with callFailed
+	Statement facts.Statement
+	Values    []any
+	Failure   facts.Failure // with callFailed; its Call is "" if no rule is about the call
 }
 
-type eventKind int
-
+// These statements record no facts by themselves, and only the last goes into the report.
 const (
-	stepBegins eventKind = iota + 1 // Text names the step, in case the trial does not survive it.
-	noLibrary
-	noDevices
-	deviceListed
-	deviceQueried
-	callFailed
-	fileRegistered
-	fileRegisteredOnDemand
-	trialDone
+	stepBegins facts.Statement = "step: %v" // It names the step, in case the trial does not survive it.
+	trialDone  facts.Statement = "done"
+	callFailed facts.Statement = "trial: %v failed: %v"
 )
 
 // runTrial runs the trial and records its results. The child has this process's memlock limit,
@@ -65,8 +55,7 @@ func (e *examiner) runTrial(ctx context.Context, t trial, ownLimits bool) {
 	err = child.Start()
 	input.Close()
 	if err != nil {
-		e.quoteApart("trial: it crashed: %v", err)
-		e.Note(facts.TrialBroke)
+		e.state(facts.TrialNotStarted, err)
 		return
 	}
 	defer func() {
@@ -84,55 +73,27 @@ func (e *examiner) runTrial(ctx context.Context, t trial, ownLimits bool) {
 			break
 		}
 		var ev event
-		if json.Unmarshal(lines.Bytes(), &ev) != nil {
+		if json.Unmarshal(lines.Bytes(), &ev) != nil || ev.Statement == "" {
 			continue // A library has printed something of its own.
 		}
-		overLimit := ev.Errno == syscall.ENOMEM || ev.Errno == syscall.EPERM && ev.Call == facts.Register
+		f := ev.Failure
+		overLimit := f.Errno == syscall.ENOMEM || f.Errno == syscall.EPERM && f.Call == facts.Register
 		switch {
-		case ev.Kind == trialDone:
+		case ev.Statement == trialDone:
 			return
-		case ev.Kind == stepBegins:
-			step = ev.Text
+		case ev.Statement == stepBegins:
+			step = fmt.Sprint(ev.Values...)
 		case ownLimits || !overLimit:
-			e.addEvent(ev)
+			e.state(ev.Statement, ev.Values...)
+			if f.Call != "" {
+				e.AddFailure(facts.Failure{Call: f.Call, Errno: knownErrno(f.Errno), Quote: e.Quote})
+			}
 		}
 	}
 	if os.IsTimeout(lines.Err()) {
-		e.quoteApart("trial: it hung in %s", step)
+		e.state(facts.TrialHung, step)
 	} else {
-		e.quoteApart("trial: it crashed in %s", step)
-	}
-	e.Note(facts.TrialBroke)
-}
-
-func (e *examiner) addEvent(ev event) {
-	switch ev.Kind {
-	case noLibrary:
-		e.quoteApart("trial: failed to open libibverbs: %s", ev.Text)
-		e.Note(facts.NoVerbsLibrary)
-	case noDevices:
-		e.quoteApart("trial: No IB devices found by libibverbs")
-		e.Note(facts.NoDevices)
-	case deviceListed:
-		e.quoteApart("trial: libibverbs lists %s", ev.Device)
-		e.SelectDevice(ev.Device)
-		e.AddName(facts.VerbsDevices, ev.Device)
-	case deviceQueried:
-		e.quoteApart("trial: %s has vendor_id %#x and max_sge_rd %d", ev.Device, ev.Vendor, ev.MaxSGERead)
-		device := e.SelectDevice(ev.Device)
-		device.Vendor = ev.Vendor
-		device.Reads = facts.Quoted(e.Recorder, ev.MaxSGERead > 0)
-	case callFailed:
-		e.quoteApart("trial: %s", ev.Text)
-		if ev.Call != "" {
-			e.AddFailure(facts.Failure{Call: ev.Call, Errno: knownErrno(ev.Errno), Quote: e.Quote})
-		}
-	case fileRegistered:
-		e.quoteApart("trial: the file registers with %s", ev.Device)
-		e.Note(facts.FileRegisters)
-	case fileRegisteredOnDemand:
-		e.quoteApart("trial: the file registers on demand with %s", ev.Device)
-		e.Note(facts.FileRegisters, facts.FileRegistersOnDemand)
+		e.state(facts.TrialCrashed, step)
 	}
 }
 

@@ -27,7 +27,7 @@ func Try(out io.Writer, file string) {
 	if dl.Possible {
 		c.tryDevices(file)
 	}
-	c.send(event{Kind: trialDone})
+	c.state(trialDone)
 }
 
 // A child is the trial's end of the pipe to its parent.
@@ -39,18 +39,20 @@ func (c child) send(ev event) {
 	fmt.Fprintf(c.out, "\n%s\n", line)
 }
 
+func (c child) state(s facts.Statement, values ...any) { c.send(event{Statement: s, Values: values}) }
+
 func (c child) fail(call facts.Call, what string, err error) {
 	errno, _ := errors.AsType[syscall.Errno](err)
-	c.send(event{Kind: callFailed, Call: call, Errno: errno, Text: fmt.Sprintf("%s failed: %v", what, err)})
+	c.send(event{callFailed, []any{what, err.Error()}, facts.Failure{Call: call, Errno: errno}})
 }
 
 func (c child) tryDevices(file string) {
-	c.send(event{Kind: stepBegins, Text: "loading libibverbs"})
+	c.state(stepBegins, "loading libibverbs")
 	if err := ibv.Load(); err != nil {
-		c.send(event{Kind: noLibrary, Text: err.Error()})
+		c.state(facts.VerbsNotLoaded, err.Error())
 		return
 	}
-	c.send(event{Kind: stepBegins, Text: "ibv_get_device_list"})
+	c.state(stepBegins, "ibv_get_device_list")
 	found := false
 	err := ibv.EachDevice(func(d *ibv.Device) {
 		found = true
@@ -59,14 +61,14 @@ func (c child) tryDevices(file string) {
 	if err != nil {
 		c.fail(facts.ListDevices, "listing the devices", err)
 	} else if !found {
-		c.send(event{Kind: noDevices})
+		c.state(facts.VerbsListsNone)
 	}
 }
 
 func (c child) tryDevice(d *ibv.Device, file string) {
 	name := d.Name()
-	c.send(event{Kind: stepBegins, Text: "the calls on " + name})
-	c.send(event{Kind: deviceListed, Device: name})
+	c.state(stepBegins, "the calls on "+name)
+	c.state(facts.VerbsLists, name)
 	device, err := d.Open()
 	if err != nil {
 		c.fail(facts.OpenDevice, "opening "+name, err)
@@ -78,7 +80,7 @@ func (c child) tryDevice(d *ibv.Device, file string) {
 		c.fail("", "querying "+name, err)
 		return
 	}
-	c.send(event{Kind: deviceQueried, Device: name, Vendor: int(attr.Vendor), MaxSGERead: int(attr.MaxSGERead)})
+	c.state(facts.DeviceAttributes, name, fmt.Sprintf("%#x", attr.Vendor), fmt.Sprint(attr.MaxSGERead))
 	pd, err := device.NewPD()
 	if err != nil {
 		c.fail("", "allocating a protection domain on "+name, err)
@@ -118,9 +120,9 @@ func (c child) tryFile(pd *ibv.PD, device, file string, hasODP bool) {
 	err = register(pd, page, 0)
 	switch {
 	case err == nil:
-		c.send(event{Kind: fileRegistered, Device: device})
+		c.state(facts.FilePinned, device)
 	case hasODP && register(pd, page, ibv.OnDemand) == nil:
-		c.send(event{Kind: fileRegisteredOnDemand, Device: device})
+		c.state(facts.FilePinnedOnDemand, device)
 	default:
 		c.fail(facts.Register, "pinning the file on "+device, err)
 	}

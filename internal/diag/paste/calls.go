@@ -108,10 +108,9 @@ func failure(call facts.Call) func(*reader, match) {
 			f.Address, _ = strconv.ParseUint(m[1], 16, 64)
 		}
 		if m := lengthIs().FindStringSubmatch(after); m != nil {
-			f.Bytes = int64(facts.Number(m[1]))
+			r.addRequestSize(int64(facts.Number(m[1])))
 		}
 		f.Read, f.Write = remoteAccess(after)
-		r.addRequestSize(f.Bytes)
 		r.AddFailure(f)
 	}
 }

@@ -1,16 +1,12 @@
 package paste
 
 import (
-	"net/netip"
 	"strings"
 
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
 // This file lists the messages of each library, as its various versions word them. Spaces are ignored when they are matched.
-
-// linkLocal stands for a GID of which a message shows only that it is link-local.
-var linkLocal = netip.MustParseAddr("fe80::")
 
 // verbsMessages returns the messages of libibverbs, perftest, UCX, NCCL and the MPIs.
 func verbsMessages() []pattern {
@@ -28,12 +24,12 @@ func verbsMessages() []pattern {
 		}},
 		{`failed to open libibverbs|libibverbs\.so[.\d]*: cannot open shared`, records(facts.NoVerbsLibrary)},
 		{`rlimit_memlock is (\d+) bytes`, func(r *reader, m match) {
-			r.readLimit(m.groups[1], 1, true)
+			r.AddLimit(m.groups[1], 1, true)
 			r.Note(facts.MemlockBlamed)
 		}},
 		{`please set max locked memory|allocate some locked memory|increase (?:your |the )?(?:rlimit_memlock|memlock)|(?:memlock|locked memory)(?: limit)? (?:is |may be |might be )?(?:too (?:small|low)|insufficient|exceeded)|insufficient (?:memlock|locked memory)`, records(facts.MemlockBlamed)},
-		{`\(current: (\d+) kbytes\)`, func(r *reader, m match) { r.readLimit(m.groups[1], 1024, true) }},
-		{`memlock limit: (\d+|unlimited)`, func(r *reader, m match) { r.readLimit(m.groups[1], 1, true) }},
+		{`\(current: (\d+) kbytes\)`, limit(1024, true)},
+		{`memlock limit: (\d+|unlimited)`, limit(1, true)},
 		{`port number \d state is down|port \d is (?:down|not active)|port state is (?:not active|down)`, records(facts.PortIsDown)},
 		{`port number \d state is init|port (?:is |stays |remains )?(?:stuck )?in \W?init\w{0,9}\W? state|(?:stuck|stays|remains) (?:in|at) \W?(?:port_init|initializing)`, records(facts.PortIsInit)},
 		{`no active ports? (?:detected|found)|no active (?:ib |hca |rdma )?ports|couldn't get local lid`, records(facts.NoActivePort)},
@@ -46,36 +42,16 @@ func verbsMessages() []pattern {
 		{`local protection|loc_prot_err|vendor[ _]?err(?:or)?[=:]? (?:81|0x51)`, records(facts.ProtectionError, facts.TransferError)},
 		{`remote (?:access error|invalid request|operation error)|local length error|got async event|rem_(?:inv_req|access)_err|loc_len_err|completion with error|access violation|work request flushed`, records(facts.TransferError)},
 		{`no openfabrics connection schemes|no valid ipoib interfaces|may not have a valid ip address|no ip address (?:is )?(?:assigned|configured)`, records(facts.NoInterfaceForCM)},
-		{`gid (\d+) \(([[:xdigit:]]+)/`, func(r *reader, m match) { // NCCL prints the subnet's bytes backwards.
-			use := facts.GIDUse{Index: facts.Int(m.groups[1])}
-			if m.groups[2] == "80fe" {
-				use.Address = linkLocal
-			}
-			r.addGIDUse(use)
-		}},
+		{`gid (\d+) \((?:(80fe)|[[:xdigit:]]+)/`, func(r *reader, m match) { r.addGIDUse(m.groups[1], m.groups[2]) }},
 		{`local gid (?:index (\d+), local gid )?(fe80:|::,|::ffff)`, func(r *reader, m match) {
-			use := facts.GIDUse{Index: -1}
-			if m.groups[1] != "" {
-				use.Index = facts.Int(m.groups[1])
-			}
-			switch m.groups[2] {
-			case "fe80:":
-				use.Address = linkLocal
-			case "::,":
-				use.Address = netip.IPv6Unspecified()
-			}
-			r.addGIDUse(use)
+			r.addGIDUse(m.groups[1], m.groups[2])
 			r.Note(facts.OnRoCE)
 		}},
 		{`dgid=(fe80)?\S{0,45}?sgid_index=(\d+)`, func(r *reader, m match) {
-			use := facts.GIDUse{Index: facts.Int(m.groups[2])}
-			if m.groups[1] != "" {
-				use.Address = linkLocal
-			}
-			r.addGIDUse(use)
+			r.addGIDUse(m.groups[2], m.groups[1])
 			r.Note(facts.OnRoCE)
 		}},
-		{`gid: 254:128:`, func(r *reader, _ match) { r.addGIDUse(facts.GIDUse{Index: -1, Address: linkLocal}) }},
+		{`gid: 254:128:`, func(r *reader, _ match) { r.addGIDUse("", "fe80") }},
 		{`connection type : rc`, records(facts.UsesRC)},
 		{`/roce|link type : ethernet`, records(facts.OnRoCE, facts.OnRDMA)},
 		{`bw average\[|t_avg\[usec\]`, records(facts.OnRDMA)},

@@ -2,7 +2,6 @@ package paste
 
 import (
 	"net"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,12 +16,6 @@ func (r *reader) selectLink(name string, showsAddresses bool) {
 	link := r.SelectLink(name)
 	if c, _ := r.lastCommand("ip", "ifconfig"); showsAddresses && !c.partial && len(c.filters) == 0 && !c.has("link", "l") {
 		link.Complete = true
-	}
-}
-
-func (r *reader) readAddress(text string) {
-	if p, err := netip.ParsePrefix(text); err == nil {
-		r.AddAddress(p)
 	}
 }
 
@@ -51,17 +44,17 @@ func networkRows() []pattern {
 			if m.groups[1] != "" { // ip -o
 				r.selectLink(m.groups[1], false)
 			}
-			r.readAddress(m.groups[2])
+			r.AddAddress(m.groups[2])
 		}},
 		{`^inet (?:addr:)?([\d.]+) .*mask[ :]([\d.]+)`, func(r *reader, m match) {
 			bits, _ := net.IPMask(net.ParseIP(m.groups[2]).To4()).Size()
-			r.readAddress(m.groups[1] + "/" + strconv.Itoa(bits))
+			r.AddAddress(m.groups[1] + "/" + strconv.Itoa(bits))
 		}},
 		{`^([\w.@-]+)(?: up| down| unknown)((?: [[:xdigit:]:.]+/\d+| metric \d+)*)$`, func(r *reader, m match) {
 			if _, ran := r.lastCommand("ip"); ran || m.groups[2] != "" {
 				r.selectLink(m.groups[1], true)
 				for text := range strings.FieldsSeq(m.groups[2]) {
-					r.readAddress(text)
+					r.AddAddress(text)
 				}
 			}
 		}},

@@ -146,7 +146,7 @@ func (r *reader) readLine(l line) (searchable string) {
 	r.joined = l.joined
 	r.Quote = facts.NewQuote(l.text)
 	switch {
-	case l.text == "" || r.readReportLine():
+	case l.text == "" || r.readStatement():
 		return ""
 	case r.readPrompt(l):
 		// That someone searched for a word does not show that it was there.
@@ -161,6 +161,20 @@ func (r *reader) readLine(l line) (searchable string) {
 		rowPatterns().read(r, strings.ToLower(l.text))
 	}
 	return l.text
+}
+
+// readStatement reports whether the current line is one that only `yonder doctor --report` prints, and records it if so.
+func (r *reader) readStatement() bool {
+	switch r.ReadStatement(r.joined) {
+	case "":
+		return false
+	case facts.SnapshotBegins:
+		r.inSnapshot = true
+	case facts.SnapshotEnds:
+		r.inSnapshot = false
+	}
+	r.endCommand()
+	return true
 }
 
 // originalCase returns a part of the lower-case text in the case in which it was written.

@@ -103,15 +103,15 @@ func pciRows() []pattern {
 		}},
 		{`^region 1: memory at .*\[size=(\d+[mg])\]`, func(r *reader, m match) {
 			if r.Function != nil && r.Function.Kind == facts.GPU {
-				r.Host.BAR1 = quoted(r, parseSize(m.groups[1], 1))
+				r.Host.BAR1 = quoted(r, facts.Size(m.groups[1], 1))
 			}
 		}},
 		{`(bar1|fb|conf compute protected) memory usage`, func(r *reader, m match) { r.section = m.groups[1] }},
 		{`total : (\d+ mib)`, func(r *reader, m match) {
 			if r.section == "bar1" {
-				r.Host.BAR1 = facts.Value[int64]{Is: parseSize(m.groups[1], 1), Quote: "BAR1 " + r.Quote}
+				r.Host.BAR1 = facts.Value[int64]{Is: facts.Size(m.groups[1], 1), Quote: "BAR1 " + r.Quote}
 			}
 		}},
-		{`bar size \(mib\): ?(\d+)`, func(r *reader, m match) { r.Host.BAR1 = quoted(r, parseSize(m.groups[1], 1<<20)) }},
+		{`bar size \(mib\): ?(\d+)`, func(r *reader, m match) { r.Host.BAR1 = quoted(r, facts.Size(m.groups[1], 1<<20)) }},
 	}
 }

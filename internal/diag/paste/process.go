@@ -20,12 +20,12 @@ func processRows() []pattern {
 	return []pattern{
 		{`max locked memory \((k?)bytes, -l\) (\w+)`, func(r *reader, m match) {
 			_, launched := r.lastCommand("srun", "mpirun", "mpiexec", "docker", "kubectl")
-			r.readLimit(m.groups[2], parseSize("1"+m.groups[1], 1), launched)
+			r.AddLimit(m.groups[2], facts.Size("1"+m.groups[1], 1), launched)
 		}},
-		{`max locked memory (\w+) \w+ bytes`, func(r *reader, m match) { r.readLimit(m.groups[1], 1, true) }},
-		{`^memlock max locked-in-memory address space (\w+)`, func(r *reader, m match) { r.readLimit(m.groups[1], 1, false) }},
-		{`^(?:memorylocked|-l: locked-in-memory size \(kbytes\)) (\w+)`, func(r *reader, m match) { r.readLimit(m.groups[1], 1024, false) }},
-		{`^limitmemlock(?:soft)?=(\d+)$`, func(r *reader, m match) { r.readLimit(m.groups[1], 1, true) }},
+		{`max locked memory (\w+) \w+ bytes`, limit(1, true)},
+		{`^memlock max locked-in-memory address space (\w+)`, limit(1, false)},
+		{`^(?:memorylocked|-l: locked-in-memory size \(kbytes\)) (\w+)`, limit(1024, false)},
+		{`^limitmemlock(?:soft)?=(\d+)$`, limit(1, true)},
 		{`^module size used by`, func(r *reader, _ match) {
 			r.rows++
 			if len(r.commands) == 0 { // The heading shows that lsmod was run.

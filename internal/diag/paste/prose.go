@@ -16,7 +16,7 @@ var wantedDevice = lazy(deviceName + `(?::\d)?`)
 
 // settings returns the patterns for variables, options and other values that a program was given.
 func settings() []pattern {
-	gidIndex := func(r *reader, m match) { r.addGIDUse(facts.GIDUse{Index: facts.Int(m.groups[1])}) }
+	gidIndex := func(r *reader, m match) { r.addGIDUse(m.groups[1], "") }
 	mtu := func(r *reader, m match) { facts.AddDistinct(r.Recorder, &r.MTUs, facts.Int(m.groups[1])) }
 	want := func(r *reader, m match) {
 		for _, name := range wantedDevice().FindAllString(m.groups[1], 16) {
@@ -33,7 +33,7 @@ func settings() []pattern {
 		{`(?:^mtu ?: |--mtu[= ]|ibv_mtu_|path_mtu[=: ]+)(256|512|1024|2048|4096)\b`, mtu},
 		{`active[_ ]mtu(?:s of |s? ?= ?| is | of )(256|512|1024|2048|4096)\b`, mtu},
 		{`(?:_bw|_lat|pingpong)\b[^|;]*? -m ?(256|512|1024|2048|4096)\b`, mtu},
-		{`(?:_bw|_lat|perftest)\b[^|;]*? (?:-s ?|--size[= ])(\d+[kmg]?)\b`, func(r *reader, m match) { r.addRequestSize(parseSize(m.groups[1], 1)) }},
+		{`(?:_bw|_lat|perftest)\b[^|;]*? (?:-s ?|--size[= ])(\d+[kmg]?)\b`, func(r *reader, m match) { r.addRequestSize(facts.Size(m.groups[1], 1)) }},
 		{`(?:traddr=|rping .*?-a ?|connect(?:ing)? to |_addr\S{0,3} )(\d+\.\d+\.\d+\.\d+)`, func(r *reader, m match) {
 			if a, err := netip.ParseAddr(m.groups[1]); err == nil {
 				facts.AddDistinct(r.Recorder, &r.Targets, a)
@@ -49,9 +49,9 @@ func settings() []pattern {
 		{`force_compat_mode["']? ?[=:] ?["']?(true|false|1|0)\b`, cuFileOption(facts.ForceCompat)},
 		{`(?:use_pci_p2pdma|cufile_use_pcip2pdma)["']? ?[=:] ?["']?(true|false|1|0)\b`, cuFileOption(facts.P2PDMA)},
 		{`(?:ulimit -l|memlock(?: limit)?|max locked memory|locked memory limit)['"` + "`" + `]? (?:is |was |shows |returns |reports |gives |says |-> |=> |= )(?:set to |only |just |already |still )*['"` + "`" + `]?(unlimited|\d+)( ?[kmg]i?b?\b)?`, func(r *reader, m match) {
-			r.readLimit(m.groups[1], parseSize("1"+m.groups[2], 1024), false)
+			r.AddLimit(m.groups[1], facts.Size("1"+m.groups[2], 1024), false)
 		}},
-		{`--ulimit[ =]memlock=(-1|\d+)`, func(r *reader, m match) { r.readLimit(m.groups[1], 1, false) }},
+		{`--ulimit[ =]memlock=(-1|\d+)`, limit(1, false)},
 		{`\b([a-z][a-z]?[a-z]?\d[a-z\d-]{0,9}\.(?:\d{0,2}xlarge|large|metal|medium|micro|small))\b`, instance},
 		{`\b(c5n|p3dn|g4dn|m5dn|r5dn|m5zn|i3en|p4de?|c7gn|hpc7g|hpc6a|hpc7a|trn1n?)\b`, instance},
 		{`(?:docker|podman|nerdctl) run (.*)`, func(r *reader, m match) {
@@ -148,10 +148,10 @@ func prose() []pattern {
 		{`\bacs (?:is |was )?(?:disabled|off)\b|disabled acs`, records(facts.ACSOff)},
 		{`bar1[^.]{0,40}?\b(\d+ ?[mg])i?b`, func(r *reader, m match) {
 			if !r.Host.BAR1.Shown() {
-				r.Host.BAR1 = quoted(r, parseSize(m.groups[1], 1))
+				r.Host.BAR1 = quoted(r, facts.Size(m.groups[1], 1))
 			}
 		}},
-		{`(?:regist\w+|pinn?\w*|larger than|more than|above|beyond)[^.]{0,30}?\b(\d+ ?[gt])i?b\b`, func(r *reader, m match) { r.addRequestSize(parseSize(m.groups[1], 1)) }},
+		{`(?:regist\w+|pinn?\w*|larger than|more than|above|beyond)[^.]{0,30}?\b(\d+ ?[gt])i?b\b`, func(r *reader, m match) { r.addRequestSize(facts.Size(m.groups[1], 1)) }},
 		{`(?:small(?:er)?|short) (?:sizes?|messages?|buffers?|transfers?|payloads?)[^.]{0,30}(?:work|fine|pass|ok)|(?:larger?|bigger|greater) (?:than|sizes?|messages?|buffers?)|(?:more than|above|over|beyond|exceeds?|exceeding|up to|fails (?:at|around|from)) (?:about |around |~)?\d+ ?[kmg]i?b?\b|size limit|(?:maximum|largest) [^.]{0,30}\d+ ?[mg]i?b\b|below (?:this|that)(?: size)?,? (?:it|everything) works`, records(facts.BreaksWhenLarge)},
 		{`\b(?:hangs?|hanging|hung|stuck|stalls?|freezes?|frozen|deadlocks?|time[sd]? ?out|sits there|never (?:finishes|completes|returns))\b`, recordsUnlessNegated(facts.Hangs)},
 		{`\b(?:slow(?:er|ly)?|poor|tops out|no faster|lower than|half (?:of )?the|only (?:gets?|getting|reach\w*|achiev\w+|\d)|(?:low|bad) (?:performance|bandwidth|throughput)|below what|cpu (?:load|usage))`, recordsUnlessNegated(facts.Slow)},

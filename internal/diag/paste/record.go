@@ -1,8 +1,8 @@
 package paste
 
 import (
+	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
@@ -21,18 +21,9 @@ func sets(name facts.Setting) func(*reader, match) {
 // quoted returns v with the text that is being read as its evidence.
 func quoted[T comparable](r *reader, v T) facts.Value[T] { return facts.Quoted(r.Recorder, v) }
 
-// readLimit records a limit on locked memory, given in units of so many bytes. It reports whether value is such a limit.
-func (r *reader) readLimit(value string, unit int64, ofProcess bool) bool {
-	huge := len(value) > 15 && strings.Trim(value, "0123456789") == ""
-	if value == "unlimited" || value == "infinity" || value == "-1" || huge {
-		r.AddLimit(facts.Unlimited, ofProcess)
-		return true
-	}
-	n, err := strconv.ParseInt(value, 10, 53)
-	if err == nil {
-		r.AddLimit(n*unit, ofProcess)
-	}
-	return err == nil
+// limit returns the action of a pattern whose first group is a limit on locked memory, in units of so many bytes.
+func limit(unit int64, ofProcess bool) func(*reader, match) {
+	return func(r *reader, m match) { r.AddLimit(m.groups[1], unit, ofProcess) }
 }
 
 // addRequestSize records that a program asked for so many bytes at once.
@@ -42,17 +33,20 @@ func (r *reader) addRequestSize(bytes int64) {
 	}
 }
 
-func (r *reader) addGIDUse(use facts.GIDUse) {
-	use.Quote = r.Quote
+// gidBeginnings maps the ways in which messages begin a GID to an address of the same kind.
+var gidBeginnings = map[string]netip.Addr{
+	"fe80": netip.MustParseAddr("fe80::"),
+	"80fe": netip.MustParseAddr("fe80::"), // NCCL prints the subnet's bytes backwards.
+	"::,":  netip.IPv6Unspecified(),
+}
+
+// addGIDUse records the GID that a queue pair chose, from its index and its beginning. Either may be "".
+func (r *reader) addGIDUse(index, beginning string) {
+	use := facts.GIDUse{Index: -1, Address: gidBeginnings[strings.TrimSuffix(beginning, ":")], Quote: r.Quote}
+	if index != "" {
+		use.Index = facts.Int(index)
+	}
 	if !slices.ContainsFunc(r.GIDUses, func(have facts.GIDUse) bool { return have.Index == use.Index && have.Address == use.Address }) {
 		facts.Add(&r.GIDUses, use)
 	}
-}
-
-// parseSize returns the bytes in a size such as "1,5g". A number with no suffix counts units.
-func parseSize(text string, unit int64) int64 {
-	if i := strings.IndexAny(text, "kmgt"); i >= 0 {
-		unit = 1 << (10 * (1 + strings.IndexByte("kmgt", text[i])))
-	}
-	return int64(min(facts.Number(strings.Replace(text, ",", ".", 1))*float64(unit), 1<<62))
 }

@@ -196,7 +196,7 @@ func (r *reader) expect(c command) {
 	line := " " + strings.Join(c.args, " ")
 	switch {
 	case c.name == "ulimit" && c.has("-l", "-Sl") && len(c.operands()) == 0, strings.HasSuffix(line, "ulimit -l"):
-		await(func(value string) bool { return r.readLimit(value, 1024, c.name != "ulimit") })
+		await(func(value string) bool { return r.AddLimit(value, 1024, c.name != "ulimit") })
 	case c.name == "cat" && !c.partial:
 		for _, name := range c.operands() {
 			await(func(value string) bool { return r.AddFile(name, value) })

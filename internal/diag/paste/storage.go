@@ -39,20 +39,12 @@ func (r *reader) readMount() {
 	r.AddMount(mount)
 }
 
-// addShm records the size and the free space of /dev/shm, in KiB or with a suffix. Of several, it keeps the fullest.
-func (r *reader) addShm(size, free string) {
-	space := facts.Space{Size: parseSize(size, 1024), Free: parseSize(free, 1024), Quote: r.Quote}
-	if r.Host.Shm.Quote == "" || space.Free < r.Host.Shm.Free {
-		r.Host.Shm = space
-	}
-}
-
 func storageRows() []pattern {
 	return []pattern{
 		{` on /|(?: ext[234]| xfs| btrfs| zfs|overlay|tmpfs|ramfs|hugetlbfs| f2fs| nfs| lustre| gpfs| beegfs| wekafs| virtiofs| fuse| ceph| cifs).*`, func(r *reader, _ match) { r.readMount() }},
 		{`% /dev/shm`, func(r *reader, _ match) {
 			if m := spaceRow().FindStringSubmatch(strings.ToLower(r.raw)); m != nil {
-				r.addShm(m[1], m[2])
+				r.AddShm(m[1], m[2])
 			}
 		}},
 		{`nvme\d+ (?:rdma|tcp|fc) traddr=|"transport" ?: ?"(?:rdma|tcp|fc)"|^/dev/nvme\S+ .* linux `, records(facts.OnNVMeOF)},
