@@ -237,7 +237,8 @@ func mtuMismatch(s *scope) (v verdict) {
 }
 
 func hintsMismatch(s *scope) verdict {
-	mismatch, final := cmp.Or(s.Settings[facts.Mismatch].Quote, s.evidence(facts.HintMismatch)), s.evidence(facts.NoMatchingProvider)
+	mismatch := s.evidence(facts.HintRejected, facts.HintMismatch)
+	final := s.evidence(facts.NoMatchingProvider)
 	offered := s.onAnyHost(func(h *facts.Host) facts.Quote {
 		for _, d := range h.Domains {
 			if core, _, _ := strings.Cut(d.Provider, ";"); slices.Contains([]string{"verbs", "efa", "cxi", "psm2", "psm3", "opx"}, core) {

@@ -24,11 +24,11 @@ func (s *scope) forCuFile(w weight) weight {
 }
 
 func compatForced(s *scope) verdict {
-	return given(present, cmp.Or(s.setting(facts.ForceCompat, "true"), s.evidence(facts.CompatForced))).explaining(s.notDirect())
+	return given(present, s.evidence(facts.ForceCompatOn, facts.CompatForced)).explaining(s.notDirect())
 }
 
 func p2pdmaOverFabrics(s *scope) verdict {
-	return given(suspect, cmp.Or(s.setting(facts.P2PDMA, "true"), s.evidence(facts.P2PDMAInUse)), s.evidence(facts.OnNVMeOF)).explaining(s.evidence(facts.IOError))
+	return given(suspect, s.evidence(facts.P2PDMAOn, facts.P2PDMAInUse), s.evidence(facts.OnNVMeOF)).explaining(s.evidence(facts.IOError))
 }
 
 func (s *scope) nvidiaFS() facts.Quote {
@@ -43,7 +43,7 @@ func nvidiaFSMissing(s *scope) verdict {
 	needed := s.saw(facts.UsesCuFile) || s.saw(facts.Snapshot) && s.Settings[facts.File].Shown()
 	absent := when(!loaded, cmp.Or(s.evidence(facts.NoNvidiaFSVersion), when(needed, s.lacks(facts.Modules, "nvidia_fs"))))
 	w := present
-	if s.saw(facts.Snapshot) || s.setting(facts.P2PDMA, "true") != "" { // CUDA installs cuFile even where nobody uses it.
+	if s.saw(facts.Snapshot, facts.P2PDMAOn) { // CUDA installs cuFile even where nobody uses it.
 		w = s.forCuFile(suspect)
 	}
 	logged := s.evidence(facts.NoNvidiaFS) // The message may date from before the module was loaded.

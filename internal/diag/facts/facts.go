@@ -61,15 +61,12 @@ const (
 	Instance    Setting = "instance"     // the EC2 instance type
 	Group       Setting = "group"        // the EC2 security group
 	PtraceScope Setting = "ptrace_scope" // kernel.yama.ptrace_scope
-	ForceCompat Setting = "force_compat" // cuFile's force_compat_mode: "true" or "false"
-	P2PDMA      Setting = "p2pdma"       // cuFile's use_pci_p2pdma: "true" or "false"
 	GDSNVMe     Setting = "gds_nvme"     // what gdscheck says of NVMe: "supported" or "unsupported"
 	File        Setting = "file"         // the path of the file that the program works on
 	Persist     Setting = "persist"      // the method by which Yonder would persist that file
 	Missing     Setting = "module"       // a kernel module that failed to load
 	PeerModule  Setting = "peer_module"  // the GPU peer-memory module that the text names
 	Unloadable  Setting = "driver"       // the libibverbs providers that failed to load, each followed by a space
-	Mismatch    Setting = "mismatch"     // what libfabric found wrong with the hints
 	Faulting    Setting = "faulting"     // the PCI address whose DMA the IOMMU refused
 	DAXDevice   Setting = "dax"          // a DAX device that is in use as ordinary memory
 )

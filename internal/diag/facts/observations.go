@@ -26,7 +26,8 @@ const (
 	TransferError
 	NoMatchingProvider // fi_getinfo failed
 	ProviderDeclined   // one provider offered nothing, though another may have
-	HintMismatch
+	HintRejected       // libfabric names the hint that it cannot meet
+	HintMismatch       // libfabric lists what was requested
 	EFACannotRead
 	EFACannotWrite
 	PeerUnresponsive
@@ -100,7 +101,9 @@ const (
 	ACSOff
 	PeerMemoryLoaded
 	NvidiaFSLoaded
-	NoNVFSHooks // the nvme driver has not registered with nvidia_fs
+	NoNVFSHooks   // the nvme driver has not registered with nvidia_fs
+	ForceCompatOn // cuFile's option force_compat_mode
+	P2PDMAOn      // cuFile's option use_pci_p2pdma
 	P2PDMAInUse
 	GroupMentioned
 	GroupLacksSelf // the security group has no rule that names a group

@@ -23,7 +23,7 @@ var (
 		r.Note(Snapshot)
 	})
 	SnapshotEnds = define("yonder doctor: the end of the snapshot", notes())
-	_            = define("yonder doctor: the process is in a container", notes(InContainer))
+	_            = define("yonder doctor: the process is in a container", notes(InContainer)) // Only earlier releases print it.
 
 	ContainerMarker = define("/%s exists, so the process is in a container", notes(InContainer))
 	InstanceType    = define("/sys/class/dmi/id/product_name: EC2 instance type %s", sets(Instance))

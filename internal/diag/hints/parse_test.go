@@ -3,6 +3,8 @@ package hints
 import (
 	"strings"
 	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func parse(t *testing.T, text string) Hints {
@@ -77,8 +79,7 @@ func TestAMistakeIsNamed(t *testing.T) {
 		strings.Repeat("rma,", 4097):         "longer than 16384 bytes",
 		"caps=~0 mode=~0 order=~0 mr=~0 rx_attr->caps=~0": "may have 100",
 	} {
-		if _, err := Parse(text); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%.50q: got %v, want %s", text, err, want)
-		}
+		_, err := Parse(text)
+		assert.ErrorSays(t, err, want)
 	}
 }

@@ -229,6 +229,12 @@ func TestAnotherProcessIsJudgedByItsOwnLimit(t *testing.T) {
 	}
 }
 
+func TestInterfacesAreFoundForEachPort(t *testing.T) {
+	const other = "sys/class/infiniband/mlx4_7/"
+	m := machine(other+"ports/2/gid_attrs/ndevs/5", "eth2.100", other+"ports/2/gid_attrs/ndevs/6", "", other+"parent", "eth1", other+"device/net/ib1/dev_port", "1")
+	assert.Equal(t, "the interfaces", fmt.Sprint(InterfacesByPort(m, "mlx4_7")), "map[1:[eth1] 2:[eth2.100 ib1]]")
+}
+
 func TestAReportHasNoAddressOfTheHost(t *testing.T) {
 	// The loopback interface is the only real one that every machine has.
 	report, _ := diagnose(t, machine(port+"gid_attrs/ndevs/0", "lo"), Subject{}, sending(listed))

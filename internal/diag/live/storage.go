@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -96,8 +95,8 @@ func (e *examiner) readCuFile() {
 		e.state(facts.CuFileUnparsed, cmp.Or(errorPosition.FindString(config.Err.Error()), "it is too large, or a value has the wrong type"))
 	}
 	parsed := config.Exists && config.Err == nil
-	e.addCuFileOption(facts.ForceCompat, "force_compat_mode", config.ForceCompat, parsed)
-	e.addCuFileOption(facts.P2PDMA, "use_pci_p2pdma", config.P2PDMA, parsed)
+	e.addCuFileOption(facts.ForceCompatOn, "force_compat_mode", config.ForceCompat, parsed)
+	e.addCuFileOption(facts.P2PDMAOn, "use_pci_p2pdma", config.P2PDMA, parsed)
 	if e.machine.Text("proc/driver/nvidia-fs/version") != "" && !strings.Contains(e.machine.Text("proc/driver/nvidia-fs/modules"), "nvme") {
 		e.state(facts.NVMeNotHooked)
 	}
@@ -105,16 +104,17 @@ func (e *examiner) readCuFile() {
 
 // addCuFileOption records an option. enabledBy is the file or the $VARIABLE that turns it on, if any.
 // The option is known to be off only if the file was parsed.
-func (e *examiner) addCuFileOption(setting facts.Setting, option, enabledBy string, parsed bool) {
+func (e *examiner) addCuFileOption(on facts.Observation, option, enabledBy string, parsed bool) {
 	if enabledBy == "" && !parsed {
 		return
 	}
-	value := strconv.FormatBool(enabledBy != "")
 	source := "cufile.json" // Its path may hold a user's name.
 	if strings.HasPrefix(enabledBy, "$") {
 		source = "the variable " + enabledBy[1:]
 	}
-	e.state("%s = %s, from %v", option, value, source)
-	e.Set(setting, value)
+	e.state("%s = %s, from %v", option, enabledBy != "", source)
 	e.Note(facts.UsesCuFile)
+	if enabledBy != "" {
+		e.Note(on)
+	}
 }

@@ -84,10 +84,7 @@ func fabricMessages() []pattern {
 		}},
 		{`unsupported (endpoint type|capabilities|protocol)|(needed mode) not set|invalid (memory registration mode|threading model|progress model|resource mgmt model)|(address format|caps|op_flags|msg_order|comp_order) not supported|unknown (domain|fabric) name|(\w+_(?:size|limit)) (?:is )?(?:too large|greater than supported|exceeds supported)`, func(r *reader, m match) {
 			if strings.Contains(m.before, "libfabric") || strings.Contains(m.before, "<info>") {
-				r.Note(facts.HintMismatch)
-				if !r.Settings[facts.Mismatch].Shown() {
-					r.Set(facts.Mismatch, strings.Join(m.groups[1:], ""))
-				}
+				r.Note(facts.HintRejected)
 			}
 		}},
 		{`<info> (?:requested|given):`, records(facts.HintMismatch)},

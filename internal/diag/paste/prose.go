@@ -2,7 +2,6 @@ package paste
 
 import (
 	"net/netip"
-	"strconv"
 	"strings"
 
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
@@ -46,8 +45,8 @@ func settings() []pattern {
 			}
 		}},
 		{`ptrace_scope(?: ?[=:] ?| is (?:set to )?)(\d)`, sets(facts.PtraceScope)},
-		{`force_compat_mode["']? ?[=:] ?["']?(true|false|1|0)\b`, cuFileOption(facts.ForceCompat)},
-		{`(?:use_pci_p2pdma|cufile_use_pcip2pdma)["']? ?[=:] ?["']?(true|false|1|0)\b`, cuFileOption(facts.P2PDMA)},
+		{`force_compat_mode["']? ?[=:] ?["']?(true|false|1|0)\b`, cuFileOption(facts.ForceCompatOn)},
+		{`(?:use_pci_p2pdma|cufile_use_pcip2pdma)["']? ?[=:] ?["']?(true|false|1|0)\b`, cuFileOption(facts.P2PDMAOn)},
 		{`(?:ulimit -l|memlock(?: limit)?|max locked memory|locked memory limit)['"` + "`" + `]? (?:is |was |shows |returns |reports |gives |says |-> |=> |= )(?:set to |only |just |already |still )*['"` + "`" + `]?(unlimited|\d+)( ?[kmg]i?b?\b)?`, func(r *reader, m match) {
 			r.AddLimit(m.groups[1], facts.Size("1"+m.groups[2], 1024), false)
 		}},
@@ -74,7 +73,7 @@ func instance(r *reader, m match) {
 
 // cuFileOption returns the action for an option of cuFile, which may come from a variable or from any
 // fragment of cufile.json. It ignores comments. An option that is on anywhere in the text stays on.
-func cuFileOption(name facts.Setting) func(*reader, match) {
+func cuFileOption(on facts.Observation) func(*reader, match) {
 	return func(r *reader, m match) {
 		before := strings.TrimRight(strings.ReplaceAll(m.before, "://", ""), `" `)
 		inLineComment := strings.HasSuffix(before, "//") || strings.HasSuffix(before, "#")
@@ -83,8 +82,8 @@ func cuFileOption(name facts.Setting) func(*reader, match) {
 			return
 		}
 		r.Note(facts.UsesCuFile)
-		if r.Settings[name].Is != "true" {
-			r.Set(name, strconv.FormatBool(m.groups[1] == "true" || m.groups[1] == "1"))
+		if m.groups[1] == "true" || m.groups[1] == "1" {
+			r.Note(on)
 		}
 	}
 }
