@@ -81,7 +81,7 @@ var causes = []Cause{
 			"--ip-permissions 'IpProtocol=-1,UserIdGroupPairs=[{GroupId=GROUP}]'`, and the same with ingress. Use one availability zone",
 		"every member of the group can then reach every port of the others"},
 	{"fsdax-needs-odp", "A file on a DAX mount can be registered only with on-demand paging",
-		"register with IBV_ACCESS_ON_DEMAND if the adapter can, as Yonder's verbs transport does. Otherwise mount without dax, or use a devdax namespace",
+		"register with IBV_ACCESS_ON_DEMAND if the adapter has on-demand paging, as Yonder does. Otherwise mount without dax, or use a devdax namespace",
 		"changing a namespace's mode erases it, and without dax only msync makes writes durable"},
 	{"file-mapping-not-pinnable", "A read-only mapping, or a shared mapping of a file on a disk, cannot be registered for writing",
 		"register it for reading only, use on-demand paging, move the file to tmpfs or hugetlbfs, or copy through ordinary memory such as Alloc's",

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/yonder-rdma/yonder/internal/diag"
-	"github.com/yonder-rdma/yonder/internal/diag/live"
+	"github.com/yonder-rdma/yonder/internal/host"
 )
 
 // portFindings names the RDMA ports that the hints could use, and that have no IP address.
@@ -28,7 +28,7 @@ func (e explainer) portFindings() (found []diag.Finding) {
 			continue
 		}
 		number, _ := strconv.Atoi(path.Base(port))
-		links := live.InterfacesByPort(e.machine, device)[number]
+		links := InterfacesByPort(e.machine, device)[number]
 		if slices.ContainsFunc(links, hasAddress) {
 			continue
 		}
@@ -61,6 +61,33 @@ func (e explainer) connected() (devices []string) {
 		}
 	}
 	return devices
+}
+
+// InterfacesByPort returns the names of an RDMA device's network interfaces, with their VLANs and partitions, by port number.
+func InterfacesByPort(m host.Machine, device string) map[int][]string {
+	dir := "sys/class/infiniband/" + device
+	names := map[int][]string{}
+	add := func(port int, name string) {
+		if name != "" {
+			names[port] = append(names[port], name)
+		}
+	}
+	// A RoCE port names its interfaces in its GID table.
+	files, _ := fs.Glob(m, dir+"/ports/*/gid_attrs/ndevs/*")
+	for _, file := range files {
+		port, _ := strconv.Atoi(path.Base(path.Join(file, "../../..")))
+		add(port, m.Text(file))
+	}
+	// A software device has one port, and names its interface as its parent.
+	add(1, m.Text(dir+"/parent"))
+	// IP over InfiniBand shares the adapter, and counts its ports from 0.
+	files, _ = fs.Glob(m, dir+"/device/net/*/dev_port")
+	for _, file := range files {
+		if index, err := strconv.Atoi(m.Text(file)); err == nil {
+			add(index+1, path.Base(path.Dir(file)))
+		}
+	}
+	return names
 }
 
 // hasAddress reports whether an interface has an IP address other than the link-local one that every interface gets.

@@ -1,7 +1,6 @@
 package live
 
 import (
-	"io/fs"
 	"net"
 	"net/netip"
 	"path"
@@ -9,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
-	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/diag/hints"
 )
 
 // readPCI records the RDMA adapters, the GPUs, and the switch ports that redirect peer-to-peer traffic.
@@ -74,35 +73,11 @@ func (e *examiner) readDevices() (interfaces []string) {
 			}
 		}
 		e.readFiles(dir + "/device/net/*/dev_port")
-		for _, names := range InterfacesByPort(e.machine, path.Base(dir)) {
+		for _, names := range hints.InterfacesByPort(e.machine, path.Base(dir)) {
 			interfaces = append(interfaces, names...)
 		}
 	}
 	return interfaces
-}
-
-// InterfacesByPort returns the names of an RDMA device's network interfaces, with their VLANs and partitions, by port number.
-func InterfacesByPort(m host.Machine, device string) map[int][]string {
-	dir := "sys/class/infiniband/" + device
-	names := map[int][]string{}
-	add := func(port int, name string) {
-		if name != "" {
-			names[port] = append(names[port], name)
-		}
-	}
-	// A RoCE port names its interfaces in its GID table.
-	files, _ := fs.Glob(m, dir+"/ports/*/gid_attrs/ndevs/*")
-	for _, file := range files {
-		add(facts.Int(strings.TrimPrefix(file, dir)), m.Text(file))
-	}
-	// A software device has one port, and names its interface as its parent.
-	add(1, m.Text(dir+"/parent"))
-	// IP over InfiniBand shares the adapter, and counts its ports from 0.
-	files, _ = fs.Glob(m, dir+"/device/net/*/dev_port")
-	for _, file := range files {
-		add(facts.Int(m.Text(file))+1, path.Base(path.Dir(file)))
-	}
-	return names
 }
 
 // readInterfaces records the given network interfaces, their VLANs, and those of IP over InfiniBand.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/diag/doctor"
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
+	"github.com/yonder-rdma/yonder/internal/diag/hints"
 	"github.com/yonder-rdma/yonder/internal/diag/paste"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/test/assert"
@@ -232,7 +233,7 @@ func TestAnotherProcessIsJudgedByItsOwnLimit(t *testing.T) {
 func TestInterfacesAreFoundForEachPort(t *testing.T) {
 	const other = "sys/class/infiniband/mlx4_7/"
 	m := machine(other+"ports/2/gid_attrs/ndevs/5", "eth2.100", other+"ports/2/gid_attrs/ndevs/6", "", other+"parent", "eth1", other+"device/net/ib1/dev_port", "1")
-	assert.Equal(t, "the interfaces", fmt.Sprint(InterfacesByPort(m, "mlx4_7")), "map[1:[eth1] 2:[eth2.100 ib1]]")
+	assert.Equal(t, "the interfaces", fmt.Sprint(hints.InterfacesByPort(m, "mlx4_7")), "map[1:[eth1] 2:[eth2.100 ib1]]")
 }
 
 func TestAReportHasNoAddressOfTheHost(t *testing.T) {
