@@ -63,6 +63,7 @@ func TestALocalFileIsReadPastThePageCacheExceptForUnalignedEnds(t *testing.T) {
 }
 
 func TestAFrozenPeerHoldsUpNoOtherTransferOfAFile(t *testing.T) {
+	parallelIfQuick(t)
 	needDisk(t)
 	p := suite{size: 40 * mib, peerTimeout: hangLimit}.connect(t, tcpAlloc)
 	file, host := p.local("file", 40*mib), p.local("alloc", mib)

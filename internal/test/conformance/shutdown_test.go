@@ -152,6 +152,7 @@ func beginShutdown(t *testing.T) (c localPair, m yonder.Message, called, left <-
 }
 
 func TestShutdownsAtOnceWaitForTheSameWork(t *testing.T) {
+	parallelIfQuick(t)
 	c, m, called, left := beginShutdown(t)
 	again := func() error { return c.owner.Shutdown(c.ctx) }
 	second, third := inBackground(again), inBackground(again)
@@ -160,6 +161,7 @@ func TestShutdownsAtOnceWaitForTheSameWork(t *testing.T) {
 }
 
 func TestAShutdownThatIsCutShortFromOutsideSaysSo(t *testing.T) {
+	parallelIfQuick(t)
 	for _, cut := range []func(*yonder.Node) error{(*yonder.Node).Close, func(n *yonder.Node) error { return n.Shutdown(expiresSoon(t)) }} {
 		c, _, called, left := beginShutdown(t)
 		_ = cut(c.owner)
@@ -191,6 +193,7 @@ func TestARefusedCallDoesNotHoldUpAShutdown(t *testing.T) {
 }
 
 func TestShutdownEndsWithItsContext(t *testing.T) {
+	parallelIfQuick(t)
 	c := newLocalPair(t, "tcp")
 	called := inBackground(func() error { return errorOf(c.peer.Call(c.ctx, nil)) })
 	must(c.owner.Receive(c.ctx))(t)

@@ -106,6 +106,7 @@ func TestDirectCallsOnAWordCountOnlyOnRequest(t *testing.T) {
 }
 
 func TestStatsShowFallbacksAndWhatBecomesOfPeers(t *testing.T) {
+	parallelIfQuick(t)
 	p := suite{peerTimeout: timeout}.connect(t, shmRegister)
 	p.lookup("r")
 	ok(t, p.r.Store(p.ctx, 0, 1))
