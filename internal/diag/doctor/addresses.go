@@ -115,12 +115,7 @@ func (s *scope) subnets() (rdma, others []facts.Value[netip.Prefix]) {
 }
 
 func subnetOf(a netip.Addr, subnets []facts.Value[netip.Prefix]) facts.Quote {
-	for _, subnet := range subnets {
-		if subnet.Is.Contains(a) {
-			return subnet.Quote
-		}
-	}
-	return ""
+	return firstEvidence(subnets, func(subnet facts.Value[netip.Prefix]) facts.Quote { return when(subnet.Is.Contains(a), subnet.Quote) })
 }
 
 func wrongAddress(s *scope) verdict {
@@ -239,13 +234,11 @@ func mtuMismatch(s *scope) (v verdict) {
 func hintsMismatch(s *scope) verdict {
 	mismatch := s.evidence(facts.HintRejected, facts.HintMismatch)
 	final := s.evidence(facts.NoMatchingProvider)
-	offered := s.onAnyHost(func(h *facts.Host) facts.Quote {
-		for _, d := range h.Domains {
-			if core, _, _ := strings.Cut(d.Provider, ";"); slices.Contains([]string{"verbs", "efa", "cxi", "psm2", "psm3", "opx"}, core) {
-				return d.Quote
-			}
-		}
-		return ""
+	offered := firstEvidence(s.Hosts, func(h *facts.Host) facts.Quote {
+		return firstEvidence(h.Domains, func(d *facts.Domain) facts.Quote {
+			core, _, _ := strings.Cut(d.Provider, ";")
+			return when(slices.Contains([]string{"verbs", "efa", "cxi", "psm2", "psm3", "opx"}, core), d.Quote)
+		})
 	})
 	return strongest(
 		given(proven, mismatch, final, offered),

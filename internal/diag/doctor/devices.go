@@ -12,7 +12,7 @@ import (
 
 func noDevice(s *scope) verdict {
 	hasAdapter := func(h *facts.Host) facts.Quote { return adapter(h).Quote }
-	if s.onAnyHost(hasDevice) != "" || s.onAnyHost(hasAdapter) != "" || s.saw(facts.Succeeded) {
+	if firstEvidence(s.Hosts, hasDevice) != "" || firstEvidence(s.Hosts, hasAdapter) != "" || s.saw(facts.Succeeded) {
 		return verdict{}
 	}
 	noKernelDevice := s.lacks(facts.KernelRDMA, "")
@@ -53,7 +53,7 @@ func moduleMissing(s *scope) verdict {
 	if hasDevice(h) == "" && module != "" {
 		consider(module, given(min(unused, suspect), hardware, s.lacks(facts.Modules, module)).explaining(when(unused == present || !snapshot, symptom)))
 	}
-	if s.onAnyHost(hasDevice) == "" {
+	if firstEvidence(s.Hosts, hasDevice) == "" {
 		consider(module, given(unused, hardware, s.lacks(facts.KernelRDMA, "")).explaining(when(!snapshot, symptom)))
 	}
 	if !verbsWork && (!snapshot || hasDevice(h) != "") && !s.saw(facts.Succeeded) {
@@ -109,7 +109,7 @@ func deviceFileMissing(s *scope) verdict {
 	noFile := s.lacks(facts.DeviceFiles, "uverbs")
 	noCMFile := when(s.onEFA() == "" && s.lacks(facts.KernelMisc, "rdma_cm") == "", s.lacks(facts.DeviceFiles, "rdma_cm"))
 	hasFile := s.host.Has(facts.DeviceFiles, "uverbs") != ""
-	onHost := s.onAnyHost(hasDevice)
+	onHost := firstEvidence(s.Hosts, hasDevice)
 	return strongest(
 		given(present, s.host.Has(facts.KernelVerbs, "uverbs"), noFile).explaining(symptom),
 		given(present, container, onHost, noFile).explaining(symptom),
@@ -137,7 +137,7 @@ func providerMissing(s *scope) verdict {
 	}
 	// A provider that fails to load matters only if it is the one for this device.
 	unloadable := s.Settings[facts.Unloadable]
-	device := cmp.Or(s.onAnyHost(hasDevice), adapter(h).Quote)
+	device := cmp.Or(firstEvidence(s.Hosts, hasDevice), adapter(h).Quote)
 	description := strings.ToLower(string(device+s.evidence(facts.OnEFA))) + adapter(h).Module
 	var needed facts.Quote
 	for name := range strings.FieldsSeq(unloadable.Is) {

@@ -41,7 +41,7 @@ func memlockLimit(s *scope) verdict {
 	// A login shell's limit says little about a job's or a container's.
 	mayBeLimited := l.Quote == "" || l.Bytes != facts.Unlimited || !l.OfProcess && s.saw(facts.InContainer, facts.UnderScheduler)
 	unprovoked := suspect // the weight of a low limit when no call has failed
-	if s.onAnyHost(hasDevice) != "" && !s.saw(facts.Succeeded) && (l.Bytes < 1<<20 || s.saw(facts.Snapshot)) {
+	if firstEvidence(s.Hosts, hasDevice) != "" && !s.saw(facts.Succeeded) && (l.Bytes < 1<<20 || s.saw(facts.Snapshot)) {
 		unprovoked = present
 	}
 	return strongest(
@@ -136,7 +136,7 @@ func inMemory(m facts.Mount) bool {
 func shmTooSmall(s *scope) verdict {
 	shm := s.host.Shm
 	small := when(shm.Size <= 64<<20 || shm.Free < shm.Size/20 || shm.Free < 32<<20, shm.Quote)
-	roomy := s.onAnyHost(func(h *facts.Host) facts.Quote { return when(h.Shm.Free > 1<<30, h.Shm.Quote) })
+	roomy := firstEvidence(s.Hosts, func(h *facts.Host) facts.Quote { return when(h.Shm.Free > 1<<30, h.Shm.Quote) })
 	return strongest(
 		given(proven, s.failed(facts.SharedMemory, syscall.ENOSPC)),
 		given(suspect, small).explaining(cmp.Or(s.evidence(facts.ShmExhausted, facts.BusError), s.failed(facts.SharedMemory))),

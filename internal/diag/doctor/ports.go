@@ -39,13 +39,11 @@ func ofPort(p *facts.Port, q facts.Quote) facts.Quote {
 
 // requested shows that a program was told to use the port.
 func (s *scope) requested(p *facts.Port) facts.Quote {
-	for _, w := range s.Wanted {
-		// Programs that are given only a device take its first port.
-		if name, number, _ := strings.Cut(w.Is, ":"); strings.EqualFold(name, p.Device.Name) && cmp.Or(number, "1") == fmt.Sprint(p.Number) {
-			return w.Quote
-		}
-	}
-	return ""
+	return firstEvidence(s.Wanted, func(w facts.Value[string]) facts.Quote {
+		name, number, _ := strings.Cut(w.Is, ":")
+		number = cmp.Or(number, "1") // Programs that are given only a device take its first port.
+		return when(strings.EqualFold(name, p.Device.Name) && number == fmt.Sprint(p.Number), w.Quote)
+	})
 }
 
 // inUse returns the ports that were asked for, or else all.

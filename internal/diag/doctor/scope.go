@@ -15,14 +15,19 @@ type scope struct {
 	host *facts.Host
 }
 
-// evidence returns the quote for the first of the observations that was made.
-func (s *scope) evidence(observations ...facts.Observation) facts.Quote {
-	for _, o := range observations {
-		if q := s.Observed[o]; q != "" {
+// firstEvidence asks each item of a list, and returns the first evidence.
+func firstEvidence[T any](list []T, ask func(T) facts.Quote) facts.Quote {
+	for _, item := range list {
+		if q := ask(item); q != "" {
 			return q
 		}
 	}
 	return ""
+}
+
+// evidence returns the quote for the first of the observations that was made.
+func (s *scope) evidence(observations ...facts.Observation) facts.Quote {
+	return firstEvidence(observations, func(o facts.Observation) facts.Quote { return s.Observed[o] })
 }
 
 // saw reports whether any of the observations was made.
@@ -57,18 +62,8 @@ func (s *scope) setting(name facts.Setting, value string) facts.Quote {
 	return when(s.Settings[name].Is == value, s.Settings[name].Quote)
 }
 
-// onAnyHost asks each host, and returns the first evidence.
-func (s *scope) onAnyHost(ask func(*facts.Host) facts.Quote) facts.Quote {
-	for _, h := range s.Hosts {
-		if q := ask(h); q != "" {
-			return q
-		}
-	}
-	return ""
-}
-
 func (s *scope) loaded(modules ...string) facts.Quote {
-	return s.onAnyHost(func(h *facts.Host) facts.Quote { return h.Has(facts.Modules, modules...) })
+	return firstEvidence(s.Hosts, func(h *facts.Host) facts.Quote { return h.Has(facts.Modules, modules...) })
 }
 
 // lacks is Host.Lacks, with the missing name added to the evidence.
@@ -78,10 +73,7 @@ func (s *scope) lacks(list facts.List, prefixes ...string) facts.Quote {
 }
 
 func findDevice(h *facts.Host, is func(*facts.Device) bool) facts.Quote {
-	if i := slices.IndexFunc(h.Devices, is); i >= 0 {
-		return h.Devices[i].Quote
-	}
-	return ""
+	return firstEvidence(h.Devices, func(d *facts.Device) facts.Quote { return when(is(d), d.Quote) })
 }
 
 // hasDevice shows that the host's kernel has an RDMA device.
@@ -102,7 +94,7 @@ func adapter(h *facts.Host) *facts.Function {
 
 // anyDevice shows that some host has a device that passes a test.
 func (s *scope) anyDevice(is func(*facts.Device) bool) facts.Quote {
-	return s.onAnyHost(func(h *facts.Host) facts.Quote { return findDevice(h, is) })
+	return firstEvidence(s.Hosts, func(h *facts.Host) facts.Quote { return findDevice(h, is) })
 }
 
 // anyPort reports whether some host has a port that passes a test.

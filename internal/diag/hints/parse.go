@@ -232,3 +232,60 @@ func (p *parser) value(f *field) (h hint, err error) {
 	}
 	return h, err
 }
+
+// binaryOperators holds the C operators that programs use in hints, lowest precedence first.
+var binaryOperators = []struct {
+	sign  string
+	apply func(a, b uint64) uint64
+}{
+	{"|", func(a, b uint64) uint64 { return a | b }},
+	{"&", func(a, b uint64) uint64 { return a & b }},
+	{"<<", func(a, b uint64) uint64 { return a << b }},
+	{"*", func(a, b uint64) uint64 { return a * b }},
+}
+
+// expression reads a field's value, using only binaryOperators[level:].
+func (p *parser) expression(f *field, level int) (uint64, error) {
+	if level == len(binaryOperators) {
+		return p.operand(f)
+	}
+	op := binaryOperators[level]
+	value, err := p.expression(f, level+1)
+	for err == nil && p.skip(op.sign) {
+		if op.sign == "|" && !f.hasBits() {
+			return 0, fmt.Errorf("%s takes one value, and | joins two", f.path)
+		}
+		var next uint64
+		next, err = p.expression(f, level+1)
+		value = op.apply(value, next)
+	}
+	return value, err
+}
+
+func (p *parser) operand(f *field) (uint64, error) {
+	if p.skip("~") {
+		value, err := p.operand(f)
+		return ^value, err
+	}
+	for _, pair := range []string{"()", `""`} {
+		if p.skip(pair[:1]) {
+			value, err := p.expression(f, 0)
+			if err == nil && !p.skip(pair[1:]) {
+				err = p.expected("a closing " + pair[1:])
+			}
+			return value, err
+		}
+	}
+	m := p.take(word)
+	if m == nil {
+		return 0, p.expected("a value for " + f.path)
+	}
+	name := toConstantName(m[0])
+	if value, ok := f.constants.value(name, true); ok {
+		return value, nil
+	}
+	if value, err := strconv.ParseUint(strings.TrimRight(name, "UL"), 0, 64); err == nil {
+		return value, nil
+	}
+	return 0, unknownName(m[0], f)
+}

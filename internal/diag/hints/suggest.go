@@ -3,66 +3,8 @@ package hints
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 )
-
-// binaryOperators holds the C operators that programs use in hints, lowest precedence first.
-var binaryOperators = []struct {
-	sign  string
-	apply func(a, b uint64) uint64
-}{
-	{"|", func(a, b uint64) uint64 { return a | b }},
-	{"&", func(a, b uint64) uint64 { return a & b }},
-	{"<<", func(a, b uint64) uint64 { return a << b }},
-	{"*", func(a, b uint64) uint64 { return a * b }},
-}
-
-// expression reads a field's value, using only binaryOperators[level:].
-func (p *parser) expression(f *field, level int) (uint64, error) {
-	if level == len(binaryOperators) {
-		return p.operand(f)
-	}
-	op := binaryOperators[level]
-	value, err := p.expression(f, level+1)
-	for err == nil && p.skip(op.sign) {
-		if op.sign == "|" && !f.hasBits() {
-			return 0, fmt.Errorf("%s takes one value, and | joins two", f.path)
-		}
-		var next uint64
-		next, err = p.expression(f, level+1)
-		value = op.apply(value, next)
-	}
-	return value, err
-}
-
-func (p *parser) operand(f *field) (uint64, error) {
-	if p.skip("~") {
-		value, err := p.operand(f)
-		return ^value, err
-	}
-	for _, pair := range []string{"()", `""`} {
-		if p.skip(pair[:1]) {
-			value, err := p.expression(f, 0)
-			if err == nil && !p.skip(pair[1:]) {
-				err = p.expected("a closing " + pair[1:])
-			}
-			return value, err
-		}
-	}
-	m := p.take(word)
-	if m == nil {
-		return 0, p.expected("a value for " + f.path)
-	}
-	name := toConstantName(m[0])
-	if value, ok := f.constants.value(name, true); ok {
-		return value, nil
-	}
-	if value, err := strconv.ParseUint(strings.TrimRight(name, "UL"), 0, 64); err == nil {
-		return value, nil
-	}
-	return 0, unknownName(m[0], f)
-}
 
 // unknownName returns the error for a word that is not a constant of the field.
 // If of is nil, the word stood alone and belongs to no field, or to several.
@@ -102,4 +44,37 @@ func unknownField(path string) error {
 		known = slices.Concat(known, f.spellings())
 	}
 	return fmt.Errorf("%.40q is not a field that can be set; the nearest is %s", path, nearest(path, known))
+}
+
+// nearest returns the candidate with the smallest edit distance from word, ignoring case.
+func nearest(word string, candidates []string) (best string) {
+	word = word[:min(len(word), maxWord)]
+	least := 0
+	for _, c := range candidates {
+		if d := distance(strings.ToLower(word), strings.ToLower(c)); best == "" || d < least {
+			best, least = c, d
+		}
+	}
+	return best
+}
+
+// distance counts insertions, deletions, replacements and swaps of neighbours.
+func distance(a, b string) int {
+	d := make([][]int, len(a)+1)
+	for i := range d {
+		d[i] = make([]int, len(b)+1)
+		for j := range d[i] {
+			switch {
+			case i == 0 || j == 0:
+				d[i][j] = i + j
+			case a[i-1] == b[j-1]:
+				d[i][j] = d[i-1][j-1]
+			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
+				d[i][j] = 1 + min(d[i-2][j-2], d[i-1][j], d[i][j-1])
+			default:
+				d[i][j] = 1 + min(d[i-1][j-1], d[i-1][j], d[i][j-1])
+			}
+		}
+	}
+	return d[len(a)][len(b)]
 }
