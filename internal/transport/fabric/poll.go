@@ -38,6 +38,7 @@ type pollState struct {
 
 func (f *fabric) preparePolling() {
 	f.poller = f.node.rma.NewPoller(f)
+	f.poller.Yields = true
 	f.pause = idlePause
 	f.server.poller = f.poller
 	f.server.task = f.node.Workers.NewTask(&f.server, true)

@@ -16,6 +16,9 @@ const maxDrainPolls = 256
 // A Poller takes the completions of one queue, in whichever goroutine waits for
 // one of them. When nobody does, its own task takes them in the background.
 type Poller struct {
+	// Yields keeps the background task from polling while others do. It is for a device whose polls copy the bytes.
+	Yields bool
+
 	queue    CompletionQueue
 	task     *progress.Task
 	timer    *time.Timer
@@ -133,6 +136,9 @@ func (p *Poller) queuePair(id uint32) *queuePair {
 type background struct{ *Poller }
 
 func (p background) Step(int) progress.Status {
+	if p.Yields && p.attended.Load() {
+		return progress.Waiting
+	}
 	p.polling.Lock()
 	defer p.polling.Unlock()
 	if p.poll() == 0 {
