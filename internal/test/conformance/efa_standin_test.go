@@ -130,6 +130,7 @@ func TestTheEFAStandInOffersWhatEachGenerationHas(t *testing.T) {
 }
 
 func TestTheEFAStandInMovesBytesOutOfOrder(t *testing.T) {
+	time.Sleep(time.Microsecond) // The first timer has Go open the descriptors of its poller.
 	descriptors := len(must(os.ReadDir("/proc/self/fd"))(t))
 	for fabric, p := range map[string]efaProfile{efaDirect: efaP5, "efa": efaP4d} {
 		t.Run(fabric, func(t *testing.T) {

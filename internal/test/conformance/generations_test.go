@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/transport/fabric"
 )
 
@@ -98,6 +99,9 @@ func TestEachEFAGenerationDoesWhatItsDeviceCanAndSaysWhatNot(t *testing.T) {
 		{"p5 to c5n", p5, c5n, "efa", "sent by 3", "sent by 1", 0, 1, []string{noRead, noWrite}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if _, plain := generations[c.name]; !plain {
+				long.Only(t)
+			}
 			i := between(t, c.near, c.far, 0)
 			path := i.r.Path()
 			if !strings.HasPrefix(path.Device, c.fabric+" on rdmap") || path.Transport != "fabric" || path.Copies != c.copies || hasRefusal(path, "efa-no-rc-qp") {
@@ -127,6 +131,9 @@ func TestRequireNativeOnEFANamesWhatTheDeviceLacks(t *testing.T) {
 	} {
 		for class, id := range lacks {
 			t.Run(generation+" "+class.String(), func(t *testing.T) {
+				if generation != "p4d" { // That one has both outcomes.
+					long.Only(t)
+				}
 				i := alike(t, generations[generation], class)
 				q, words := i.queue(), make([]uint64, 70000)
 				way := carried(func() {
@@ -155,17 +162,19 @@ func TestRequireNativeOnEFANamesWhatTheDeviceLacks(t *testing.T) {
 }
 
 func TestAnEFAThatReachesNobodyLeavesTCPAndNamesTheSecurityGroup(t *testing.T) {
+	long.Only(t)
 	isolated := efaP5
 	isolated.Isolated = true
 	i := between(t, Options{EFA: isolated, PeerTimeout: timeout}, Options{EFA: isolated, PeerTimeout: timeout}, 0)
 	equal(t, "the transport", i.r.Path().Transport, "tcp")
-	wantMessage(t, wantRefusal(t, i.r.Path(), "efa-security-group"), "rdmap16s27", "names the group itself")
+	wantMessage(t, wantRefusal(t, i.r.Path(), "efa-security-group"), "rdmap16s27", "within their security group")
 	checkTransfers(t, i.r)
 }
 
 func TestAnEFAAtItsLimitsCostsOnlySpeed(t *testing.T) {
 	tight, crowded := efaP5, efaP5
-	tight.MaxPinned, crowded.MaxEndpoints = 7*mib, 1
+	tight.MaxPinned = 7 * mib
+	crowded.Devices, crowded.MaxEndpoints = 1, 1 // The shared endpoint takes that one.
 	for id, far := range map[string]efaProfile{"efa-mr-page-limit": tight, "trial-failed": crowded} {
 		t.Run(id, func(t *testing.T) {
 			i := between(t, Options{EFA: efaP5}, Options{EFA: far}, 0)
@@ -174,6 +183,13 @@ func TestAnEFAAtItsLimitsCostsOnlySpeed(t *testing.T) {
 			i.roundTrip(1)
 		})
 	}
+	t.Run("one device of several", func(t *testing.T) {
+		crowded.Devices = 3
+		i := between(t, Options{EFA: efaP5}, Options{EFA: crowded}, 0)
+		equal(t, "what was refused", wantRefusal(t, i.r.Path(), "trial-failed").Path, "rail rdmap16s27")
+		_, read := i.roundTrip(1)
+		equal(t, "a large read", read, "read by 2")
+	})
 	t.Run("the caller's", func(t *testing.T) {
 		tight.Devices, tight.MaxPinned = 1, 4*mib
 		i := between(t, Options{EFA: tight}, Options{EFA: efaP5}, 0)
@@ -186,7 +202,7 @@ func TestAnEFAAtItsLimitsCostsOnlySpeed(t *testing.T) {
 
 func TestARemoteThatFoundNoEndpointKeepsSayingWhy(t *testing.T) {
 	crowded := efaP5
-	crowded.MaxEndpoints = 2 // the shared one, and one queue pair
+	crowded.Devices, crowded.MaxEndpoints = 1, 2 // the shared one, and one queue pair
 	first := between(t, Options{EFA: efaP5}, Options{EFA: crowded}, 0)
 	peer := must(first.node.Dial(first.ctx, first.far.Addr()))(t)
 	attach := func() *yonder.Remote { return must(peer.Attach(first.ctx, first.region.Handle()))(t) }
@@ -216,6 +232,7 @@ func TestABufferInAFileIsCopiedAndThePathSaysSo(t *testing.T) {
 }
 
 func TestManyFrozenPeersLeaveRoomForAnotherOnEFA(t *testing.T) {
+	long.Only(t)
 	route := onEFA("p5", "file")
 	p := suite{size: 2 * mib, peerTimeout: hangLimit}.connect(t, route)
 	src := pattern(1, 2*mib)
@@ -252,6 +269,7 @@ func TestABufferInARegionIsRegisteredWithEFAOnce(t *testing.T) {
 }
 
 func TestNativeTransfersResumeAfterACancellationHasClosedTheirEndpoints(t *testing.T) {
+	long.Only(t)
 	route := onEFA("p5", "alloc")
 	p := suite{size: 8 * mib}.connect(t, route)
 	config := route.options(0).config()

@@ -66,6 +66,7 @@ func runModel(t *testing.T, seed uint64, p profile) {
 	}
 	l, r := c.attach(users * areaSize)
 	local := c.addRegion(c.caller, users*areaSize)
+	c.caller.locked(func() { c.caller.TrialTimeout = p.patience }) // A trial may fall silent too.
 	c.locked(func() { c.faults = f })
 
 	// The owner is slow to hear that a queue pair has failed, which leaves time for a late packet to do harm.
