@@ -20,7 +20,7 @@ const maxLookups = 64
 // Found is a peer's region, and the way to it.
 type Found struct {
 	wire.Answer
-	Attachment *transport.Attachment // nil if all goes through the engine
+	Attachment transport.Attachment // nil if all goes through the engine
 
 	session *Session
 	refusal *diag.Refusal // of the shortcut

@@ -100,14 +100,14 @@ func (r *Remote) PathWith(local *region.Region) diag.Path {
 		return p
 	}
 	staging.Describe(&p, local, target)
-	if p.LocalGPU == "" || r.router.reaches == nil {
+	if p.LocalGPU == "" || r.router.gpuDirect == nil {
 		return p
 	}
 	// The adapter registers the GPU's memory in the background, and has no answer until then.
-	way, refusal := r.router.reaches(local)
+	way, refusal := r.router.gpuDirect.Reaches(local)
 	for way == "" && refusal == nil && !local.Root().Closed() && r.Target.Gone() == nil {
 		time.Sleep(time.Millisecond)
-		way, refusal = r.router.reaches(local)
+		way, refusal = r.router.gpuDirect.Reaches(local)
 	}
 	p.LocalGPU = cmp.Or(way, p.LocalGPU)
 	if refusal != nil {

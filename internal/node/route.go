@@ -24,7 +24,7 @@ import (
 //  3. The owner's engine performs it, and a small blocking call does without a batch.
 //
 // A transfer to or from a GPU or a disk passes through a stager on its way to 2 or 3, unless the adapter reaches the GPU itself.
-// A link does not choose among these. An adapter's link only hands to the engine what its device has failed to do.
+// A link does not choose among these. An adapter's link only hands to the engine what its devices cannot do at present.
 
 // A DirectPath is a mapping of a peer's region, on which blocking calls need no link. The loads and stores are
 // in the root package's direct.go, because one more function call would show in their few nanoseconds.
@@ -65,8 +65,8 @@ type router struct {
 
 	// inProcess is the region itself, if it is the node's own or a GPU's that is mapped here.
 	inProcess *region.Region
-	// reaches says whether the shortcut's adapter can use a local region on a GPU. It is nil without an adapter.
-	reaches func(local *region.Region) (way string, refusal *diag.Finding)
+	// gpuDirect is set if the shortcut's adapter may be able to use a local region on a GPU.
+	gpuDirect transport.GPUDirect
 
 	sheet   *stats.Sheet
 	counted sync.Map // the fallbacks that have been counted
@@ -77,6 +77,9 @@ type stagedRoute struct {
 	queue.Route
 	stager staging.Stager
 }
+
+// From packFrom writes of up to packUpTo bytes each, one message to the engine is faster than an adapter's packet for each.
+const packFrom, packUpTo = 32, 128
 
 // Route returns the route of a batch or a blocking call.
 func (r *router) Route(req queue.Request) queue.Route {
@@ -112,16 +115,18 @@ func (r *router) takesShortcut(req queue.Request) bool {
 		return true
 	case req.BeforePersist && !r.persists:
 		return false // The Persist can then follow on the same lane, without waiting for a round trip.
+	case r.shortcut.Rung == stats.Native && req.Kind == wire.Write:
+		return req.Count < packFrom || req.Size > packUpTo
 	}
 	return true
 }
 
 // adapterReaches reports whether local is on a GPU that the shortcut's adapter can use without staging.
 func (r *router) adapterReaches(local *region.Region) bool {
-	if r.reaches == nil || local == nil || local.Memory.GPU == nil {
+	if r.gpuDirect == nil || local == nil || local.Memory.GPU == nil {
 		return false
 	}
-	way, refusal := r.reaches(local)
+	way, refusal := r.gpuDirect.Reaches(local)
 	if way == "" && refusal != nil {
 		r.fellBack(diag.NativeLocalGPU, refusal)
 	}
@@ -147,22 +152,28 @@ func (r *router) install(t *queue.Target) {
 }
 
 // routeToPeer sets up the paths to a peer's region. The attachment is nil if there is no shortcut.
-func (r *Remote) routeToPeer(s *control.Session, a *transport.Attachment, c *Config) {
+func (r *Remote) routeToPeer(s *control.Session, a transport.Attachment, c *Config) {
 	t, router := &r.Target, &r.router
 	r.Gate = s.Gate()
 	router.engine.Route = queue.Route{Link: s, Sync: s, Via: queue.ViaEngine, Rung: stats.Emulated, OrdersPersists: true}
+	shortcut := queue.Route{Via: queue.ViaShortcut, Rung: stats.Direct}
+	switch a := a.(type) {
+	case transport.Mapping:
+		view := a.View()
+		shortcut.Link = direct.ToView(view)
+		r.Mapped, r.Bytes, r.Stamp = a.Serves()&t.Access, view.Bytes, view.Stamp()
+		t.Peer = &mappedOwner{s, view}
+	case transport.GPUMapping: // It has no link, because a stager moves all that goes to a GPU in this process.
+		router.inProcess = a.Region()
+		t.Peer = &mappedOwner{s, a.Region().Memory}
+	case transport.AdapterLink:
+		shortcut.Link, shortcut.Rung = a, stats.Native
+		router.assists, router.persists = a.Assists(), a.Persists()
+		router.gpuDirect, _ = a.(transport.GPUDirect)
+	}
 	if a != nil {
-		router.serves, router.assists, router.persists = a.Serves, a.Assists, a.Persists
-		router.inProcess, router.reaches = a.Near, a.Reaches
-		router.shortcut.Route = queue.Route{Link: a.Link, Via: queue.ViaShortcut, Rung: stats.Native}
-		if v := a.View; v != nil {
-			router.shortcut.Rung = stats.Direct
-			r.Mapped, r.Bytes, r.Stamp = a.Serves&t.Access, v.Bytes, v.Stamp()
-			t.Peer = &mappedOwner{s, v}
-		} else if a.Near != nil {
-			router.shortcut.Rung = stats.Direct
-			t.Peer = &mappedOwner{s, a.Near.Memory}
-		}
+		router.shortcut.Route = shortcut
+		router.serves = a.Serves()
 	}
 	if !c.CountDirect {
 		r.Words = r.Mapped

@@ -105,14 +105,6 @@ func (b *Batch) Buffer(at, end int) []byte {
 	return b.Bufs[i][skip:][:n]
 }
 
-// From packFrom writes of up to packUpTo bytes, one message is faster than a packet for each.
-const packFrom, packUpTo = 32, 128
-
-// Packs reports whether the engine would be faster with the batch than a NIC.
-func (b *Batch) Packs() bool {
-	return b.Kind == wire.Write && len(b.Offs) >= packFrom && b.Size <= packUpTo
-}
-
 const (
 	// AllBulkLanes is the Lane of a batch that travels as parts.
 	AllBulkLanes = -1

@@ -61,15 +61,18 @@ func (a *adapter) Export(r *region.Region) ([]byte, error) {
 	return []byte{1}, nil
 }
 
-func (a *adapter) Attach(found wire.Answer, _ transport.Link) (*transport.Attachment, error) {
+func (a *adapter) Attach(found wire.Answer, _ transport.Link) (transport.Attachment, error) {
 	n := a.channel.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return &transport.Attachment{
-		Serves: access.Read | access.Write, Link: &link{a, direct.ToRegion(n.exported[found.Region])},
-		Describe: func(p *diag.Path) { p.Read, p.Write = diag.Native, diag.Native }, Detach: func() {},
-	}, nil
+	return &link{a, direct.ToRegion(n.exported[found.Region])}, nil
 }
+
+func (*link) Serves() access.Set      { return access.Read | access.Write }
+func (*link) Assists() access.Set     { return 0 }
+func (*link) Persists() bool          { return false }
+func (l *link) Describe(p *diag.Path) { diag.Raise(p, l.Serves(), diag.Native) }
+func (*link) Detach()                 {}
 
 func (a *adapter) Deafen() {
 	a.channel.network.mu.Lock()

@@ -72,24 +72,16 @@ func (p *Peer) persists(k *regionKeys) bool { return !k.volatile && p.serves(k)&
 func (*Peer) Rung() diag.Rung { return diag.Native }
 
 // Attach dials the rails if this is the first region, and asks for its keys.
-func (p *Peer) Attach(a wire.Answer, engine transport.Link) (*transport.Attachment, error) {
+func (p *Peer) Attach(a wire.Answer, engine transport.Link) (transport.Attachment, error) {
 	l, err := p.attach(a.Region, engine)
 	if err != nil {
 		return nil, err
 	}
 	l.allows = a.Access & readWrite
-	attachment := &transport.Attachment{
-		Serves:   l.serves & p.Native,
-		Assists:  l.serves &^ p.Native,
-		Persists: l.persists,
-		Link:     l,
-		Describe: l.describe,
-		Detach:   func() {},
-	}
 	if p.GPUs {
-		attachment.Reaches = l.reaches
+		return gpuLink{l}, nil
 	}
-	return attachment, nil
+	return l, nil
 }
 
 func (p *Peer) attach(region uint64, engine transport.Link) (*link, error) {

@@ -22,7 +22,7 @@ const (
 	assistedCancelWait, nativeCancelWait = 25 * time.Millisecond, 250 * time.Millisecond
 )
 
-// A link performs the batches of one attachment.
+// A link is the transport.AdapterLink to one of a peer's regions.
 type link struct {
 	peer   *Peer
 	keys   *regionKeys
@@ -35,6 +35,13 @@ type link struct {
 	refusal  *diag.Finding // why it served nothing
 }
 
+func (l *link) Serves() access.Set  { return l.serves & l.peer.Native }
+func (l *link) Assists() access.Set { return l.serves &^ l.peer.Native }
+func (l *link) Persists() bool      { return l.persists }
+
+// Detach does nothing, because a region's keys last until its owner withdraws them.
+func (*link) Detach() {}
+
 // Post queues b. The next step posts it, together with whatever else has come.
 func (l *link) Post(b *transport.Batch) *progress.Task {
 	p := l.peer
@@ -44,7 +51,7 @@ func (l *link) Post(b *transport.Batch) *progress.Task {
 		return l.persist(b)
 	}
 	p.reconnectIfDue()
-	if l.prefersEngine(b) {
+	if l.needsEngine(b) {
 		return l.engine.Post(b)
 	}
 	b.Lane = transport.ShortcutLane
@@ -59,13 +66,13 @@ func (l *link) Post(b *transport.Batch) *progress.Task {
 	return p.task
 }
 
-// prefersEngine reports whether the engine is the better way for b, and is allowed.
-func (l *link) prefersEngine(b *transport.Batch) bool {
+// needsEngine reports whether no device can perform b at present, and the engine may.
+func (l *link) needsEngine(b *transport.Batch) bool {
 	p, class := l.peer, b.Kind.Needs()
 	if p.required&class != 0 || l.keys.closed {
 		return false
 	}
-	return p.serves(l.keys)&class == 0 || b.Packs() || b.Kind.Base() == wire.Load && l.keys.tearsWords
+	return p.serves(l.keys)&class == 0 || b.Kind.Base() == wire.Load && l.keys.tearsWords
 }
 
 // persist has nothing left to do while the keys are durable, since a write completes only once a read has followed it.
@@ -153,8 +160,8 @@ func (p *Peer) abandon(b *transport.Batch, n int) (fate transport.Fate, passedOn
 	return fate, false
 }
 
-// describe turns the engine's path into the region's.
-func (l *link) describe(path *diag.Path) {
+// Describe turns the engine's path into the region's.
+func (l *link) Describe(path *diag.Path) {
 	p := l.peer
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -218,8 +225,11 @@ func gpuWay(fallback *diag.Finding) string {
 	return diag.DMABuf
 }
 
-// reaches returns how the devices use a local region on a GPU. With no way and no refusal, it is being registered.
-func (l *link) reaches(r *region.Region) (way string, refusal *diag.Finding) {
+// A gpuLink is a link whose devices can register a GPU's memory.
+type gpuLink struct{ *link }
+
+// Reaches returns how the devices use a local region on a GPU. With no way and no refusal, it is being registered.
+func (l gpuLink) Reaches(r *region.Region) (way string, refusal *diag.Finding) {
 	p := l.peer
 	p.mu.Lock()
 	defer p.mu.Unlock()

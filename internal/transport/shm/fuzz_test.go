@@ -15,6 +15,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
 	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
+	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -128,12 +129,12 @@ func FuzzTickets(f *testing.F) {
 			if malformed.Refused(t, err) {
 				continue
 			}
-			mem := attached.View.Bytes
+			mem := attached.(transport.Mapping).View().Bytes
 			if int64(len(mem)) != a.Size || a.Size > int64(max(os.Getpagesize(), 16<<10)) {
 				t.Fatalf("%s has a view of %d bytes", line, len(mem))
 			}
-			attached.View.Live()
-			if copied := bytes.Clone(mem); a.Access&attached.Serves&^access.Read != 0 && !memops.Copy(mem, copied) {
+			attached.(transport.Mapping).View().Live()
+			if copied := bytes.Clone(mem); a.Access&attached.Serves()&^access.Read != 0 && !memops.Copy(mem, copied) {
 				t.Fatalf("%s has a view that faults", line)
 			}
 		}

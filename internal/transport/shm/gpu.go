@@ -45,7 +45,7 @@ func (m *mapper) exportGPU(r *region.Region) ([]byte, error) {
 }
 
 // attachGPU maps a peer's GPU region, and takes over the ticket's lease. The caller holds the lock.
-func (m *mapper) attachGPU(a wire.Answer, t ticket) (*transport.Attachment, error) {
+func (m *mapper) attachGPU(a wire.Answer, t ticket) (transport.Attachment, error) {
 	lease := os.NewFile(uintptr(t.fd), "lease")
 	if m.mappings[a.Region] != nil {
 		lease.Close()
@@ -61,13 +61,17 @@ func (m *mapper) attachGPU(a wire.Answer, t ticket) (*transport.Attachment, erro
 		return nil, errInconsistent
 	}
 	g.users++
-	detach := func() { m.detach(a.Region, g) }
-	describe := func(p *diag.Path) {
-		p.GPU = diag.IPC
-		p.Copies = 1
-		diag.Raise(p, access.All, diag.Direct)
-	}
-	return &transport.Attachment{Serves: access.All, Near: g.Region, Describe: describe, Detach: detach}, nil
+	return gpuAttachment{&attachment{m, a.Region, g, access.All}}, nil
+}
+
+// A gpuAttachment is a transport.GPUMapping.
+type gpuAttachment struct{ *attachment }
+
+func (a gpuAttachment) Region() *region.Region { return a.mapping.Region }
+
+func (a gpuAttachment) Describe(p *diag.Path) {
+	a.attachment.Describe(p)
+	p.GPU = diag.IPC
 }
 
 func importGPU(a wire.Answer, t ticket, lease *os.File) (*mapping, error) {

@@ -12,7 +12,6 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
-	"github.com/yonder-rdma/yonder/internal/transport/direct"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -115,7 +114,7 @@ func fewMappings(subject string, err error) error {
 	}
 }
 
-func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment, error) {
+func (m *mapper) Attach(a wire.Answer, _ transport.Link) (transport.Attachment, error) {
 	memory.CollectViews() // This may be slow, and the session's reader needs the lock.
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -153,17 +152,44 @@ func (m *mapper) Attach(a wire.Answer, _ transport.Link) (*transport.Attachment,
 	if a.NICAtomics {
 		serves &^= access.Atomic
 	}
-	describe := func(p *diag.Path) {
-		p.Copies = 1
-		if a.NICAtomics {
-			diag.Refuse(p, diag.Direct.String(), errNICAtomics)
-		} else if serves != access.All {
-			diag.Refuse(p, diag.Direct.String(), errPartialWord)
-		}
-		diag.Raise(p, serves, diag.Direct)
+	host := hostAttachment{attachment: &attachment{m, a.Region, v, serves}}
+	if a.NICAtomics {
+		host.refusal = &errNICAtomics
+	} else if serves != access.All {
+		host.refusal = &errPartialWord
 	}
-	detach := func() { m.detach(a.Region, v) }
-	return &transport.Attachment{Serves: serves, Link: direct.ToView(v.View), View: v.View, Describe: describe, Detach: detach}, nil
+	return host, nil
+}
+
+// An attachment is one use of a mapping.
+type attachment struct {
+	mapper  *mapper
+	id      uint64
+	mapping *mapping
+	serves  access.Set
+}
+
+func (a *attachment) Serves() access.Set { return a.serves }
+func (a *attachment) Detach()            { a.mapper.detach(a.id, a.mapping) }
+
+func (a *attachment) Describe(p *diag.Path) {
+	p.Copies = 1
+	diag.Raise(p, a.serves, diag.Direct)
+}
+
+// A hostAttachment is a transport.Mapping.
+type hostAttachment struct {
+	*attachment
+	refusal *diag.Finding // why it does not serve atomics
+}
+
+func (a hostAttachment) View() *memory.View { return a.mapping.View }
+
+func (a hostAttachment) Describe(p *diag.Path) {
+	a.attachment.Describe(p)
+	if a.refusal != nil {
+		diag.Refuse(p, diag.Direct.String(), *a.refusal)
+	}
 }
 
 // detach ends one use of a mapping. The last view of host memory that has fallen out of use stays

@@ -138,7 +138,7 @@ func (e countingEngine) Post(b *transport.Batch) *progress.Task {
 
 // A remote is a region as the rig has attached it.
 type remote struct {
-	*transport.Attachment
+	transport.AdapterLink
 	conn  *transport.Conn
 	bytes []byte
 }
@@ -148,7 +148,7 @@ func (r *rig) attach(m *memory.Memory) remote {
 	check(r.t, err)
 	a, err := r.conn.Shortcut.Attach(wire.Answer{Region: owned.ID}, countingEngine{direct.ToRegion(owned), &r.emulated})
 	check(r.t, err)
-	return remote{a, r.conn, owned.Bytes}
+	return remote{a.(transport.AdapterLink), r.conn, owned.Bytes}
 }
 
 func (r *rig) attachWord() remote { return r.attach(memory.Borrow(make([]byte, 8))) }
@@ -157,7 +157,7 @@ func (r remote) do(kind wire.Kind, value byte) error {
 	var finished sync.WaitGroup
 	finished.Add(1)
 	b := &transport.Batch{Kind: kind, Size: 8, Offs: []uint64{0}, Data: []byte{value, 0, 0, 0, 0, 0, 0, 0}, Finished: finished.Done}
-	if task := r.Link.Post(b); task != nil {
+	if task := r.Post(b); task != nil {
 		task.Wake()
 	}
 	finished.Wait()
