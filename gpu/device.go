@@ -32,10 +32,10 @@ var devices = sync.OnceValues(func() (all []*cudaDevice, err error) {
 		handles, err = cuda.Devices()
 	}
 	if failed, ok := errors.AsType[*cuda.Error](err); ok && failed.Result == cuda.NoDevice || err == nil && len(handles) == 0 {
-		return nil, diag.Finding{ID: "no-gpu", Evidence: "CUDA sees no device", Fix: "check $CUDA_VISIBLE_DEVICES, and give a container its GPUs: docker run --gpus all"}
+		return nil, diag.Finding{ID: diag.NoGPU, Evidence: "CUDA sees no device", Fix: "check $CUDA_VISIBLE_DEVICES, and give a container its GPUs: docker run --gpus all"}
 	}
 	if err != nil {
-		return nil, diag.Finding{ID: "gpu-driver-missing", Evidence: err.Error(), Fix: "install NVIDIA's driver 515 or later, give a container its GPUs, and build without the tag static"}
+		return nil, diag.Finding{ID: diag.GPUDriverMissing, Evidence: err.Error(), Fix: "install NVIDIA's driver 515 or later, give a container its GPUs, and build without the tag static"}
 	}
 	for i, h := range handles {
 		d := &cudaDevice{
@@ -83,7 +83,7 @@ func (d *cudaDevice) clear(b []byte) error {
 }
 
 func (d *cudaDevice) noGPUDirect(why string) diag.Finding {
-	return diag.Finding{ID: "gpu-no-gpudirect", Evidence: fmt.Sprintf("GPU %d (%s) %s", d.Index, d.Name, why), Fix: "none with this GPU: it is staged"}
+	return diag.Finding{ID: diag.GPUNoGPUDirect, Evidence: fmt.Sprintf("GPU %d (%s) %s", d.Index, d.Name, why), Fix: "none with this GPU: it is staged"}
 }
 
 // Expose prepares b for an adapter, and returns a dma-buf and the offset of b within it.
@@ -100,13 +100,13 @@ func (d *cudaDevice) Expose(b []byte) (*os.File, uint64, error) {
 	}
 	_ = d.context.SyncCopies(cuda.Pointer(b)) // Memory from cuMemCreate has no such attribute.
 	if !d.DMABuf {
-		return nil, 0, diag.New("gpu-dmabuf-unsupported", "the driver of GPU %d (%s) offers none", d.Index, d.Name)
+		return nil, 0, diag.New(diag.GPUDMABufUnsupported, "the driver of GPU %d (%s) offers none", d.Index, d.Name)
 	}
 	page := uintptr(os.Getpagesize())
 	offset := cuda.Pointer(b) % page
 	fd, err := d.context.DMABuf(cuda.Pointer(b)-offset, (offset+uintptr(len(b))+page-1)/page*page)
 	if err != nil {
-		return nil, 0, diag.New("gpu-dmabuf-unsupported", "%v", err)
+		return nil, 0, diag.New(diag.GPUDMABufUnsupported, "%v", err)
 	}
 	return os.NewFile(uintptr(fd), "dma-buf"), uint64(offset), nil
 }

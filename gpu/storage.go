@@ -35,7 +35,7 @@ func (d *cudaDevice) Direct(f *os.File) (device.DirectFile, error) {
 		return nil, err
 	}
 	if err := cufile.Load(); err != nil {
-		return nil, diag.Finding{ID: "gds-library-missing", Evidence: err.Error(), Fix: "install libcufile, with its folder in the loader's path"}
+		return nil, diag.Finding{ID: diag.GDSLibraryMissing, Evidence: err.Error(), Fix: "install libcufile, with its folder in the loader's path"}
 	}
 	var file cufile.File
 	err = d.context.Do(func() error {
@@ -43,7 +43,7 @@ func (d *cudaDevice) Direct(f *os.File) (device.DirectFile, error) {
 			return err
 		}
 		if file, err = cufile.Register(int(f.Fd())); err != nil {
-			return diag.New("gds-unsupported-fs", "%v", err)
+			return diag.New(diag.GDSUnsupportedFS, "%v", err)
 		}
 		return nil
 	})
@@ -59,9 +59,9 @@ func (d *cudaDevice) checkSettings(config cufile.Config, b host.Backing) error {
 	case !d.GPUDirect:
 		return d.noGPUDirect("has no GPUDirect Storage")
 	case config.ForceCompat != "":
-		return diag.New("gds-compat-forced", "force_compat_mode is on in %s", sanitize.Text(config.ForceCompat))
+		return diag.New(diag.GDSCompatForced, "force_compat_mode is on in %s", sanitize.Text(config.ForceCompat))
 	case config.P2PDMA != "" && b.OverFabrics():
-		return diag.New("gds-p2pdma-nvmeof", "use_pci_p2pdma is on in %s, and %s is NVMe over Fabrics", sanitize.Text(config.P2PDMA), strings.Join(b.Disks, ", "))
+		return diag.New(diag.GDSP2PDMANVMeOF, "use_pci_p2pdma is on in %s, and %s is NVMe over Fabrics", sanitize.Text(config.P2PDMA), strings.Join(b.Disks, ", "))
 	}
 	return config.Err
 }
@@ -75,17 +75,17 @@ func checkBacking(f *os.File) (b host.Backing, err error) {
 	if st.Mode&unix.S_IFMT == unix.S_IFBLK {
 		st.Dev = st.Rdev
 	} else if m := host.This.MountOn(st.Dev); m.Type != "ext4" && m.Type != "xfs" {
-		return b, diag.New("gds-unsupported-fs", "the file system is %.20q", m.Type)
+		return b, diag.New(diag.GDSUnsupportedFS, "the file system is %.20q", m.Type)
 	} else if m.Type == "ext4" && !slices.Contains(m.Options, "data=ordered") {
-		err = diag.New("gds-ext4-data-ordered", "the options of %.200q do not say so", m.Point)
+		err = diag.New(diag.GDSExt4DataOrdered, "the options of %.200q do not say so", m.Point)
 	}
 	b = host.This.Backing(st.Dev)
 	layer := slices.IndexFunc(b.Layers, func(l string) bool { return l != "raid0" })
 	switch {
 	case slices.Contains(b.Transports, ""):
-		err = diag.New("gds-unsupported-fs", "it lies on %s, which is not NVMe", strings.Join(b.Disks, ", "))
+		err = diag.New(diag.GDSUnsupportedFS, "it lies on %s, which is not NVMe", strings.Join(b.Disks, ", "))
 	case layer >= 0:
-		err = diag.New("gds-unsupported-fs", "%s lies between it and %s", b.Layers[layer], strings.Join(b.Disks, ", "))
+		err = diag.New(diag.GDSUnsupportedFS, "%s lies between it and %s", b.Layers[layer], strings.Join(b.Disks, ", "))
 	}
 	return b, err
 }
@@ -94,7 +94,7 @@ func checkBacking(f *os.File) (b host.Backing, err error) {
 func checkDriver(b host.Backing) error {
 	p, err := cufile.Open()
 	if failed, ok := errors.AsType[*cufile.Error](err); ok && failed.Result == cufile.NoDriver {
-		return diag.New("gds-nvidia-fs-missing", "%v", err)
+		return diag.New(diag.GDSNvidiaFSMissing, "%v", err)
 	}
 	if err != nil {
 		return fmt.Errorf("%w; cufile.log says why", err)
@@ -109,12 +109,12 @@ func checkDriver(b host.Backing) error {
 		}
 		switch {
 		case transport != "pcie" && transport != "rdma":
-			return diag.New("gds-unsupported-fs", "it lies on NVMe over %s", transport)
+			return diag.New(diag.GDSUnsupportedFS, "it lies on NVMe over %s", transport)
 		case p.Drivers&needed != 0:
 		case p.Major == 0:
-			return diag.New("gds-nvidia-fs-missing", "cuFile has opened in its compatibility mode")
+			return diag.New(diag.GDSNvidiaFSMissing, "cuFile has opened in its compatibility mode")
 		default:
-			return diag.New("gds-nvme-not-registered", "cuFile has no direct path to NVMe over %s", transport)
+			return diag.New(diag.GDSNVMeNotRegistered, "cuFile has no direct path to NVMe over %s", transport)
 		}
 	}
 	return nil

@@ -60,7 +60,7 @@ func (n *negotiation) dial(ctx context.Context, first, count int) ([]net.Conn, e
 	dialing.Wait()
 	if err := cmp.Or(errs...); err != nil {
 		return allOrNone(conns, diag.Finding{
-			ID:       "data-connection-refused",
+			ID:       diag.DataConnectionRefused,
 			Evidence: fmt.Sprintf("a further connection to %s did not reach the same node: %s", addr, sanitize.Text(err.Error())),
 			Fix:      "dial the node itself, or have the load balancer keep each client on one node",
 		})

@@ -131,10 +131,10 @@ func noPath(refusals []diag.Refusal, allowed []string) error {
 // checkAllowed says why t may not even be tried, or returns nil. Both ends come to the same decision.
 func (s *Session) checkAllowed(t transport.Transport) error {
 	disabled := func(where string) error {
-		return diag.Finding{ID: "transport-disabled", Evidence: t.Name + " is not among " + where + " transports", Fix: "add it to Config.Transports or $YONDER_TRANSPORTS there"}
+		return diag.Finding{ID: diag.TransportDisabled, Evidence: t.Name + " is not among " + where + " transports", Fix: "add it to Config.Transports or $YONDER_TRANSPORTS there"}
 	}
 	encrypted := func(where string) error {
-		return diag.Finding{ID: "encrypt-required", Evidence: where + " sets Encrypt, and this path cannot encrypt", Fix: "leave Encrypt off if the network is trusted"}
+		return diag.Finding{ID: diag.EncryptRequired, Evidence: where + " sets Encrypt, and this path cannot encrypt", Fix: "leave Encrypt off if the network is trusted"}
 	}
 	e := s.endpoint
 	switch {
@@ -143,7 +143,7 @@ func (s *Session) checkAllowed(t transport.Transport) error {
 	case slices.Contains(s.peerHello.Disabled, t.ID):
 		return disabled("the peer's")
 	case !slices.Contains(s.peerHello.Paths, t.ID):
-		return diag.Finding{ID: "transport-unknown", Evidence: "the peer's build has no " + t.Name, Fix: "upgrade the peer"}
+		return diag.Finding{ID: diag.TransportUnknown, Evidence: "the peer's build has no " + t.Name, Fix: "upgrade the peer"}
 	case e.Encrypt && !t.Confidential:
 		return encrypted("this node")
 	case s.peerHello.Encrypt && !t.Confidential:

@@ -58,7 +58,7 @@ func plaintextAllowed(mine, theirs *wire.Hello) bool {
 func (s *Session) explainEncryption(p *diag.Path) {
 	if s.endpoint.Plaintext && p.Encrypted && !s.plaintext {
 		diag.Refuse(p, "plaintext", diag.Finding{
-			ID:       "plaintext-one-sided",
+			ID:       diag.PlaintextOneSided,
 			Evidence: "this node sets Plaintext, and the peer does not",
 			Fix:      "if the network is trusted, set Config.Plaintext, --plaintext or YONDER_PLAINTEXT=1 at the peer too",
 		})

@@ -7,13 +7,14 @@ import (
 
 // A Cause is what goes with a finding's id, wherever it is found: in a Path, in an error, or by the doctor.
 type Cause struct {
-	ID, Summary string
+	ID      CauseID
+	Summary string
 	// Fix may have words in capitals, such as DEVICE, for which the doctor puts in the host's names.
 	Fix, Risk string
 }
 
 // New returns a finding of a known cause.
-func New(id, format string, args ...any) Finding {
+func New(id CauseID, format string, args ...any) Finding {
 	return Finding{id, fmt.Sprintf(format, args...), CauseOf(id).Fix}
 }
 
@@ -23,14 +24,14 @@ func Fill(f Finding, word, name string) Finding {
 	return f
 }
 
-// CauseOf returns the cause with an id. Its other fields are empty if there is none.
-func CauseOf(id string) Cause {
+// CauseOf returns the cause with an id. One that the doctor does not know has no summary or risk.
+func CauseOf(id CauseID) Cause {
 	for _, c := range causes {
 		if c.ID == id {
 			return c
 		}
 	}
-	return Cause{ID: id}
+	return Cause{ID: id, Fix: adapterFixes[id]}
 }
 
 const none = "none"
@@ -38,130 +39,130 @@ const none = "none"
 // causes holds the texts, from which docs/causes.md is generated. A fix and a risk begin in lower case and have
 // no final full stop, because they are also printed in the middle of an error.
 var causes = []Cause{
-	{"no-rdma-device", "This host has no RDMA adapter",
+	{NoRDMADevice, "This host has no RDMA adapter",
 		"use TCP, or a host that has an adapter. On EC2, launch an instance type that supports EFA, with an EFA interface", none},
-	{"rdma-module-missing", "A kernel module that RDMA needs is not loaded",
+	{RDMAModuleMissing, "A kernel module that RDMA needs is not loaded",
 		"run `sudo modprobe -a MODULE` on the host; rdma-core loads it at boot. If that fails, install the kernel's extra modules or rebuild the vendor's driver",
 		"a vendor's RDMA modules do not work together with the kernel's own"},
-	{"container-no-rdma-device", "The host has an RDMA device, but this process cannot open it",
+	{ContainerNoRDMADevice, "The host has an RDMA device, but this process cannot open it",
 		"give the container `--device /dev/infiniband`, or the pod its RDMA resource. On a host, check the permissions of /dev/infiniband/*",
 		"the container can then use the RDMA network as freely as the host"},
-	{"verbs-provider-missing", "The libibverbs library, or its plug-in for this device, is missing",
+	{VerbsProviderMissing, "The libibverbs library, or its plug-in for this device, is missing",
 		"install ibverbs-providers (Debian) or libibverbs (Red Hat), in the container if there is one. A vendor's driver needs its library of the same release",
 		"the distribution's packages may replace a vendor's"},
-	{"no-subnet-manager", "The link is up, but no subnet manager has configured the port",
+	{NoSubnetManager, "The link is up, but no subnet manager has configured the port",
 		"run `sudo systemctl enable --now opensm` on one host of the network (opafm for Omni-Path), or enable the subnet manager in the switch",
 		"if a manager exists and is only unreachable, yours may take over from it, so first ask whoever runs the network"},
-	{"port-down", "The adapter's port is down",
+	{PortDown, "The adapter's port is down",
 		"check the cable, the switch port and the port's type, and run `sudo ip link set INTERFACE up`, or use another port. " +
 			"An InfiniBand virtual function needs GUIDs, and virtualisation in the subnet manager",
 		"changing the port's type requires a reset of the adapter"},
-	{"memlock-limit", "The process may not lock enough memory, and RDMA locks all that it registers",
+	{MemlockLimit, "The process may not lock enough memory, and RDMA locks all that it registers",
 		"run `ulimit -l unlimited`, after `* - memlock unlimited` in /etc/security/limits.conf and a new login. " +
 			"Docker: `--ulimit memlock=-1`. systemd: `LimitMEMLOCK=infinity`. Slurm: also `PropagateResourceLimitsExcept=MEMLOCK`",
 		"one process can then lock all of the host's memory"},
-	{"efa-no-rdma-read", "This EFA device cannot do RDMA reads",
+	{EFANoRDMARead, "This EFA device cannot do RDMA reads",
 		"use p4d or most types from Nitro v4 on, or run `unset FI_EFA_USE_DEVICE_RDMA` to emulate reads with messages, as Yonder does",
 		"emulated reads use the CPU of the host that owns the memory"},
-	{"efa-no-rdma-write", "This EFA device cannot do RDMA writes",
+	{EFANoRDMAWrite, "This EFA device cannot do RDMA writes",
 		"use p5 or most types from Nitro v4 on, have the receiver read the data, or emulate writes with messages, as Yonder does",
 		"emulated writes use the CPU of the host that owns the memory"},
-	{"efa-no-rc-qp", "EFA does not support reliable connections (RC), shared receive queues or rdma_cm",
+	{EFANoRCQP, "EFA does not support reliable connections (RC), shared receive queues or rdma_cm",
 		"use libfabric's efa provider, with `FI_PROVIDER=efa` or Yonder's fabric transport. Or use EFA's own SRD queue pairs, which are `-c SRD` in perftest",
 		"SRD does not keep messages in order"},
-	{"efa-fork-unsafe", "The process forks while the EFA provider holds registered memory",
+	{EFAForkUnsafe, "The process forks while the EFA provider holds registered memory",
 		"run `export FI_EFA_FORK_SAFE=1 FI_EFA_USE_HUGE_PAGE=0`, or spawn child processes instead of forking. " +
 			"Linux 5.13 or later with rdma-core 35 or later needs neither",
 		"registering memory becomes slower"},
-	{"efa-mr-page-limit", "The memory has more pages than EFA can register",
+	{EFAMRPageLimit, "The memory has more pages than EFA can register",
 		"use huge pages, with `madvise(MADV_HUGEPAGE)` or MAP_HUGETLB, as Yonder's Alloc does. Or register less memory at a time",
 		"other programs cannot use the memory that you reserve as huge pages"},
-	{"efa-security-group", "EFA traffic does not pass between the instances",
+	{EFASecurityGroup, "EFA traffic does not pass between the instances",
 		"allow all traffic within their security group: run `aws ec2 authorize-security-group-egress --group-id GROUP " +
 			"--ip-permissions 'IpProtocol=-1,UserIdGroupPairs=[{GroupId=GROUP}]'`, and the same with ingress. Use one availability zone",
 		"every member of the group can then reach every port of the others"},
-	{"fsdax-needs-odp", "A file on a DAX mount can be registered only with on-demand paging",
+	{FSDAXNeedsODP, "A file on a DAX mount can be registered only with on-demand paging",
 		"register with IBV_ACCESS_ON_DEMAND if the adapter has on-demand paging, as Yonder does. Otherwise mount without dax, or use a devdax namespace",
 		"changing a namespace's mode erases it, and without dax only msync makes writes durable"},
-	{"file-mapping-not-pinnable", "A read-only mapping, or a shared mapping of a file on a disk, cannot be registered for writing",
+	{FileMappingNotPinnable, "A read-only mapping, or a shared mapping of a file on a disk, cannot be registered for writing",
 		"register it for reading only, use on-demand paging, move the file to tmpfs or hugetlbfs, or copy through ordinary memory such as Alloc's",
 		"files on tmpfs and hugetlbfs do not survive a reboot"},
-	{"gpu-dmabuf-unsupported", "The kernel, the RDMA libraries or the GPU driver cannot register GPU memory through dma-buf",
+	{GPUDMABufUnsupported, "The kernel, the RDMA libraries or the GPU driver cannot register GPU memory through dma-buf",
 		"use Linux 5.12 or later, a recent rdma-core and NVIDIA's open kernel module, or run `sudo modprobe nvidia-peermem` and `export NCCL_DMABUF_ENABLE=0`",
 		"a new kernel or driver requires a reboot"},
-	{"gpu-bar1-exhausted", "The program registers more GPU memory than fits in BAR1, the GPU's window on the PCIe bus",
+	{GPUBAR1Exhausted, "The program registers more GPU memory than fits in BAR1, the GPU's window on the PCIe bus",
 		"register less at a time, or copy through host memory. To enlarge BAR1, enable resizable BAR and decoding above 4 GiB in the host's firmware",
 		"a wrong firmware setting can keep the GPU from starting"},
-	{"gpu-peermem-missing", "The peer-memory module, which lets an adapter register GPU memory, is not loaded",
+	{GPUPeermemMissing, "The peer-memory module, which lets an adapter register GPU memory, is not loaded",
 		"run `sudo modprobe nvidia-peermem`, or register through dma-buf. If modprobe fails, install the vendor's RDMA drivers and then the GPU driver again",
 		"reinstalling the GPU driver stops all work on the GPU"},
-	{"iommu-blocks-p2p", "The IOMMU blocks direct transfers between PCIe devices",
+	{IOMMUBlocksP2P, "The IOMMU blocks direct transfers between PCIe devices",
 		"add `iommu=pt` to the kernel's command line, and reboot",
 		"devices can then reach all of the host's memory"},
-	{"pcie-acs-redirect", "Access Control Services (ACS) on a PCIe bridge send traffic between devices on a detour through the CPU",
+	{PCIeACSRedirect, "Access Control Services (ACS) on a PCIe bridge send traffic between devices on a detour through the CPU",
 		"on bare metal, turn ACS off in the firmware, or run `sudo setpci -s BRIDGE ECAP_ACS+0x6.w=0000` for each bridge between the GPU and the adapter",
 		"devices are less isolated from each other, and virtual machines need ACS to stay on"},
-	{"rdma-netdev-no-ip", "The RDMA port's network interface has no IP address",
+	{RDMANetdevNoIP, "The RDMA port's network interface has no IP address",
 		"on both hosts, run `sudo ip address add ADDRESS/PREFIX dev INTERFACE && sudo ip link set INTERFACE up`, on InfiniBand after `sudo modprobe ib_ipoib`",
 		"the address must be unused, and it is gone after a reboot"},
-	{"rdma-cm-wrong-address", "The program gave rdma_cm an address that is not on an RDMA interface",
+	{RDMACMWrongAddress, "The program gave rdma_cm an address that is not on an RDMA interface",
 		"use the address of the peer's IPoIB or RoCE interface, which is in SUBNET", none},
-	{"roce-mtu-mismatch", "The two ends of a RoCE connection have different MTUs",
+	{RoCEMTUMismatch, "The two ends of a RoCE connection have different MTUs",
 		"give both hosts and every switch between them one MTU, as with `sudo ip link set INTERFACE mtu 9000`, or make the smaller one the program's path MTU",
 		"a switch with a smaller MTU drops all large packets, including those of TCP"},
-	{"roce-gid-index", "The program uses a GID (a RoCE address) that is empty, link-local or for the wrong RoCE version",
+	{RoCEGIDIndex, "The program uses a GID (a RoCE address) that is empty, link-local or for the wrong RoCE version",
 		"choose the RoCE v2 GID of the interface's IP address, as Yonder does by default: " +
 			"`export NCCL_IB_GID_INDEX=NUMBER UCX_IB_GID_INDEX=NUMBER`, or `-x NUMBER` in perftest",
 		"the index differs between hosts and between pods, so look it up on each"},
-	{"fi-hints-no-match", "The libfabric provider works, but not with the hints that the program passes to fi_getinfo",
+	{FIHintsNoMatch, "The libfabric provider works, but not with the hints that the program passes to fi_getinfo",
 		"change the hint that the log names. `yonder info --need` finds the smallest change that gives a match",
 		"a program that sets a mode bit must then do what that bit requires"},
-	{"gds-config-broken", "cuFile's configuration file does not parse, so its settings are unknown",
+	{GDSConfigBroken, "cuFile's configuration file does not parse, so its settings are unknown",
 		"correct /etc/cufile.json, or the file that $CUFILE_ENV_PATH_JSON names. It must be JSON, and may have comments",
 		"the settings in the file then take effect"},
-	{"gds-compat-forced", "A setting forces cuFile to copy through host memory",
+	{GDSCompatForced, "A setting forces cuFile to copy through host memory",
 		"set force_compat_mode to false in cufile.json, and run `unset CUFILE_FORCE_COMPAT_MODE`",
 		"any fault in the direct path, which the setting has hidden, will then show"},
-	{"gds-p2pdma-nvmeof", "cuFile's P2PDMA mode is on, but it does not work for a file on NVMe over Fabrics",
+	{GDSP2PDMANVMeOF, "cuFile's P2PDMA mode is on, but it does not work for a file on NVMe over Fabrics",
 		"set use_pci_p2pdma to false in cufile.json, and run `sudo modprobe nvidia_fs`",
 		"files on local NVMe then need nvidia_fs too"},
-	{"gds-nvidia-fs-missing", "The nvidia_fs module, which GPUDirect Storage uses, is not loaded",
+	{GDSNvidiaFSMissing, "The nvidia_fs module, which GPUDirect Storage uses, is not loaded",
 		"install nvidia-fs and run `sudo modprobe nvidia_fs`. From version 2.17.5 on, it needs NVIDIA's open kernel module for the GPU",
 		"changing the GPU's kernel module requires a reboot"},
-	{"gds-nvme-not-registered", "The nvme driver lacks the hooks that nvidia_fs needs",
+	{GDSNVMeNotRegistered, "The nvme driver lacks the hooks that nvidia_fs needs",
 		"install the NVMe driver that is built for GPUDirect Storage (mlnx-nvme), rebuild the initramfs and reboot. " +
 			"Or use cuFile's P2PDMA mode, on Linux 6.2 or later",
 		"a faulty NVMe driver can keep the host from booting"},
-	{"gds-ext4-data-ordered", "cuFile accepts ext4 only if it is mounted with the explicit option data=ordered",
+	{GDSExt4DataOrdered, "cuFile accepts ext4 only if it is mounted with the explicit option data=ordered",
 		"run `sudo umount FOLDER && sudo mount -o data=ordered DISK FOLDER`, and add that option in /etc/fstab",
 		"the file system is unavailable until it is mounted again"},
-	{"gds-unsupported-fs", "cuFile cannot do direct I/O on this file",
+	{GDSUnsupportedFS, "cuFile cannot do direct I/O on this file",
 		"move the file to ext4 or XFS that lies directly on NVMe, and open it with O_DIRECT. " +
 			"In a container, mount that volume and add `-v /run/udev:/run/udev:ro`", none},
-	{"cma-ptrace-denied", "Processes on this host may not read each other's memory, which single-copy transfers need",
+	{CMAPtraceDenied, "Processes on this host may not read each other's memory, which single-copy transfers need",
 		"run `export UCX_TLS=^cma OMPI_MCA_btl_vader_single_copy_mechanism=none FI_SHM_DISABLE_CMA=1`, " +
 			"or allow single copy with `--cap-add SYS_PTRACE` or `sudo sysctl kernel.yama.ptrace_scope=0`",
 		"turning it off slows large messages, and allowing it lets all of a user's processes read each other's memory"},
-	{"shm-too-small", "/dev/shm is too small, or full",
+	{ShmTooSmall, "/dev/shm is too small, or full",
 		"remove stale files, or run `sudo mount -o remount,size=8g /dev/shm`. Docker: `--shm-size=8g`. Kubernetes: an emptyDir with medium Memory",
 		"whatever /dev/shm holds counts against the memory limit"},
-	{"dax-system-ram", "Persistent memory is in use as ordinary memory, so its contents do not survive a reboot",
+	{DAXSystemRAM, "Persistent memory is in use as ordinary memory, so its contents do not survive a reboot",
 		"run `sudo daxctl reconfigure-device --mode=devdax --force DEVICE`",
 		"running programs lose the use of that memory, and freeing it may require a reboot"},
-	{"ddio-not-durable", "RDMA writes stop in the CPU's cache (DDIO), and do not reach the persistent memory",
+	{DDIONotDurable, "RDMA writes stop in the CPU's cache (DDIO), and do not reach the persistent memory",
 		"have the receiving host flush the writes, as Yonder's Persist does. " +
 			"Use NICDurable (a read after the write) only with eADR, or with a hardware adapter and DDIO off",
 		"other traffic is slower without DDIO, and NICDurable on any other platform loses data"},
-	{"pcie-link-degraded", "The adapter's PCIe link is narrower or slower than the adapter supports",
+	{PCIeLinkDegraded, "The adapter's PCIe link is narrower or slower than the adapter supports",
 		"move the card to a slot with enough lanes, or change how the firmware divides the lanes among the slots",
 		"the host must be powered off"},
-	{"link-degraded", "The network link is narrower or slower than the port supports",
+	{LinkDegraded, "The network link is narrower or slower than the port supports",
 		"reseat the cable, or replace it with one that is rated for the speed, and check the switch port's settings",
 		"the link is down while you do that"},
-	{"soft-rdma-no-offload", "The RDMA device is emulated in software, so the CPU handles every packet",
+	{SoftRDMANoOffload, "The RDMA device is emulated in software, so the CPU handles every packet",
 		"for speed, use an RDMA adapter, EFA or TCP. To test with this device, allow only verbs at both ends, or name it at both and set RequireNative at one", none},
-	{"volatile-medium", "The file is stored in ordinary memory, so it cannot be persisted",
+	{VolatileMedium, "The file is stored in ordinary memory, so it cannot be persisted",
 		"to persist the file, move it to a disk or to persistent memory", none},
-	{"trial-broke", "The doctor's test of the RDMA libraries crashed or hung",
+	{TrialBroke, "The doctor's test of the RDMA libraries crashed or hung",
 		"look for the driver's reason in `dmesg`, and install RDMA libraries of the same release as the kernel driver", none},
 }

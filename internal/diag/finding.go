@@ -10,19 +10,19 @@ import (
 
 // A Finding is a cause, what showed it, and the way out.
 type Finding struct {
-	ID       string `json:"id"`
-	Evidence string `json:"evidence"`
-	Fix      string `json:"fix"`
+	ID       CauseID `json:"id"`
+	Evidence string  `json:"evidence"`
+	Fix      string  `json:"fix"`
 }
 
 // Error lets a trial return its finding as an error.
 func (f Finding) Error() string {
-	return f.ID + ": " + f.Evidence + " (fix: " + f.Fix + ")"
+	return string(f.ID) + ": " + f.Evidence + " (fix: " + f.Fix + ")"
 }
 
 // Printable returns f with a peer's text made safe to print. It is no method, since a Finding's are public.
 func Printable(f Finding) Finding {
-	return Finding{sanitize.Text(f.ID), sanitize.Text(f.Evidence), sanitize.Text(f.Fix)}
+	return Finding{CauseID(sanitize.Text(string(f.ID))), sanitize.Text(f.Evidence), sanitize.Text(f.Fix)}
 }
 
 // Of returns the finding in err, or else a general one that quotes err.
@@ -30,5 +30,5 @@ func Of(err error) Finding {
 	if f, ok := errors.AsType[Finding](err); ok {
 		return f
 	}
-	return Finding{"trial-failed", sanitize.Text(err.Error()), "remove the cause above, and dial again"}
+	return Finding{TrialFailed, sanitize.Text(err.Error()), "remove the cause above, and dial again"}
 }

@@ -24,7 +24,7 @@ func (m Machine) WhyNoRDMA() error {
 				return moduleMissing("mlx5_ib", "%s has an RDMA adapter at PCI %s, but /%s is empty", m.Name(), slot, adapters)
 			}
 		}
-		return diag.New("no-rdma-device", "%s has no device under /%s", m.Name(), adapters)
+		return diag.New(diag.NoRDMADevice, "%s has no device under /%s", m.Name(), adapters)
 	}
 	names := strings.Join(devices, ", ")
 	files, _ := fs.Glob(m.FS, "sys/class/infiniband_verbs/uverbs*")
@@ -36,11 +36,11 @@ func (m Machine) WhyNoRDMA() error {
 			return nil
 		}
 	}
-	return diag.New("container-no-rdma-device", "%s has %s, but no /dev/infiniband/uverbs*", m.Name(), names)
+	return diag.New(diag.ContainerNoRDMADevice, "%s has %s, but no /dev/infiniband/uverbs*", m.Name(), names)
 }
 
 func moduleMissing(module, format string, args ...any) diag.Finding {
-	return diag.Fill(diag.New("rdma-module-missing", format, args...), "MODULE", module)
+	return diag.Fill(diag.New(diag.RDMAModuleMissing, format, args...), "MODULE", module)
 }
 
 // An Adapter is what the kernel says of an RDMA device.

@@ -18,7 +18,7 @@ func TestTheFirstMissingLayerIsNamed(t *testing.T) {
 		"":                         {files(device, "", uverbs, "", "dev/infiniband/uverbs0", "")},
 	} {
 		for _, m := range m {
-			if err := m.WhyNoRDMA(); (err == nil) != (want == "") || err != nil && diag.Of(err).ID != want {
+			if err := m.WhyNoRDMA(); (err == nil) != (want == "") || err != nil && string(diag.Of(err).ID) != want {
 				t.Errorf("got %v, want %q", err, want)
 			}
 		}

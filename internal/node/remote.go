@@ -125,10 +125,10 @@ func (r *Remote) Close() {
 
 // notNative returns the error of an operation that RequireNative forbids. Its cause is the refusal that came nearest to a better rung.
 func notNative(p diag.Path) error {
-	cause := diag.Finding{ID: "no-native-path", Evidence: p.Transport + " can only emulate", Fix: "leave the operation out of RequireNative"}
+	cause := diag.Finding{ID: diag.NoNativePath, Evidence: p.Transport + " can only emulate", Fix: "leave the operation out of RequireNative"}
 	// Shared memory is seldom the path that was hoped for between hosts.
 	for _, r := range slices.Backward(p.Refusals) {
-		if cause.ID == "no-native-path" || r.ID != "shm-other-host" && r.ID != "transport-disabled" {
+		if cause.ID == diag.NoNativePath || r.ID != diag.ShmOtherHost && r.ID != diag.TransportDisabled {
 			cause = r.Finding
 		}
 	}

@@ -135,7 +135,7 @@ func (r *router) adapterReaches(local *region.Region) bool {
 
 // fellBack counts a refusal that a transfer has met, once for each Remote.
 func (r *router) fellBack(path string, f *diag.Finding) {
-	if _, known := r.counted.LoadOrStore([2]string{path, f.ID}, nil); !known {
+	if _, known := r.counted.LoadOrStore([2]string{path, string(f.ID)}, nil); !known {
 		r.sheet.Fallback(diag.Refusal{Path: path, Finding: *f})
 	}
 }

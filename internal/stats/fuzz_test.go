@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -22,7 +23,7 @@ func FuzzReport(f *testing.F) {
 		for round := range maxFallbacks + 2 {
 			s.Hear(&r)
 			if len(r.Fallbacks) > 0 {
-				r.Fallbacks, r.Fallbacks[0].ID = r.Fallbacks[:1], fmt.Sprint(round)
+				r.Fallbacks, r.Fallbacks[0].ID = r.Fallbacks[:1], diag.CauseID(fmt.Sprint(round))
 			}
 		}
 		traffic, fallbacks := l.Totals()

@@ -55,7 +55,7 @@ func (n *Node) AllowSoftware(ctx context.Context, m Meeting, transport string, s
 		who = "neither end has"
 	}
 	return &diag.Finding{
-		ID:       "software-not-encrypted",
+		ID:       diag.SoftwareNotEncrypted,
 		Evidence: cmp.Or(mine.What, sanitize.Text(theirs.What)) + " would send data over an ordinary network in the clear, and " + who + " named it",
 		Fix: "none is needed where TCP is allowed; on a trusted network, name it at both ends " +
 			"(a device in Config.Devices or --device, a socket provider in Config.Provider or --provider), or set Plaintext at both",

@@ -32,7 +32,7 @@ func leading(findings []Finding) (id, severity string) {
 	if len(findings) == 0 || findings[0].ID == "undecided" {
 		return "none", ""
 	}
-	return findings[0].ID, findings[0].Severity
+	return string(findings[0].ID), findings[0].Severity
 }
 
 // cases returns the text of each case by its name, which is a number and then the id of its cause.
@@ -161,7 +161,7 @@ func TestEveryFormatOfReportGivesAllItsFindings(t *testing.T) {
 		check := func(how, text string) {
 			got := ""
 			for _, f := range diagnose(t, text) {
-				got += f.Severity + " " + f.ID + ";"
+				got += f.Severity + " " + string(f.ID) + ";"
 			}
 			if got != want {
 				t.Errorf("%s, %s: got %s", name, how, got)

@@ -14,12 +14,12 @@ import (
 
 // A Finding is a cause, as the doctor reports it.
 type Finding struct {
-	ID       string `json:"id"`
-	Severity string `json:"severity"` // "fault", "warning" or "note"
-	Summary  string `json:"summary"`
-	Evidence string `json:"evidence"` // one line for each quote
-	Fix      string `json:"fix"`
-	Risk     string `json:"risk,omitempty"`
+	ID       diag.CauseID `json:"id"`
+	Severity string       `json:"severity"` // "fault", "warning" or "note"
+	Summary  string       `json:"summary"`
+	Evidence string       `json:"evidence"` // one line for each quote
+	Fix      string       `json:"fix"`
+	Risk     string       `json:"risk,omitempty"`
 	// Next says what to paste next, if the evidence leaves the cause uncertain.
 	Next string `json:"next,omitempty"`
 }
@@ -31,7 +31,7 @@ var severities = [...]string{noted: "note", suspect: "warning", present: Fault, 
 
 // A rule decides whether one cause applies. It judges each host in turn, and the strongest verdict counts.
 type rule struct {
-	id    string
+	id    diag.CauseID
 	judge func(s *scope) verdict
 	// next holds the commands whose output would confirm the cause or rule it out.
 	next string
@@ -39,47 +39,47 @@ type rule struct {
 
 // rules lists root causes before their consequences, because this order breaks ties between findings.
 var rules = []rule{
-	{"no-rdma-device", noDevice, "lspci; ls /sys/class/infiniband"},
-	{"rdma-module-missing", moduleMissing, "lsmod; ls /sys/class/infiniband /dev/infiniband"},
-	{"container-no-rdma-device", deviceFileMissing, "ls /sys/class/infiniband_verbs /dev/infiniband"},
-	{"verbs-provider-missing", providerMissing, "ls /sys/class/infiniband /dev/infiniband /etc/libibverbs.d; ibv_devices"},
-	{"no-subnet-manager", noSubnetManager, "ibstat"},
-	{"port-down", portDown, "ibstat"},
-	{"efa-fork-unsafe", forkUnsafe, "uname -r; grep Huge /proc/meminfo"},
-	{"efa-no-rdma-read", efaCannotRead, "ibv_devinfo -v; cat /sys/devices/virtual/dmi/id/product_name"},
-	{"efa-no-rdma-write", efaCannotWrite, "ibv_devinfo -v; cat /sys/devices/virtual/dmi/id/product_name"},
-	{"efa-no-rc-qp", efaHasNoConnections, "ibv_devinfo"},
-	{"fsdax-needs-odp", fsdaxUnpinnable, "mount | grep dax; ibv_devinfo -v"},
-	{"gpu-dmabuf-unsupported", noDMABuf, "uname -r; cat /proc/driver/nvidia/version"},
-	{"gpu-bar1-exhausted", barExhausted, "nvidia-smi -q -d MEMORY"},
-	{"gpu-peermem-missing", peerMemoryMissing, "lsmod | grep -E 'nv|peer'"},
-	{"file-mapping-not-pinnable", mappingUnpinnable, "cat /proc/PID/maps; uname -r"},
-	{"efa-mr-page-limit", efaPageLimit, "ulimit -l; grep Huge /proc/meminfo"},
-	{"memlock-limit", memlockLimit, "grep locked /proc/PID/limits"},
-	{"shm-too-small", shmTooSmall, "df -h /dev/shm"},
-	{"cma-ptrace-denied", ptraceDenied, "sysctl kernel.yama.ptrace_scope; grep Seccomp /proc/PID/status"},
-	{"efa-security-group", securityGroup, "aws ec2 describe-security-groups --group-ids GROUP"},
-	{"iommu-blocks-p2p", iommuBlocks, "cat /proc/cmdline; sudo dmesg | grep -E 'DMAR|AMD-Vi|smmu'"},
-	{"pcie-acs-redirect", acsRedirects, "sudo lspci -vvv | grep -E '^[0-9a-f]|ACSCtl'"},
-	{"rdma-netdev-no-ip", noAddress, "ibdev2netdev; ip addr"},
-	{"rdma-cm-wrong-address", wrongAddress, "ibdev2netdev; ip addr"},
-	{"roce-mtu-mismatch", mtuMismatch, "ibv_devinfo"},
-	{"roce-gid-index", wrongGID, "show_gids"},
-	{"fi-hints-no-match", hintsMismatch, "FI_LOG_LEVEL=info PROGRAM; fi_info"},
-	{"gds-config-broken", func(s *scope) verdict { return given(suspect, s.evidence(facts.CuFileConfigBroken)) }, "cat /etc/cufile.json"},
-	{"gds-compat-forced", compatForced, "cat /etc/cufile.json; env | grep CUFILE"},
-	{"gds-p2pdma-nvmeof", p2pdmaOverFabrics, "cat /etc/cufile.json; sudo nvme list-subsys"},
-	{"gds-nvidia-fs-missing", nvidiaFSMissing, "lsmod | grep nvidia; gdscheck -p"},
-	{"gds-ext4-data-ordered", journalUnordered, "findmnt -T FILE"},
-	{"gds-unsupported-fs", unsupportedFileSystem, "findmnt -T FILE; cat cufile.log"},
-	{"gds-nvme-not-registered", nvmeUnregistered, "cat /proc/driver/nvidia-fs/modules; findmnt -T FILE"},
-	{"dax-system-ram", daxAsRAM, "daxctl list"},
-	{"ddio-not-durable", stopsInCache, "grep . /sys/bus/nd/devices/region*/persistence_domain"},
-	{"pcie-link-degraded", pcieDegraded, "sudo lspci -vv | grep -E '^[0-9a-f]|Lnk(Cap|Sta):'; ibstatus"},
-	{"link-degraded", linkDegraded, "sudo iblinkinfo; ibstatus"},
-	{"volatile-medium", volatileFile, ""},
-	{"trial-broke", func(s *scope) verdict { return given(present, s.evidence(facts.TrialBroke)) }, ""},
-	{"soft-rdma-no-offload", softwareDevice, ""},
+	{diag.NoRDMADevice, noDevice, "lspci; ls /sys/class/infiniband"},
+	{diag.RDMAModuleMissing, moduleMissing, "lsmod; ls /sys/class/infiniband /dev/infiniband"},
+	{diag.ContainerNoRDMADevice, deviceFileMissing, "ls /sys/class/infiniband_verbs /dev/infiniband"},
+	{diag.VerbsProviderMissing, providerMissing, "ls /sys/class/infiniband /dev/infiniband /etc/libibverbs.d; ibv_devices"},
+	{diag.NoSubnetManager, noSubnetManager, "ibstat"},
+	{diag.PortDown, portDown, "ibstat"},
+	{diag.EFAForkUnsafe, forkUnsafe, "uname -r; grep Huge /proc/meminfo"},
+	{diag.EFANoRDMARead, efaCannotRead, "ibv_devinfo -v; cat /sys/devices/virtual/dmi/id/product_name"},
+	{diag.EFANoRDMAWrite, efaCannotWrite, "ibv_devinfo -v; cat /sys/devices/virtual/dmi/id/product_name"},
+	{diag.EFANoRCQP, efaHasNoConnections, "ibv_devinfo"},
+	{diag.FSDAXNeedsODP, fsdaxUnpinnable, "mount | grep dax; ibv_devinfo -v"},
+	{diag.GPUDMABufUnsupported, noDMABuf, "uname -r; cat /proc/driver/nvidia/version"},
+	{diag.GPUBAR1Exhausted, barExhausted, "nvidia-smi -q -d MEMORY"},
+	{diag.GPUPeermemMissing, peerMemoryMissing, "lsmod | grep -E 'nv|peer'"},
+	{diag.FileMappingNotPinnable, mappingUnpinnable, "cat /proc/PID/maps; uname -r"},
+	{diag.EFAMRPageLimit, efaPageLimit, "ulimit -l; grep Huge /proc/meminfo"},
+	{diag.MemlockLimit, memlockLimit, "grep locked /proc/PID/limits"},
+	{diag.ShmTooSmall, shmTooSmall, "df -h /dev/shm"},
+	{diag.CMAPtraceDenied, ptraceDenied, "sysctl kernel.yama.ptrace_scope; grep Seccomp /proc/PID/status"},
+	{diag.EFASecurityGroup, securityGroup, "aws ec2 describe-security-groups --group-ids GROUP"},
+	{diag.IOMMUBlocksP2P, iommuBlocks, "cat /proc/cmdline; sudo dmesg | grep -E 'DMAR|AMD-Vi|smmu'"},
+	{diag.PCIeACSRedirect, acsRedirects, "sudo lspci -vvv | grep -E '^[0-9a-f]|ACSCtl'"},
+	{diag.RDMANetdevNoIP, noAddress, "ibdev2netdev; ip addr"},
+	{diag.RDMACMWrongAddress, wrongAddress, "ibdev2netdev; ip addr"},
+	{diag.RoCEMTUMismatch, mtuMismatch, "ibv_devinfo"},
+	{diag.RoCEGIDIndex, wrongGID, "show_gids"},
+	{diag.FIHintsNoMatch, hintsMismatch, "FI_LOG_LEVEL=info PROGRAM; fi_info"},
+	{diag.GDSConfigBroken, func(s *scope) verdict { return given(suspect, s.evidence(facts.CuFileConfigBroken)) }, "cat /etc/cufile.json"},
+	{diag.GDSCompatForced, compatForced, "cat /etc/cufile.json; env | grep CUFILE"},
+	{diag.GDSP2PDMANVMeOF, p2pdmaOverFabrics, "cat /etc/cufile.json; sudo nvme list-subsys"},
+	{diag.GDSNvidiaFSMissing, nvidiaFSMissing, "lsmod | grep nvidia; gdscheck -p"},
+	{diag.GDSExt4DataOrdered, journalUnordered, "findmnt -T FILE"},
+	{diag.GDSUnsupportedFS, unsupportedFileSystem, "findmnt -T FILE; cat cufile.log"},
+	{diag.GDSNVMeNotRegistered, nvmeUnregistered, "cat /proc/driver/nvidia-fs/modules; findmnt -T FILE"},
+	{diag.DAXSystemRAM, daxAsRAM, "daxctl list"},
+	{diag.DDIONotDurable, stopsInCache, "grep . /sys/bus/nd/devices/region*/persistence_domain"},
+	{diag.PCIeLinkDegraded, pcieDegraded, "sudo lspci -vv | grep -E '^[0-9a-f]|Lnk(Cap|Sta):'; ibstatus"},
+	{diag.LinkDegraded, linkDegraded, "sudo iblinkinfo; ibstatus"},
+	{diag.VolatileMedium, volatileFile, ""},
+	{diag.TrialBroke, func(s *scope) verdict { return given(present, s.evidence(facts.TrialBroke)) }, ""},
+	{diag.SoftRDMANoOffload, softwareDevice, ""},
 }
 
 // Diagnose returns the findings, the leading cause first.
@@ -102,7 +102,7 @@ func Diagnose(f *facts.Facts) []Finding {
 	findings := []Finding{}
 	whole := &scope{Facts: f}
 	// A note does not explain a failure, unless it says that the device is software.
-	unexplained := all == nil || all[0].weight == noted && all[0].ID != "soft-rdma-no-offload"
+	unexplained := all == nil || all[0].weight == noted && all[0].ID != diag.SoftRDMANoOffload
 	if next, ok := whole.undecided(); ok && unexplained {
 		findings = append(findings, next)
 	}

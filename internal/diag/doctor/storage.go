@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/diag/facts"
 )
 
@@ -105,16 +106,16 @@ func (s *scope) fileNotes(found []Finding) (notes []Finding) {
 	if !s.Settings[facts.Persist].Shown() {
 		return nil
 	}
-	answer := func(id, summary string, evidence facts.Quote) {
+	answer := func(id diag.CauseID, summary string, evidence facts.Quote) {
 		if evidence != "" {
 			notes = append(notes, Finding{ID: id, Severity: severities[noted], Summary: summary, Evidence: joinQuotes(evidence), Fix: "none is needed"})
 		}
 	}
-	answer("file-registers", "An RDMA adapter can register the file, at least for reading", s.evidence(facts.FileRegisters))
-	answer("file-not-tried", "No RDMA adapter was available to test the file, so Yonder will serve it with this host's CPU",
+	answer(diag.FileRegisters, "An RDMA adapter can register the file, at least for reading", s.evidence(facts.FileRegisters))
+	answer(diag.FileNotTried, "No RDMA adapter was available to test the file, so Yonder will serve it with this host's CPU",
 		when(!s.saw(facts.FileRegisters) && s.failed(facts.Register) == "", s.Settings[facts.File].Quote))
-	answer("file-persists", "The file can be persisted", when(s.Settings[facts.Persist].Is != "none", s.Settings[facts.Persist].Quote))
-	answer("file-suits-gds", "Nothing was found that stops GPUDirect Storage from using the file",
-		when(!slices.ContainsFunc(found, func(f Finding) bool { return strings.HasPrefix(f.ID, "gds-") }), s.fileMount().Quote))
+	answer(diag.FilePersists, "The file can be persisted", when(s.Settings[facts.Persist].Is != "none", s.Settings[facts.Persist].Quote))
+	answer(diag.FileSuitsGDS, "Nothing was found that stops GPUDirect Storage from using the file",
+		when(!slices.ContainsFunc(found, func(f Finding) bool { return strings.HasPrefix(string(f.ID), "gds-") }), s.fileMount().Quote))
 	return notes
 }

@@ -30,7 +30,7 @@ func Explain(hints Hints) (Report, error) {
 	library, err := ofi.Load()
 	if err != nil {
 		return Report{Hints: hints, Verdicts: []Verdict{}, Idle: []string{}, Findings: []diag.Finding{{
-			ID: "fabric-library-missing", Evidence: sanitize.Text(err.Error()),
+			ID: diag.FabricLibraryMissing, Evidence: sanitize.Text(err.Error()),
 			Fix: "install libfabric 1.17 or later (libfabric1 on Debian) or put its directory in $LD_LIBRARY_PATH, and use a yonder that was built without the tag static",
 		}}}, nil
 	}
@@ -173,7 +173,7 @@ func (e explainer) xrcFindings() []diag.Finding {
 
 // hintFindings proposes the smallest change to the hints that makes some domain match.
 func (e explainer) hintFindings() []diag.Finding {
-	f := diag.Finding{ID: "fi-hints-no-match", Evidence: "no provider offers a domain, even for empty hints", Fix: "FI_LOG_LEVEL=info shows each provider's reason"}
+	f := diag.Finding{ID: diag.FIHintsNoMatch, Evidence: "no provider offers a domain, even for empty hints", Fix: "FI_LOG_LEVEL=info shows each provider's reason"}
 	if len(e.Verdicts) == 0 {
 		if e.filterFindings() != nil {
 			return nil

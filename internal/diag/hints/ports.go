@@ -43,7 +43,7 @@ func (e explainer) portFindings() (found []diag.Finding) {
 			effect = "verbs can use it only at a link-local address, or as FI_SOCKADDR_IB"
 		}
 		evidence := fmt.Sprintf("port %d of %s %s, so %s", number, device, lack, effect)
-		found = append(found, diag.Finding{ID: "rdma-netdev-no-ip", Evidence: evidence, Fix: fix})
+		found = append(found, diag.Finding{ID: diag.RDMANetdevNoIP, Evidence: evidence, Fix: fix})
 	}
 	return found
 }

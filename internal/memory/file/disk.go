@@ -67,7 +67,7 @@ func (d *Disk) open() {
 }
 
 func (d *Disk) refuse(format string, args ...any) {
-	d.refusal.Store(&diag.Finding{ID: "no-direct-io", Evidence: fmt.Sprintf(format, args...), Fix: "put the file on ext4 without data=journal, or on XFS, with no compression"})
+	d.refusal.Store(&diag.Finding{ID: diag.NoDirectIO, Evidence: fmt.Sprintf(format, args...), Fix: "put the file on ext4 without data=journal, or on XFS, with no compression"})
 }
 
 func (d *Disk) close() {
@@ -93,7 +93,7 @@ func (d *Disk) WhyNotDirect() *diag.Finding {
 // dirty a page that holds the old bytes of a direct write's range, and its writeback then undoes that write.
 // No process can keep others from mapping a file.
 var BufferedWrites = diag.Finding{
-	ID:       "file-has-writers",
+	ID:       diag.FileHasWriters,
 	Evidence: "the file can be stored to through a mapping, in any process, and a direct write beside such a store can be lost",
 	Fix:      "none for writes; map a file that is only read without Write and Atomic",
 }
@@ -194,7 +194,7 @@ func (d *Disk) ReadToGPU(g device.GPU, b []byte, off int64) error { return d.cuF
 // GiveUpCuFile stops the use of cuFile, once an ordinary read has succeeded where cuFile failed. It returns the refusal.
 func (d *Disk) GiveUpCuFile(cause error) *diag.Finding {
 	d.noCuFile.CompareAndSwap(nil, &diag.Finding{
-		ID: "gds-io-error", Evidence: cause.Error() + ", where O_DIRECT works", Fix: "give cufile.log and the output of `gdscheck -p` to `yonder doctor`",
+		ID: diag.GDSIOError, Evidence: cause.Error() + ", where O_DIRECT works", Fix: "give cufile.log and the output of `gdscheck -p` to `yonder doctor`",
 	})
 	return d.noCuFile.Load()
 }

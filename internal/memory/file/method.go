@@ -20,17 +20,17 @@ func (f *File) isDAX() bool { return f.Storage.Medium == FSDAX || f.Storage.Medi
 // chooseMethod settles how a mapping is persisted.
 func (f *File) chooseMethod(medium string, d host.Device) {
 	s := &f.Storage
-	refuse := func(what, id, fix, format string, args ...any) {
+	refuse := func(what string, id diag.CauseID, fix, format string, args ...any) {
 		s.Refusal = &diag.Refusal{Path: what, Finding: diag.Finding{ID: id, Evidence: fmt.Sprintf(format, args...), Fix: fix}}
 	}
-	const noDomain, enableADR = "no-persistence-domain", "turn on ADR in the firmware's settings, or give a virtual machine's NVDIMM a persistence domain"
+	const noDomain, enableADR = diag.NoPersistenceDomain, "turn on ADR in the firmware's settings, or give a virtual machine's NVDIMM a persistence domain"
 	s.Medium = medium
 	if f.isDAX() && !d.Volatile {
 		s.Domain = d.Domain
 	}
 	switch {
 	case d.Volatile:
-		refuse("persist", "volatile-medium", diag.CauseOf("volatile-medium").Fix, "%s is ordinary memory", d.Name)
+		refuse("persist", diag.VolatileMedium, diag.CauseOf(diag.VolatileMedium).Fix, "%s is ordinary memory", d.Name)
 	case !f.isDAX():
 		s.Method, f.drain, f.Disk = diag.Msync, f.msync, &Disk{Turns: make(chan struct{}, DiskDepth), file: f.handle, readOnly: f.readOnly}
 	case d.Domain == host.CPUCache:

@@ -125,7 +125,7 @@ func TestTheMethodSuitsTheMediumAndThePlatform(t *testing.T) {
 		m.chooseMethod(c.medium, c.device)
 		id := ""
 		if m.Storage.Refusal != nil {
-			id = m.Storage.Refusal.ID
+			id = string(m.Storage.Refusal.ID)
 		}
 		if m.Storage.Method != c.method || id != c.finding || (m.Storage.Domain != "") != c.inDomain {
 			t.Errorf("%s on %+v: got %q, %q, in the domain %q", c.medium, c.device, m.Storage.Method, id, m.Storage.Domain)

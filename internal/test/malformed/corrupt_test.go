@@ -144,7 +144,7 @@ func (p *badPeer) randomNote() wire.Note {
 		wire.Note{ID: p.edgeValue(), ProveKeys: true},
 		wire.Note{Report: &wire.Report{
 			Tallies:   []wire.Tally{{Rung: pick(p, diag.Direct, terminalEscapes), Class: pick(p, "read", terminalEscapes), Counts: wire.Counts{Ops: p.edgeValue()}}},
-			Fallbacks: []wire.Fallback{{Refusal: diag.Refusal{Path: terminalEscapes, Finding: diag.Finding{ID: string(p.randomBytes(9))}}, Count: p.edgeValue()}},
+			Fallbacks: []wire.Fallback{{Refusal: diag.Refusal{Path: terminalEscapes, Finding: diag.Finding{ID: diag.CauseID(p.randomBytes(9))}}, Count: p.edgeValue()}},
 		}},
 		wire.Note{Goodbye: pick(p, nil, nil, new(terminalEscapes))},
 	)

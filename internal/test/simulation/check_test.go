@@ -104,7 +104,7 @@ func (c *client) unchecked(a *action) bool {
 
 // moved reports whether the route's traffic has failed over to another transport.
 func (r *route) moved() bool {
-	return slices.ContainsFunc(r.remote.Path().Refusals, func(refusal yonder.Refusal) bool { return refusal.ID == linkFailure.ID })
+	return slices.ContainsFunc(r.remote.Path().Refusals, func(refusal yonder.Refusal) bool { return refusal.ID == string(linkFailure.ID) })
 }
 
 // finish makes the checks that have to wait until nothing is in flight.

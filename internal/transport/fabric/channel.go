@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
@@ -191,7 +192,7 @@ func (s *session) divert(msg *transport.Message) bool {
 		return false
 	}
 	if _, known := s.troubles.Cause(messages); !known {
-		cause := found("fabric-no-room", "%s takes no messages for this peer, which go through the control connection", f.label())
+		cause := diag.New(diag.FabricNoRoom, "%s takes no messages for this peer, which go through the control connection", f.label())
 		if s.troubles.Note(messages, cause) {
 			f.node.Impaired(s.peer.Name, messages, cause)
 		}

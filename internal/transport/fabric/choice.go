@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/rma"
@@ -81,11 +82,11 @@ func (n *node) choose(local netip.Addr) ([]*choice, error) {
 		return choices, nil
 	}
 	if n.providers == nil {
-		return nil, found("fabric-not-needed", "%s has no EFA, Slingshot or Omni-Path adapter, and names no provider", n.Machine.Name())
+		return nil, diag.New(diag.FabricNotNeeded, "%s has no EFA, Slingshot or Omni-Path adapter, and names no provider", n.Machine.Name())
 	}
 	library, err := n.Load()
 	if err != nil {
-		return nil, found("fabric-library-missing", "%s: %v", n.Machine.Name(), err)
+		return nil, diag.New(diag.FabricLibraryMissing, "%s: %v", n.Machine.Name(), err)
 	}
 	var choices []*choice
 	for _, provider := range n.providers {

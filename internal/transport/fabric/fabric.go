@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/errs"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
@@ -124,7 +125,7 @@ func (n *node) agree(ctx context.Context, m transport.Meeting) (*fabric, error) 
 			return n.allowedFabric(ctx, m, choices[i])
 		}
 	}
-	return nil, found("fabric-provider-mismatch", "%s offers %s, and its peer %s",
+	return nil, diag.New(diag.FabricProviderMismatch, "%s offers %s, and its peer %s",
 		n.Machine.Name(), strings.Join(mine.Providers, " or "), sanitize.Text(strings.Join(theirs.Providers, " or ")))
 }
 
@@ -157,7 +158,7 @@ func (n *node) fabric(c *choice) (f *fabric, err error) {
 	}
 	if n.fabrics[key] == nil {
 		if len(n.fabrics) >= maxSources {
-			return nil, found("fabric-endpoint-limit", "the node has endpoints on %d local addresses, which is its limit", maxSources)
+			return nil, diag.New(diag.FabricEndpointLimit, "the node has endpoints on %d local addresses, which is its limit", maxSources)
 		}
 		if f, err = n.openFabric(c); err != nil {
 			return nil, err

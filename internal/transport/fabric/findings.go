@@ -12,32 +12,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
-	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
-
-// fixes has the way out of the findings that only this package makes.
-var fixes = map[string]string{
-	"fabric-not-needed":        "none is needed; to use libfabric all the same, name a provider at both ends: Config.Provider, $YONDER_PROVIDER or --provider",
-	"fabric-library-missing":   "install libfabric 1.17 or later (libfabric1 on Debian; on EC2 the EFA installer's, with /opt/amazon/efa/lib in the loader's path), and build without the tag static",
-	"fabric-provider-missing":  "name a provider that `yonder info --need rdm,msg` finds, or install a libfabric that was built with this one",
-	"fabric-provider-mismatch": "name at both ends a provider that both have, or install one version of libfabric at both",
-	"fabric-unreachable":       "let the hosts reach each other on the provider's network, on every port if that is TCP or UDP",
-	"fabric-emulates":          "none with this provider: native reads and writes take EFA, Slingshot or verbs",
-	"fabric-atomics":           "none is needed: the owner's engine runs them",
-	"fabric-endpoint-limit":    "none is needed: the engine carries this peer's transfers until others have gone",
-	"fabric-queue-too-large":   "set FI_UNIVERSE_SIZE=32, or to the number of peers",
-	"fabric-no-room":           "look for peers that are frozen, whose messages fill the provider's queue",
-	"fabric-buffer-unsteady":   "use a buffer in Go's heap, or in an Alloc region",
-	"fabric-shm-locks":         "within a host use Yonder's own shm transport, which has no such lock and is faster",
-	"gpu-needs-verbs":          "none on this fabric: it is staged",
-	"nic-durable-needs-verbs":  "use the verbs transport, or leave out the option NICDurable",
-	"efa-rdma-unknown":         "use libfabric 1.18 or later, as the EFA installer's is",
-}
-
-func found(id, format string, args ...any) diag.Finding {
-	return transport.Found(fixes, id, fmt.Sprintf(format, args...))
-}
 
 // label names the provider and its first device to a reader at either end.
 func (f *fabric) label() string { return f.labelOf(f.domains[0]) }
@@ -60,7 +36,7 @@ func (n *node) noProvider(library ofi.Library) error {
 			others = append(others, info.Provider)
 		}
 	}
-	finding := found("fabric-provider-missing", "libfabric %s on %s has no reliable datagrams from %s", library.Version(), n.Machine.Name(), strings.Join(n.providers, " or "))
+	finding := diag.New(diag.FabricProviderMissing, "libfabric %s on %s has no reliable datagrams from %s", library.Version(), n.Machine.Name(), strings.Join(n.providers, " or "))
 	if n.Devices != nil {
 		finding.Evidence += " on the devices that are allowed"
 	}
@@ -74,18 +50,18 @@ func (n *node) noProvider(library ofi.Library) error {
 }
 
 func (f *fabric) unreachable(info ofi.Info, err error) diag.Finding {
-	id := "fabric-unreachable"
+	id := diag.FabricUnreachable
 	if f.isEFA() {
-		id = "efa-security-group"
+		id = diag.EFASecurityGroup
 	}
-	return found(id, "%s does not reach a peer that TCP does: %v", f.labelOf(info), err)
+	return diag.New(id, "%s does not reach a peer that TCP does: %v", f.labelOf(info), err)
 }
 
 func transferFailed(label string, err error) diag.Finding {
 	if finding, explained := errors.AsType[diag.Finding](err); explained {
 		return finding
 	}
-	return found("rdma-transfer-failed", "%s: %v", label, err)
+	return diag.New(diag.RDMATransferFailed, "%s: %v", label, err)
 }
 
 // Explain takes a failure in the trial for a sign that the network does not pass the provider's traffic.
@@ -96,7 +72,7 @@ func (s *session) Explain(route rma.Route, inTrial bool, err error) diag.Finding
 	return transferFailed(route.Name, err)
 }
 
-var errShmLocks = found("fabric-shm-locks", "libfabric's shm provider waits for ever on a peer that is frozen or killed while it holds a lock")
+var errShmLocks = diag.New(diag.FabricShmLocks, "libfabric's shm provider waits for ever on a peer that is frozen or killed while it holds a lock")
 
 func is(err error, errno syscall.Errno) bool { return errors.Is(err, ofi.Errno(errno)) }
 
@@ -104,10 +80,10 @@ func is(err error, errno syscall.Errno) bool { return errors.Is(err, ofi.Errno(e
 func (f *fabric) explain(info ofi.Info, err error) diag.Finding {
 	limit, pinned, limited := f.node.Machine.Memlock()
 	if limited && !f.sockets && (is(err, syscall.ENOMEM) || is(err, syscall.EPERM)) {
-		return found("memlock-limit", "%s: %v; the process may pin %d KiB, and has pinned %d", f.labelOf(info), err, limit>>10, pinned>>10)
+		return diag.New(diag.MemlockLimit, "%s: %v; the process may pin %d KiB, and has pinned %d", f.labelOf(info), err, limit>>10, pinned>>10)
 	}
 	if f.completesEarly && is(err, syscall.EINVAL) {
-		return found("fabric-queue-too-large", "%s: %v, as when the device has no completion queue for 1,024 peers", f.labelOf(info), err)
+		return diag.New(diag.FabricQueueTooLarge, "%s: %v, as when the device has no completion queue for 1,024 peers", f.labelOf(info), err)
 	}
 	return diag.Of(fmt.Errorf("%s: %w", f.labelOf(info), err))
 }
@@ -115,13 +91,13 @@ func (f *fabric) explain(info ofi.Info, err error) diag.Finding {
 // explainPinning gives the finding of memory that could not be registered.
 func (f *fabric) explainPinning(info ofi.Info, n int, err error) diag.Finding {
 	switch finding := f.explain(info, fmt.Errorf("pinning %d bytes: %w", n, err)); {
-	case finding.ID == "memlock-limit":
+	case finding.ID == diag.MemlockLimit:
 		return finding
 	case is(err, syscall.EFAULT):
-		return found("file-mapping-not-pinnable", "%s, as for a shared mapping of a file on a disk, or a read-only one", finding.Evidence)
+		return diag.New(diag.FileMappingNotPinnable, "%s, as for a shared mapping of a file on a disk, or a read-only one", finding.Evidence)
 	case is(err, syscall.ENOMEM) && f.isEFA():
-		return found("efa-mr-page-limit", "%s", finding.Evidence)
+		return diag.New(diag.EFAMRPageLimit, "%s", finding.Evidence)
 	default:
-		return found("registration-failed", "%s", finding.Evidence)
+		return diag.New(diag.RegistrationFailed, "%s", finding.Evidence)
 	}
 }

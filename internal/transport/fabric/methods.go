@@ -92,7 +92,7 @@ func (f *fabric) completeOffer() {
 		f.askEFA()
 	case f.native && f.hasRMA():
 		o.RMA, o.Native = readWrite, readWrite
-		o.Refusals[access.Atomic] = found("fabric-atomics", "the atomics of %s hold only among themselves, and not against a CPU's", f.label())
+		o.Refusals[access.Atomic] = diag.New(diag.FabricAtomics, "the atomics of %s hold only among themselves, and not against a CPU's", f.label())
 	default:
 		if f.hasRMA() {
 			o.RMA = readWrite
@@ -101,7 +101,7 @@ func (f *fabric) completeOffer() {
 			o.RMA &^= access.Read
 		}
 		for _, class := range allClasses {
-			o.Refusals[class] = found("fabric-emulates", "libfabric's provider %s has no device that reads and writes memory for it", f.name)
+			o.Refusals[class] = diag.New(diag.FabricEmulates, "libfabric's provider %s has no device that reads and writes memory for it", f.name)
 		}
 	}
 	o.Chunks = f.rails[0].info.MaxVectors >= 2
@@ -110,12 +110,16 @@ func (f *fabric) completeOffer() {
 // askEFA takes only the device's RMA. The library's emulation copies twice, and is the slower.
 func (f *fabric) askEFA() {
 	o := &f.offer
-	o.Refusals[access.Atomic] = found("nic-no-atomics", "%s has no atomics", f.label())
+	o.Refusals[access.Atomic] = diag.New(diag.NICNoAtomics, "%s has no atomics", f.label())
 	for class, ask := range map[access.Set]struct {
 		emulated ofi.Option
 		right    uint64
-	}{access.Read: {ofi.EmulatedRead, ofi.RemoteRead}, access.Write: {ofi.EmulatedWrite, ofi.RemoteWrite}} {
-		lacks := found("efa-no-rdma-"+class.String(), "%s cannot %v remote memory", f.label(), class)
+		lacking  diag.CauseID
+	}{
+		access.Read:  {ofi.EmulatedRead, ofi.RemoteRead, diag.EFANoRDMARead},
+		access.Write: {ofi.EmulatedWrite, ofi.RemoteWrite, diag.EFANoRDMAWrite},
+	} {
+		lacks := diag.New(ask.lacking, "%s cannot %v remote memory", f.label(), class)
 		if setting := os.Getenv("FI_EFA_USE_DEVICE_RDMA"); setting != "" {
 			lacks.Evidence += fmt.Sprintf(", or is kept from it by FI_EFA_USE_DEVICE_RDMA=%s", sanitize.Text(setting))
 		}
@@ -130,7 +134,7 @@ func (f *fabric) askEFA() {
 		}
 		switch {
 		case err != nil:
-			o.Refusals[class] = found("efa-rdma-unknown", "libfabric %s does not say whether %s would do RDMA or emulate it", f.library.Version(), f.label())
+			o.Refusals[class] = diag.New(diag.EFARDMAUnknown, "libfabric %s does not say whether %s would do RDMA or emulate it", f.library.Version(), f.label())
 		case emulated != 0 || !f.hasRMA():
 			o.Refusals[class] = lacks
 		default:

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport/rma"
@@ -106,7 +107,7 @@ func (q *queuePair) open(r *rail) (name []byte, err error) {
 	f.lock()
 	defer f.unlock()
 	if r.queuePairs >= maxQueuePairs {
-		return nil, found("fabric-endpoint-limit", "%s has %d endpoints open for its peers, which is the limit", f.labelOf(r.info), maxQueuePairs)
+		return nil, diag.New(diag.FabricEndpointLimit, "%s has %d endpoints open for its peers, which is the limit", f.labelOf(r.info), maxQueuePairs)
 	}
 	q.endpoint, err = f.openEndpoint(r, depth, depth, s.methods.using(byChunks) != 0)
 	if err != nil {

@@ -88,7 +88,7 @@ type exposure struct {
 	allows access.Set
 }
 
-var errUnsteady = found("fabric-buffer-unsteady", "a buffer lies in a file, or in other memory that could fault under the provider")
+var errUnsteady = diag.New(diag.FabricBufferUnsteady, "a buffer lies in a file, or in other memory that could fault under the provider")
 
 // domain returns the one for some methods. The caller holds the fabric's opening, and not its lock.
 func (s *scope) domain(m methods) (d *domain, err error) {
@@ -195,13 +195,13 @@ func (d *domain) Deregister(r rma.Registration) {
 func (f *fabric) whyNotExposed(r *region.Region) error {
 	switch {
 	case r.Memory.GPU != nil:
-		return found("gpu-needs-verbs", "the fabric transport does not give %s a GPU's memory", f.label())
+		return diag.New(diag.GPUNeedsVerbs, "the fabric transport does not give %s a GPU's memory", f.label())
 	case r.Memory.WriteThrough != nil:
-		return found("nic-durable-needs-verbs", "peers persist the region without asking, and a completion from %s does not say that a write has left the caches", f.label())
+		return diag.New(diag.NICDurableNeedsVerbs, "peers persist the region without asking, and a completion from %s does not say that a write has left the caches", f.label())
 	case r.Memory.Storage.Medium == file.FSDAX:
-		return found("fsdax-needs-odp", "the file is on a mount with dax, whose pages %s cannot pin", f.label())
+		return diag.New(diag.FSDAXNeedsODP, "the file is on a mount with dax, whose pages %s cannot pin", f.label())
 	case r.Memory.Medium == memory.Mapped:
-		return found("file-mapping-not-pinnable", "%s would go on using a pinned file's pages after they were truncated or written back", f.label())
+		return diag.New(diag.FileMappingNotPinnable, "%s would go on using a pinned file's pages after they were truncated or written back", f.label())
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 )
 
@@ -56,7 +57,7 @@ func (e *sharedEndpoint) open(f *fabric) (err error) {
 		size = min(size, directMessage)
 	}
 	if size < smallBuffer {
-		return found("fabric-provider-missing", "the messages of %s have only %d bytes", f.label(), size)
+		return diag.New(diag.FabricProviderMissing, "the messages of %s have only %d bytes", f.label(), size)
 	}
 	f.offer = endpointOffer{Name: e.Name(), MaxMessage: size, Rails: len(f.rails)}
 	return e.listen(e, sharedBytes, sharedReceives)

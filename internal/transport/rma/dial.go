@@ -67,7 +67,7 @@ func (p *Peer) dialMessages(ctx context.Context) (*queuePair, error) {
 		return nil, cmp.Or[error](failures[0], p.Connector.Explain(routes[0], true, errors.New("it failed right after its trial")))
 	}
 	if q.far.Receives == 0 {
-		p.trouble("messages", found("nic-no-shared-receive", "the peer's %s has no shared receive queue", q.route.Remote.Device))
+		p.trouble("messages", diag.New(diag.NICNoSharedReceive, "the peer's %s has no shared receive queue", q.route.Remote.Device))
 	}
 	if failures[0] != nil && !routes[0].sharesPort(q.route) {
 		p.trouble(railName(routes[0]), diag.Of(failures[0]))
@@ -163,7 +163,7 @@ func (p *Peer) dial(ctx context.Context, r Route, messages bool) (*queuePair, er
 	if r.MTU == 0 || q.try(ctx, PadSize) == nil {
 		return q, nil
 	}
-	cause := found("roce-mtu-mismatch", "%s: small packets pass, and those of %d bytes do not", r.Name, r.MTU)
+	cause := diag.New(diag.RoCEMTUMismatch, "%s: small packets pass, and those of %d bytes do not", r.Name, r.MTU)
 	if r.MTU <= SafeMTU {
 		return nil, cause
 	}

@@ -114,7 +114,7 @@ func (d *Domain) expose(r *region.Region) (x exposure) {
 	if d.Software && r.Memory.WriteThrough != nil && r.Access&^access.Read != 0 {
 		// A peer on another device persists without asking, and so nothing may be left in the caches.
 		x.Serves &= access.Read
-		x.Refusal = new(found("ddio-not-durable", "%s is a software device, whose writes stop in the CPU's caches", d.Label))
+		x.Refusal = new(diag.New(diag.DDIONotDurable, "%s is a software device, whose writes stop in the CPU's caches", d.Label))
 	}
 	if rights := remoteRights(r.Access & x.Serves); rights != 0 && r.Size() > 0 {
 		memory, fallback, err := d.registrar.RegisterRegion(r, rights)
@@ -128,7 +128,7 @@ func (d *Domain) expose(r *region.Region) (x exposure) {
 	if d.Ordered && r.Memory.Storage.Domain != "" && r.Access&x.Serves&access.Write != 0 {
 		x.Durable = r.Memory.NICDurable
 		if !x.Durable {
-			x.Cached = new(found("ddio-not-durable", "the owner has not declared that what %s writes reaches the persistence domain", d.Label))
+			x.Cached = new(diag.New(diag.DDIONotDurable, "the owner has not declared that what %s writes reaches the persistence domain", d.Label))
 		}
 	}
 	return x
@@ -153,9 +153,9 @@ func (d *Domain) whyNoAtomics(r *region.Region) *diag.Finding {
 	case a == nil && d.GlobalAtomics || a != nil && a.domain == d:
 		return nil
 	case a != nil && a.domain != nil:
-		return new(found("nic-atomics", "the region's atomics all go through %s", a.domain.Label))
+		return new(diag.New(diag.NICAtomics, "the region's atomics all go through %s", a.domain.Label))
 	}
-	return new(found("nic-atomics-not-global", "the atomics of %s hold only among themselves, and not against a CPU's", d.Label))
+	return new(diag.New(diag.NICAtomicsNotGlobal, "the atomics of %s hold only among themselves, and not against a CPU's", d.Label))
 }
 
 // hold records that a peer has keys of an export.

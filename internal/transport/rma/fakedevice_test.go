@@ -204,7 +204,7 @@ func (a *fakeAdapter) Register(b []byte, rights Rights) (Registration, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.happens(a.faults.register) || a.refuses != nil && a.refuses(b) {
-		return Registration{}, found("registration-failed", "%v", errFake)
+		return Registration{}, diag.New("registration-failed", "%v", errFake)
 	}
 	a.lastID++
 	a.registrations[a.lastID] = fakeRegistration{a, b, rights}
@@ -332,7 +332,7 @@ func (a *fakeAdapter) newEndpoint(h *Handshake) (*fakeEndpoint, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.down {
-		return nil, found("port-down", "the fake port is down")
+		return nil, diag.New("port-down", "the fake port is down")
 	}
 	a.lastID++
 	q := &fakeEndpoint{adapter: a, id: a.lastID, handshake: h}
@@ -378,5 +378,5 @@ func (*fakeConnector) Explain(route Route, _ bool, err error) diag.Finding {
 	if finding, explained := errors.AsType[diag.Finding](err); explained {
 		return finding
 	}
-	return found("rdma-transfer-failed", "%s: %v", route.Name, err)
+	return diag.New("rdma-transfer-failed", "%s: %v", route.Name, err)
 }

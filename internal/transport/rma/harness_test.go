@@ -267,7 +267,7 @@ func single(kind wire.Kind, buf []byte) *transport.Batch {
 
 func (l *link) path() (p diag.Path) {
 	l.peer.describe(&p)
-	l.describe(&p)
+	l.Describe(&p)
 	return p
 }
 

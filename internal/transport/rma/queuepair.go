@@ -218,7 +218,7 @@ func (q *queuePair) post() {
 	q.Domain.returnUnused(c.credits - c.n)
 	if c.n > 0 && q.cause == nil {
 		if err := q.device.Post(c.workRequests[:c.n]); err != nil {
-			q.fail(found("rdma-transfer-failed", "%s: %v", q.route.Name, err))
+			q.fail(diag.New(diag.RDMATransferFailed, "%s: %v", q.route.Name, err))
 		}
 		q.peer.watch()
 	}
@@ -261,7 +261,7 @@ func (q *queuePair) complete(index uint32, err error) {
 	}
 }
 
-var errDeclined = found("rdma-transfer-failed", "%v", ErrDeclined)
+var errDeclined = diag.New(diag.RDMATransferFailed, "%v", ErrDeclined)
 
 // release frees what a piece holds, once the device no longer touches it.
 func (q *queuePair) release(pc *piece) {

@@ -17,14 +17,12 @@
 package rma
 
 import (
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
@@ -85,15 +83,4 @@ func (n *Node) Close() {
 		p.Close()
 	}
 	n.registering.Wait()
-}
-
-// fixes has the way out of the findings that only this package makes.
-var fixes = map[string]string{
-	"nic-atomics":            "none is needed: the owner's engine passes them to that adapter",
-	"nic-atomics-not-global": "give the region the option NICAtomics if its owner does not use sync/atomic on it",
-	"nic-no-shared-receive":  "none: reads and writes are native, and the rest goes through the control connection",
-}
-
-func found(id, format string, args ...any) diag.Finding {
-	return transport.Found(fixes, id, fmt.Sprintf(format, args...))
 }

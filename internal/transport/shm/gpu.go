@@ -16,7 +16,7 @@ import (
 // This file shares GPU memory through CUDA IPC.
 
 func noIPC(evidence, fix string) error {
-	return diag.Finding{ID: "gpu-no-ipc", Evidence: evidence, Fix: fix}
+	return diag.Finding{ID: diag.GPUNoIPC, Evidence: evidence, Fix: fix}
 }
 
 func (m *mapper) exportGPU(r *region.Region) ([]byte, error) {

@@ -19,7 +19,7 @@ import (
 const maxUnclaimed = 256
 
 var errPartialWord = diag.Finding{
-	ID:       "shm-partial-word",
+	ID:       diag.ShmPartialWord,
 	Evidence: "the region allows Atomic but not Write, and a writable mapping would open the bytes behind its last whole word",
 	Fix:      "make the region's size a multiple of 8",
 }
@@ -27,7 +27,7 @@ var errPartialWord = diag.Finding{
 var errInconsistent = errors.New("the peer has described one region in two ways")
 
 var errNICAtomics = diag.Finding{
-	ID:       "nic-atomics",
+	ID:       diag.NICAtomics,
 	Evidence: "the region has the option NICAtomics, so all of its atomics go through the owner's adapter",
 	Fix:      "leave the option out if most atomics come from this host",
 }
@@ -70,14 +70,14 @@ func (m *mapper) Export(r *region.Region) ([]byte, error) {
 			fix = "if the bytes need not be in a file, " + fix
 		}
 		return nil, diag.Finding{
-			ID:       "shm-needs-alloc",
+			ID:       diag.ShmNeedsAlloc,
 			Evidence: "the region is " + what[r.Memory.Medium] + ", which could not be taken back from a peer that had mapped it",
 			Fix:      fix,
 		}
 	}
 	if r.Access&access.Read == 0 {
 		return nil, diag.Finding{
-			ID:       "shm-needs-read",
+			ID:       diag.ShmNeedsRead,
 			Evidence: "the region does not allow Read, and whoever maps memory can read it",
 			Fix:      "allow Read, if the peers on this host may see the region's bytes",
 		}
@@ -100,7 +100,7 @@ func cannotShare(err error) error {
 		return fewMappings("the owner cannot share the region: ", err)
 	}
 	return diag.Finding{
-		ID:       "shm-no-memfd",
+		ID:       diag.ShmNoMemfd,
 		Evidence: "the owner's memory is private: " + err.Error(),
 		Fix:      "raise the owner's limit on open files (ulimit -n), and allow it memfd_create on Linux 5.1 or later",
 	}
@@ -108,7 +108,7 @@ func cannotShare(err error) error {
 
 func fewMappings(subject string, err error) error {
 	return diag.Finding{
-		ID:       "shm-no-mapping",
+		ID:       diag.ShmNoMapping,
 		Evidence: subject + err.Error(),
 		Fix:      "use fewer and larger regions, let go of closed Remotes, or raise vm.max_map_count with sysctl",
 	}

@@ -72,7 +72,7 @@ func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
 	}
 	here := host.This.Identity()
 	if knownToDiffer(here.Boot, o.Boot) {
-		return nil, diag.Finding{ID: "shm-other-host", Evidence: "the peer runs on another host", Fix: "none is needed: memory is shared only within a host"}
+		return nil, diag.Finding{ID: diag.ShmOtherHost, Evidence: "the peer runs on another host", Fix: "none is needed: memory is shared only within a host"}
 	}
 	socket, err := newSocket()
 	if err != nil {
@@ -86,7 +86,7 @@ func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
 	}
 	if err != nil {
 		return fds, diag.Finding{
-			ID:       "shm-unreachable",
+			ID:       diag.ShmUnreachable,
 			Evidence: fmt.Sprintf("the peer's local socket cannot be reached (%v); its network namespace is %s and this one is %s", err, sanitize.Text(o.Network), here.Network),
 			Fix:      "run both in one network namespace: one pod, or docker run --network container:NAME",
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 var errNoDescriptor = diag.Finding{
-	ID:       "shm-no-descriptor",
+	ID:       diag.ShmNoDescriptor,
 	Evidence: "a file descriptor from the peer did not arrive",
 	Fix:      "raise the limit on open files (ulimit -n), or let the security policy pass descriptors",
 }

@@ -8,6 +8,7 @@ import (
 	mathrand "math/rand/v2"
 	"time"
 
+	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/rma"
@@ -174,7 +175,7 @@ func (c *connector) join(q *queuePair, local endpoint, remote portAddress, p dia
 		err = q.qp.Modify(a, ibv.ToRTS)
 	}
 	if err != nil {
-		return found("rdma-unreachable", "%s cannot connect from %v to %v: %v", q.device.label(), local.Address.Addr(), remote.Address.Addr(), err)
+		return diag.New(diag.RDMAUnreachable, "%s cannot connect from %v to %v: %v", q.device.label(), local.Address.Addr(), remote.Address.Addr(), err)
 	}
 	return nil
 }

@@ -110,7 +110,7 @@ func (d *device) prepare() error {
 	for ; ; size /= 2 {
 		c := d.capabilities(size)
 		if size <= lowBuffers {
-			c.LowMemory = new(found("memlock-limit", "the process may pin %d KiB, which leaves %s with %d KiB of buffers in place of %d",
+			c.LowMemory = new(diag.New(diag.MemlockLimit, "the process may pin %d KiB, which leaves %s with %d KiB of buffers in place of %d",
 				limit>>10, d.label(), size>>10, usualBuffers>>10))
 			c.Doubt = cmp.Or(c.Doubt, c.LowMemory)
 		}
@@ -144,10 +144,10 @@ func (d *device) capabilities(size int) rma.Capabilities {
 	}
 	if d.attr.Atomics == ibv.AtomicNone {
 		c.Native &^= access.Atomic
-		c.NoAtomics = new(found("nic-no-atomics", "%s has no atomics", d.label()))
+		c.NoAtomics = new(diag.New(diag.NICNoAtomics, "%s has no atomics", d.label()))
 	}
 	if d.software {
-		c.Doubt = new(found("soft-rdma-no-offload", "%s is a software device", d.label()))
+		c.Doubt = new(diag.New(diag.SoftRDMANoOffload, "%s is a software device", d.label()))
 	}
 	return c
 }

@@ -34,7 +34,7 @@ func (d *device) handle(e ibv.Event) {
 	case ibv.EventPortError:
 		d.failQueuePairs(d.portDown(e.Port), func(q *queuePair) bool { return q.port == e.Port })
 	case ibv.EventQPFatal, ibv.EventQPRequest, ibv.EventQPAccess:
-		d.failQueuePairs(found("rdma-transfer-failed", "%s reports: %v", d.label(), e), func(q *queuePair) bool { return q.number == e.QP })
+		d.failQueuePairs(diag.New(diag.RDMATransferFailed, "%s reports: %v", d.label(), e), func(q *queuePair) bool { return q.number == e.QP })
 	case ibv.EventDeviceFatal, ibv.EventCQError, ibv.EventSRQError:
 		d.fail(e.String())
 	case ibv.EventQPLastReceive:
@@ -51,7 +51,7 @@ func (d *device) handle(e ibv.Event) {
 
 // fail takes the device out of use for good.
 func (d *device) fail(reason string) {
-	cause := found("rdma-device-failed", "%s reports: %s", d.label(), reason)
+	cause := diag.New(diag.RDMADeviceFailed, "%s reports: %s", d.label(), reason)
 	if d.broken.CompareAndSwap(nil, &cause) {
 		d.failQueuePairs(cause, func(*queuePair) bool { return true })
 	}

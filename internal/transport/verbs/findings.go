@@ -8,21 +8,8 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
-	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
-
-// fixes has the way out of the findings that only this package makes.
-var fixes = map[string]string{
-	"verbs-library-missing": "install rdma-core's libraries (libibverbs1 and librdmacm1 on Debian), and build without the tag static",
-	"rdma-unreachable":      "check that the two ports are on one fabric and that nothing filters it (UDP port 4791 for RoCE); `yonder info` shows the addresses",
-	"rdma-link-mismatch":    "connect both hosts to one kind of fabric",
-	"rdma-device-failed":    "look in dmesg for the driver's reason, and restart the program once the device is back",
-}
-
-func found(id, format string, args ...any) diag.Finding {
-	return transport.Found(fixes, id, fmt.Sprintf(format, args...))
-}
 
 // label names the device to a reader at either end.
 func (d *device) label() string { return d.name + " on " + host.This.Name() }
@@ -35,7 +22,7 @@ func (d *device) explain(err error) diag.Finding {
 	case explained:
 		return finding
 	case limited && (errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM)):
-		return found("memlock-limit", "%s: %v; the process may pin %d KiB, and has pinned %d", d.label(), err, limit>>10, pinned>>10)
+		return diag.New(diag.MemlockLimit, "%s: %v; the process may pin %d KiB, and has pinned %d", d.label(), err, limit>>10, pinned>>10)
 	case d.attr.Vendor == amazon:
 		return d.noRC()
 	}
@@ -43,20 +30,20 @@ func (d *device) explain(err error) diag.Finding {
 }
 
 func (d *device) noRC() diag.Finding {
-	return found("efa-no-rc-qp", "%s is an Elastic Fabric Adapter", d.label())
+	return diag.New(diag.EFANoRCQP, "%s is an Elastic Fabric Adapter", d.label())
 }
 
 // explainPinning gives the finding of memory that could not be registered.
 func (d *device) explainPinning(n int, err error) diag.Finding {
 	switch f := d.explain(fmt.Errorf("pinning %d bytes: %w", n, err)); {
 	case errors.Is(err, syscall.EOPNOTSUPP):
-		return found("fsdax-needs-odp", "%s: %v, as for a file on a mount with dax", d.label(), err)
+		return diag.New(diag.FSDAXNeedsODP, "%s: %v, as for a file on a mount with dax", d.label(), err)
 	case errors.Is(err, syscall.EFAULT):
-		return found("file-mapping-not-pinnable", "%s: %v, as for a shared mapping of a file on a disk, or a read-only one", d.label(), err)
-	case f.ID == "memlock-limit":
+		return diag.New(diag.FileMappingNotPinnable, "%s: %v, as for a shared mapping of a file on a disk, or a read-only one", d.label(), err)
+	case f.ID == diag.MemlockLimit:
 		return f
 	default:
-		return found("registration-failed", "%s", f.Evidence)
+		return diag.New(diag.RegistrationFailed, "%s", f.Evidence)
 	}
 }
 
@@ -71,7 +58,7 @@ func (*connector) Explain(route rma.Route, _ bool, err error) diag.Finding {
 		return finding
 	}
 	if status, ok := err.(statusError); ok && status != ibv.RetryExceeded {
-		return found("rdma-transfer-failed", "%s: %v", route.Name, err)
+		return diag.New(diag.RDMATransferFailed, "%s: %v", route.Name, err)
 	}
-	return found("rdma-unreachable", "%s: %v", route.Name, err)
+	return diag.New(diag.RDMAUnreachable, "%s: %v", route.Name, err)
 }

@@ -22,10 +22,10 @@ type connection struct {
 
 func (c *connection) open(d *device) (id *rdmacm.ID, err error) {
 	if err := rdmacm.Load(); err != nil {
-		return nil, found("verbs-library-missing", "%s connects only through rdma_cm, but: %v", d.label(), err)
+		return nil, diag.New(diag.VerbsLibraryMissing, "%s connects only through rdma_cm, but: %v", d.label(), err)
 	}
 	if c.channel, err = rdmacm.NewChannel(); err != nil {
-		return nil, diag.Fill(found("rdma-module-missing", "%s connects only through rdma_cm, but: %v", d.label(), err), "MODULE", "rdma_ucm")
+		return nil, diag.Fill(diag.New(diag.RDMAModuleMissing, "%s connects only through rdma_cm, but: %v", d.label(), err), "MODULE", "rdma_ucm")
 	}
 	return c.channel.NewID()
 }
@@ -92,7 +92,7 @@ func (q *queuePair) call(ctx context.Context, p pair, secret []byte, target acce
 		err = c.expect(ctx, c.id.Connect(q.number, uint8(target.Reads), secret), rdmacm.Established)
 	}
 	if err != nil {
-		return found("rdma-unreachable", "%v: %v", p, err)
+		return diag.New(diag.RDMAUnreachable, "%v: %v", p, err)
 	}
 	return nil
 }
@@ -107,7 +107,7 @@ func (q *queuePair) listen(local endpoint) (port uint16, err error) {
 		err = q.owns(q.cm.listener)
 	}
 	if err != nil {
-		return 0, found("rdma-netdev-no-ip", "%s cannot listen at %v: %v", q.device.label(), local.Address.Addr(), err)
+		return 0, diag.New(diag.RDMANetdevNoIP, "%s cannot listen at %v: %v", q.device.label(), local.Address.Addr(), err)
 	}
 	return port, nil
 }

@@ -74,7 +74,7 @@ func (n *node) openDevices() (devices []*device, refusals []diag.Finding) {
 	}
 	name := host.This.Name()
 	if err := ibv.Load(); err != nil {
-		return nil, []diag.Finding{found("verbs-library-missing", "%s has an RDMA device, but: %v", name, err)}
+		return nil, []diag.Finding{diag.New(diag.VerbsLibraryMissing, "%s has an RDMA device, but: %v", name, err)}
 	}
 	var listed []string
 	err := ibv.EachDevice(func(entry *ibv.Device) {
@@ -84,7 +84,7 @@ func (n *node) openDevices() (devices []*device, refusals []diag.Finding) {
 		}
 		switch d, err := n.open(entry); {
 		case errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist):
-			refusals = append(refusals, found("container-no-rdma-device", "%s on %s: %v", entry.Name(), name, err))
+			refusals = append(refusals, diag.New(diag.ContainerNoRDMADevice, "%s on %s: %v", entry.Name(), name, err))
 		case err != nil:
 			refusals = append(refusals, diag.Of(fmt.Errorf("%s on %s: %w", entry.Name(), name, err)))
 		default:
@@ -95,11 +95,11 @@ func (n *node) openDevices() (devices []*device, refusals []diag.Finding) {
 	case err != nil:
 		refusals = append(refusals, diag.Of(fmt.Errorf("%s: %w", name, err)))
 	case listed == nil:
-		refusals = append(refusals, found("verbs-provider-missing", "the kernel of %s has an RDMA device, but libibverbs lists none", name))
+		refusals = append(refusals, diag.New(diag.VerbsProviderMissing, "the kernel of %s has an RDMA device, but libibverbs lists none", name))
 	}
 	for _, c := range n.Devices {
 		if listed != nil && !slices.Contains(listed, c.Device) {
-			refusals = append(refusals, found("no-rdma-device", "%s has no device %s, but %s", name, c.Device, strings.Join(listed, ", ")))
+			refusals = append(refusals, diag.New(diag.NoRDMADevice, "%s has no device %s, but %s", name, c.Device, strings.Join(listed, ", ")))
 		}
 	}
 	slices.SortFunc(devices, func(a, b *device) int { return cmp.Compare(a.name, b.name) })
@@ -123,12 +123,12 @@ func (n *node) endpoints() (all []endpoint, err error) {
 			}
 		}
 		if len(all)+len(refusals) == before {
-			refusals = append(refusals, found("no-rdma-device", "%s has no such port, but %d", d.label(), d.attr.Ports))
+			refusals = append(refusals, diag.New(diag.NoRDMADevice, "%s has no such port, but %d", d.label(), d.attr.Ports))
 		}
 	}
 	if all == nil {
 		// A port that is down beside another is seldom the one that was meant.
-		return nil, refusals[max(slices.IndexFunc(refusals, func(f diag.Finding) bool { return f.ID != "port-down" }), 0)]
+		return nil, refusals[max(slices.IndexFunc(refusals, func(f diag.Finding) bool { return f.ID != diag.PortDown }), 0)]
 	}
 	return all[:min(len(all), maxEndpoints)], nil
 }
@@ -170,7 +170,7 @@ func (d *device) endpoints(port Port, c transport.Choice) (all []endpoint, err e
 	case port.Refusal != nil:
 		return nil, *port.Refusal
 	case c.MTU > port.MTU:
-		return nil, found("roce-mtu-mismatch", "an MTU of %d is asked for, and port %d of %s has %d", c.MTU, port.Number, d.label(), port.MTU)
+		return nil, diag.New(diag.RoCEMTUMismatch, "an MTU of %d is asked for, and port %d of %s has %d", c.MTU, port.Number, d.label(), port.MTU)
 	}
 	for _, a := range port.Addresses {
 		if len(all) < maxOfOnePort && (c.GID < 0 || c.GID == a.Index) {
@@ -183,7 +183,7 @@ func (d *device) endpoints(port Port, c transport.Choice) (all []endpoint, err e
 	}
 	if all == nil {
 		best := port.Addresses[0]
-		return nil, found("roce-gid-index", "GID %d of port %d of %s is empty; its best is %d, %s at %v", c.GID, port.Number, d.label(), best.Index, best.Type, best.Address.Addr())
+		return nil, diag.New(diag.RoCEGIDIndex, "GID %d of port %d of %s is empty; its best is %d, %s at %v", c.GID, port.Number, d.label(), best.Index, best.Type, best.Address.Addr())
 	}
 	return all, nil
 }
@@ -204,7 +204,7 @@ func (e endpoint) prepare() (endpoint, error) {
 		return int(g.Port) != e.Port || gidType(g) != e.Type || g.GID != e.Address.Addr().As16()
 	})
 	if len(entries) == 0 {
-		return e, cmp.Or[error](err, found("rdma-netdev-no-ip", "port %d of %s no longer has the address %v", e.Port, d.label(), e.Address.Addr()))
+		return e, cmp.Or[error](err, diag.New(diag.RDMANetdevNoIP, "port %d of %s no longer has the address %v", e.Port, d.label(), e.Address.Addr()))
 	}
 	if !slices.ContainsFunc(entries, func(g ibv.GIDEntry) bool { return int(g.Index) == e.index }) {
 		e.index = int(entries[0].Index)

@@ -77,7 +77,7 @@ func (d *device) ports() (ports []Port) {
 }
 
 func (d *device) noAddress(port int) error {
-	return found("rdma-netdev-no-ip", "port %d of %s is up, but has no address", port, d.label())
+	return diag.New(diag.RDMANetdevNoIP, "port %d of %s is up, but has no address", port, d.label())
 }
 
 // usable returns a port's state, and why it cannot be used.
@@ -93,13 +93,13 @@ func (d *device) usable(port int) (ibv.PortAttr, error) {
 	case attr.State == ibv.PortActive:
 		return attr, nil
 	case attr.State != ibv.PortDown && attr.LinkLayer != ibv.LinkEthernet:
-		return attr, found("no-subnet-manager", "port %d of %s has a link, but is still %s", port, d.label(), portStates[attr.State])
+		return attr, diag.New(diag.NoSubnetManager, "port %d of %s has a link, but is still %s", port, d.label(), portStates[attr.State])
 	}
 	return attr, d.portDown(port)
 }
 
 func (d *device) portDown(port int) diag.Finding {
-	return found("port-down", "port %d of %s is down", port, d.label())
+	return diag.New(diag.PortDown, "port %d of %s is down", port, d.label())
 }
 
 func (d *device) gids() ([]ibv.GIDEntry, error) {

@@ -64,7 +64,7 @@ func (d *device) RegisterRegion(r *region.Region, rights rma.Rights) (_ rma.Regi
 		refusal = d.explainPinning(len(pinned), err)
 	case isFile:
 		mr.Close()
-		refusal = found("file-mapping-not-pinnable", "%s would go on using a pinned file's pages after they were truncated or written back", d.label())
+		refusal = diag.New(diag.FileMappingNotPinnable, "%s would go on using a pinned file's pages after they were truncated or written back", d.label())
 	default:
 		return registration(mr), nil, nil
 	}
@@ -87,7 +87,7 @@ func (d *device) pagesOnDemand(access ibv.Access) bool {
 // registerGPU registers a GPU's memory by dma-buf, or else through a peer-memory module.
 func (d *device) registerGPU(r *region.Region, access ibv.Access) (none rma.Registration, fallback *diag.Finding, _ error) {
 	buf, offset, err := r.Memory.GPU.Expose(r.Bytes)
-	if err != nil && diag.Of(err).ID != "gpu-dmabuf-unsupported" {
+	if err != nil && diag.Of(err).ID != diag.GPUDMABufUnsupported {
 		return none, nil, err
 	}
 	var mr *ibv.MR
@@ -97,7 +97,7 @@ func (d *device) registerGPU(r *region.Region, access ibv.Access) (none rma.Regi
 		if err == nil {
 			return registration(mr), nil, nil
 		}
-		err = found("gpu-dmabuf-unsupported", "%s: %v", d.label(), err)
+		err = diag.New(diag.GPUDMABufUnsupported, "%s: %v", d.label(), err)
 	}
 	noDMABuf := diag.Of(err)
 	mr, err = d.pin(r.Bytes, access)
@@ -105,7 +105,7 @@ func (d *device) registerGPU(r *region.Region, access ibv.Access) (none rma.Regi
 	case err == nil:
 		return registration(mr), &noDMABuf, nil
 	case errors.Is(err, syscall.ENOMEM):
-		return none, nil, found("gpu-bar1-exhausted", "%s: pinning %d bytes of a GPU's: %v", d.label(), len(r.Bytes), err)
+		return none, nil, diag.New(diag.GPUBAR1Exhausted, "%s: pinning %d bytes of a GPU's: %v", d.label(), len(r.Bytes), err)
 	}
-	return none, nil, found("gpu-peermem-missing", "%s: %v; and with dma-buf, %s", d.label(), err, noDMABuf.Evidence)
+	return none, nil, diag.New(diag.GPUPeermemMissing, "%s: %v; and with dma-buf, %s", d.label(), err, noDMABuf.Evidence)
 }

@@ -123,9 +123,9 @@ func noRoute(local []endpoint, remote []portAddress) diag.Finding {
 		mine = append(mine, e.portAddress)
 	}
 	isRoCE := func(a portAddress) bool { return strings.HasPrefix(a.Type, "roce") }
-	id := "rdma-link-mismatch"
+	id := diag.RDMALinkMismatch
 	if slices.ContainsFunc(mine, isRoCE) && slices.ContainsFunc(remote, isRoCE) {
-		id = "roce-gid-index"
+		id = diag.RoCEGIDIndex
 	}
 	list := func(addresses []portAddress) string {
 		var texts []string
@@ -134,5 +134,5 @@ func noRoute(local []endpoint, remote []portAddress) diag.Finding {
 		}
 		return cmp.Or(strings.Join(texts, ", "), "nothing")
 	}
-	return found(id, "%s offers %s, and its peer %s", host.This.Name(), list(mine), list(remote))
+	return diag.New(id, "%s offers %s, and its peer %s", host.This.Name(), list(mine), list(remote))
 }

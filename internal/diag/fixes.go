@@ -1,0 +1,30 @@
+package diag
+
+// adapterFixes has the fixes of the causes that the RDMA transports find and the doctor does not.
+var adapterFixes = map[CauseID]string{
+	EFARDMAUnknown:         "use libfabric 1.18 or later, as the EFA installer's is",
+	FabricAtomics:          "none is needed: the owner's engine runs them",
+	FabricBufferUnsteady:   "use a buffer in Go's heap, or in an Alloc region",
+	FabricEmulates:         "none with this provider: native reads and writes take EFA, Slingshot or verbs",
+	FabricEndpointLimit:    "none is needed: the engine carries this peer's transfers until others have gone",
+	FabricLibraryMissing:   "install libfabric 1.17 or later (libfabric1 on Debian; on EC2 the EFA installer's, with /opt/amazon/efa/lib in the loader's path), and build without the tag static",
+	FabricNoRoom:           "look for peers that are frozen, whose messages fill the provider's queue",
+	FabricNotNeeded:        "none is needed; to use libfabric all the same, name a provider at both ends: Config.Provider, $YONDER_PROVIDER or --provider",
+	FabricProviderMismatch: "name at both ends a provider that both have, or install one version of libfabric at both",
+	FabricProviderMissing:  "name a provider that `yonder info --need rdm,msg` finds, or install a libfabric that was built with this one",
+	FabricQueueTooLarge:    "set FI_UNIVERSE_SIZE=32, or to the number of peers",
+	FabricShmLocks:         "within a host use Yonder's own shm transport, which has no such lock and is faster",
+	FabricUnreachable:      "let the hosts reach each other on the provider's network, on every port if that is TCP or UDP",
+	GPUNeedsVerbs:          "none on this fabric: it is staged",
+	NICAtomics:             "none is needed: the owner's engine passes them to that adapter",
+	NICAtomicsNotGlobal:    "give the region the option NICAtomics if its owner does not use sync/atomic on it",
+	NICDurableNeedsVerbs:   "use the verbs transport, or leave out the option NICDurable",
+	NICNoAtomics:           "none is needed: the owner's engine runs them",
+	NICNoSharedReceive:     "none: reads and writes are native, and the rest goes through the control connection",
+	RDMADeviceFailed:       "look in dmesg for the driver's reason, and restart the program once the device is back",
+	RDMALinkMismatch:       "connect both hosts to one kind of fabric",
+	RDMATransferFailed:     "look in dmesg at both ends for the driver's reason",
+	RDMAUnreachable:        "check that the two ports are on one fabric and that nothing filters it (UDP port 4791 for RoCE); `yonder info` shows the addresses",
+	RegistrationFailed:     "register less at a time, or use Alloc memory, which has huge pages",
+	VerbsLibraryMissing:    "install rdma-core's libraries (libibverbs1 and librdmacm1 on Debian), and build without the tag static",
+}
