@@ -20,7 +20,7 @@ import (
 // Read fills dst with the region's bytes at off.
 func (r *Remote) Read(ctx context.Context, dst []byte, off int64) error {
 	m := r.inner()
-	if !m.Target.HoldsWord(off) || len(dst) != 8 || m.Words&access.Read == 0 || !m.Gate.Clear() {
+	if !m.Target.HoldsWord(off) || len(dst) != 8 || m.Words&access.Read == 0 || !m.Gate.FastPathOpen() {
 		return r.read(ctx, dst, off)
 	}
 	*memops.Word(dst, 0) = *memops.Word(m.Bytes, off)
@@ -49,7 +49,7 @@ func (r *Remote) read(ctx context.Context, dst []byte, off int64) error {
 func (r *Remote) Write(ctx context.Context, src []byte, off int64) error {
 	m := r.inner()
 	stamp, bytes := m.Stamp, m.Bytes
-	if !m.Target.HoldsWord(off) || len(src) != 8 || m.Words&access.Write == 0 || !m.Gate.Clear() || !stamp.Live() {
+	if !m.Target.HoldsWord(off) || len(src) != 8 || m.Words&access.Write == 0 || !m.Gate.FastPathOpen() || !stamp.Live() {
 		return r.write(ctx, src, off)
 	}
 	memops.Store(memops.Word(bytes, off), *memops.Word(src, 0))
@@ -80,7 +80,7 @@ func (r *Remote) FetchAdd(ctx context.Context, off int64, delta uint64) (old uin
 	// The commonest atomic has its own fast path. The loads come first, since none can pass the add.
 	m := r.inner()
 	stamp, bytes := m.Stamp, m.Bytes
-	if !m.Target.HoldsWord(off) || m.Words&access.Atomic == 0 || !m.Gate.Clear() || !stamp.Live() {
+	if !m.Target.HoldsWord(off) || m.Words&access.Atomic == 0 || !m.Gate.FastPathOpen() || !stamp.Live() {
 		return r.atomic(ctx, wire.Add, off, delta, 0)
 	}
 	old = atomic.AddUint64(memops.Word(bytes, off), delta) - delta

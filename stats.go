@@ -45,7 +45,7 @@ type Fallback struct {
 // Stats returns what the node has done, over which paths, and which better paths were refused.
 func (n *Node) Stats() Stats {
 	inner := n.inner()
-	peers := inner.Endpoint.Census()
+	peers := inner.Endpoint.PeerCounts()
 	traffic, fallbacks := inner.Counters.Totals()
 	s := Stats{
 		Peers:       peers.Present,

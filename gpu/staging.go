@@ -32,7 +32,7 @@ type stagingBuffer struct {
 	err     error
 }
 
-func (d *cudaDevice) Stage() (device.Stage, error) {
+func (d *cudaDevice) StagingBuffer() (device.StagingBuffer, error) {
 	d.Flush() // A copy by the GPU must see an adapter's writes, as a kernel must.
 	pool := &d.staging
 	pool.mu.Lock()
@@ -51,7 +51,7 @@ func (d *cudaDevice) Stage() (device.Stage, error) {
 }
 
 func (d *cudaDevice) newStagingBuffer() (*stagingBuffer, error) {
-	pinned, err := d.context.HostAlloc(device.StageSize + device.Block)
+	pinned, err := d.context.HostAlloc(device.StagingSize + device.Block)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func (d *cudaDevice) newStagingBuffer() (*stagingBuffer, error) {
 		return nil, err
 	}
 	aligned := pinned + -pinned%device.Block
-	return &stagingBuffer{device: d, stream: stream, pinned: pinned, bytes: cuda.Bytes(aligned, device.StageSize)}, nil
+	return &stagingBuffer{device: d, stream: stream, pinned: pinned, bytes: cuda.Bytes(aligned, device.StagingSize)}, nil
 }
 
 // Quiesce waits for the copies that are under way.

@@ -15,6 +15,7 @@ import (
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/cmd/yonder/internal/check"
 	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/node"
 )
 
 func checkCommand() *cobra.Command {
@@ -96,12 +97,12 @@ func printReport(out io.Writer, report check.Report) {
 			// A cause that holds for several kinds of memory is explained only once.
 			if !slices.Contains(explained, refusal) {
 				explained = append(explained, refusal)
-				notes = append(notes, explain(fmt.Sprintf("%s memory over %s: %s refused", r.Memory, name, refusal.Path), diag.Finding(refusal.Finding)))
+				notes = append(notes, explain(fmt.Sprintf("%s memory over %s: %s refused", r.Memory, name, refusal.Path), node.Convert[diag.Finding](refusal.Finding)))
 			}
 		}
 	}
 	for _, refusal := range report.Unusable {
-		notes = append(notes, explain(refusal.Path+" is unusable", diag.Finding(refusal.Finding)))
+		notes = append(notes, explain(refusal.Path+" is unusable", node.Convert[diag.Finding](refusal.Finding)))
 	}
 	if notes != nil {
 		fmt.Fprintf(out, "\n%s", strings.Join(notes, ""))

@@ -15,6 +15,7 @@ import (
 	"github.com/yonder-rdma/yonder/gpu"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/node"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/fabric"
 	"github.com/yonder-rdma/yonder/internal/transport/verbs"
@@ -87,7 +88,7 @@ func takeInventory(choices []transport.Choice) inventory {
 	_, noDriver := os.Stat("/dev/nvidiactl")
 	if err != nil && noDriver == nil {
 		cause, _ := errors.AsType[yonder.Finding](err) // Devices always gives one.
-		i.NoGPU = new(diag.Finding(cause))
+		i.NoGPU = new(node.Convert[diag.Finding](cause))
 	}
 	i.GPUs = append([]gpu.Device{}, gpus...)
 	i.Disks = host.This.Disks()

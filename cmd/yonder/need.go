@@ -57,7 +57,7 @@ func explainHints(out io.Writer, given hints.Hints, asJSON bool) error {
 		printVerdicts(out, r)
 	}
 	if err == nil && !r.Matches {
-		return errors.New("nothing matches: " + r.Findings[0].ID)
+		return errors.New("nothing matches: " + string(r.Findings[0].ID))
 	}
 	return err
 }

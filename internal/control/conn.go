@@ -30,7 +30,7 @@ type controlConn struct {
 	fail       func(error)
 	wake       chan struct{} // tells writeLoop that there is a backlog
 	writerDone chan struct{}
-	channels   [wire.RecordAside + 1]atomic.Pointer[sideChannel] // those that are open, by their type of record
+	channels   [wire.RecordSideChannel + 1]atomic.Pointer[sideChannel] // those that are open, by their type of record
 
 	mu      sync.Mutex
 	backlog *[]byte

@@ -39,10 +39,10 @@ type Config struct {
 	Workers        *progress.Pool
 	ProgressThread *progressthread.Thread // or nil
 	Log            *slog.Logger
-	Ledger         *stats.Ledger
+	Stats          *stats.Registry
 	Dial           func(ctx context.Context, network, addr string) (net.Conn, error)
-	// Welcome is called for each new session before its first message, and returns what receives its messages.
-	Welcome func(*Session) Receiver
+	// NewReceiver is called for each new session before its first message, and returns what receives its messages.
+	NewReceiver func(*Session) Receiver
 }
 
 // A Receiver takes the messages of one session.
@@ -70,7 +70,7 @@ type Endpoint struct {
 	nodes    map[wire.NodeID]*remoteNode
 	sessions int    // includes those that are still trying paths
 	serial   uint64 // the number of the newest session
-	census   Census
+	census   PeerCounts
 }
 
 // NewEndpoint returns an endpoint that can dial. It accepts peers only after Listen.

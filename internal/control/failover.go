@@ -23,7 +23,7 @@ func (s *Session) failOver(cause diag.Finding) {
 		err := s.failOverTo(t, &p)
 		if err == nil {
 			s.endpoint.Log.Warn("traffic has moved to another path", "peer", s.Addr, "transport", t.Name, "cause", cause)
-			s.sheet.Use(t.Name)
+			s.counters.SetTransport(t.Name)
 			s.path.Store(&p)
 			return
 		}
@@ -60,7 +60,7 @@ func (s *Session) failOverTo(t transport.Transport, p *path) error {
 	} else {
 		conn.Close() // It is a tunnel, and the failed transport already sends through the control connection.
 	}
-	p.conn = &transport.Conn{Streams: conn.Streams, Widen: conn.Widen, Channel: p.conn.Channel, Shortcut: p.conn.Shortcut}
+	p.conn = &transport.Conn{Streams: conn.Streams, AddStripes: conn.AddStripes, Channel: p.conn.Channel, Shortcut: p.conn.Shortcut}
 	p.Transport = t.Name
 	p.Device = conn.Device
 	p.Encrypted = conn.Encrypted

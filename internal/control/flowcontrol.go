@@ -54,8 +54,8 @@ type window struct {
 	idleTicks int                  // since the peer last used any of the reservation
 }
 
-// Share makes the session's messages count against a node's budget. Config.Welcome calls it.
-func (s *Session) Share(b *Budget) { s.window.budget = b }
+// UseBudget makes the session's messages count against a node's budget. Config.NewReceiver calls it.
+func (s *Session) UseBudget(b *Budget) { s.window.budget = b }
 
 // admit decides at the first byte of a message whether the session takes it.
 func (s *Session) admit(kind wire.Kind, size int) bool {
@@ -85,7 +85,7 @@ func (s *Session) handleFlowControl(n wire.Note) {
 	case n.Credit != nil:
 		p.engine.Credit(*n.Credit)
 	case n.Room != 0:
-		p.engine.Room(n.Room, func(unused int64) { s.conn.sendNote(wire.Note{Unused: unused}) })
+		p.engine.RoomReserved(n.Room, func(unused int64) { s.conn.sendNote(wire.Note{Unused: unused}) })
 	default:
 		s.window.unreserve(n.Unused)
 	}

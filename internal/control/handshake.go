@@ -38,8 +38,8 @@ func (s *Session) handshake(c *keepalive.Conn) error {
 	if err := e.join(s); err != nil {
 		return err
 	}
-	s.sheet = e.Ledger.Sheet("")
-	s.receiver = e.Welcome(s)
+	s.counters = e.Stats.NewCounters("")
+	s.receiver = e.NewReceiver(s)
 	return nil
 }
 
@@ -56,7 +56,7 @@ func (s *Session) startTLS(ctx context.Context, c *keepalive.Conn) error {
 		c = keepalive.Wrap(dialed, nil)
 	}
 	_ = c.SetDeadline(time.Time{})
-	conn, shared, err := s.endpoint.Ring().Handshake(ctx, c, s.isDialer)
+	conn, shared, err := s.endpoint.KeyRing().Handshake(ctx, c, s.isDialer)
 	if err != nil {
 		c.Close()
 		if errors.Is(err, errs.ErrUnauthorized) {

@@ -37,8 +37,8 @@ func newEndpoint(t *testing.T, keys key.Ring) *control.Endpoint {
 	e := control.NewEndpoint(control.Config{
 		Keys: keys, Transports: []transport.Transport{tcp.Tunnel}, Allowed: []string{"tcp"},
 		Timeout: 4 * time.Second, MaxPeers: 1, Regions: &region.Table{}, Workers: progress.NewPool(0),
-		Log: slog.New(slog.DiscardHandler), Ledger: new(stats.Ledger), Dial: new(net.Dialer).DialContext,
-		Welcome: func(*control.Session) control.Receiver { return nil },
+		Log: slog.New(slog.DiscardHandler), Stats: new(stats.Registry), Dial: new(net.Dialer).DialContext,
+		NewReceiver: func(*control.Session) control.Receiver { return nil },
 	})
 	t.Cleanup(e.Workers.Close)
 	t.Cleanup(e.Close)
@@ -180,7 +180,7 @@ func TestAPeerThatDoesNotProveAnotherKeyIsDisconnected(t *testing.T) {
 			if name == "it sends only heartbeats" {
 				dialer.Timeout = 200 * time.Millisecond // The watchdog is running already, so this shortens only the wait for a proof.
 			}
-			owner.SetKeys(slices.Concat(owner.Ring(), next))
+			owner.SetKeys(slices.Concat(owner.KeyRing(), next))
 			dialer.SetKeys(next)
 			<-s.Done()
 			assert.ErrorIs(t, s.Err(), errs.ErrUnauthorized)

@@ -23,8 +23,8 @@ func (e *Endpoint) SetKeys(keys key.Ring) {
 	})
 }
 
-// Ring returns the current keys.
-func (e *Endpoint) Ring() key.Ring {
+// KeyRing returns the current keys.
+func (e *Endpoint) KeyRing() key.Ring {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.Keys
@@ -33,14 +33,14 @@ func (e *Endpoint) Ring() key.Ring {
 // confirmKey reports whether the peer holds one of this node's keys, and otherwise ends the session.
 // A peer whose key has been dropped is asked for its others, since it may have got a new one meanwhile.
 func (s *Session) confirmKey() bool {
-	if s.endpoint.Ring().Has(*s.sharedKey.Load()) {
+	if s.endpoint.KeyRing().Has(*s.sharedKey.Load()) {
 		return true
 	}
 	// A peer that sends heartbeats and never answers must not keep its session.
 	overdue := time.AfterFunc(s.endpoint.Timeout, func() { s.losePeer(errKeyDropped) })
 	defer overdue.Stop()
 	answer, _ := s.request(wire.Note{ProveKeys: true})
-	shared, ok := s.endpoint.Ring().Proved(answer.Proofs, s.conn.tls, !s.isDialer)
+	shared, ok := s.endpoint.KeyRing().Proved(answer.Proofs, s.conn.tls, !s.isDialer)
 	if !ok {
 		s.losePeer(errKeyDropped)
 		return false
@@ -51,5 +51,5 @@ func (s *Session) confirmKey() bool {
 
 // handleProveKeys answers the peer's confirmKey.
 func (s *Session) handleProveKeys(id uint64) {
-	s.conn.answer(id, wire.Answer{Proofs: s.endpoint.Ring().Prove(s.conn.tls, s.isDialer)})
+	s.conn.answer(id, wire.Answer{Proofs: s.endpoint.KeyRing().Prove(s.conn.tls, s.isDialer)})
 }

@@ -104,7 +104,7 @@ func (s *Session) countFallbacks(f *Found) {
 	common := s.describePath().Refusals
 	for _, r := range f.Path().Refusals {
 		if !slices.Contains(common, r) {
-			s.sheet.Fallback(r)
+			s.counters.Fallback(r)
 			s.endpoint.Log.Info("a region takes a lesser path", "peer", s.Addr, "path", r.Path, "cause", r.Finding)
 		}
 	}

@@ -19,7 +19,7 @@ type negotiation struct {
 	verdict *wire.Step // the peer's verdict on the current stage, once it has arrived
 }
 
-func (n *negotiation) Dialled() bool { return n.isDialer }
+func (n *negotiation) IsDialer() bool { return n.isDialer }
 
 func (n *negotiation) Plaintext() bool { return n.endpoint.Plaintext && n.peerHello.Plaintext }
 
@@ -27,8 +27,8 @@ func (n *negotiation) Tunnel() transport.Channel {
 	return &tunnel{sideChannel{conn: n.conn, record: wire.RecordSegment}}
 }
 
-func (n *negotiation) Aside() transport.Aside {
-	return &sideChannel{conn: n.conn, record: wire.RecordAside, prefix: []byte(n.id + ":")}
+func (n *negotiation) SideChannel() transport.SideChannel {
+	return &sideChannel{conn: n.conn, record: wire.RecordSideChannel, prefix: []byte(n.id + ":")}
 }
 
 func (n *negotiation) Peer() string { return n.Addr }

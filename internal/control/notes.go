@@ -26,7 +26,7 @@ type noteReader struct {
 func (s *Session) sendReport() {
 	s.reporting.Lock()
 	defer s.reporting.Unlock()
-	if r := s.sheet.Report(); r != nil {
+	if r := s.counters.Report(); r != nil {
 		s.conn.sendNote(wire.Note{Report: r})
 	}
 }
@@ -45,7 +45,7 @@ func (s *Session) readLoop() {
 			s.losePeer(errors.New(sanitize.Text(*n.Goodbye)))
 			return
 		case n.Report != nil:
-			s.sheet.Hear(n.Report)
+			s.counters.AddPeerReport(n.Report)
 		case n.ProveKeys:
 			s.handleProveKeys(n.ID)
 		case n.Drain:

@@ -43,7 +43,7 @@ func (s *Session) describePath() diag.Path {
 // addRefusal counts a refusal, and adds it to p, which is a copy of the session's path.
 func (s *Session) addRefusal(p *path, r diag.Refusal) {
 	p.Refusals = append(slices.Clip(p.Refusals), r)
-	s.endpoint.Ledger.Fallback(r)
+	s.endpoint.Stats.Fallback(r)
 }
 
 func (s *Session) shortcut() transport.Shortcut {
@@ -107,7 +107,7 @@ func (s *Session) choosePath() error {
 
 // usePath makes p the session's path, and returns once the peer has done the same.
 func (s *Session) usePath(p *path) error {
-	s.sheet.Use(p.Transport)
+	s.counters.SetTransport(p.Transport)
 	s.path.Store(p)
 	context.AfterFunc(p.intact, func() { s.losePeer(context.Cause(p.intact)) })
 	return s.barrier()
@@ -174,7 +174,7 @@ func (s *Session) tryTransport(t transport.Transport) (p *path, err error) {
 		Admit:          s.admit,
 		Deliver:        s.deliver,
 		Broken:         markBroken,
-		Widen:          s.wantStripes,
+		WantStripes:    s.wantStripes,
 	})
 	p = &path{conn: conn, engine: engine, intact: intact, markBroken: markBroken, Path: diag.Path{
 		Peer: s.Addr, Transport: t.Name, Device: conn.Device, Encrypted: conn.Encrypted,

@@ -8,20 +8,20 @@ import (
 	"github.com/yonder-rdma/yonder/internal/errs"
 )
 
-// A Census counts an endpoint's peers.
-type Census struct {
+// A PeerCounts counts an endpoint's peers.
+type PeerCounts struct {
 	Present                   int
 	Connected, Lost, Rejected uint64
 }
 
-// Census returns the current counts.
-func (e *Endpoint) Census() Census {
+// PeerCounts returns the current counts.
+func (e *Endpoint) PeerCounts() PeerCounts {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.census
 }
 
-func (e *Endpoint) count(change func(*Census)) {
+func (e *Endpoint) count(change func(*PeerCounts)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	change(&e.census)
@@ -32,9 +32,9 @@ func (s *Session) recordConnected(log *slog.Logger) {
 	p := s.describePath()
 	log.Info("peer connected", "transport", p.Transport, "encrypted", p.Encrypted, "refused", p.Refusals)
 	for _, r := range p.Refusals {
-		s.endpoint.Ledger.Fallback(r)
+		s.endpoint.Stats.Fallback(r)
 	}
-	s.endpoint.count(func(c *Census) {
+	s.endpoint.count(func(c *PeerCounts) {
 		c.Present++
 		c.Connected++
 	})
@@ -42,7 +42,7 @@ func (s *Session) recordConnected(log *slog.Logger) {
 
 // recordRejected logs and counts a session that never got a path.
 func (s *Session) recordRejected(log *slog.Logger, cause error) {
-	s.endpoint.count(func(c *Census) { c.Rejected++ })
+	s.endpoint.count(func(c *PeerCounts) { c.Rejected++ })
 	level := slog.LevelWarn
 	if errors.Is(cause, errNoPath) && !s.isDialer { // The dialer gets the full error, and may only have been probing.
 		level = slog.LevelInfo
@@ -54,11 +54,11 @@ func (s *Session) recordRejected(log *slog.Logger, cause error) {
 // because a peer whose last note is a goodbye does not count as lost.
 func (s *Session) recordEnded(log *slog.Logger, cause error) {
 	if s.reader.heardGoodbye || errors.Is(cause, errs.ErrClosed) {
-		s.endpoint.count(func(c *Census) { c.Present-- })
+		s.endpoint.count(func(c *PeerCounts) { c.Present-- })
 		log.Info("peer gone", "cause", cause)
 		return
 	}
-	s.endpoint.count(func(c *Census) {
+	s.endpoint.count(func(c *PeerCounts) {
 		c.Present--
 		c.Lost++
 	})

@@ -32,7 +32,7 @@ type Session struct {
 	conn      *controlConn
 	peerHello wire.Hello
 	plaintext bool // TCP may carry the data unencrypted
-	sheet     *stats.Sheet
+	counters  *stats.Counters
 	receiver  Receiver
 	membership
 
@@ -46,7 +46,7 @@ type Session struct {
 	watchdog    watchdog
 	window      window
 	exports     exportSet
-	door        progress.Door
+	drainGroup  progress.DrainGroup
 	lookupSlots chan struct{} // holds a value for each lookup under way
 	reporting   sync.Mutex    // keeps the goodbye from overtaking a report
 }
@@ -91,14 +91,14 @@ func (e *Endpoint) newSession(addr string, isDialer bool) *Session {
 // Node returns the peer's id.
 func (s *Session) Node() wire.NodeID { return s.peerHello.Node }
 
-// Receiver returns what Config.Welcome returned for the session.
+// Receiver returns what Config.NewReceiver returned for the session.
 func (s *Session) Receiver() Receiver { return s.receiver }
 
 // Post and Abandon make the session a transport.Link to the peer's engine, once it has a path.
 func (s *Session) Post(b *transport.Batch) *progress.Task { return s.path.Load().engine.Post(b) }
 
 // Abandon takes back what Post was given.
-func (s *Session) Abandon(b *transport.Batch, n int) transport.Fate {
+func (s *Session) Abandon(b *transport.Batch, n int) transport.AbandonResult {
 	return s.path.Load().engine.Abandon(b, n)
 }
 
@@ -116,11 +116,11 @@ func (s *Session) Task() *progress.Task { return s.path.Load().engine.Task() }
 // Gate returns the gate that is shut while an uncertain operation could still be applied at the peer.
 func (s *Session) Gate() *progress.Gate { return &s.node.gate }
 
-// Door returns what counts the work under way, and refuses new work once either end shuts down.
-func (s *Session) Door() *progress.Door { return &s.door }
+// DrainGroup returns what counts the work under way, and refuses new work once either end shuts down.
+func (s *Session) DrainGroup() *progress.DrainGroup { return &s.drainGroup }
 
-// Sheet returns the counters of this end's operations.
-func (s *Session) Sheet() *stats.Sheet { return s.sheet }
+// Counters returns the counters of this end's operations.
+func (s *Session) Counters() *stats.Counters { return s.counters }
 
 // Done is closed when the session has ended.
 func (s *Session) Done() <-chan struct{} { return s.done }
@@ -229,10 +229,10 @@ func (s *Session) tearDown(cause error) {
 	p := s.path.Load()
 	shortcut := s.shortcut()
 	if p != nil {
-		p.engine.Deafen()
+		p.engine.StopServing()
 	}
 	if shortcut != nil {
-		shortcut.Deafen()
+		shortcut.StopServing()
 	}
 	close(s.stoppedServing)
 	s.window.close()
@@ -251,12 +251,12 @@ func (s *Session) tearDown(cause error) {
 	close(s.done)
 
 	s.sendReport()
-	s.sheet.Close()
+	s.counters.Close()
 	s.conn.sayGoodbye(cause)
 	if p != nil {
 		p.engine.Close(cause)
 	}
-	s.node.gate.Ring()
+	s.node.gate.WakeAll()
 	if lost { // The peer's last report and its goodbye may be on their way.
 		select {
 		case <-s.reader.done:

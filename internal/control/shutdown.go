@@ -59,8 +59,8 @@ func (s *Session) askToDrain() {
 
 // drain returns once this end has no work under way on the session. New work fails with cause.
 func (s *Session) drain(cause error) {
-	s.Gate().Divert() // Calls on a direct path must now take the slow path, which counts them.
-	s.door.Drain(s.ctx, cause)
+	s.Gate().DisableFastPath() // Calls on a direct path must now take the slow path, which counts them.
+	s.drainGroup.Drain(s.ctx, cause)
 }
 
 // handleDrain answers the peer's askToDrain.

@@ -25,14 +25,14 @@ func (s *Session) wantStripes() { signal(s.stripesWanted) }
 func (s *Session) addStripes() {
 	p := *s.path.Load()
 	more := min(s.maxStripes(), max(s.peerHello.Stripes, 1)) - 1
-	if more < 1 || p.conn.Widen == nil || s.ctx.Err() != nil {
+	if more < 1 || p.conn.AddStripes == nil || s.ctx.Err() != nil {
 		return
 	}
 	s.conn.sendNote(wire.Note{Widen: true})
 	ctx, cancel := s.trialContext(s.ctx)
 	defer cancel()
 	m := &negotiation{Session: s}
-	streams, err := p.conn.Widen(ctx, m, 2*more)
+	streams, err := p.conn.AddStripes(ctx, m, 2*more)
 	err = m.agree(err)
 	if err == nil {
 		p.conn.Streams = append(p.conn.Streams, streams...)

@@ -124,7 +124,7 @@ func (w *watchdog) tick(s *Session) {
 	beat := &wire.Heartbeat{}
 	if p := s.path.Load(); p != nil {
 		s.endpoint.Workers.Resize()
-		p.engine.Rest()
+		p.engine.FreeIdleBuffers()
 		s.sendReport()
 		s.window.tick(w.limit)
 		beat.Lanes = p.engine.Served()
@@ -157,7 +157,7 @@ func (w *watchdog) socketHasNewData(c *controlConn) bool {
 
 // observe counts a stalled tick unless the lane makes progress. It makes progress if
 // replies arrive, or if no reply is missing and the peer is working on its requests.
-func (l *laneWatch) observe(wait engine.Wait) {
+func (l *laneWatch) observe(wait engine.LaneState) {
 	working := l.reported.Steps != l.steps && l.reported.Replied <= wait.Replied
 	l.stalled++
 	if wait.Blocked {

@@ -18,7 +18,7 @@ func New(id CauseID, format string, args ...any) Finding {
 	return Finding{id, fmt.Sprintf(format, args...), CauseOf(id).Fix}
 }
 
-// Fill fills in a word of the fix. It is no method, since those of a Finding are public.
+// Fill replaces a word in capitals in a finding's fix with a name.
 func Fill(f Finding, word, name string) Finding {
 	f.Fix = strings.ReplaceAll(f.Fix, word, name)
 	return f

@@ -1,5 +1,5 @@
-// Package diag holds what Yonder tells its users: the kinds of error, the
-// path that a region's operations take, and why a better one was refused.
+// Package diag holds what Yonder tells its users: the path that a region's operations take, and
+// the causes for which a better one was refused. Its subpackages find such causes on a host or in text.
 package diag
 
 import (
@@ -8,7 +8,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/sanitize"
 )
 
-// A Finding is a cause, what showed it, and the way out.
+// A Finding is a cause, the evidence for it, and the way to fix it.
 type Finding struct {
 	ID       CauseID `json:"id"`
 	Evidence string  `json:"evidence"`
@@ -20,7 +20,7 @@ func (f Finding) Error() string {
 	return string(f.ID) + ": " + f.Evidence + " (fix: " + f.Fix + ")"
 }
 
-// Printable returns f with a peer's text made safe to print. It is no method, since a Finding's are public.
+// Printable returns f with a peer's text made safe to print.
 func Printable(f Finding) Finding {
 	return Finding{CauseID(sanitize.Text(string(f.ID))), sanitize.Text(f.Evidence), sanitize.Text(f.Fix)}
 }

@@ -30,34 +30,26 @@ type Refusal struct {
 // Error keeps the path, which the Finding's own would leave out of a log.
 func (r Refusal) Error() string { return r.Path + " refused: " + r.Finding.Error() }
 
-// A Path is a snapshot of how operations reach one remote region.
+// A Path says how operations reach one remote region. The public yonder.Path has the same fields, and documents them.
 type Path struct {
-	Region    string `json:"region"` // its name, if it was found by one
-	Peer      string `json:"peer"`
-	Transport string `json:"transport"`
-	Device    string `json:"device,omitempty"`
-	Software  bool   `json:"software"` // the device is itself emulated by the kernel
-	Encrypted bool   `json:"encrypted"`
-	Read      Rung   `json:"read"`
-	Write     Rung   `json:"write"`
-	Atomic    Rung   `json:"atomic"`
-	// Copies counts how often a CPU copies a large payload in user space, at both ends together.
-	Copies int `json:"copies"`
-	// Stripes counts the connections or the rails that carry large transfers now.
-	Stripes int `json:"stripes"`
-	// Medium is "memory", "file", "block-device", "gpu", "fsdax" or "devdax". For the last two,
-	// Domain is the platform's persistence domain, "memory_controller" or "cpu_cache", if it claims one.
-	Medium string `json:"medium"`
-	Domain string `json:"domain,omitempty"`
-	// Persist is its method: "none", "msync", "deep-flush", "cache-flush", "fence" or "read-after-write".
-	Persist string `json:"persist"`
-	// GPU is how a region on one is reached: "ipc", "dma-buf", "peer-memory" or "staged".
-	GPU string `json:"gpu,omitempty"`
-	// With a local region, LocalGPU is the same for that, or "direct" if the other end is a GPU or a disk
-	// that it reaches by itself. Storage is how this process reaches a file: "cufile", "o-direct" or "buffered".
-	LocalGPU string    `json:"local_gpu,omitempty"`
-	Storage  string    `json:"storage,omitempty"`
-	Refusals []Refusal `json:"refusals,omitempty"`
+	Region    string    `json:"region"`
+	Peer      string    `json:"peer"`
+	Transport string    `json:"transport"`
+	Device    string    `json:"device,omitempty"`
+	Software  bool      `json:"software"`
+	Encrypted bool      `json:"encrypted"`
+	Read      Rung      `json:"read"`
+	Write     Rung      `json:"write"`
+	Atomic    Rung      `json:"atomic"`
+	Copies    int       `json:"copies"`
+	Stripes   int       `json:"stripes"`
+	Medium    string    `json:"medium"`
+	Domain    string    `json:"domain,omitempty"`
+	Persist   string    `json:"persist"`
+	GPU       string    `json:"gpu,omitempty"`
+	LocalGPU  string    `json:"local_gpu,omitempty"`
+	Storage   string    `json:"storage,omitempty"`
+	Refusals  []Refusal `json:"refusals,omitempty"`
 }
 
 // Subject names a region at a peer, as errors and paths do.
@@ -68,7 +60,7 @@ func Subject(region, peer string) string {
 	return fmt.Sprintf("%q at %s", region, peer)
 }
 
-// Raise puts some classes of operation on a rung. Like Refuse it is no method, since Path's are public.
+// Raise puts some classes of operation on a rung.
 func Raise(p *Path, a access.Set, to Rung) {
 	for i, rung := range []*Rung{&p.Read, &p.Write, &p.Atomic} {
 		if a&(access.Read<<i) != 0 {

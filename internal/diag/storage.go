@@ -21,7 +21,7 @@ const GPUMedium = "gpu"
 
 // The ways to a GPU's memory, best first.
 const (
-	Straight   = "direct" // within a host, with no host memory between
+	DirectGPU  = "direct" // within a host, with no host memory between
 	IPC        = "ipc"
 	DMABuf     = "dma-buf"
 	PeerMemory = "peer-memory"

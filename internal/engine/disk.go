@@ -64,7 +64,7 @@ func (r *responder) deferAccess(f wire.Frame, offs []uint64, payload []byte) {
 	a.overdue = false
 	a.pending.Store(true)
 	r.blocking = true
-	if a.memory.Crowded(f.Kind.Mutates()) { // The device is busy, so the access is unlikely to be brief.
+	if a.memory.Busy(f.Kind.Mutates()) { // The device is busy, so the access is unlikely to be brief.
 		go a.run()
 	} else {
 		r.task.RunBrieflyBlocking(a.run)

@@ -39,8 +39,8 @@ type Host struct {
 	Deliver func(kind wire.Kind, call uint64, data []byte) wire.Status
 	// Broken is called when a stream fails.
 	Broken func(error)
-	// Widen is called, perhaps many times, when there is enough work for more bulk lanes.
-	Widen func()
+	// WantStripes is called, perhaps many times, when there is enough work for more bulk lanes.
+	WantStripes func()
 }
 
 // An Engine runs the lanes to one peer. It is a transport.Link.
@@ -143,7 +143,7 @@ func (e *Engine) route(b *transport.Batch) *progress.Task {
 }
 
 // Abandon makes sure that the buffers of b's first n operations are not touched again.
-func (e *Engine) Abandon(b *transport.Batch, n int) transport.Fate {
+func (e *Engine) Abandon(b *transport.Batch, n int) transport.AbandonResult {
 	if b.Cancelling.Load() {
 		defer b.Cancelling.Store(false)
 	}
@@ -158,17 +158,17 @@ func (e *Engine) Abandon(b *transport.Batch, n int) transport.Fate {
 	return e.requester(b.Lane).abandon(b, n)
 }
 
-// Rest frees the stream buffers of the lanes that have been idle since the last call.
-func (e *Engine) Rest() {
+// FreeIdleBuffers frees the stream buffers of the lanes that have been idle since the last call.
+func (e *Engine) FreeIdleBuffers() {
 	for _, l := range e.allLanes() {
 		l.requester.freeIfIdle()
 		l.responder.freeIfIdle()
 	}
 }
 
-// Deafen stops serving the peer. Once it has returned, no request of the peer's changes memory any more.
+// StopServing stops serving the peer. Once it has returned, no request of the peer's changes memory any more.
 // It therefore waits for a store that a disk has stalled.
-func (e *Engine) Deafen() {
+func (e *Engine) StopServing() {
 	for _, l := range e.allLanes() {
 		l.responder.stop()
 	}
@@ -196,7 +196,7 @@ func (e *Engine) Drain(limit time.Duration) {
 
 // Close stops serving the peer, and fails all unfinished and future batches with cause.
 func (e *Engine) Close(cause error) {
-	e.Deafen()
+	e.StopServing()
 	e.outbox.close(cause)
 	for _, l := range e.allLanes() {
 		l.requester.close(cause)

@@ -78,7 +78,7 @@ func (e *Engine) sendOutcome(id uint64, outcome wire.Outcome) {
 	b.Finished = func() { e.promised.Add(-1) }
 	if task := e.requester(transport.SmallLane).post(b); task != nil {
 		if alone { // Several outcomes are better sent together, by a worker.
-			task.Nudge()
+			task.StepOnce()
 		}
 		task.Wake()
 	}

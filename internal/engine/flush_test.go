@@ -23,7 +23,7 @@ import (
 // A slowRester holds its lane's lock for long while it frees memory.
 type slowRester struct{ *pipe }
 
-func (slowRester) Rest() { time.Sleep(time.Millisecond) }
+func (slowRester) FreeIdleBuffers() { time.Sleep(time.Millisecond) }
 
 // Nothing on the stream tells a responder that its flush has ended.
 func TestAFlushThatEndsWhileItsLaneFreesMemoryIsAnswered(t *testing.T) {
@@ -39,7 +39,7 @@ func TestAFlushThatEndsWhileItsLaneFreesMemoryIsAnswered(t *testing.T) {
 	defer done.Store(true)
 	resting.Go(func() {
 		for !done.Load() {
-			o.Rest()
+			o.FreeIdleBuffers()
 		}
 	})
 	for range long.Choose(20, 100) {

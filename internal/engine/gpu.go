@@ -11,14 +11,14 @@ const gpuStride = 128 << 10
 // staging is the state of a transfer whose region is on a GPU. The stream then uses a staging buffer in host memory,
 // in which the payloads lie end to end, and the transfer's offsets refer to that buffer.
 type staging struct {
-	stage   device.Stage // nil for any other region
-	gpuOffs []uint64     // the operations' offsets in the region
-	started int          // bytes of the payload whose copies have started
+	stage   device.StagingBuffer // nil for any other region
+	gpuOffs []uint64             // the operations' offsets in the region
+	started int                  // bytes of the payload whose copies have started
 }
 
 // beginStaging redirects the transfer to a staging buffer. It keeps the original offsets in room.
 func (t *transfer) beginStaging(room []uint64) {
-	stage, err := t.region.Memory.GPU.Stage()
+	stage, err := t.region.Memory.GPU.StagingBuffer()
 	if err != nil {
 		t.trailer.FailAll(t.Count, wire.GPUFailed)
 		t.region = nil

@@ -40,8 +40,8 @@ func (e *Engine) Poll() {
 	}
 }
 
-// A Wait describes this end's requests on one lane.
-type Wait struct {
+// A LaneState describes this end's requests on one lane.
+type LaneState struct {
 	Awaited   bool   // some requests are unanswered
 	Blocked   bool   // since the last call, the requester has run and had to wait for the stream
 	Trickling bool   // since the last call, part of an encrypted record has arrived
@@ -49,9 +49,9 @@ type Wait struct {
 }
 
 // Waiting describes a lane. If requests are unanswered, it has the requester check its stream again before the next call.
-func (e *Engine) Waiting(lane int) Wait {
+func (e *Engine) Waiting(lane int) LaneState {
 	r := e.requester(lane)
-	w := Wait{r.awaiting.Load(), r.blocked.Swap(false), r.trickling.Swap(false), atomic.LoadUint64(&r.replies)}
+	w := LaneState{r.awaiting.Load(), r.blocked.Swap(false), r.trickling.Swap(false), atomic.LoadUint64(&r.replies)}
 	if w.Awaited {
 		r.task.Wake()
 	}

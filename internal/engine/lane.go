@@ -105,8 +105,8 @@ func (h *halfLane) freeIfIdle() {
 	}
 	defer h.mu.Unlock()
 	replies := atomic.LoadUint64(&h.replies)
-	if s, ok := h.stream.(transport.Rester); ok && replies == h.idleReplies && !h.stopped {
-		s.Rest()
+	if s, ok := h.stream.(transport.IdleFreer); ok && replies == h.idleReplies && !h.stopped {
+		s.FreeIdleBuffers()
 	}
 	h.idleReplies = replies
 }

@@ -53,9 +53,9 @@ func (e *Engine) Credit(n int64) {
 	o.dispatch()
 }
 
-// Room records that the peer has reserved n of room for messages that it refused.
-// Room for messages that have since been cancelled is passed to giveBack, which must not block.
-func (e *Engine) Room(n int64, giveBack func(room int64)) {
+// RoomReserved records that the peer has reserved n of room for messages that it refused.
+// RoomReserved for messages that have since been cancelled is passed to giveBack, which must not block.
+func (e *Engine) RoomReserved(n int64, giveBack func(room int64)) {
 	o := &e.outbox
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -150,7 +150,7 @@ func (o *outbox) dropRefused(b *transport.Batch) {
 	o.unwanted += cost(b)
 }
 
-func (o *outbox) abandon(b *transport.Batch) transport.Fate {
+func (o *outbox) abandon(b *transport.Batch) transport.AbandonResult {
 	for {
 		switch o.withdraw(b) {
 		case needsCredit, needsRoom:

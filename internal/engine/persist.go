@@ -62,7 +62,7 @@ func (ps *persists) admit(b *transport.Batch) {
 }
 
 // abandon withdraws a batch that still waits. One that has started goes on, since it uses no buffer of its caller's.
-func (ps *persists) abandon(b *transport.Batch) transport.Fate {
+func (ps *persists) abandon(b *transport.Batch) transport.AbandonResult {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if !ps.waiting.Has(&b.Engine.Held) {

@@ -35,10 +35,10 @@ type requester struct {
 	posted   atomic.Bool // intake is not empty
 	cause    error       // why the requester is closed, or nil
 
-	waiting transport.Turns[transport.Batch] // batches with frames still to encode
-	frames  fifo.Queue[frame]                // encoded and unanswered
-	written int                              // how many of those the stream has taken whole
-	unsent  int                              // bytes of the rest
+	waiting transport.RoundRobin[transport.Batch] // batches with frames still to encode
+	frames  fifo.Queue[frame]                     // encoded and unanswered
+	written int                                   // how many of those the stream has taken whole
+	unsent  int                                   // bytes of the rest
 	window  window
 	probe   transport.Batch // the ping with which the window measures the round trip
 	call    syncCall
@@ -321,7 +321,7 @@ func (r *requester) finish(b *transport.Batch, refused bool) {
 }
 
 // abandon is Engine.Abandon for a batch on this lane.
-func (r *requester) abandon(b *transport.Batch, n int) transport.Fate {
+func (r *requester) abandon(b *transport.Batch, n int) transport.AbandonResult {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.takeIntake()

@@ -42,7 +42,7 @@ func TestAnAbandonedWriteGoesOnFromAnyByteWithACopyOfItsSources(t *testing.T) {
 		e := newManualEngine(sent)
 		sources := bytes.Clone(payload)
 		b := &transport.Batch{Kind: wire.Write, Size: size, Offs: make([]uint64, 2), Bufs: [][]byte{sources[:size], sources[size:]}, Finished: func() {}}
-		e.Post(b).Nudge()
+		e.Post(b).StepOnce()
 		e.Abandon(b, 2)
 		clear(sources)
 		e.requester(transport.SmallLane).task.Wake()

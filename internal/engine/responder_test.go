@@ -245,7 +245,7 @@ func TestAMalformedHeaderBreaksTheStream(t *testing.T) {
 				o.add(t, 1, memory.Borrow(wire.Bytes(word)), access.All)
 				p.send(append(f.Append(nil), write...))
 				o.awaitBreak(t)
-				o.Deafen()
+				o.StopServing()
 				assert.Equal(t, "the target of the write behind it", word[0], 0)
 			})
 		}

@@ -28,7 +28,7 @@ func (e *Engine) postBulk(b *transport.Batch) *progress.Task {
 	lanes := e.allLanes()
 	bulk := lanes[transport.BulkLane:]
 	if len(bulk) == 1 && bulk[0].requester.backlog.Load()+payloadBytes(b) >= stripeFrom {
-		e.host.Widen()
+		e.host.WantStripes()
 	}
 	b.Lane = chooseBulkLane(lanes)
 	if len(bulk) > 1 && b.Size > wire.MaxPayload {
@@ -148,7 +148,7 @@ func (s *split) free() {
 }
 
 // abandon abandons every part of b. The whole is withdrawn or finished only if all of its parts are.
-func (ss *splits) abandon(b *transport.Batch, lanes []lane) transport.Fate {
+func (ss *splits) abandon(b *transport.Batch, lanes []lane) transport.AbandonResult {
 	ss.mu.Lock()
 	s := ss.byWhole[b]
 	if s != nil {

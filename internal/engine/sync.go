@@ -22,7 +22,7 @@ type syncCall struct {
 // Try performs op if the small lane is idle. If the reply does not come while it polls, op goes on as a batch.
 func (e *Engine) Try(ctx context.Context, op transport.Operation, c transport.Continuer) (result transport.Result) {
 	r := e.requester(transport.SmallLane)
-	if r.task.Full() {
+	if r.task.TooManyCallers() {
 		return transport.Result{Outcome: transport.Contended}
 	}
 	if !e.polled || r.task.HasCallers() || !r.mu.TryLock() {

@@ -98,7 +98,7 @@ var scratch = make([]byte, 256*mib)
 
 func newTimedLink(t *testing.T, rate float64, delay time.Duration, stripes int) *timedLink {
 	l := &timedLink{rate: rate, delay: delay, pool: progress.NewManual()}
-	host := Host{Regions: &region.Table{}, Workers: l.pool.Pool, Broken: func(err error) { t.Error(err) }, Widen: func() {}}
+	host := Host{Regions: &region.Table{}, Workers: l.pool.Pool, Broken: func(err error) { t.Error(err) }, WantStripes: func() {}}
 	assert.Must(host.Regions.Add(1, memory.Borrow(scratch), access.All))(t)
 	near, far := l.open(2 * transport.Lanes)
 	l.near, l.far = Start(&transport.Conn{Streams: near}, true, host), Start(&transport.Conn{Streams: far}, false, host)

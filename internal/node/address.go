@@ -14,7 +14,7 @@ const defaultPort = "7471"
 
 // hostPort checks an address, and adds the given port if the address has none.
 func hostPort(addr, port string) (string, error) {
-	addr = trimPasted(addr)
+	addr = sanitize.Word(addr)
 	name, given, err := net.SplitHostPort(addr)
 	switch {
 	case err == nil:

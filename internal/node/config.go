@@ -88,7 +88,7 @@ func listedTransports(given []string) ([]string, error) {
 	source, list := "Config.Transports", strings.Join(given, ",")
 	if given == nil {
 		source, list = "$YONDER_TRANSPORTS", os.Getenv("YONDER_TRANSPORTS")
-		if trimPasted(list) == "" {
+		if sanitize.Word(list) == "" {
 			return nil, nil
 		}
 	}
@@ -102,12 +102,4 @@ func listedTransports(given []string) ([]string, error) {
 		return nil, fmt.Errorf("%s allows no transport", source)
 	}
 	return names, nil
-}
-
-// trimPasted removes the blanks, quotes and byte order mark that pasting may add to one word.
-func trimPasted(s string) string {
-	if word, ok := sanitize.Pasted([]byte(s)); ok {
-		return word
-	}
-	return s
 }

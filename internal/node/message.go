@@ -40,8 +40,8 @@ func (p *Peer) Call(ctx context.Context, msg []byte) ([]byte, error) {
 	id, replies := p.calls.begin()
 	defer p.calls.end(id)
 	// A Shutdown must wait for the reply too. If one has begun already, the send reports it.
-	if door := p.Session.Door(); door.Enter(false) == nil {
-		defer door.Leave()
+	if drainGroup := p.Session.DrainGroup(); drainGroup.Enter(false) == nil {
+		defer drainGroup.Leave()
 	}
 	err := p.send(ctx, wire.Call, id, msg)
 	if err == nil {

@@ -26,7 +26,7 @@ import (
 // A Node is the value behind a yonder.Node, which documents the methods that they share.
 type Node struct {
 	Addr     string // for peers to dial, or "" if the node does not listen
-	Counters stats.Ledger
+	Counters stats.Registry
 	Regions  region.Table
 	Endpoint *control.Endpoint
 	Queues   queue.Node
@@ -89,9 +89,9 @@ func (n *Node) Open(c Config, env Environment, newPeer func() Boxed[Peer]) error
 	n.config = c
 	n.workers = env.Workers(c.Spin)
 	n.inbox = newInbox(env.MaxUnread)
-	n.self.sheet = n.Counters.Sheet(localTransport)
+	n.self.counters = n.Counters.NewCounters(localTransport)
 	n.progressThread = progressthread.New(&n.Regions, n.workers)
-	n.Queues.Patience = c.PeerTimeout
+	n.Queues.Timeout = c.PeerTimeout
 	n.Queues.Workers = n.workers
 	n.Queues.Self = &n.self
 
@@ -99,7 +99,7 @@ func (n *Node) Open(c Config, env Environment, newPeer func() Boxed[Peer]) error
 		Regions:       &n.Regions,
 		Workers:       n.workers,
 		Log:           c.Logger,
-		Ledger:        &n.Counters,
+		Stats:         &n.Counters,
 		Timeout:       c.PeerTimeout,
 		RequireNative: c.RequireNative,
 		Devices:       devices,
@@ -124,9 +124,9 @@ func (n *Node) Open(c Config, env Environment, newPeer func() Boxed[Peer]) error
 		Workers:        n.workers,
 		ProgressThread: n.progressThread,
 		Log:            c.Logger,
-		Ledger:         &n.Counters,
+		Stats:          &n.Counters,
 		Dial:           env.Dial,
-		Welcome:        func(s *control.Session) control.Receiver { return n.initPeer(newPeer(), s) },
+		NewReceiver:    func(s *control.Session) control.Receiver { return n.initPeer(newPeer(), s) },
 	})
 	if c.Listen == "" {
 		return nil
@@ -160,7 +160,7 @@ func (n *Node) listen(env Environment) error {
 // Dial connects to the node at addr.
 func (n *Node) Dial(ctx context.Context, addr string) (*Peer, error) {
 	addr, err := hostPort(addr, defaultPort)
-	if err == nil && n.Endpoint.Ring() == nil {
+	if err == nil && n.Endpoint.KeyRing() == nil {
 		err = n.keyErr
 	}
 	if err != nil {

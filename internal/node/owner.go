@@ -16,9 +16,9 @@ const localTransport = "local"
 
 // self is the owner of a node's own regions. Its gate is always open.
 type self struct {
-	gate   progress.Gate
-	sheet  *stats.Sheet
-	closed atomic.Bool
+	gate     progress.Gate
+	counters *stats.Counters
+	closed   atomic.Bool
 }
 
 func (s *self) Gate() *progress.Gate { return &s.gate }

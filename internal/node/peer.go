@@ -27,7 +27,7 @@ func (n *Node) initPeer(public Boxed[Peer], s *control.Session) *Peer {
 	p.Node = n
 	p.Session = s
 	p.routeMessages()
-	s.Share(&n.inbox.budget)
+	s.UseBudget(&n.inbox.budget)
 	return p
 }
 

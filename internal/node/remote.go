@@ -42,8 +42,8 @@ func (r *Remote) initFound(p *Peer, name string, found *control.Found) {
 func (p *Peer) describeTarget(t *queue.Target) {
 	t.Addr = p.Session.Addr
 	t.Peer = p.Session
-	t.Door = p.Session.Door()
-	t.Sheet = p.Session.Sheet()
+	t.Drain = p.Session.DrainGroup()
+	t.Counters = p.Session.Counters()
 }
 
 // InitLocal makes a zero Remote refer to one of the node's own regions.
@@ -60,7 +60,7 @@ func (r *Remote) InitLocal(own Region) {
 	t := &r.Target
 	t.Addr = peer
 	t.Peer = &own.node.self
-	t.Sheet = own.node.self.sheet
+	t.Counters = own.node.self.counters
 	t.Size, t.Access, t.Storage = own.Size(), own.Access, own.Memory.Storage
 	r.routeToSelf(own.Region)
 	t.Open()

@@ -44,13 +44,13 @@ const maxMapped = 256 << 10
 // Maps reports whether a blocking call can be a plain load or store. It has succeeded only if the
 // stamp is still live afterwards. Every other call goes to queue.Do, and so does every invalid one.
 func (r *Remote) Maps(a access.Set, off int64, n int) bool {
-	return r.Mapped&a != 0 && r.Target.Holds(off, n) && n <= maxMapped && r.Gate.Clear()
+	return r.Mapped&a != 0 && r.Target.Holds(off, n) && n <= maxMapped && r.Gate.FastPathOpen()
 }
 
 // Count counts an operation that Maps has allowed.
 func (r *Remote) Count(kind wire.Kind, n int) {
 	if n != 8 || r.Words == 0 {
-		r.Target.Sheet.Add(stats.Direct, kind, n, 1, 0)
+		r.Target.Counters.Add(stats.Direct, kind, n, 1, 0)
 	}
 }
 
@@ -68,8 +68,8 @@ type router struct {
 	// gpuDirect is set if the shortcut's adapter may be able to use a local region on a GPU.
 	gpuDirect transport.GPUDirect
 
-	sheet   *stats.Sheet
-	counted sync.Map // the fallbacks that have been counted
+	counters *stats.Counters
+	counted  sync.Map // the fallbacks that have been counted
 }
 
 // A stagedRoute is a route, and the stager that leads to it.
@@ -136,7 +136,7 @@ func (r *router) adapterReaches(local *region.Region) bool {
 // fellBack counts a refusal that a transfer has met, once for each Remote.
 func (r *router) fellBack(path string, f *diag.Finding) {
 	if _, known := r.counted.LoadOrStore([2]string{path, string(f.ID)}, nil); !known {
-		r.sheet.Fallback(diag.Refusal{Path: path, Finding: *f})
+		r.counters.Fallback(diag.Refusal{Path: path, Finding: *f})
 	}
 }
 
@@ -147,7 +147,7 @@ func (r *router) install(t *queue.Target) {
 		route.stager.Region = r.inProcess
 		route.stager.FellBack = r.fellBack
 	}
-	r.sheet = t.Sheet
+	r.counters = t.Counters
 	t.Router = r
 }
 

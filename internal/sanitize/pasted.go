@@ -48,3 +48,11 @@ func List(lists ...string) (names []string) {
 func Padding(r rune) bool {
 	return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark)
 }
+
+// Word is Pasted for a setting. It returns s as it is if that is not text, so that the caller's error can quote it.
+func Word(s string) string {
+	if word, ok := Pasted([]byte(s)); ok {
+		return word
+	}
+	return s
+}

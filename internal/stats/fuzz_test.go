@@ -10,7 +10,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
-// However often a peer reports with other ids, the ledger stays small and fit to print.
+// However often a peer reports with other ids, the registry stays small and fit to print.
 func FuzzReport(f *testing.F) {
 	f.Add([]byte(`{"tallies":[{"rung":"direct","class":"read","ops":1},{"rung":"\n","class":"read"}],"fallbacks":[{"path":"\u001b","id":"a","count":1}]}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
@@ -18,10 +18,10 @@ func FuzzReport(f *testing.F) {
 		if json.Unmarshal(text, &r) != nil {
 			return
 		}
-		var l Ledger
-		s := l.Sheet("tcp")
+		var l Registry
+		s := l.NewCounters("tcp")
 		for round := range maxFallbacks + 2 {
-			s.Hear(&r)
+			s.AddPeerReport(&r)
 			if len(r.Fallbacks) > 0 {
 				r.Fallbacks, r.Fallbacks[0].ID = r.Fallbacks[:1], diag.CauseID(fmt.Sprint(round))
 			}

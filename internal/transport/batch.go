@@ -18,17 +18,17 @@ type Link interface {
 	// returns the task that must be stepped or woken for that to happen, if any.
 	Post(b *Batch) *progress.Task
 	// Abandon makes sure that the buffers of b's first n operations are not touched again.
-	Abandon(b *Batch, n int) Fate
+	Abandon(b *Batch, n int) AbandonResult
 }
 
-// A Fate says how far a batch had come when it was abandoned.
-type Fate uint8
+// A AbandonResult says how far a batch had come when it was abandoned.
+type AbandonResult uint8
 
 // The fates.
 const (
-	Finished  Fate = iota // it had finished, and its results stand
-	Withdrawn             // none of it was sent, and Finished will not be called
-	Detached              // it goes on without those buffers, and Finished is still called
+	Finished  AbandonResult = iota // it had finished, and its results stand
+	Withdrawn                      // none of it was sent, and Finished will not be called
+	Detached                       // it goes on without those buffers, and Finished is still called
 )
 
 // Limits on a batch.
@@ -53,8 +53,8 @@ type Batch struct {
 	Bufs [][]byte
 	// Local is the region that they lie in, if it may close under them.
 	Local *region.Region
-	// Cut counts the first operations that have been abandoned, where their buffers are a GPU's and so cannot be replaced.
-	Cut int
+	// Abandoned counts the first operations that have been abandoned, where their buffers are a GPU's and so cannot be replaced.
+	Abandoned int
 	// After has the Lanes of the batches that a Persist must follow.
 	After uint32
 	// Flow is the same for the batches of one queue. Flows take turns on a lane.
@@ -121,7 +121,7 @@ func (b *Batch) Lanes() uint32 {
 }
 
 // AbandonAt is a shortcut's Abandon for a batch that it has passed on.
-func (b *Batch) AbandonAt(engine Link, n int) Fate {
+func (b *Batch) AbandonAt(engine Link, n int) AbandonResult {
 	fate := engine.Abandon(b, n)
 	if fate == Withdrawn && b.Begun {
 		b.Finished()
@@ -159,7 +159,7 @@ func (b *Batch) Reset() {
 		clear(b.failed[:])
 	}
 	b.Local = nil
-	b.Cut = 0
+	b.Abandoned = 0
 	b.After = 0
 	b.Begun = false
 	b.Engine.Issued = 0
@@ -210,7 +210,7 @@ func (b *Batch) Settle(out []byte, t wire.Trailer) {
 	if len(out) == 0 {
 		return
 	}
-	if b.Err == nil && memops.Deal(b.Bufs, out, b.Size) {
+	if b.Err == nil && memops.CopyToEach(b.Bufs, out, b.Size) {
 		return
 	}
 	for i, dst := range b.Bufs {

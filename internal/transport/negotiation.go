@@ -7,10 +7,10 @@ import (
 	"net"
 )
 
-// A Meeting is what the control connection offers to one call of Connect, which negotiates a transport with the other end.
-type Meeting interface {
-	// Dialled reports whether this is the end that dialled.
-	Dialled() bool
+// A Negotiation is what the control connection offers to one call of Connect, which negotiates a transport with the other end.
+type Negotiation interface {
+	// IsDialer reports whether this is the end that dialled.
+	IsDialer() bool
 	// Plaintext reports whether both ends allow data to cross an ordinary network in the clear.
 	Plaintext() bool
 	// Swap sends mine and returns what the other end gave to its Swap. It fails
@@ -23,9 +23,9 @@ type Meeting interface {
 	Connections(ctx context.Context, n int) ([]DataConn, error)
 	// Tunnel returns a channel within the control connection itself.
 	Tunnel() Channel
-	// Aside returns a channel within the control connection for the transport's
+	// SideChannel returns a channel within the control connection for the transport's
 	// own use, which keeps its messages in order with each other and with Swap.
-	Aside() Aside
+	SideChannel() SideChannel
 	// Peer returns the peer's address.
 	Peer() string
 	// Local returns this end's address in the control connection.
@@ -39,8 +39,8 @@ type DataConn struct {
 	Send, Receive []byte
 }
 
-// Swap is Meeting.Swap for values that travel as JSON.
-func Swap[T any](ctx context.Context, m Meeting, mine T) (theirs T, err error) {
+// Swap is Negotiation.Swap for values that travel as JSON.
+func Swap[T any](ctx context.Context, m Negotiation, mine T) (theirs T, err error) {
 	text, _ := json.Marshal(mine)
 	if text, err = m.Swap(ctx, text); err == nil && json.Unmarshal(text, &theirs) != nil {
 		err = errors.New("the peer's part in the trial is malformed")
@@ -48,8 +48,8 @@ func Swap[T any](ctx context.Context, m Meeting, mine T) (theirs T, err error) {
 	return theirs, err
 }
 
-// An Aside lasts as long as its session. Neither its methods nor deliver may block.
-type Aside interface {
+// An SideChannel lasts as long as its session. Neither its methods nor deliver may block.
+type SideChannel interface {
 	// Send copies the parts into one message.
 	Send(parts ...[]byte)
 	Start(deliver func(msg []byte))

@@ -19,8 +19,8 @@ type Shortcut interface {
 	Attach(a wire.Answer, engine Link) (Attachment, error)
 	// Revoke lets go of a region that its owner has closed.
 	Revoke(region uint64)
-	// Deafen returns once the peer's use of the shortcut is over, as far as this end can stop it.
-	Deafen()
+	// StopServing returns once the peer's use of the shortcut is over, as far as this end can stop it.
+	StopServing()
 	// Close ends every attachment. It may be called twice.
 	Close()
 }

@@ -29,7 +29,7 @@ type Transport struct {
 	// Confidential says that it can keep data from whoever reads the network, as Encrypt requires.
 	Confidential bool
 	// Connect runs at both ends at once. An error should hold a finding.
-	Connect func(context.Context, Meeting) (*Conn, error)
+	Connect func(context.Context, Negotiation) (*Conn, error)
 	// Arbitrate, if set, gives a new region an arbiter where a device calls for one.
 	Arbitrate func(*region.Region)
 	// Close, if set, follows the end of the node's sessions and regions.
@@ -41,7 +41,7 @@ type Node struct {
 	Regions       *region.Table
 	Workers       *progress.Pool
 	Log           *slog.Logger
-	Ledger        *stats.Ledger // or nil
+	Stats         *stats.Registry // or nil
 	Timeout       time.Duration
 	RequireNative access.Set
 	Devices       []Choice // nil allows all
@@ -54,14 +54,14 @@ type Node struct {
 // Impaired logs and counts a fallback that no trial and no lookup has shown.
 func (n *Node) Impaired(peer, path string, cause diag.Finding) {
 	n.Log.Warn("a path is impaired", "peer", peer, "path", path, "cause", cause)
-	n.Ledger.Fallback(diag.Refusal{Path: path, Finding: cause})
+	n.Stats.Fallback(diag.Refusal{Path: path, Finding: cause})
 }
 
-// MinPatience keeps a short PeerTimeout from making a busy link look dead.
-const MinPatience = 200 * time.Millisecond
+// MinStallTimeout keeps a short PeerTimeout from making a busy link look dead.
+const MinStallTimeout = 200 * time.Millisecond
 
-// Patience is how long a device may go without progress. It leaves time to try another way before the peer counts as lost.
-func (n *Node) Patience() time.Duration { return max(n.Timeout/4, MinPatience) }
+// StallTimeout is how long a device may go without progress. It leaves time to try another way before the peer counts as lost.
+func (n *Node) StallTimeout() time.Duration { return max(n.Timeout/4, MinStallTimeout) }
 
 // A peer's operations travel in two lanes, so that small ones never queue behind large ones.
 const (
@@ -83,8 +83,8 @@ type Conn struct {
 	Device    string
 	Encrypted bool
 	Shortcut  Shortcut // or nil
-	// Widen makes n more streams, if several carry more than one. It runs at both ends at once.
-	Widen func(ctx context.Context, m Meeting, n int) ([]Stream, error)
+	// AddStripes makes n more streams, if several carry more than one. It runs at both ends at once.
+	AddStripes func(ctx context.Context, m Negotiation, n int) ([]Stream, error)
 
 	// Doubt says why the next transport may be faster, so that both must be timed. It is set at both ends or at neither.
 	Doubt *diag.Finding

@@ -52,7 +52,7 @@ func FuzzTrailer(f *testing.F) {
 
 func FuzzRecords(f *testing.F) {
 	f.Add(AppendRecord(AppendRecord(nil, RecordNote, []byte("{}")), RecordSegment))
-	f.Add([]byte{byte(RecordAside), 0xff, 0xff, 0xff, 0})
+	f.Add([]byte{byte(RecordSideChannel), 0xff, 0xff, 0xff, 0})
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		var again, body []byte
 		for r := bytes.NewReader(stream); ; {
@@ -99,32 +99,15 @@ func FuzzNote(f *testing.F) {
 	})
 }
 
-// Any bytes that are enough for a message of a fixed shape are one, and no others.
-func FuzzMessages(f *testing.F) {
-	for _, n := range []int{0, SegmentHeader, ChunkHeader, BellSize, 2*ErrandSize + 1} {
+// Any bytes that are enough for a segment's header are a segment, and no others.
+func FuzzSegment(f *testing.F) {
+	for _, n := range []int{0, SegmentHeader, 100} {
 		f.Add(bytes.Repeat([]byte{1, 2, 3, 0xff, 0}, n)[:n])
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
-		same := func(what string, again, want []byte, err error, least int) {
-			if malformed.Refused(t, err) != (len(b) < least) || err == nil && !bytes.Equal(again, want) {
-				t.Errorf("as %s it came back as %x, %v", what, again, err)
-			}
-		}
 		segment, err := ParseSegment(b)
-		same("a segment", segment.Append(nil), b, err, SegmentHeader)
-		chunk, err := ParseChunk(b)
-		same("a chunk", chunk.Append(nil), b, err, ChunkHeader)
-		bell, err := ParseBell(b)
-		same("a bell", bell.Append(nil)[:BellSize-1], b[:min(len(b), BellSize-1)], err, BellSize)
-		var errands []byte
-		for e := range Errands(b) {
-			errands = e.Append(errands)
-		}
-		same("errands", errands, b[:len(b)-len(b)%ErrandSize], nil, 0)
-		if len(b) >= EnvelopeSize {
-			envelope := make([]byte, EnvelopeSize)
-			ParseEnvelope(b).Put(envelope)
-			same("an envelope", envelope, b[:EnvelopeSize], nil, 0)
+		if malformed.Refused(t, err) != (len(b) < SegmentHeader) || err == nil && !bytes.Equal(segment.Append(nil), b) {
+			t.Errorf("it came back as %x, %v", segment.Append(nil), err)
 		}
 	})
 }

@@ -12,9 +12,9 @@ type Record uint8
 
 // The records. Their values are part of the protocol.
 const (
-	RecordNote    Record = 1
-	RecordSegment Record = 2
-	RecordAside   Record = 3
+	RecordNote        Record = 1
+	RecordSegment     Record = 2
+	RecordSideChannel Record = 3
 )
 
 // MaxRecord is the limit on a record's body.

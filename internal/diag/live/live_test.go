@@ -98,7 +98,7 @@ func diagnose(t *testing.T, m host.Machine, subject Subject, trial trial) (repor
 	var summary []string
 	for _, f := range findings {
 		if f.ID != "shm-too-small" { // /dev/shm is the real one.
-			summary = append(summary, f.Severity+" "+f.ID)
+			summary = append(summary, f.Severity+" "+string(f.ID))
 		}
 	}
 	return snapshot.Report, strings.Join(summary, ";")

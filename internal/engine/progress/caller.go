@@ -2,18 +2,18 @@ package progress
 
 // A caller is a goroutine of the program that waits for a task's job. It steps the job itself while that pays.
 
-// Enter counts the goroutine as a caller of the task, until Exit. It reports whether each caller has a core
+// AddCaller counts the goroutine as a caller of the task, until Exit. It reports whether each caller has a core
 // to poll on. If not, they should all sleep, and a worker then sends their requests together.
-func (t *Task) Enter() (mayPoll bool) { return t.callers.Add(1) <= t.maxPollers() }
+func (t *Task) AddCaller() (mayPoll bool) { return t.callers.Add(1) <= t.maxPollers() }
 
-// Exit stops counting the goroutine as a caller.
-func (t *Task) Exit() { t.callers.Add(-1) }
+// RemoveCaller stops counting the goroutine as a caller.
+func (t *Task) RemoveCaller() { t.callers.Add(-1) }
 
 // HasCallers reports whether any goroutine waits for the job.
 func (t *Task) HasCallers() bool { return t.callers.Load() > 0 }
 
-// Full reports whether one more caller would be too many for each to poll.
-func (t *Task) Full() bool { return t.callers.Load() >= t.maxPollers() }
+// TooManyCallers reports whether one more caller would be too many for each to poll.
+func (t *Task) TooManyCallers() bool { return t.callers.Load() >= t.maxPollers() }
 
 func (t *Task) maxPollers() int32 { return max(t.pool.procs.Load()/2, 1) }
 
@@ -30,8 +30,8 @@ func (t *Task) endStepping() {
 	}
 }
 
-// Nudge steps the job once to send what has been posted. If the step can do nothing now, a worker takes over.
-func (t *Task) Nudge() {
+// StepOnce steps the job once to send what has been posted. If the step can do nothing now, a worker takes over.
+func (t *Task) StepOnce() {
 	t.beginStepping()
 	status := t.job.Step(1)
 	t.endStepping()
@@ -40,8 +40,8 @@ func (t *Task) Nudge() {
 	}
 }
 
-// Breathe lets other work run if it is due. It is for a caller that keeps stepping large transfers without ever waiting.
-func (t *Task) Breathe() {
+// PauseIfDue lets other work run if it is due. It is for a caller that keeps stepping large transfers without ever waiting.
+func (t *Task) PauseIfDue() {
 	spin := t.Spin(true)
 	spin.clock = Now()
 	if spin.ShouldPause() {
@@ -49,9 +49,9 @@ func (t *Task) Breathe() {
 	}
 }
 
-// Drive steps the tasks until finished reports true, and then returns true. It returns false once polling
+// PollUntil steps the tasks until finished reports true, and then returns true. It returns false once polling
 // no longer pays, and the caller should then wake the tasks and sleep. The goroutine must be a caller of every task.
-func Drive(tasks []*Task, streaming bool, finished func() bool) bool {
+func PollUntil(tasks []*Task, streaming bool, finished func() bool) bool {
 	pool := tasks[0].pool
 	uncounted := int32(1)
 	if streaming {

@@ -6,15 +6,15 @@ import (
 	"time"
 )
 
-// A Door counts the operations that are under way, so that a shutdown can refuse new ones and wait for the rest.
+// A DrainGroup counts the operations that are under way, so that a shutdown can refuse new ones and wait for the rest.
 // The zero value admits operations, and a nil pointer admits them without counting.
-type Door struct {
+type DrainGroup struct {
 	active  atomic.Int64
 	refusal atomic.Pointer[error]
 }
 
 // Enter counts one operation until Leave. Once Drain has begun it returns Drain's cause instead, unless the operation is urgent.
-func (d *Door) Enter(urgent bool) error {
+func (d *DrainGroup) Enter(urgent bool) error {
 	if d == nil {
 		return nil
 	}
@@ -31,7 +31,7 @@ func (d *Door) Enter(urgent bool) error {
 }
 
 // Leave ends an operation that Enter has admitted.
-func (d *Door) Leave() {
+func (d *DrainGroup) Leave() {
 	if d != nil {
 		d.active.Add(-1)
 	}
@@ -39,7 +39,7 @@ func (d *Door) Leave() {
 
 // Drain refuses new operations with cause, and returns once none is under way or ctx has ended.
 // It polls the count, so that Leave never has to wake anyone.
-func (d *Door) Drain(ctx context.Context, cause error) {
+func (d *DrainGroup) Drain(ctx context.Context, cause error) {
 	d.refusal.CompareAndSwap(nil, &cause)
 	for pause := 100 * time.Microsecond; d.active.Load() > 0; pause = min(2*pause, 20*time.Millisecond) {
 		select {

@@ -8,7 +8,7 @@ import (
 )
 
 func TestWorkThatIsRefusedNeverCountsAsUnderWay(t *testing.T) {
-	var d Door
+	var d DrainGroup
 	shut := errors.New("shut")
 	d.Drain(t.Context(), shut)
 	attempts := long.Choose(500_000, 5_000_000)

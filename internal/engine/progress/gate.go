@@ -22,11 +22,11 @@ const fastPathOff = 1 << 30
 // Open reports whether nobody holds the gate.
 func (g *Gate) Open() bool { return g.holds.Load()&^fastPathOff == 0 }
 
-// Clear reports whether the gate is open and a direct load or store may take the fast path, with no further check.
-func (g *Gate) Clear() bool { return g.holds.Load() == 0 }
+// FastPathOpen reports whether the gate is open and a direct load or store may take the fast path, with no further check.
+func (g *Gate) FastPathOpen() bool { return g.holds.Load() == 0 }
 
-// Divert turns the fast path off for good.
-func (g *Gate) Divert() { g.holds.Or(fastPathOff) }
+// DisableFastPath turns the fast path off for good.
+func (g *Gate) DisableFastPath() { g.holds.Or(fastPathOff) }
 
 // Hold shuts the gate until Release.
 func (g *Gate) Hold() { g.holds.Add(1) }
@@ -34,7 +34,7 @@ func (g *Gate) Hold() { g.holds.Add(1) }
 // Release ends a Hold, and wakes the waiters if it was the last.
 func (g *Gate) Release() {
 	if g.holds.Add(-1)&^fastPathOff == 0 {
-		g.Ring()
+		g.WakeAll()
 	}
 }
 
@@ -47,8 +47,8 @@ func (g *Gate) Await(w Waker) {
 	}
 }
 
-// Ring wakes the waiters, in the order in which they came.
-func (g *Gate) Ring() {
+// WakeAll wakes the waiters, in the order in which they came.
+func (g *Gate) WakeAll() {
 	g.mu.Lock()
 	wakers := g.wakers
 	g.wakers = nil

@@ -99,7 +99,7 @@ func TestACallerThatPollsYieldsToAWorkerAtOnce(t *testing.T) {
 	for range rounds {
 		asked := e.asked.Add(1)
 		responder.Wake()
-		Drive([]*Task{requester}, false, func() bool { return e.answered.Load() == asked })
+		PollUntil([]*Task{requester}, false, func() bool { return e.answered.Load() == asked })
 		if w.polls > 20 {
 			slow++
 		}

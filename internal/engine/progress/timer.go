@@ -18,8 +18,8 @@ type wakeupTimer struct {
 	closed  bool
 }
 
-// Punctual returns a delay of at most d for the caller to set a timer to. That timer fires on time if a processor is idle.
-func (p *Pool) Punctual(d time.Duration) time.Duration {
+// PreciseDelay returns a delay of at most d for the caller to set a timer to. That timer fires on time if a processor is idle.
+func (p *Pool) PreciseDelay(d time.Duration) time.Duration {
 	t := &p.timer
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -60,7 +60,7 @@ func (q *Queue) armTimer() {
 	delay := gatherDelay
 	// A punctual timer costs a system call. For a poster that waits, the timer is only a safeguard.
 	if q.predictor.leavesWork {
-		delay = q.node.Workers.Punctual(gatherDelay / 2)
+		delay = q.node.Workers.PreciseDelay(gatherDelay / 2)
 	}
 	q.timerArmed = true
 	if q.timer == nil {
@@ -111,7 +111,7 @@ func (q *Queue) push(background bool) {
 		u := &q.tasks[i]
 		if u.newBatches > 0 && (background || u.worthNudging()) {
 			u.newBatches, u.newBytes = 0, 0
-			u.task.Nudge()
+			u.task.StepOnce()
 			if u.large {
 				streaming = u.task
 			}
@@ -123,7 +123,7 @@ func (q *Queue) push(background bool) {
 	q.posterLeaves()
 	q.mu.Unlock()
 	if streaming != nil {
-		streaming.Breathe()
+		streaming.PauseIfDue()
 	}
 }
 

@@ -93,7 +93,7 @@ type batch struct {
 
 	state         atomic.Int32
 	nextCompleted *batch
-	door          *progress.Door // set while a shutdown must wait for the batch
+	drainGroup    *progress.DrainGroup // set while a shutdown must wait for the batch
 
 	// The queue's lock guards the rest.
 	transport.Batch
@@ -210,17 +210,17 @@ func (b *batch) trim(n int) {
 
 // enter counts the batch as work that a shutdown waits for. It fails once a shutdown has begun.
 func (b *batch) enter() error {
-	err := b.target.Door.Enter(b.kind == wire.Reply)
+	err := b.target.Drain.Enter(b.kind == wire.Reply)
 	if err == nil {
-		b.door = b.target.Door
+		b.drainGroup = b.target.Drain
 	}
 	return err
 }
 
 // exit undoes enter as soon as no link has the batch. That may be long before the queue next looks at it.
 func (b *batch) exit() {
-	b.door.Leave()
-	b.door = nil
+	b.drainGroup.Leave()
+	b.drainGroup = nil
 }
 
 // complete is called by the link, from any goroutine, when it has finished with the batch.

@@ -25,10 +25,10 @@ func Do(ctx context.Context, t *Target, kind wire.Kind, off int64, buf []byte, a
 		kind |= wire.Fetch
 	}
 	ended := ctx.Err() // This is the caller's code, so it runs before a shutdown has to wait for the call.
-	if shutDown := t.Door.Enter(kind == wire.Reply); shutDown != nil {
+	if shutDown := t.Drain.Enter(kind == wire.Reply); shutDown != nil {
 		return 0, t.settle(kind, 0, off, cmp.Or(t.Gone(), shutDown))
 	}
-	defer t.Door.Leave()
+	defer t.Drain.Leave()
 
 	op := transport.Operation{Kind: kind, Region: t.Region, Off: uint64(off), Buf: buf, A: a, B: b}
 	length := int64(op.Size())

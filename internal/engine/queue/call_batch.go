@@ -81,7 +81,7 @@ func (t *Target) joinCallBatch(link transport.SyncLink, op *transport.Operation,
 		c.link, c.task = link, link.Task()
 		c.Kind, c.Size, c.Region = op.Kind, size, op.Region
 		c.refs.Store(1)
-		c.task.Enter()
+		c.task.AddCaller()
 		batches.open = append(batches.open, c)
 	}
 	c.refs.Add(1)
@@ -145,7 +145,7 @@ func (c *callBatch) release() {
 	if c.refs.Add(-1) > 0 {
 		return
 	}
-	c.task.Exit()
+	c.task.RemoveCaller()
 	c.Reset()
 	clear(c.wakeups)
 	c.Offs, c.Data, c.Bufs, c.wakeups = c.Offs[:0], c.Data[:0], c.Bufs[:0], c.wakeups[:0]

@@ -39,7 +39,7 @@ func (a *eventPoller) Post(b *transport.Batch) *progress.Task {
 	return nil
 }
 
-func (a *eventPoller) Abandon(*transport.Batch, int) transport.Fate {
+func (a *eventPoller) Abandon(*transport.Batch, int) transport.AbandonResult {
 	a.abandoned.Store(true)
 	return transport.Detached
 }

@@ -40,7 +40,7 @@ func (q *Queue) charge(b *batch) {
 }
 
 // makeRoom waits until the queue can take another batch, for as long as its work goes on finishing.
-// Once nothing has finished for the node's Patience, posts fail at once until a batch finishes.
+// Once nothing has finished for the node's Timeout, posts fail at once until a batch finishes.
 func (q *Queue) makeRoom() error {
 	if q.closed {
 		return errQueueClosed
@@ -59,8 +59,8 @@ func (q *Queue) makeRoom() error {
 		q.backlogged = !q.awaitFewer(minBatches/2, catchUp)
 	}
 	for q.full() && q.fullErr == nil {
-		if !q.awaitFewer(q.unfinished.Len(), q.node.Patience) {
-			q.fullErr = errs.Errorf(errs.ErrTooLarge, "the queue is full, and none of its work has finished within the PeerTimeout of %v", q.node.Patience)
+		if !q.awaitFewer(q.unfinished.Len(), q.node.Timeout) {
+			q.fullErr = errs.Errorf(errs.ErrTooLarge, "the queue is full, and none of its work has finished within the PeerTimeout of %v", q.node.Timeout)
 		}
 	}
 	return q.fullErr

@@ -70,12 +70,12 @@ func TestAFullQueueWaitsWhileItProgressesAndOnlyOnceWhenItStalls(t *testing.T) {
 		}
 		go func() {
 			for range 10 {
-				time.Sleep(node.Patience / 2)
+				time.Sleep(node.Timeout / 2)
 				(<-link.posted).Finished()
 			}
 		}()
-		post("while it moves", 10, 5*node.Patience, 0)
-		post("while it stands", 10, node.Patience, 10)
+		post("while it moves", 10, 5*node.Timeout, 0)
+		post("while it stands", 10, node.Timeout, 10)
 		(<-link.posted).Finished()
 		post("once it has moved again", 1, 0, 10)
 		assert.ErrorIs(t, q.Close(), errs.ErrTooLarge)

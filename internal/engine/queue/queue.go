@@ -64,10 +64,10 @@ type Queue struct {
 
 // A Node is what the queues of one node share.
 type Node struct {
-	// Patience is how long a post waits for room in a full queue that makes no progress.
-	Patience time.Duration
-	Workers  *progress.Pool
-	Self     Peer // the peer of the node's own regions
+	// Timeout is how long a post waits for room in a full queue that makes no progress.
+	Timeout time.Duration
+	Workers *progress.Pool
+	Self    Peer // the peer of the node's own regions
 
 	// leavesWork says whether the node's posters usually post without waiting. A new queue starts from that.
 	leavesWork atomic.Bool

@@ -23,9 +23,9 @@ type counter struct {
 	sum, batches atomic.Uint64
 }
 
-func (c *counter) Gate() *progress.Gate                       { return &c.gate }
-func (*counter) Err() error                                   { return nil }
-func (*counter) Abandon(*transport.Batch, int) transport.Fate { return transport.Finished }
+func (c *counter) Gate() *progress.Gate                                { return &c.gate }
+func (*counter) Err() error                                            { return nil }
+func (*counter) Abandon(*transport.Batch, int) transport.AbandonResult { return transport.Finished }
 
 func (c *counter) Post(b *transport.Batch) *progress.Task {
 	var sum uint64
@@ -46,7 +46,7 @@ func newQueue(n *Node) (*Queue, *Target, *counter) {
 	return q, t, c
 }
 
-func newNode() *Node { return &Node{Patience: time.Minute, Workers: progress.NewManual().Pool} }
+func newNode() *Node { return &Node{Timeout: time.Minute, Workers: progress.NewManual().Pool} }
 
 func TestNoPostIsLostOrDoubledWhileTheTimerSeals(t *testing.T) {
 	memops.AllowPublish()
@@ -108,7 +108,7 @@ type backlog struct{}
 
 func (backlog) Post(*transport.Batch) *progress.Task { return nil }
 
-func (backlog) Abandon(b *transport.Batch, n int) transport.Fate {
+func (backlog) Abandon(b *transport.Batch, n int) transport.AbandonResult {
 	if n < len(b.Offs) {
 		return transport.Detached
 	}

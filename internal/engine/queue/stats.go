@@ -15,7 +15,7 @@ func (t *Target) countUnbatched(kind wire.Kind, size int, err error) {
 	if err != nil {
 		failed = 1
 	}
-	t.Sheet.Add(t.rung(kind), kind, size, 1, failed)
+	t.Counters.Add(t.rung(kind), kind, size, 1, failed)
 }
 
 // count counts a batch on the rung that it has really taken: an adapter's link may have passed it on to the engine.
@@ -26,5 +26,5 @@ func (b *batch) count() {
 	} else if rung == stats.Native && b.route.Via == ViaShortcut && b.state.Load() == completed && b.Lane != transport.ShortcutLane {
 		rung = stats.Emulated
 	}
-	b.target.Sheet.Add(rung, b.kind, b.size, int(b.sealedAt), b.failures)
+	b.target.Counters.Add(rung, b.kind, b.size, int(b.sealedAt), b.failures)
 }

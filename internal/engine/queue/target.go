@@ -25,8 +25,8 @@ type Target struct {
 	Name, Addr string // as errors give them
 	Peer       Peer
 	Router     Router
-	Door       *progress.Door // counts the work that a shutdown waits for
-	Sheet      *stats.Sheet
+	Drain      *progress.DrainGroup // counts the work that a shutdown waits for
+	Counters   *stats.Counters
 
 	Region  uint64
 	Size    int64

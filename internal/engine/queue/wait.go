@@ -54,13 +54,13 @@ func (q *Queue) awaitNews(ctx context.Context) {
 	poll := len(q.polled) > 0 && !q.polled[0].Parallel(large) && !q.skipPoll
 	q.skipPoll = false
 	for _, t := range q.polled {
-		poll = t.Enter() && poll
+		poll = t.AddCaller() && poll
 	}
-	if !poll || !progress.Drive(q.polled, large > 0, func() bool { return q.hasNews() || ctx.Err() != nil }) {
+	if !poll || !progress.PollUntil(q.polled, large > 0, func() bool { return q.hasNews() || ctx.Err() != nil }) {
 		q.sleep(ctx)
 	}
 	for _, t := range q.polled {
-		t.Exit()
+		t.RemoveCaller()
 	}
 	clear(q.polled)
 	q.polled = q.polled[:0]

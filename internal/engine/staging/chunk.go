@@ -60,10 +60,10 @@ func (c *chunk) move() {
 	if len(rest) == 0 {
 		return
 	}
-	var buffer device.Stage
+	var buffer device.StagingBuffer
 	if g := cmp.Or(src.gpu(), dst.gpu()); g == nil {
 		buffer = hostBuffers.Get().(*hostBuffer)
-	} else if lent, err := g.Stage(); err == nil {
+	} else if lent, err := g.StagingBuffer(); err == nil {
 		buffer = lent
 	} else {
 		c.failAll(rest, gpuFailed(err), false)
@@ -86,7 +86,7 @@ func (c *chunk) moveDirectly(src, dst endpoint, spans []span) (rest []span) {
 	}
 	switch disk := onDisk.disk(); {
 	case src.gpu() != nil && dst.gpu() != nil:
-		buffer, err := dst.gpu().Stage()
+		buffer, err := dst.gpu().StagingBuffer()
 		if err == nil {
 			defer buffer.Release()
 			for _, s := range spans {
@@ -148,7 +148,7 @@ func (c *chunk) diskIO(d *file.Disk, write bool, requests []file.Request, spans 
 
 // copyStep moves spans from an endpoint into the staging buffer or, if out is set, from the buffer to the endpoint.
 // It returns those that it has moved.
-func (c *chunk) copyStep(e endpoint, out bool, buffer device.Stage, spans []span) []span {
+func (c *chunk) copyStep(e endpoint, out bool, buffer device.StagingBuffer, spans []span) []span {
 	slot := func(s span) []byte { return buffer.Bytes()[s.slot:][:s.n] }
 	sides := func(s span) (dst, src []byte) {
 		if out {

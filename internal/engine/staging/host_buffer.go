@@ -11,8 +11,8 @@ import (
 type hostBuffer struct{ bytes []byte }
 
 var hostBuffers = sync.Pool{New: func() any {
-	b := make([]byte, device.StageSize+device.Block)
-	return &hostBuffer{b[-uintptr(unsafe.Pointer(&b[0]))%device.Block:][:device.StageSize]}
+	b := make([]byte, device.StagingSize+device.Block)
+	return &hostBuffer{b[-uintptr(unsafe.Pointer(&b[0]))%device.Block:][:device.StagingSize]}
 }}
 
 func (s *hostBuffer) Bytes() []byte      { return s.bytes }

@@ -51,7 +51,7 @@ func Describe(p *diag.Path, local, target *region.Region) {
 		p.Copies = 1
 	}
 	if local.Memory.GPU != nil {
-		p.LocalGPU = diag.Straight
+		p.LocalGPU = diag.DirectGPU
 		if staged {
 			p.LocalGPU = diag.Staged
 		}

@@ -25,7 +25,7 @@ type Stager struct {
 
 	mu       sync.Mutex
 	entries  map[*transport.Batch]*entry // of the unfinished batches
-	waiting  transport.Turns[entry]
+	waiting  transport.RoundRobin[entry]
 	chunks   int            // under way
 	chunksOf map[uint64]int // the same, by flow
 }
@@ -67,7 +67,7 @@ func (st *Stager) Post(b *transport.Batch) *progress.Task {
 
 // Abandon waits until no disk or GPU is using b's own buffers, but it does not wait for a peer.
 // The chunks take back what they have given to the link, and b is finished once the link has none of it.
-func (st *Stager) Abandon(b *transport.Batch, n int) transport.Fate {
+func (st *Stager) Abandon(b *transport.Batch, n int) transport.AbandonResult {
 	if !Needs(b.Local, st.Region) {
 		return st.Link.Abandon(b, n)
 	}
@@ -88,7 +88,7 @@ func (st *Stager) Abandon(b *transport.Batch, n int) transport.Fate {
 }
 
 // withhold keeps b's first n operations from starting. It returns b's transfer, if some may have started already.
-func (st *Stager) withhold(b *transport.Batch, n int) (*transfer, transport.Fate) {
+func (st *Stager) withhold(b *transport.Batch, n int) (*transfer, transport.AbandonResult) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	e := st.entries[b]
@@ -106,6 +106,6 @@ func (st *Stager) withhold(b *transport.Batch, n int) (*transfer, transport.Fate
 		delete(st.entries, b)
 		return nil, transport.Withdrawn
 	}
-	b.Cut = max(b.Cut, n)
+	b.Abandoned = max(b.Abandoned, n)
 	return nil, transport.Detached
 }

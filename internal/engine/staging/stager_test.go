@@ -32,7 +32,7 @@ func (l *heldLink) Post(b *transport.Batch) *progress.Task {
 	return nil
 }
 
-func (l *heldLink) Abandon(b *transport.Batch, _ int) transport.Fate {
+func (l *heldLink) Abandon(b *transport.Batch, _ int) transport.AbandonResult {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	i := slices.Index(l.held, b)
@@ -70,7 +70,9 @@ func (l *heldLink) finishAll() {
 // A hostGPU lends stages, and its memory is the host's.
 type hostGPU struct{ device.GPU }
 
-func (hostGPU) Stage() (device.Stage, error) { return hostBuffers.Get().(*hostBuffer), nil }
+func (hostGPU) StagingBuffer() (device.StagingBuffer, error) {
+	return hostBuffers.Get().(*hostBuffer), nil
+}
 
 // A rig writes from a hostGPU through a stager to a heldLink.
 type rig struct {
@@ -81,7 +83,7 @@ type rig struct {
 }
 
 func withRig(t *testing.T, test func(*testing.T, *rig)) {
-	mem := &memory.Memory{Bytes: make([]byte, 2*depth*memops.Piece), GPU: hostGPU{}}
+	mem := &memory.Memory{Bytes: make([]byte, 2*depth*memops.MaxCopy), GPU: hostGPU{}}
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{heldLink: &heldLink{}, local: &region.Region{Memory: mem, Bytes: mem.Bytes}}
 		r.Link = r.heldLink

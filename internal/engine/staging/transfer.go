@@ -31,7 +31,7 @@ type transfer struct {
 }
 
 func newTransfer(st *Stager, b *transport.Batch) *transfer {
-	return &transfer{posted: b, stager: st, abandonedOps: b.Cut, abandoned: make(chan struct{}), Batch: transport.Batch{
+	return &transfer{posted: b, stager: st, abandonedOps: b.Abandoned, abandoned: make(chan struct{}), Batch: transport.Batch{
 		Kind: b.Kind, Size: b.Size, Region: b.Region, Local: b.Local, Flow: b.Flow,
 		Offs: slices.Clone(b.Offs), Data: slices.Clone(b.Data), Bufs: slices.Clone(b.Bufs),
 	}}
@@ -87,7 +87,7 @@ func (t *transfer) nextChunk() *chunk {
 	file := t.file()
 	size := 0
 	for !t.planned() {
-		s := span{op: t.op, at: t.at, n: min(t.Size-t.at, memops.Piece), slot: size}
+		s := span{op: t.op, at: t.at, n: min(t.Size-t.at, memops.MaxCopy), slot: size}
 		if file != nil && t.Size >= device.Block {
 			phase := int(file.offset(s) % device.Block)
 			if phase != 0 {
@@ -98,7 +98,7 @@ func (t *transfer) nextChunk() *chunk {
 			s.slot += (phase - size) & (device.Block - 1)
 		}
 		size = s.slot + s.n
-		if size > device.StageSize {
+		if size > device.StagingSize {
 			break
 		}
 		c.spans = append(c.spans, s)

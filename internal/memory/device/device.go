@@ -10,8 +10,8 @@ import (
 
 // A GPU holds memory that has addresses in this process, which the CPU cannot touch. Package gpu has the real ones.
 type GPU interface {
-	// Stage lends a staging buffer, which the caller must release.
-	Stage() (Stage, error)
+	// StagingBuffer lends a staging buffer, which the caller must release.
+	StagingBuffer() (StagingBuffer, error)
 	// Quiesce returns once the copies that have begun through its staging buffers are done.
 	Quiesce()
 	// Expose readies b for an adapter. It returns a dma-buf and b's offset in it, or a finding.
@@ -27,12 +27,12 @@ type GPU interface {
 // Block is what direct I/O is aligned to, in a file and in memory.
 const Block = 4096
 
-// StageSize has room for a Piece at any offset within a block.
-const StageSize = memops.Piece + Block
+// StagingSize has room for memops.MaxCopy bytes at any offset within a block.
+const StagingSize = memops.MaxCopy + Block
 
-// A Stage is a staging buffer: pinned host memory, with a stream on which its copies run.
-type Stage interface {
-	// Bytes are StageSize, and begin on a Block.
+// A StagingBuffer is a staging buffer: pinned host memory, with a stream on which its copies run.
+type StagingBuffer interface {
+	// Bytes are StagingSize, and begin on a Block.
 	Bytes() []byte
 	// Copy starts a copy. Each side is a GPU's memory, or within the staging buffer.
 	Copy(dst, src []byte)
@@ -50,7 +50,7 @@ type DirectFile interface {
 // Apply is memops.Apply for reads, loads and writes.
 func Apply(g GPU, mem []byte, f wire.Frame, offs []uint64, in, out []byte, t wire.Trailer) {
 	clear(out)
-	stage, err := g.Stage()
+	stage, err := g.StagingBuffer()
 	if err != nil {
 		t.FailAll(f.Count, wire.GPUFailed)
 		return

@@ -65,8 +65,8 @@ func (b *Backing) turns(write bool) chan struct{} {
 	return b.reads
 }
 
-// Crowded reports whether several accesses to the device are under way.
-func (b *Backing) Crowded(write bool) bool { return len(b.turns(write)) >= crowdedFrom }
+// Busy reports whether several accesses to the device are under way.
+func (b *Backing) Busy(write bool) bool { return len(b.turns(write)) >= crowdedFrom }
 
 // BeginAccess waits for a turn at the device, and reports false if cancel, which may be nil, is closed first.
 // Before a write it also waits while the file system is frozen. It needs no pin, so a Close does not wait for it.

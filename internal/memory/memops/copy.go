@@ -17,8 +17,8 @@ const (
 	streamEachFrom = 16 << 10
 	// prefetchNextFrom is the size from which a copy prefetches all of the next buffer, instead of the first line of many.
 	prefetchNextFrom = 256
-	// Piece is the most that one copy should move, since a copy cannot be preempted.
-	Piece = 1 << 20
+	// MaxCopy is the most that one copy should move, since a copy cannot be preempted.
+	MaxCopy = 1 << 20
 )
 
 // Guard runs f, and reports false if it touched memory that is not mapped.
@@ -50,14 +50,14 @@ func Move(dst, src []byte) {
 		move(dst, src)
 		return
 	}
-	for at := 0; at < n; at += Piece {
-		end := min(at+Piece, n)
+	for at := 0; at < n; at += MaxCopy {
+		end := min(at+MaxCopy, n)
 		moveUncached(dst[at:end], src[at:end])
 	}
 }
 
-// Deal copies the next size bytes of src to each of bufs in turn, and reports false if any faulted.
-func Deal(bufs [][]byte, src []byte, size int) bool {
+// CopyToEach copies the next size bytes of src to each of bufs in turn, and reports false if any faulted.
+func CopyToEach(bufs [][]byte, src []byte, size int) bool {
 	return Guard(func() {
 		for i, dst := range bufs {
 			move(dst, src[i*size:][:size])

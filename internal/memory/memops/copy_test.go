@@ -38,7 +38,7 @@ func TestTheAssemblyCopiesMatchCopyAndStayInTheirBuffers(t *testing.T) {
 }
 
 func TestMoveMatchesCopyWhateverTheOverlap(t *testing.T) {
-	for _, n := range []int{0, 1, 300, 2*Piece + 77} {
+	for _, n := range []int{0, 1, 300, 2*MaxCopy + 77} {
 		before := noise(2*n+200, 1)
 		for _, c := range []struct{ to, from, spareDst, spareSrc int }{
 			{0, 0, 0, 0}, {1, 0, 0, 0}, {0, 1, 0, 0}, {130, 0, 0, 0}, {n / 2, 0, 0, 0}, {max(n-1, 0), 0, 0, 0},

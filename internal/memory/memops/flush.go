@@ -13,7 +13,7 @@ func flushLines(b []byte, line int, how instruction) bool {
 	head := int(uintptr(unsafe.Pointer(&b[0])) % uintptr(line))
 	first := unsafe.Add(unsafe.Pointer(&b[0]), -head)
 	count := (head + len(b) + line - 1) / line
-	perCall := max(Piece/line/4, 1)
+	perCall := max(MaxCopy/line/4, 1)
 	defer StoreFence()
 	return Guard(func() {
 		for done := 0; done < count; done += perCall {

@@ -40,11 +40,7 @@ func check(call string, result uintptr) error {
 var guard = dl.Guard{Prefixes: []string{"CUFILE_"}, Files: []string{"libcufile"}}
 
 // Open starts the library, which reads its configuration once. CUDA must have started, or Open may never return.
-// It fails if cufile.json cannot be parsed, since that file may make cuFile copy through host memory in silence.
 var Open = sync.OnceValues(func() (p Properties, err error) {
-	if err := ReadConfig().Err; err != nil {
-		return p, err
-	}
 	guard.Start(func() { err = check("cuFileDriverOpen", c.open.Call(0, 0, 0, 0, 0)) })
 	if err == nil {
 		err = check("cuFileDriverGetProperties", c.properties.Call(uintptr(unsafe.Pointer(&p)), 0, 0, 0, 0))

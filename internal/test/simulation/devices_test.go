@@ -111,7 +111,7 @@ type stagingBuffer struct {
 
 func (g *gpu) allocation() *memory.Memory { return memory.OnGPU(g, gpuSpace[:len(g.data)], nil) }
 
-func (g *gpu) Stage() (device.Stage, error) {
+func (g *gpu) StagingBuffer() (device.StagingBuffer, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.count++
@@ -122,7 +122,7 @@ func (g *gpu) Stage() (device.Stage, error) {
 		g.mu.Lock()
 	}
 	if len(g.idle) == 0 {
-		g.idle = append(g.idle, &stagingBuffer{bytes: make([]byte, device.StageSize)})
+		g.idle = append(g.idle, &stagingBuffer{bytes: make([]byte, device.StagingSize)})
 	}
 	s := g.idle[len(g.idle)-1]
 	g.idle = g.idle[:len(g.idle)-1]

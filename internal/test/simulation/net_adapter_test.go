@@ -17,7 +17,7 @@ import (
 // Adapter returns Datagrams with a shortcut that acts as an RDMA adapter. It reads and writes
 // the owner's host memory without either engine, and performs batches in any order.
 func (n *network) Adapter() transport.Transport {
-	return transport.Transport{Name: "verbs", ID: "adapter", Connect: func(_ context.Context, m transport.Meeting) (*transport.Conn, error) {
+	return transport.Transport{Name: "verbs", ID: "adapter", Connect: func(_ context.Context, m transport.Negotiation) (*transport.Conn, error) {
 		c := n.openChannel(m)
 		return &transport.Conn{Channel: c, Failed: c.failed, Shortcut: &adapter{channel: c}}, nil
 	}}
@@ -74,7 +74,7 @@ func (*link) Persists() bool          { return false }
 func (l *link) Describe(p *diag.Path) { diag.Raise(p, l.Serves(), diag.Native) }
 func (*link) Detach()                 {}
 
-func (a *adapter) Deafen() {
+func (a *adapter) StopServing() {
 	a.channel.network.mu.Lock()
 	defer a.channel.network.mu.Unlock()
 	a.channel.in.fenced = true
@@ -124,7 +124,7 @@ func (l *link) Post(b *transport.Batch) *progress.Task {
 }
 
 // Abandon finishes the batch, because an adapter cannot give a buffer back early.
-func (l *link) Abandon(b *transport.Batch, _ int) transport.Fate {
+func (l *link) Abandon(b *transport.Batch, _ int) transport.AbandonResult {
 	c := l.channel
 	c.network.mu.Lock()
 	i := slices.IndexFunc(c.out.requests, func(req request) bool { return req.batch == b })

@@ -12,7 +12,7 @@ import (
 
 // Datagrams returns a transport that delivers messages of 8 KiB in any order, some of them twice.
 func (n *network) Datagrams() transport.Transport {
-	return transport.Transport{Name: "fabric", ID: "datagrams", Connect: func(_ context.Context, m transport.Meeting) (*transport.Conn, error) {
+	return transport.Transport{Name: "fabric", ID: "datagrams", Connect: func(_ context.Context, m transport.Negotiation) (*transport.Conn, error) {
 		c := n.openChannel(m)
 		return &transport.Conn{Channel: c, Failed: c.failed}, nil
 	}}
@@ -22,12 +22,12 @@ type channel struct {
 	network    *network
 	in, out    *pipe
 	other      *channel // the other end
-	aside      transport.Aside
+	side       transport.SideChannel
 	failed     chan diag.Finding
-	failedOver bool // messages now go through aside, which is the fallback path
+	failedOver bool // messages now go through side, which is the fallback path
 }
 
-func (n *network) openChannel(m transport.Meeting) *channel {
+func (n *network) openChannel(m transport.Negotiation) *channel {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	session := string(m.Secret("datagrams"))
@@ -40,7 +40,7 @@ func (n *network) openChannel(m transport.Meeting) *channel {
 		n.unpaired[session] = c.other
 		n.channels = append(n.channels, c)
 	}
-	c.aside, c.failed = m.Aside(), make(chan diag.Finding, 1)
+	c.side, c.failed = m.SideChannel(), make(chan diag.Finding, 1)
 	return c
 }
 
@@ -56,7 +56,7 @@ func (c *channel) Send(msg *transport.Message) {
 	defer c.network.mu.Unlock()
 	switch p := c.out; {
 	case c.failedOver:
-		c.aside.Send(msg.Bytes)
+		c.side.Send(msg.Bytes)
 	case p.writerReset || p.readerReset:
 		p.lost = append(p.lost, bytes.Clone(msg.Bytes))
 	default:
@@ -68,7 +68,7 @@ func (c *channel) Start(deliver func([]byte)) {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
 	c.in.deliver = deliver
-	c.aside.Start(deliver)
+	c.side.Start(deliver)
 }
 
 func (c *channel) Close() {
@@ -77,7 +77,7 @@ func (c *channel) Close() {
 	c.in.deliver = nil
 	c.in.abandoned = true
 	c.out.ended, c.out.endSeen = true, true
-	c.aside.Close()
+	c.side.Close()
 }
 
 // linkFailure is the finding of a channel that Fail has cut.
@@ -106,11 +106,11 @@ func (n *network) Fail(d time.Duration) {
 	})
 }
 
-// failOver resends through aside everything that has not arrived. A few of the originals still arrive.
+// failOver resends through side everything that has not arrived. A few of the originals still arrive.
 func (c *channel) failOver() {
 	p := c.out
 	for _, msg := range slices.Concat(p.messages, p.lost) {
-		c.aside.Send(msg)
+		c.side.Send(msg)
 	}
 	c.failedOver = true
 	p.messages = p.messages[:min(len(p.messages), 2)]

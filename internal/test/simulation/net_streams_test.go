@@ -9,16 +9,16 @@ import (
 
 // Streams returns a transport that has a connection for each lane, as TCP does.
 func (n *network) Streams() transport.Transport {
-	return transport.Transport{Name: "tcp", ID: "streams", Connect: func(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
+	return transport.Transport{Name: "tcp", ID: "streams", Connect: func(ctx context.Context, m transport.Negotiation) (*transport.Conn, error) {
 		streams, err := n.openStreams(ctx, m, 2*transport.Lanes)
 		if err != nil {
 			return nil, err
 		}
-		return &transport.Conn{Streams: streams, Widen: n.openStreams}, nil
+		return &transport.Conn{Streams: streams, AddStripes: n.openStreams}, nil
 	}}
 }
 
-func (n *network) openStreams(ctx context.Context, m transport.Meeting, count int) (streams []transport.Stream, err error) {
+func (n *network) openStreams(ctx context.Context, m transport.Negotiation, count int) (streams []transport.Stream, err error) {
 	conns, err := m.Connections(ctx, count)
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -69,7 +69,7 @@ func (l *link) Post(b *transport.Batch) *progress.Task {
 }
 
 // Abandon has nothing to do, since only a Persist outlives Post and it has no buffer.
-func (l *link) Abandon(b *transport.Batch, _ int) transport.Fate {
+func (l *link) Abandon(b *transport.Batch, _ int) transport.AbandonResult {
 	if b.Kind == wire.Persist {
 		return transport.Detached
 	}
@@ -144,8 +144,8 @@ func (l *link) copyAll(b *transport.Batch) {
 // copyOne performs one read or write, and reports whether it has begun to move bytes.
 // It pins the memory piece by piece, so that a huge copy does not delay the region's Close.
 func (l *link) copyOne(kind wire.Kind, buf []byte, off int) (begun bool, err error) {
-	for at := 0; ; at += memops.Piece {
-		end := min(at+memops.Piece, len(buf))
+	for at := 0; ; at += memops.MaxCopy {
+		end := min(at+memops.MaxCopy, len(buf))
 		begun, err = l.copyPiece(kind, buf[at:end], off+at)
 		if err != nil || end == len(buf) {
 			return begun || at > 0, err

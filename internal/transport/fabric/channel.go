@@ -33,8 +33,8 @@ type channel struct {
 	sending [2]int
 	due     bool // the session is in the fabric's list
 
-	refusedAt time.Duration // since when the provider has had no room, or 0
-	troubles  transport.Troubles
+	refusedAt   time.Duration // since when the provider has had no room, or 0
+	impairments transport.Impairments
 
 	// recent has the latest small messages, in case the node closes before the provider has sent them.
 	recent      [8]*transport.Message
@@ -68,7 +68,7 @@ func (s *session) send(msg *transport.Message) {
 		outbox.Push(msg)
 		s.held += len(msg.Bytes)
 		if s.held > transport.MaxHeld {
-			s.aside.Fail(transport.ErrHeld)
+			s.side.Fail(transport.ErrHeld)
 		}
 	}
 	s.countSent()
@@ -138,7 +138,7 @@ func (s *session) transmit(msg *transport.Message) bool {
 	switch {
 	case err == nil && s.refusedAt != 0:
 		s.refusedAt = 0
-		s.troubles.Clear(messages)
+		s.impairments.Clear(messages)
 	case err == ofi.ErrAgain:
 		if !s.divert(msg) {
 			return false
@@ -187,17 +187,17 @@ func (s *session) withToken(room []byte, msg *transport.Message) []byte {
 func (s *session) divert(msg *transport.Message) bool {
 	f, now := s.fabric, progress.Now()
 	s.refusedAt = cmp.Or(s.refusedAt, now)
-	if s.trial != nil || now-s.refusedAt < f.node.Patience()/4 {
+	if s.trial != nil || now-s.refusedAt < f.node.StallTimeout()/4 {
 		s.flushSoon()
 		return false
 	}
-	if _, known := s.troubles.Cause(messages); !known {
+	if _, known := s.impairments.Cause(messages); !known {
 		cause := diag.New(diag.FabricNoRoom, "%s takes no messages for this peer, which go through the control connection", f.label())
-		if s.troubles.Note(messages, cause) {
+		if s.impairments.Note(messages, cause) {
 			f.node.Impaired(s.peer.Name, messages, cause)
 		}
 	}
-	s.aside.Send([]byte{asideMessage}, msg.Bytes)
+	s.side.Send([]byte{sideMessage}, msg.Bytes)
 	return true
 }
 
@@ -217,7 +217,7 @@ func (s *session) lose(err error) {
 	if s.trial != nil {
 		s.endTrial(err)
 	} else if !s.closed {
-		s.aside.Fail(fmt.Errorf("%s: %w", s.fabric.label(), err))
+		s.side.Fail(fmt.Errorf("%s: %w", s.fabric.label(), err))
 	}
 }
 
@@ -274,7 +274,7 @@ func (s *session) sendLastAside() {
 	}
 	for _, msg := range last {
 		if msg != nil && msg.Bytes[0] < ping {
-			s.aside.Send([]byte{asideMessage}, msg.Bytes)
+			s.side.Send([]byte{sideMessage}, msg.Bytes)
 		}
 	}
 }

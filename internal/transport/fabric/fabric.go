@@ -71,7 +71,7 @@ func New(shared *transport.Node) (t transport.Transport, wanted bool) {
 	return transport.Transport{Name: "fabric", ID: "fabric", Connect: n.connect, Close: n.close}, wanted
 }
 
-func (n *node) connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
+func (n *node) connect(ctx context.Context, m transport.Negotiation) (*transport.Conn, error) {
 	f, err := n.agree(ctx, m)
 	if err != nil {
 		return nil, err
@@ -96,7 +96,7 @@ func (n *node) connect(ctx context.Context, m transport.Meeting) (*transport.Con
 }
 
 // agree returns the fabric of a provider that both ends have.
-func (n *node) agree(ctx context.Context, m transport.Meeting) (*fabric, error) {
+func (n *node) agree(ctx context.Context, m transport.Negotiation) (*fabric, error) {
 	local, _ := netip.ParseAddrPort(m.Local().String())
 	choices, err := n.choose(local.Addr().Unmap())
 	if err != nil {
@@ -114,7 +114,7 @@ func (n *node) agree(ctx context.Context, m transport.Meeting) (*fabric, error) 
 		return nil, err
 	}
 	order := theirs.Providers
-	if m.Dialled() {
+	if m.IsDialer() {
 		order = mine.Providers
 	}
 	lastResort := func(name string) bool {
@@ -130,7 +130,7 @@ func (n *node) agree(ctx context.Context, m transport.Meeting) (*fabric, error) 
 }
 
 // allowedFabric returns the fabric of a choice. One that runs on sockets or on a software device needs the consent of both ends.
-func (n *node) allowedFabric(ctx context.Context, m transport.Meeting, c *choice) (*fabric, error) {
+func (n *node) allowedFabric(ctx context.Context, m transport.Negotiation, c *choice) (*fabric, error) {
 	software := transport.Software{Named: n.Devices != nil}
 	if c.sockets {
 		software.What = fmt.Sprintf("libfabric's provider %s on %s", c.name, n.Machine.Name())

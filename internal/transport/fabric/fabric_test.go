@@ -25,15 +25,17 @@ import (
 	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
-// recordingAside keeps what is sent through it, and why it has failed.
-type recordingAside struct {
-	transport.Aside
+// recordingSideChannel keeps what is sent through it, and why it has failed.
+type recordingSideChannel struct {
+	transport.SideChannel
 	sent    [][]byte
 	failure error
 }
 
-func (a *recordingAside) Fail(err error)       { a.failure = err }
-func (a *recordingAside) Send(parts ...[]byte) { a.sent = append(a.sent, slices.Concat(parts...)) }
+func (a *recordingSideChannel) Fail(err error) { a.failure = err }
+func (a *recordingSideChannel) Send(parts ...[]byte) {
+	a.sent = append(a.sent, slices.Concat(parts...))
+}
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -58,7 +60,7 @@ func withoutProvider(t *testing.T, m methods) *session {
 	s, err := f.newSession(f.offer)
 	check(t, err)
 	s.methods = m
-	s.aside = new(recordingAside)
+	s.side = new(recordingSideChannel)
 	s.address = new(address)
 	s.sending = [2]int{1 << 30, 1 << 30}
 	return s
@@ -124,7 +126,7 @@ func (injector) Inject([]byte, uint64) error { return nil }
 
 func TestAPeerThatTakesNoMessagesIsLost(t *testing.T) {
 	s := withoutProvider(t, methods{})
-	aside, shared := s.aside.(*recordingAside), &s.fabric.shared
+	side, shared := s.side.(*recordingSideChannel), &s.fabric.shared
 	hold := func(n int) {
 		for shared.inject = nil; n > 0; n -= smallBuffer {
 			s.send(transport.NewMessage(smallBuffer))
@@ -135,12 +137,12 @@ func TestAPeerThatTakesNoMessagesIsLost(t *testing.T) {
 	shared.inject = make([]byte, maxBuffer)
 	s.flush()
 	hold(transport.MaxHeld)
-	if aside.failure != nil {
-		t.Fatalf("what has been sent still counts: %v", aside.failure)
+	if side.failure != nil {
+		t.Fatalf("what has been sent still counts: %v", side.failure)
 	}
 	hold(1)
-	if aside.failure != transport.ErrHeld {
-		t.Errorf("got %v", aside.failure)
+	if side.failure != transport.ErrHeld {
+		t.Errorf("got %v", side.failure)
 	}
 }
 
@@ -196,15 +198,15 @@ func TestNoMessageIsLeftWithAnEndThatSleeps(t *testing.T) {
 	for seed := range uint64(long.Choose(500, 2000)) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		ends := [2]*session{withoutProvider(t, methods{}), withoutProvider(t, methods{})}
-		var asides [2]recordingAside
+		var sides [2]recordingSideChannel
 		var inFlight [2]int // to each end
 		for i, s := range ends {
-			s.aside = &asides[i]
+			s.side = &sides[i]
 			s.sending = [2]int{}
 		}
 		for step := range 400 {
 			i := random.IntN(2)
-			s, incoming := ends[i], &asides[1-i]
+			s, incoming := ends[i], &sides[1-i]
 			switch action := random.IntN(4); {
 			case action == 0 && step < 40:
 				s.countSent()
@@ -218,11 +220,11 @@ func TestNoMessageIsLeftWithAnEndThatSleeps(t *testing.T) {
 			case action == 3:
 				s.fabric.announceSleep()
 			}
-			if !s.awake && !ends[1-i].theirs.Asleep && len(asides[0].sent)+len(asides[1].sent) == 0 {
+			if !s.awake && !ends[1-i].theirs.Asleep && len(sides[0].sent)+len(sides[1].sent) == 0 {
 				t.Fatalf("seed %d: an end sleeps, and the other would not wake it", seed)
 			}
 		}
-		if inFlight != [2]int{} || ends[0].awake || ends[1].awake || len(asides[0].sent)+len(asides[1].sent) > 0 {
+		if inFlight != [2]int{} || ends[0].awake || ends[1].awake || len(sides[0].sent)+len(sides[1].sent) > 0 {
 			t.Fatalf("seed %d: %v messages are left, and the ends are %+v and %+v", seed, inFlight, ends[0].wakeups, ends[1].wakeups)
 		}
 	}
@@ -230,8 +232,8 @@ func TestNoMessageIsLeftWithAnEndThatSleeps(t *testing.T) {
 
 func TestAWakeupThatIsCutShortEndsTheSession(t *testing.T) {
 	s := withoutProvider(t, methods{})
-	s.hear(wakeup{}.append([]byte{asideWakeup})[:wakeupSize])
-	if !malformed.Refused(t, s.aside.(*recordingAside).failure) {
+	s.hear(wakeup{}.append([]byte{sideWakeup})[:wakeupSize])
+	if !malformed.Refused(t, s.side.(*recordingSideChannel).failure) {
 		t.Error("it was taken")
 	}
 }

@@ -141,7 +141,7 @@ func (f *fabric) Arm(attended bool) bool {
 		}
 	}
 	if f.pause < busyPause {
-		f.poller.WakeAfter(f.node.Workers.Punctual(f.pause))
+		f.poller.WakeAfter(f.node.Workers.PreciseDelay(f.pause))
 	} else {
 		f.poller.WakeAfter(f.pause)
 	}

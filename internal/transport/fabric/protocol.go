@@ -39,8 +39,8 @@ type queuePairParams struct {
 
 // What a session sends in the control connection begins with one of these, or is rma's.
 const (
-	asideMessage = 'M'
-	asideWakeup  = 'W'
+	sideMessage = 'M'
+	sideWakeup  = 'W'
 )
 
 // Sizes in bytes.

@@ -19,7 +19,7 @@ import (
 type session struct {
 	fabric   *fabric
 	peer     *rma.Peer
-	aside    transport.Aside
+	side     transport.SideChannel
 	methods  methods
 	routes   int
 	refusals []diag.Finding
@@ -61,16 +61,16 @@ func (f *fabric) newSession(theirs endpointOffer) (*session, error) {
 }
 
 // start has the session take its peer's messages, from the shared endpoint of that name and from the control connection.
-func (s *session) start(m transport.Meeting, name []byte) (err error) {
+func (s *session) start(m transport.Negotiation, name []byte) (err error) {
 	f := s.fabric
-	s.aside = m.Aside()
+	s.side = m.SideChannel()
 	s.peer, err = f.node.rma.NewPeer(s.peerConfig(m.Peer()))
 	if err != nil {
 		return err
 	}
 	secret := m.Secret("fabric")
 	s.token, s.theirToken = le.Uint64(secret), le.Uint64(secret[tokenSize:])
-	if !m.Dialled() {
+	if !m.IsDialer() {
 		s.token, s.theirToken = s.theirToken, s.token
 	}
 	f.lock()
@@ -86,7 +86,7 @@ func (s *session) start(m transport.Meeting, name []byte) (err error) {
 		s.peer.Close()
 		return f.unreachable(f.rails[0].info, err)
 	}
-	s.aside.Start(s.hear)
+	s.side.Start(s.hear)
 	return nil
 }
 
@@ -95,11 +95,11 @@ func (s *session) peerConfig(name string) rma.PeerConfig {
 	f := s.fabric
 	c := rma.PeerConfig{
 		Name:         name,
-		Aside:        s.aside,
+		SideChannel:  s.side,
 		Connector:    s,
 		Native:       s.methods.using(byDevice),
-		Patience:     f.node.Patience(),
-		TrialTimeout: f.node.Patience(),
+		StallTimeout: f.node.StallTimeout(),
+		TrialTimeout: f.node.StallTimeout(),
 	}
 	if s.methods.using(byChunks) != 0 {
 		c.AssistedCopies = 1 // out of the receive buffer
@@ -120,9 +120,9 @@ func (f *fabric) railOf(route int) *rail { return f.rails[route%len(f.rails)] }
 
 // try makes a round trip between the shared endpoints, from each end in turn.
 // If both began at once, a provider that makes connections would make two, and close one.
-func (s *session) try(ctx context.Context, m transport.Meeting) error {
+func (s *session) try(ctx context.Context, m transport.Negotiation) error {
 	f := s.fabric
-	for _, myTurn := range []bool{m.Dialled(), !m.Dialled()} {
+	for _, myTurn := range []bool{m.IsDialer(), !m.IsDialer()} {
 		_, err := m.Swap(ctx, nil)
 		if err != nil && !errors.Is(err, context.Cause(ctx)) {
 			return err
@@ -143,7 +143,7 @@ func (s *session) try(ctx context.Context, m transport.Meeting) error {
 
 // hear takes the messages of the control connection, in order.
 func (s *session) hear(msg []byte) {
-	if len(msg) < 2 || msg[0] != asideMessage && msg[0] != asideWakeup {
+	if len(msg) < 2 || msg[0] != sideMessage && msg[0] != sideWakeup {
 		s.peer.Hear(msg)
 		return
 	}
@@ -151,12 +151,12 @@ func (s *session) hear(msg []byte) {
 	s.fabric.lock()
 	switch {
 	case s.closed:
-	case msg[0] == asideMessage:
+	case msg[0] == sideMessage:
 		forEngine = s.receive(msg[1:])
 	case len(msg) > wakeupSize:
 		s.hearWakeup(parseWakeup(msg[1:]))
 	default:
-		s.aside.Fail(errors.New("it sent a malformed wakeup"))
+		s.side.Fail(errors.New("it sent a malformed wakeup"))
 	}
 	s.fabric.unlock()
 	if forEngine {
@@ -186,7 +186,7 @@ func (s *session) describe(path *diag.Path) {
 	path.Software = f.software
 	f.lock()
 	defer f.unlock()
-	for what, cause := range s.troubles.All {
+	for what, cause := range s.impairments.All {
 		diag.Refuse(path, what, cause)
 	}
 }

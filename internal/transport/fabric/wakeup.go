@@ -14,8 +14,8 @@ type wakeups struct {
 
 func (s *session) sendWakeup(asleep bool) {
 	w := wakeup{Sent: s.sent, Received: s.received, Asleep: asleep}
-	s.encoded[0] = w.append(append(s.encoded[0][:0], asideWakeup))
-	s.aside.Send(s.encoded[:]...)
+	s.encoded[0] = w.append(append(s.encoded[0][:0], sideWakeup))
+	s.side.Send(s.encoded[:]...)
 }
 
 // wake notes that the peer takes this end to be polling.

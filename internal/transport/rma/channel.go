@@ -72,7 +72,7 @@ func (c *channel) Send(msg *transport.Message) {
 	defer p.mu.Unlock()
 	c.held += len(msg.Bytes)
 	if c.held > transport.MaxHeld {
-		p.Aside.Fail(transport.ErrHeld)
+		p.SideChannel.Fail(transport.ErrHeld)
 	}
 	c.enqueue(msg)
 	p.pump()
@@ -102,7 +102,7 @@ func (c *channel) flush() {
 			case outbox.Len() == 0:
 			case !c.usable() || len(outbox.All()[0].Bytes) > c.maxMessage():
 				msg := outbox.Pop()
-				c.peer.Aside.Send([]byte{asideMessage}, msg.Bytes)
+				c.peer.SideChannel.Send([]byte{sideMessage}, msg.Bytes)
 				c.free(msg)
 				sent = true
 			case c.unacked.Len() < c.queuePair.far.Receives && c.add(outbox.All()[0].Bytes):

@@ -128,7 +128,7 @@ func (p *Peer) activate(q *queuePair, position int) {
 	p.tell(note{Ready: q.id})
 	p.live = slices.Insert(slices.Clone(p.live), position, q)
 	p.generation++
-	p.troubles.Clear(railName(q.route))
+	p.impairments.Clear(railName(q.route))
 	if low := cmp.Or(q.Domain.LowMemory, printable(q.far.LowMemory)); low != nil {
 		p.trouble("full-size buffers", *low)
 	}
@@ -151,7 +151,7 @@ func (p *Peer) dialEach(ctx context.Context, routes []Route, messages bool) ([]*
 func (p *Peer) dial(ctx context.Context, r Route, messages bool) (*queuePair, error) {
 	began := progress.Now()
 	q, err := p.connect(ctx, r, messages)
-	for try := 0; err != nil && try < r.Retries && ctx.Err() == nil && progress.Now()-began < p.Patience/4; try++ {
+	for try := 0; err != nil && try < r.Retries && ctx.Err() == nil && progress.Now()-began < p.StallTimeout/4; try++ {
 		q, err = p.connect(ctx, r, messages)
 	}
 	if err == nil {

@@ -213,7 +213,7 @@ func (n *Node) withdraw(e *export, closed bool) {
 
 // withdraw returns once the peer has stopped using a region's keys, or has lost its targets.
 func (p *Peer) withdraw(w *withdrawNote) {
-	wait := transport.Grace
+	wait := transport.CloseGrace
 	p.mu.Lock()
 	if len(p.targets) == 0 { // A frozen peer is waited for only once.
 		wait = 0

@@ -183,8 +183,8 @@ func (p *Peer) eachTarget(f func(*target)) {
 	calls.Wait()
 }
 
-// Deafen closes the targets for good, so that no write of the peer's can land late.
-func (p *Peer) Deafen() {
+// StopServing closes the targets for good, so that no write of the peer's can land late.
+func (p *Peer) StopServing() {
 	p.mu.Lock()
 	p.deaf = true
 	p.mu.Unlock()

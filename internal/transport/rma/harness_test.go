@@ -26,8 +26,8 @@ const hang = time.Minute
 type profile struct {
 	Capabilities
 	Limits
-	rails    int
-	patience time.Duration
+	rails        int
+	stallTimeout time.Duration
 }
 
 func baseProfile() profile {
@@ -35,7 +35,7 @@ func baseProfile() profile {
 		Capabilities: Capabilities{Label: "the fake", Completions: 150, BufferSize: 4096, SlabBuffers: 4, MaxBuffers: 8, SourceRights: Source, SinkRights: Sink},
 		Limits:       Limits{Depth: MessageDepth, Window: 128 << 10, MaxTransfer: 64 << 10},
 		rails:        2,
-		patience:     hang,
+		stallTimeout: hang,
 	}
 }
 
@@ -81,16 +81,16 @@ type cluster struct {
 	emulated      atomic.Int32 // batches
 }
 
-// A fakeAside delivers in order, in the background, like a loopback's.
-type fakeAside struct {
+// A fakeSideChannel delivers in order, in the background, like a loopback's.
+type fakeSideChannel struct {
 	*Echo
 	failure atomic.Pointer[error]
 	observe atomic.Pointer[func(msg []byte)] // comes before each delivery
 }
 
-func (a *fakeAside) Fail(err error) { a.failure.Store(&err) }
+func (a *fakeSideChannel) Fail(err error) { a.failure.Store(&err) }
 
-func (h *fakeHost) aside() *fakeAside { return h.Aside.(*fakeAside) }
+func (h *fakeHost) side() *fakeSideChannel { return h.SideChannel.(*fakeSideChannel) }
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -110,8 +110,8 @@ func newCluster(t *testing.T, seed uint64, p profile) *cluster {
 	c.caller, c.owner = c.newHost(p), c.newHost(p)
 	t.Cleanup(c.close)
 	for from, to := range map[*fakeHost]*fakeHost{c.caller: c.owner, c.owner: c.caller} {
-		from.Aside.Start(func(msg []byte) {
-			if observe := from.aside().observe.Load(); observe != nil {
+		from.SideChannel.Start(func(msg []byte) {
+			if observe := from.side().observe.Load(); observe != nil {
 				(*observe)(msg)
 			}
 			to.Hear(msg)
@@ -130,7 +130,7 @@ func newCluster(t *testing.T, seed uint64, p profile) *cluster {
 func (c *cluster) newHost(p profile) *fakeHost {
 	n := NewNode(&transport.Node{Regions: new(region.Table), Workers: progress.NewPool(0), Log: slog.New(slog.DiscardHandler), Timeout: hang})
 	h := &fakeHost{heard: make(chan []byte, 1<<12)}
-	h.config = PeerConfig{Aside: &fakeAside{Echo: new(Echo)}, Native: p.Native, GPUs: true, Patience: p.patience, TrialTimeout: hang}
+	h.config = PeerConfig{SideChannel: &fakeSideChannel{Echo: new(Echo)}, Native: p.Native, GPUs: true, StallTimeout: p.stallTimeout, TrialTimeout: hang}
 	var err error
 	for i := range p.rails {
 		a := &fakeAdapter{fakeNetwork: c.fakeNetwork}
@@ -241,7 +241,7 @@ func (l *link) start(b *transport.Batch) posted {
 	p := posted{b, make(chan struct{})}
 	b.Finished = func() { close(p.finished) }
 	if task := l.Post(b); task != nil {
-		task.Nudge()
+		task.StepOnce()
 		task.Wake()
 	}
 	return p

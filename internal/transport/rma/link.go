@@ -87,7 +87,7 @@ func (l *link) persist(b *transport.Batch) *progress.Task {
 }
 
 // Abandon returns once the device has finished with b's buffers, or their queue pairs have been destroyed.
-func (l *link) Abandon(b *transport.Batch, n int) transport.Fate {
+func (l *link) Abandon(b *transport.Batch, n int) transport.AbandonResult {
 	p := l.peer
 	p.reclaim(b)
 	fate, passedOn := p.abandon(b, n)
@@ -132,7 +132,7 @@ func (q *queuePair) holds(r *request) bool {
 }
 
 // abandon follows reclaim. If the batch has gone to the engine, it only says so.
-func (p *Peer) abandon(b *transport.Batch, n int) (fate transport.Fate, passedOn bool) {
+func (p *Peer) abandon(b *transport.Batch, n int) (fate transport.AbandonResult, passedOn bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	r := p.requests[b]
@@ -148,7 +148,7 @@ func (p *Peer) abandon(b *transport.Batch, n int) (fate transport.Fate, passedOn
 	case n == len(b.Offs):
 		r.cancelled.Store(true)
 	case r.onGPU():
-		b.Cut = n
+		b.Abandoned = n
 		r.skipCut()
 	default:
 		b.Release(n)
@@ -206,7 +206,7 @@ func (l *link) Describe(path *diag.Path) {
 func (l *link) describeCopies(path *diag.Path, serves access.Set) {
 	p := l.peer
 	assisted := serves&^p.Native != 0
-	_, bouncing := p.troubles.Cause(localBuffers)
+	_, bouncing := p.impairments.Cause(localBuffers)
 	switch {
 	case serves&readWrite == 0 || serves&l.allows != l.allows || assisted && bouncing:
 	case bouncing:

@@ -20,10 +20,10 @@ type Loopback struct {
 	domain *Domain
 }
 
-// NewLoopback connects the node to itself. It supplies the Name and the Aside of c.
+// NewLoopback connects the node to itself. It supplies the Name and the SideChannel of c.
 func (n *Node) NewLoopback(c PeerConfig) (*Loopback, error) {
 	c.Name = "this node"
-	c.Aside = new(Echo)
+	c.SideChannel = new(Echo)
 	p, err := n.NewPeer(c)
 	if err != nil {
 		return nil, err
@@ -32,7 +32,7 @@ func (n *Node) NewLoopback(c PeerConfig) (*Loopback, error) {
 	p.loopback = true
 	p.required = access.All
 	p.mu.Unlock()
-	c.Aside.Start(p.Hear)
+	c.SideChannel.Start(p.Hear)
 	q, err := p.dialMessages(p.ctx)
 	if err != nil {
 		p.Close()
@@ -105,7 +105,7 @@ func (l *Loopback) trySend() bool {
 	return pollUntil(ctx, l.pollAll, arrived.Load) && l.domain.Receives > 0
 }
 
-// Echo is the Aside of a node that is connected to itself. It delivers its own messages, in order.
+// Echo is the SideChannel of a node that is connected to itself. It delivers its own messages, in order.
 type Echo struct {
 	mu      sync.Mutex
 	deliver func([]byte)

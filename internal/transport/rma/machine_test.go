@@ -86,7 +86,7 @@ func TestARailThatFailsItsTrialIsLeftOutWithoutWaitingForItsEnd(t *testing.T) {
 
 func TestAStallSendsTheWorkToTheEngine(t *testing.T) {
 	p := unordered()
-	p.patience = 10 * time.Millisecond
+	p.stallTimeout = 10 * time.Millisecond
 	c := newCluster(t, 1, p)
 	l, r := c.attach(8)
 	c.freeze(true)
@@ -127,7 +127,7 @@ func TestAShortTransferOvertakesAnotherFlowsBacklog(t *testing.T) {
 	short, ahead := single(wire.Read, make([]byte, registerFrom)), make(chan int32, 1)
 	short.Flow = 1
 	short.Finished = func() { ahead <- landed.Load() }
-	l.Post(short).Nudge()
+	l.Post(short).StepOnce()
 	c.freeze(false)
 	if n := <-ahead; n > 20 {
 		t.Errorf("it came after %d of the other flow's 40 batches", n)
@@ -166,7 +166,7 @@ func TestAUserThatDoesNotAnswerAWithdrawalLosesItsTargets(t *testing.T) {
 	_, r := c.attach(8)
 	thaw := make(chan struct{})
 	defer close(thaw)
-	c.owner.aside().observe.Store(new(func([]byte) { <-thaw }))
+	c.owner.side().observe.Store(new(func([]byte) { <-thaw }))
 	r.Close()
 	c.owner.locked(func() {
 		if len(c.owner.targets) > 0 {
@@ -189,7 +189,7 @@ func TestARegionThatCannotBeRegisteredStaysWithTheEngineAndSaysWhy(t *testing.T)
 
 func TestTheLastRouteToFailGivesThePathUpAtBothEnds(t *testing.T) {
 	p := ordered()
-	p.patience = 10 * time.Millisecond
+	p.stallTimeout = 10 * time.Millisecond
 	c := newCluster(t, 1, p)
 	c.locked(func() { c.caller.adapters[0].down, c.caller.adapters[1].down = true, true })
 	c.caller.locked(func() {
@@ -282,11 +282,11 @@ func TestAPeerThatAcknowledgesNothingIsLost(t *testing.T) {
 	send(transport.MaxHeld, transport.MaxMessage) // These are too large for the queue pair, and take the control connection.
 	c.freeze(true)
 	send(transport.MaxHeld, 2048)
-	if failure := c.caller.aside().failure.Load(); failure != nil {
+	if failure := c.caller.side().failure.Load(); failure != nil {
 		t.Fatalf("what has been sent still counts: %v", *failure)
 	}
 	send(1, 1)
-	if failure := c.caller.aside().failure.Load(); failure == nil || *failure != transport.ErrHeld {
+	if failure := c.caller.side().failure.Load(); failure == nil || *failure != transport.ErrHeld {
 		t.Errorf("got %v", failure)
 	}
 }

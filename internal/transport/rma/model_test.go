@@ -58,7 +58,7 @@ func runModel(t *testing.T, seed uint64, p profile) {
 	f := faults{kill: 600, post: 1500, register: 10, decline: 100}
 	if seed%4 == 3 { // Only the watchdog notices a silent queue pair.
 		f.lose = 1500
-		p.patience = 20 * time.Millisecond
+		p.stallTimeout = 20 * time.Millisecond
 	}
 	c := newCluster(t, seed, p)
 	if seed%2 == 1 {
@@ -66,11 +66,11 @@ func runModel(t *testing.T, seed uint64, p profile) {
 	}
 	l, r := c.attach(users * areaSize)
 	local := c.addRegion(c.caller, users*areaSize)
-	c.caller.locked(func() { c.caller.TrialTimeout = p.patience }) // A trial may fall silent too.
+	c.caller.locked(func() { c.caller.TrialTimeout = p.stallTimeout }) // A trial may fall silent too.
 	c.locked(func() { c.faults = f })
 
 	// The owner is slow to hear that a queue pair has failed, which leaves time for a late packet to do harm.
-	c.caller.aside().observe.Store(new(func(msg []byte) {
+	c.caller.side().observe.Store(new(func(msg []byte) {
 		if bytes.Contains(msg, []byte(`"drop"`)) {
 			time.Sleep(500 * time.Microsecond)
 		}
@@ -106,7 +106,7 @@ func runModel(t *testing.T, seed uint64, p profile) {
 	}
 	running.Wait()
 
-	c.owner.Deafen()
+	c.owner.StopServing()
 	for _, u := range all {
 		if !bytes.Equal(u.actual, u.model) {
 			t.Error("the region has changed after the batches had finished")

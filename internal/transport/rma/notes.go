@@ -12,8 +12,8 @@ import (
 
 // What a peer sends in the control connection begins with one of these. A device may use other bytes for itself.
 const (
-	asideNote    = 'N'
-	asideMessage = 'S'
+	sideNote    = 'N'
+	sideMessage = 'S'
 )
 
 // maxServing limits the notes of one peer that are being worked on. An honest peer has far fewer lookups and targets.
@@ -114,7 +114,7 @@ func printable(f *diag.Finding) *diag.Finding {
 
 func (p *Peer) tell(n note) {
 	text, _ := json.Marshal(n)
-	p.Aside.Send([]byte{asideNote}, text)
+	p.SideChannel.Send([]byte{sideNote}, text)
 }
 
 func (p *Peer) answer(call uint64, n note) {
@@ -135,16 +135,16 @@ func (p *Peer) call(ctx context.Context, n note) (note, error) {
 	return answer, err
 }
 
-// Hear takes the messages of the peer's Aside, in order. It never blocks.
+// Hear takes the messages of the peer's SideChannel, in order. It never blocks.
 func (p *Peer) Hear(msg []byte) {
 	var n note
 	switch {
 	case len(msg) == 0:
-	case msg[0] == asideMessage:
+	case msg[0] == sideMessage:
 		p.channel.deliver(msg[1:])
-	case msg[0] != asideNote:
+	case msg[0] != sideNote:
 	case json.Unmarshal(msg[1:], &n) != nil:
-		p.Aside.Fail(errors.New("it sent a malformed note about its queue pairs"))
+		p.SideChannel.Fail(errors.New("it sent a malformed note about its queue pairs"))
 	default:
 		p.hearNote(n)
 	}
@@ -197,7 +197,7 @@ func (p *Peer) serve(group *sync.WaitGroup, work func()) {
 		return
 	}
 	if p.serving >= maxServing {
-		p.Aside.Fail(errors.New("it asks too much at once about its queue pairs"))
+		p.SideChannel.Fail(errors.New("it asks too much at once about its queue pairs"))
 		return
 	}
 	p.serving++

@@ -32,7 +32,7 @@ func FuzzNotes(f *testing.F) {
 	} {
 		var lines bytes.Buffer
 		for _, n := range notes {
-			lines.WriteByte(asideNote)
+			lines.WriteByte(sideNote)
 			_ = json.NewEncoder(&lines).Encode(n)
 		}
 		f.Add(lines.Bytes())
@@ -45,20 +45,20 @@ func FuzzNotes(f *testing.F) {
 		p.live = []*queuePair{{far: acceptNote{Domain: 1}, Limits: Limits{Domain: p.adapters[0].domain}}}
 		p.channel.Start(func([]byte) {})
 		var answers atomic.Int32
-		p.Aside.Start(func(msg []byte) {
+		p.SideChannel.Start(func(msg []byte) {
 			if n := new(note); json.Unmarshal(msg[1:], n) == nil && n.Answer {
 				answers.Add(1)
 			}
 		})
 		calls := int32(0)
 		for line := range bytes.Lines(lines) {
-			if n := new(note); line[0] == asideNote && json.Unmarshal(line[1:], n) == nil && !n.Answer &&
+			if n := new(note); line[0] == sideNote && json.Unmarshal(line[1:], n) == nil && !n.Answer &&
 				(n.Connect != nil || n.Drop != 0 || n.Open != nil || n.Withdraw != nil && n.ID != 0) {
 				calls++
 			}
 			p.Hear(line)
 		}
-		if failure := p.aside().failure.Load(); failure != nil {
+		if failure := p.side().failure.Load(); failure != nil {
 			malformed.Refused(t, *failure)
 		} else {
 			p.until("every call is answered", func() bool { return answers.Load() == calls })

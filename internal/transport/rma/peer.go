@@ -17,10 +17,10 @@ import (
 
 // PeerConfig describes the way to one peer.
 type PeerConfig struct {
-	Name      string
-	Aside     transport.Aside // Its messages must be given to Hear.
-	Connector Connector
-	Routes    []Route // best first
+	Name        string
+	SideChannel transport.SideChannel // Its messages must be given to Hear.
+	Connector   Connector
+	Routes      []Route // best first
 	// NoRoute is the error where there are no routes.
 	NoRoute error
 	// Native has the classes of operation that some route may serve natively.
@@ -29,8 +29,8 @@ type PeerConfig struct {
 	AssistedCopies int
 	// GPUs says that the devices can register a GPU's memory.
 	GPUs bool
-	// Patience is how long a queue pair may go without a completion, and TrialTimeout how long during its trial.
-	Patience, TrialTimeout time.Duration
+	// StallTimeout is how long a queue pair may go without a completion, and TrialTimeout how long during its trial.
+	StallTimeout, TrialTimeout time.Duration
 }
 
 // A Peer is one session's transport.Shortcut.
@@ -50,17 +50,17 @@ type Peer struct {
 	running sync.WaitGroup
 	closing sync.Once
 
-	mu         sync.Mutex
-	queuePairs []*queuePair // all that are not yet forgotten
-	live       []*queuePair // those that take work, with the message queue pair first
-	generation uint64       // counts the changes of live
-	targets    map[uint32]*target
-	keys       map[uint64]*regionKeys
-	troubles   transport.Troubles
-	gaveUp     *diag.Finding
-	deaf       bool
-	serving    int // of the peer's notes
-	channel    channel
+	mu          sync.Mutex
+	queuePairs  []*queuePair // all that are not yet forgotten
+	live        []*queuePair // those that take work, with the message queue pair first
+	generation  uint64       // counts the changes of live
+	targets     map[uint32]*target
+	keys        map[uint64]*regionKeys
+	impairments transport.Impairments
+	gaveUp      *diag.Finding
+	deaf        bool
+	serving     int // of the peer's notes
+	channel     channel
 	scheduler
 	reconnector
 	watchdog
@@ -94,7 +94,7 @@ func (n *Node) NewPeer(c PeerConfig) (*Peer, error) {
 
 // Connect dials the message queue pair, at both ends at once, and returns a connection whose channel uses it.
 // A device that has a channel of its own does not call it.
-func (p *Peer) Connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
+func (p *Peer) Connect(ctx context.Context, m transport.Negotiation) (*transport.Conn, error) {
 	// The peer may dial once this end is ready, and this end stays to answer whatever becomes of its own dial.
 	if _, err := m.Swap(ctx, nil); err != nil {
 		return nil, err
@@ -150,7 +150,7 @@ func (p *Peer) spawn(f func()) {
 
 // trouble records why something is out of use, until it is cleared. The caller holds the lock.
 func (p *Peer) trouble(what string, cause diag.Finding) {
-	if p.troubles.Note(what, cause) && p.ctx.Err() == nil {
+	if p.impairments.Note(what, cause) && p.ctx.Err() == nil {
 		p.node.shared.Impaired(p.Name, what, cause)
 	}
 }
@@ -159,7 +159,7 @@ func (p *Peer) trouble(what string, cause diag.Finding) {
 func (p *Peer) Report(path *diag.Path) []Route {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for what, cause := range p.troubles.All {
+	for what, cause := range p.impairments.All {
 		diag.Refuse(path, what, cause)
 	}
 	return routesOf(p.live)
@@ -185,7 +185,7 @@ func (p *Peer) describe(path *diag.Path) {
 // Close destroys the queue pairs, and fails the requests that are left.
 func (p *Peer) Close() {
 	p.closing.Do(func() {
-		p.Deafen()
+		p.StopServing()
 		p.mu.Lock()
 		p.stop()
 		for _, q := range p.queuePairs {
@@ -198,7 +198,7 @@ func (p *Peer) Close() {
 		p.mu.Unlock()
 
 		p.running.Wait()
-		p.Aside.Close()
+		p.SideChannel.Close()
 
 		p.mu.Lock()
 		for _, r := range p.requests {

@@ -12,7 +12,7 @@ import (
 const (
 	// After each failure in a row, the rails wait twice as long to be dialled again, within these limits.
 	minBackoff, maxBackoff = 100 * time.Millisecond, 30 * time.Second
-	// stallTicks of the watchdog make up the patience.
+	// stallTicks of the watchdog make up the stallTimeout.
 	stallTicks = 4
 )
 
@@ -59,7 +59,7 @@ func (p *Peer) requireMessages() {
 
 // retryRoutes follows a port's coming up, at either end. The caller holds the lock.
 func (p *Peer) retryRoutes() {
-	if p.gaveUp == nil && p.troubles.Any() {
+	if p.gaveUp == nil && p.impairments.Any() {
 		p.faulted = false
 		p.notBefore = 0
 		p.reconnect()
@@ -110,9 +110,9 @@ func (p *Peer) postpone() {
 	p.backoff = min(max(2*p.backoff, minBackoff), maxBackoff)
 }
 
-// restoreMessages gives the path up unless a route works within the patience, as one does after a link's brief flap.
+// restoreMessages gives the path up unless a route works within the stallTimeout, as one does after a link's brief flap.
 func (p *Peer) restoreMessages() {
-	deadline := progress.Now() + p.Patience
+	deadline := progress.Now() + p.StallTimeout
 	for {
 		_, err := p.dialMessages(p.ctx)
 		if err == nil {
@@ -127,7 +127,7 @@ func (p *Peer) restoreMessages() {
 		select {
 		case <-p.ctx.Done():
 			return
-		case <-time.After(p.Patience / 8):
+		case <-time.After(p.StallTimeout / 8):
 		}
 	}
 }
@@ -250,9 +250,9 @@ func (p *Peer) watch() {
 	switch {
 	case p.ticking || p.ctx.Err() != nil:
 	case p.ticker == nil:
-		p.ticker = time.AfterFunc(p.Patience/stallTicks, p.tick)
+		p.ticker = time.AfterFunc(p.StallTimeout/stallTicks, p.tick)
 	default:
-		p.ticker.Reset(p.Patience / stallTicks)
+		p.ticker.Reset(p.StallTimeout / stallTicks)
 	}
 	p.ticking = true
 }
@@ -270,7 +270,7 @@ func (p *Peer) tick() {
 		if !q.busy() {
 			q.idleTicks = 0
 		} else if q.idleTicks > stallTicks {
-			q.fail(fmt.Errorf("nothing has completed for %v", p.Patience))
+			q.fail(fmt.Errorf("nothing has completed for %v", p.StallTimeout))
 		} else {
 			p.watch()
 		}

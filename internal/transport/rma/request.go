@@ -111,7 +111,7 @@ func (p *Peer) whyNot(k *regionKeys) diag.Finding {
 			return *key.Refusal
 		}
 	}
-	for _, cause := range p.troubles.All {
+	for _, cause := range p.impairments.All {
 		return cause
 	}
 	return diag.Of(errors.New("no queue pair reaches the region"))

@@ -16,7 +16,7 @@ const bulkOperations, bulkBytes = 16, transport.AssistFrom
 // scheduler gives a peer's requests their turns on its queue pairs.
 type scheduler struct {
 	requests  map[*transport.Batch]*request
-	waiting   [transport.Lanes]transport.Turns[request]
+	waiting   [transport.Lanes]transport.RoundRobin[request]
 	unserved  fifo.Queue[request] // within issue
 	starvedOn []*Domain
 	moved     progress.Status // since the last step
@@ -95,7 +95,7 @@ func (p *Peer) pump() {
 }
 
 // issue adds a piece for each queue that waits in a lane, in turn, until the queue pairs are full.
-func (p *Peer) issue(waiting *transport.Turns[request]) {
+func (p *Peer) issue(waiting *transport.RoundRobin[request]) {
 	for waiting.Len() > 0 {
 		r := waiting.Next()
 		if r.stopped() {

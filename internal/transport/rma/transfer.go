@@ -25,7 +25,7 @@ func (r *request) onGPU() bool { return r.Local != nil && r.Local.Memory.GPU != 
 
 // skipCut counts as done the operations that were abandoned before they were issued.
 func (r *request) skipCut() {
-	skipped := max(r.Cut*r.Size-r.issued, 0)
+	skipped := max(r.Abandoned*r.Size-r.issued, 0)
 	r.issued += skipped
 	r.landed += skipped
 }
@@ -93,8 +93,8 @@ func (q *queuePair) provideMemory(r *request, pc *piece) *Registration {
 	registration, refusal := q.lend(r, pc, native)
 	if registration != nil {
 		r.held++
-		if q.peer.troubles.Any() {
-			q.peer.troubles.Clear(localBuffers)
+		if q.peer.impairments.Any() {
+			q.peer.impairments.Clear(localBuffers)
 		}
 		return registration
 	}

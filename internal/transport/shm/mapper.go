@@ -229,8 +229,8 @@ func (m *mapper) Revoke(region uint64) {
 	m.drop(region)
 }
 
-// Deafen has nothing to do, because a peer always knows whether its own direct store has happened.
-func (*mapper) Deafen() {}
+// StopServing has nothing to do, because a peer always knows whether its own direct store has happened.
+func (*mapper) StopServing() {}
 
 func (m *mapper) Close() {
 	m.mu.Lock()

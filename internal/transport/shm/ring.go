@@ -130,8 +130,8 @@ func (s *stream) Write(bufs [][]byte) (int, error) {
 	return n, nil
 }
 
-// Rest releases the pages of the outgoing ring, if the peer has read everything in it.
-func (s *stream) Rest() {
+// FreeIdleBuffers releases the pages of the outgoing ring, if the peer has read everything in it.
+func (s *stream) FreeIdleBuffers() {
 	if s.releasedAt != s.out.at && atomic.LoadUint64(s.out.read) == s.out.at {
 		s.releasedAt = s.out.at
 		_ = unix.Madvise(s.out.data, unix.MADV_REMOVE)

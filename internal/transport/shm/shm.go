@@ -40,9 +40,9 @@ type offer struct {
 	Socket string `json:"socket"`
 }
 
-func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
+func connect(ctx context.Context, m transport.Negotiation) (*transport.Conn, error) {
 	connectEnd := accept
-	if m.Dialled() {
+	if m.IsDialer() {
 		connectEnd = dial
 	}
 	fds, err := connectEnd(ctx, m)
@@ -51,7 +51,7 @@ func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) 
 		return nil, err
 	}
 	conn := &transport.Conn{Copies: ringCopies, Shortcut: newMapper(fds[0])}
-	conn.Streams, err = openStreams(fds[1], fds[2:], m.Dialled())
+	conn.Streams, err = openStreams(fds[1], fds[2:], m.IsDialer())
 	if err != nil {
 		conn.Close()
 		return nil, err
@@ -61,7 +61,7 @@ func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) 
 
 // dial returns the Unix socket, the rings' memfd and a wake socket for each stream, in that order.
 // It makes them, and sends the peer its copies. With an error it returns those that the caller must close.
-func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
+func dial(ctx context.Context, m transport.Negotiation) (fds []int, err error) {
 	reply, err := m.Swap(ctx, nil)
 	if err != nil {
 		return nil, err
@@ -120,7 +120,7 @@ func dial(ctx context.Context, m transport.Meeting) (fds []int, err error) {
 }
 
 // accept returns the same descriptors as dial, which it receives from the peer.
-func accept(ctx context.Context, m transport.Meeting) ([]int, error) {
+func accept(ctx context.Context, m transport.Negotiation) ([]int, error) {
 	listener, err := newSocket()
 	if err != nil {
 		return nil, err

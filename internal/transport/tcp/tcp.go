@@ -21,16 +21,16 @@ var Tunnel = transport.Transport{Name: "tcp", ID: "tls", Confidential: true, Con
 // tunnelCopies counts a payload's copies: one into the queue of records, and one through TLS at each end.
 const tunnelCopies = 3
 
-func tunnel(_ context.Context, m transport.Meeting) (*transport.Conn, error) {
+func tunnel(_ context.Context, m transport.Negotiation) (*transport.Conn, error) {
 	return &transport.Conn{Channel: m.Tunnel(), Copies: tunnelCopies, Encrypted: true, Device: "the control connection"}, nil
 }
 
-func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
+func connect(ctx context.Context, m transport.Negotiation) (*transport.Conn, error) {
 	streams, err := openStreams(ctx, m, 2*transport.Lanes)
 	if err != nil {
 		return nil, err
 	}
-	conn := &transport.Conn{Streams: streams, Widen: openStreams}
+	conn := &transport.Conn{Streams: streams, AddStripes: openStreams}
 	if _, encrypted := streams[0].(*encryptedStream); encrypted {
 		conn.Encrypted = true
 		conn.Copies = encryptedCopies
@@ -38,7 +38,7 @@ func connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) 
 	return conn, nil
 }
 
-func openStreams(ctx context.Context, m transport.Meeting, n int) (streams []transport.Stream, err error) {
+func openStreams(ctx context.Context, m transport.Negotiation, n int) (streams []transport.Stream, err error) {
 	sockets, err := m.Connections(ctx, n)
 	for _, socket := range sockets {
 		s, streamErr := newStream(socket)

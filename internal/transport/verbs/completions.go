@@ -146,7 +146,7 @@ func (q *completionQueue) Arm(attended bool) bool {
 	case q.armed:
 		err = q.poller.Task().Watch(int(q.channel.FD), true, false)
 	case attended:
-		q.poller.WakeAfter(q.device.node.Workers.Punctual(unarmedFor))
+		q.poller.WakeAfter(q.device.node.Workers.PreciseDelay(unarmedFor))
 	default:
 		err = q.cq.Arm()
 		q.armed, q.justArmed = true, true
@@ -194,7 +194,7 @@ func (q *completionQueue) sweep() {
 	if q.device.attr.Vendor != softRoCE || progress.Now() < q.nextSweep {
 		return
 	}
-	q.nextSweep = progress.Now() + 4*q.device.node.Patience()
+	q.nextSweep = progress.Now() + 4*q.device.node.StallTimeout()
 	for i := range q.receives {
 		if r := &q.receives[i]; r.overtaken {
 			q.spend(r)

@@ -21,7 +21,7 @@ const (
 	// maxTransfer is what one rail gets of a large operation at a time.
 	maxTransfer = 512 << 10
 	// A queue pair has this many bytes in flight. The first covers a sleeping poller
-	// at 400 Gb/s, and a software device gets through the second within the patience.
+	// at 400 Gb/s, and a software device gets through the second within the stallTimeout.
 	hardwareWindow, softwareWindow = 16 << 20, 4 << 20
 )
 
@@ -46,14 +46,16 @@ type acceptParams struct {
 
 // A connector makes the queue pairs between this end's endpoints and one peer's.
 type connector struct {
-	local    []endpoint
-	remote   []portAddress
-	pairs    []pair // by a route's Index
-	patience time.Duration
+	local        []endpoint
+	remote       []portAddress
+	pairs        []pair // by a route's Index
+	stallTimeout time.Duration
 }
 
 // trialTimeout limits one step in the trial of a route.
-func (c *connector) trialTimeout() time.Duration { return max(c.patience/4, transport.MinPatience) }
+func (c *connector) trialTimeout() time.Duration {
+	return max(c.stallTimeout/4, transport.MinStallTimeout)
+}
 
 // Dial makes a queue pair, and joins it with the peer's.
 func (c *connector) Dial(ctx context.Context, route rma.Route, h *rma.Handshake) (rma.QueuePair, rma.Limits, error) {
@@ -160,8 +162,8 @@ func (c *connector) join(q *queuePair, local endpoint, remote portAddress, p dia
 		State: ibv.StateRTR, MTU: ibv.MTU(bits.Len(uint(p.MTU)) - 8), PeerQP: peerQP, RecvPSN: p.PSN, SendPSN: p.PSN,
 		PeerLID: remote.LID, PathPort: uint8(local.Port), ReadsStarted: uint8(readsStarted), ReadsServed: uint8(readsServed),
 		RNRTimer: notReady, Retries: retries, RNRRetries: retries,
-		// The adapter gives up in about half of the patience, and no lost packet costs over a second.
-		Timeout: uint8(min(bits.Len(uint(c.patience/16/timerUnit))-1, 18)),
+		// The adapter gives up in about half of the stallTimeout, and no lost packet costs over a second.
+		Timeout: uint8(min(bits.Len(uint(c.stallTimeout/16/timerUnit))-1, 18)),
 	}
 	if local.needsGRH || !local.Address.Contains(remote.Address.Addr()) {
 		a.Global = 1

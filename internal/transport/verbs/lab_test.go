@@ -70,18 +70,18 @@ func newRig(t *testing.T, devices string, required access.Set, change func(*devi
 	})
 	r := &rig{node: n, connector: config.Connector.(*connector), t: t, heard: make(chan []byte, 1000)}
 	config.Connector = r
-	config.Aside = new(rma.Echo)
+	config.SideChannel = new(rma.Echo)
 	peer, err := n.rma.NewPeer(config)
 	check(t, err)
-	config.Aside.Start(peer.Hear)
+	config.SideChannel.Start(peer.Hear)
 	r.conn, err = peer.Connect(t.Context(), mirror{})
 	check(t, err)
 	r.conn.Channel.Start(func(msg []byte) { r.heard <- bytes.Clone(msg) })
 	return r
 }
 
-// mirror is a meeting with oneself.
-type mirror struct{ transport.Meeting }
+// mirror is a negotiation with oneself.
+type mirror struct{ transport.Negotiation }
 
 func (mirror) Swap(_ context.Context, mine []byte) ([]byte, error) { return mine, nil }
 

@@ -27,8 +27,8 @@ const (
 // An offer is what each end says when the trial of the transport begins.
 type offer struct {
 	Addresses []portAddress `json:"addresses"`
-	// Patience is how long a queue pair may go without progress. The lower of the two counts.
-	Patience time.Duration `json:"patience_ns"`
+	// StallTimeout is how long a queue pair may go without progress. The lower of the two counts.
+	StallTimeout time.Duration `json:"stall_timeout_ns"`
 }
 
 // A portAddress is one address of one port of a device.
@@ -59,7 +59,7 @@ type endpoint struct {
 }
 
 func (n *node) offer(local []endpoint) offer {
-	o := offer{Patience: n.Patience()}
+	o := offer{StallTimeout: n.StallTimeout()}
 	for _, e := range local {
 		o.Addresses = append(o.Addresses, e.portAddress)
 	}
@@ -134,7 +134,7 @@ func (n *node) endpoints() (all []endpoint, err error) {
 }
 
 // allowedEndpoints returns those to offer to a peer. Those of software devices are among them only if both ends allow that.
-func (n *node) allowedEndpoints(ctx context.Context, m transport.Meeting) ([]endpoint, error) {
+func (n *node) allowedEndpoints(ctx context.Context, m transport.Negotiation) ([]endpoint, error) {
 	all, err := n.endpoints()
 	if err != nil {
 		return nil, err

@@ -31,9 +31,9 @@ func (p pair) String() string {
 // peerConfig pairs this end's endpoints with those of a peer's offer.
 func (n *node) peerConfig(local []endpoint, theirs offer) rma.PeerConfig {
 	c := &connector{
-		local:    local,
-		remote:   theirs.Addresses[:min(len(theirs.Addresses), maxEndpoints)],
-		patience: max(min(n.Patience(), theirs.Patience), transport.MinPatience),
+		local:        local,
+		remote:       theirs.Addresses[:min(len(theirs.Addresses), maxEndpoints)],
+		stallTimeout: max(min(n.StallTimeout(), theirs.StallTimeout), transport.MinStallTimeout),
 	}
 	for i := range c.remote {
 		a := &c.remote[i]
@@ -47,7 +47,7 @@ func (n *node) peerConfig(local []endpoint, theirs offer) rma.PeerConfig {
 		NoRoute:      noRoute(c.local, c.remote),
 		Native:       access.All,
 		GPUs:         true,
-		Patience:     c.patience,
+		StallTimeout: c.stallTimeout,
 		TrialTimeout: c.trialTimeout(),
 	}
 }

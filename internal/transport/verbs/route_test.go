@@ -80,7 +80,7 @@ func TestIWARPFindsItsInterfaceWhereTheKernelNamesNone(t *testing.T) {
 
 func TestTheHandshakeHasItsGoldenText(t *testing.T) {
 	golden.JSON[offer](t, `{"addresses":[{"device":"rxe0","port":1,"type":"roce-v2","address":"192.0.2.1/24",`+
-		`"lid":2,"mtu":4096,"gbps":2.5,"numa":-1,"software":true}],"patience_ns":3}`)
+		`"lid":2,"mtu":4096,"gbps":2.5,"numa":-1,"software":true}],"stall_timeout_ns":3}`)
 	golden.JSON[dialParams](t, `{"from":3,"to":4,"mtu":1024,"qp":5,"psn":6,"reads":7,"secret":"aGk="}`)
 	golden.JSON[acceptParams](t, `{"qp":8,"port":9,"reads":10}`)
 }
@@ -88,8 +88,8 @@ func TestTheHandshakeHasItsGoldenText(t *testing.T) {
 func FuzzOffer(f *testing.F) {
 	local, remote := parseEndpoints("a0 roce-v2 10.0.0.1/24", "b1 infiniband fe80::1/64", "rxe0 iwarp 10.1.0.1/24")
 	for _, o := range []offer{
-		{Addresses: remote, Patience: time.Second},
-		{Addresses: []portAddress{{Device: "\x1b[2J", Type: "roce\n", Gbps: -1e300}}, Patience: -1},
+		{Addresses: remote, StallTimeout: time.Second},
+		{Addresses: []portAddress{{Device: "\x1b[2J", Type: "roce\n", Gbps: -1e300}}, StallTimeout: -1},
 		{Addresses: []portAddress{{Type: remote[0].Type, Address: remote[0].Address, MTU: -1}}},
 	} {
 		text, _ := json.Marshal(o)
@@ -104,8 +104,8 @@ func FuzzOffer(f *testing.F) {
 		n := newNode(&transport.Node{Timeout: 10 * time.Second})
 		config := n.peerConfig(local, theirs)
 		c := config.Connector.(*connector)
-		if config.Patience < transport.MinPatience || config.Patience > n.Patience() || len(c.remote) > maxEndpoints {
-			t.Errorf("it has a patience of %v, with %d endpoints", config.Patience, len(c.remote))
+		if config.StallTimeout < transport.MinStallTimeout || config.StallTimeout > n.StallTimeout() || len(c.remote) > maxEndpoints {
+			t.Errorf("it has a stallTimeout of %v, with %d endpoints", config.StallTimeout, len(c.remote))
 		}
 		malformed.Refused(t, config.NoRoute)
 		for _, r := range config.Routes {

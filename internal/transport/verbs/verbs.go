@@ -36,7 +36,7 @@ func newNode(shared *transport.Node) *node {
 	return &node{Node: shared, rma: rma.NewNode(shared), loopbacks: map[*device]*rma.Loopback{}}
 }
 
-func (n *node) connect(ctx context.Context, m transport.Meeting) (*transport.Conn, error) {
+func (n *node) connect(ctx context.Context, m transport.Negotiation) (*transport.Conn, error) {
 	local, err := n.allowedEndpoints(ctx, m)
 	if err != nil {
 		return nil, err
@@ -47,12 +47,12 @@ func (n *node) connect(ctx context.Context, m transport.Meeting) (*transport.Con
 	}
 	config := n.peerConfig(local, theirs)
 	config.Name = m.Peer()
-	config.Aside = m.Aside()
+	config.SideChannel = m.SideChannel()
 	peer, err := n.rma.NewPeer(config)
 	if err != nil {
 		return nil, err
 	}
-	config.Aside.Start(peer.Hear)
+	config.SideChannel.Start(peer.Hear)
 	conn, err := peer.Connect(ctx, m)
 	if err != nil {
 		peer.Close()

@@ -62,11 +62,7 @@ func Find(ctx context.Context, c yonder.Config) (l Launcher, err error) {
 
 // variable returns the value of an environment variable, without any blanks or quotes around it.
 func variable(name string) string {
-	word, ok := sanitize.Pasted([]byte(os.Getenv(name)))
-	if !ok {
-		return os.Getenv(name)
-	}
-	return word
+	return sanitize.Word(os.Getenv(name))
 }
 
 func isSet(name string) bool { return variable(name) != "" }

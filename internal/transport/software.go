@@ -34,7 +34,7 @@ type consent struct {
 //
 // A list of transports that has this one but not tcp counts as naming the software, since the user then wants nothing else.
 // A list that also has tcp permits only real adapters, unless both ends are in one network namespace.
-func (n *Node) AllowSoftware(ctx context.Context, m Meeting, transport string, software Software) (*diag.Finding, error) {
+func (n *Node) AllowSoftware(ctx context.Context, m Negotiation, transport string, software Software) (*diag.Finding, error) {
 	mine := consent{software, slices.Contains(n.Listed, transport), host.This.Name(), host.This.Identity()}
 	mine.Named = mine.Named || mine.Listed && !slices.Contains(n.Listed, "tcp")
 	theirs, err := Swap(ctx, m, mine)

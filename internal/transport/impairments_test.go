@@ -7,13 +7,13 @@ import (
 )
 
 func TestEachTroubleIsNewsOnceThoughTheyComeTogether(t *testing.T) {
-	var troubles Troubles
+	var impairments Impairments
 	down := diag.Finding{ID: "port-down"}
-	if !troubles.Note("rail 0", down) || !troubles.Note("rail 1", down) {
+	if !impairments.Note("rail 0", down) || !impairments.Note("rail 1", down) {
 		t.Error("a trouble has hidden another")
 	}
-	troubles.Clear("rail 0")
-	if troubles.Note("rail 0", down) || troubles.Note("rail 1", down) {
+	impairments.Clear("rail 0")
+	if impairments.Note("rail 0", down) || impairments.Note("rail 1", down) {
 		t.Error("one that comes and goes is reported each time")
 	}
 }

@@ -1,7 +1,7 @@
 // Package stats counts what a node has done, and where it has fallen back.
 //
 // Direct and native operations pass no code of their owner's. So each end counts
-// its own operations on a sheet, and tells the other at each tick of its watchdog.
+// its own operations in its Counters, and tells the other at each tick of its watchdog.
 package stats
 
 import (
@@ -17,8 +17,8 @@ import (
 // maxFallbacks limits the kinds that are kept apart, since a peer can make up ids.
 const maxFallbacks = 256
 
-// A Way is what operations are counted by.
-type Way struct {
+// A Key is what operations are counted by.
+type Key struct {
 	Served    bool // a peer's, on this node
 	Transport string
 	Rung      diag.Rung
@@ -27,20 +27,20 @@ type Way struct {
 
 // Traffic is the count of one way.
 type Traffic struct {
-	Way
+	Key
 	wire.Counts
 }
 
-// A Ledger has the totals of one node. The zero Ledger is empty.
-type Ledger struct {
+// A Registry has the totals of one node. The zero Registry is empty.
+type Registry struct {
 	mu        sync.Mutex
-	open      map[*Sheet]struct{}
-	traffic   map[Way]wire.Counts
+	open      map[*Counters]struct{}
+	traffic   map[Key]wire.Counts
 	fallbacks fallbacks
 }
 
-// Fallback counts a refusal. A nil Ledger counts nothing.
-func (l *Ledger) Fallback(r diag.Refusal) {
+// Fallback counts a refusal. A nil Registry counts nothing.
+func (l *Registry) Fallback(r diag.Refusal) {
 	if l != nil {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -49,7 +49,7 @@ func (l *Ledger) Fallback(r diag.Refusal) {
 }
 
 // Totals returns all that has been counted, in a fixed order.
-func (l *Ledger) Totals() (traffic []Traffic, fallbacks []wire.Fallback) {
+func (l *Registry) Totals() (traffic []Traffic, fallbacks []wire.Fallback) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for s := range l.open {
@@ -65,9 +65,9 @@ func (l *Ledger) Totals() (traffic []Traffic, fallbacks []wire.Fallback) {
 	return traffic, slices.Clone(l.fallbacks)
 }
 
-func (l *Ledger) add(way Way, c wire.Counts) {
+func (l *Registry) add(way Key, c wire.Counts) {
 	if l.traffic == nil {
-		l.traffic = map[Way]wire.Counts{}
+		l.traffic = map[Key]wire.Counts{}
 	}
 	l.traffic[way] = sum(l.traffic[way], c)
 }

@@ -2,13 +2,13 @@ package transport
 
 import "github.com/yonder-rdma/yonder/internal/fifo"
 
-// maxSpareFlows limits the flows that a Turns keeps for reuse.
+// maxSpareFlows limits the flows that a RoundRobin keeps for reuse.
 const maxSpareFlows = 1024
 
-// Turns is a round-robin scheduler. It shares a resource, such as a lane, among the flows that
+// RoundRobin is a round-robin scheduler. It shares a resource, such as a lane, among the flows that
 // wait for it. The items of one flow leave in the order in which they came.
-// The zero Turns is empty. Its user provides the lock.
-type Turns[T any] struct {
+// The zero RoundRobin is empty. Its user provides the lock.
+type RoundRobin[T any] struct {
 	circle fifo.Queue[flow[T]]
 	flows  map[uint64]*flow[T]
 	latest *flow[T] // the flow that was last added to, or nil; it saves most lookups
@@ -22,29 +22,29 @@ type flow[T any] struct {
 	items fifo.List[T]
 }
 
-// A Place is an item's position in a Turns. It is a field of the item, so that waiting allocates nothing.
+// A Place is an item's position in a RoundRobin. It is a field of the item, so that waiting allocates nothing.
 type Place[T any] struct {
 	element fifo.Element[T]
 	flow    *flow[T]
 }
 
-// Waiting reports whether the place is in a Turns.
+// Waiting reports whether the place is in a RoundRobin.
 func (p *Place[T]) Waiting() bool { return p.element.Listed() }
 
 // Len counts the items.
-func (t *Turns[T]) Len() int { return t.items }
+func (t *RoundRobin[T]) Len() int { return t.items }
 
 // Flows counts the flows that have items.
-func (t *Turns[T]) Flows() int { return t.circle.Len() }
+func (t *RoundRobin[T]) Flows() int { return t.circle.Len() }
 
 // Add puts an item that is not waiting at the end of a flow. A new flow has its turn after all the others.
-func (t *Turns[T]) Add(id uint64, item *T, p *Place[T]) {
+func (t *RoundRobin[T]) Add(id uint64, item *T, p *Place[T]) {
 	p.flow = t.flowOf(id)
 	p.flow.items.Push(item, &p.element)
 	t.items++
 }
 
-func (t *Turns[T]) flowOf(id uint64) *flow[T] {
+func (t *RoundRobin[T]) flowOf(id uint64) *flow[T] {
 	if t.latest == nil || t.latest.id != id {
 		t.latest = t.flows[id]
 	}
@@ -54,7 +54,7 @@ func (t *Turns[T]) flowOf(id uint64) *flow[T] {
 	return t.latest
 }
 
-func (t *Turns[T]) newFlow(id uint64) *flow[T] {
+func (t *RoundRobin[T]) newFlow(id uint64) *flow[T] {
 	if t.flows == nil {
 		t.flows = map[uint64]*flow[T]{}
 	}
@@ -71,13 +71,13 @@ func (t *Turns[T]) newFlow(id uint64) *flow[T] {
 }
 
 // Next returns the oldest item of the flow whose turn it is. There must be one.
-func (t *Turns[T]) Next() *T { return t.circle.All()[0].items.Front() }
+func (t *RoundRobin[T]) Next() *T { return t.circle.All()[0].items.Front() }
 
 // Last returns the newest item of that flow.
-func (t *Turns[T]) Last() *T { return t.circle.All()[0].items.Back() }
+func (t *RoundRobin[T]) Last() *T { return t.circle.All()[0].items.Back() }
 
 // Pass ends that flow's turn. If the item that had it is finished, it is removed.
-func (t *Turns[T]) Pass(finished bool) {
+func (t *RoundRobin[T]) Pass(finished bool) {
 	f := t.circle.All()[0]
 	if finished {
 		f.items.Pop()
@@ -89,7 +89,7 @@ func (t *Turns[T]) Pass(finished bool) {
 }
 
 // Remove takes an item out, if it is waiting. Its flow keeps its position while it has others.
-func (t *Turns[T]) Remove(p *Place[T]) {
+func (t *RoundRobin[T]) Remove(p *Place[T]) {
 	if p.Waiting() {
 		p.flow.items.Remove(&p.element)
 		t.removed(p.flow)
@@ -97,7 +97,7 @@ func (t *Turns[T]) Remove(p *Place[T]) {
 }
 
 // removed follows the removal of an item from f, and takes f out of the circle if that was its last.
-func (t *Turns[T]) removed(f *flow[T]) {
+func (t *RoundRobin[T]) removed(f *flow[T]) {
 	t.items--
 	if f.items.Len() > 0 {
 		return

@@ -9,10 +9,10 @@ type waiter struct {
 	place  Place[waiter]
 }
 
-func (w *waiter) join(turns *Turns[waiter]) { turns.Add(uint64(w.name[0]), w, &w.place) }
+func (w *waiter) join(turns *RoundRobin[waiter]) { turns.Add(uint64(w.name[0]), w, &w.place) }
 
 func TestFlowsTakeTurnsAndKeepTheirOwnOrder(t *testing.T) {
-	var turns Turns[waiter]
+	var turns RoundRobin[waiter]
 	waiters := map[string]*waiter{}
 	for _, name := range []string{"a1", "a2", "a3", "b1", "c1", "b2", "d1", "b3"} {
 		waiters[name] = &waiter{name: name, pieces: 1}
@@ -41,7 +41,7 @@ func TestFlowsTakeTurnsAndKeepTheirOwnOrder(t *testing.T) {
 }
 
 func TestTakingTurnsAllocatesNothing(t *testing.T) {
-	var turns Turns[waiter]
+	var turns RoundRobin[waiter]
 	waiters := make([]waiter, 64)
 	var flow uint64
 	allocations := testing.AllocsPerRun(100, func() {

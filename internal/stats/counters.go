@@ -29,7 +29,7 @@ var (
 )
 
 const (
-	// columnBits gives a sheet 8 columns.
+	// columnBits gives Counters 8 columns.
 	columnBits = 3
 	// maxReported keeps a report's fallbacks within a record.
 	maxReported = 8
@@ -37,33 +37,33 @@ const (
 
 type cell struct{ ops, bytes, errors atomic.Uint64 }
 
-// A Sheet counts one session's operations, with no lock. The nil Sheet counts nothing.
-type Sheet struct {
-	ledger *Ledger
-	closed atomic.Bool
+// Counters count one session's operations, with no lock. Nil Counters count nothing.
+type Counters struct {
+	registry *Registry
+	closed   atomic.Bool
 	// Goroutines write in different columns, so that few fight for a cache line.
 	columns [1 << columnBits][len(rungs)][len(classes)]cell
 
-	// Guarded by the ledger's lock.
+	// Guarded by the registry's lock.
 	transport  string
 	unreported [len(rungs)][len(classes)]wire.Counts
 	fallbacks  fallbacks
 }
 
-// Sheet returns one that Totals reads until it is closed.
-func (l *Ledger) Sheet(transport string) *Sheet {
-	s := &Sheet{ledger: l, transport: transport}
+// Counters returns one that Totals reads until it is closed.
+func (l *Registry) NewCounters(transport string) *Counters {
+	s := &Counters{registry: l, transport: transport}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.open == nil {
-		l.open = map[*Sheet]struct{}{}
+		l.open = map[*Counters]struct{}{}
 	}
 	l.open[s] = struct{}{}
 	return s
 }
 
 // Add counts n finished operations of one kind and size, of which some have failed.
-func (s *Sheet) Add(rung Rung, kind wire.Kind, size, n, failed int) {
+func (s *Counters) Add(rung Rung, kind wire.Kind, size, n, failed int) {
 	if s == nil {
 		return
 	}
@@ -83,28 +83,28 @@ func (s *Sheet) Add(rung Rung, kind wire.Kind, size, n, failed int) {
 }
 
 // Fallback counts a refusal that only this end knows of, and so reports it too.
-func (s *Sheet) Fallback(r diag.Refusal) {
+func (s *Counters) Fallback(r diag.Refusal) {
 	if s == nil {
 		return
 	}
-	s.ledger.Fallback(r)
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.registry.Fallback(r)
+	s.registry.mu.Lock()
+	defer s.registry.mu.Unlock()
 	s.fallbacks.add(wire.Fallback{Refusal: r, Count: 1}, maxReported)
 }
 
-// Use names the transport of all that is counted from now on.
-func (s *Sheet) Use(transport string) {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+// SetTransport names the transport of all that is counted from now on.
+func (s *Counters) SetTransport(transport string) {
+	s.registry.mu.Lock()
+	defer s.registry.mu.Unlock()
 	s.settle()
 	s.transport = transport
 }
 
 // Report returns what has been counted since the last call, for the peer, or nil if that is nothing.
-func (s *Sheet) Report() *wire.Report {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+func (s *Counters) Report() *wire.Report {
+	s.registry.mu.Lock()
+	defer s.registry.mu.Unlock()
 	s.settle()
 	r := wire.Report{Fallbacks: s.fallbacks}
 	for rung, row := range s.unreported {
@@ -122,14 +122,14 @@ func (s *Sheet) Report() *wire.Report {
 	return &r
 }
 
-// Hear takes in the peer's report.
-func (s *Sheet) Hear(r *wire.Report) {
-	l := s.ledger
+// AddPeerReport takes in the peer's report.
+func (s *Counters) AddPeerReport(r *wire.Report) {
+	l := s.registry
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, t := range r.Tallies {
 		if s.transport != "" && slices.Contains(rungs[:], t.Rung) && slices.Contains(classes[:], t.Class) {
-			l.add(Way{true, s.transport, t.Rung, t.Class}, t.Counts)
+			l.add(Key{true, s.transport, t.Rung, t.Class}, t.Counts)
 		}
 	}
 	for _, f := range r.Fallbacks[:min(len(r.Fallbacks), maxReported+1)] {
@@ -137,17 +137,17 @@ func (s *Sheet) Hear(r *wire.Report) {
 	}
 }
 
-// Close lets the ledger forget the sheet. It may be called again.
-func (s *Sheet) Close() {
+// Close lets the registry forget the counters. It may be called again.
+func (s *Counters) Close() {
 	s.closed.Store(true)
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.registry.mu.Lock()
+	defer s.registry.mu.Unlock()
 	s.settle()
-	delete(s.ledger.open, s)
+	delete(s.registry.open, s)
 }
 
-// settle moves the cells' counts to the ledger, whose lock the caller holds.
-func (s *Sheet) settle() {
+// settle moves the cells' counts to the registry, whose lock the caller holds.
+func (s *Counters) settle() {
 	for i := range s.columns {
 		for rung := range rungs {
 			for class := range classes {
@@ -157,7 +157,7 @@ func (s *Sheet) settle() {
 				}
 				// In the reverse of Add's order, so that no error is seen before its operation.
 				counts := wire.Counts{Errors: c.errors.Swap(0), Bytes: c.bytes.Swap(0), Ops: c.ops.Swap(0)}
-				s.ledger.add(Way{false, s.transport, rungs[rung], classes[class]}, counts)
+				s.registry.add(Key{false, s.transport, rungs[rung], classes[class]}, counts)
 				s.unreported[rung][class] = sum(s.unreported[rung][class], counts)
 			}
 		}

@@ -12,7 +12,7 @@ import (
 
 // A pipeMeeting swaps with another in this process. With apart, each takes the other for another host.
 type pipeMeeting struct {
-	Meeting
+	Negotiation
 	in, out          chan []byte
 	plaintext, apart bool
 }

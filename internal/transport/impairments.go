@@ -12,14 +12,14 @@ import (
 // quiet is how long a trouble is not reported again, since it may come and go with each transfer.
 const quiet = 10 * time.Second
 
-// Troubles say why parts of the way to one peer are out of use, by what they rule out. The zero Troubles has none.
-type Troubles struct {
+// Impairments say why parts of the way to one peer are out of use, by what they rule out. The zero Impairments has none.
+type Impairments struct {
 	causes     map[string]diag.Finding
 	quietUntil map[string]time.Duration
 }
 
 // Note records one until Clear, and reports whether it is news.
-func (t *Troubles) Note(what string, cause diag.Finding) (news bool) {
+func (t *Impairments) Note(what string, cause diag.Finding) (news bool) {
 	if t.causes == nil {
 		t.causes, t.quietUntil = map[string]diag.Finding{}, map[string]time.Duration{}
 	}
@@ -31,16 +31,16 @@ func (t *Troubles) Note(what string, cause diag.Finding) (news bool) {
 }
 
 // Clear ends one.
-func (t *Troubles) Clear(what string) { delete(t.causes, what) }
+func (t *Impairments) Clear(what string) { delete(t.causes, what) }
 
 // Cause returns that of one, if there is one.
-func (t *Troubles) Cause(what string) (diag.Finding, bool) {
+func (t *Impairments) Cause(what string) (diag.Finding, bool) {
 	cause, ok := t.causes[what]
 	return cause, ok
 }
 
 // All yields them in a fixed order.
-func (t *Troubles) All(yield func(what string, cause diag.Finding) bool) {
+func (t *Impairments) All(yield func(what string, cause diag.Finding) bool) {
 	for _, what := range slices.Sorted(maps.Keys(t.causes)) {
 		if !yield(what, t.causes[what]) {
 			return
@@ -49,4 +49,4 @@ func (t *Troubles) All(yield func(what string, cause diag.Finding) bool) {
 }
 
 // Any reports whether there is one.
-func (t *Troubles) Any() bool { return len(t.causes) > 0 }
+func (t *Impairments) Any() bool { return len(t.causes) > 0 }

@@ -1,4 +1,4 @@
-package yonder
+package layout
 
 import (
 	"os"
@@ -12,6 +12,7 @@ import (
 // The table of packages in the docs is the layout, so that neither can drift from the other.
 func TestImportsPointDownTheLayout(t *testing.T) {
 	const module = "github.com/yonder-rdma/yonder"
+	t.Chdir("../../..")
 	page, err := os.ReadFile("docs/architecture.md")
 	if err != nil {
 		t.Fatal(err)
