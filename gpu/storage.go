@@ -58,12 +58,14 @@ func (d *cudaDevice) checkSettings(config cufile.Config, b host.Backing) error {
 	switch {
 	case !d.GPUDirect:
 		return d.noGPUDirect("has no GPUDirect Storage")
+	case config.Err != nil:
+		return diag.New(diag.GDSConfigBroken, "%s", sanitize.Text(config.Err.Error()))
 	case config.ForceCompat != "":
 		return diag.New(diag.GDSCompatForced, "force_compat_mode is on in %s", sanitize.Text(config.ForceCompat))
 	case config.P2PDMA != "" && b.OverFabrics():
 		return diag.New(diag.GDSP2PDMANVMeOF, "use_pci_p2pdma is on in %s, and %s is NVMe over Fabrics", sanitize.Text(config.P2PDMA), strings.Join(b.Disks, ", "))
 	}
-	return config.Err
+	return nil
 }
 
 // checkBacking returns the block devices under a file, or an error if cuFile could not reach them directly.

@@ -13,5 +13,5 @@ func TestADamagedCuFileConfigIsReportedAsItIs(t *testing.T) {
 	d := &cudaDevice{Device: Device{GPUDirect: true}}
 	damaged := errors.New("cannot parse cufile.json")
 	assert.OK(t, d.checkSettings(cufile.Config{Exists: true}, host.Backing{}))
-	assert.Equal(t, "the error", d.checkSettings(cufile.Config{Exists: true, Err: damaged}, host.Backing{}), damaged)
+	assert.ErrorSays(t, d.checkSettings(cufile.Config{Exists: true, Err: damaged}, host.Backing{}), "gds-config-broken", damaged.Error())
 }

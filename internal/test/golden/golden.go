@@ -37,7 +37,8 @@ func noteSetFields(v reflect.Value, set map[string]bool) {
 		}
 	case reflect.Struct:
 		for field, value := range v.Fields() {
-			if name := v.Type().Name() + "." + field.Name; field.IsExported() && field.Tag.Get("json") != "-" {
+			if field.IsExported() && field.Tag.Get("json") != "-" {
+				name := v.Type().Name() + "." + field.Name
 				set[name] = set[name] || !value.IsZero()
 				noteSetFields(value, set)
 			}
