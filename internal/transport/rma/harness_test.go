@@ -203,7 +203,7 @@ func (c *cluster) attach(size int) (*link, *region.Region) {
 	r := c.addRegion(c.owner, size)
 	a, err := c.caller.Attach(wire.Answer{Region: r.ID, Access: access.All}, countingEngine{direct.ToRegion(r), &c.emulated})
 	check(c.t, err)
-	return a.(*link), r
+	return a.(gpuLink).link, r
 }
 
 // until waits for a condition, which it tests with the peer's lock.
