@@ -1,0 +1,88 @@
+package node
+
+import (
+	"testing"
+
+	"github.com/yonder-rdma/yonder/internal/access"
+	"github.com/yonder-rdma/yonder/internal/diag"
+	"github.com/yonder-rdma/yonder/internal/engine/queue"
+	"github.com/yonder-rdma/yonder/internal/engine/staging"
+	"github.com/yonder-rdma/yonder/internal/memory"
+	"github.com/yonder-rdma/yonder/internal/memory/device"
+	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/stats"
+	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/wire"
+)
+
+// A namedLink stands for a link that no batch reaches.
+type namedLink struct {
+	transport.SyncLink
+	name string
+}
+
+// gpuAdapter can use every GPU if way is set, and otherwise none.
+type gpuAdapter struct{ way string }
+
+func (a gpuAdapter) Reaches(*region.Region) (string, *diag.Finding) {
+	if a.way == "" {
+		return "", &diag.Finding{ID: diag.GPUNoGPUDirect}
+	}
+	return a.way, nil
+}
+
+// describeRoute says in words which way a route goes.
+func describeRoute(route queue.Route) string {
+	link, staged := route.Link, ""
+	if stager, ok := link.(*staging.Stager); ok {
+		link, staged = stager.Link, "staged, "
+	}
+	words := staged + link.(namedLink).name
+	if route.Sync != nil {
+		words += ", without a batch"
+	}
+	if route.Rung == stats.Native {
+		words += ", native"
+	}
+	return words
+}
+
+func TestTheRouterChoosesEachPath(t *testing.T) {
+	onGPU := &region.Region{Memory: &memory.Memory{GPU: struct{ device.GPU }{}}}
+	word := func(kind wire.Kind, count int) queue.Request { return queue.Request{Kind: kind, Size: 8, Count: count} }
+	read := func(size int, local *region.Region) queue.Request {
+		return queue.Request{Kind: wire.Read, Size: size, Count: 1, Local: local}
+	}
+	beforePersist := queue.Request{Kind: wire.Write, Size: 8, Count: 1, BeforePersist: true}
+	const readWrite = access.Read | access.Write
+	for name, c := range map[string]struct {
+		router  *router
+		request queue.Request
+		want    string
+	}{
+		"a small read with no shortcut":  {&router{}, read(8, nil), "engine, without a batch"},
+		"a larger one":                   {&router{}, read(transport.MaxPacked+1, nil), "engine"},
+		"a read that the adapter serves": {&router{serves: readWrite}, read(8, nil), "adapter, native"},
+		"an atomic that it does not":     {&router{serves: readWrite}, word(wire.Add, 1), "engine, without a batch"},
+		"a read too small to assist":     {&router{assists: readWrite}, read(transport.AssistFrom-1, nil), "engine"},
+		"an assisted read":               {&router{assists: readWrite}, read(transport.AssistFrom, nil), "adapter"},
+		"a few small writes":             {&router{serves: readWrite}, word(wire.Write, packFrom-1), "adapter, native"},
+		"many":                           {&router{serves: readWrite}, word(wire.Write, packFrom), "engine, without a batch"},
+		"many that must be native":       {&router{serves: readWrite, required: access.Write}, word(wire.Write, packFrom), "adapter, native"},
+		"a Persist":                      {&router{serves: readWrite}, word(wire.Persist, 1), "engine"},
+		"the write before it":            {&router{serves: readWrite}, beforePersist, "engine, without a batch"},
+		"a Persist of durable writes":    {&router{serves: readWrite, persists: true}, word(wire.Persist, 1), "adapter, native"},
+		"the write before that":          {&router{serves: readWrite, persists: true}, beforePersist, "adapter, native"},
+		"a GPU with no shortcut":         {&router{}, read(8, onGPU), "staged, engine"},
+		"a GPU that the adapter reaches": {&router{serves: readWrite, gpuDirect: gpuAdapter{diag.DMABuf}}, read(8, onGPU), "adapter, native"},
+		"one that it does not":           {&router{serves: readWrite, gpuDirect: gpuAdapter{}}, read(8, onGPU), "staged, adapter, native"},
+	} {
+		r, engine := c.router, namedLink{name: "engine"}
+		r.engine.Route = queue.Route{Link: engine, Sync: engine}
+		r.shortcut.Route = queue.Route{Link: namedLink{name: "adapter"}, Rung: stats.Native}
+		r.install(new(queue.Target))
+		if got := describeRoute(r.Route(c.request)); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
