@@ -21,5 +21,5 @@ func TestTheFastPathsInline(t *testing.T) {
 	}
 	expect("can inline (*Queue).", "Read", "Write", "ReadRegion", "WriteRegion", "Add", "Store", "FetchAdd", "CompareAndSwap", "Load")
 	expect("can inline (*Remote).", "CompareAndSwap", "Swap")
-	expect("inlining call to ", "memory.Stamp.Live", "progress.(*Gate).Clear", "queue.(*Target).HoldsWord", "node.(*Remote).Maps")
+	expect("inlining call to ", "memory.Stamp.Live", "progress.(*Gate).FastPathOpen", "queue.(*Target).HoldsWord", "node.(*Remote).Maps")
 }

@@ -47,7 +47,7 @@ func Devices() ([]Device, error) {
 }
 
 // Alloc makes a region of size zeroed bytes on the GPU whose [Device.Index] is device.
-// If a includes [yonder.Write], peers on the same host can map the region directly.
+// If a includes both [yonder.Read] and [yonder.Write], peers on the same host can map the region directly.
 //
 // It fails with [yonder.ErrTooLarge] if the GPU lacks that much free memory.
 func Alloc(n *yonder.Node, device int, size int64, a yonder.Access) (*yonder.Region, error) {

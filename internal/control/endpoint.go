@@ -66,11 +66,11 @@ type Endpoint struct {
 	pending       pendingConns
 	expected      sync.Map // the expectedConn for each token
 
-	mu       sync.Mutex
-	nodes    map[wire.NodeID]*remoteNode
-	sessions int    // includes those that are still trying paths
-	serial   uint64 // the number of the newest session
-	census   PeerCounts
+	mu         sync.Mutex
+	nodes      map[wire.NodeID]*remoteNode
+	sessions   int    // includes those that are still trying paths
+	serial     uint64 // the number of the newest session
+	peerCounts PeerCounts
 }
 
 // NewEndpoint returns an endpoint that can dial. It accepts peers only after Listen.

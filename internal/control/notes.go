@@ -19,7 +19,7 @@ type noteReader struct {
 
 	// Only readLoop uses these until done is closed.
 	drainRequests int
-	heardGoodbye  bool
+	goodbye       error // the reason that the peer has given for leaving, or nil
 }
 
 // sendReport tells the peer what has been counted since the last report.
@@ -41,8 +41,8 @@ func (s *Session) readLoop() {
 			s.losePeer(err)
 			return
 		case n.Goodbye != nil:
-			s.reader.heardGoodbye = true
-			s.losePeer(errors.New(sanitize.Text(*n.Goodbye)))
+			s.reader.goodbye = errors.New(sanitize.Text(*n.Goodbye))
+			s.losePeer(s.reader.goodbye)
 			return
 		case n.Report != nil:
 			s.counters.AddPeerReport(n.Report)

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -18,13 +19,13 @@ type PeerCounts struct {
 func (e *Endpoint) PeerCounts() PeerCounts {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.census
+	return e.peerCounts
 }
 
 func (e *Endpoint) count(change func(*PeerCounts)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	change(&e.census)
+	change(&e.peerCounts)
 }
 
 // recordConnected logs and counts a session that has its path.
@@ -53,9 +54,10 @@ func (s *Session) recordRejected(log *slog.Logger, cause error) {
 // recordEnded logs and counts a session that has ended. The reader must have returned,
 // because a peer whose last note is a goodbye does not count as lost.
 func (s *Session) recordEnded(log *slog.Logger, cause error) {
-	if s.reader.heardGoodbye || errors.Is(cause, errs.ErrClosed) {
+	if s.reader.goodbye != nil || errors.Is(cause, errs.ErrClosed) {
 		s.endpoint.count(func(c *PeerCounts) { c.Present-- })
-		log.Info("peer gone", "cause", cause)
+		// The end of a data connection may have overtaken the goodbye, and given a cause that suggests a crash.
+		log.Info("peer gone", "cause", cmp.Or(s.reader.goodbye, cause))
 		return
 	}
 	s.endpoint.count(func(c *PeerCounts) {

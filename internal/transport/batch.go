@@ -21,10 +21,10 @@ type Link interface {
 	Abandon(b *Batch, n int) AbandonResult
 }
 
-// A AbandonResult says how far a batch had come when it was abandoned.
+// An AbandonResult says how far a batch had come when it was abandoned.
 type AbandonResult uint8
 
-// The fates.
+// The results of Abandon.
 const (
 	Finished  AbandonResult = iota // it had finished, and its results stand
 	Withdrawn                      // none of it was sent, and Finished will not be called

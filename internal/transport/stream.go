@@ -44,5 +44,5 @@ type Flusher interface {
 	Flush() (held bool, err error)
 }
 
-// A IdleFreer is a Stream that holds memory which it needs only while it is busy.
+// An IdleFreer is a Stream that holds memory which it needs only while it is busy.
 type IdleFreer interface{ FreeIdleBuffers() }

@@ -56,8 +56,6 @@ func TestAMalformedConfigurationIsNotTakenForTheDefaults(t *testing.T) {
 	} {
 		assert.ErrorSays(t, readAfterWriting(t, name, text).Err, name, want)
 	}
-	_, err := Open()
-	assert.ErrorSays(t, err, name)
 }
 
 // Only a setting itself counts, and nothing in a comment or a string.

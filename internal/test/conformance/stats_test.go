@@ -2,7 +2,9 @@ package conformance
 
 import (
 	"errors"
+	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
@@ -150,4 +152,31 @@ func TestAClosedNodeKeepsNoMessages(t *testing.T) {
 	equal(t, "unread bytes", c.owner.Stats().UnreadBytes, 1000+256)
 	c.owner.Close()
 	equal(t, "unread bytes after Close", c.owner.Stats().UnreadBytes, 0)
+}
+
+// logLines passes each line of a log to a test.
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
+}
+
+// The end of a data connection often overtakes the goodbye, so it takes many rounds to see both orders.
+func TestAPeerThatLeavesCleanlyIsNotLoggedAsPerhapsDead(t *testing.T) {
+	lines := make(logLines, 100)
+	config := Options{Listen: "127.0.0.1:0"}.config()
+	config.Logger = slog.New(slog.NewTextHandler(lines, nil))
+	owner := open(t, config)
+	user := open(t, Options{Transports: []string{"tcp"}}.config())
+	for range 40 {
+		ok(t, must(user.Dial(testContext(t), owner.Addr()))(t).Close())
+		line := <-lines
+		for !strings.Contains(line, "cause=") {
+			line = <-lines
+		}
+		if !strings.Contains(line, `msg="peer gone"`) || strings.Contains(line, "died") {
+			t.Fatalf("the log says: %s", line)
+		}
+	}
 }

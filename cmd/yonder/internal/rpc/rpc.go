@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -73,7 +74,7 @@ func (m Method[Request, Reply]) Call(ctx context.Context, p *yonder.Peer, reques
 	case errors.Is(err, context.DeadlineExceeded), err == nil && json.Unmarshal(text, &out) != nil:
 		return none, NotAServer(p)
 	case out.Error != "":
-		return none, fmt.Errorf("%s says: %s", p.Addr(), sanitize.Text(out.Error))
+		return none, fmt.Errorf("%s says: %s", p.Addr(), sanitize.Text(strings.TrimPrefix(out.Error, "yonder: ")))
 	}
 	return out.Reply, err
 }
