@@ -52,9 +52,7 @@ type DeviceAttr struct {
 	firmware        [64]byte           `c:"orig_attr.fw_ver"`
 	_               [4]uint64
 	Vendor          uint32 `c:"orig_attr.vendor_id"`
-	_               [3]uint32
-	MaxWR           int32 `c:"orig_attr.max_qp_wr"`
-	_               [2]int32
+	_               [6]uint32
 	MaxSGERead      int32 `c:"orig_attr.max_sge_rd"`
 	_               int32
 	MaxCQE          int32 `c:"orig_attr.max_cqe"`
@@ -100,8 +98,7 @@ type PortAttr struct {
 	_         uint16
 	LID       uint16 `c:"lid"`
 	_         uint16
-	_         [7]uint8
-	Physical  uint8 `c:"phys_state"`
+	_         [8]uint8
 	LinkLayer uint8 `c:"link_layer"`
 	Flags     uint8 `c:"flags"`
 	_         uint32

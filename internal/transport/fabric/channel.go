@@ -11,6 +11,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/fifo"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/transport"
+	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
 // One session may hold so many small buffers, and large ones for so many bytes. A frozen peer then leaves enough to the others.
@@ -34,7 +35,7 @@ type channel struct {
 	due     bool // the session is in the fabric's list
 
 	refusedAt   time.Duration // since when the provider has had no room, or 0
-	impairments transport.Impairments
+	impairments rma.Impairments
 
 	// recent has the latest small messages, in case the node closes before the provider has sent them.
 	recent      [8]*transport.Message
@@ -191,7 +192,7 @@ func (s *session) divert(msg *transport.Message) bool {
 		s.flushSoon()
 		return false
 	}
-	if _, known := s.impairments.Cause(messages); !known {
+	if !s.impairments.Has(messages) {
 		cause := diag.New(diag.FabricNoRoom, "%s takes no messages for this peer, which go through the control connection", f.label())
 		if s.impairments.Note(messages, cause) {
 			f.node.Impaired(s.peer.Name, messages, cause)

@@ -12,15 +12,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yonder-rdma/yonder/internal/test/golden"
-	"github.com/yonder-rdma/yonder/internal/test/long"
-	"github.com/yonder-rdma/yonder/internal/test/malformed"
-
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
+	"github.com/yonder-rdma/yonder/internal/test/golden"
+	"github.com/yonder-rdma/yonder/internal/test/long"
+	"github.com/yonder-rdma/yonder/internal/test/malformed"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
@@ -37,13 +37,6 @@ func (a *recordingSideChannel) Send(parts ...[]byte) {
 	a.sent = append(a.sent, slices.Concat(parts...))
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // newIdleNode returns one whose tasks never run.
 func newIdleNode(t *testing.T) *node {
 	workers := progress.NewManual()
@@ -57,8 +50,7 @@ func withoutProvider(t *testing.T, m methods) *session {
 	f.preparePolling()
 	t.Cleanup(f.poller.Stop)
 	f.offer = endpointOffer{MaxMessage: maxBuffer, Rails: 1}
-	s, err := f.newSession(f.offer)
-	check(t, err)
+	s := assert.Must(f.newSession(f.offer))(t)
 	s.methods = m
 	s.side = new(recordingSideChannel)
 	s.address = new(address)
@@ -153,32 +145,25 @@ func TestAQueuePairThatClosesWhileItsPeerConnectsLeavesNoSocket(t *testing.T) {
 	if err != nil && os.Getenv("CI") == "" {
 		t.Skip("this machine has no libfabric:", err)
 	}
-	check(t, err)
-	descriptors := func() int {
-		all, err := os.ReadDir("/proc/self/fd")
-		check(t, err)
-		return len(all)
-	}
+	assert.OK(t, err)
+	descriptors := func() int { return len(assert.Must(os.ReadDir("/proc/self/fd"))(t)) }
 	for _, provider := range []string{"tcp", "tcp;ofi_rxm"} {
 		s := withoutProvider(t, methods{})
 		f := s.fabric
 		f.choice = f.node.find(library, provider, netip.MustParseAddr("127.0.0.1"))[0]
 		r := &rail{info: f.domains[0]}
-		r.Domain, err = library.Open(r.info)
-		check(t, err)
+		r.Domain = assert.Must(library.Open(r.info))(t)
 		defer r.Close()
 		open := func() *queuePair {
 			q := &queuePair{session: s, handshake: new(rma.Handshake), inTrial: true}
-			_, err := q.open(r)
-			check(t, err)
+			assert.Must(q.open(r))(t)
 			return q
 		}
 		open().Close() // Go and the domain keep what they first need.
 		before := descriptors()
 		for range 3 {
 			caller, called := open(), open()
-			far, err := caller.Insert(called.Name())
-			check(t, err)
+			far := assert.Must(caller.Insert(called.Name()))(t)
 			for range 30 {
 				_ = caller.Inject([]byte{1}, far)
 				_, _ = caller.Poll(f.raw[:])

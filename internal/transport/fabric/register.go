@@ -175,7 +175,7 @@ func (d *domain) Deregister(r rma.Registration) {
 		delete(f.exposed, r.Token)
 		for _, q := range f.active {
 			if q.uses(x) {
-				q.fail(transport.PeerSlow)
+				q.fail(rma.PeerSlow)
 				q.shut()
 			}
 		}

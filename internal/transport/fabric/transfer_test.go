@@ -7,6 +7,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
 
@@ -14,8 +15,7 @@ import (
 func newTarget(t *testing.T, m method) *queuePair {
 	s := withoutProvider(t, methods{access.Read: m, access.Write: m})
 	scope := s.fabric.newScope(new(rail), nil)
-	peer, err := s.fabric.node.rma.NewPeer(rma.PeerConfig{})
-	check(t, err)
+	peer := assert.Must(s.fabric.node.rma.NewPeer(rma.PeerConfig{}))(t)
 	q := &queuePair{endpoint: &endpoint{scope: scope}, session: s, handshake: peer.NewHandshake(false), transfers: map[uint64]*transfer{}}
 	s.targets[1] = q
 	return q
@@ -139,7 +139,7 @@ func TestATransferThatTheProviderHadNoRoomForIsNotPostedOnceCancelled(t *testing
 	var cancelled [2]cancellation
 	for i := range uint64(2) {
 		w := rma.WorkRequest{ID: i, Opcode: rma.Write, Local: make([]byte, 8), Memory: new(rma.Registration), Remote: rma.RemoteAddress{Address: i}, Caller: &cancelled[i]}
-		check(t, q.Post([]rma.WorkRequest{w}))
+		assert.OK(t, q.Post([]rma.WorkRequest{w}))
 	}
 	cancelled[0] = true
 	q.room = depth

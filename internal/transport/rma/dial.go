@@ -67,10 +67,10 @@ func (p *Peer) dialMessages(ctx context.Context) (*queuePair, error) {
 		return nil, cmp.Or[error](failures[0], p.Connector.Explain(routes[0], true, errors.New("it failed right after its trial")))
 	}
 	if q.far.Receives == 0 {
-		p.trouble("messages", diag.New(diag.NICNoSharedReceive, "the peer's %s has no shared receive queue", q.route.Remote.Device))
+		p.impair("messages", diag.New(diag.NICNoSharedReceive, "the peer's %s has no shared receive queue", q.route.Remote.Device))
 	}
 	if failures[0] != nil && !routes[0].sharesPort(q.route) {
-		p.trouble(railName(routes[0]), diag.Of(failures[0]))
+		p.impair(railName(routes[0]), diag.Of(failures[0]))
 	}
 	return q, nil
 }
@@ -83,7 +83,7 @@ func (p *Peer) dialRails(ctx context.Context) {
 	p.mu.Lock()
 	for i, err := range failures {
 		if err != nil {
-			p.trouble(railName(best[i]), diag.Of(err))
+			p.impair(railName(best[i]), diag.Of(err))
 		}
 	}
 	p.mu.Unlock()
@@ -130,7 +130,7 @@ func (p *Peer) activate(q *queuePair, position int) {
 	p.generation++
 	p.impairments.Clear(railName(q.route))
 	if low := cmp.Or(q.Domain.LowMemory, printable(q.far.LowMemory)); low != nil {
-		p.trouble("full-size buffers", *low)
+		p.impair("full-size buffers", *low)
 	}
 	p.pump()
 }
@@ -178,7 +178,7 @@ func (p *Peer) dial(ctx context.Context, r Route, messages bool) (*queuePair, er
 	if i := slices.Index(p.Routes, r); i >= 0 {
 		p.Routes[i] = smaller
 	}
-	p.trouble(fmt.Sprint("an MTU of ", r.MTU), cause)
+	p.impair(fmt.Sprint("an MTU of ", r.MTU), cause)
 	return q, nil
 }
 

@@ -5,12 +5,23 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/diag"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/transport"
 )
+
+// closeGrace is how long a peer has to finish with a region that is closing.
+const closeGrace = 250 * time.Millisecond
+
+// PeerSlow is the finding for a peer that is cut off because it has outlasted closeGrace.
+var PeerSlow = diag.Finding{
+	ID:       diag.RDMAPeerSlow,
+	Evidence: "a region closed, and its user had not stopped within " + closeGrace.String(),
+	Fix:      "none is needed: the queue pair is made anew",
+}
 
 // An export is a region that the node has borrowed, with its registrations for peers.
 //
@@ -213,7 +224,7 @@ func (n *Node) withdraw(e *export, closed bool) {
 
 // withdraw returns once the peer has stopped using a region's keys, or has lost its targets.
 func (p *Peer) withdraw(w *withdrawNote) {
-	wait := transport.CloseGrace
+	wait := closeGrace
 	p.mu.Lock()
 	if len(p.targets) == 0 { // A frozen peer is waited for only once.
 		wait = 0
@@ -222,6 +233,6 @@ func (p *Peer) withdraw(w *withdrawNote) {
 	ctx, cancel := context.WithTimeout(p.ctx, wait)
 	defer cancel()
 	if _, err := p.call(ctx, note{Withdraw: w}); err != nil {
-		p.eachTarget(func(t *target) { t.drop(transport.PeerSlow) })
+		p.eachTarget(func(t *target) { t.drop(PeerSlow) })
 	}
 }

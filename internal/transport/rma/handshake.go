@@ -123,7 +123,7 @@ type target struct {
 
 // accept begins to make a target. The caller holds the lock.
 func (p *Peer) accept(call uint64, c *connectNote) {
-	if p.deaf || len(p.targets) >= maxTargets || p.targets[c.QueuePair] != nil || c.QueuePair == 0 {
+	if p.stoppedServing || len(p.targets) >= maxTargets || p.targets[c.QueuePair] != nil || c.QueuePair == 0 {
 		p.answer(call, note{Refusal: new(diag.Of(ErrRefused))})
 		return
 	}
@@ -186,7 +186,7 @@ func (p *Peer) eachTarget(f func(*target)) {
 // StopServing closes the targets for good, so that no write of the peer's can land late.
 func (p *Peer) StopServing() {
 	p.mu.Lock()
-	p.deaf = true
+	p.stoppedServing = true
 	p.mu.Unlock()
 	p.eachTarget((*target).close)
 }

@@ -1,7 +1,6 @@
 package rma
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -14,6 +13,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/engine/progress"
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/direct"
 	"github.com/yonder-rdma/yonder/internal/wire"
@@ -92,13 +92,6 @@ func (a *fakeSideChannel) Fail(err error) { a.failure.Store(&err) }
 
 func (h *fakeHost) side() *fakeSideChannel { return h.SideChannel.(*fakeSideChannel) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // newCluster returns one that is connected. When the test ends, it checks that nothing has leaked.
 func newCluster(t *testing.T, seed uint64, p profile) *cluster {
 	c := &cluster{fakeNetwork: &fakeNetwork{
@@ -119,8 +112,7 @@ func newCluster(t *testing.T, seed uint64, p profile) *cluster {
 	}
 	for _, h := range []*fakeHost{c.caller, c.owner} {
 		if p.Ordered {
-			_, err := h.dialMessages(t.Context())
-			check(t, err)
+			assert.Must(h.dialMessages(t.Context()))(t)
 			h.requireMessages()
 		}
 	}
@@ -131,22 +123,19 @@ func (c *cluster) newHost(p profile) *fakeHost {
 	n := NewNode(&transport.Node{Regions: new(region.Table), Workers: progress.NewPool(0), Log: slog.New(slog.DiscardHandler), Timeout: hang})
 	h := &fakeHost{heard: make(chan []byte, 1<<12)}
 	h.config = PeerConfig{SideChannel: &fakeSideChannel{Echo: new(Echo)}, Native: p.Native, GPUs: true, StallTimeout: p.stallTimeout, TrialTimeout: hang}
-	var err error
 	for i := range p.rails {
 		a := &fakeAdapter{fakeNetwork: c.fakeNetwork}
 		a.poller = n.NewPoller(a)
-		a.domain, err = n.NewDomain(a, a.poller, p.Capabilities)
-		check(c.t, err)
+		a.domain = assert.Must(n.NewDomain(a, a.poller, p.Capabilities))(c.t)
 		if p.Ordered {
-			check(c.t, a.domain.ReserveBuffers())
+			assert.OK(c.t, a.domain.ReserveBuffers())
 		}
 		port := Port{Device: fmt.Sprint("fake", i), NUMA: -1}
 		h.adapters = append(h.adapters, a)
 		h.config.Routes = append(h.config.Routes, Route{Index: i, Name: port.Device, Local: port, Remote: port})
 	}
 	h.config.Connector = &fakeConnector{h.adapters, p.Limits}
-	h.Peer, err = n.NewPeer(h.config)
-	check(c.t, err)
+	h.Peer = assert.Must(n.NewPeer(h.config))(c.t)
 	h.channel.Start(func(msg []byte) { h.heard <- append([]byte(nil), msg...) })
 	return h
 }
@@ -181,9 +170,7 @@ func (c *cluster) close() {
 }
 
 func (c *cluster) addRegion(h *fakeHost, size int) *region.Region {
-	r, err := h.node.shared.Regions.Add(region.NewID(), memory.Borrow(make([]byte, size)), access.All)
-	check(c.t, err)
-	return r
+	return assert.Must(h.node.shared.Regions.Add(region.NewID(), memory.Borrow(make([]byte, size)), access.All))(c.t)
 }
 
 // countingEngine counts the batches that go to the engine.
@@ -201,8 +188,7 @@ func (e countingEngine) Post(b *transport.Batch) *progress.Task {
 // attach returns a link to a new region of the owner's.
 func (c *cluster) attach(size int) (*link, *region.Region) {
 	r := c.addRegion(c.owner, size)
-	a, err := c.caller.Attach(wire.Answer{Region: r.ID, Access: access.All}, countingEngine{direct.ToRegion(r), &c.emulated})
-	check(c.t, err)
+	a := assert.Must(c.caller.Attach(wire.Answer{Region: r.ID, Access: access.All}, countingEngine{direct.ToRegion(r), &c.emulated}))(c.t)
 	return a.(gpuLink).link, r
 }
 
@@ -210,15 +196,11 @@ func (c *cluster) attach(size int) (*link, *region.Region) {
 func (h *fakeHost) until(what string, done func() bool) {
 	t := h.adapters[0].t
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), hang)
-	defer cancel()
-	if !pollUntil(ctx, func() {}, func() bool {
+	assert.Eventually(t, what, func() bool {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		return done()
-	}) {
-		t.Fatal("gave up waiting until", what)
-	}
+	})
 }
 
 func (h *fakeHost) locked(f func()) {

@@ -149,7 +149,7 @@ func (p *Peer) abandon(b *transport.Batch, n int) (fate transport.AbandonResult,
 		r.cancelled.Store(true)
 	case r.onGPU():
 		b.Abandoned = n
-		r.skipCut()
+		r.skipAbandoned()
 	default:
 		b.Release(n)
 	}
@@ -206,7 +206,7 @@ func (l *link) Describe(path *diag.Path) {
 func (l *link) describeCopies(path *diag.Path, serves access.Set) {
 	p := l.peer
 	assisted := serves&^p.Native != 0
-	_, bouncing := p.impairments.Cause(localBuffers)
+	bouncing := p.impairments.Has(localBuffers)
 	switch {
 	case serves&readWrite == 0 || serves&l.allows != l.allows || assisted && bouncing:
 	case bouncing:

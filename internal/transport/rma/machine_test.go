@@ -17,6 +17,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/device"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -37,13 +38,13 @@ func TestWithoutFaultsEverythingIsNativeAndFewWorkRequestsAreSignalled(t *testin
 		b.Offs = append(b.Offs, uint64(8*i))
 		b.Bufs = append(b.Bufs, make([]byte, 8))
 	}
-	check(t, l.start(b).wait())
+	assert.OK(t, l.start(b).wait())
 	c.locked(func() {
 		if c.posted != 500 || c.signalled > 50 {
 			t.Errorf("500 reads were %d work requests, of which %d were signalled", c.posted, c.signalled)
 		}
 	})
-	check(t, errors.Join(l.onWord(wire.Add, 3), l.onWord(wire.Xor, 6)))
+	assert.OK(t, errors.Join(l.onWord(wire.Add, 3), l.onWord(wire.Xor, 6)))
 	if p := l.path(); r.Bytes[0] != 5 || c.emulated.Load() != 0 || p.Atomic != diag.Native || p.Stripes != 2 || p.Device != "fake0, fake1" {
 		t.Errorf("the byte is %d, over %v", r.Bytes[0], p)
 	}
@@ -56,7 +57,7 @@ func TestAFailedRailIsReplacedAndAPortThatComesBackIsUsedAgain(t *testing.T) {
 		c.locked(func() { c.owner.adapters[1].down = true })
 		c.caller.locked(func() { c.caller.live[len(c.caller.live)-1].fail(errFake) })
 		c.caller.settled()
-		check(t, l.start(single(wire.Write, make([]byte, 1<<20))).wait())
+		assert.OK(t, l.start(single(wire.Write, make([]byte, 1<<20))).wait())
 		if path := l.path(); path.Stripes != 1 || path.Refusals[0].Path != "rail fake1" || path.Refusals[0].ID != "port-down" {
 			t.Errorf("with a port down: %v", path)
 		}
@@ -90,7 +91,7 @@ func TestAStallSendsTheWorkToTheEngine(t *testing.T) {
 	c := newCluster(t, 1, p)
 	l, r := c.attach(8)
 	c.freeze(true)
-	check(t, l.onWord(wire.Write, 1))
+	assert.OK(t, l.onWord(wire.Write, 1))
 	if r.Bytes[0] != 1 || c.emulated.Load() != 1 {
 		t.Errorf("the byte is %d after %d batches of the engine's", r.Bytes[0], c.emulated.Load())
 	}
@@ -106,7 +107,7 @@ func TestACancellationDestroysOnlyTheQueuePairThatHoldsItsBuffer(t *testing.T) {
 		t.Errorf("its fate is %v", fate)
 	}
 	c.freeze(false)
-	check(t, p.wait())
+	assert.OK(t, p.wait())
 	c.caller.settled()
 	if path := l.path(); len(path.Refusals) > 0 || before[0].cause == nil || before[1].cause != nil || path.Stripes != 2 {
 		t.Errorf("the queue pairs ended with %v and %v, and the path is %v", before[0].cause, before[1].cause, path)
@@ -181,7 +182,7 @@ func TestARegionThatCannotBeRegisteredStaysWithTheEngineAndSaysWhy(t *testing.T)
 		a.refuses = func(b []byte) bool { return len(b) == 24 }
 	}
 	l, r := c.attach(24)
-	check(t, l.onWord(wire.Write, 1))
+	assert.OK(t, l.onWord(wire.Write, 1))
 	if p := l.path(); r.Bytes[0] != 1 || p.Write == diag.Native || p.Refusals[0].ID != "registration-failed" {
 		t.Errorf("the byte is %d, over %v", r.Bytes[0], p)
 	}
@@ -204,8 +205,7 @@ func TestTheLastRouteToFailGivesThePathUpAtBothEnds(t *testing.T) {
 }
 
 func (c *cluster) arbitrate(size int) (*region.Region, *Loopback) {
-	loop, err := c.owner.node.NewLoopback(c.owner.config)
-	check(c.t, err)
+	loop := assert.Must(c.owner.node.NewLoopback(c.owner.config))(c.t)
 	r := c.addRegion(c.owner, size)
 	c.owner.node.Arbitrate(r, func() (*Loopback, error) { return loop, nil })
 	return r, loop
@@ -216,8 +216,7 @@ func TestAnArbitersAdapterAlonePerformsTheAtomics(t *testing.T) {
 	p.GlobalAtomics = false
 	c := newCluster(t, 1, p)
 	r, loop := c.arbitrate(8)
-	l, err := c.caller.attach(r.ID, nil)
-	check(t, err)
+	l := assert.Must(c.caller.attach(r.ID, nil))(t)
 	if !r.Arbiter().Active() || l.keys.able[access.Atomic] != 0b011 || l.keys.live[2].Refusal.ID != "nic-atomics" {
 		t.Errorf("the queue pairs %b perform atomics", l.keys.able[access.Atomic])
 	}
@@ -247,8 +246,7 @@ func TestAGPUThatIsNotRegisteredGoesToTheEngineAtOnce(t *testing.T) {
 	l, r := c.attach(8)
 	m := memory.Borrow(bytes.Repeat([]byte{1}, 8))
 	m.GPU = idleGPU{}
-	local, err := c.caller.node.shared.Regions.Add(region.NewID(), m, access.All)
-	check(t, err)
+	local := assert.Must(c.caller.node.shared.Regions.Add(region.NewID(), m, access.All))(t)
 	b := single(wire.Write, local.Bytes)
 	b.Local = local
 	b.Finished = func() {}

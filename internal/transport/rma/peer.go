@@ -50,17 +50,17 @@ type Peer struct {
 	running sync.WaitGroup
 	closing sync.Once
 
-	mu          sync.Mutex
-	queuePairs  []*queuePair // all that are not yet forgotten
-	live        []*queuePair // those that take work, with the message queue pair first
-	generation  uint64       // counts the changes of live
-	targets     map[uint32]*target
-	keys        map[uint64]*regionKeys
-	impairments transport.Impairments
-	gaveUp      *diag.Finding
-	deaf        bool
-	serving     int // of the peer's notes
-	channel     channel
+	mu             sync.Mutex
+	queuePairs     []*queuePair // all that are not yet forgotten
+	live           []*queuePair // those that take work, with the message queue pair first
+	generation     uint64       // counts the changes of live
+	targets        map[uint32]*target
+	keys           map[uint64]*regionKeys
+	impairments    Impairments
+	gaveUp         *diag.Finding
+	stoppedServing bool
+	serving        int // of the peer's notes
+	channel        channel
 	scheduler
 	reconnector
 	watchdog
@@ -148,8 +148,8 @@ func (p *Peer) spawn(f func()) {
 	}
 }
 
-// trouble records why something is out of use, until it is cleared. The caller holds the lock.
-func (p *Peer) trouble(what string, cause diag.Finding) {
+// impair records why something is out of use, until it is cleared. The caller holds the lock.
+func (p *Peer) impair(what string, cause diag.Finding) {
 	if p.impairments.Note(what, cause) && p.ctx.Err() == nil {
 		p.node.shared.Impaired(p.Name, what, cause)
 	}

@@ -12,7 +12,7 @@ import (
 const (
 	// After each failure in a row, the rails wait twice as long to be dialled again, within these limits.
 	minBackoff, maxBackoff = 100 * time.Millisecond, 30 * time.Second
-	// stallTicks of the watchdog make up the stallTimeout.
+	// stallTicks of the watchdog make up the StallTimeout.
 	stallTicks = 4
 )
 
@@ -110,7 +110,7 @@ func (p *Peer) postpone() {
 	p.backoff = min(max(2*p.backoff, minBackoff), maxBackoff)
 }
 
-// restoreMessages gives the path up unless a route works within the stallTimeout, as one does after a link's brief flap.
+// restoreMessages gives the path up unless a route works within the StallTimeout, as one does after a link's brief flap.
 func (p *Peer) restoreMessages() {
 	deadline := progress.Now() + p.StallTimeout
 	for {
@@ -177,7 +177,7 @@ func (q *queuePair) fail(err error) {
 	cause := p.Connector.Explain(q.route, !q.active, err)
 	if q.active {
 		p.faulted = true
-		p.trouble(railName(q.route), cause)
+		p.impair(railName(q.route), cause)
 	}
 	q.retire(cause)
 }

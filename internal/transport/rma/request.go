@@ -14,6 +14,9 @@ import (
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
+// maxRetries limits how often a transfer that must be native starts again after a failure.
+const maxRetries = 3
+
 // A request is a batch on its way through a device. Its peer's lock guards it.
 type request struct {
 	*transport.Batch
@@ -78,11 +81,11 @@ func (p *Peer) settle(r *request) {
 		p.finish(r, errs.ErrRevoked)
 	case r.failure != nil && r.changesWords():
 		p.finish(r, *r.failure) // An atomic may have been applied, and so is never repeated.
-	case r.failure != nil && required && r.retries < transport.MaxTries:
+	case r.failure != nil && required && r.retries < maxRetries:
 		r.failure = nil
 		r.issued, r.landed = 0, 0
 		r.retries++
-		r.skipCut()
+		r.skipAbandoned()
 		p.settle(r)
 	case r.failure == nil && (served || required && p.reconnected != nil):
 		p.enqueue(r)

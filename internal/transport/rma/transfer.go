@@ -23,8 +23,8 @@ var errUnregistered = diag.Of(errors.New("the device has not registered the call
 
 func (r *request) onGPU() bool { return r.Local != nil && r.Local.Memory.GPU != nil }
 
-// skipCut counts as done the operations that were abandoned before they were issued.
-func (r *request) skipCut() {
+// skipAbandoned counts as done the operations that were abandoned before they were issued.
+func (r *request) skipAbandoned() {
 	skipped := max(r.Abandoned*r.Size-r.issued, 0)
 	r.issued += skipped
 	r.landed += skipped
@@ -99,7 +99,7 @@ func (q *queuePair) provideMemory(r *request, pc *piece) *Registration {
 		return registration
 	}
 	if refusal != nil && !r.onGPU() {
-		q.peer.trouble(localBuffers, *refusal)
+		q.peer.impair(localBuffers, *refusal)
 	}
 	if r.onGPU() || !native {
 		r.failure = cmp.Or(refusal, &errUnregistered) // The engine takes the request.

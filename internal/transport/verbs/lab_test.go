@@ -21,6 +21,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/memory"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/sys/ibv"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/direct"
 	"github.com/yonder-rdma/yonder/internal/transport/rma"
@@ -59,8 +60,7 @@ func newRig(t *testing.T, devices string, required access.Set, change func(*devi
 		n.close()
 		n.Workers.Close()
 	})
-	local, err := n.endpoints()
-	check(t, err)
+	local := assert.Must(n.endpoints())(t)
 	if change != nil {
 		change(local[0].device)
 	}
@@ -71,11 +71,9 @@ func newRig(t *testing.T, devices string, required access.Set, change func(*devi
 	r := &rig{node: n, connector: config.Connector.(*connector), t: t, heard: make(chan []byte, 1000)}
 	config.Connector = r
 	config.SideChannel = new(rma.Echo)
-	peer, err := n.rma.NewPeer(config)
-	check(t, err)
+	peer := assert.Must(n.rma.NewPeer(config))(t)
 	config.SideChannel.Start(peer.Hear)
-	r.conn, err = peer.Connect(t.Context(), mirror{})
-	check(t, err)
+	r.conn = assert.Must(peer.Connect(t.Context(), mirror{}))(t)
 	r.conn.Channel.Start(func(msg []byte) { r.heard <- bytes.Clone(msg) })
 	return r
 }
@@ -110,22 +108,6 @@ func (s spoiler) Post(requests []rma.WorkRequest) error {
 	return s.QueuePair.Post(requests)
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func (r *rig) until(what string, done func() bool) {
-	r.t.Helper()
-	for end := time.Now().Add(time.Minute); !done(); time.Sleep(time.Millisecond) {
-		if time.Now().After(end) {
-			r.t.Fatal("gave up waiting until", what)
-		}
-	}
-}
-
 type countingEngine struct {
 	transport.Link
 	posts *atomic.Int32
@@ -144,10 +126,8 @@ type remote struct {
 }
 
 func (r *rig) attach(m *memory.Memory) remote {
-	owned, err := r.Regions.Add(region.NewID(), m, access.All)
-	check(r.t, err)
-	a, err := r.conn.Shortcut.Attach(wire.Answer{Region: owned.ID}, countingEngine{direct.ToRegion(owned), &r.emulated})
-	check(r.t, err)
+	owned := assert.Must(r.Regions.Add(region.NewID(), m, access.All))(r.t)
+	a := assert.Must(r.conn.Shortcut.Attach(wire.Answer{Region: owned.ID}, countingEngine{direct.ToRegion(owned), &r.emulated}))(r.t)
 	return remote{a.(transport.AdapterLink), r.conn, owned.Bytes}
 }
 
@@ -179,7 +159,7 @@ func (r *rig) send(n int) {
 func (r *rig) echoes(n int) {
 	r.t.Helper()
 	r.send(n)
-	r.until("a message arrives", func() bool { return len(r.heard) > 0 && bytes.Equal(<-r.heard, bytes.Repeat([]byte{7}, n)) })
+	assert.Eventually(r.t, "a message arrives", func() bool { return len(r.heard) > 0 && bytes.Equal(<-r.heard, bytes.Repeat([]byte{7}, n)) })
 }
 
 func globalAtomics(d *device) {
@@ -200,7 +180,7 @@ func TestABadAccessCostsOneQueuePairAndNoWork(t *testing.T) {
 			}
 			r.spoiling.Store(false)
 			r.echoes(100)
-			r.until("the queue pair is replaced", func() bool { return r.dials.Load() > dials })
+			assert.Eventually(t, "the queue pair is replaced", func() bool { return r.dials.Load() > dials })
 			if err := word.do(wire.Write, 2); err != nil || word.bytes[0] != 2 || r.emulated.Load() != 1 || word.path().Write != diag.Native {
 				t.Fatalf("the next write was not native: %v, %v", err, word.path())
 			}
@@ -222,7 +202,7 @@ func TestABadAccessCostsOneQueuePairAndNoWork(t *testing.T) {
 func TestAnAdapterWithGlobalAtomicsPerformsThemUnasked(t *testing.T) {
 	r := newRig(t, "rxe0", 0, globalAtomics)
 	word := r.attachWord()
-	check(t, errors.Join(word.do(wire.Add, 3), word.do(wire.Xor, 6)))
+	assert.OK(t, errors.Join(word.do(wire.Add, 3), word.do(wire.Xor, 6)))
 	if word.bytes[0] != 5 || r.emulated.Load() != 0 || word.path().Atomic != diag.Native {
 		t.Fatalf("the byte is %d, over %v", word.bytes[0], word.path())
 	}
@@ -249,12 +229,11 @@ func TestMemoryThatCannotBePinnedIsPagedOnDemand(t *testing.T) {
 				return d.pd.Register(mem, a&^ibv.OnDemand)
 			}
 			name := "/dev/shm/" + name
-			check(t, os.WriteFile(name, make([]byte, 1<<16), 0o600))
+			assert.OK(t, os.WriteFile(name, make([]byte, 1<<16), 0o600))
 			defer os.Remove(name)
-			m, err := memory.MapFile(name, true)
-			check(t, err)
+			m := assert.Must(memory.MapFile(name, true))(t)
 			file := r.attach(m)
-			check(t, file.do(wire.Write, 1))
+			assert.OK(t, file.do(wire.Write, 1))
 			p := file.path()
 			said := slices.ContainsFunc(p.Refusals, func(r diag.Refusal) bool { return r.Path == c.refused && r.ID == "fsdax-needs-odp" })
 			if file.bytes[0] != 1 || p.Write != c.rung || (r.emulated.Load() == 0) != (c.rung == diag.Native) || !said {
@@ -267,7 +246,7 @@ func TestMemoryThatCannotBePinnedIsPagedOnDemand(t *testing.T) {
 func TestAnAdapterWithNoSharedReceiveQueueStillReadsAndWrites(t *testing.T) {
 	r := newRig(t, "siw0", 0, func(d *device) { d.attr.MaxSRQ = 0 })
 	word := r.attachWord()
-	check(t, word.do(wire.Write, 1))
+	assert.OK(t, word.do(wire.Write, 1))
 	r.echoes(20000)
 	if p := word.path(); word.bytes[0] != 1 || r.emulated.Load() != 0 || p.Refusals[0].ID != "nic-no-shared-receive" {
 		t.Fatalf("the byte is %d, over %v", word.bytes[0], p)
@@ -278,7 +257,7 @@ func TestAnAdapterThatFailsIsGivenUp(t *testing.T) {
 	r := newRig(t, "rxe0", 0, nil)
 	word := r.attachWord()
 	r.local[0].device.handle(ibv.Event{Kind: ibv.EventDeviceFatal})
-	check(t, word.do(wire.Write, 1))
+	assert.OK(t, word.do(wire.Write, 1))
 	r.echoes(100)
 	if cause := <-r.conn.Failed; cause.ID != "rdma-device-failed" || word.bytes[0] != 1 {
 		t.Fatalf("the byte is %d, and the cause %v", word.bytes[0], cause)
@@ -311,10 +290,10 @@ func TestAnIWARPTargetTakesOnlyTheCallWithItsSecret(t *testing.T) {
 
 func TestTheReceiveOfAMessageThatWasCutShortComesBack(t *testing.T) {
 	r := newRig(t, "rxe0 rxe1", 0, nil)
-	shape := func(args string) { check(t, exec.Command("sh", "-c", "tc qdisc "+args).Run()) }
+	shape := func(args string) { assert.OK(t, exec.Command("sh", "-c", "tc qdisc "+args).Run()) }
 	sender, receiver := r.local[0].device, r.local[len(r.local)-1].device
 	var target *queuePair
-	r.until("there is one target", func() bool {
+	assert.Eventually(t, "there is one target", func() bool {
 		receiver.mu.Lock()
 		defer receiver.mu.Unlock()
 		for _, target = range receiver.queuePairs {
@@ -325,7 +304,7 @@ func TestTheReceiveOfAMessageThatWasCutShortComesBack(t *testing.T) {
 	r.send(30000)
 	time.Sleep(250 * time.Millisecond)
 	sender.failQueuePairs(diag.Of(errors.New("the test has ended it")), func(*queuePair) bool { return true })
-	r.until("the target is gone", func() bool { return len(r.heard) > 0 && receiver.queuePair(target.number) != target })
+	assert.Eventually(t, "the target is gone", func() bool { return len(r.heard) > 0 && receiver.queuePair(target.number) != target })
 	shape("del dev lab0 root")
 
 	// Drain orders each look after the polls that came before it.
@@ -336,7 +315,7 @@ func TestTheReceiveOfAMessageThatWasCutShortComesBack(t *testing.T) {
 	if firstIsBack() {
 		t.Fatal("the kernel has completed the receive, and no sweep is needed")
 	}
-	r.until("the receive is back", func() bool {
+	assert.Eventually(t, "the receive is back", func() bool {
 		time.Sleep(100 * time.Millisecond)
 		r.echoes(100)
 		return firstIsBack()
@@ -347,8 +326,7 @@ func TestTheReceiveOfAMessageThatWasCutShortComesBack(t *testing.T) {
 func TestSoftwareIWARPMakesQueuePairsWhereverTheyAreMapped(t *testing.T) {
 	r := newRig(t, "siw0", 0, nil)
 	for range 200 {
-		q, err := r.local[0].newQueuePair(&rma.Handshake{Messages: true}, 1, ibv.RemoteRead)
-		check(t, err)
+		q := assert.Must(r.local[0].newQueuePair(&rma.Handshake{Messages: true}, 1, ibv.RemoteRead))(t)
 		defer q.Close()
 	}
 }

@@ -1,4 +1,4 @@
-package transport
+package rma
 
 import (
 	"testing"
@@ -6,11 +6,11 @@ import (
 	"github.com/yonder-rdma/yonder/internal/diag"
 )
 
-func TestEachTroubleIsNewsOnceThoughTheyComeTogether(t *testing.T) {
+func TestEachImpairmentIsReportedOnce(t *testing.T) {
 	var impairments Impairments
 	down := diag.Finding{ID: "port-down"}
 	if !impairments.Note("rail 0", down) || !impairments.Note("rail 1", down) {
-		t.Error("a trouble has hidden another")
+		t.Error("an impairment has hidden another")
 	}
 	impairments.Clear("rail 0")
 	if impairments.Note("rail 0", down) || impairments.Note("rail 1", down) {
