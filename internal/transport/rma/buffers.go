@@ -57,9 +57,13 @@ func (d *Domain) ReserveBuffers() error {
 
 func (d *Domain) growPool() error {
 	slab := make([]byte, d.SlabBuffers*d.BufferSize)
-	rights := Source | Sink
-	if d.Native&access.Write == 0 { // An assisted write would let the peer read the whole slab.
-		rights = Sink
+	// Only native transfers are bounced. The rights of an assisted one would open the whole slab to the peer.
+	var rights Rights
+	if d.Native&access.Write != 0 {
+		rights |= Source
+	}
+	if d.Native&access.Read != 0 {
+		rights |= Sink
 	}
 	memory, err := d.registrar.Register(slab, rights)
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 // SafeMTU fits in a frame of 1,500 bytes.
 const SafeMTU = 1024
 
-// trialPattern begins every pad. Trials write it and read it back, so they do not disturb each other.
+// trialPattern is what every trial writes to a pad and reads back, so that trials do not disturb each other.
 var trialPattern = []byte("This is the pad of a Yonder node, for trials and flushing reads.")
 
 var errSpare = errors.New("a better route works")
@@ -215,22 +215,18 @@ func (p *Peer) enrol(q *queuePair) bool {
 
 // try writes n bytes to the far pad, reads them back and checks them. If that goes wrong, it fails the queue pair.
 func (q *queuePair) try(ctx context.Context, n int) error {
-	p, d := q.peer, q.Domain
+	p := q.peer
 	ctx, cancel := context.WithTimeout(ctx, p.TrialTimeout)
 	defer cancel()
 
-	// Where no more memory can be pinned, the bytes are read into the pad and go unchecked.
-	got := make([]byte, n)
-	memory, err := d.registrar.Register(got, Sink)
-	registered := err == nil
-	if !registered {
-		got = d.pad[:n]
-		memory = d.padMemory
-	}
-	write := func() { q.addIfAble(Write, d.pad[:n], &d.padMemory) }
-	read := func() { q.addIfAble(Read, got, &memory) }
+	// The bytes do not come from this end's pad, since a peer may have damaged that.
+	sent, got := make([]byte, n), make([]byte, n)
+	copy(sent, trialPattern)
+	var wroteOwn, readOwn bool
+	write := func() { wroteOwn = q.addTrial(Write, sent, Source) }
+	read := func() { readOwn = q.addTrial(Read, got, Sink) }
 	var passed bool
-	if d.Ordered {
+	if q.Domain.Ordered {
 		passed = q.runAlone(ctx, write, read)
 	} else {
 		passed = q.runAlone(ctx, write) && q.runAlone(ctx, read)
@@ -238,17 +234,11 @@ func (q *queuePair) try(ctx context.Context, n int) error {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	checked := readOwn && (wroteOwn || q.classes()&access.Write == 0)
 	if !passed {
 		q.fail(errors.New("a read had no answer"))
-	} else if registered && q.classes()&access.Read != 0 && !bytes.HasPrefix(got, trialPattern) {
+	} else if checked && !bytes.HasPrefix(got, trialPattern) {
 		q.fail(errors.New("a read gave other bytes than were written"))
-	}
-	if registered {
-		q.trial = &trialBuffer{got, memory}
-	}
-	// A queue pair that has failed may hold the buffer until it is destroyed, which can take as long as its packets do.
-	if q.cause == nil || q.destroyed {
-		q.releaseTrial()
 	}
 	if q.cause != nil {
 		return *q.cause
@@ -256,24 +246,23 @@ func (q *queuePair) try(ctx context.Context, n int) error {
 	return nil
 }
 
-// A trialBuffer is what a trial reads into.
-type trialBuffer struct {
-	bytes  []byte // are kept alive while they are registered
-	memory Registration
-}
-
-func (q *queuePair) releaseTrial() {
-	if q.trial != nil {
-		q.Domain.registrar.Deregister(q.trial.memory)
-		q.trial = nil
+// addTrial adds a transfer between b and the far pad, if the device has that kind, and reports whether it uses b.
+// Where no more memory can be pinned, it uses this end's pad, and the trial's bytes go unchecked.
+func (q *queuePair) addTrial(op Opcode, b []byte, rights Rights) (usesBuffer bool) {
+	if q.classes()&op.class() == 0 {
+		return false
 	}
-}
-
-func (q *queuePair) addIfAble(op Opcode, local []byte, memory *Registration) {
-	if q.classes()&op.class() != 0 {
-		q.add(op, local, memory, q.far.Pad)
-		q.push(q.nextPiece())
+	d, pc := q.Domain, q.nextPiece()
+	var err error
+	pc.once, err = d.registrar.Register(b, rights)
+	if err == nil {
+		pc.pinned = b
+		q.add(op, b, &pc.once, q.far.Pad)
+	} else {
+		q.add(op, d.pad[:len(b)], &d.padMemory, q.far.Pad)
 	}
+	q.push(pc)
+	return err == nil
 }
 
 // runAlone posts what the steps add, and reports whether that has completed in time.

@@ -52,6 +52,7 @@ func (r *refusal) stands() bool { return r != nil && progress.Now() < r.until }
 
 // NewDomain registers the pad of a domain whose completions come through poller.
 func (n *Node) NewDomain(registrar Registrar, poller *Poller, c Capabilities) (*Domain, error) {
+	c.BufferSize -= c.BufferSize % unitsInBuffer // The pool can lend only whole units.
 	d := &Domain{
 		Capabilities: c,
 		node:         n,
@@ -63,7 +64,7 @@ func (n *Node) NewDomain(registrar Registrar, poller *Poller, c Capabilities) (*
 		pool:         bufferPool{unit: c.BufferSize / unitsInBuffer, free: c.MaxBuffers * unitsInBuffer},
 		creditPool:   creditPool{credits: c.Completions, starved: map[*Peer]struct{}{}},
 	}
-	copy(d.pad, trialPattern)
+	copy(d.pad, trialPattern) // These are for a trial that cannot write, or cannot pin its own bytes.
 	var err error
 	d.padMemory, err = registrar.Register(d.pad, Source|Sink|RemoteRead|RemoteWrite)
 	if err != nil {

@@ -113,8 +113,10 @@ type Echo struct {
 	closed  bool
 }
 
-// Start must come first.
+// Start begins the delivery. Earlier messages have been dropped.
 func (e *Echo) Start(deliver func([]byte)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	e.deliver = deliver
 	e.last = make(chan struct{})
 	close(e.last)
@@ -127,7 +129,7 @@ func (e *Echo) Fail(error) {}
 func (e *Echo) Send(parts ...[]byte) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
+	if e.closed || e.deliver == nil {
 		return
 	}
 	msg := bytes.Join(parts, nil)

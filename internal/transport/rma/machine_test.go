@@ -85,6 +85,73 @@ func TestARailThatFailsItsTrialIsLeftOutWithoutWaitingForItsEnd(t *testing.T) {
 	}
 }
 
+// Any peer can write to a pad, and so does one whose link damages what it carries.
+func TestADamagedPadDoesNotFailTheTrialsOfItsOwnNode(t *testing.T) {
+	for _, p := range []profile{ordered(), unordered()} {
+		c := newCluster(t, 1, p)
+		c.locked(func() { clear(c.caller.adapters[1].domain.pad) })
+		l, _ := c.attach(8)
+		if path := l.path(); path.Stripes != 2 || len(path.Refusals) > 0 {
+			t.Errorf("got %v", path)
+		}
+	}
+}
+
+func TestARailPassesItsTrialWhenNoMoreMemoryCanBePinned(t *testing.T) {
+	c := newCluster(t, 1, ordered())
+	c.locked(func() { c.caller.adapters[1].refuses = func([]byte) bool { return true } })
+	l, _ := c.attach(8)
+	assert.Equal(t, "rails", l.path().Stripes, 2)
+}
+
+// A provider's largest message sets the size, and need not be a round number.
+func TestBounceBuffersMayHaveAnySize(t *testing.T) {
+	p := unordered()
+	p.BufferSize = 8929
+	c := newCluster(t, 1, p)
+	l, r := c.attach(1 << 16)
+	src := payloads()[:1<<16]
+	assert.OK(t, l.start(single(wire.Write, src)).wait())
+	if !bytes.Equal(r.Bytes, src) || c.emulated.Load() != 0 {
+		t.Errorf("the bytes differ, or the engine has had %d batches", c.emulated.Load())
+	}
+}
+
+// For an assisted transfer, a device opens the local memory to the peer. The buffers hold other peers' bytes too.
+func TestBounceBuffersHaveOnlyTheRightsOfNativeTransfers(t *testing.T) {
+	for native, want := range map[access.Set]Rights{access.Read: Sink, access.Write: Source} {
+		p := unordered()
+		p.Native = native
+		p.Assisted = readWrite &^ native
+		c := newCluster(t, 1, p)
+		d := c.caller.adapters[0].domain
+		assert.OK(t, d.ReserveBuffers())
+		assert.Equal(t, "the rights", c.registrations[d.pool.slabs[0].Key].rights, want)
+	}
+}
+
+func TestWithoutBounceBuffersTheEngineTakesTheWorkAndThePathSaysWhy(t *testing.T) {
+	c := newCluster(t, 1, unordered())
+	l, r := c.attach(8)
+	c.locked(func() { c.faults.register = 1 })
+	assert.OK(t, l.onWord(wire.Write, 1))
+	if p := l.path(); r.Bytes[0] != 1 || len(p.Refusals) != 1 || p.Refusals[0].Path != localBuffers || p.Refusals[0].ID != "registration-failed" {
+		t.Errorf("the byte is %d, over %v", r.Bytes[0], p)
+	}
+}
+
+// A port can come up between the making of a loopback's peer and the start of its side channel.
+func TestAnEchoDropsWhatIsSentBeforeItStarts(t *testing.T) {
+	var e Echo
+	e.Send([]byte("early"))
+	assert.Equal(t, "the delivery under way", e.last, nil)
+	var heard string
+	e.Start(func(msg []byte) { heard += string(msg) })
+	e.Send([]byte("late"))
+	e.Close()
+	assert.Equal(t, "the messages", heard, "late")
+}
+
 func TestAStallSendsTheWorkToTheEngine(t *testing.T) {
 	p := unordered()
 	p.stallTimeout = 10 * time.Millisecond

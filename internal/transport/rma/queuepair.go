@@ -37,7 +37,6 @@ type queuePair struct {
 	cause     *diag.Finding // why it is out of use
 	destroyed bool          // the device's queue pair is gone
 	forgotten chan struct{} // is closed when the target is gone too
-	trial     *trialBuffer  // that it still holds, or nil
 	idleTicks int           // since the last completion
 
 	pieces []piece  // one for each work request that can be outstanding
@@ -55,15 +54,15 @@ type queuePair struct {
 // A piece is a run of work requests, and what they hold until they complete.
 type piece struct {
 	index        uint32
-	request      *request // nil for a message or a probe
+	request      *request // nil for a message, a probe or a trial
 	from, to     int      // within the request
 	workRequests int
 
 	// At most one of these has the local bytes.
-	bounce     buffer
-	local      *localRegion
-	registered bool // they have their own registration
-	once       Registration
+	bounce buffer
+	local  *localRegion
+	pinned []byte // that have the registration once, and are kept alive until it ends
+	once   Registration
 
 	next     *piece        // in its group
 	postedAt time.Duration // for the first of a group that is paced
@@ -265,13 +264,15 @@ var errDeclined = diag.New(diag.RDMATransferFailed, "%v", ErrDeclined)
 
 // release frees what a piece holds, once the device no longer touches it.
 func (q *queuePair) release(pc *piece) {
-	if pc.registered {
+	if pc.pinned != nil {
 		q.Domain.registrar.Deregister(pc.once)
-		pc.request.held--
 	} else if pc.local != nil {
 		q.Domain.releaseLocal(pc.local)
+	}
+	if pc.request != nil && (pc.pinned != nil || pc.local != nil) {
 		pc.request.held--
 	}
+	pc.pinned = nil
 	q.giveBack(pc.workRequests, pc.bounce)
 	q.count(pc, -pc.workRequests)
 	q.bytes -= pc.to - pc.from

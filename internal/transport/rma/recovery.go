@@ -217,7 +217,6 @@ func (q *queuePair) destroy() {
 	var unfinished []*piece
 	p.mu.Lock()
 	q.destroyed = true
-	q.releaseTrial()
 	for i := range q.pieces {
 		if pc := &q.pieces[i]; pc.workRequests > 0 {
 			q.release(pc)

@@ -15,7 +15,7 @@ import (
 const (
 	// registerFrom is the size from which registering a buffer costs less than copying it.
 	registerFrom = 256 << 10
-	// localBuffers is what a path says was refused while callers' buffers have to be copied.
+	// localBuffers is what a path says was refused while callers' buffers cannot be registered.
 	localBuffers = "pinning local buffers"
 )
 
@@ -127,6 +127,7 @@ func (q *queuePair) bounce(r *request, pc *piece, n int) bool {
 	pc.bounce, err = q.borrow(n)
 	if err != nil {
 		r.failure = new(diag.Of(err))
+		q.peer.impair(localBuffers, *r.failure)
 	}
 	return pc.bounce.bytes != nil
 }
@@ -163,7 +164,7 @@ func (q *queuePair) lend(r *request, pc *piece, native bool) (_ *Registration, r
 	if refusal != nil {
 		return nil, refusal
 	}
-	pc.registered = true
+	pc.pinned = first
 	return &pc.once, nil
 }
 
