@@ -3,6 +3,7 @@ package conformance
 import (
 	"bytes"
 	"testing"
+	"time"
 
 	"github.com/yonder-rdma/yonder"
 )
@@ -13,6 +14,9 @@ func onVerbsOrFabric(r route) bool {
 
 // backlog is a number of writes of 1 MiB that takes many seconds.
 var backlog = orInLab(20000, 2000)
+
+// whileFrozen keeps the owner from counting as lost while a loaded machine posts the backlog.
+const whileFrozen = time.Minute
 
 // postBacklog starts each write a byte after the last, so that the region shows how far they have come.
 func (p *pair) postBacklog(write func(off int64) yonder.Op) (ops []yonder.Op) {
@@ -29,7 +33,7 @@ func (p *pair) backlogApplied() int {
 }
 
 func TestAShortTransferOvertakesAnotherQueuesBacklog(t *testing.T) {
-	suite{size: 3 * mib, only: onVerbsOrFabric}.run(t, func(t *testing.T, p *pair) {
+	suite{size: 3 * mib, peerTimeout: whileFrozen, only: onVerbsOrFabric}.run(t, func(t *testing.T, p *pair) {
 		q, src := p.queue(), filled(1, mib)
 		p.owner.freeze()
 		p.postBacklog(func(off int64) yonder.Op { return q.Write(p.r, src, off) })
@@ -47,7 +51,7 @@ func TestAShortTransferOvertakesAnotherQueuesBacklog(t *testing.T) {
 
 func TestALargeReadOvertakesAFloodOfSmallOnes(t *testing.T) {
 	native := func(r route) bool { return onVerbsOrFabric(r) && r.rung == yonder.Native }
-	suite{size: mib, only: native}.run(t, func(t *testing.T, p *pair) {
+	suite{size: mib, peerTimeout: whileFrozen, only: native}.run(t, func(t *testing.T, p *pair) {
 		p.owner.poke(0, filled(1, mib))
 		q, dst := p.queue(), make([]byte, orInLab(8*600000, 8*100000))
 		p.owner.freeze()
@@ -68,7 +72,7 @@ func TestALargeReadOvertakesAFloodOfSmallOnes(t *testing.T) {
 func TestACancelledBacklogIsNeverPosted(t *testing.T) {
 	for _, closed := range []string{"queue", "source"} {
 		t.Run(closed, func(t *testing.T) {
-			suite{size: 2 * mib, only: onVerbsOrFabric}.run(t, func(t *testing.T, p *pair) {
+			suite{size: 2 * mib, peerTimeout: whileFrozen, only: onVerbsOrFabric}.run(t, func(t *testing.T, p *pair) {
 				q, src := p.queue(), must(p.node.Register(filled(1, mib), 0))(t)
 				p.owner.freeze()
 				ops := p.postBacklog(func(off int64) yonder.Op { return q.WriteRegion(p.r, off, src, 0, mib) })
