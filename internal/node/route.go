@@ -21,7 +21,7 @@ import (
 //
 //  1. A blocking call on mapped memory is a load or a store in the caller: see DirectPath.
 //  2. A shortcut performs the operation: this CPU through a mapping, or an RDMA adapter.
-//  3. The owner's engine performs it, and a small blocking call does without a batch.
+//  3. The owner's engine performs it, and a small blocking call does without a batch: see queue.SyncPath.
 //
 // A transfer to or from a GPU or a disk passes through a stager on its way to 2 or 3, unless the adapter reaches the GPU itself.
 // A link does not choose among these. An adapter's link only hands to the engine what its devices cannot do at present.
@@ -81,7 +81,7 @@ type stagedRoute struct {
 // From packFrom writes of up to packUpTo bytes each, one message to the engine is faster than an adapter's packet for each.
 const packFrom, packUpTo = 32, 128
 
-// Route returns the route of a batch or a blocking call.
+// Route returns the route of a batch.
 func (r *router) Route(req queue.Request) queue.Route {
 	chosen := &r.engine
 	if r.takesShortcut(req) {
@@ -90,9 +90,6 @@ func (r *router) Route(req queue.Request) queue.Route {
 	route := chosen.Route
 	if chosen == &r.shortcut && req.Kind != wire.Persist && r.serves&req.Kind.Needs() == 0 {
 		route.Rung = stats.Emulated // The owner assists.
-	}
-	if req.Kind == wire.Persist || req.Size > transport.MaxPacked {
-		route.Sync = nil
 	}
 	if req.Kind == wire.Persist || !staging.Needs(req.Local, r.inProcess) {
 		return route
@@ -155,7 +152,7 @@ func (r *router) install(t *queue.Target) {
 func (r *Remote) routeToPeer(s *control.Session, a transport.Attachment, c *Config) {
 	t, router := &r.Target, &r.router
 	r.Gate = s.Gate()
-	router.engine.Route = queue.Route{Link: s, Sync: s, Via: queue.ViaEngine, Rung: stats.Emulated, OrdersPersists: true}
+	router.engine.Route = queue.Route{Link: s, Via: queue.ViaEngine, Rung: stats.Emulated, OrdersPersists: true}
 	shortcut := queue.Route{Via: queue.ViaShortcut, Rung: stats.Direct}
 	switch a := a.(type) {
 	case transport.Mapping:
@@ -183,6 +180,7 @@ func (r *Remote) routeToPeer(s *control.Session, a transport.Attachment, c *Conf
 	if t.Forbidden != 0 {
 		t.ForbiddenErr = notNative(r.Path())
 	}
+	t.Sync = queue.SyncPath{Link: s, Classes: t.Access &^ (router.serves | t.Forbidden)}
 	router.install(t)
 }
 

@@ -17,7 +17,7 @@ import (
 
 // A namedLink stands for a link that no batch reaches.
 type namedLink struct {
-	transport.SyncLink
+	transport.Link
 	name string
 }
 
@@ -38,9 +38,6 @@ func describeRoute(route queue.Route) string {
 		link, staged = stager.Link, "staged, "
 	}
 	words := staged + link.(namedLink).name
-	if route.Sync != nil {
-		words += ", without a batch"
-	}
 	if route.Rung == stats.Native {
 		words += ", native"
 	}
@@ -60,17 +57,16 @@ func TestTheRouterChoosesEachPath(t *testing.T) {
 		request queue.Request
 		want    string
 	}{
-		"a small read with no shortcut":  {&router{}, read(8, nil), "engine, without a batch"},
-		"a larger one":                   {&router{}, read(transport.MaxPacked+1, nil), "engine"},
+		"a small read with no shortcut":  {&router{}, read(8, nil), "engine"},
 		"a read that the adapter serves": {&router{serves: readWrite}, read(8, nil), "adapter, native"},
-		"an atomic that it does not":     {&router{serves: readWrite}, word(wire.Add, 1), "engine, without a batch"},
+		"an atomic that it does not":     {&router{serves: readWrite}, word(wire.Add, 1), "engine"},
 		"a read too small to assist":     {&router{assists: readWrite}, read(transport.AssistFrom-1, nil), "engine"},
 		"an assisted read":               {&router{assists: readWrite}, read(transport.AssistFrom, nil), "adapter"},
 		"a few small writes":             {&router{serves: readWrite}, word(wire.Write, packFrom-1), "adapter, native"},
-		"many":                           {&router{serves: readWrite}, word(wire.Write, packFrom), "engine, without a batch"},
+		"many":                           {&router{serves: readWrite}, word(wire.Write, packFrom), "engine"},
 		"many that must be native":       {&router{serves: readWrite, required: access.Write}, word(wire.Write, packFrom), "adapter, native"},
 		"a Persist":                      {&router{serves: readWrite}, word(wire.Persist, 1), "engine"},
-		"the write before it":            {&router{serves: readWrite}, beforePersist, "engine, without a batch"},
+		"the write before it":            {&router{serves: readWrite}, beforePersist, "engine"},
 		"a Persist of durable writes":    {&router{serves: readWrite, persists: true}, word(wire.Persist, 1), "adapter, native"},
 		"the write before that":          {&router{serves: readWrite, persists: true}, beforePersist, "adapter, native"},
 		"a GPU with no shortcut":         {&router{}, read(8, onGPU), "staged, engine"},
@@ -78,7 +74,7 @@ func TestTheRouterChoosesEachPath(t *testing.T) {
 		"one that it does not":           {&router{serves: readWrite, gpuDirect: gpuAdapter{}}, read(8, onGPU), "staged, adapter, native"},
 	} {
 		r, engine := c.router, namedLink{name: "engine"}
-		r.engine.Route = queue.Route{Link: engine, Sync: engine}
+		r.engine.Route = queue.Route{Link: engine}
 		r.shortcut.Route = queue.Route{Link: namedLink{name: "adapter"}, Rung: stats.Native}
 		r.install(new(queue.Target))
 		if got := describeRoute(r.Route(c.request)); got != c.want {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/yonder-rdma/yonder/internal/errs"
+	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
@@ -26,40 +27,44 @@ func Do(ctx context.Context, t *Target, kind wire.Kind, off int64, buf []byte, a
 	}
 	ended := ctx.Err() // This is the caller's code, so it runs before a shutdown has to wait for the call.
 	if shutDown := t.Drain.Enter(kind == wire.Reply); shutDown != nil {
-		return 0, t.settle(kind, 0, off, cmp.Or(t.Gone(), shutDown))
+		return 0, t.settle(t.rung(kind), kind, 0, off, cmp.Or(t.Gone(), shutDown))
 	}
 	defer t.Drain.Leave()
 
 	op := transport.Operation{Kind: kind, Region: t.Region, Off: uint64(off), Buf: buf, A: a, B: b}
+	if ended == nil && t.maySync(kind, off, op.Size()) {
+		switch result := t.Sync.Link.Try(ctx, op, t); result.Outcome {
+		case transport.Done:
+			return result.Old, t.settle(stats.Emulated, kind, op.Size(), off, result.Err)
+		case transport.Contended:
+			old, err = callInBatch(ctx, t, t.Sync.Link, &op)
+			return old, t.settle(stats.Emulated, kind, op.Size(), off, err)
+		case transport.Continued, transport.Overdue:
+			c := result.Continuation.(*call)
+			c.adopt(result.Outcome == transport.Overdue)
+			return c.finish(ctx)
+		}
+	}
 	length := int64(op.Size())
 	if kind == wire.Persist {
 		length = int64(a)
 	}
-	invalid := t.check(kind, off, length)
-	route := t.Router.Route(Request{Kind: kind, Size: op.Size(), Count: 1})
-	if route.Sync != nil && invalid == nil && ended == nil && t.Peer.Gate().Open() {
-		switch result := route.Sync.Try(ctx, op, t); result.Outcome {
-		case transport.Done:
-			return result.Old, t.settle(kind, op.Size(), off, result.Err)
-		case transport.Contended:
-			old, err = callInBatch(ctx, t, route.Sync, &op)
-			return old, t.settle(kind, op.Size(), off, err)
-		case transport.Continued, transport.Overdue:
-			c := result.Continuation.(*call)
-			c.adopt(route, result.Outcome == transport.Overdue)
-			return c.finish(ctx)
-		}
-	}
-	c := newCall(t, op, invalid)
+	c := newCall(t, op, t.check(kind, off, length))
 	if ended != nil {
 		c.cancelled, c.cancelErr = c.posts, ended
 	}
 	return c.finish(ctx)
 }
 
+// maySync reports whether a blocking call is valid, may start now, and is one for the target's SyncPath.
+func (t *Target) maySync(kind wire.Kind, off int64, size int) bool {
+	return t.Sync.Classes&kind.Needs() != 0 && kind != wire.Persist && size <= transport.MaxPacked &&
+		t.Holds(off, size) && (off%8 == 0 || !kind.IsAtomic()) && t.Peer.Gate().Open()
+}
+
 // settle counts a blocking call that has had no queue, and returns its error as the caller sees it.
-func (t *Target) settle(kind wire.Kind, size int, off int64, err error) error {
-	t.countUnbatched(kind, size, err)
+func (t *Target) settle(rung stats.Rung, kind wire.Kind, size int, off int64, err error) error {
+	t.countUnbatched(rung, kind, size, err)
 	if err == nil {
 		return nil
 	}
@@ -93,12 +98,13 @@ func (t *Target) Continue(op transport.Operation) (*transport.Batch, any) {
 }
 
 // adopt records the route of the batch that Continue has made.
-func (c *call) adopt(route Route, overdue bool) {
+func (c *call) adopt(overdue bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	b := c.unfinished.Front()
-	b.route = route
-	c.useTask(b, route.Sync.Task())
+	link := b.target.Sync.Link
+	b.route = Route{Link: link, Via: ViaEngine, Rung: stats.Emulated}
+	c.useTask(b, link.Task())
 	c.skipPoll = overdue
 }
 
@@ -118,5 +124,5 @@ func (c *call) finish(ctx context.Context) (old uint64, err error) {
 
 // Interrupted returns the error of a direct write or atomic during which the mapping went away.
 func Interrupted(t *Target, kind wire.Kind, off int64) error {
-	return t.settle(kind, 0, off, errs.Uncertain(cmp.Or(t.Gone(), errs.ErrRevoked)))
+	return t.settle(t.rung(kind), kind, 0, off, errs.Uncertain(cmp.Or(t.Gone(), errs.ErrRevoked)))
 }

@@ -189,7 +189,7 @@ func (q *Queue) beginBatch(s shape, e entry, invalid error) *batch {
 	}
 	if err := q.makeRoom(); err != nil {
 		q.failures.add(failure{q.posts, s.target, s.kind, e.off, err})
-		s.target.countUnbatched(s.kind, s.size, err)
+		s.target.countUnbatched(s.target.rung(s.kind), s.kind, s.size, err)
 		return noBatch
 	}
 	if s.kind == wire.Persist {

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/memory/region"
 	"github.com/yonder-rdma/yonder/internal/stats"
 	"github.com/yonder-rdma/yonder/internal/transport"
@@ -12,7 +13,7 @@ type Router interface {
 	Route(Request) Route
 }
 
-// A Request is what a Router needs to know of a batch or a blocking call.
+// A Request is what a Router needs to know of a batch.
 type Request struct {
 	Kind        wire.Kind
 	Size, Count int            // the bytes of each operation, and the number of operations
@@ -24,12 +25,17 @@ type Request struct {
 // A Route is a Router's answer.
 type Route struct {
 	Link transport.Link
-	// Sync is Link again if a blocking call may try to do without a batch, and otherwise nil.
-	Sync transport.SyncLink
 	Via  Via
 	Rung stats.Rung // under which Stats counts the operations
 	// OrdersPersists says that Link applies a Persist after the batches that it was given before.
 	OrdersPersists bool
+}
+
+// A SyncPath lets small blocking calls reach the owner's engine without a batch.
+// A router chooses it beforehand, because asking for a Route would add a tenth to such a call.
+type SyncPath struct {
+	Link    transport.SyncLink
+	Classes access.Set // the classes of operation that take it, all of which the region allows
 }
 
 // Via is the sort of link that a route has.

@@ -10,12 +10,12 @@ import (
 func (t *Target) rung(kind wire.Kind) stats.Rung { return t.Router.Route(Request{Kind: kind}).Rung }
 
 // countUnbatched counts an operation that has had no batch.
-func (t *Target) countUnbatched(kind wire.Kind, size int, err error) {
+func (t *Target) countUnbatched(rung stats.Rung, kind wire.Kind, size int, err error) {
 	failed := 0
 	if err != nil {
 		failed = 1
 	}
-	t.Counters.Add(t.rung(kind), kind, size, 1, failed)
+	t.Counters.Add(rung, kind, size, 1, failed)
 }
 
 // count counts a batch on the rung that it has really taken: an adapter's link may have passed it on to the engine.

@@ -24,6 +24,7 @@ type Peer interface {
 type Target struct {
 	Name, Addr string // as errors give them
 	Peer       Peer
+	Sync       SyncPath
 	Router     Router
 	Drain      *progress.DrainGroup // counts the work that a shutdown waits for
 	Counters   *stats.Counters

@@ -82,6 +82,7 @@ func (c *client) find(r *route) (err error) {
 	}
 	if t := &node.Unbox(r.remote).Target; t.Router.Route(queue.Request{Kind: wire.Read}).Via != queue.ViaShortcut && c.random.IntN(3) == 0 {
 		t.Access, t.Size = access.All, 4*t.Size // This leaves mistakes for the owner to find.
+		t.Sync.Classes = access.All
 		t.Open()
 	}
 	return nil
