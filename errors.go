@@ -82,5 +82,10 @@ func publicError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return node.PublicError[Finding, *OpError](err)
+	return convertError(err)
 }
+
+// convertError is kept out of line, so that publicError is inlined and a call that succeeds pays nothing.
+//
+//go:noinline
+func convertError(err error) error { return node.PublicError[Finding, *OpError](err) }

@@ -103,9 +103,9 @@ func (s *Session) Abandon(b *transport.Batch, n int) transport.AbandonResult {
 }
 
 // Try and Task make the session a transport.SyncLink.
-func (s *Session) Try(ctx context.Context, op transport.Operation, c transport.Continuer) transport.Result {
+func (s *Session) Try(ctx context.Context, op transport.Operation, c transport.Continuer) (transport.Outcome, uint64, any, error) {
 	if s.err.Load() != nil {
-		return transport.Result{Outcome: transport.Declined}
+		return transport.Declined, 0, nil, nil
 	}
 	return s.path.Load().engine.Try(ctx, op, c)
 }

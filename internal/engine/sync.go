@@ -20,30 +20,29 @@ type syncCall struct {
 }
 
 // Try performs op if the small lane is idle. If the reply does not come while it polls, op goes on as a batch.
-func (e *Engine) Try(ctx context.Context, op transport.Operation, c transport.Continuer) (result transport.Result) {
+func (e *Engine) Try(ctx context.Context, op transport.Operation, c transport.Continuer) (transport.Outcome, uint64, any, error) {
 	r := e.requester(transport.SmallLane)
 	if r.task.TooManyCallers() {
-		return transport.Result{Outcome: transport.Contended}
+		return transport.Contended, 0, nil, nil
 	}
 	if !e.polled || r.task.HasCallers() || !r.mu.TryLock() {
-		return transport.Result{Outcome: transport.Declined}
+		return transport.Declined, 0, nil, nil
 	}
 	defer r.mu.Unlock()
 	if r.stopped || r.posted.Load() || r.frames.Len() > 0 || r.waiting.Len() > 0 {
-		return transport.Result{Outcome: transport.Declined}
+		return transport.Declined, 0, nil, nil
 	}
-	result = r.roundTrip(ctx, &op)
-	if result.Outcome != transport.Done {
-		var b *transport.Batch
-		b, result.Continuation = c.Continue(op)
-		r.adopt(b)
+	outcome, old, err := r.roundTrip(ctx, &op)
+	if outcome == transport.Done {
+		return outcome, old, nil, err
 	}
-	return result
+	b, continuation := c.Continue(op)
+	r.adopt(b)
+	return outcome, 0, continuation, nil
 }
 
 // roundTrip writes the request and polls for the reply, for as long as that pays. The caller holds the lock.
-func (r *requester) roundTrip(ctx context.Context, op *transport.Operation) (result transport.Result) {
-	continued := transport.Result{Outcome: transport.Continued}
+func (r *requester) roundTrip(ctx context.Context, op *transport.Operation) (_ transport.Outcome, old uint64, failure error) {
 	call := &r.call
 	size := op.Size()
 	request := wire.Frame{Kind: op.Kind, Count: 1, Size: size, Region: op.Region}.Append(call.bytes[:0])
@@ -56,7 +55,7 @@ func (r *requester) roundTrip(ctx context.Context, op *transport.Operation) (res
 		if err != nil {
 			r.fail(err)
 		}
-		return continued
+		return transport.Continued, 0, nil
 	}
 
 	returns := op.Kind.Returns(size)
@@ -69,23 +68,22 @@ func (r *requester) roundTrip(ctx context.Context, op *transport.Operation) (res
 		switch {
 		case err != nil && err != transport.ErrIncomplete:
 			r.fail(err)
-			return continued
+			return transport.Continued, 0, nil
 		case n > 0 || polls%spin.PollsPerStep() != 0:
 		case !spin.Again():
-			return transport.Result{Outcome: transport.Overdue}
+			return transport.Overdue, 0, nil
 		case r.posted.Load() || ctx.Err() != nil || spin.ShouldPause():
-			return continued
+			return transport.Continued, 0, nil
 		}
 	}
-	result.Outcome = transport.Done
 	if t := wire.Trailer(reply[returns:]); t.OK() {
-		result.Old = op.Deliver(reply)
+		old = op.Deliver(reply)
 	} else {
-		result.Err = t.Err()
+		failure = t.Err()
 	}
 	atomic.AddUint64(&r.replies, uint64(len(reply)))
 	spin.Moved(progress.Moved)
-	return result
+	return transport.Done, old, failure
 }
 
 // adopt makes b the frame of the operation that roundTrip has left unfinished. The caller holds the lock.

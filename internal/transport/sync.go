@@ -13,23 +13,17 @@ import (
 type SyncLink interface {
 	Link
 	// Try sends op and polls for its reply. If it has sent op and stops polling, it goes on with a batch from c.
-	Try(ctx context.Context, op Operation, c Continuer) Result
+	// Old and err are the results of an operation that is Done, and the continuation is c's for one that goes on.
+	// They are not gathered in a struct, because copying that through each layer shows in a round trip over shared memory.
+	Try(ctx context.Context, op Operation, c Continuer) (_ Outcome, old uint64, continuation any, err error)
 	// Task returns the task that carries small batches.
 	Task() *progress.Task
 }
 
 // A Continuer makes the batch for an operation that Try cannot finish.
 type Continuer interface {
-	// Continue must not block. Try returns the continuation in its Result, and the link finishes the batch as if it had been posted.
+	// Continue must not block. The link finishes the batch as if it had been posted.
 	Continue(op Operation) (b *Batch, continuation any)
-}
-
-// A Result is what Try has achieved.
-type Result struct {
-	Outcome      Outcome
-	Old          uint64 // the old value of an atomic that is Done
-	Err          error  // the failure of an operation that is Done
-	Continuation any    // of an operation that is Continued or Overdue
 }
 
 // An Outcome says how far Try came.

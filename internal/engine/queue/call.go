@@ -33,15 +33,16 @@ func Do(ctx context.Context, t *Target, kind wire.Kind, off int64, buf []byte, a
 
 	op := transport.Operation{Kind: kind, Region: t.Region, Off: uint64(off), Buf: buf, A: a, B: b}
 	if ended == nil && t.maySync(kind, off, op.Size()) {
-		switch result := t.Sync.Link.Try(ctx, op, t); result.Outcome {
+		outcome, old, continuation, err := t.Sync.Link.Try(ctx, op, t)
+		switch outcome {
 		case transport.Done:
-			return result.Old, t.settle(stats.Emulated, kind, op.Size(), off, result.Err)
+			return old, t.settle(stats.Emulated, kind, op.Size(), off, err)
 		case transport.Contended:
 			old, err = callInBatch(ctx, t, t.Sync.Link, &op)
 			return old, t.settle(stats.Emulated, kind, op.Size(), off, err)
 		case transport.Continued, transport.Overdue:
-			c := result.Continuation.(*call)
-			c.adopt(result.Outcome == transport.Overdue)
+			c := continuation.(*call)
+			c.adopt(outcome == transport.Overdue)
 			return c.finish(ctx)
 		}
 	}
