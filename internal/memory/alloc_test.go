@@ -11,6 +11,7 @@ import (
 
 	"github.com/yonder-rdma/yonder/internal/access"
 	"github.com/yonder-rdma/yonder/internal/test/assert"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
 func TestLendingAGPUsMemoryWaitsForNoAllocation(t *testing.T) {
@@ -93,9 +94,7 @@ func TestMapSharedRefusesMemoryThatCouldVanish(t *testing.T) {
 
 func TestMapSharedRefusesPagesFromThePool(t *testing.T) {
 	fd, err := unix.MemfdCreate("pooled", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING|unix.MFD_HUGETLB)
-	if err != nil && os.Getenv("CI") == "" {
-		t.Skipf("this kernel has no hugetlbfs: %v", err)
-	}
+	testenv.Need(t, "hugetlbfs", err)
 	defer unix.Close(fd)
 	assert.OK(t, unix.Ftruncate(fd, 1<<30))
 	assert.Must(unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK))(t)

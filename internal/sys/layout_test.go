@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder/internal/test/assert"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
 // A layout is one architecture's view of the bindings, as assertions in C.
@@ -146,8 +147,8 @@ func match(t *testing.T, includes, whose string, describe func(*layout)) {
 				cmd.Stdin = strings.NewReader(includes + c)
 				return cmd.CombinedOutput()
 			}
-			if out, err := compile(""); err != nil && os.Getenv("CI") == "" {
-				t.Skipf("it needs %s and the headers of %s: %v\n%s", compiler, whose, err, out)
+			if out, err := compile(""); err != nil {
+				testenv.Need(t, compiler+" and the headers of "+whose, fmt.Errorf("%w\n%s", err, out))
 			}
 			l := &layout{t: t, arch: arch, files: token.NewFileSet()}
 			describe(l)

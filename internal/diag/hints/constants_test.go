@@ -2,7 +2,6 @@ package hints
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
 // A name is checked against the headers unless it came after 1.17, or has left them in 2.0.
@@ -21,8 +21,8 @@ func TestNamesMatchTheHeaders(t *testing.T) {
 		cmd.Stdin = strings.NewReader("#include <rdma/fabric.h>\n#if FI_MAJOR_VERSION == 1\n" + c + "#endif\n")
 		return cmd.CombinedOutput()
 	}
-	if out, err := compile(""); err != nil && os.Getenv("CI") == "" {
-		t.Skipf("it needs cc and libfabric's headers: %v\n%s", err, out)
+	if out, err := compile(""); err != nil {
+		testenv.Need(t, "cc and libfabric's headers", fmt.Errorf("%w\n%s", err, out))
 	}
 	newer := strings.Fields("PROTO_UCX PROTO_SM2 PROTO_CXI_RNR PROTO_LPP PROTO_LNX ADDR_UCX SOCKADDR_IP PROGRESS_CONTROL_UNIFIED")
 	var c strings.Builder

@@ -3,7 +3,6 @@ package hints
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,16 +12,13 @@ import (
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
 	"github.com/yonder-rdma/yonder/internal/test/long"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
 // realLibrary is the one that $LD_LIBRARY_PATH chooses.
 func realLibrary(t *testing.T) ofi.Library {
 	library, err := ofi.Load()
-	if err != nil && os.Getenv("CI") == "" {
-		t.Skip("it needs libfabric:", err)
-	} else if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Need(t, "libfabric", err)
 	return library
 }
 

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/test/assert"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
 // source is a library that does what some of libfabric's providers do.
@@ -34,9 +35,8 @@ type library struct {
 }
 
 func compile(t *testing.T, name string) *library {
-	if _, err := exec.LookPath("cc"); err != nil && os.Getenv("CI") == "" {
-		t.Skip(err)
-	}
+	_, err := exec.LookPath("cc")
+	testenv.Need(t, "a C compiler", err)
 	dir := t.TempDir()
 	assert.OK(t, os.WriteFile(filepath.Join(dir, "l.c"), []byte(source), 0o600))
 	l := &library{path: filepath.Join(dir, name)}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
 // processState lists both environments and all signal handlers, as another library would find them.
@@ -79,9 +80,7 @@ func TestLibfabricLeavesTheProcessAsItWas(t *testing.T) {
 		}
 	}
 	library, err := Load()
-	if err != nil && os.Getenv("CI") == "" {
-		t.Skip(err)
-	}
+	testenv.Need(t, "libfabric", err)
 	unchanged("loading", err)
 	for _, h := range []Hints{{Provider: "tcp;ofi_rxm", Source: "127.0.0.1"}, {Provider: "udp;ofi_rxd", Source: "127.0.0.1"}, {Provider: "shm"}} {
 		h.Type, h.Caps, h.MRMode = RDM, Messages, MRLocal|MRVirtAddr|MRAllocated|MRProvKey

@@ -7,56 +7,19 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
-
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// must turns a value and an error into the value, as in must(f())(t).
-func must[T any](v T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		ok(t, err)
-		return v
-	}
-}
 
 func errorOf[T any](_ T, err error) error { return err }
 
 // wantError checks that err is of each of the kinds, and that it is uncertain only if that is among them.
 func wantError(t *testing.T, err error, kinds ...error) {
 	t.Helper()
-	for _, kind := range kinds {
-		if !errors.Is(err, kind) {
-			t.Fatalf("got %v\nwant an error of the kind: %v", err, kind)
-		}
-	}
+	assert.ErrorIs(t, err, kinds...)
 	if errors.Is(err, yonder.ErrUncertain) && !slices.Contains(kinds, yonder.ErrUncertain) {
 		t.Fatalf("got %v\nwant it certain", err)
-	}
-}
-
-// wantMessage checks that the text of err contains each part.
-func wantMessage(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Fatalf("got %v\nwant an error that says %q", err, part)
-		}
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
 	}
 }
 
@@ -78,15 +41,6 @@ func wantPending(t *testing.T, done <-chan struct{}, message string) {
 	case <-done:
 		t.Fatal(message)
 	default:
-	}
-}
-
-func eventually(t *testing.T, what string, happened func() bool) {
-	t.Helper()
-	for end := time.Now().Add(hangLimit); !happened(); time.Sleep(time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
 	}
 }
 
@@ -133,6 +87,6 @@ func checkTransfers(t *testing.T, r *yonder.Remote) {
 	t.Helper()
 	ctx := testContext(t)
 	src, dst := pattern(1, 2*mib), make([]byte, 2*mib)
-	ok(t, errors.Join(r.Write(ctx, src, 0), r.Read(ctx, dst, 0), r.Store(ctx, 0, 1)))
+	assert.OK(t, errors.Join(r.Write(ctx, src, 0), r.Read(ctx, dst, 0), r.Store(ctx, 0, 1)))
 	sameBytes(t, "what was read", dst, src)
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -131,7 +132,7 @@ func connectToOneRegion(t *testing.T, memory string, routes []route) (pairs []*p
 	for _, route := range routes {
 		if onePerPath(route) {
 			p := &pair{route: route, t: t, ctx: testContext(t), owner: owner, node: open(t, route.options(0).config())}
-			p.peer = must(p.node.Dial(p.ctx, route.dialAddr(t, owner.addr)))(t)
+			p.peer = assert.Must(p.node.Dial(p.ctx, route.dialAddr(t, owner.addr)))(t)
 			p.r = p.lookup("r")
 			pairs = append(pairs, p)
 		}
@@ -174,7 +175,7 @@ func checkLinearizable(t *testing.T, pairs []*pair, method string) {
 	}
 	running.Wait()
 	var history []porcupine.Operation
-	for client, events := range append(histories, must(owners())(t)) {
+	for client, events := range append(histories, assert.Must(owners())(t)) {
 		for _, e := range events {
 			history = append(history, porcupine.Operation{ClientId: client, Input: e, Call: e.Began, Return: e.End})
 		}
@@ -186,7 +187,7 @@ func checkLinearizable(t *testing.T, pairs []*pair, method string) {
 			return e.Old == state.(uint64), e.after(e.Old)
 		},
 	}
-	equal(t, "the history", porcupine.CheckOperationsTimeout(word, history, hangLimit), porcupine.Ok)
+	assert.Equal(t, "the history", porcupine.CheckOperationsTimeout(word, history, hangLimit), porcupine.Ok)
 }
 
 func TestNoAddIsLostOrDoubledUnderContention(t *testing.T) {
@@ -206,8 +207,8 @@ func TestNoAddIsLostOrDoubledUnderContention(t *testing.T) {
 		})
 	}
 	running.Wait()
-	must(counted())(t)
-	equal(t, "the sum", must(pairs[0].r.Load(testContext(t), 0))(t), uint64(each*len(pairs)+owners))
+	assert.Must(counted())(t)
+	assert.Equal(t, "the sum", assert.Must(pairs[0].r.Load(testContext(t), 0))(t), uint64(each*len(pairs)+owners))
 }
 
 func TestAtomicsThatReturnNothing(t *testing.T) {
@@ -222,7 +223,7 @@ func TestAtomicsThatReturnNothing(t *testing.T) {
 			q.Xor(p.r, 32, 0b0110)
 			q.FetchAdd(p.r, 40, 1, nil)
 		}
-		ok(t, q.Wait(p.ctx))
+		assert.OK(t, q.Wait(p.ctx))
 		got := p.owner.peek(0, 48)
 		sameBytes(t, "the low bytes", []byte{got[0], got[8], got[16], got[24], got[32], got[40]}, []byte{1, 9, 0b0100, 0b1110, 0b1010, 15})
 	})

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -16,9 +17,9 @@ func fillInbox(t *testing.T, n *yonder.Node, addr string) {
 	ctx := testContext(t)
 	msg := make([]byte, mib)
 	for range 255 / 3 {
-		peer := must(n.Dial(ctx, addr))(t)
+		peer := assert.Must(n.Dial(ctx, addr))(t)
 		for range 3 {
-			ok(t, peer.Send(ctx, msg))
+			assert.OK(t, peer.Send(ctx, msg))
 		}
 		peer.Close()
 	}
@@ -42,7 +43,7 @@ func TestSendersToAFullNodeWaitAndKeepTheirOrder(t *testing.T) {
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	for id := range peers {
-		peer := must(sender.Dial(ctx, receiver.Addr()))(t)
+		peer := assert.Must(sender.Dial(ctx, receiver.Addr()))(t)
 		q := sender.NewQueue()
 		for i := range each {
 			q.Send(peer, message(id, i))
@@ -56,20 +57,20 @@ func TestSendersToAFullNodeWaitAndKeepTheirOrder(t *testing.T) {
 	}
 
 	// The full node's own call still gets its reply.
-	back := must(receiver.Dial(ctx, sender.Addr()))(t)
+	back := assert.Must(receiver.Dial(ctx, sender.Addr()))(t)
 	sending.Go(func() {
 		if call, err := sender.Receive(ctx); err == nil {
 			_ = call.Reply(ctx, make([]byte, mib))
 		}
 	})
-	equal(t, "the reply's length", len(must(back.Call(ctx, nil))(t)), mib)
+	assert.Equal(t, "the reply's length", len(assert.Must(back.Call(ctx, nil))(t)), mib)
 
 	next := make([]int, peers)
 	for range 255 + peers*each {
 		if unread := receiver.Stats().UnreadBytes; unread > 256*mib {
 			t.Fatalf("%d bytes are unread", unread)
 		}
-		data := must(receiver.Receive(ctx))(t).Data
+		data := assert.Must(receiver.Receive(ctx))(t).Data
 		if data[0] == 1 {
 			id := int(data[1])
 			sameBytes(t, "a message", data, message(id, next[id]))
@@ -84,7 +85,7 @@ func TestSendersThatGiveUpLeaveTheirRoomToOthers(t *testing.T) {
 	ctx := testContext(t)
 	msg := make([]byte, mib)
 	for i := range 4 {
-		peer := must(sender.Dial(ctx, receiver.Addr()))(t)
+		peer := assert.Must(sender.Dial(ctx, receiver.Addr()))(t)
 		if err := peer.Send(expiresSoon(t), msg); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("a message beyond the limit gave %v", err)
 		}
@@ -94,10 +95,10 @@ func TestSendersThatGiveUpLeaveTheirRoomToOthers(t *testing.T) {
 	}
 	q := sender.NewQueue()
 	defer q.Close()
-	q.Send(must(sender.Dial(ctx, receiver.Addr()))(t), msg)
+	q.Send(assert.Must(sender.Dial(ctx, receiver.Addr()))(t), msg)
 	q.Flush()
-	must(receiver.Receive(ctx))(t)
-	ok(t, q.Wait(ctx))
+	assert.Must(receiver.Receive(ctx))(t)
+	assert.OK(t, q.Wait(ctx))
 }
 
 func TestALargeSendKeepsItsPlaceAmongSmallOnes(t *testing.T) {
@@ -105,9 +106,9 @@ func TestALargeSendKeepsItsPlaceAmongSmallOnes(t *testing.T) {
 	ctx := testContext(t)
 	receiver := open(t, Options{Listen: "127.0.0.1:0"}.config())
 	sender := open(t, Options{}.config())
-	peer := must(sender.Dial(ctx, receiver.Addr()))(t)
+	peer := assert.Must(sender.Dial(ctx, receiver.Addr()))(t)
 	for range fit {
-		ok(t, peer.Send(ctx, make([]byte, small)))
+		assert.OK(t, peer.Send(ctx, make([]byte, small)))
 	}
 	post := func(size int) *yonder.Queue {
 		q := sender.NewQueue()
@@ -122,9 +123,9 @@ func TestALargeSendKeepsItsPlaceAmongSmallOnes(t *testing.T) {
 	}
 	// This frees just enough room for the large message, and any small one could take that room first.
 	for range 96 {
-		must(receiver.Receive(ctx))(t)
+		assert.Must(receiver.Receive(ctx))(t)
 	}
-	ok(t, large.Wait(ctx))
+	assert.OK(t, large.Wait(ctx))
 }
 
 func TestAFullNodeTakesNoMemoryForWhatItRefuses(t *testing.T) {
@@ -135,9 +136,9 @@ func TestAFullNodeTakesNoMemoryForWhatItRefuses(t *testing.T) {
 	msg, q := make([]byte, mib), make([]*yonder.Queue, peers)
 	var targets []*yonder.Peer
 	for range peers {
-		targets = append(targets, must(sender.Dial(ctx, receiver.Addr()))(t))
+		targets = append(targets, assert.Must(sender.Dial(ctx, receiver.Addr()))(t))
 	}
-	r := must(receiver.Register(make([]byte, mib), all))(t)
+	r := assert.Must(receiver.Register(make([]byte, mib), all))(t)
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	for i, peer := range targets {
@@ -146,7 +147,7 @@ func TestAFullNodeTakesNoMemoryForWhatItRefuses(t *testing.T) {
 		q[i].Send(peer, msg)
 		q[i].Flush()
 		// This follows the message on its lane.
-		ok(t, must(peer.Attach(ctx, r.Handle()))(t).Write(ctx, msg, 0))
+		assert.OK(t, assert.Must(peer.Attach(ctx, r.Handle()))(t).Write(ctx, msg, 0))
 	}
 	runtime.ReadMemStats(&after)
 	if took := after.TotalAlloc - before.TotalAlloc; took > peers*mib*3/4 {

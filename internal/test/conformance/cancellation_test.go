@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -21,12 +22,12 @@ func TestCancelledWriteReleasesItsSource(t *testing.T) {
 		wantError(t, p.r.Write(expiresSoon(t), src, 0), context.DeadlineExceeded, yonder.ErrUncertain)
 		copy(src, filled(0xEE, int(stuckSize)))
 		p.owner.thaw()
-		ok(t, p.r.Read(p.ctx, src, 0))
+		assert.OK(t, p.r.Read(p.ctx, src, 0))
 		// Over fabric no byte may have moved, because the owner has to fetch them.
 		if bytes.IndexByte(src, 1) < 0 && p.transport != "fabric" || bytes.IndexByte(src, 0) < 0 {
 			t.Fatal("the write was not stopped in the middle")
 		}
-		equal(t, "the first byte sent after the call had returned", bytes.IndexByte(src, 0xEE), -1)
+		assert.Equal(t, "the first byte sent after the call had returned", bytes.IndexByte(src, 0xEE), -1)
 	})
 }
 
@@ -46,10 +47,10 @@ func TestCancelledReadReleasesItsDestination(t *testing.T) {
 		wantError(t, q.Wait(expiresSoon(t)), context.DeadlineExceeded)
 		p.owner.thaw()
 		// These reads follow the cancelled ones on both lanes.
-		ok(t, p.r.Read(p.ctx, make([]byte, mib), 0))
-		ok(t, p.r.Read(p.ctx, make([]byte, 8), 0))
+		assert.OK(t, p.r.Read(p.ctx, make([]byte, mib), 0))
+		assert.OK(t, p.r.Read(p.ctx, make([]byte, 8), 0))
 		sameBytes(t, "the destination", dst, make([]byte, 8*mib))
-		equal(t, "the result", old, 0)
+		assert.Equal(t, "the result", old, 0)
 	})
 }
 
@@ -65,7 +66,7 @@ func TestCancellationFailsNobodyElse(t *testing.T) {
 		}
 		after.Write(p.r, src[mib:], stuckSize+mib)
 		p.owner.thaw()
-		ok(t, errors.Join(before.Wait(p.ctx), after.Wait(p.ctx)))
+		assert.OK(t, errors.Join(before.Wait(p.ctx), after.Wait(p.ctx)))
 		sameBytes(t, "the others' writes", p.owner.peek(stuckSize, 2*mib), src)
 	})
 }
@@ -81,9 +82,9 @@ func TestCancellingWaitForSparesLaterPosts(t *testing.T) {
 			for i := range 20 {
 				q.Read(p.r, dst[i*piece:][:piece], int64(i*piece))
 			}
-			equal(t, "posts cancelled", len(errorsByOp(q.WaitFor(expiresSoon(t), 12))), 12)
+			assert.Equal(t, "posts cancelled", len(errorsByOp(q.WaitFor(expiresSoon(t), 12))), 12)
 			p.owner.thaw()
-			ok(t, q.Wait(p.ctx))
+			assert.OK(t, q.Wait(p.ctx))
 			sameBytes(t, "the destination", dst, append(make([]byte, 12*piece), stored[12*piece:20*piece]...))
 		}
 	})
@@ -93,20 +94,20 @@ func TestClosingAQueueOrALocalRegionEndsItsTransfers(t *testing.T) {
 	suite{size: stuckSize, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		p.owner.poke(0, filled(1, mib))
 		mine := make([]byte, 2*mib)
-		local := must(p.node.Register(mine[:mib], 0))(t)
-		mapped := must(p.node.Alloc(stuckSize, 0))(t)
+		local := assert.Must(p.node.Register(mine[:mib], 0))(t)
+		mapped := assert.Must(p.node.Alloc(stuckSize, 0))(t)
 		q, closing := p.queue(), p.queue()
 		p.owner.freeze()
 		read := q.ReadRegion(p.r, 0, local, 0, mib)
 		closing.Read(p.r, mine[mib:], 0)
 		write := q.WriteRegion(p.r, mib, mapped, 0, stuckSize-mib)
-		ok(t, errors.Join(local.Close(), mapped.Close()))
+		assert.OK(t, errors.Join(local.Close(), mapped.Close()))
 		wantError(t, closing.Close(), yonder.ErrClosed)
 		failed := errorsByOp(q.Wait(p.ctx))
 		wantError(t, failed[read], yonder.ErrClosed)
 		wantError(t, failed[write], yonder.ErrClosed, yonder.ErrUncertain)
 		p.owner.thaw()
-		ok(t, p.r.Read(p.ctx, make([]byte, mib), 0))
+		assert.OK(t, p.r.Read(p.ctx, make([]byte, mib), 0))
 		sameBytes(t, "the destinations", mine, make([]byte, 2*mib))
 	})
 }
@@ -114,7 +115,7 @@ func TestClosingAQueueOrALocalRegionEndsItsTransfers(t *testing.T) {
 func TestAnEndedContextSendsNothing(t *testing.T) {
 	suite{only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		wantError(t, errorOf(p.r.FetchAdd(timeoutAfter(t, 0), 0, 1)), context.DeadlineExceeded)
-		equal(t, "the word", must(p.r.Load(p.ctx, 0))(t), 0)
+		assert.Equal(t, "the word", assert.Must(p.r.Load(p.ctx, 0))(t), 0)
 	})
 }
 
@@ -128,8 +129,8 @@ func TestCancelledWriteIsNeverAppliedAfterALaterOne(t *testing.T) {
 			q.Write(p.r, filled(i, mib)[:1000], 200<<10)
 			q.Flush()
 			p.owner.thaw()
-			ok(t, q.Wait(p.ctx))
-			ok(t, p.r.Read(p.ctx, make([]byte, mib), 0))
+			assert.OK(t, q.Wait(p.ctx))
+			assert.OK(t, p.r.Read(p.ctx, make([]byte, mib), 0))
 			sameBytes(t, "the later write", p.owner.peek(200<<10, 1000), filled(i, 1000))
 		}
 	})
@@ -157,10 +158,10 @@ func TestWriteOfALostSessionIsNeverAppliedAfterALaterOne(t *testing.T) {
 			if fresh == nil {
 				fresh = lookup(owner.addr)
 			}
-			ok(t, fresh.Write(ctx, []byte("next"), 0))
+			assert.OK(t, fresh.Write(ctx, []byte("next"), 0))
 			network.hold(controlConnection) // Otherwise the end of that connection would overtake the write.
 			time.Sleep(200 * time.Millisecond)
-			equal(t, "the region", string(owner.peek(0, 4)), "next")
+			assert.Equal(t, "the region", string(owner.peek(0, 4)), "next")
 		})
 	}
 }
@@ -171,9 +172,9 @@ func TestDirectStoreWaitsForACancelledWrite(t *testing.T) {
 	p.owner.publish("registered", "register", 4096)
 	engine := p.lookup("registered")
 	p.owner.freeze()
-	ok(t, p.r.Store(p.ctx, 0, 1))
+	assert.OK(t, p.r.Store(p.ctx, 0, 1))
 	wantError(t, engine.Store(expiresSoon(t), 0, 1), context.DeadlineExceeded, yonder.ErrUncertain)
 	wantError(t, p.r.Store(expiresSoon(t), 0, 2), context.DeadlineExceeded)
 	p.owner.thaw()
-	equal(t, "the word", must(p.r.Swap(p.ctx, 0, 3))(t), 1)
+	assert.Equal(t, "the word", assert.Must(p.r.Swap(p.ctx, 0, 3))(t), 1)
 }

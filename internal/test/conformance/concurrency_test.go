@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -60,7 +61,7 @@ func TestCancellingSomeConcurrentCallsSparesTheRest(t *testing.T) {
 			defer cancelled.Done()
 			errs[g] = p.r.Store(ctx, 8*int64(g), 1)
 		})
-		ok(t, errorOf(p.r.Load(p.ctx, 0)))
+		assert.OK(t, errorOf(p.r.Load(p.ctx, 0)))
 		for g, err := range errs {
 			applied := p.owner.peek(8*int64(g), 1)[0] == 1
 			if errors.Is(err, context.Canceled) != (g%2 == 1) || applied != (err == nil) && !errors.Is(err, yonder.ErrUncertain) {
@@ -84,7 +85,7 @@ func TestDirectStoreWaitsForACancelledWriteInACallBatch(t *testing.T) {
 	wantError(t, engine.Store(expiresSoon(t), 0, 1), context.DeadlineExceeded, yonder.ErrUncertain)
 	wantError(t, p.r.Store(expiresSoon(t), 0, 2), context.DeadlineExceeded)
 	p.owner.thaw()
-	equal(t, "the word", must(p.r.Swap(p.ctx, 0, 3))(t), 0)
+	assert.Equal(t, "the word", assert.Must(p.r.Swap(p.ctx, 0, 3))(t), 0)
 }
 
 func TestCancelledConcurrentCallsDoNotPileUp(t *testing.T) {
@@ -102,7 +103,7 @@ func TestCancelledConcurrentCallsDoNotPileUp(t *testing.T) {
 		}
 	})
 	network.hold(0)
-	ok(t, errorOf(p.r.Load(p.ctx, 0)))
+	assert.OK(t, errorOf(p.r.Load(p.ctx, 0)))
 	for _, carried := range network.carried() {
 		if carried > 40*mib {
 			t.Errorf("%d MiB were read for nobody, which is more than a lane may have in flight", carried/mib)
@@ -124,7 +125,7 @@ func TestManyGoroutinesShareARemote(t *testing.T) {
 		})
 		slices.Sort(olds)
 		for i, old := range olds {
-			equal(t, "the sorted results", old, uint64(i))
+			assert.Equal(t, "the sorted results", old, uint64(i))
 		}
 	})
 }

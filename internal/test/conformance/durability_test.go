@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -25,7 +26,7 @@ func dirtyPages(t *testing.T, path string) uint64 {
 }
 
 func cachestat(t *testing.T, path string) (stat unix.Cachestat_t) {
-	f := must(os.Open(path))(t)
+	f := assert.Must(os.Open(path))(t)
 	defer f.Close()
 	if err := unix.Cachestat(uint(f.Fd()), &unix.CachestatRange{}, &stat, 0); err != nil {
 		t.Skipf("this kernel cannot count cached pages: %v", err)
@@ -35,7 +36,7 @@ func cachestat(t *testing.T, path string) (stat unix.Cachestat_t) {
 
 func needDisk(t *testing.T) {
 	var system unix.Statfs_t
-	ok(t, unix.Statfs(t.TempDir(), &system))
+	assert.OK(t, unix.Statfs(t.TempDir(), &system))
 	if system.Type == unix.TMPFS_MAGIC {
 		t.Skip("$TMPDIR is not on a disk")
 	}
@@ -54,11 +55,11 @@ func TestPersistWritesTheRangeToTheDisk(t *testing.T) {
 				return q.Wait(p.ctx)
 			},
 		} {
-			ok(t, writeAndPersist())
-			equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
-			sameBytes(t, "the file", must(os.ReadFile(p.file))(t)[100:][:3*mib], src)
+			assert.OK(t, writeAndPersist())
+			assert.Equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
+			sameBytes(t, "the file", assert.Must(os.ReadFile(p.file))(t)[100:][:3*mib], src)
 		}
-		equal(t, "the path", p.r.Path().Medium+" "+p.r.Path().Persist, "file msync")
+		assert.Equal(t, "the path", p.r.Path().Medium+" "+p.r.Path().Persist, "file msync")
 		wantError(t, p.r.Persist(p.ctx, 1, 4*mib), yonder.ErrBounds)
 		q.Add(p.r, -8, 1)
 		persist := q.Persist(p.r, 0, 8)
@@ -70,7 +71,7 @@ func TestPersistWritesTheRangeToTheDisk(t *testing.T) {
 func TestVolatileMemoryIsNotDurable(t *testing.T) {
 	suite{only: func(r route) bool { return !onFile(r) }}.run(t, func(t *testing.T, p *pair) {
 		wantError(t, p.r.Persist(p.ctx, 0, 8), yonder.ErrNotDurable)
-		equal(t, "the path", p.r.Path().Medium+" "+p.r.Path().Persist, "memory none")
+		assert.Equal(t, "the path", p.r.Path().Medium+" "+p.r.Path().Persist, "memory none")
 	})
 }
 
@@ -90,8 +91,8 @@ func TestAQueuedPersistCoversEveryEarlierChange(t *testing.T) {
 				}
 				q.Persist(p.r, 0, size)
 			}
-			ok(t, q.Wait(p.ctx))
-			equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
+			assert.OK(t, q.Wait(p.ctx))
+			assert.Equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
 		}
 	})
 }
@@ -116,12 +117,12 @@ func TestWritesAndTheirPersistTakeOneRoundTrip(t *testing.T) {
 		q.Persist(p.r, 0, int64(len(want)))
 		ready := q.Ready()
 		// The kernel's own writeback cannot satisfy this, because the peer would be lost before it starts.
-		eventually(t, "the owner has flushed, with no reply having arrived", func() bool {
-			return bytes.HasPrefix(must(os.ReadFile(file))(t), want) && dirtyPages(t, file) == 0
+		assert.Eventually(t, "the owner has flushed, with no reply having arrived", func() bool {
+			return bytes.HasPrefix(assert.Must(os.ReadFile(file))(t), want) && dirtyPages(t, file) == 0
 		})
 		wantPending(t, ready, "the replies were not held")
 		network.hold(0)
-		ok(t, q.Wait(p.ctx))
+		assert.OK(t, q.Wait(p.ctx))
 	}
 }
 
@@ -136,10 +137,10 @@ func TestPersistFollowsAWriteThatTakesAnotherWayToItsFile(t *testing.T) {
 	q.Write(alias, filled(1, 100), 0)
 	q.Persist(p.r, 0, 100)
 	q.Flush()
-	ok(t, p.r.Persist(p.ctx, 0, 100)) // If the queued Persist had been sent early, it would be complete after this one.
+	assert.OK(t, p.r.Persist(p.ctx, 0, 100)) // If the queued Persist had been sent early, it would be complete after this one.
 	second.thaw()
-	ok(t, q.Wait(p.ctx))
-	equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
+	assert.OK(t, q.Wait(p.ctx))
+	assert.Equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
 }
 
 func TestPersistFollowsAReadIntoAMappingOfItsFile(t *testing.T) {
@@ -149,15 +150,15 @@ func TestPersistFollowsAReadIntoAMappingOfItsFile(t *testing.T) {
 	second.publish("r", "alloc", 4096)
 	source := dialRegion(t, p.node, second.addr, "r")
 	q := p.queue()
-	mapping := must(p.node.MapFile(p.file, all))(t)
+	mapping := assert.Must(p.node.MapFile(p.file, all))(t)
 	second.freeze()
 	q.Read(source, mapping.Bytes()[:100], 0)
 	q.Persist(p.r, 0, 100)
 	q.Flush()
-	ok(t, p.r.Persist(p.ctx, 0, 100))
+	assert.OK(t, p.r.Persist(p.ctx, 0, 100))
 	second.thaw()
-	ok(t, q.Wait(p.ctx))
-	equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
+	assert.OK(t, q.Wait(p.ctx))
+	assert.Equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
 }
 
 func TestAPersistThatWasSentEarlyIsSkippedOrCancelledInItsTurn(t *testing.T) {
@@ -172,7 +173,7 @@ func TestAPersistThatWasSentEarlyIsSkippedOrCancelledInItsTurn(t *testing.T) {
 			wantError(t, failed[ops[i]], want)
 		}
 		wantError(t, lease.Persist(p.ctx, 0, 8), yonder.ErrRevoked)
-		equal(t, "what followed", must(p.r.Load(p.ctx, 8))(t), 0)
+		assert.Equal(t, "what followed", assert.Must(p.r.Load(p.ctx, 8))(t), 0)
 
 		p.owner.freeze()
 		write := q.Write(p.r, filled(2, 8), 0)
@@ -182,8 +183,8 @@ func TestAPersistThatWasSentEarlyIsSkippedOrCancelledInItsTurn(t *testing.T) {
 		p.owner.thaw()
 		q.Store(p.r, 0, 3)
 		q.Persist(p.r, 0, 8)
-		ok(t, q.Wait(p.ctx))
-		equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
+		assert.OK(t, q.Wait(p.ctx))
+		assert.Equal(t, "pages not on the disk", dirtyPages(t, p.file), 0)
 
 		p.owner.freeze()
 		first, second := q.Persist(p.r, 0, 8), q.Persist(p.r, 0, 8)
@@ -191,7 +192,7 @@ func TestAPersistThatWasSentEarlyIsSkippedOrCancelledInItsTurn(t *testing.T) {
 		wantError(t, failed[first], context.DeadlineExceeded)
 		wantError(t, failed[second], yonder.ErrSkipped)
 		p.owner.thaw()
-		ok(t, p.r.Persist(p.ctx, 0, 8))
+		assert.OK(t, p.r.Persist(p.ctx, 0, 8))
 	})
 }
 
@@ -199,7 +200,7 @@ func TestEachOfManyCallersFindsItsOwnRangePersisted(t *testing.T) {
 	needDisk(t)
 	const callers, apart = 8, 2 * mib // The kernel may keep that much as one page.
 	suite{size: (callers + 1) * apart, only: onFile}.run(t, func(t *testing.T, p *pair) {
-		file := must(os.Open(p.file))(t)
+		file := assert.Must(os.Open(p.file))(t)
 		defer file.Close()
 		cachestat(t, p.file) // This skips the test on an old kernel.
 		lease := p.grant(Range{Name: "r", Off: apart, N: callers * apart})
@@ -221,21 +222,21 @@ func TestCreateFileMakesAllOfAFileOrNone(t *testing.T) {
 	node := open(t, Options{}.config())
 	dir := t.TempDir()
 	path := filepath.Join(dir, "log")
-	r := must(node.CreateFile(path, 3*mib+1, all))(t)
-	info := must(os.Stat(path))(t)
-	equal(t, "the sizes", [2]int64{r.Size(), info.Size()}, [2]int64{3*mib + 1, 3*mib + 1})
-	equal(t, "its blocks are allocated", info.Sys().(*syscall.Stat_t).Blocks*512 > 3*mib, true)
-	ok(t, r.Remote().Write(t.Context(), []byte("kept"), 3*mib-3))
+	r := assert.Must(node.CreateFile(path, 3*mib+1, all))(t)
+	info := assert.Must(os.Stat(path))(t)
+	assert.Equal(t, "the sizes", [2]int64{r.Size(), info.Size()}, [2]int64{3*mib + 1, 3*mib + 1})
+	assert.Equal(t, "its blocks are allocated", info.Sys().(*syscall.Stat_t).Blocks*512 > 3*mib, true)
+	assert.OK(t, r.Remote().Write(t.Context(), []byte("kept"), 3*mib-3))
 
 	wantError(t, errorOf(node.CreateFile(path, 10, all)), fs.ErrExist)
-	sameBytes(t, "the file", must(os.ReadFile(path))(t), append(make([]byte, 3*mib-3), "kept"...))
-	ok(t, os.Symlink("target", dir+"/link"))
+	sameBytes(t, "the file", assert.Must(os.ReadFile(path))(t), append(make([]byte, 3*mib-3), "kept"...))
+	assert.OK(t, os.Symlink("target", dir+"/link"))
 	wantError(t, errorOf(node.CreateFile(dir+"/link", 10, all)), fs.ErrExist)
 	wantError(t, errorOf(node.CreateFile(dir+"/missing/log", 10, all)), fs.ErrNotExist)
 	wantError(t, errorOf(node.CreateFile(dir+"/missing/", 10, all)), fs.ErrInvalid)
 	wantError(t, errorOf(node.CreateFile(dir+"/negative", -1, all)), yonder.ErrBounds)
 	wantError(t, errorOf(node.CreateFile(dir+"/huge", 1<<60, all)), yonder.ErrStorage, syscall.ENOSPC)
-	equal(t, "an empty file's size", must(node.CreateFile(dir+"/empty", 0, all))(t).Size(), 0)
-	equal(t, "the files", len(must(os.ReadDir(dir))(t)), 3)
-	wantMessage(t, errorOf(node.MapFile("/dev/null", all)), "not a regular file, a block device or a DAX device")
+	assert.Equal(t, "an empty file's size", assert.Must(node.CreateFile(dir+"/empty", 0, all))(t).Size(), 0)
+	assert.Equal(t, "the files", len(assert.Must(os.ReadDir(dir))(t)), 3)
+	assert.ErrorSays(t, errorOf(node.MapFile("/dev/null", all)), "not a regular file, a block device or a DAX device")
 }

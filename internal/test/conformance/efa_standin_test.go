@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 const efaRights = (efaMessageCaps | efaRMACaps) &^ (ofi.Messages | ofi.RMA)
@@ -39,15 +40,15 @@ type efaEnd struct {
 func efaEnds(t *testing.T, p efaProfile, fabric string) (a, b *efaEnd) {
 	l, a, b := efaLibrary(p, 1), &efaEnd{t: t}, &efaEnd{t: t}
 	for _, e := range []*efaEnd{a, b} {
-		e.domain = must(l.Open(must(l.Find(efaHints(fabric)))(t)[0]))(t)
+		e.domain = assert.Must(l.Open(assert.Must(l.Find(efaHints(fabric)))(t)[0]))(t)
 		t.Cleanup(e.domain.Close)
-		e.Endpoint, e.mem = must(e.domain.Endpoint(64, 64))(t), make([]byte, mib)
+		e.Endpoint, e.mem = assert.Must(e.domain.Endpoint(64, 64))(t), make([]byte, mib)
 		t.Cleanup(e.close)
 		e.mr = e.register(e.mem, efaRights)
 	}
 	a.other, b.other = b, a
-	must(a.Insert(b.Name()))(t)
-	must(b.Insert(a.Name()))(t)
+	assert.Must(a.Insert(b.Name()))(t)
+	assert.Must(b.Insert(a.Name()))(t)
 	return a, b
 }
 
@@ -59,7 +60,7 @@ func (e *efaEnd) close() {
 }
 
 func (e *efaEnd) register(b []byte, access uint64) ofi.MR {
-	mr := must(e.domain.Register(b, access, 0, e.Endpoint))(e.t)
+	mr := assert.Must(e.domain.Register(b, access, 0, e.Endpoint))(e.t)
 	e.t.Cleanup(func() { e.domain.Deregister(mr) })
 	return mr
 }
@@ -89,13 +90,13 @@ func (e *efaEnd) run(limit time.Duration, meanwhile func(), ops ...*ofi.Op) (don
 	return done, nil
 }
 
-func (e *efaEnd) poll() { must(e.Poll(make([]ofi.Completion, 1)))(e.t) }
+func (e *efaEnd) poll() { assert.Must(e.Poll(make([]ofi.Completion, 1)))(e.t) }
 func (e *efaEnd) rest() {}
 
 func (e *efaEnd) await(meanwhile func()) {
-	eventually(e.t, "an operation completes", func() bool {
+	assert.Eventually(e.t, "an operation completes", func() bool {
 		meanwhile()
-		return must(e.Poll(make([]ofi.Completion, 1)))(e.t) == 1
+		return assert.Must(e.Poll(make([]ofi.Completion, 1)))(e.t) == 1
 	})
 }
 
@@ -104,7 +105,7 @@ func TestTheEFAStandInOffersWhatEachGenerationHas(t *testing.T) {
 		h := efaHints("")
 		change(&h)
 		found, err := efaLibrary(p, 1).Find(h)
-		equal(t, "ErrNoData", errors.Is(err, ofi.ErrNoData), found == nil)
+		assert.Equal(t, "ErrNoData", errors.Is(err, ofi.ErrNoData), found == nil)
 		var fabrics []string
 		for _, i := range found {
 			fabrics = append(fabrics, i.Fabric)
@@ -112,17 +113,17 @@ func TestTheEFAStandInOffersWhatEachGenerationHas(t *testing.T) {
 		return fmt.Sprint(len(found), slices.Compact(fabrics))
 	}
 	same := func(*ofi.Hints) {}
-	equal(t, "p5", offers(efaP5, same), "6 [efa-direct efa]")
-	equal(t, "p4d", offers(efaP4d, same), "4 [efa]")
-	equal(t, "c5n for messages", offers(efaC5n, func(h *ofi.Hints) { h.Caps = ofi.Messages }), "2 [efa-direct efa]")
-	equal(t, "2.0", offers(efaProfile{Devices: 1, Read: true, Write: true, Version: "2.0"}, same), "1 [efa]")
-	equal(t, "without CONTEXT2", offers(efaP5, func(h *ofi.Hints) { h.Mode = 0 }), "3 [efa]")
-	equal(t, "without MR_LOCAL", offers(efaP5, func(h *ofi.Hints) { h.MRMode &^= ofi.MRLocal }), "3 [efa]")
-	equal(t, "without PROV_KEY", offers(efaP5, func(h *ofi.Hints) { h.MRMode &^= ofi.MRProvKey }), "0 []")
+	assert.Equal(t, "p5", offers(efaP5, same), "6 [efa-direct efa]")
+	assert.Equal(t, "p4d", offers(efaP4d, same), "4 [efa]")
+	assert.Equal(t, "c5n for messages", offers(efaC5n, func(h *ofi.Hints) { h.Caps = ofi.Messages }), "2 [efa-direct efa]")
+	assert.Equal(t, "2.0", offers(efaProfile{Devices: 1, Read: true, Write: true, Version: "2.0"}, same), "1 [efa]")
+	assert.Equal(t, "without CONTEXT2", offers(efaP5, func(h *ofi.Hints) { h.Mode = 0 }), "3 [efa]")
+	assert.Equal(t, "without MR_LOCAL", offers(efaP5, func(h *ofi.Hints) { h.MRMode &^= ofi.MRLocal }), "3 [efa]")
+	assert.Equal(t, "without PROV_KEY", offers(efaP5, func(h *ofi.Hints) { h.MRMode &^= ofi.MRProvKey }), "0 []")
 
 	a, _ := efaEnds(t, efaP4d, "efa")
-	equal(t, "emulated reads", must(a.Option(ofi.EmulatedRead))(t), 0)
-	equal(t, "emulated writes", must(a.Option(ofi.EmulatedWrite))(t), 1)
+	assert.Equal(t, "emulated reads", assert.Must(a.Option(ofi.EmulatedRead))(t), 0)
+	assert.Equal(t, "emulated writes", assert.Must(a.Option(ofi.EmulatedWrite))(t), 1)
 	a, _ = efaEnds(t, efaProfile{Devices: 1, Version: "1.17", MaxEndpoints: 2, MaxPinned: 2 * mib}, "efa")
 	wantError(t, errorOf(a.Option(ofi.EmulatedRead)), ofi.Errno(unix.ENOPROTOOPT))
 	wantError(t, errorOf(a.domain.Endpoint(1, 1)), ofi.Errno(unix.ENOMEM))
@@ -131,7 +132,7 @@ func TestTheEFAStandInOffersWhatEachGenerationHas(t *testing.T) {
 
 func TestTheEFAStandInMovesBytesOutOfOrder(t *testing.T) {
 	time.Sleep(time.Microsecond) // The first timer has Go open the descriptors of its poller.
-	descriptors := len(must(os.ReadDir("/proc/self/fd"))(t))
+	descriptors := len(assert.Must(os.ReadDir("/proc/self/fd"))(t))
 	for fabric, p := range map[string]efaProfile{efaDirect: efaP5, "efa": efaP4d} {
 		t.Run(fabric, func(t *testing.T) {
 			a, b := efaEnds(t, p, fabric)
@@ -141,9 +142,9 @@ func TestTheEFAStandInMovesBytesOutOfOrder(t *testing.T) {
 				for off := 0; off < mib/2; off += 4096 {
 					ops = append(ops, a.op(v, off, 4096))
 				}
-				must(a.run(hangLimit, b.poll, ops...))(t)
+				assert.Must(a.run(hangLimit, b.poll, ops...))(t)
 				sameBytes(t, "the two ends", a.mem, b.mem)
-				equal(t, "reordered", efaCounts.reordered.Load() > reordered+16, true)
+				assert.Equal(t, "reordered", efaCounts.reordered.Load() > reordered+16, true)
 			}
 
 			size := map[string]int{efaDirect: efaDirectMessage, "efa": 100_000}[fabric]
@@ -151,11 +152,11 @@ func TestTheEFAStandInMovesBytesOutOfOrder(t *testing.T) {
 			send := a.op(ofi.Send, 0, 8)
 			send.Bufs[1], send.Descriptors[1] = a.mem[8:size], a.mr.Descriptor
 			wantError(t, errorOf(a.run(20*time.Millisecond, b.poll, send)), os.ErrDeadlineExceeded)
-			equal(t, "length", must(b.run(hangLimit, a.rest, b.op(ofi.Receive, 0, mib)))(t)[0].Length, uint64(size))
+			assert.Equal(t, "length", assert.Must(b.run(hangLimit, a.rest, b.op(ofi.Receive, 0, mib)))(t)[0].Length, uint64(size))
 			sameBytes(t, "the message", b.mem, a.mem)
 		})
 	}
-	equal(t, "descriptors", len(must(os.ReadDir("/proc/self/fd"))(t)) <= descriptors, true)
+	assert.Equal(t, "descriptors", len(assert.Must(os.ReadDir("/proc/self/fd"))(t)) <= descriptors, true)
 }
 
 // On c5n the target moves bytes only in a Poll, so it can look between the pieces.
@@ -166,7 +167,7 @@ func TestTheEFAStandInPlacesPiecesInAnyOrderAndTwice(t *testing.T) {
 	for range 100 {
 		var whole bool
 		clear(b.mem)
-		must(a.run(hangLimit, func() {
+		assert.Must(a.run(hangLimit, func() {
 			b.poll()
 			lastFirst = lastFirst || !whole && b.mem[mib-1] > b.mem[0]
 			again = again || whole && bytes.IndexByte(b.mem, 1) >= 0
@@ -176,8 +177,8 @@ func TestTheEFAStandInPlacesPiecesInAnyOrderAndTwice(t *testing.T) {
 			}
 		}, a.op(ofi.Write, 0, mib)))(t)
 	}
-	equal(t, "the last byte came before the first", lastFirst, true)
-	equal(t, "bytes came again after all had come", again && efaCounts.twice.Load() > 0, true)
+	assert.Equal(t, "the last byte came before the first", lastFirst, true)
+	assert.Equal(t, "bytes came again after all had come", again && efaCounts.twice.Load() > 0, true)
 }
 
 func TestTheEFAStandInWaitsForTheTargetsLibrary(t *testing.T) {
@@ -186,7 +187,7 @@ func TestTheEFAStandInWaitsForTheTargetsLibrary(t *testing.T) {
 	wantError(t, errorOf(a.run(while, b.rest, a.op(ofi.Read, 0, 8))), os.ErrDeadlineExceeded)
 	a.await(b.poll) // They shake hands.
 	wantError(t, errorOf(a.run(while, b.rest, a.op(ofi.Write, 0, mib))), os.ErrDeadlineExceeded)
-	must(a.run(hangLimit, b.rest, a.op(ofi.Read, 0, mib)))(t)
+	assert.Must(a.run(hangLimit, b.rest, a.op(ofi.Read, 0, mib)))(t)
 
 	a, b = efaEnds(t, efaProfile{Devices: 1, Read: true, Write: true, Isolated: true}, efaDirect)
 	wantError(t, errorOf(a.run(while, b.poll, a.op(ofi.Read, 0, 8))), os.ErrDeadlineExceeded)
@@ -204,12 +205,12 @@ func TestTheEFAStandInEndsOperationsAsTheDeviceDoes(t *testing.T) {
 		"stranger": {unix.ENOTCONN, func(b *efaEnd, _ *ofi.Op) { b.Remove(0) }},
 		"closed":   {unix.ENOTCONN, func(b *efaEnd, _ *ofi.Op) { b.close() }},
 		"revoked": {unix.EINVAL, func(b *efaEnd, op *ofi.Op) {
-			mr := must(b.domain.Register(b.mem, efaRights, 0, nil))(b.t)
+			mr := assert.Must(b.domain.Register(b.mem, efaRights, 0, nil))(b.t)
 			op.Key = mr.Key
 			b.domain.Deregister(mr)
 		}},
 		"pinned": {0, func(b *efaEnd, op *ofi.Op) {
-			page := must(unix.Mmap(-1, 0, 4096, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))(b.t)
+			page := assert.Must(unix.Mmap(-1, 0, 4096, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))(b.t)
 			b.t.Cleanup(func() { unix.Munmap(page) })
 			op.Address, op.Key = ofi.Address(page), b.register(page, efaRights).Key
 		}},
@@ -220,7 +221,7 @@ func TestTheEFAStandInEndsOperationsAsTheDeviceDoes(t *testing.T) {
 			c.spoil(b, op)
 			_, err := a.run(hangLimit, b.rest, op)
 			if f, failed := errors.AsType[*ofi.Failure](err); c.want == 0 {
-				ok(t, err)
+				assert.OK(t, err)
 			} else if !failed || f.Context != op.Context() || f.Errno != ofi.Errno(c.want) {
 				t.Fatalf("got %v, want a Failure with %v", err, c.want)
 			}
@@ -253,8 +254,8 @@ func TestTheEFAStandInReachesAnotherProcessUntilItDies(t *testing.T) {
 	a, _ := efaEnds(t, efaP5, efaDirect)
 	owner, op := spawn(t, 0), a.op(ofi.Read, 0, mib)
 	target := invoke[EFATarget](owner, "EFATarget", a.Name())
-	op.Peer, op.Address, op.Key = must(a.Insert(target.Name))(t), target.Address, target.Key
-	must(a.run(hangLimit, a.rest, op))(t)
+	op.Peer, op.Address, op.Key = assert.Must(a.Insert(target.Name))(t), target.Address, target.Key
+	assert.Must(a.run(hangLimit, a.rest, op))(t)
 	sameBytes(t, "what was read", a.mem, pattern(1, mib))
 	owner.freeze()
 	wantError(t, errorOf(a.run(hangLimit, owner.kill, op)), ofi.Errno(unix.ECONNABORTED))
@@ -267,7 +268,7 @@ func TestTheEFAStandInEnforcesItsRules(t *testing.T) {
 		"MR_LOCAL: a buffer":        func(a *efaEnd, op *ofi.Op) { op.Descriptors[0] = a.register(a.mem[:4], efaRights).Descriptor },
 		"MR_LOCAL: a registration":  func(a *efaEnd, op *ofi.Op) { op.Descriptors[0] = a.register(a.mem, ofi.LocalSend).Descriptor },
 		"CONTEXT2: an Op is posted": func(a *efaEnd, op *ofi.Op) { a.run(hangLimit, a.rest, op, op) },
-		"CONTEXT2: an Op was":       func(a *efaEnd, op *ofi.Op) { ok(a.t, a.Post(op)); *op = *a.op(ofi.Write, 0, 8); a.await(a.rest) },
+		"CONTEXT2: an Op was":       func(a *efaEnd, op *ofi.Op) { assert.OK(a.t, a.Post(op)); *op = *a.op(ofi.Write, 0, 8); a.await(a.rest) },
 		"too many vectors":          func(_ *efaEnd, op *ofi.Op) { op.Bufs[1] = op.Bufs[0] },
 		"a message is over":         func(a *efaEnd, op *ofi.Op) { *op = *a.op(ofi.Send, 0, efaDirectMessage+1) },
 		"an injected message":       func(a *efaEnd, _ *ofi.Op) { a.Inject(a.mem[:33], 0) },
@@ -276,8 +277,8 @@ func TestTheEFAStandInEnforcesItsRules(t *testing.T) {
 		"an endpoint is used after": func(a *efaEnd, _ *ofi.Op) { a.close() },
 		"MR_ENDPOINT": func(a *efaEnd, _ *ofi.Op) {
 			a.Close()
-			a.Endpoint = must(a.domain.Endpoint(1, 1))(a.t)
-			must(a.Insert(a.other.Name()))(a.t)
+			a.Endpoint = assert.Must(a.domain.Endpoint(1, 1))(a.t)
+			assert.Must(a.Insert(a.other.Name()))(a.t)
 		},
 		"THREAD_DOMAIN": func(a *efaEnd, _ *ofi.Op) {
 			a.domain.(*efaDomain).enter()
@@ -285,13 +286,13 @@ func TestTheEFAStandInEnforcesItsRules(t *testing.T) {
 			a.poll()
 		},
 		"CQ overrun": func(a *efaEnd, op *ofi.Op) {
-			e := must(a.domain.Endpoint(1, 0))(a.t)
+			e := assert.Must(a.domain.Endpoint(1, 0))(a.t)
 			defer e.Close()
-			mr := must(a.domain.Register(a.mem, efaRights, 0, e))(a.t)
+			mr := assert.Must(a.domain.Register(a.mem, efaRights, 0, e))(a.t)
 			defer a.domain.Deregister(mr)
-			op.Peer, op.Descriptors[0] = must(e.Insert(make([]byte, efaNameSize)))(a.t), mr.Descriptor
+			op.Peer, op.Descriptors[0] = assert.Must(e.Insert(make([]byte, efaNameSize)))(a.t), mr.Descriptor
 			for range 3 {
-				ok(a.t, e.Post(new(*op)))
+				assert.OK(a.t, e.Post(new(*op)))
 			}
 		},
 	} {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -32,16 +33,16 @@ func TestTCPIsEncryptedUnlessItStaysOnLoopbackOrBothEndsSayOtherwise(t *testing.
 			c.mine.Transports = []string{"tcp"}
 			c.mine.Stripes, c.theirs.Stripes = 2, 2
 			p := &pair{route: route{memory: "alloc", stripes: 2}, t: t, ctx: testContext(t), owner: start(t, c.theirs), node: open(t, c.mine.config())}
-			p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
+			p.peer = assert.Must(p.node.Dial(p.ctx, p.owner.addr))(t)
 			p.r = p.publish("r", 4*mib, all)
 			if c.proxied {
-				equal(t, "the text was on the wire", proxySeesPlaintext(p), !c.wantEncrypted)
+				assert.Equal(t, "the text was on the wire", proxySeesPlaintext(p), !c.wantEncrypted)
 			}
 			path := p.r.Path()
-			equal(t, "Path.Encrypted", path.Encrypted, c.wantEncrypted)
-			equal(t, "the path is on connections of its own", path.Device, "")
+			assert.Equal(t, "Path.Encrypted", path.Encrypted, c.wantEncrypted)
+			assert.Equal(t, "the path is on connections of its own", path.Device, "")
 			told := slices.ContainsFunc(path.Refusals, func(r yonder.Refusal) bool { return r.ID == "plaintext-one-sided" })
-			equal(t, "the path says why Plaintext has no effect", told, c.mine.Plaintext && c.wantEncrypted)
+			assert.Equal(t, "the path says why Plaintext has no effect", told, c.mine.Plaintext && c.wantEncrypted)
 		})
 	}
 }
@@ -54,7 +55,7 @@ func proxySeesPlaintext(p *pair) bool {
 	network.watch(secret)
 	for _, src := range [][]byte{secret, bytes.Repeat(secret, 4*mib/len(secret))} {
 		dst := make([]byte, len(src))
-		ok(p.t, errors.Join(p.r.Write(p.ctx, src, 0), p.r.Read(p.ctx, dst, 0), p.peer.Send(p.ctx, src[:min(len(src), mib)])))
+		assert.OK(p.t, errors.Join(p.r.Write(p.ctx, src, 0), p.r.Read(p.ctx, dst, 0), p.peer.Send(p.ctx, src[:min(len(src), mib)])))
 		sameBytes(p.t, "what was read", dst, src)
 	}
 	return network.saw()
@@ -64,19 +65,19 @@ func TestEncryptKeepsSharedMemory(t *testing.T) {
 	owner := start(t, Options{Encrypt: true})
 	owner.publish("r", "alloc", 4096)
 	r := dialRegion(t, open(t, Options{}.config()), owner.addr, "r")
-	equal(t, "the rung", r.Path().Rung(all), yonder.Direct)
+	assert.Equal(t, "the rung", r.Path().Rung(all), yonder.Direct)
 }
 
 func TestThePlaintextVariableAcceptsCommonSpellings(t *testing.T) {
 	owner := open(t, Options{Listen: "127.0.0.1:0", Transports: []string{"tcp"}, Plaintext: true}.config())
-	region := must(owner.Alloc(8, all))(t)
+	region := assert.Must(owner.Alloc(8, all))(t)
 	network := startProxy(t, "tcp", owner.Addr())
 	for value, clear := range map[string]bool{"1": true, "True\r\n": true, `"yes"`: true, "": false, "0": false, " OFF": false} {
 		t.Setenv("YONDER_PLAINTEXT", value)
-		peer := must(open(t, Options{}.config()).Dial(testContext(t), network.addr()))(t)
-		equal(t, "encrypted, with "+value, must(peer.Attach(testContext(t), region.Handle()))(t).Path().Encrypted, !clear)
+		peer := assert.Must(open(t, Options{}.config()).Dial(testContext(t), network.addr()))(t)
+		assert.Equal(t, "encrypted, with "+value, assert.Must(peer.Attach(testContext(t), region.Handle()))(t).Path().Encrypted, !clear)
 	}
-	wantMessage(t, errorOf(yonder.Open(Options{Encrypt: true, Plaintext: true}.config())), "only one of Encrypt and Plaintext")
+	assert.ErrorSays(t, errorOf(yonder.Open(Options{Encrypt: true, Plaintext: true}.config())), "only one of Encrypt and Plaintext")
 }
 
 // alterFirstData returns a hook for tamper, with which alter changes the first bytes that a data connection carries in one direction.
@@ -107,12 +108,12 @@ func TestAlteredBytesEndTheSessionAndReachNoMemory(t *testing.T) {
 			if read {
 				err := p.r.Read(p.ctx, buf, 0)
 				wantError(t, err, yonder.ErrPeerLost)
-				wantMessage(t, err, "fail authentication")
+				assert.ErrorSays(t, err, "fail authentication")
 			} else {
 				wantError(t, p.r.Write(p.ctx, buf, 0), yonder.ErrPeerLost, yonder.ErrUncertain)
 				buf = p.owner.peek(0, size)
 			}
-			equal(t, "bytes that are neither old nor new", size-bytes.Count(buf, []byte{1})-bytes.Count(buf, []byte{2}), 0)
+			assert.Equal(t, "bytes that are neither old nor new", size-bytes.Count(buf, []byte{1})-bytes.Count(buf, []byte{2}), 0)
 		}
 	}
 }
@@ -127,7 +128,7 @@ func TestAReplayedRequestIsNotAppliedAgain(t *testing.T) {
 	case <-p.ctx.Done():
 		t.Fatal("the session went on")
 	}
-	equal(t, "it was applied twice", p.owner.peek(0, 1)[0] > 1, false)
+	assert.Equal(t, "it was applied twice", p.owner.peek(0, 1)[0] > 1, false)
 }
 
 func TestALinkThatNeedsLongerThanTheTimeoutForARecordIsNotLost(t *testing.T) {
@@ -136,7 +137,7 @@ func TestALinkThatNeedsLongerThanTheTimeoutForARecordIsNotLost(t *testing.T) {
 	p := suite{size: size, peerTimeout: timeout}.connect(t, tcpAlloc)
 	p.redialViaProxy().slow(piece, 2*timeout*piece/size)
 	src, dst := pattern(1, size), make([]byte, size)
-	ok(t, p.r.Write(p.ctx, src, 0))
-	ok(t, p.r.Read(p.ctx, dst, 0))
+	assert.OK(t, p.r.Write(p.ctx, src, 0))
+	assert.OK(t, p.r.Read(p.ctx, dst, 0))
 	sameBytes(t, "what was read", dst, src)
 }

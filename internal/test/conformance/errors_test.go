@@ -9,13 +9,14 @@ import (
 	"unicode/utf8"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestMistakesFailAloneAndNameTheirCause(t *testing.T) {
 	suite{}.run(t, func(t *testing.T, p *pair) {
 		q := p.queue()
 		buf := make([]byte, 8)
-		local := must(p.node.Alloc(8, 0))(t)
+		local := assert.Must(p.node.Alloc(8, 0))(t)
 		for _, off := range []int64{-8, 4089, 4096, 1 << 32, math.MaxInt64, math.MaxInt64 - 7, math.MinInt64} {
 			wantError(t, p.r.Read(p.ctx, buf, off), yonder.ErrBounds)
 			wantError(t, p.r.Write(p.ctx, buf, off), yonder.ErrBounds)
@@ -28,13 +29,13 @@ func TestMistakesFailAloneAndNameTheirCause(t *testing.T) {
 			q.WriteRegion(p.r, 8, local, 0, off)
 			err := q.Wait(p.ctx)
 			wantError(t, err, yonder.ErrBounds)
-			equal(t, "failures", len(errorsByOp(err)), 3)
+			assert.Equal(t, "failures", len(errorsByOp(err)), 3)
 		}
-		wantMessage(t, p.r.Read(p.ctx, make([]byte, 4096), 4096), `yonder: read "r" at `+p.peer.Addr()+": bytes 4096..8192 lie outside its 4096 bytes")
+		assert.ErrorSays(t, p.r.Read(p.ctx, make([]byte, 4096), 4096), `yonder: read "r" at `+p.peer.Addr()+": bytes 4096..8192 lie outside its 4096 bytes")
 		wantError(t, errorOf(p.r.FetchAdd(p.ctx, 4, 1)), yonder.ErrMisaligned)
 		wantError(t, errorOf(p.r.Swap(p.ctx, 4, 1)), yonder.ErrMisaligned)
 		wantError(t, errorOf(p.r.Load(p.ctx, 4)), yonder.ErrMisaligned)
-		equal(t, "the adds beside the mistakes", must(p.r.Load(p.ctx, 0))(t), 14)
+		assert.Equal(t, "the adds beside the mistakes", assert.Must(p.r.Load(p.ctx, 0))(t), 14)
 	})
 }
 
@@ -42,7 +43,7 @@ func TestRightsAreEnforced(t *testing.T) {
 	suite{}.run(t, func(t *testing.T, p *pair) {
 		for a := range all + 1 {
 			r := p.publish(a.String(), 4096, a)
-			equal(t, "the rights", r.Access(), a)
+			assert.Equal(t, "the rights", r.Access(), a)
 			for _, c := range []struct {
 				needs yonder.Access
 				err   error
@@ -54,7 +55,7 @@ func TestRightsAreEnforced(t *testing.T) {
 				{yonder.Atomic, r.Store(p.ctx, 0, 1)},
 			} {
 				if a&c.needs != 0 {
-					ok(t, c.err)
+					assert.OK(t, c.err)
 				} else {
 					wantError(t, c.err, yonder.ErrAccess)
 				}
@@ -72,16 +73,16 @@ func TestAWaitFindsEveryKindAmongManyFailures(t *testing.T) {
 	q.Add(p.r, 4, 1)
 	err := q.Wait(p.ctx)
 	wantError(t, err, yonder.ErrBounds, yonder.ErrMisaligned)
-	wantMessage(t, err, "4968 more operations failed")
-	equal(t, "failures spelled out", len(errorsByOp(err)), 33)
+	assert.ErrorSays(t, err, "4968 more operations failed")
+	assert.Equal(t, "failures spelled out", len(errorsByOp(err)), 33)
 }
 
 func TestNamesAndHandles(t *testing.T) {
 	suite{only: onePerPath}.run(t, func(t *testing.T, p *pair) {
 		var h yonder.Handle
-		ok(t, h.UnmarshalText(must(p.handle.MarshalText())(t)))
-		ok(t, must(p.peer.Attach(p.ctx, h))(t).Store(p.ctx, 0, 9))
-		equal(t, "the word, by name", must(p.r.Load(p.ctx, 0))(t), 9)
+		assert.OK(t, h.UnmarshalText(assert.Must(p.handle.MarshalText())(t)))
+		assert.OK(t, assert.Must(p.peer.Attach(p.ctx, h))(t).Store(p.ctx, 0, 9))
+		assert.Equal(t, "the word, by name", assert.Must(p.r.Load(p.ctx, 0))(t), 9)
 
 		for _, name := range []string{"absent", "", "a\x1b[2J", "\xff", strings.Repeat("n", 1<<20)} {
 			err := errorOf(p.peer.Lookup(p.ctx, name))
@@ -91,14 +92,14 @@ func TestNamesAndHandles(t *testing.T) {
 			}
 		}
 		wantError(t, errorOf(p.peer.Attach(p.ctx, yonder.Handle{})), yonder.ErrNotFound)
-		mine := must(p.node.Alloc(8, all))(t)
-		wantMessage(t, errorOf(p.peer.Attach(p.ctx, mine.Handle())), "stale", "another node")
+		mine := assert.Must(p.node.Alloc(8, all))(t)
+		assert.ErrorSays(t, errorOf(p.peer.Attach(p.ctx, mine.Handle())), "stale", "another node")
 
-		other := must(p.node.Alloc(8, all))(t)
-		ok(t, mine.Publish("name"))
+		other := assert.Must(p.node.Alloc(8, all))(t)
+		assert.OK(t, mine.Publish("name"))
 		wantError(t, other.Publish("name"), fs.ErrExist)
 		mine.Close()
-		ok(t, other.Publish("name"))
+		assert.OK(t, other.Publish("name"))
 	})
 }
 
@@ -107,11 +108,11 @@ func TestHandleOfAnEarlierRunIsStale(t *testing.T) {
 	p.owner.kill()
 	<-p.peer.Done()
 	again := spawn(t, 0)
-	eventually(t, "the port is free", func() bool {
+	assert.Eventually(t, "the port is free", func() bool {
 		return errorOf(invokeAsync[string](again, "Open", Options{Listen: p.owner.addr})()) == nil
 	})
 	again.publish("r", "alloc", 4096)
-	wantError(t, errorOf(must(p.node.Dial(p.ctx, p.owner.addr))(t).Attach(p.ctx, p.handle)), yonder.ErrRevoked, yonder.ErrNotFound)
+	wantError(t, errorOf(assert.Must(p.node.Dial(p.ctx, p.owner.addr))(t).Attach(p.ctx, p.handle)), yonder.ErrRevoked, yonder.ErrNotFound)
 }
 
 func TestUseAfterClose(t *testing.T) {
@@ -127,33 +128,33 @@ func TestUseAfterClose(t *testing.T) {
 			}
 		}
 		twin := p.lookup("r")
-		ok(t, errors.Join(twin.Close(), twin.Close()))
+		assert.OK(t, errors.Join(twin.Close(), twin.Close()))
 		everythingFails(twin)
-		ok(t, p.r.Store(p.ctx, 8, 1))
+		assert.OK(t, p.r.Store(p.ctx, 8, 1))
 
 		q := p.queue()
-		ok(t, errors.Join(q.Close(), q.Close()))
+		assert.OK(t, errors.Join(q.Close(), q.Close()))
 		q.Add(p.r, 0, 1)
 		wantError(t, q.Wait(p.ctx), yonder.ErrClosed)
 
-		region := must(p.node.Alloc(8, all))(t)
-		ok(t, errors.Join(region.Close(), region.Close()))
+		region := assert.Must(p.node.Alloc(8, all))(t)
+		assert.OK(t, errors.Join(region.Close(), region.Close()))
 		wantError(t, region.Publish("x"), yonder.ErrClosed)
 		wantError(t, errorOf(region.Grant(0, 8, all)), yonder.ErrClosed)
-		equal(t, "Bytes is nil", region.Bytes() == nil, true)
+		assert.Equal(t, "Bytes is nil", region.Bytes() == nil, true)
 
-		ok(t, errors.Join(p.peer.Close(), p.peer.Close()))
+		assert.OK(t, errors.Join(p.peer.Close(), p.peer.Close()))
 		everythingFails(p.r)
 		wantError(t, p.peer.Err(), yonder.ErrClosed)
 		wantError(t, p.peer.Send(p.ctx, nil), yonder.ErrClosed)
 		wantError(t, errorOf(p.peer.Lookup(p.ctx, "r")), yonder.ErrClosed)
 
-		own := must(p.node.Alloc(8, all))(t).Remote()
-		ok(t, errors.Join(p.node.Close(), p.node.Close()))
+		own := assert.Must(p.node.Alloc(8, all))(t).Remote()
+		assert.OK(t, errors.Join(p.node.Close(), p.node.Close()))
 		everythingFails(own)
 		wantError(t, errorOf(p.node.Alloc(8, all)), yonder.ErrClosed)
 		wantError(t, errorOf(p.node.Dial(p.ctx, p.owner.addr)), yonder.ErrClosed)
 		wantError(t, errorOf(p.node.Receive(p.ctx)), yonder.ErrClosed)
-		equal(t, "the word that none of them changed", p.owner.peek(0, 1)[0], 0)
+		assert.Equal(t, "the word that none of them changed", p.owner.peek(0, 1)[0], 0)
 	})
 }

@@ -11,11 +11,12 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/transport/fabric"
 )
 
 func (p *process) hasLibfabric() bool {
-	return strings.Contains(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", p.cmd.Process.Pid)))(p.t)), "libfabric")
+	return strings.Contains(string(assert.Must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", p.cmd.Process.Pid)))(p.t)), "libfabric")
 }
 
 func TestLibfabricIsLoadedOnlyWhenItIsCalledFor(t *testing.T) {
@@ -27,11 +28,11 @@ func TestLibfabricIsLoadedOnlyWhenItIsCalledFor(t *testing.T) {
 	ctx, plain := testContext(t), start(t, Options{})
 	plain.publish("r", "alloc", 2*mib)
 	keen := open(t, Options{Transports: []string{"fabric", "tcp"}, Provider: "tcp"}.config())
-	r := must(must(keen.Dial(ctx, plain.addr))(t).Lookup(ctx, "r"))(t)
-	wantMessage(t, wantRefusal(t, r.Path(), "fabric-not-needed"), "--provider")
-	equal(t, "the transport", r.Path().Transport, "tcp")
-	equal(t, "loaded with nothing configured", plain.hasLibfabric(), false)
-	equal(t, "loaded for a provider", start(t, Options{Provider: "tcp"}).hasLibfabric(), true)
+	r := assert.Must(assert.Must(keen.Dial(ctx, plain.addr))(t).Lookup(ctx, "r"))(t)
+	assert.ErrorSays(t, wantRefusal(t, r.Path(), "fabric-not-needed"), "--provider")
+	assert.Equal(t, "the transport", r.Path().Transport, "tcp")
+	assert.Equal(t, "loaded with nothing configured", plain.hasLibfabric(), false)
+	assert.Equal(t, "loaded for a provider", start(t, Options{Provider: "tcp"}).hasLibfabric(), true)
 }
 
 // A layer such as ofi_rxm may run on an adapter or on sockets, so naming it does not ask for sockets.
@@ -51,9 +52,9 @@ func TestLibfabricUsesSocketsOnlyIfBothEndsAskForThem(t *testing.T) {
 		{Options{Provider: "ofi_rxm", Transports: notShm, Plaintext: true}, Options{Provider: "ofi_rxm", Plaintext: true}, "fabric"},
 	} {
 		path := pathBetween(t, c.near.config(), c.far)
-		equal(t, "the transport", path.Transport, c.want)
+		assert.Equal(t, "the transport", path.Transport, c.want)
 		if c.want == "tcp" {
-			wantMessage(t, wantRefusal(t, path, "software-not-encrypted"), "provider tcp;ofi_rxm", "in the clear", "--provider")
+			assert.ErrorSays(t, wantRefusal(t, path, "software-not-encrypted"), "provider tcp;ofi_rxm", "in the clear", "--provider")
 		}
 	}
 }
@@ -65,7 +66,7 @@ func pathBetween(t *testing.T, near yonder.Config, far Options) yonder.Path {
 	t.Helper()
 	ctx, owner := testContext(t), start(t, far)
 	owner.publish("r", "alloc", 2*mib)
-	r := must(must(open(t, near).Dial(ctx, owner.addr))(t).Lookup(ctx, "r"))(t)
+	r := assert.Must(assert.Must(open(t, near).Dial(ctx, owner.addr))(t).Lookup(ctx, "r"))(t)
 	checkTransfers(t, r)
 	return r.Path()
 }
@@ -86,8 +87,8 @@ func TestALibfabricThatCannotServeIsAFinding(t *testing.T) {
 		}
 		err := errorOf(open(t, config).Dial(ctx, owner.addr))
 		cause, _ := errors.AsType[yonder.Finding](err)
-		equal(t, "the finding of "+c.provider, cause.ID, c.id)
-		wantMessage(t, cause, c.evidence)
+		assert.Equal(t, "the finding of "+c.provider, cause.ID, c.id)
+		assert.ErrorSays(t, cause, c.evidence)
 	}
 }
 
@@ -101,11 +102,11 @@ func (c *Child) DereferenceNil(_ None, recovered *string) error {
 func TestGoKeepsItsSignalsBesideLibfabric(t *testing.T) {
 	for _, provider := range []string{"tcp", "shm"} { // The second takes signals when an endpoint opens.
 		p := suite{}.connect(t, through(provider, "alloc"))
-		wantMessage(t, errors.New(invoke[string](p.owner, "DereferenceNil", None{})), "nil pointer dereference")
+		assert.ErrorSays(t, errors.New(invoke[string](p.owner, "DereferenceNil", None{})), "nil pointer dereference")
 		p.owner.do("Trap", syscall.SIGTERM)
 		caught := invokeAsync[None](p.owner, "Caught", None{})
-		ok(t, p.owner.cmd.Process.Signal(syscall.SIGTERM))
-		must(caught())(t)
+		assert.OK(t, p.owner.cmd.Process.Signal(syscall.SIGTERM))
+		assert.Must(caught())(t)
 		checkTransfers(t, p.publish("more", 2*mib, all))
 	}
 }
@@ -116,17 +117,19 @@ func TestFabricOutlivesManyPeers(t *testing.T) {
 	suite{size: 2 * mib, only: func(r route) bool {
 		return r.efa == "p5" || r.provider == "tcp" && !onFile(r)
 	}}.run(t, func(t *testing.T, p *pair) {
-		descriptors := func() int { return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.owner.cmd.Process.Pid)))(t)) }
+		descriptors := func() int {
+			return len(assert.Must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.owner.cmd.Process.Pid)))(t))
+		}
 		before := descriptors()
 		for i := range uint64(70) {
 			n := open(t, p.options(0).config())
-			r := must(must(n.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
-			equal(t, "copies", r.Path().Copies, 0)
-			equal(t, "the count", must(r.FetchAdd(p.ctx, 0, 1))(t), i)
+			r := assert.Must(assert.Must(n.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
+			assert.Equal(t, "copies", r.Path().Copies, 0)
+			assert.Equal(t, "the count", assert.Must(r.FetchAdd(p.ctx, 0, 1))(t), i)
 			n.Close()
 		}
 		checkTransfers(t, p.r)
-		eventually(t, "the owner has closed what they used", func() bool { return descriptors() <= before+4 })
+		assert.Eventually(t, "the owner has closed what they used", func() bool { return descriptors() <= before+4 })
 	})
 }
 
@@ -135,7 +138,7 @@ func TestAFrozenPeerHoldsUpNoOtherOnFabric(t *testing.T) {
 	suite{size: 8 * mib, peerTimeout: hangLimit, only: func(r route) bool { return r.transport == "fabric" && r.provider != "shm" && !inLab }}.run(t, func(t *testing.T, p *pair) {
 		other := start(t, p.farOptions(hangLimit))
 		other.publish("r", "file", 2*mib)
-		r, q, src := must(must(p.node.Dial(p.ctx, other.addr))(t).Lookup(p.ctx, "r"))(t), p.queue(), pattern(1, 4*mib)
+		r, q, src := assert.Must(assert.Must(p.node.Dial(p.ctx, other.addr))(t).Lookup(p.ctx, "r"))(t), p.queue(), pattern(1, 4*mib)
 		p.owner.freeze()
 		q.Write(p.r, src, 0)
 		for i := range int64(3000) {
@@ -144,7 +147,7 @@ func TestAFrozenPeerHoldsUpNoOtherOnFabric(t *testing.T) {
 		q.Flush()
 		checkTransfers(t, r)
 		p.owner.thaw()
-		ok(t, q.Wait(p.ctx))
+		assert.OK(t, q.Wait(p.ctx))
 		sameBytes(t, "what the frozen one was sent", p.owner.peek(0, 4*mib), src)
 	})
 }
@@ -152,10 +155,10 @@ func TestAFrozenPeerHoldsUpNoOtherOnFabric(t *testing.T) {
 func TestFabricOnVerbsNeedsNothingOfTheOwner(t *testing.T) {
 	needLab(t)
 	p := suite{size: 2 * mib}.connect(t, rxmOnVerbs)
-	equal(t, "a software device with no copy", p.r.Path().Software && p.r.Path().Copies == 0, true)
+	assert.Equal(t, "a software device with no copy", p.r.Path().Software && p.r.Path().Copies == 0, true)
 	src, dst := pattern(1, mib), make([]byte, mib)
 	p.owner.freeze()
-	ok(t, errors.Join(p.r.Write(p.ctx, src, 8), p.r.Read(p.ctx, dst, 8)))
+	assert.OK(t, errors.Join(p.r.Write(p.ctx, src, 8), p.r.Read(p.ctx, dst, 8)))
 	sameBytes(t, "what was read", dst, src)
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
@@ -57,7 +58,7 @@ func TestFrozenPeerIsLost(t *testing.T) {
 	// On a direct path the calls succeed until the timeout, and would take the processors from the tests beside this one.
 	suite{size: 4 * mib, peerTimeout: timeout, only: long.Choose(needsOwnerCPU, nil)}.run(t, func(t *testing.T, p *pair) {
 		p.wantPeerLost(p.owner.freeze)
-		wantMessage(t, p.peer.Err(), "frozen or cut off")
+		assert.ErrorSays(t, p.peer.Err(), "frozen or cut off")
 	})
 }
 
@@ -70,7 +71,7 @@ func TestCutOffPeerIsLost(t *testing.T) {
 			p.peer.Close() // If the owner noticed first, it would report the loss over this direct session.
 			network := p.redialViaProxy()
 			p.wantPeerLost(func() { network.hold(cut) })
-			wantMessage(t, p.peer.Err(), cause)
+			assert.ErrorSays(t, p.peer.Err(), cause)
 		})
 	}
 }
@@ -82,18 +83,18 @@ func TestDialOfAFrozenOrAbsentPeerEnds(t *testing.T) {
 	owner.freeze()
 	wantError(t, errorOf(n.Dial(afterPeerTimeout(t), owner.addr)), yonder.ErrPeerLost)
 	owner.kill()
-	eventually(t, "the port refuses", func() bool { return errors.Is(errorOf(n.Dial(testContext(t), owner.addr)), syscall.ECONNREFUSED) })
+	assert.Eventually(t, "the port refuses", func() bool { return errors.Is(errorOf(n.Dial(testContext(t), owner.addr)), syscall.ECONNREFUSED) })
 }
 
 func TestIdlePeersStayWhateverTheirTimeouts(t *testing.T) {
 	long.Only(t)
 	longTimeout, shortTimeout := start(t, Options{PeerTimeout: hangLimit}), start(t, Options{PeerTimeout: timeout})
 	peers := []*yonder.Peer{
-		must(open(t, Options{PeerTimeout: timeout}.config()).Dial(testContext(t), longTimeout.addr))(t),
-		must(open(t, Options{PeerTimeout: hangLimit}.config()).Dial(testContext(t), shortTimeout.addr))(t),
+		assert.Must(open(t, Options{PeerTimeout: timeout}.config()).Dial(testContext(t), longTimeout.addr))(t),
+		assert.Must(open(t, Options{PeerTimeout: hangLimit}.config()).Dial(testContext(t), shortTimeout.addr))(t),
 	}
 	time.Sleep(2 * timeout)
-	ok(t, errors.Join(peers[0].Err(), peers[1].Err()))
+	assert.OK(t, errors.Join(peers[0].Err(), peers[1].Err()))
 }
 
 func TestPostToAFullQueueEnds(t *testing.T) {
@@ -118,16 +119,16 @@ func TestPostToAFullQueueEnds(t *testing.T) {
 		ctx := afterPeerTimeout(t)
 		for range 100 {
 			q.Send(p.peer, msg)
-			ok(t, ctx.Err())
+			assert.OK(t, ctx.Err())
 		}
 		wantError(t, q.Close(), yonder.ErrTooLarge)
-		ok(t, p.r.Store(p.ctx, 0, 1))
+		assert.OK(t, p.r.Store(p.ctx, 0, 1))
 	})
 }
 
 func TestTruncatedFileIsAnError(t *testing.T) {
 	suite{size: 4 * mib, only: onFile}.run(t, func(t *testing.T, p *pair) {
-		ok(t, os.Truncate(p.file, 100))
+		assert.OK(t, os.Truncate(p.file, 100))
 		for _, size := range []int{8, 4096, 2 * mib} {
 			wantError(t, p.r.Read(p.ctx, make([]byte, size), 104), yonder.ErrStorage)
 			wantError(t, p.r.Write(p.ctx, make([]byte, min(size, mib)), 104), yonder.ErrStorage)
@@ -139,15 +140,15 @@ func TestTruncatedFileIsAnError(t *testing.T) {
 		q.Add(p.r, 0, 1)
 		failed := errorsByOp(q.Wait(p.ctx))
 		wantError(t, failed[bad], yonder.ErrStorage)
-		equal(t, "the adds beside it", must(p.r.Load(p.ctx, 0))(t), 2)
-		equal(t, "the file's size", must(os.Stat(p.file))(t).Size(), 100)
+		assert.Equal(t, "the adds beside it", assert.Must(p.r.Load(p.ctx, 0))(t), 2)
+		assert.Equal(t, "the file's size", assert.Must(os.Stat(p.file))(t).Size(), 100)
 	})
 }
 
 func TestLocalFileTruncatedInMidTransferIsAnError(t *testing.T) {
 	suite{size: stuckSize, only: needsOwnerCPU}.run(t, func(t *testing.T, p *pair) {
 		file := t.TempDir() + "/local"
-		local := must(makeRegion(p.node, RegionSpec{"local", "file", file, stuckSize, all}))(t)
+		local := assert.Must(makeRegion(p.node, RegionSpec{"local", "file", file, stuckSize, all}))(t)
 		q := p.queue()
 		p.owner.freeze()
 		ops := []yonder.Op{
@@ -155,7 +156,7 @@ func TestLocalFileTruncatedInMidTransferIsAnError(t *testing.T) {
 			q.ReadRegion(p.r, 0, local.Region, 0, mib),
 			q.WriteRegion(p.r, 0, local.Region, 0, stuckSize),
 		}
-		ok(t, os.Truncate(file, 0))
+		assert.OK(t, os.Truncate(file, 0))
 		p.owner.thaw()
 		ops = append(ops, q.WriteRegion(p.r, 0, local.Region, 0, 8))
 		failed := errorsByOp(q.Wait(p.ctx))
@@ -164,7 +165,7 @@ func TestLocalFileTruncatedInMidTransferIsAnError(t *testing.T) {
 				t.Fatalf("op %d: got %v, want ErrStorage", op, failed[op])
 			}
 		}
-		ok(t, p.r.Store(p.ctx, 0, 1))
+		assert.OK(t, p.r.Store(p.ctx, 0, 1))
 	})
 }
 
@@ -186,7 +187,7 @@ func TestFullDiskIsAnError(t *testing.T) {
 			wantError(t, errorOf(r.FetchAdd(ctx, 6*mib, 1)), yonder.ErrStorage)
 			wantError(t, r.Read(ctx, make([]byte, mib), 6*mib), yonder.ErrStorage)
 			wantError(t, r.Persist(ctx, 0, 8), yonder.ErrNotDurable)
-			equal(t, "what had room", must(r.Load(ctx, 0))(t), 0x0101010101010101)
+			assert.Equal(t, "what had room", assert.Must(r.Load(ctx, 0))(t), 0x0101010101010101)
 		})
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/transport/fabric"
 )
@@ -27,9 +28,9 @@ func between(t *testing.T, near, far Options, required yonder.Access) instances 
 	config := near.config()
 	config.RequireNative = required
 	i := instances{pair: &pair{t: t, ctx: testContext(t), node: open(t, config)}, far: open(t, far.config())}
-	i.region = must(i.far.Alloc(8*mib, all))(t)
-	i.peer = must(i.node.Dial(i.ctx, i.far.Addr()))(t)
-	i.r = must(i.peer.Attach(i.ctx, i.region.Handle()))(t)
+	i.region = assert.Must(i.far.Alloc(8*mib, all))(t)
+	i.peer = assert.Must(i.node.Dial(i.ctx, i.far.Addr()))(t)
+	i.r = assert.Must(i.peer.Attach(i.ctx, i.region.Handle()))(t)
 	return i
 }
 
@@ -65,8 +66,8 @@ func carried(f func()) string {
 
 func (i instances) roundTrip(seed byte) (write, read string) {
 	src, dst := pattern(seed, 8*mib-24), make([]byte, 8*mib-24)
-	write = carried(func() { ok(i.t, i.r.Write(i.ctx, src, 24)) })
-	read = carried(func() { ok(i.t, i.r.Read(i.ctx, dst, 24)) })
+	write = carried(func() { assert.OK(i.t, i.r.Write(i.ctx, src, 24)) })
+	read = carried(func() { assert.OK(i.t, i.r.Read(i.ctx, dst, 24)) })
 	sameBytes(i.t, "what was read", dst, src)
 	return write, read
 }
@@ -107,17 +108,17 @@ func TestEachEFAGenerationDoesWhatItsDeviceCanAndSaysWhatNot(t *testing.T) {
 			if !strings.HasPrefix(path.Device, c.fabric+" on rdmap") || path.Transport != "fabric" || path.Copies != c.copies || hasRefusal(path, "efa-no-rc-qp") {
 				t.Fatalf("got %v", path)
 			}
-			equal(t, "stripes", path.Stripes, max(c.near.EFA.Devices, c.far.EFA.Devices))
+			assert.Equal(t, "stripes", path.Stripes, max(c.near.EFA.Devices, c.far.EFA.Devices))
 			for _, class := range []yonder.Access{yonder.Read, yonder.Write, yonder.Atomic} {
-				equal(t, "native "+class.String(), path.Rung(class) == yonder.Native, c.native&class != 0)
+				assert.Equal(t, "native "+class.String(), path.Rung(class) == yonder.Native, c.native&class != 0)
 			}
 			for _, id := range []string{noRead, noWrite, unknown} {
-				equal(t, id, hasRefusal(path, id), slices.Contains(c.findings, id))
+				assert.Equal(t, id, hasRefusal(path, id), slices.Contains(c.findings, id))
 			}
 			wantRefusal(t, path, "nic-no-atomics")
 			write, read := i.roundTrip(1)
-			equal(t, "a large write", write, c.write)
-			equal(t, "a large read", read, c.read)
+			assert.Equal(t, "a large write", write, c.write)
+			assert.Equal(t, "a large read", read, c.read)
 			checkTransfers(t, i.r)
 		})
 	}
@@ -154,7 +155,7 @@ func TestRequireNativeOnEFANamesWhatTheDeviceLacks(t *testing.T) {
 				})
 				way, _, _ = strings.Cut(way, " ")
 				if id == "" {
-					equal(t, "small operations", way, map[yonder.Access]string{yonder.Read: "read", yonder.Write: "written"}[class])
+					assert.Equal(t, "small operations", way, map[yonder.Access]string{yonder.Read: "read", yonder.Write: "written"}[class])
 				}
 			})
 		}
@@ -166,8 +167,8 @@ func TestAnEFAThatReachesNobodyLeavesTCPAndNamesTheSecurityGroup(t *testing.T) {
 	isolated := efaP5
 	isolated.Isolated = true
 	i := between(t, Options{EFA: isolated, PeerTimeout: timeout}, Options{EFA: isolated, PeerTimeout: timeout}, 0)
-	equal(t, "the transport", i.r.Path().Transport, "tcp")
-	wantMessage(t, wantRefusal(t, i.r.Path(), "efa-security-group"), "rdmap16s27", "within their security group")
+	assert.Equal(t, "the transport", i.r.Path().Transport, "tcp")
+	assert.ErrorSays(t, wantRefusal(t, i.r.Path(), "efa-security-group"), "rdmap16s27", "within their security group")
 	checkTransfers(t, i.r)
 }
 
@@ -178,24 +179,24 @@ func TestAnEFAAtItsLimitsCostsOnlySpeed(t *testing.T) {
 	for id, far := range map[string]efaProfile{"efa-mr-page-limit": tight, "trial-failed": crowded} {
 		t.Run(id, func(t *testing.T) {
 			i := between(t, Options{EFA: efaP5}, Options{EFA: far}, 0)
-			equal(t, "the rung", i.r.Path().Rung(yonder.Read), yonder.Emulated)
-			wantMessage(t, wantRefusal(t, i.r.Path(), id), "cannot allocate memory")
+			assert.Equal(t, "the rung", i.r.Path().Rung(yonder.Read), yonder.Emulated)
+			assert.ErrorSays(t, wantRefusal(t, i.r.Path(), id), "cannot allocate memory")
 			i.roundTrip(1)
 		})
 	}
 	t.Run("one device of several", func(t *testing.T) {
 		crowded.Devices = 3
 		i := between(t, Options{EFA: efaP5}, Options{EFA: crowded}, 0)
-		equal(t, "what was refused", wantRefusal(t, i.r.Path(), "trial-failed").Path, "rail rdmap16s27")
+		assert.Equal(t, "what was refused", wantRefusal(t, i.r.Path(), "trial-failed").Path, "rail rdmap16s27")
 		_, read := i.roundTrip(1)
-		equal(t, "a large read", read, "read by 2")
+		assert.Equal(t, "a large read", read, "read by 2")
 	})
 	t.Run("the caller's", func(t *testing.T) {
 		tight.Devices, tight.MaxPinned = 1, 4*mib
 		i := between(t, Options{EFA: tight}, Options{EFA: efaP5}, 0)
-		local := must(i.node.Alloc(8*mib, 0))(t).Bytes()
+		local := assert.Must(i.node.Alloc(8*mib, 0))(t).Bytes()
 		copy(i.region.Bytes(), pattern(1, 8*mib))
-		ok(t, i.r.Read(i.ctx, local, 0))
+		assert.OK(t, i.r.Read(i.ctx, local, 0))
 		sameBytes(t, "what was read", local, pattern(1, 8*mib))
 	})
 }
@@ -204,29 +205,29 @@ func TestARemoteThatFoundNoEndpointKeepsSayingWhy(t *testing.T) {
 	crowded := efaP5
 	crowded.Devices, crowded.MaxEndpoints = 1, 2 // the shared one, and one queue pair
 	first := between(t, Options{EFA: efaP5}, Options{EFA: crowded}, 0)
-	peer := must(first.node.Dial(first.ctx, first.far.Addr()))(t)
-	attach := func() *yonder.Remote { return must(peer.Attach(first.ctx, first.region.Handle()))(t) }
+	peer := assert.Must(first.node.Dial(first.ctx, first.far.Addr()))(t)
+	attach := func() *yonder.Remote { return assert.Must(peer.Attach(first.ctx, first.region.Handle()))(t) }
 	refused := attach()
 	first.peer.Close()
-	eventually(t, "a later one is native", func() bool { return attach().Path().Read == yonder.Native })
-	equal(t, "the rung", refused.Path().Read, yonder.Emulated)
-	wantMessage(t, wantRefusal(t, refused.Path(), "trial-failed"), "cannot allocate memory")
+	assert.Eventually(t, "a later one is native", func() bool { return attach().Path().Read == yonder.Native })
+	assert.Equal(t, "the rung", refused.Path().Read, yonder.Emulated)
+	assert.ErrorSays(t, wantRefusal(t, refused.Path(), "trial-failed"), "cannot allocate memory")
 }
 
 func TestABufferInAFileIsCopiedAndThePathSaysSo(t *testing.T) {
 	for generation, copies := range map[string]int{"c5n": 4, "p5": 1} {
 		t.Run(generation, func(t *testing.T) {
 			i := alike(t, generations[generation], 0)
-			file := must(makeRegion(i.node, RegionSpec{"local", "file", t.TempDir() + "/local", mib, all}))(t)
+			file := assert.Must(makeRegion(i.node, RegionSpec{"local", "file", t.TempDir() + "/local", mib, all}))(t)
 			q := i.queue()
 			copy(i.region.Bytes(), pattern(1, mib))
 			q.Read(i.r, file.bytes, 0)
-			ok(t, q.Wait(i.ctx))
+			assert.OK(t, q.Wait(i.ctx))
 			sameBytes(t, "the file", file.bytes, pattern(1, mib))
 			wantRefusal(t, i.r.Path(), "fabric-buffer-unsteady")
-			equal(t, "copies", i.r.Path().Copies, copies)
+			assert.Equal(t, "copies", i.r.Path().Copies, copies)
 			i.roundTrip(2)
-			equal(t, "refused after a buffer in the heap", hasRefusal(i.r.Path(), "fabric-buffer-unsteady"), false)
+			assert.Equal(t, "refused after a buffer in the heap", hasRefusal(i.r.Path(), "fabric-buffer-unsteady"), false)
 		})
 	}
 }
@@ -239,33 +240,33 @@ func TestManyFrozenPeersLeaveRoomForAnotherOnEFA(t *testing.T) {
 	for range 10 {
 		frozen := start(t, route.farOptions(hangLimit))
 		frozen.publish("r", "file", 2*mib)
-		r, q := must(must(p.node.Dial(p.ctx, frozen.addr))(t).Lookup(p.ctx, "r"))(t), p.queue()
+		r, q := assert.Must(assert.Must(p.node.Dial(p.ctx, frozen.addr))(t).Lookup(p.ctx, "r"))(t), p.queue()
 		frozen.freeze()
 		q.Write(r, src, 0)
 		q.Flush()
 	}
 	checkTransfers(t, p.r)
-	equal(t, "diverted", hasRefusal(p.r.Path(), "fabric-no-room"), false)
+	assert.Equal(t, "diverted", hasRefusal(p.r.Path(), "fabric-no-room"), false)
 }
 
 func TestOnlyTheEFADevicesThatAreAllowedAreUsed(t *testing.T) {
 	two := Options{EFA: efaP4d, Devices: []string{"rdmap32s27", "rdmap160s27"}}
 	i := between(t, two, two, 0)
-	equal(t, "the devices", i.r.Path().Device, "efa on rdmap32s27, rdmap160s27")
+	assert.Equal(t, "the devices", i.r.Path().Device, "efa on rdmap32s27, rdmap160s27")
 	_, read := i.roundTrip(1)
-	equal(t, "a large read", read, "read by 2")
+	assert.Equal(t, "a large read", read, "read by 2")
 }
 
 func TestABufferInARegionIsRegisteredWithEFAOnce(t *testing.T) {
 	i := alike(t, efaP5, 0)
-	local := must(i.node.Alloc(8*mib, 0))(t)
+	local := assert.Must(i.node.Alloc(8*mib, 0))(t)
 	before := efaCounts.registrations.Load()
-	eventually(t, "each device has registered the region, and nothing else", func() bool {
-		ok(t, i.r.Read(i.ctx, local.Bytes(), 0))
+	assert.Eventually(t, "each device has registered the region, and nothing else", func() bool {
+		assert.OK(t, i.r.Read(i.ctx, local.Bytes(), 0))
 		return efaCounts.registrations.Load() == before+int64(efaP5.Devices)
 	})
-	ok(t, local.Close())
-	equal(t, "registrations once it has closed", efaCounts.registrations.Load(), before)
+	assert.OK(t, local.Close())
+	assert.Equal(t, "registrations once it has closed", efaCounts.registrations.Load(), before)
 }
 
 func TestNativeTransfersResumeAfterACancellationHasClosedTheirEndpoints(t *testing.T) {
@@ -275,7 +276,7 @@ func TestNativeTransfersResumeAfterACancellationHasClosedTheirEndpoints(t *testi
 	config := route.options(0).config()
 	config.RequireNative = yonder.Read | yonder.Write
 	node := open(t, config)
-	r := must(must(node.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
+	r := assert.Must(assert.Must(node.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
 	bystander, src := node.NewQueue(), pattern(1, 2*mib)
 	defer bystander.Close()
 	p.owner.freeze()
@@ -283,9 +284,9 @@ func TestNativeTransfersResumeAfterACancellationHasClosedTheirEndpoints(t *testi
 	bystander.Flush()
 	wantError(t, r.Write(expiresSoon(t), make([]byte, 2*mib), 0), context.DeadlineExceeded, yonder.ErrUncertain)
 	p.owner.thaw()
-	ok(t, bystander.Wait(p.ctx))
+	assert.OK(t, bystander.Wait(p.ctx))
 	sameBytes(t, "the other write", p.owner.peek(4*mib, 2*mib), src)
-	equal(t, "a read afterwards", carried(func() { ok(t, r.Read(p.ctx, src, 0)) }), "read by 3")
+	assert.Equal(t, "a read afterwards", carried(func() { assert.OK(t, r.Read(p.ctx, src, 0)) }), "read by 3")
 }
 
 func TestASurveySaysWhatEachEFAFabricCanDo(t *testing.T) {
@@ -301,7 +302,7 @@ func TestASurveySaysWhatEachEFAFabricCanDo(t *testing.T) {
 		for _, p := range providers {
 			fmt.Fprintf(&got, "%s %d %s %d; ", p.Name, len(p.Devices), p.Native, len(p.Refusals))
 		}
-		equal(t, generation, got.String(), want)
-		equal(t, "refusals", len(refusals), 0)
+		assert.Equal(t, generation, got.String(), want)
+		assert.Equal(t, "refusals", len(refusals), 0)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/yonder-rdma/yonder/gpu"
 	"github.com/yonder-rdma/yonder/internal/sys/cuda"
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/standin"
 )
 
@@ -90,11 +91,11 @@ func (p *cudaProgram) copy(host []byte, device uintptr, toDevice bool) {
 
 // compute starts to fill device memory with src after a delay, and returns an event that follows that.
 func (p *cudaProgram) compute(t *testing.T, device uintptr, src []byte, delay time.Duration) (event uintptr) {
-	ok(t, p.context.Do(func() error {
+	assert.OK(t, p.context.Do(func() error {
 		results := p.launch.Call(p.stream.Handle, uintptr(p.sleep), uintptr(delay.Microseconds()), 0, 0)
 		err := p.stream.Copy(cuda.Bytes(device, int64(len(src))), p.pinned[:copy(p.pinned, src)])
 		results |= p.newEvent.Call(uintptr(unsafe.Pointer(&event)), 0, 0, 0, 0) | p.record.Call(event, p.stream.Handle, 0, 0, 0)
-		equal(t, "CUDA's results", uint32(results), 0)
+		assert.Equal(t, "CUDA's results", uint32(results), 0)
 		return err
 	}))
 	return event

@@ -16,6 +16,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/gpu"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/test/standin"
 )
@@ -70,7 +71,7 @@ func checkRandomTransfers(t *testing.T, q *yonder.Queue, r *yonder.Remote, seen 
 			at += n
 		}
 		q.ReadRegion(r, int64(size), local.Region, 0, 0)
-		ok(t, q.Wait(testContext(t)))
+		assert.OK(t, q.Wait(testContext(t)))
 		if writes {
 			sameBytes(t, fmt.Sprint("the target after round ", round), seen(), there)
 		} else {
@@ -111,14 +112,14 @@ func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
 		sameBytes(t, "new memory", p.owner.peek(0, 3*mib), make([]byte, 3*mib))
 		for i, n := range []int{3*mib - 1, 70000, 1000, 8, 1} {
 			src, dst := pattern(byte(i), n), make([]byte, n)
-			ok(t, p.r.Write(p.ctx, src, 1))
+			assert.OK(t, p.r.Write(p.ctx, src, 1))
 			sameBytes(t, "what a kernel sees", p.owner.peek(1, n), src)
 			p.owner.poke(0, src)
-			ok(t, p.r.Read(p.ctx, dst, 0))
+			assert.OK(t, p.r.Read(p.ctx, dst, 0))
 			sameBytes(t, "what was read", dst, src)
 		}
 		p.owner.poke(8, []byte{7, 0, 0, 0, 0, 0, 0, 0})
-		equal(t, "Load", must(p.r.Load(p.ctx, 8))(t), 7)
+		assert.Equal(t, "Load", assert.Must(p.r.Load(p.ctx, 8))(t), 7)
 		wantError(t, errorOf(p.r.FetchAdd(p.ctx, 0, 1)), yonder.ErrAccess)
 		wantError(t, p.r.Persist(p.ctx, 0, 8), yonder.ErrNotDurable)
 		wantError(t, p.r.Write(p.ctx, []byte{1, 2}, 3*mib-1), yonder.ErrBounds)
@@ -134,15 +135,15 @@ func TestSlicesReachAGPUAndItsPathSaysHow(t *testing.T) {
 		} else if p.transport == "shm" {
 			wantRefusal(t, path, "gpu-no-ipc")
 		}
-		equal(t, "the path", path.Medium+" "+path.GPU+" "+path.LocalGPU, want)
+		assert.Equal(t, "the path", path.Medium+" "+path.GPU+" "+path.LocalGPU, want)
 		q.ReadRegion(p.r, 0, local.Region, 0, mib)
-		ok(t, q.Wait(p.ctx))
+		assert.OK(t, q.Wait(p.ctx))
 		if standin.Active() {
-			equal(t, "the bytes that took each way", standin.Count(), moved)
+			assert.Equal(t, "the bytes that took each way", standin.Count(), moved)
 		}
 
 		view := p.publish("view", 4096, yonder.Read)
-		equal(t, "the way to what peers may not write", view.Path().GPU, "staged")
+		assert.Equal(t, "the way to what peers may not write", view.Path().GPU, "staged")
 		wantError(t, view.Write(p.ctx, []byte{1}, 0), yonder.ErrAccess)
 	})
 }
@@ -175,9 +176,9 @@ func TestPostsWaitForACUDAEvent(t *testing.T) {
 		wait := gpu.After(q, sharedProgram().compute(t, local.device, filled(1, mib), time.Second/2))
 		write := q.WriteRegion(p.r, 0, local.Region, 0, mib)
 		err := q.Wait(timeoutAfter(t, time.Millisecond))
-		wantMessage(t, err, "a CUDA event")
+		assert.ErrorSays(t, err, "a CUDA event")
 		wantError(t, errorsByOp(err)[wait], context.DeadlineExceeded)
-		equal(t, "the write after it has failed", errorsByOp(err)[write] != nil, true)
+		assert.Equal(t, "the write after it has failed", errorsByOp(err)[write] != nil, true)
 		sameBytes(t, "the source in the end", local.peek(0, 8), filled(1, 8))
 		sameBytes(t, "the target", p.seen(q), src)
 
@@ -210,10 +211,10 @@ func TestAGPUsRegionClosesDuringTransfers(t *testing.T) {
 			p.owner.poke(4*mib-8, make([]byte, 8))
 			firing.Go(func() { transferUntil(local, closes) })
 			firing.Go(func() { transferUntil(local, closes) })
-			eventually(t, "writes arrive", func() bool { return must(p.r.Load(p.ctx, 4*mib-8))(t) != 0 })
+			assert.Eventually(t, "writes arrive", func() bool { return assert.Must(p.r.Load(p.ctx, 4*mib-8))(t) != 0 })
 			if closes == yonder.ErrClosed {
-				ok(t, local.Close())
-				equal(t, "the pointer", gpu.Pointer(local.Region), 0)
+				assert.OK(t, local.Close())
+				assert.Equal(t, "the pointer", gpu.Pointer(local.Region), 0)
 			} else {
 				p.owner.do("Close", "r")
 			}
@@ -237,7 +238,7 @@ func TestACancelledReadLeavesAGPUAlone(t *testing.T) {
 		wantError(t, q.Wait(timeoutAfter(t, 20*time.Millisecond)), context.DeadlineExceeded)
 		p.owner.thaw()
 		q.ReadRegion(p.r, 0, p.local("gpu", 8*mib).Region, 0, 8*mib) // The late replies come before these.
-		ok(t, q.Wait(p.ctx))
+		assert.OK(t, q.Wait(p.ctx))
 		sameBytes(t, "the destination", local.peek(0, 8*mib), make([]byte, 8*mib))
 
 		p.owner.freeze()
@@ -252,52 +253,52 @@ func TestAGPUsMemoryIsFreedOnceItsImportersCloseOrDie(t *testing.T) {
 	onGPURoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
 		allocated := func(name string) bool { return invoke[bool](p.owner, "GPUAllocated", name) }
 		frozen := start(t, p.options(0))
-		equal(t, "the way", invoke[yonder.Path](frozen, "LookupAndKeep", p.owner.addr).GPU, "ipc")
+		assert.Equal(t, "the way", invoke[yonder.Path](frozen, "LookupAndKeep", p.owner.addr).GPU, "ipc")
 		frozen.freeze()
 		second := p.lookup("r")
-		ok(t, second.Close())
-		ok(t, p.r.Write(p.ctx, []byte{1}, 0))
+		assert.OK(t, second.Close())
+		assert.OK(t, p.r.Write(p.ctx, []byte{1}, 0))
 		p.owner.do("Close", "r")
 		wantError(t, p.r.Write(p.ctx, []byte{1}, 0), yonder.ErrRevoked)
 
 		other := p.publish("other", mib, all)
-		equal(t, "while a frozen process has it", allocated("r"), true)
+		assert.Equal(t, "while a frozen process has it", allocated("r"), true)
 		frozen.kill()
-		eventually(t, "it is freed", func() bool { return !allocated("r") })
+		assert.Eventually(t, "it is freed", func() bool { return !allocated("r") })
 		p.owner.do("Close", "other")
-		eventually(t, "one that a live process had is freed", func() bool { return !allocated("other") })
+		assert.Eventually(t, "one that a live process had is freed", func() bool { return !allocated("other") })
 		wantError(t, other.Read(p.ctx, make([]byte, 8), 0), yonder.ErrRevoked)
 
 		last := p.publish("last", mib, all)
 		p.owner.kill()
 		<-p.peer.Done()
-		wantMessage(t, last.Write(p.ctx, []byte{1}, 0), "lost")
+		assert.ErrorSays(t, last.Write(p.ctx, []byte{1}, 0), "lost")
 	})
 }
 
 func TestMistakesWithAGPUNameTheirCause(t *testing.T) {
 	withGPU(t, func() {
 		n := open(t, Options{}.config())
-		devices := must(gpu.Devices())(t)
-		equal(t, "the first device is described", devices[0].Name != "" && devices[0].Memory >= mib, true)
-		r := must(gpu.Alloc(n, 0, 100, yonder.Read))(t)
-		equal(t, "its Bytes are nil", r.Bytes() == nil, true)
-		equal(t, "a grant's pointer", gpu.Pointer(must(r.Grant(8, 8, yonder.Read))(t)), gpu.Pointer(r)+8)
-		host := must(n.Alloc(8, 0))(t)
-		equal(t, "the pointer of the host's memory", gpu.Pointer(host), 0)
+		devices := assert.Must(gpu.Devices())(t)
+		assert.Equal(t, "the first device is described", devices[0].Name != "" && devices[0].Memory >= mib, true)
+		r := assert.Must(gpu.Alloc(n, 0, 100, yonder.Read))(t)
+		assert.Equal(t, "its Bytes are nil", r.Bytes() == nil, true)
+		assert.Equal(t, "a grant's pointer", gpu.Pointer(assert.Must(r.Grant(8, 8, yonder.Read))(t)), gpu.Pointer(r)+8)
+		host := assert.Must(n.Alloc(8, 0))(t)
+		assert.Equal(t, "the pointer of the host's memory", gpu.Pointer(host), 0)
 		wantError(t, errorOf(gpu.Alloc(n, len(devices), 8, 0)), yonder.ErrNotFound)
 		wantError(t, errorOf(gpu.Alloc(n, 0, 0, 0)), yonder.ErrBounds)
 		wantError(t, errorOf(gpu.Alloc(n, 0, 1<<63-1, 0)), yonder.ErrTooLarge)
 		wantError(t, errorOf(gpu.Alloc(n, 0, 8, all)), yonder.ErrAccess)
 		wantError(t, errorOf(gpu.Register(n, gpu.Pointer(r), 1<<40, 0)), yonder.ErrBounds)
-		wantMessage(t, errorOf(gpu.Register(n, uintptr(unsafe.Pointer(&host.Bytes()[0])), 8, 0)), "not device memory")
+		assert.ErrorSays(t, errorOf(gpu.Register(n, uintptr(unsafe.Pointer(&host.Bytes()[0])), 8, 0)), "not device memory")
 	})
 }
 
 func TestWithNoGPUTheErrorSaysWhy(t *testing.T) {
 	withGPU(t, func() {
 		f, _ := errors.AsType[yonder.Finding](errorOf(gpu.Alloc(open(t, Options{}.config()), 0, 8, 0)))
-		equal(t, "the finding", f.ID, "no-gpu")
+		assert.Equal(t, "the finding", f.ID, "no-gpu")
 	}, standin.NoDevice)
 }
 
@@ -305,21 +306,21 @@ func TestAGPUThatFailsIsAnErrorAtEitherEnd(t *testing.T) {
 	withGPU(t, func() {
 		p := suite{size: 2 * mib}.connect(t, gpuOnTCP)
 		for _, n := range []int{8, 2 * mib} {
-			wantMessage(t, p.r.Read(p.ctx, make([]byte, n), 0), "the owner's GPU failed")
+			assert.ErrorSays(t, p.r.Read(p.ctx, make([]byte, n), 0), "the owner's GPU failed")
 			wantError(t, p.r.Write(p.ctx, make([]byte, n), 0), yonder.ErrStorage, yonder.ErrUncertain)
 		}
 		p.memory = "alloc"
 		host := p.publish("host", 2*mib, all)
 		q := p.queue()
 		q.WriteRegion(host, 0, p.local("gpu", mib).Region, 0, mib)
-		wantMessage(t, q.Wait(p.ctx), "CUDA_ERROR_ECC_UNCORRECTABLE")
+		assert.ErrorSays(t, q.Wait(p.ctx), "CUDA_ERROR_ECC_UNCORRECTABLE")
 		checkTransfers(t, host)
 	}, standin.Failing)
 }
 
 func TestAProgramThatDoesNotImportGPULinksNoneOfIt(t *testing.T) {
 	skipIfFiltered(t)
-	imports := string(must(exec.Command("go", "list", "-deps", "../../..").Output())(t))
-	equal(t, "its binding to verbs", strings.Contains(imports, "/sys/ibv"), true)
-	equal(t, "those to CUDA", strings.Contains(imports, "/sys/cu"), false)
+	imports := string(assert.Must(exec.Command("go", "list", "-deps", "../../..").Output())(t))
+	assert.Equal(t, "its binding to verbs", strings.Contains(imports, "/sys/ibv"), true)
+	assert.Equal(t, "those to CUDA", strings.Contains(imports, "/sys/cu"), false)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/memory/memops"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 const (
@@ -92,7 +93,7 @@ func (s suite) connect(t *testing.T, route route) *pair {
 	route.needLibrary(t)
 	p := &pair{route: route, t: t, ctx: testContext(t), owner: start(t, route.farOptions(s.peerTimeout), s.ownerEnv...)}
 	p.node = open(t, route.options(s.peerTimeout).config())
-	p.peer = must(p.node.Dial(p.ctx, route.dialAddr(t, p.owner.addr)))(t)
+	p.peer = assert.Must(p.node.Dial(p.ctx, route.dialAddr(t, p.owner.addr)))(t)
 	p.r = p.publish("r", max(s.size, 4096), all)
 	if path := p.r.Path(); path.Transport != route.transport || !route.matches(path) || path.Encrypted != (route.encrypt || route.balanced) {
 		t.Fatalf("the test is not on its route: %v", path)
@@ -118,19 +119,19 @@ func (p *pair) publishFile(name, path string) *yonder.Remote {
 // grant has the owner grant a range of a region, under the name "lease".
 func (p *pair) grant(r Range) *yonder.Remote {
 	p.t.Helper()
-	return must(p.peer.Attach(p.ctx, invoke[yonder.Handle](p.owner, "Grant", r)))(p.t)
+	return assert.Must(p.peer.Attach(p.ctx, invoke[yonder.Handle](p.owner, "Grant", r)))(p.t)
 }
 
 func (p *pair) lookup(name string) *yonder.Remote {
 	p.t.Helper()
-	return must(p.peer.Lookup(p.ctx, name))(p.t)
+	return assert.Must(p.peer.Lookup(p.ctx, name))(p.t)
 }
 
 // dialRegion opens a new session from n to addr, and looks a region up on it.
 func dialRegion(t *testing.T, n *yonder.Node, addr, name string) *yonder.Remote {
 	t.Helper()
 	ctx := testContext(t)
-	return must(must(n.Dial(ctx, addr))(t).Lookup(ctx, name))(t)
+	return assert.Must(assert.Must(n.Dial(ctx, addr))(t).Lookup(ctx, name))(t)
 }
 
 func (p *pair) queue() *yonder.Queue {
@@ -143,7 +144,7 @@ func (p *pair) queue() *yonder.Queue {
 func open(t *testing.T, c yonder.Config) *yonder.Node {
 	t.Helper()
 	skipIfFiltered(t)
-	n := must(yonder.Open(c))(t)
+	n := assert.Must(yonder.Open(c))(t)
 	t.Cleanup(func() { n.Close() })
 	return n
 }
@@ -182,22 +183,22 @@ func afterPeerTimeout(t *testing.T) context.Context {
 // redialViaProxy dials the pair's owner again, by way of a proxy.
 func (p *pair) redialViaProxy() *proxy {
 	network := startProxy(p.t, "tcp", p.owner.addr)
-	p.peer = must(p.node.Dial(p.ctx, network.addr()))(p.t)
+	p.peer = assert.Must(p.node.Dial(p.ctx, network.addr()))(p.t)
 	p.r = p.lookup("r")
 	return network
 }
 
 // openStripes moves enough data for the path to open its stripes.
 func (p *pair) openStripes() {
-	ok(p.t, p.r.Read(p.ctx, make([]byte, 2*mib), 0))
-	eventually(p.t, "the path has its stripes", func() bool { return p.r.Path().Stripes == p.stripes })
+	assert.OK(p.t, p.r.Read(p.ctx, make([]byte, 2*mib), 0))
+	assert.Eventually(p.t, "the path has its stripes", func() bool { return p.r.Path().Stripes == p.stripes })
 }
 
 // local makes a region in this process.
 func (p *pair) local(memory string, size int64) *testRegion {
 	p.t.Helper()
 	name := rand.Text()
-	return must(makeRegion(p.node, RegionSpec{name, memory, p.t.TempDir() + "/local", size, all}))(p.t)
+	return assert.Must(makeRegion(p.node, RegionSpec{name, memory, p.t.TempDir() + "/local", size, all}))(p.t)
 }
 
 // seen posts a message on q, and returns what the owner finds in its region when that arrives, which is when it would launch a kernel.
@@ -205,6 +206,6 @@ func (p *pair) seen(q *yonder.Queue) []byte {
 	p.t.Helper()
 	q.Send(p.peer, nil)
 	got := invokeAsync[[]byte](p.owner, "Receive", Range{Name: "r", N: int(p.r.Size())})
-	ok(p.t, q.Wait(p.ctx))
-	return must(got())(p.t)
+	assert.OK(p.t, q.Wait(p.ctx))
+	return assert.Must(got())(p.t)
 }

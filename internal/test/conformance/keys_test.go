@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestWrongKeyIsRefused(t *testing.T) {
@@ -17,8 +18,8 @@ func TestWrongKeyIsRefused(t *testing.T) {
 		config.Key = pattern(1, 32)
 		err := errorOf(open(t, config).Dial(p.ctx, p.owner.addr))
 		wantError(t, err, yonder.ErrUnauthorized)
-		wantMessage(t, err, "Config.Key")
-		ok(t, p.r.Store(p.ctx, 0, 1))
+		assert.ErrorSays(t, err, "Config.Key")
+		assert.OK(t, p.r.Store(p.ctx, 0, 1))
 	})
 }
 
@@ -27,13 +28,13 @@ func TestAutomaticKeysWorkInOneHomeAndSayWhyNotBetweenTwo(t *testing.T) {
 	t.Setenv("YONDER_KEY_FILE", "")
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
 	owner := open(t, yonder.Config{Listen: "127.0.0.1:0"})
-	must(open(t, yonder.Config{}).Dial(testContext(t), owner.Addr()))(t)
+	assert.Must(open(t, yonder.Config{}).Dial(testContext(t), owner.Addr()))(t)
 
 	home := t.TempDir()
 	t.Setenv("XDG_CONFIG_HOME", home)
 	err := errorOf(open(t, yonder.Config{}).Dial(testContext(t), owner.Addr()))
 	wantError(t, err, yonder.ErrUnauthorized)
-	wantMessage(t, err, `made automatically in "`+home, "the peer's was made automatically", "$YONDER_KEY")
+	assert.ErrorSays(t, err, `made automatically in "`+home, "the peer's was made automatically", "$YONDER_KEY")
 }
 
 func TestStrangersAreTurnedAwayAndPeersCarryOn(t *testing.T) {
@@ -44,20 +45,20 @@ func TestStrangersAreTurnedAwayAndPeersCarryOn(t *testing.T) {
 		append([]byte{0x16, 3, 1, 0, 50}, pattern(2, 100)...),
 		pattern(3, 100000),
 	} {
-		c := must(net.Dial("tcp", p.owner.addr))(t)
-		ok(t, c.SetDeadline(time.Now().Add(5*time.Second))) // Half of the PeerTimeout.
+		c := assert.Must(net.Dial("tcp", p.owner.addr))(t)
+		assert.OK(t, c.SetDeadline(time.Now().Add(5*time.Second))) // Half of the PeerTimeout.
 		_, _ = c.Write(request)
 		if _, err := io.ReadAll(c); errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Fatalf("%.20q was not turned away", request)
 		}
 		c.Close()
 	}
-	ok(t, p.r.Store(p.ctx, 0, 1))
-	must(p.node.Dial(p.ctx, p.owner.addr))(t)
+	assert.OK(t, p.r.Store(p.ctx, 0, 1))
+	assert.Must(p.node.Dial(p.ctx, p.owner.addr))(t)
 }
 
 func TestDialOfAnotherKindOfServerSaysSo(t *testing.T) {
-	l := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	l := assert.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer l.Close()
 	go func() {
 		if c, err := l.Accept(); err == nil {
@@ -66,17 +67,17 @@ func TestDialOfAnotherKindOfServerSaysSo(t *testing.T) {
 			c.Close()
 		}
 	}()
-	wantMessage(t, errorOf(open(t, Options{}.config()).Dial(testContext(t), l.Addr().String())), "not a Yonder node")
+	assert.ErrorSays(t, errorOf(open(t, Options{}.config()).Dial(testContext(t), l.Addr().String())), "not a Yonder node")
 }
 
 func TestPeersPastTheLimitAreToldSo(t *testing.T) {
 	config := Options{Listen: "127.0.0.1:0"}.config()
 	config.MaxPeers = 1
 	owner, n := open(t, config), open(t, Options{}.config())
-	first := must(n.Dial(testContext(t), owner.Addr()))(t)
-	wantMessage(t, errorOf(n.Dial(testContext(t), owner.Addr())), "limit of 1 peers")
+	first := assert.Must(n.Dial(testContext(t), owner.Addr()))(t)
+	assert.ErrorSays(t, errorOf(n.Dial(testContext(t), owner.Addr())), "limit of 1 peers")
 	first.Close()
-	eventually(t, "there is room again", func() bool { return errorOf(n.Dial(testContext(t), owner.Addr())) == nil })
+	assert.Eventually(t, "there is room again", func() bool { return errorOf(n.Dial(testContext(t), owner.Addr())) == nil })
 }
 
 func TestAKeyIsRotatedWithNoDialRefusedAndNoPeerLost(t *testing.T) {
@@ -88,18 +89,18 @@ func TestAKeyIsRotatedWithNoDialRefusedAndNoPeerLost(t *testing.T) {
 		func() error { return c.owner.SetKeys(next) },
 		func() error { return c.user.SetKeys(next) },
 	} {
-		ok(t, step())
-		must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
-		ok(t, c.r.Store(c.ctx, 0, 1))
+		assert.OK(t, step())
+		assert.Must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
+		assert.OK(t, c.r.Store(c.ctx, 0, 1))
 	}
 	wantError(t, errorOf(open(t, Options{}.config()).Dial(c.ctx, c.owner.Addr())), yonder.ErrUnauthorized)
 
-	wantMessage(t, c.owner.SetKeys(old, []byte("short")), "argument 2", "5 bytes")
-	wantMessage(t, c.owner.SetKeys(make([][]byte, 9)...), "1 to 8 keys")
+	assert.ErrorSays(t, c.owner.SetKeys(old, []byte("short")), "argument 2", "5 bytes")
+	assert.ErrorSays(t, c.owner.SetKeys(make([][]byte, 9)...), "1 to 8 keys")
 	t.Setenv("YONDER_KEY", testKey)
-	wantMessage(t, c.owner.SetKeys(), "1 to 8 keys")
-	wantMessage(t, c.owner.ReloadKeys(), "Config.Key")
-	must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
+	assert.ErrorSays(t, c.owner.SetKeys(), "1 to 8 keys")
+	assert.ErrorSays(t, c.owner.ReloadKeys(), "Config.Key")
+	assert.Must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
 }
 
 func TestDroppingAKeyDisconnectsThePeersThatHoldNoOther(t *testing.T) {
@@ -109,14 +110,14 @@ func TestDroppingAKeyDisconnectsThePeersThatHoldNoOther(t *testing.T) {
 			c := newLocalPair(t, "tcp")
 			old, next := []byte(testKey), pattern(1, 32)
 			n := map[string]*yonder.Node{"owner": c.owner, "user": c.user}[dropper]
-			ok(t, n.SetKeys(old, next))
-			ok(t, c.r.Store(c.ctx, 0, 1))
-			ok(t, n.SetKeys(next))
+			assert.OK(t, n.SetKeys(old, next))
+			assert.OK(t, c.r.Store(c.ctx, 0, 1))
+			assert.OK(t, n.SetKeys(next))
 			if err := c.r.Store(c.ctx, 0, 2); !errors.Is(err, yonder.ErrPeerLost) {
 				t.Fatalf("a store after SetKeys gave %v", err)
 			}
 			<-c.peer.Done()
-			equal(t, "the word", c.bytes[0], 1)
+			assert.Equal(t, "the word", c.bytes[0], 1)
 			if dropper == "user" {
 				wantError(t, c.peer.Err(), yonder.ErrPeerLost, yonder.ErrUnauthorized)
 			}
@@ -130,7 +131,7 @@ func TestANodeWithNoKeyCanBeGivenOne(t *testing.T) {
 		t.Setenv(name, "")
 	}
 	n := open(t, yonder.Config{})
-	wantMessage(t, errorOf(n.Dial(testContext(t), owner.Addr())), "no key is set")
-	ok(t, n.SetKeys([]byte(testKey)))
-	must(n.Dial(testContext(t), owner.Addr()))(t)
+	assert.ErrorSays(t, errorOf(n.Dial(testContext(t), owner.Addr())), "no key is set")
+	assert.OK(t, n.SetKeys([]byte(testKey)))
+	assert.Must(n.Dial(testContext(t), owner.Addr()))(t)
 }

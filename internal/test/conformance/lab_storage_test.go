@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // These tests use the lab's disks and persistent memory, over tcp and verbs.
@@ -32,7 +33,7 @@ func newLabOwner(t *testing.T, peerTimeout time.Duration) *labOwner {
 	s.owner = start(t, Options{Devices: oneRail.far, PeerTimeout: peerTimeout})
 	for _, transport := range []string{"tcp", "verbs"} {
 		s.nodes[transport] = open(t, Options{Transports: []string{transport}, Devices: oneRail.near, PeerTimeout: peerTimeout}.config())
-		s.peers[transport] = must(s.nodes[transport].Dial(s.ctx, s.owner.addr))(t)
+		s.peers[transport] = assert.Must(s.nodes[transport].Dial(s.ctx, s.owner.addr))(t)
 	}
 	return s
 }
@@ -46,7 +47,7 @@ func (s *labOwner) publish(memory, path string, size int64) map[string]*yonder.R
 	s.owner.do("Publish", RegionSpec{"r", memory, path, size, all})
 	remotes := map[string]*yonder.Remote{}
 	for transport, peer := range s.peers {
-		remotes[transport] = must(peer.Lookup(s.ctx, "r"))(s.t)
+		remotes[transport] = assert.Must(peer.Lookup(s.ctx, "r"))(s.t)
 	}
 	return remotes
 }
@@ -59,17 +60,17 @@ func loopDevice(t *testing.T, file string, size int64) string {
 }
 
 func countFlushes(t *testing.T, device string) int {
-	stat := strings.Fields(string(must(os.ReadFile("/sys/block/" + filepath.Base(device) + "/stat"))(t)))
-	return must(strconv.Atoi(stat[15]))(t)
+	stat := strings.Fields(string(assert.Must(os.ReadFile("/sys/block/" + filepath.Base(device) + "/stat"))(t)))
+	return assert.Must(strconv.Atoi(stat[15]))(t)
 }
 
 func TestVerbsAndTCPGoOnBesideAStuckDiskAndShareItsNextFlush(t *testing.T) {
 	s := newLabOwner(t, timeout)
 	device := loopDevice(t, "/mnt/pmem/stuck", 4*mib)
 	remotes := s.publish("existing", device, 0)
-	equal(t, "the medium", remotes["tcp"].Path().Medium, "block-device")
-	lease := must(s.peers["tcp"].Attach(s.ctx, invoke[yonder.Handle](s.owner, "Grant", Range{Name: "r", N: 64})))(t)
-	ok(t, remotes["tcp"].Write(s.ctx, pattern(1, mib), 0))
+	assert.Equal(t, "the medium", remotes["tcp"].Path().Medium, "block-device")
+	lease := assert.Must(s.peers["tcp"].Attach(s.ctx, invoke[yonder.Handle](s.owner, "Grant", Range{Name: "r", N: 64})))(t)
+	assert.OK(t, remotes["tcp"].Write(s.ctx, pattern(1, mib), 0))
 	thaw := shellWithUndo(t, "fsfreeze -f /mnt/pmem", "fsfreeze -u /mnt/pmem")
 	before := countFlushes(t, device)
 
@@ -88,16 +89,16 @@ func TestVerbsAndTCPGoOnBesideAStuckDiskAndShareItsNextFlush(t *testing.T) {
 	time.Sleep(timeout) // A slow disk must not make the peer count as lost.
 	for _, r := range remotes {
 		got := make([]byte, 64<<10)
-		ok(t, r.Read(s.ctx, got, 0))
+		assert.OK(t, r.Read(s.ctx, got, 0))
 		sameBytes(t, "a read meanwhile", got, pattern(1, len(got)))
 	}
 	wantPending(t, waiting[0].Ready(), "the disk is not stuck")
 	thaw()
 	for _, q := range waiting {
-		ok(t, q.Wait(s.ctx))
+		assert.OK(t, q.Wait(s.ctx))
 	}
-	equal(t, "flushes for 41 calls", countFlushes(t, device)-before, 2)
-	sameBytes(t, "the medium", must(os.ReadFile("/mnt/pmem/stuck"))(t)[:20*4096], pattern(1, 20*4096))
+	assert.Equal(t, "flushes for 41 calls", countFlushes(t, device)-before, 2)
+	sameBytes(t, "the medium", assert.Must(os.ReadFile("/mnt/pmem/stuck"))(t)[:20*4096], pattern(1, 20*4096))
 	s.owner.kill()
 }
 
@@ -110,15 +111,15 @@ func TestVerbsAndTCPKeepReportingAFailedWriteback(t *testing.T) {
 	}
 	shellWithUndo(t, "modprobe dm_mod; "+dm+"create flaky --table '0 2048 "+healthy+"'; dmsetup mknodes", dm+"remove --deferred flaky")
 	remotes := s.publish("existing", "/dev/mapper/flaky", 0)
-	ok(t, remotes["tcp"].Write(s.ctx, pattern(1, mib/4), 0))
+	assert.OK(t, remotes["tcp"].Write(s.ctx, pattern(1, mib/4), 0))
 	become("error")
 	wantError(t, remotes["tcp"].Persist(s.ctx, 0, mib/4), yonder.ErrStorage)
 	become(healthy) // The kernel would now say that all is well.
 	for _, r := range remotes {
-		ok(t, r.Write(s.ctx, pattern(2, 8), 0))
+		assert.OK(t, r.Write(s.ctx, pattern(2, 8), 0))
 		err := r.Persist(s.ctx, 0, 8)
 		wantError(t, err, yonder.ErrStorage)
-		wantMessage(t, err, "the owner's storage failed")
+		assert.ErrorSays(t, err, "the owner's storage failed")
 	}
 }
 
@@ -126,11 +127,11 @@ func TestVerbsAndTCPReportADeviceThatShrinks(t *testing.T) {
 	s := newLabOwner(t, hangLimit)
 	device := loopDevice(t, "/dev/shm/shrinking", mib)
 	remotes := s.publish("existing", device, 0)
-	ok(t, remotes["tcp"].Write(s.ctx, filled(1, 8), mib/2))
+	assert.OK(t, remotes["tcp"].Write(s.ctx, filled(1, 8), mib/2))
 	shell(t, "truncate -s 4096 /dev/shm/shrinking; losetup -c "+device)
 	for _, r := range remotes {
 		wantError(t, r.Persist(s.ctx, mib/2, 8), yonder.ErrStorage)
-		ok(t, r.Persist(s.ctx, 0, 8))
+		assert.OK(t, r.Persist(s.ctx, 0, 8))
 	}
 }
 
@@ -141,17 +142,17 @@ func TestVerbsAndTCPSurviveAFileSystemThatFillsOrTurnsReadOnly(t *testing.T) {
 	shellWithUndo(t, "mkfs.ext4 -qF -b 4096 -m 0 -O ^has_journal "+device+"; mount "+device+" "+dir, "umount -l "+dir)
 	local := s.nodes["tcp"]
 	wantError(t, errorOf(local.CreateFile(dir+"/large", 9*mib, all)), yonder.ErrStorage, syscall.ENOSPC)
-	created := must(local.CreateFile(dir+"/created", mib, all))(t).Remote()
+	created := assert.Must(local.CreateFile(dir+"/created", mib, all))(t).Remote()
 	remotes := s.publish("file", dir+"/sparse", 16*mib)
 	shell(t, "cat /dev/zero >"+dir+"/filler || sync")
 	for _, r := range remotes {
 		wantError(t, r.Write(s.ctx, filled(1, mib), 8*mib), yonder.ErrStorage, yonder.ErrUncertain)
 	}
-	ok(t, created.Write(s.ctx, filled(1, mib), 0))
-	ok(t, created.Persist(s.ctx, 0, mib))
+	assert.OK(t, created.Write(s.ctx, filled(1, mib), 0))
+	assert.OK(t, created.Persist(s.ctx, 0, mib))
 
 	shell(t, "rm "+dir+"/filler")
-	ok(t, remotes["tcp"].Write(s.ctx, filled(1, 8), 0))
+	assert.OK(t, remotes["tcp"].Write(s.ctx, filled(1, 8), 0))
 	shell(t, "mount -o remount,abort "+dir) // The kernel does the same after a disk error.
 	for _, r := range remotes {
 		wantError(t, r.Persist(s.ctx, 0, 8), yonder.ErrStorage)
@@ -182,13 +183,13 @@ func TestVerbsAndTCPOnPersistentMemory(t *testing.T) {
 		if transport == "tcp" {
 			rung = yonder.Emulated
 		}
-		equal(t, "the path", fmt.Sprint(path.Medium, path.Domain, path.Persist, path.Write), fmt.Sprint(medium, want.domain, method, rung))
-		equal(t, "no-persistence-domain", hasRefusal(path, "no-persistence-domain"), domain == "")
+		assert.Equal(t, "the path", fmt.Sprint(path.Medium, path.Domain, path.Persist, path.Write), fmt.Sprint(medium, want.domain, method, rung))
+		assert.Equal(t, "no-persistence-domain", hasRefusal(path, "no-persistence-domain"), domain == "")
 		for _, n := range []int{100, 100 << 10} {
 			src := pattern(byte(s.made+len(transport)), n)
 			q.Write(r, src, off)
 			q.Persist(r, off, int64(n))
-			ok(t, q.Wait(s.ctx))
+			assert.OK(t, q.Wait(s.ctx))
 			sameBytes(t, "the owner's bytes", s.owner.peek(off, n), src)
 		}
 		return path
@@ -199,12 +200,12 @@ func TestVerbsAndTCPOnPersistentMemory(t *testing.T) {
 	for transport, r := range remotes {
 		use(transport, r, 100, "fsdax", want.fsdax, yonder.Emulated)
 	}
-	wantMessage(t, wantRefusal(t, remotes["verbs"].Path(), "fsdax-needs-odp"), "devdax", "on-demand paging")
-	ok(t, os.Truncate(file, 4096))
+	assert.ErrorSays(t, wantRefusal(t, remotes["verbs"].Path(), "fsdax-needs-odp"), "devdax", "on-demand paging")
+	assert.OK(t, os.Truncate(file, 4096))
 	for _, r := range remotes {
 		wantError(t, r.Write(s.ctx, filled(1, 8), mib), yonder.ErrStorage)
 		wantError(t, r.Persist(s.ctx, 0, mib), yonder.ErrStorage)
-		ok(t, r.Persist(s.ctx, 0, 4096))
+		assert.OK(t, r.Persist(s.ctx, 0, 4096))
 	}
 
 	for _, memory := range []string{"existing", "declared"} {
@@ -217,14 +218,14 @@ func TestVerbsAndTCPOnPersistentMemory(t *testing.T) {
 				rung = yonder.Emulated
 			}
 			path := use("verbs", remotes["verbs"], off, "devdax", want.devdax, rung)
-			equal(t, "ddio-not-durable", hasRefusal(path, "ddio-not-durable"), domain != "")
+			assert.Equal(t, "ddio-not-durable", hasRefusal(path, "ddio-not-durable"), domain != "")
 			continue
 		}
 		r := remotes["verbs"]
 		use("verbs", r, off, "devdax", "read-after-write", yonder.Native)
 		s.owner.freeze()
-		ok(t, r.Write(s.ctx, filled(1, 100), off))
-		ok(t, r.Persist(s.ctx, off, 100))
+		assert.OK(t, r.Write(s.ctx, filled(1, 100), off))
+		assert.OK(t, r.Persist(s.ctx, off, 100))
 		s.owner.thaw()
 		s.owner.do("Close", "r")
 		wantError(t, r.Persist(s.ctx, off, 100), yonder.ErrRevoked)

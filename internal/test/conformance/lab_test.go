@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // In the lab, which tools/lab/test starts, the suite runs on verbs alone. The CPU is emulated there, so some sizes are smaller.
@@ -110,8 +111,8 @@ func addLoopbackQdisc(t *testing.T, address, discipline string) (undo func()) {
 // countPackets returns how many packets a Soft-RoCE device has sent and received, by its own counters.
 func countPackets(t *testing.T, device string) (n int) {
 	for _, counter := range []string{"sent_pkts", "rcvd_pkts"} {
-		text := must(os.ReadFile("/sys/class/infiniband/" + device + "/ports/1/hw_counters/" + counter))(t)
-		n += must(strconv.Atoi(strings.TrimSpace(string(text))))(t)
+		text := assert.Must(os.ReadFile("/sys/class/infiniband/" + device + "/ports/1/hw_counters/" + counter))(t)
+		n += assert.Must(strconv.Atoi(strings.TrimSpace(string(text))))(t)
 	}
 	return n
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -26,15 +27,15 @@ func startCappedOwner(t *testing.T, limit int, o Options) *process {
 // wantServing checks that a new peer gets in and can work.
 func wantServing(t *testing.T, owner *process) {
 	t.Helper()
-	peer := must(open(t, Options{}.config()).Dial(testContext(t), owner.addr))(t)
-	checkTransfers(t, must(peer.Lookup(testContext(t), "r"))(t))
+	peer := assert.Must(open(t, Options{}.config()).Dial(testContext(t), owner.addr))(t)
+	checkTransfers(t, assert.Must(peer.Lookup(testContext(t), "r"))(t))
 	peer.Close()
 }
 
 // openSilentConnections opens connections that send at most a few bytes, and stay open until the test ends.
 func openSilentConnections(t *testing.T, addr string, n int) {
 	for i := range n {
-		c := must(net.Dial("tcp", addr))(t)
+		c := assert.Must(net.Dial("tcp", addr))(t)
 		t.Cleanup(func() { c.Close() })
 		_, _ = c.Write([]byte([]string{"", "YN", "\x16\x03\x01\x3f\xff"}[i%3]))
 	}
@@ -56,13 +57,13 @@ func TestPeersUpToTheLimitFitInLittleMemory(t *testing.T) {
 	ctx := testContext(t)
 	n := open(t, Options{Transports: []string{"tcp"}}.config())
 	for range most {
-		ok(t, dialRegion(t, n, owner.addr, "r").Write(ctx, make([]byte, 100<<10), 0))
+		assert.OK(t, dialRegion(t, n, owner.addr, "r").Write(ctx, make([]byte, 100<<10), 0))
 	}
 	for range 20 {
-		wantMessage(t, errorOf(n.Dial(ctx, owner.addr)), fmt.Sprintf("limit of %d peers", most))
+		assert.ErrorSays(t, errorOf(n.Dial(ctx, owner.addr)), fmt.Sprintf("limit of %d peers", most))
 	}
 	n.Close()
-	eventually(t, "there is room again", func() bool { return owner.stats().Peers == 0 })
+	assert.Eventually(t, "there is room again", func() bool { return owner.stats().Peers == 0 })
 	wantServing(t, owner)
 }
 
@@ -73,7 +74,7 @@ func TestUnreadMessagesOfManyPeersAreLimited(t *testing.T) {
 	n := open(t, Options{}.config())
 	msg := make([]byte, mib)
 	fillInbox(t, n, owner.addr)
-	peer := must(n.Dial(ctx, owner.addr))(t)
+	peer := assert.Must(n.Dial(ctx, owner.addr))(t)
 	for range 3 {
 		if err := peer.Send(expiresSoon(t), msg); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("a message beyond the limit gave %v", err)
@@ -81,7 +82,7 @@ func TestUnreadMessagesOfManyPeersAreLimited(t *testing.T) {
 	}
 	wantServing(t, owner)
 	invoke[[]byte](owner, "Receive", Range{})
-	ok(t, peer.Send(ctx, msg))
+	assert.OK(t, peer.Send(ctx, msg))
 }
 
 // ExhaustRegions makes grants, or names, until that fails.
@@ -107,7 +108,7 @@ func TestRegionsAndNamesAreLimited(t *testing.T) {
 	long.Only(t)
 	owner := startCappedOwner(t, 768*mib, Options{})
 	for _, names := range []bool{false, true} {
-		equal(t, "how many more there could be", invoke[int](owner, "ExhaustRegions", names), 1<<20-1)
+		assert.Equal(t, "how many more there could be", invoke[int](owner, "ExhaustRegions", names), 1<<20-1)
 	}
 	wantServing(t, owner)
 	owner.kill()
@@ -138,14 +139,14 @@ func TestWorkInFlightIsLimitedAtBothEnds(t *testing.T) {
 	tcp := Options{Transports: []string{"tcp"}}
 	owner, user := startCappedOwner(t, 48*mib, tcp), startCappedOwner(t, 192*mib, tcp)
 	posted := invokeAsync[None](user, "PostTooMuch", owner.addr)
-	eventually(t, "the user has connected", func() bool { return user.stats().Peers > 0 })
+	assert.Eventually(t, "the user has connected", func() bool { return user.stats().Peers > 0 })
 	// Each in turn runs ahead of the other as far as it may.
 	for _, p := range []*process{owner, user} {
 		p.freeze()
 		<-timeoutAfter(t, timeout/2).Done()
 		p.thaw()
 	}
-	must(posted())(t)
+	assert.Must(posted())(t)
 }
 
 func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
@@ -169,19 +170,19 @@ func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
 						t.Errorf("with %d to spare: %v", spare, err)
 					}
 					outcomes[path] = true
-					ok(t, old.Store(ctx, 0, 1))
+					assert.OK(t, old.Store(ctx, 0, 1))
 				}
 				if !outcomes[""] || len(outcomes) < 3 {
 					t.Errorf("the dials came to %v", outcomes)
 				}
 				short.do("LimitDescriptors", 1000)
-				equal(t, "the path in the end", invoke[string](user, "DialAndWrite", owner.addr), "shm direct")
-				eventually(t, "the sessions have ended", func() bool { return owner.stats().Peers == 1 })
+				assert.Equal(t, "the path in the end", invoke[string](user, "DialAndWrite", owner.addr), "shm direct")
+				assert.Eventually(t, "the sessions have ended", func() bool { return owner.stats().Peers == 1 })
 			}
 			sweep() // A node opens some of its own when it first needs them.
 			before := short.descriptors()
 			sweep()
-			eventually(t, "none has leaked", func() bool { return short.descriptors() <= before })
+			assert.Eventually(t, "none has leaked", func() bool { return short.descriptors() <= before })
 		})
 	}
 }
@@ -191,7 +192,7 @@ func TestStrangersThatTakeTheLastDescriptorsKeepNoPeerOut(t *testing.T) {
 	owner.publish("r", "alloc", 2*mib)
 	owner.do("LimitDescriptors", 100)
 	openSilentConnections(t, owner.addr, 1000)
-	equal(t, "the path", invoke[string](start(t, Options{}), "DialAndWrite", owner.addr), "shm direct")
+	assert.Equal(t, "the path", invoke[string](start(t, Options{}), "DialAndWrite", owner.addr), "shm direct")
 }
 
 // LimitDescriptors leaves the process n descriptors that it can open.

@@ -9,16 +9,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
 // writeUncached writes a file or a device, and leaves none of it in the page cache.
 func writeUncached(t *testing.T, path string, data []byte) {
-	f := must(os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600))(t)
+	f := assert.Must(os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600))(t)
 	defer f.Close()
-	must(f.Write(data))(t)
-	ok(t, f.Sync())
-	ok(t, unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
+	assert.Must(f.Write(data))(t)
+	assert.OK(t, f.Sync())
+	assert.OK(t, unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
 }
 
 // cachedPages returns how many pages of a file the page cache has.
@@ -32,14 +33,14 @@ func TestALocalFileIsReadPastThePageCacheExceptForUnalignedEnds(t *testing.T) {
 		path := t.TempDir() + "/file"
 		data := pattern(1, size)
 		writeUncached(t, path, data)
-		file := must(p.node.MapFile(path, all))(t)
+		file := assert.Must(p.node.MapFile(path, all))(t)
 		host := p.local("alloc", size)
 		q := p.queue()
 		if way := p.r.PathWith(file); hasRefusal(way, "no-direct-io") {
 			t.Skip(way)
 		}
-		readOnly := must(p.node.MapFile(path, yonder.Read))(t)
-		equal(t, "the ways", p.r.PathWith(readOnly).Storage+" "+readOnly.Remote().PathWith(host.Region).Storage, "o-direct o-direct")
+		readOnly := assert.Must(p.node.MapFile(path, yonder.Read))(t)
+		assert.Equal(t, "the ways", p.r.PathWith(readOnly).Storage+" "+readOnly.Remote().PathWith(host.Region).Storage, "o-direct o-direct")
 		q.WriteRegion(p.r, 1, file, 100, size-100)
 		q.ReadRegion(file.Remote(), 100, host.Region, 100, size-100) // This goes straight into memory.
 		q.Fence()
@@ -55,8 +56,8 @@ func TestALocalFileIsReadPastThePageCacheExceptForUnalignedEnds(t *testing.T) {
 
 		q.ReadRegion(p.r, 1, file, 3, size-100)
 		q.Persist(file.Remote(), 0, size)
-		ok(t, q.Wait(p.ctx))
-		equal(t, "pages that are not on the disk", dirtyPages(t, path), 0)
+		assert.OK(t, q.Wait(p.ctx))
+		assert.Equal(t, "pages that are not on the disk", dirtyPages(t, path), 0)
 		copy(data[3:], data[100:])
 		sameBytes(t, "the mapping", file.Bytes(), data)
 	})
@@ -73,28 +74,28 @@ func TestAFrozenPeerHoldsUpNoOtherTransferOfAFile(t *testing.T) {
 	stuck.WriteRegion(p.r, 0, file.Region, 0, 40*mib)
 	for range long.Choose(20, 100) { // The first is unaligned, and nothing has asked for the file's path.
 		q.ReadRegion(file.Remote(), 0, host.Region, 0, 100)
-		ok(t, q.Wait(timeoutAfter(t, hangLimit/4)))
+		assert.OK(t, q.Wait(timeoutAfter(t, hangLimit/4)))
 		time.Sleep(time.Millisecond)
 	}
 	sameBytes(t, "what was read", host.peek(0, 100), filled(1, 100))
 	p.owner.thaw()
-	ok(t, stuck.Wait(p.ctx))
+	assert.OK(t, stuck.Wait(p.ctx))
 }
 
 func TestAFileIsWrittenThroughThePageCacheAndItsPathSaysWhy(t *testing.T) {
 	needDisk(t)
 	p := suite{size: mib}.connect(t, tcpAlloc)
 	path := t.TempDir() + "/file"
-	file := must(p.node.CreateFile(path, mib, 0))(t)
+	file := assert.Must(p.node.CreateFile(path, mib, 0))(t)
 	q := p.queue()
 	way := p.r.PathWith(file)
 	if !hasRefusal(way, "no-direct-io") {
-		wantMessage(t, wantRefusal(t, way, "file-has-writers"), "reads take the way o-direct")
+		assert.ErrorSays(t, wantRefusal(t, way, "file-has-writers"), "reads take the way o-direct")
 	}
-	equal(t, "the way", way.Storage, "buffered")
+	assert.Equal(t, "the way", way.Storage, "buffered")
 	q.ReadRegion(p.r, 0, file, 0, mib)
-	ok(t, q.Wait(p.ctx))
-	equal(t, "cached bytes", cachedPages(t, path)*os.Getpagesize(), mib)
+	assert.OK(t, q.Wait(p.ctx))
+	assert.Equal(t, "cached bytes", cachedPages(t, path)*os.Getpagesize(), mib)
 }
 
 // The neighbour is a mapping that Yonder knows nothing of, as another process's is. Its stores run in order,
@@ -104,14 +105,14 @@ func TestATransferIntoAFileLosesNothingToStoresBesideIt(t *testing.T) {
 	const stored, stripe, size = mib + 12<<10, 3 * mib, 12 * mib
 	node := open(t, Options{}.config())
 	data := pattern(1, size)
-	source := must(node.Register(data, yonder.Read))(t).Remote()
+	source := assert.Must(node.Register(data, yonder.Read))(t).Remote()
 	q := node.NewQueue()
 	defer q.Close()
 	for round := range long.Choose(5, 30) {
-		f := must(os.CreateTemp(t.TempDir(), ""))(t)
-		ok(t, f.Truncate(size))
-		neighbour := must(unix.Mmap(int(f.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))(t)
-		file := must(node.MapFile(f.Name(), all))(t)
+		f := assert.Must(os.CreateTemp(t.TempDir(), ""))(t)
+		assert.OK(t, f.Truncate(size))
+		neighbour := assert.Must(unix.Mmap(int(f.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))(t)
+		file := assert.Must(node.MapFile(f.Name(), all))(t)
 		for off := int64(0); off < size; off += stripe {
 			q.ReadRegion(source, off+stored, file, off+stored, stripe-stored)
 		}
@@ -120,9 +121,9 @@ func TestATransferIntoAFileLosesNothingToStoresBesideIt(t *testing.T) {
 		for off := 0; off < size; off += stripe {
 			copy(neighbour[off:][:stored], data[off:])
 		}
-		ok(t, q.Wait(testContext(t)))
-		sameBytes(t, "the file", must(os.ReadFile(f.Name()))(t), data)
-		ok(t, errors.Join(file.Close(), unix.Munmap(neighbour), f.Close(), os.Remove(f.Name())))
+		assert.OK(t, q.Wait(testContext(t)))
+		sameBytes(t, "the file", assert.Must(os.ReadFile(f.Name()))(t), data)
+		assert.OK(t, errors.Join(file.Close(), unix.Munmap(neighbour), f.Close(), os.Remove(f.Name())))
 	}
 }
 
@@ -133,17 +134,17 @@ func TestADirectReadSeesStoresThatAreNotOnTheDiskYet(t *testing.T) {
 	path := t.TempDir() + "/file"
 	data := pattern(1, size)
 	writeUncached(t, path, data)
-	file := must(node.MapFile(path, all))(t)
-	host := must(node.Alloc(size, 0))(t)
+	file := assert.Must(node.MapFile(path, all))(t)
+	host := assert.Must(node.Alloc(size, 0))(t)
 	q := node.NewQueue()
 	defer q.Close()
-	ok(t, unix.Madvise(file.Bytes(), unix.MADV_RANDOM)) // The rest of each piece stays out of the cache.
+	assert.OK(t, unix.Madvise(file.Bytes(), unix.MADV_RANDOM)) // The rest of each piece stays out of the cache.
 	for off := 100; off < size; off += mib / 2 {
 		data[off]++
 		file.Bytes()[off] = data[off]
 	}
 	q.ReadRegion(file.Remote(), 0, host, 0, size)
-	ok(t, q.Wait(testContext(t)))
+	assert.OK(t, q.Wait(testContext(t)))
 	sameBytes(t, "what was read", host.Bytes(), data)
 	if n := cachedPages(t, path); n*os.Getpagesize() > size/2 && !hasRefusal(file.Remote().PathWith(host), "no-direct-io") {
 		t.Fatalf("the read was not direct: %d pages are cached", n)

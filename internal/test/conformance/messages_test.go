@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestMessagesArriveWholeAndInOrder(t *testing.T) {
@@ -19,7 +20,7 @@ func TestMessagesArriveWholeAndInOrder(t *testing.T) {
 		for i, size := range sizes {
 			sameBytes(t, fmt.Sprint("message ", i), invoke[[]byte](p.owner, "Receive", Range{}), pattern(byte(i), size))
 		}
-		ok(t, q.Wait(p.ctx))
+		assert.OK(t, q.Wait(p.ctx))
 		wantError(t, p.peer.Send(p.ctx, make([]byte, mib+1)), yonder.ErrTooLarge)
 	})
 }
@@ -35,7 +36,7 @@ func TestEachCallGetsItsOwnReply(t *testing.T) {
 				}
 			}
 		})
-		equal(t, "the reply of a peer that then leaves", string(must(p.peer.Call(p.ctx, []byte("leave")))(t)), "leave")
+		assert.Equal(t, "the reply of a peer that then leaves", string(assert.Must(p.peer.Call(p.ctx, []byte("leave")))(t)), "leave")
 	})
 }
 
@@ -43,30 +44,30 @@ func TestUnreadMessagesNeverStallMemoryOperations(t *testing.T) {
 	suite{size: mib}.run(t, func(t *testing.T, p *pair) {
 		msg := make([]byte, mib)
 		for range 3 {
-			ok(t, p.peer.Send(p.ctx, msg))
+			assert.OK(t, p.peer.Send(p.ctx, msg))
 		}
 		wantError(t, p.peer.Send(expiresSoon(t), msg), context.DeadlineExceeded)
 		blocked := p.queue()
 		blocked.Send(p.peer, msg)
 		blocked.Flush()
-		ok(t, p.r.Write(p.ctx, msg, 0))
-		ok(t, p.r.Store(p.ctx, 0, 1))
+		assert.OK(t, p.r.Write(p.ctx, msg, 0))
+		assert.OK(t, p.r.Store(p.ctx, 0, 1))
 		p.lookup("r")
 		invoke[[]byte](p.owner, "Receive", Range{})
-		ok(t, blocked.Wait(p.ctx))
+		assert.OK(t, blocked.Wait(p.ctx))
 	})
 }
 
 func TestOnlyACallTakesAReplyAndOnlyOne(t *testing.T) {
 	ctx := testContext(t)
 	owner := open(t, Options{Listen: "127.0.0.1:0"}.config())
-	peer := must(open(t, Options{}.config()).Dial(ctx, owner.Addr()))(t)
-	ok(t, peer.Send(ctx, nil))
-	wantMessage(t, must(owner.Receive(ctx))(t).Reply(ctx, nil), "only a Call")
+	peer := assert.Must(open(t, Options{}.config()).Dial(ctx, owner.Addr()))(t)
+	assert.OK(t, peer.Send(ctx, nil))
+	assert.ErrorSays(t, assert.Must(owner.Receive(ctx))(t).Reply(ctx, nil), "only a Call")
 
 	wantError(t, errorOf(peer.Call(expiresSoon(t), nil)), context.DeadlineExceeded, yonder.ErrUncertain)
-	call := must(owner.Receive(ctx))(t)
+	call := assert.Must(owner.Receive(ctx))(t)
 	wantError(t, call.Reply(ctx, make([]byte, mib+1)), yonder.ErrTooLarge)
-	ok(t, call.Reply(ctx, nil))
-	wantMessage(t, call.Reply(ctx, nil), "already")
+	assert.OK(t, call.Reply(ctx, nil))
+	assert.ErrorSays(t, call.Reply(ctx, nil), "already")
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func onVerbsOrFabric(r route) bool {
@@ -28,7 +29,7 @@ func (p *pair) postBacklog(write func(off int64) yonder.Op) (ops []yonder.Op) {
 
 // backlogApplied returns the number of the furthest write whose last byte has landed, from 1.
 func (p *pair) backlogApplied() int {
-	ok(p.t, p.r.Read(p.ctx, make([]byte, 8), 0)) // It follows whatever was cancelled.
+	assert.OK(p.t, p.r.Read(p.ctx, make([]byte, 8), 0)) // It follows whatever was cancelled.
 	return bytes.LastIndexByte(p.owner.peek(mib-1, backlog), 1) + 1
 }
 
@@ -40,8 +41,8 @@ func TestAShortTransferOvertakesAnotherQueuesBacklog(t *testing.T) {
 		q.Flush()
 		p.owner.thaw()
 		short, got := pattern(1, 256<<10), make([]byte, 256<<10)
-		ok(t, p.r.Write(p.ctx, short, 2*mib))
-		ok(t, p.r.Read(p.ctx, got, 2*mib))
+		assert.OK(t, p.r.Write(p.ctx, short, 2*mib))
+		assert.OK(t, p.r.Read(p.ctx, got, 2*mib))
 		sameBytes(t, "the short read", got, short)
 		if n := p.backlogApplied(); n > backlog/2 {
 			t.Fatalf("it came after %d of the other queue's %d writes", n, backlog)
@@ -60,7 +61,7 @@ func TestALargeReadOvertakesAFloodOfSmallOnes(t *testing.T) {
 		}
 		q.Flush()
 		p.owner.thaw()
-		ok(t, p.r.Read(p.ctx, make([]byte, 64<<10), 0))
+		assert.OK(t, p.r.Read(p.ctx, make([]byte, 64<<10), 0))
 		_ = q.Close() // It fails the reads that are left.
 		if n := bytes.Count(dst, []byte{1}); n > len(dst)*3/4 {
 			t.Fatalf("it came after %d of the other queue's %d reads", n/8, len(dst)/8)
@@ -73,13 +74,13 @@ func TestACancelledBacklogIsNeverPosted(t *testing.T) {
 	for _, closed := range []string{"queue", "source"} {
 		t.Run(closed, func(t *testing.T) {
 			suite{size: 2 * mib, peerTimeout: whileFrozen, only: onVerbsOrFabric}.run(t, func(t *testing.T, p *pair) {
-				q, src := p.queue(), must(p.node.Register(filled(1, mib), 0))(t)
+				q, src := p.queue(), assert.Must(p.node.Register(filled(1, mib), 0))(t)
 				p.owner.freeze()
 				ops := p.postBacklog(func(off int64) yonder.Op { return q.WriteRegion(p.r, off, src, 0, mib) })
 				p.owner.thaw()
-				ok(t, q.WaitFor(p.ctx, ops[2]))
+				assert.OK(t, q.WaitFor(p.ctx, ops[2]))
 				if closed == "source" {
-					ok(t, src.Close())
+					assert.OK(t, src.Close())
 				}
 				failed := errorsByOp(q.Close())
 				n := p.backlogApplied()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/standin"
 )
 
@@ -22,7 +23,7 @@ const (
 
 func configureCuFile(t *testing.T, text string) {
 	path := t.TempDir() + "/cufile.json"
-	ok(t, os.WriteFile(path, []byte(text), 0o600))
+	assert.OK(t, os.WriteFile(path, []byte(text), 0o600))
 	t.Setenv("CUFILE_ENV_PATH_JSON", path)
 }
 
@@ -32,7 +33,7 @@ func fileToGPUAndBack(t *testing.T, p *pair, path string) yonder.Path {
 	size := p.r.Size()
 	data := pattern(byte(len(t.Name())), int(size))
 	writeUncached(t, path, data)
-	source, file := must(p.node.MapFile(path, yonder.Read))(t), must(p.node.MapFile(path, all))(t)
+	source, file := assert.Must(p.node.MapFile(path, yonder.Read))(t), assert.Must(p.node.MapFile(path, all))(t)
 	q := p.queue()
 	defer source.Close()
 	defer file.Close()
@@ -45,10 +46,10 @@ func fileToGPUAndBack(t *testing.T, p *pair, path string) yonder.Path {
 	q.ReadRegion(p.r, 0, file, 0, 5000)
 	q.ReadRegion(p.r, 5000, file, 5000, size-5000)
 	q.Persist(file.Remote(), 0, size)
-	ok(t, q.Wait(p.ctx))
-	equal(t, "the way of writes", p.r.PathWith(file).Storage, "buffered")
+	assert.OK(t, q.Wait(p.ctx))
+	assert.Equal(t, "the way of writes", p.r.PathWith(file).Storage, "buffered")
 	way := p.r.PathWith(source)
-	ok(t, file.Close())
+	assert.OK(t, file.Close())
 	sameBytes(t, "the disk", []byte(shell(t, "dd status=none iflag=direct bs=3M count=1 if="+path))[:size], data)
 	return way
 }
@@ -75,13 +76,13 @@ func TestVerbsCarryAFileOnNVMeOFToAGPUAndBackOnEveryRung(t *testing.T) {
 				configureCuFile(t, c.config)
 				shellWithUndo(t, "mkfs.ext4 -qF -b 4096 -E nodiscard,lazy_journal_init "+namespace+" 16M; mount -o "+c.mount+" "+namespace+" "+dir, "umount -l "+dir)
 				path := fileToGPUAndBack(t, suite{size: size}.connect(t, gpuOnSHM), dir+"/near")
-				equal(t, "the ways", path.GPU+" "+path.Storage, "ipc "+c.storage)
+				assert.Equal(t, "the ways", path.GPU+" "+path.Storage, "ipc "+c.storage)
 				if c.whyNot != "" {
 					wantRefusal(t, path, c.whyNot)
 				}
 				counts := standin.Count()
-				equal(t, "bytes in compatibility mode", counts.Compatible, 0)
-				equal(t, "nearly all was read straight", counts.Direct > size-32<<10 && counts.Staged < size+32<<10, c.storage == "cufile")
+				assert.Equal(t, "bytes in compatibility mode", counts.Compatible, 0)
+				assert.Equal(t, "nearly all was read straight", counts.Direct > size-32<<10 && counts.Staged < size+32<<10, c.storage == "cufile")
 				if c.way != "" {
 					overVerbs(t, size, dir+"/far", cmp.Or(map[string]string{"cufile": "o-direct"}[c.storage], c.storage), c.way, c.whyNotNative)
 				}
@@ -95,31 +96,31 @@ func overVerbs(t *testing.T, size int64, file, storage, way, whyNot string) {
 	p.owner.do("Close", "r")
 	p.r = p.publish("r", size, all)
 	path := fileToGPUAndBack(t, p, file)
-	equal(t, "the ways", path.GPU+" "+path.Storage, way+" "+storage)
+	assert.Equal(t, "the ways", path.GPU+" "+path.Storage, way+" "+storage)
 	if whyNot != "" {
 		wantRefusal(t, path, whyNot)
 	}
 
 	local := p.local("gpu-register", size)
 	q := p.queue()
-	equal(t, "the local GPU's way", p.r.PathWith(local.Region).LocalGPU, way)
+	assert.Equal(t, "the local GPU's way", p.r.PathWith(local.Region).LocalGPU, way)
 	checkRandomTransfers(t, q, p.r, func() []byte { return p.seen(q) }, local, 4)
 	near, far := standin.Count(), invoke[standin.Counts](p.owner, "GPUCounts", None{})
 	for _, counts := range []standin.Counts{near, far} {
-		equal(t, "registered by dma-buf and by peer memory", [2]bool{counts.DMABuf > 0, counts.PeerMemory > 0}, [2]bool{way == "dma-buf", way == "peer-memory"})
+		assert.Equal(t, "registered by dma-buf and by peer memory", [2]bool{counts.DMABuf > 0, counts.PeerMemory > 0}, [2]bool{way == "dma-buf", way == "peer-memory"})
 	}
 	if way != "staged" {
 		local.poke(0, pattern(9, 1000))
 		near = standin.Count()
 		p.owner.freeze()
 		q.WriteRegion(p.r, 0, local.Region, 0, size)
-		ok(t, q.Wait(p.ctx))
-		equal(t, "bytes staged", standin.Count().Staged, near.Staged)
+		assert.OK(t, q.Wait(p.ctx))
+		assert.Equal(t, "bytes staged", standin.Count().Staged, near.Staged)
 		p.owner.thaw()
 		cancelSomeBehindOthers(t, p, local)
 		p.r = dialRegion(t, open(t, gpuOnTCP.options(0).config()), p.owner.addr, "r")
 		got := make([]byte, 1000)
-		ok(t, p.r.Read(p.ctx, got, 0))
+		assert.OK(t, p.r.Read(p.ctx, got, 0))
 		sameBytes(t, "a staged read of what the adapter wrote", got, local.peek(0, 1000))
 	}
 }
@@ -140,7 +141,7 @@ func cancelSomeBehindOthers(t *testing.T, p *pair, local *testRegion) {
 	}
 	wantError(t, q.WaitFor(timeoutAfter(t, time.Millisecond), 8), context.DeadlineExceeded, yonder.ErrUncertain)
 	undo()
-	ok(t, errors.Join(backlog.Wait(p.ctx), q.Wait(p.ctx)))
+	assert.OK(t, errors.Join(backlog.Wait(p.ctx), q.Wait(p.ctx)))
 	sameBytes(t, "the blocks that were not cancelled", p.seen(q)[mib+8*block:][:8*block], src[8*block:])
 }
 
@@ -150,9 +151,9 @@ func TestVerbsFindNVMeOFBeneathAPartitionAndDeviceMapper(t *testing.T) {
 		configureCuFile(t, p2pdma)
 		shellWithUndo(t, "addpart "+namespace+" 1 2048 8192", "delpart "+namespace+" 1")
 		p := suite{size: mib}.connect(t, gpuOnSHM)
-		wantMessage(t, wantRefusal(t, fileToGPUAndBack(t, p, namespace+"p1"), "gds-p2pdma-nvmeof"), "nvme0n1 is NVMe over Fabrics")
+		assert.ErrorSays(t, wantRefusal(t, fileToGPUAndBack(t, p, namespace+"p1"), "gds-p2pdma-nvmeof"), "nvme0n1 is NVMe over Fabrics")
 		shellWithUndo(t, "modprobe dm_mod; dmsetup --noudevsync create over --table '0 4096 linear "+namespace+"p1 0'; dmsetup mknodes", "dmsetup --noudevsync remove over")
-		wantMessage(t, wantRefusal(t, fileToGPUAndBack(t, p, "/dev/mapper/over"), "gds-unsupported-fs"), "dm lies between it and nvme0n1")
+		assert.ErrorSays(t, wantRefusal(t, fileToGPUAndBack(t, p, "/dev/mapper/over"), "gds-unsupported-fs"), "dm lies between it and nvme0n1")
 	}, standin.NvidiaFS)
 }
 
@@ -162,8 +163,8 @@ func TestVerbsLoseTheNVMeOFTargetInMidRead(t *testing.T) {
 	withGPU(t, func() {
 		configureCuFile(t, strict)
 		near, far := suite{size: 2 * mib}.connect(t, gpuOnSHM), suite{size: 2 * mib}.connect(t, gpuOnTCP)
-		equal(t, "a block device's way", fileToGPUAndBack(t, near, namespace).Storage, "cufile")
-		disks := map[*pair]*yonder.Region{near: must(near.node.MapFile(namespace, yonder.Read))(t), far: must(far.node.MapFile(namespace, yonder.Read))(t)}
+		assert.Equal(t, "a block device's way", fileToGPUAndBack(t, near, namespace).Storage, "cufile")
+		disks := map[*pair]*yonder.Region{near: assert.Must(near.node.MapFile(namespace, yonder.Read))(t), far: assert.Must(far.node.MapFile(namespace, yonder.Read))(t)}
 		stuck, cancel := context.WithCancel(far.ctx)
 		read := func(ctx context.Context, p *pair) <-chan error {
 			ended, begun := make(chan error, 1), make(chan struct{})
@@ -187,16 +188,16 @@ func TestVerbsLoseTheNVMeOFTargetInMidRead(t *testing.T) {
 		giveUp := shellWithUndo(t, "rm /sys/kernel/config/nvmet/ports/1/subsystems/lab", "echo 1 >/sys/class/nvme/nvme0/delete_controller")
 		// The kernel now holds the reads, and would try to reconnect for ten minutes.
 		time.AfterFunc(time.Second, cancel)
-		equal(t, "a staged read can be cancelled", errors.Is(<-staged, context.Canceled), true)
+		assert.Equal(t, "a staged read can be cancelled", errors.Is(<-staged, context.Canceled), true)
 		q := far.queue()
 		q.WriteRegion(far.r, 0, far.local("gpu", mib).Region, 0, mib)
-		ok(t, q.Wait(timeoutAfter(t, hangLimit/4)))
+		assert.OK(t, q.Wait(timeoutAfter(t, hangLimit/4)))
 
 		giveUp()
 		for _, err := range []error{<-direct, <-read(far.ctx, far)} {
-			equal(t, err.Error()+": ErrStorage", errors.Is(err, yonder.ErrStorage), true)
+			assert.Equal(t, err.Error()+": ErrStorage", errors.Is(err, yonder.ErrStorage), true)
 		}
-		equal(t, "cuFile is blamed", hasRefusal(near.r.PathWith(disks[near]), "gds-io-error"), false)
-		ok(t, near.r.Write(near.ctx, []byte{1}, 0))
+		assert.Equal(t, "cuFile is blamed", hasRefusal(near.r.PathWith(disks[near]), "gds-io-error"), false)
+		assert.OK(t, near.r.Write(near.ctx, []byte{1}, 0))
 	}, standin.NvidiaFS)
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -17,8 +18,8 @@ func TestFenceOrdersASmallWriteAfterALargeOne(t *testing.T) {
 			q.Write(p.r, large, 0)
 			q.Fence()
 			q.Write(p.r, []byte{i}, size-1)
-			ok(t, q.Wait(p.ctx))
-			equal(t, "the last byte", p.owner.peek(size-1, 1)[0], i)
+			assert.OK(t, q.Wait(p.ctx))
+			assert.Equal(t, "the last byte", p.owner.peek(size-1, 1)[0], i)
 		}
 	})
 }
@@ -31,8 +32,8 @@ func TestSendFollowsEarlierWrites(t *testing.T) {
 			seen := invokeAsync[[]byte](p.owner, "Receive", Range{Name: "r", Off: size - 8, N: 8})
 			q.Write(p.r, filled(i+1, size), 0)
 			q.Send(p.peer, []byte("done"))
-			sameBytes(t, "what the receiver saw", must(seen())(t), filled(i+1, 8))
-			ok(t, q.Wait(p.ctx))
+			sameBytes(t, "what the receiver saw", assert.Must(seen())(t), filled(i+1, 8))
+			assert.OK(t, q.Wait(p.ctx))
 		}
 	})
 }
@@ -50,7 +51,7 @@ func TestDoneNeverFollowsAFailure(t *testing.T) {
 				yonder.ErrBounds:  func() yonder.Op { return q.Add(p.r, 4096, 1) },
 				yonder.ErrRevoked: func() yonder.Op { return q.Add(gone, 0, 1) },
 			} {
-				ok(t, p.r.Write(p.ctx, make([]byte, 16), 0))
+				assert.OK(t, p.r.Write(p.ctx, make([]byte, 16), 0))
 				bad := fail()
 				beside := q.Add(p.r, 0, 1)
 				barrier()
@@ -60,13 +61,13 @@ func TestDoneNeverFollowsAFailure(t *testing.T) {
 				for op := beside + 1; op <= last; op++ {
 					wantError(t, failed[op], yonder.ErrSkipped)
 				}
-				equal(t, "the add beside the failure", must(p.r.Load(p.ctx, 0))(t), 1)
-				equal(t, "the add after "+name, must(p.r.Load(p.ctx, 8))(t), 0)
+				assert.Equal(t, "the add beside the failure", assert.Must(p.r.Load(p.ctx, 0))(t), 1)
+				assert.Equal(t, "the add after "+name, assert.Must(p.r.Load(p.ctx, 8))(t), 0)
 			}
 		}
 		q.Send(p.peer, []byte("reported"))
-		ok(t, q.Wait(p.ctx))
-		equal(t, "the first message", string(invoke[[]byte](p.owner, "Receive", Range{})), "reported")
+		assert.OK(t, q.Wait(p.ctx))
+		assert.Equal(t, "the first message", string(invoke[[]byte](p.owner, "Receive", Range{})), "reported")
 	})
 }
 
@@ -81,8 +82,8 @@ func TestReportingAFailureDoesNotReviveWhatWasPostedBehindIt(t *testing.T) {
 		after := q.Add(p.r, 0, 10)
 		failed := errorsByOp(q.Wait(p.ctx))
 		wantError(t, failed[behind], yonder.ErrSkipped)
-		ok(t, failed[after])
-		equal(t, "the word", must(p.r.Load(p.ctx, 0))(t), 10)
+		assert.OK(t, failed[after])
+		assert.Equal(t, "the word", assert.Must(p.r.Load(p.ctx, 0))(t), 10)
 	})
 }
 
@@ -95,6 +96,6 @@ func TestALaterMistakeDoesNotSkipAnEarlierFence(t *testing.T) {
 		bad := q.Add(p.r, 4, 1)
 		failed := errorsByOp(q.Wait(p.ctx))
 		wantError(t, failed[bad], yonder.ErrMisaligned)
-		equal(t, "failures", len(failed), 1)
+		assert.Equal(t, "failures", len(failed), 1)
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/sys/dl"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -75,7 +76,7 @@ func TestABusyProcessDoesNotBlameItsPeer(t *testing.T) {
 func busyOwner(t *testing.T, r route, d time.Duration) (p *pair, idle *yonder.Peer, done func() (None, error)) {
 	skipUnderRace(t, "nothing runs without a processor")
 	p = suite{size: 4 * mib, peerTimeout: timeout}.connect(t, r)
-	idle = must(p.node.Dial(p.ctx, p.owner.addr))(t)
+	idle = assert.Must(p.node.Dial(p.ctx, p.owner.addr))(t)
 	return p, idle, invokeAsync[None](p.owner, "Overload", Overload{overload.Goroutines, d})
 }
 
@@ -88,10 +89,10 @@ func TestABusyOwnerIsNotLost(t *testing.T) {
 		t.Run(r.String(), func(t *testing.T) {
 			p, idle, done := busyOwner(t, r, overload.For)
 			for end := time.Now().Add(overload.For); time.Now().Before(end); {
-				ok(t, p.r.Write(p.ctx, make([]byte, 4*mib), 0))
+				assert.OK(t, p.r.Write(p.ctx, make([]byte, 4*mib), 0))
 			}
-			must(done())(t)
-			ok(t, errors.Join(idle.Err(), p.r.Store(p.ctx, 0, 1)))
+			assert.Must(done())(t)
+			assert.OK(t, errors.Join(idle.Err(), p.r.Store(p.ctx, 0, 1)))
 		})
 	}
 }
@@ -101,11 +102,11 @@ func TestABusyOwnerThatIsStoppedIsLost(t *testing.T) {
 	p, idle, _ := busyOwner(t, tcpAlloc, hangLimit)
 	defer p.owner.kill()
 	time.Sleep(timeout)
-	ok(t, idle.Err())
+	assert.OK(t, idle.Err())
 	p.owner.freeze()
 	select {
 	case <-idle.Done():
-		wantMessage(t, idle.Err(), "frozen or cut off")
+		assert.ErrorSays(t, idle.Err(), "frozen or cut off")
 	case <-afterPeerTimeout(t).Done():
 		t.Fatal("the frozen owner is not lost")
 	}
@@ -116,13 +117,13 @@ func occupyProcessor(t *testing.T, p *pair) (release func()) {
 	skipUnderRace(t, "nothing runs without a processor")
 	p.owner.publish("hog", "alloc", 8)
 	flag := dialRegion(t, open(t, Options{}.config()), p.owner.addr, "hog")
-	equal(t, "the way to the flag", flag.Path().Rung(all), yonder.Direct)
+	assert.Equal(t, "the way to the flag", flag.Path().Rung(all), yonder.Direct)
 	time.Sleep(100 * time.Millisecond) // The engine has to be asleep.
 	done := invokeAsync[None](p.owner, "SpinOnWord", None{})
-	eventually(t, "the owner computes", func() bool { return must(flag.Load(p.ctx, 0))(t) == 1 })
+	assert.Eventually(t, "the owner computes", func() bool { return assert.Must(flag.Load(p.ctx, 0))(t) == 1 })
 	return func() {
-		equal(t, "the flag of the owner that still computes", must(flag.Swap(p.ctx, 0, 2))(t), 1)
-		must(done())(t)
+		assert.Equal(t, "the flag of the owner that still computes", assert.Must(flag.Swap(p.ctx, 0, 2))(t), 1)
+		assert.Must(done())(t)
 	}
 }
 
@@ -146,9 +147,9 @@ func connectToUnpreemptible(t *testing.T, r route) *pair {
 	options := r.options(hangLimit)
 	options.Plaintext = !r.encrypt
 	p := &pair{route: r, t: t, ctx: testContext(t), owner: owner, node: open(t, options.config())}
-	p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
+	p.peer = assert.Must(p.node.Dial(p.ctx, p.owner.addr))(t)
 	p.r = p.publish("r", mib, all)
-	equal(t, "Path.Encrypted", p.r.Path().Encrypted, r.encrypt)
+	assert.Equal(t, "Path.Encrypted", p.r.Path().Encrypted, r.encrypt)
 	return p
 }
 
@@ -159,15 +160,15 @@ func TestOwnerWithNoFreeProcessorServesSmallOperations(t *testing.T) {
 			ctx := timeoutAfter(t, 5*time.Second)
 			q := p.queue()
 			src, dst := pattern(1, 20000), make([]byte, 20000)
-			ok(t, errors.Join(p.r.Write(ctx, src, 100), p.r.Read(ctx, dst, 100)))
+			assert.OK(t, errors.Join(p.r.Write(ctx, src, 100), p.r.Read(ctx, dst, 100)))
 			sameBytes(t, "what was read", dst, src)
 			for range 1000 {
 				q.Add(p.r, 0, 1)
 			}
-			ok(t, q.Wait(ctx))
-			equal(t, "CompareAndSwap", must(p.r.CompareAndSwap(ctx, 0, 1000, 7))(t), 1000)
+			assert.OK(t, q.Wait(ctx))
+			assert.Equal(t, "CompareAndSwap", assert.Must(p.r.CompareAndSwap(ctx, 0, 1000, 7))(t), 1000)
 			release()
-			equal(t, "the word, from the engine", must(p.r.Load(p.ctx, 0))(t), 7)
+			assert.Equal(t, "the word, from the engine", assert.Must(p.r.Load(p.ctx, 0))(t), 7)
 		})
 	}
 }
@@ -183,7 +184,7 @@ func TestOwnerWithNoFreeProcessorLeavesAClosedRegionAlone(t *testing.T) {
 		time.Sleep(100 * time.Millisecond)
 		release()
 		wantError(t, q.Wait(p.ctx), yonder.ErrRevoked)
-		equal(t, "the memory", p.owner.peek(0, 1)[0], 0)
+		assert.Equal(t, "the memory", p.owner.peek(0, 1)[0], 0)
 	})
 }
 
@@ -204,7 +205,7 @@ func TestRepliesThatAStarvedOwnerCouldNotSendAreNotLost(t *testing.T) {
 		time.Sleep(300 * time.Millisecond)
 		release()
 		network.hold(0)
-		ok(t, q.Wait(p.ctx))
+		assert.OK(t, q.Wait(p.ctx))
 		for i := range reads {
 			sameBytes(t, "a read", dst[i*size:][:size], src[i:][:size])
 		}

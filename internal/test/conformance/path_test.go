@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
 
@@ -24,19 +25,19 @@ func publishAndLookup(t *testing.T, config yonder.Config, owner *process, addr, 
 func TestTheDefaultOnOneHostIsDirect(t *testing.T) {
 	owner := start(t, Options{})
 	path := publishAndLookup(t, Options{}.config(), owner, owner.addr, "alloc").Path()
-	equal(t, "the path", path.String(), `"alloc" at `+owner.addr+" over shm, direct, copies in user space: 1")
+	assert.Equal(t, "the path", path.String(), `"alloc" at `+owner.addr+" over shm, direct, copies in user space: 1")
 	path = publishAndLookup(t, Options{}.config(), owner, owner.addr, "register").Path()
-	equal(t, "what was refused", wantRefusal(t, path, "shm-needs-alloc").Path, "direct")
+	assert.Equal(t, "what was refused", wantRefusal(t, path, "shm-needs-alloc").Path, "direct")
 }
 
 func TestADisabledTransportIsNamedWithItsEnd(t *testing.T) {
 	owner := start(t, Options{Transports: []string{"tcp"}})
 	path := publishAndLookup(t, Options{}.config(), owner, owner.addr, "alloc").Path()
-	equal(t, "the evidence", wantRefusal(t, path, "transport-disabled").Evidence, "shm is not among the peer's transports")
-	equal(t, "copies", path.Copies, 0)
+	assert.Equal(t, "the evidence", wantRefusal(t, path, "transport-disabled").Evidence, "shm is not among the peer's transports")
+	assert.Equal(t, "copies", path.Copies, 0)
 
 	err := errorOf(open(t, Options{Transports: []string{"shm"}}.config()).Dial(testContext(t), owner.addr))
-	wantMessage(t, err, "no transport reaches the peer", "shm is not among the peer's")
+	assert.ErrorSays(t, err, "no transport reaches the peer", "shm is not among the peer's")
 }
 
 func TestRequireNative(t *testing.T) {
@@ -47,20 +48,20 @@ func TestRequireNative(t *testing.T) {
 	checkTransfers(t, publishAndLookup(t, config, owner, owner.addr, "alloc"))
 
 	r := publishAndLookup(t, config, owner, owner.addr, "register")
-	ok(t, r.Read(ctx, make([]byte, 8), 0))
+	assert.OK(t, r.Read(ctx, make([]byte, 8), 0))
 	q := open(t, config).NewQueue()
 	q.Add(r, 0, 1)
 	for _, err := range []error{r.Write(ctx, []byte{1}, 0), errorOf(r.FetchAdd(ctx, 0, 1)), q.Wait(ctx)} {
 		wantError(t, err, yonder.ErrNotNative)
 		cause, _ := errors.AsType[yonder.Finding](err)
-		equal(t, "the finding", cause.ID, "shm-needs-alloc")
+		assert.Equal(t, "the finding", cause.ID, "shm-needs-alloc")
 	}
-	equal(t, "the word", must(r.Load(ctx, 0))(t), 0)
+	assert.Equal(t, "the word", assert.Must(r.Load(ctx, 0))(t), 0)
 }
 
 func TestBehindABalancerTheFirstConnectionCarriesTheData(t *testing.T) {
 	p := suite{}.connect(t, tcpBalanced)
-	equal(t, "what was refused", wantRefusal(t, p.r.Path(), "data-connection-refused").Path, "tcp")
+	assert.Equal(t, "what was refused", wantRefusal(t, p.r.Path(), "data-connection-refused").Path, "tcp")
 }
 
 func TestContainersThatShareNoMemoryUseTCPAndSaySo(t *testing.T) {
@@ -70,10 +71,10 @@ func TestContainersThatShareNoMemoryUseTCPAndSaySo(t *testing.T) {
 	invoke[None](owner.open(Options{}), "Forward", socket)
 	r := publishAndLookup(t, Options{}.config(), owner, startProxy(t, "unix", socket).addr(), "alloc")
 	checkTransfers(t, r)
-	equal(t, "the transport", r.Path().Transport, "tcp")
-	equal(t, "encrypted", r.Path().Encrypted, true)
-	equal(t, "copies", r.Path().Copies, 3)
-	equal(t, "what was refused", wantRefusal(t, r.Path(), "shm-unreachable").Path, "shm")
+	assert.Equal(t, "the transport", r.Path().Transport, "tcp")
+	assert.Equal(t, "encrypted", r.Path().Encrypted, true)
+	assert.Equal(t, "copies", r.Path().Copies, 3)
+	assert.Equal(t, "what was refused", wantRefusal(t, r.Path(), "shm-unreachable").Path, "shm")
 }
 
 func TestForbiddenSystemCallsCostSpeedAtMost(t *testing.T) {
@@ -106,10 +107,10 @@ func TestIPv6AndHostNames(t *testing.T) {
 			if err != nil && host == "::1" {
 				t.Skipf("this machine has no IPv6: %v", err)
 			}
-			_, port, _ := net.SplitHostPort(must(addr, err)(t))
+			_, port, _ := net.SplitHostPort(assert.Must(addr, err)(t))
 			r := publishAndLookup(t, Options{Transports: []string{"tcp"}}.config(), owner, net.JoinHostPort(host, port), "alloc")
 			checkTransfers(t, r)
-			equal(t, "it fell back to the control connection", r.Path().Encrypted, false)
+			assert.Equal(t, "it fell back to the control connection", r.Path().Encrypted, false)
 		})
 	}
 }

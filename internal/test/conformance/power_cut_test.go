@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // The host boots the lab's guest again and again on the same disks. There, logs are appended to
@@ -84,13 +85,13 @@ func runUntilCut(t *testing.T, vm, state string, boot int, acked map[string]int,
 	if boot < 3 {
 		args, tests = append(args, "--rails"), tests+"|OnPersistentMemory"
 	}
-	cmd := exec.Command(vm, append(args, "--", "env", domainVariable+"="+domain, ackedVariable+"="+string(must(json.Marshal(acked))(t)),
-		must(os.Executable())(t), "-test.failfast", "-test.run", tests)...)
-	output := must(cmd.StdoutPipe())(t)
+	cmd := exec.Command(vm, append(args, "--", "env", domainVariable+"="+domain, ackedVariable+"="+string(assert.Must(json.Marshal(acked))(t)),
+		assert.Must(os.Executable())(t), "-test.failfast", "-test.run", tests)...)
+	output := assert.Must(cmd.StdoutPipe())(t)
 	var printed bytes.Buffer
 	cmd.Dir = t.TempDir()
 	cmd.Stderr = cmd.Stdout
-	ok(t, cmd.Start())
+	assert.OK(t, cmd.Start())
 
 	lost, fresh := map[string]int{}, map[string]int{}
 	ready := 0
@@ -112,7 +113,7 @@ func runUntilCut(t *testing.T, vm, state string, boot int, acked map[string]int,
 			printed.WriteString(lines.Text() + "\n")
 		}
 		if ready == len(logs) && cut == nil {
-			qemu := must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile(state + "/qemu.pid"))(t)))))(t)
+			qemu := assert.Must(strconv.Atoi(strings.TrimSpace(string(assert.Must(os.ReadFile(state + "/qemu.pid"))(t)))))(t)
 			cut = time.AfterFunc(delay, func() { _ = syscall.Kill(qemu, syscall.SIGKILL) })
 		}
 	}
@@ -136,9 +137,9 @@ func TestVerbsAndTCPAppendUntilThePowerIsCut(t *testing.T) {
 	peers := map[string]*yonder.Peer{}
 	for _, transport := range []string{"tcp", "verbs"} {
 		users[transport] = open(t, Options{Transports: []string{transport}, Devices: devices, PeerTimeout: hangLimit}.config())
-		peers[transport] = must(users[transport].Dial(ctx, owner.Addr()))(t)
+		peers[transport] = assert.Must(users[transport].Dial(ctx, owner.Addr()))(t)
 	}
-	device := must(owner.MapFile(os.Getenv("LAB_DEVDAX"), all, yonder.NICDurable()))(t)
+	device := assert.Must(owner.MapFile(os.Getenv("LAB_DEVDAX"), all, yonder.NICDurable()))(t)
 	begin, ended := make(chan None), make(chan error)
 	for log, name := range logs {
 		medium, transport := strings.Split(name, "-")[0], strings.Split(name, "-")[1]
@@ -146,11 +147,11 @@ func TestVerbsAndTCPAppendUntilThePowerIsCut(t *testing.T) {
 		path := map[string]string{"ext4": "/mnt/disk/", "fsdax": "/mnt/pmem/"}[medium] + name
 		switch {
 		case medium == "devdax":
-			region = must(device.Grant(int64(log)*logSize, logSize, all))(t)
+			region = assert.Must(device.Grant(int64(log)*logSize, logSize, all))(t)
 		case len(acked) == 0:
-			region = must(owner.CreateFile(path, logSize, all))(t)
+			region = assert.Must(owner.CreateFile(path, logSize, all))(t)
 		default:
-			region = must(owner.MapFile(path, all))(t)
+			region = assert.Must(owner.MapFile(path, all))(t)
 		}
 		lost := 0
 		for n := range acked[name] {
@@ -161,9 +162,9 @@ func TestVerbsAndTCPAppendUntilThePowerIsCut(t *testing.T) {
 		}
 		fmt.Printf("lost %s %d.\n", name, lost)
 		if lost > 0 {
-			ok(t, region.Remote().Persist(ctx, 0, logSize))
+			assert.OK(t, region.Remote().Persist(ctx, 0, logSize))
 		}
-		r := must(peers[transport].Attach(ctx, region.Handle()))(t)
+		r := assert.Must(peers[transport].Attach(ctx, region.Handle()))(t)
 		q := users[transport].NewQueue()
 		go func() {
 			<-begin

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
@@ -39,12 +40,12 @@ func spawn(t *testing.T, namespaces uintptr, env ...string) *process {
 		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
 		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
 	}
-	in, out := must(cmd.StdinPipe())(t), must(cmd.StdoutPipe())(t)
+	in, out := assert.Must(cmd.StdinPipe())(t), assert.Must(cmd.StdoutPipe())(t)
 	err := cmd.Start()
 	if namespaces != 0 {
 		testenv.Need(t, "namespaces", err)
 	}
-	ok(t, err)
+	assert.OK(t, err)
 	p := &process{t: t, cmd: cmd, client: rpc.NewClient(pipes{out, in})}
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -62,11 +63,6 @@ func spawn(t *testing.T, namespaces uintptr, env ...string) *process {
 		}
 	})
 	return p
-}
-
-func skipUnavailable(t *testing.T, what string, err error) {
-	t.Helper()
-	testenv.Need(t, what, err)
 }
 
 // start starts a child and opens its node, which listens on loopback unless the options say otherwise.
@@ -100,13 +96,13 @@ func invokeAsync[Out, In any](p *process, method string, in In) func() (Out, err
 // invoke calls a method of the child, and returns its result.
 func invoke[Out, In any](p *process, method string, in In) Out {
 	p.t.Helper()
-	return must(invokeAsync[Out](p, method, in)())(p.t)
+	return assert.Must(invokeAsync[Out](p, method, in)())(p.t)
 }
 
 // do calls a method of the child, and discards its result.
 func (p *process) do(method string, in any) {
 	p.t.Helper()
-	ok(p.t, p.try(method, in))
+	assert.OK(p.t, p.try(method, in))
 }
 
 // try is do for a call that may fail.
@@ -144,10 +140,10 @@ func (p *process) kill() {
 // freeze sends SIGSTOP, and returns once every thread has stopped.
 func (p *process) freeze() {
 	p.t.Helper()
-	ok(p.t, p.cmd.Process.Signal(syscall.SIGSTOP))
-	eventually(p.t, "the process stops", func() bool {
+	assert.OK(p.t, p.cmd.Process.Signal(syscall.SIGSTOP))
+	assert.Eventually(p.t, "the process stops", func() bool {
 		dir := fmt.Sprintf("/proc/%d/task/", p.pid())
-		for _, thread := range must(os.ReadDir(dir))(p.t) {
+		for _, thread := range assert.Must(os.ReadDir(dir))(p.t) {
 			if stat, _ := os.ReadFile(dir + thread.Name() + "/stat"); !strings.Contains(string(stat), ") T ") {
 				return false
 			}
@@ -160,11 +156,11 @@ func (p *process) thaw() { _ = p.cmd.Process.Signal(syscall.SIGCONT) }
 
 // descriptors counts the open descriptors of the process.
 func (p *process) descriptors() int {
-	return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.pid())))(p.t))
+	return len(assert.Must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.pid())))(p.t))
 }
 
 // statusBytes returns a size from a process's status, in bytes.
 func statusBytes(t *testing.T, pid int, name string) int {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))(t)), name+":")
-	return must(strconv.Atoi(strings.Fields(rest)[0]))(t) << 10
+	_, rest, _ := strings.Cut(string(assert.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))(t)), name+":")
+	return assert.Must(strconv.Atoi(strings.Fields(rest)[0]))(t) << 10
 }

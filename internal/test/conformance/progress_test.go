@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -17,11 +18,11 @@ func TestPostedWorkNeedsNoFurtherCall(t *testing.T) {
 	suite{size: int64(size)}.run(t, func(t *testing.T, p *pair) {
 		q := p.queue()
 		q.Add(p.r, 0, 1)
-		eventually(t, "a small post lands", func() bool { return p.owner.peek(0, 1)[0] == 1 })
+		assert.Eventually(t, "a small post lands", func() bool { return p.owner.peek(0, 1)[0] == 1 })
 		q.Write(p.r, filled(2, size), 0)
 		q.Fence()
 		q.Add(p.r, 0, 1)
-		eventually(t, "a post behind a fence lands", func() bool { return p.owner.peek(0, 1)[0] == 3 })
+		assert.Eventually(t, "a post behind a fence lands", func() bool { return p.owner.peek(0, 1)[0] == 3 })
 		dst := make([]byte, size)
 		q.Read(p.r, dst, 0)
 		select {
@@ -29,8 +30,8 @@ func TestPostedWorkNeedsNoFurtherCall(t *testing.T) {
 		case <-p.ctx.Done():
 			t.Fatal("Ready was never closed")
 		}
-		ok(t, q.Wait(timeoutAfter(t, 0)))
-		equal(t, "the last byte read", dst[size-1], 2)
+		assert.OK(t, q.Wait(timeoutAfter(t, 0)))
+		assert.Equal(t, "the last byte read", dst[size-1], 2)
 	})
 }
 
@@ -39,7 +40,7 @@ func TestOwnerThatComputesStillServes(t *testing.T) {
 		p.owner.do("KeepBusy", None{})
 		for i := range long.Choose[uint64](2, 5) {
 			time.Sleep(time.Millisecond)
-			equal(t, "FetchAdd", must(p.r.FetchAdd(p.ctx, 0, 1))(t), i)
+			assert.Equal(t, "FetchAdd", assert.Must(p.r.FetchAdd(p.ctx, 0, 1))(t), i)
 		}
 	})
 }
@@ -72,12 +73,12 @@ func flood(ctx context.Context, n *yonder.Node, r *yonder.Remote, rounds int) er
 
 func TestPeersThatFloodEachOtherGoOn(t *testing.T) {
 	suite{size: 16 * mib}.run(t, func(t *testing.T, p *pair) {
-		must(makeRegion(p.node, RegionSpec{"back", p.memory, t.TempDir() + "/back", 16 * mib, all}))(t)
+		assert.Must(makeRegion(p.node, RegionSpec{"back", p.memory, t.TempDir() + "/back", 16 * mib, all}))(t)
 		rounds := orInLab(long.Choose(1, 4), 1)
 		theirs := invokeAsync[None](p.owner, "Flood", rounds)
-		ok(t, p.peer.Send(p.ctx, nil))
-		ok(t, flood(p.ctx, p.node, p.r, rounds))
-		must(theirs())(t)
+		assert.OK(t, p.peer.Send(p.ctx, nil))
+		assert.OK(t, flood(p.ctx, p.node, p.r, rounds))
+		assert.Must(theirs())(t)
 	})
 }
 
@@ -92,7 +93,7 @@ func TestSmallOperationsOvertakeLargeOnes(t *testing.T) {
 		large := q.Ready()
 		p.owner.thaw()
 		for range 10 {
-			ok(t, p.r.Read(p.ctx, make([]byte, 8), 0))
+			assert.OK(t, p.r.Read(p.ctx, make([]byte, 8), 0))
 		}
 		wantPending(t, large, "the reads waited for 16 GB of writes")
 	})
@@ -108,9 +109,9 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 		q := p.queue()
 		buf := make([]byte, 2*mib)
 		everything := func() {
-			ok(t, p.r.Read(p.ctx, buf[:8], 0))
-			ok(t, p.r.Write(p.ctx, buf, 0))
-			ok(t, errorOf(p.r.FetchAdd(p.ctx, 0, 1)))
+			assert.OK(t, p.r.Read(p.ctx, buf[:8], 0))
+			assert.OK(t, p.r.Write(p.ctx, buf, 0))
+			assert.OK(t, errorOf(p.r.FetchAdd(p.ctx, 0, 1)))
 			for i := range orInLab[int64](2000, 300) {
 				q.Add(p.r, 8*i, 1)
 				q.Write(p.r, buf[:8], 8*i)
@@ -118,7 +119,7 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 			for i := range int64(100) {
 				q.Read(p.r, buf[4096*i:][:4096], 0)
 			}
-			ok(t, q.Wait(p.ctx))
+			assert.OK(t, q.Wait(p.ctx))
 		}
 		// The pools grow whenever timing puts more in flight than ever before.
 		allocations := 100.0
@@ -129,7 +130,7 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 		for try := 0; try < 8 && allocations > allowed; try++ {
 			allocations = testing.AllocsPerRun(orInLab(long.Choose(10, 50), 4), everything)
 		}
-		equal(t, "allocations in each round, once warm", max(allocations-allowed, 0), 0)
+		assert.Equal(t, "allocations in each round, once warm", max(allocations-allowed, 0), 0)
 	})
 }
 
@@ -145,8 +146,8 @@ func TestAShortTransferTakesItsTurnAmongThoseOfAnotherQueue(t *testing.T) {
 		long := q.Ready()
 		p.owner.thaw()
 		short := make([]byte, 256<<10)
-		ok(t, p.r.Read(p.ctx, short, 0))
-		ok(t, p.r.Write(p.ctx, short, 0))
+		assert.OK(t, p.r.Read(p.ctx, short, 0))
+		assert.OK(t, p.r.Write(p.ctx, short, 0))
 		wantPending(t, long, "the short transfers waited for 17 GB")
 	})
 }

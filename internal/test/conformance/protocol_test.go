@@ -25,6 +25,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // A rawPeer is a peer that follows docs/protocol.md, and shares no code with a node.
@@ -35,36 +36,36 @@ type rawPeer struct {
 }
 
 func (p *rawPeer) dial() net.Conn {
-	c := must(net.Dial("tcp", p.addr))(p.t)
+	c := assert.Must(net.Dial("tcp", p.addr))(p.t)
 	p.t.Cleanup(func() { c.Close() })
-	ok(p.t, c.SetDeadline(time.Now().Add(time.Minute)))
+	assert.OK(p.t, c.SetDeadline(time.Now().Add(time.Minute)))
 	return c
 }
 
 func (p *rawPeer) handshake(key []byte) {
-	private := ed25519.NewKeyFromSeed(must(hkdf.Key(sha256.New, key, nil, "yonder identity 1", 32))(p.t))
+	private := ed25519.NewKeyFromSeed(assert.Must(hkdf.Key(sha256.New, key, nil, "yonder identity 1", 32))(p.t))
 	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
-	der := must(x509.CreateCertificate(nil, template, template, private.Public(), private))(p.t)
+	der := assert.Must(x509.CreateCertificate(nil, template, template, private.Public(), private))(p.t)
 	p.control = tls.Client(p.dial(), &tls.Config{
 		InsecureSkipVerify: true, NextProtos: []string{"yonder"}, Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}},
 	})
-	ok(p.t, p.control.Handshake())
+	assert.OK(p.t, p.control.Handshake())
 }
 
 func (p *rawPeer) secret(name string) []byte {
 	state := p.control.ConnectionState()
-	return must(state.ExportKeyingMaterial("EXPORTER-yonder", []byte(name), 32))(p.t)
+	return assert.Must(state.ExportKeyingMaterial("EXPORTER-yonder", []byte(name), 32))(p.t)
 }
 
 func (p *rawPeer) read(c net.Conn, n int) []byte {
 	p.t.Helper()
 	b := make([]byte, n)
-	must(io.ReadFull(c, b))(p.t)
+	assert.Must(io.ReadFull(c, b))(p.t)
 	return b
 }
 
 func (p *rawPeer) sendNote(note string) {
-	must(p.control.Write(append(binary.LittleEndian.AppendUint32(nil, 1|uint32(len(note))<<8), note...)))(p.t)
+	assert.Must(p.control.Write(append(binary.LittleEndian.AppendUint32(nil, 1|uint32(len(note))<<8), note...)))(p.t)
 }
 
 // awaitNote skips notes until one matches the pattern, and returns its groups.
@@ -86,7 +87,7 @@ func (p *rawPeer) step(step string) {
 
 // send and expect take bytes in hexadecimal, with any blanks.
 func (p *rawPeer) send(c net.Conn, bytes string) {
-	must(c.Write(must(hex.DecodeString(strings.ReplaceAll(bytes, " ", "")))(p.t)))(p.t)
+	assert.Must(c.Write(assert.Must(hex.DecodeString(strings.ReplaceAll(bytes, " ", "")))(p.t)))(p.t)
 }
 
 func (p *rawPeer) expect(c net.Conn, bytes string) {
@@ -98,8 +99,8 @@ func (p *rawPeer) expect(c net.Conn, bytes string) {
 }
 
 func (p *rawPeer) cipher(conn int, from string) cipher.AEAD {
-	key := must(hkdf.Expand(sha256.New, p.secret(fmt.Sprintf("data %d from %s", conn, from)), "yonder records", 16))(p.t)
-	return must(cipher.NewGCM(must(aes.NewCipher(key))(p.t)))(p.t)
+	key := assert.Must(hkdf.Expand(sha256.New, p.secret(fmt.Sprintf("data %d from %s", conn, from)), "yonder records", 16))(p.t)
+	return assert.Must(cipher.NewGCM(assert.Must(aes.NewCipher(key))(p.t)))(p.t)
 }
 
 // A recordConn is an encrypted data connection. It sends records of one byte, so that requests span many.
@@ -153,7 +154,7 @@ func (p *rawPeer) connect() (mine, theirs net.Conn) {
 	p.sendNote(fmt.Sprintf(`{"hello":{"version":2,"node":"%.16x","proof":%q,"paths":["tcp"],"encrypt":false,"timeout_ms":60000}}`,
 		sha256.Sum256(public), proof))
 	answer := p.awaitNote(`^{"hello":{"version":2,.*"proof":"(.{128})","paths":\["shm",.*"tcp","tls"`)[0]
-	if b := must(base64.StdEncoding.DecodeString(answer))(p.t); !ed25519.Verify(b[:32], p.secret("listener"), b[32:]) {
+	if b := assert.Must(base64.StdEncoding.DecodeString(answer))(p.t); !ed25519.Verify(b[:32], p.secret("listener"), b[32:]) {
 		p.t.Error("the node's proof is wrong")
 	}
 	p.sendNote(`{"id":` + p.awaitNote(`^{"id":(\d+),"fence":{`)[0] + `,"answer":{}}`)
@@ -183,19 +184,19 @@ func (p *rawPeer) connect() (mine, theirs net.Conn) {
 func TestAPeerThatFollowsTheDocumentedProtocolIsServed(t *testing.T) {
 	skipIfFiltered(t)
 	key := []byte("8f3a1c5e7b9d02468ace13579bdf0f1e")
-	node := must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: key, Transports: []string{"tcp"}, PeerTimeout: time.Minute}))(t)
+	node := assert.Must(yonder.Open(yonder.Config{Listen: "127.0.0.1:0", Key: key, Transports: []string{"tcp"}, PeerTimeout: time.Minute}))(t)
 	defer node.Close()
-	ok(t, must(node.Alloc(16, yonder.Read|yonder.Write|yonder.Atomic))(t).Publish("r"))
+	assert.OK(t, assert.Must(node.Alloc(16, yonder.Read|yonder.Write|yonder.Atomic))(t).Publish("r"))
 
 	p := &rawPeer{t: t, addr: node.Addr()}
 	p.handshake(key)
 	mine, theirs := p.connect()
-	mac := hmac.New(sha256.New, must(hkdf.Key(sha256.New, key, nil, "yonder possession 1", 32))(t))
+	mac := hmac.New(sha256.New, assert.Must(hkdf.Key(sha256.New, key, nil, "yonder possession 1", 32))(t))
 	mac.Write(p.secret("listener"))
 	p.sendNote(`{"id":6,"prove_keys":true}`)
 	p.awaitNote(regexp.QuoteMeta(`{"id":6,"answer":{"proofs":["` + base64.StdEncoding.EncodeToString(mac.Sum(nil)) + `"]}}`))
 	p.sendNote(`{"id":7,"lookup":{"name":"r"}}`)
-	id := must(strconv.ParseUint(p.awaitNote(`^{"id":7,"answer":{"region":(\d+),"size":16,"access":7\b`)[0], 10, 64))(t)
+	id := assert.Must(strconv.ParseUint(p.awaitNote(`^{"id":7,"answer":{"region":(\d+),"size":16,"access":7\b`)[0], 10, 64))(t)
 	words := strings.NewReplacer(
 		"REGION", hex.EncodeToString(binary.LittleEndian.AppendUint64(nil, id)), "NONE", "0000000000000000", "OK", successTrailer,
 		"@0", "0000000000000000", "@4", "0400000000000000", "@8", "0800000000000000", "@16", "1000000000000000",
@@ -229,7 +230,7 @@ func TestAPeerThatFollowsTheDocumentedProtocolIsServed(t *testing.T) {
 		p.expect(mine, words.Replace(c.reply))
 	}
 
-	sent, call := must(node.Receive(t.Context()))(t), must(node.Receive(t.Context()))(t)
+	sent, call := assert.Must(node.Receive(t.Context()))(t), assert.Must(node.Receive(t.Context()))(t)
 	if string(sent.Data) != "hi" || sent.IsCall() || string(call.Data) != "?" {
 		t.Errorf("the messages are %q and %q", sent.Data, call.Data)
 	}
@@ -237,5 +238,5 @@ func TestAPeerThatFollowsTheDocumentedProtocolIsServed(t *testing.T) {
 	go func() { replied <- call.Reply(t.Context(), []byte("!")) }()
 	p.expect(theirs, words.Replace("0d 00 0100 01000000 NONE @16 21"))
 	p.send(theirs, successTrailer)
-	ok(t, <-replied)
+	assert.OK(t, <-replied)
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/host"
 	"github.com/yonder-rdma/yonder/internal/sys/ofi"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 	"github.com/yonder-rdma/yonder/internal/transport/fabric"
 )
 
@@ -42,7 +44,7 @@ func onEFA(generation, memory string) route {
 func (r route) needLibrary(t *testing.T) {
 	if r.provider != "" {
 		if _, err := ofi.Load(); err != nil {
-			skipUnavailable(t, "libfabric", err)
+			testenv.Need(t, "libfabric", err)
 		}
 	}
 }
@@ -93,7 +95,7 @@ func leavesEFAClean(t *testing.T) {
 		efaCounts.devices[i].emulatedRead.Store(0)
 		efaCounts.devices[i].emulatedWritten.Store(0)
 	}
-	t.Cleanup(func() { ok(t, efaIsClean()) })
+	t.Cleanup(func() { assert.OK(t, efaIsClean()) })
 }
 
 // efaIsClean is for when all nodes have closed.

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // A proxy gives each connection to the next of its backends, as a load balancer does.
@@ -69,7 +71,7 @@ func newProxy(l net.Listener, network string, backends ...string) *proxy {
 }
 
 func startProxy(t *testing.T, network string, backends ...string) *proxy {
-	p := newProxy(must(net.Listen("tcp", "127.0.0.1:0"))(t), network, backends...)
+	p := newProxy(assert.Must(net.Listen("tcp", "127.0.0.1:0"))(t), network, backends...)
 	t.Cleanup(func() {
 		p.listener.Close()
 		p.hold(0)

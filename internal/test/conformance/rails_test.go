@@ -10,11 +10,12 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestVerbsStripeLargeTransfersOverTheRails(t *testing.T) {
 	p := dial(t, twoRails, "alloc", asItIs)
-	equal(t, "the devices and the stripes", fmt.Sprint(p.r.Path().Device, ": ", p.r.Path().Stripes), "rxe0, rxe2: 2")
+	assert.Equal(t, "the devices and the stripes", fmt.Sprint(p.r.Path().Device, ": ", p.r.Path().Stripes), "rxe0, rxe2: 2")
 	first, second := countPackets(t, "rxe1"), countPackets(t, "rxe3")
 	checkTransfers(t, p.r)
 	if first, second = countPackets(t, "rxe1")-first, countPackets(t, "rxe3")-second; min(first, second) < 1000 {
@@ -72,7 +73,7 @@ func (p *pair) underLoad(happen func()) {
 	eachHasGoneOn := func() {
 		for i := range rounds {
 			before := rounds[i].Load()
-			eventually(t, "the work goes on", func() bool { return rounds[i].Load() > before+1 || stop.Load() })
+			assert.Eventually(t, "the work goes on", func() bool { return rounds[i].Load() > before+1 || stop.Load() })
 		}
 	}
 	defer running.Wait()
@@ -82,7 +83,7 @@ func (p *pair) underLoad(happen func()) {
 	eachHasGoneOn()
 	stop.Store(true)
 	running.Wait()
-	if sum := must(p.r.Load(p.ctx, 0))(t); sum < added || sum > added+uncertain {
+	if sum := assert.Must(p.r.Load(p.ctx, 0))(t); sum < added || sum > added+uncertain {
 		t.Errorf("%d adds succeeded and %d were uncertain, and the word is %d", added, uncertain, sum)
 	}
 }
@@ -93,14 +94,14 @@ func TestVerbsMoveToTheOtherRailWhenAPortGoesDownAndBack(t *testing.T) {
 			p := dial(t, twoRails, memory, asItIs)
 			p.underLoad(func() {
 				up := portDown(t, link)
-				eventually(t, "the path says so", func() bool { return hasRefusal(p.r.Path(), "port-down") && p.r.Path().Device == "rxe2" })
-				equal(t, "what was refused", wantRefusal(t, p.r.Path(), "port-down").Path, "rail rxe0:1")
+				assert.Eventually(t, "the path says so", func() bool { return hasRefusal(p.r.Path(), "port-down") && p.r.Path().Device == "rxe2" })
+				assert.Equal(t, "what was refused", wantRefusal(t, p.r.Path(), "port-down").Path, "rail rxe0:1")
 				// With the region's NIC out, CPUs take its atomics over.
-				ok(t, errorOf(p.r.FetchAdd(p.ctx, 8, 1)))
-				equal(t, "the rung of atomics", p.r.Path().Atomic, yonder.Emulated)
-				eventually(t, "reads and writes are native", func() bool { return p.r.Path().Rung(yonder.Read|yonder.Write) == yonder.Native })
+				assert.OK(t, errorOf(p.r.FetchAdd(p.ctx, 8, 1)))
+				assert.Equal(t, "the rung of atomics", p.r.Path().Atomic, yonder.Emulated)
+				assert.Eventually(t, "reads and writes are native", func() bool { return p.r.Path().Rung(yonder.Read|yonder.Write) == yonder.Native })
 				up()
-				eventually(t, "both rails are in use", func() bool { return p.r.Path().Stripes == 2 })
+				assert.Eventually(t, "both rails are in use", func() bool { return p.r.Path().Stripes == 2 })
 			})
 		})
 	}
@@ -115,12 +116,12 @@ func TestVerbsMoveToTCPWhenTheLastPortGoesDown(t *testing.T) {
 			p := dialWithTCPBehind(t, c.cable, c.memory)
 			p.underLoad(func() {
 				portDown(t, c.link)
-				eventually(t, "the path is TCP", func() bool { return p.r.Path().Transport == "tcp" })
+				assert.Eventually(t, "the path is TCP", func() bool { return p.r.Path().Transport == "tcp" })
 			})
-			for _, r := range []*yonder.Remote{p.r, must(p.peer.Lookup(p.ctx, "r"))(t)} {
+			for _, r := range []*yonder.Remote{p.r, assert.Must(p.peer.Lookup(p.ctx, "r"))(t)} {
 				path := r.Path()
-				equal(t, "what was refused", wantRefusal(t, path, "port-down").Path, "verbs")
-				equal(t, "the rest of the path", fmt.Sprint(path.Rung(all), path.Copies, path.Software, path.Device), fmt.Sprint(yonder.Emulated, 0, false, ""))
+				assert.Equal(t, "what was refused", wantRefusal(t, path, "port-down").Path, "verbs")
+				assert.Equal(t, "the rest of the path", fmt.Sprint(path.Rung(all), path.Copies, path.Software, path.Device), fmt.Sprint(yonder.Emulated, 0, false, ""))
 				checkTransfers(t, r)
 			}
 		})
@@ -130,7 +131,7 @@ func TestVerbsMoveToTCPWhenTheLastPortGoesDown(t *testing.T) {
 func TestVerbsAloneLoseThePeerWhenTheLastPortStaysDown(t *testing.T) {
 	p := dial(t, oneRail, "alloc", func(near *yonder.Config, _ *Options) { near.PeerTimeout = timeout })
 	p.wantPeerLost(func() { portDown(t, "lab0") })
-	wantMessage(t, p.peer.Err(), "port-down")
+	assert.ErrorSays(t, p.peer.Err(), "port-down")
 }
 
 func TestVerbsUnderRequireNativeFailRatherThanMove(t *testing.T) {
@@ -138,15 +139,15 @@ func TestVerbsUnderRequireNativeFailRatherThanMove(t *testing.T) {
 	portDown(t, "lab0")
 	err := p.r.Read(p.ctx, make([]byte, 8), 0)
 	wantError(t, err, yonder.ErrNotNative)
-	wantMessage(t, err, "port-down")
-	ok(t, p.peer.Send(p.ctx, nil))
+	assert.ErrorSays(t, err, "port-down")
+	assert.OK(t, p.peer.Send(p.ctx, nil))
 }
 
 // The link keeps the packets of a write until long after it has gone another way.
 func TestVerbsNeverApplyAWriteThatWasOvertaken(t *testing.T) {
 	const delay = 3 * time.Second
 	for name, interrupt := range map[string]func(*testing.T, *pair, *proxy){
-		"on another rail": func(t *testing.T, p *pair, _ *proxy) { ok(t, p.r.Write(p.ctx, []byte("late"), 0)) },
+		"on another rail": func(t *testing.T, p *pair, _ *proxy) { assert.OK(t, p.r.Write(p.ctx, []byte("late"), 0)) },
 		"after a redial": func(t *testing.T, p *pair, network *proxy) {
 			q := p.queue()
 			q.Write(p.r, []byte("late"), 0)
@@ -155,7 +156,7 @@ func TestVerbsNeverApplyAWriteThatWasOvertaken(t *testing.T) {
 			network.hold(controlConnection)
 			p.peer.Close()
 			wantError(t, q.Wait(p.ctx), yonder.ErrClosed, yonder.ErrUncertain)
-			p.r = must(must(p.node.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
+			p.r = assert.Must(assert.Must(p.node.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -164,9 +165,9 @@ func TestVerbsNeverApplyAWriteThatWasOvertaken(t *testing.T) {
 			addQdisc(t, "lab0", "netem delay "+delay.String())
 			arrived := time.After(delay + time.Second)
 			interrupt(t, p, network)
-			ok(t, p.r.Write(p.ctx, []byte("next"), 0))
+			assert.OK(t, p.r.Write(p.ctx, []byte("next"), 0))
 			<-arrived
-			equal(t, "the region", string(p.owner.peek(0, 4)), "next")
+			assert.Equal(t, "the region", string(p.owner.peek(0, 4)), "next")
 		})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -19,7 +20,7 @@ import (
 type resources struct{ pollers, descriptors, mappings int }
 
 func heldResources(t *testing.T) (held resources) {
-	for _, fd := range must(os.ReadDir("/proc/self/fd"))(t) {
+	for _, fd := range assert.Must(os.ReadDir("/proc/self/fd"))(t) {
 		if target, _ := os.Readlink("/proc/self/fd/" + fd.Name()); target == "anon_inode:[eventpoll]" {
 			held.pollers++
 		} else {
@@ -37,11 +38,11 @@ func TestACrashLeavesNothingBehind(t *testing.T) {
 			before := heldResources(t)
 			owner.publish("r", route.memory, 2*mib)
 			n := open(t, route.options(0).config())
-			peer := must(n.Dial(testContext(t), owner.addr))(t)
-			checkTransfers(t, must(peer.Lookup(testContext(t), "r"))(t))
+			peer := assert.Must(n.Dial(testContext(t), owner.addr))(t)
+			checkTransfers(t, assert.Must(peer.Lookup(testContext(t), "r"))(t))
 
 			// Only what has a name in a file system can outlive the process.
-			maps := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", owner.pid())))(t))
+			maps := string(assert.Must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", owner.pid())))(t))
 			for _, shared := range regexp.MustCompile(`(?m)^\S+ rw-s .*$`).FindAllString(maps, -1) {
 				if !strings.Contains(shared, "/memfd:") && !strings.HasSuffix(shared, "/r") {
 					t.Errorf("the owner shares something that has a name: %s", shared)
@@ -49,9 +50,9 @@ func TestACrashLeavesNothingBehind(t *testing.T) {
 			}
 			owner.kill()
 			<-peer.Done()
-			eventually(t, "the survivor unmaps the owner's memory", func() bool { return heldResources(t).mappings == before.mappings })
+			assert.Eventually(t, "the survivor unmaps the owner's memory", func() bool { return heldResources(t).mappings == before.mappings })
 			n.Close()
-			equal(t, "descriptors and mappings", heldResources(t), before)
+			assert.Equal(t, "descriptors and mappings", heldResources(t), before)
 		})
 	}
 }
@@ -64,13 +65,13 @@ func TestPeersUnmapClosedRegions(t *testing.T) {
 		remotes = append(remotes, p.lookup("r"))
 		_, _ = p.peer.Lookup(timeoutAfter(t, 20*time.Microsecond), "r") // Most end while the descriptor is on its way.
 	}
-	eventually(t, "all lookups share one mapping", func() bool {
+	assert.Eventually(t, "all lookups share one mapping", func() bool {
 		now := heldResources(t)
 		now.pollers = before.pollers // A node opens its poller when a lane first sleeps, which may be after the baseline.
 		return now == before
 	})
 	p.owner.do("Close", "r")
-	eventually(t, "the mapping is dropped", func() bool { return heldResources(t).mappings == before.mappings-1 })
+	assert.Eventually(t, "the mapping is dropped", func() bool { return heldResources(t).mappings == before.mappings-1 })
 	wantError(t, errorOf(remotes[0].Load(p.ctx, 0)), yonder.ErrRevoked)
 }
 
@@ -86,7 +87,7 @@ func TestAllocBeyondTheHostIsRefused(t *testing.T) {
 // startInCgroup starts a child in a new cgroup, below this one's, with a limit on its memory.
 func startInCgroup(t *testing.T, limit int, o Options) *process {
 	skipIfFiltered(t)
-	groups := string(must(os.ReadFile("/proc/self/cgroup"))(t))
+	groups := string(assert.Must(os.ReadFile("/proc/self/cgroup"))(t))
 	root, file := "/sys/fs/cgroup/memory", "memory.limit_in_bytes"
 	own := regexp.MustCompile(`(?m):memory:(.*)$`).FindStringSubmatch(groups)
 	if own == nil {
@@ -105,7 +106,7 @@ func startInCgroup(t *testing.T, limit int, o Options) *process {
 		t.Skipf("this process may not limit a cgroup: %v", err)
 	}
 	p := start(t, o)
-	ok(t, os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(p.pid())), 0))
+	assert.OK(t, os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(p.pid())), 0))
 	return p
 }
 
@@ -115,11 +116,11 @@ func TestAllocBeyondTheCgroupIsRefusedAndNotKilled(t *testing.T) {
 	alloc := func(name string, size int64) error {
 		return errorOf(invokeAsync[yonder.Handle](owner, "Publish", RegionSpec{Name: name, Memory: "alloc", Size: size, Access: all})())
 	}
-	wantMessage(t, alloc("too much", limit*300/256), fmt.Sprintf("the cgroup's limit of %d bytes", limit))
-	ok(t, alloc("r", limit*150/256))
-	wantMessage(t, alloc("too much together", limit*150/256), "the cgroup's limit")
+	assert.ErrorSays(t, alloc("too much", limit*300/256), fmt.Sprintf("the cgroup's limit of %d bytes", limit))
+	assert.OK(t, alloc("r", limit*150/256))
+	assert.ErrorSays(t, alloc("too much together", limit*150/256), "the cgroup's limit")
 	owner.do("Close", "r")
-	ok(t, alloc("again", limit*150/256))
+	assert.OK(t, alloc("again", limit*150/256))
 }
 
 func TestIdleRingsGiveTheirPagesBack(t *testing.T) {
@@ -127,6 +128,6 @@ func TestIdleRingsGiveTheirPagesBack(t *testing.T) {
 	p := suite{size: 2 * mib, peerTimeout: timeout}.connect(t, shmRegister)
 	for range 2 {
 		checkTransfers(t, p.r)
-		eventually(t, "the owner holds only the counters", func() bool { return statusBytes(t, p.owner.pid(), "RssShmem") <= 64<<10 })
+		assert.Eventually(t, "the owner holds only the counters", func() bool { return statusBytes(t, p.owner.pid(), "RssShmem") <= 64<<10 })
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -39,7 +40,7 @@ func bytesAfterClose(t *testing.T, r route, file string, peek func() []byte) []b
 	case "alloc", "nic":
 		return nil
 	case "file":
-		return must(os.ReadFile(file))(t)
+		return assert.Must(os.ReadFile(file))(t)
 	}
 	return peek()
 }
@@ -52,7 +53,7 @@ func TestCloseDuringWritesStopsThemAll(t *testing.T) {
 			for i := range errs {
 				writing.Go(func() { errs[i] = writeUntilError(p.ctx, p.node, p.r) })
 			}
-			eventually(t, "writes arrive", func() bool { return must(p.r.Load(p.ctx, 4*mib-8))(t) != 0 })
+			assert.Eventually(t, "writes arrive", func() bool { return assert.Must(p.r.Load(p.ctx, 4*mib-8))(t) != 0 })
 			p.owner.do("Close", "r")
 			see := func() []byte {
 				return bytesAfterClose(t, p.route, p.file, func() []byte { return p.owner.peek(0, 4*mib) })
@@ -71,7 +72,7 @@ func TestCloseDuringWritesStopsThemAll(t *testing.T) {
 			wantError(t, stale.Read(p.ctx, make([]byte, 2*mib), 0), yonder.ErrRevoked)
 			wantError(t, errorOf(stale.FetchAdd(p.ctx, 0, 1)), yonder.ErrRevoked)
 			wantError(t, errorOf(p.peer.Attach(p.ctx, handle)), yonder.ErrRevoked)
-			equal(t, "the region that took the name", must(p.r.Load(p.ctx, 0))(t), 0)
+			assert.Equal(t, "the region that took the name", assert.Must(p.r.Load(p.ctx, 0))(t), 0)
 		}
 	})
 }
@@ -86,13 +87,13 @@ func TestCloseDoesNotWaitForAFrozenPeer(t *testing.T) {
 			file := t.TempDir() + "/r"
 			o.Listen = "127.0.0.1:0"
 			n := open(t, o.config())
-			region := must(makeRegion(n, RegionSpec{"r", route.memory, file, 16 * mib, all}))(t)
+			region := assert.Must(makeRegion(n, RegionSpec{"r", route.memory, file, 16 * mib, all}))(t)
 			revoked := invokeAsync[bool](writer, "WriteUntilError", route.dialAddr(t, n.Addr()))
 			own := region.Remote()
-			eventually(t, "writes arrive", func() bool { return must(own.Load(t.Context(), 8*mib))(t) != 0 })
+			assert.Eventually(t, "writes arrive", func() bool { return assert.Must(own.Load(t.Context(), 8*mib))(t) != 0 })
 			writer.freeze()
 			began := time.Now()
-			ok(t, region.Close())
+			assert.OK(t, region.Close())
 			if time.Since(began) > hangLimit/4 {
 				t.Fatal("Close waited for the peer")
 			}
@@ -101,7 +102,7 @@ func TestCloseDoesNotWaitForAFrozenPeer(t *testing.T) {
 			}
 			atClose := see()
 			writer.thaw()
-			equal(t, "the writer got ErrRevoked", must(revoked())(t), true)
+			assert.Equal(t, "the writer got ErrRevoked", assert.Must(revoked())(t), true)
 			sameBytes(t, "the memory since Close", see(), atClose)
 		})
 	}
@@ -113,15 +114,15 @@ func TestGrantHasItsOwnRangeRightsAndLifetime(t *testing.T) {
 		o := p.farOptions(0)
 		o.Listen = "127.0.0.1:0"
 		n := open(t, o.config())
-		peer := must(p.node.Dial(p.ctx, p.dialAddr(t, n.Addr())))(t)
-		attach := func(r *yonder.Region) *yonder.Remote { return must(peer.Attach(p.ctx, r.Handle()))(t) }
-		whole := must(n.Alloc(4096, all))(t)
-		lease, view := must(whole.Grant(64, 16, yonder.Write))(t), must(whole.Grant(64, 16, yonder.Read))(t)
-		inner := must(view.Grant(8, 8, yonder.Read))(t)
+		peer := assert.Must(p.node.Dial(p.ctx, p.dialAddr(t, n.Addr())))(t)
+		attach := func(r *yonder.Region) *yonder.Remote { return assert.Must(peer.Attach(p.ctx, r.Handle()))(t) }
+		whole := assert.Must(n.Alloc(4096, all))(t)
+		lease, view := assert.Must(whole.Grant(64, 16, yonder.Write))(t), assert.Must(whole.Grant(64, 16, yonder.Read))(t)
+		inner := assert.Must(view.Grant(8, 8, yonder.Read))(t)
 		leased, viewed, parent := attach(lease), attach(inner), attach(whole)
 
-		ok(t, leased.Write(p.ctx, []byte{7}, 8))
-		equal(t, "the parent's byte", whole.Bytes()[72], 7)
+		assert.OK(t, leased.Write(p.ctx, []byte{7}, 8))
+		assert.Equal(t, "the parent's byte", whole.Bytes()[72], 7)
 		wantError(t, leased.Write(p.ctx, []byte{7}, 16), yonder.ErrBounds)
 		wantError(t, errorOf(leased.Load(p.ctx, 0)), yonder.ErrAccess)
 		wantError(t, errorOf(view.Grant(0, 8, yonder.Write)), yonder.ErrAccess)
@@ -130,8 +131,8 @@ func TestGrantHasItsOwnRangeRightsAndLifetime(t *testing.T) {
 
 		lease.Close()
 		wantError(t, leased.Write(p.ctx, []byte{8}, 8), yonder.ErrRevoked)
-		equal(t, "through another grant", must(viewed.Load(p.ctx, 0))(t), 7)
-		equal(t, "through the parent", must(parent.Load(p.ctx, 72))(t), 7)
+		assert.Equal(t, "through another grant", assert.Must(viewed.Load(p.ctx, 0))(t), 7)
+		assert.Equal(t, "through the parent", assert.Must(parent.Load(p.ctx, 72))(t), 7)
 		whole.Close()
 		wantError(t, errorOf(viewed.Load(p.ctx, 0)), yonder.ErrRevoked)
 	})

@@ -17,6 +17,7 @@ import (
 
 	"github.com/yonder-rdma/yonder"
 	"github.com/yonder-rdma/yonder/internal/host"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
@@ -24,7 +25,7 @@ import (
 // sharedMappings returns the permissions of this process's mappings of peers' regions and rings.
 func sharedMappings(t *testing.T) map[string]string {
 	byRange := map[string]string{}
-	for line := range strings.Lines(string(must(os.ReadFile("/proc/self/maps"))(t))) {
+	for line := range strings.Lines(string(assert.Must(os.ReadFile("/proc/self/maps"))(t))) {
 		if strings.Contains(line, "memfd:yonder") {
 			fields := strings.Fields(line)
 			byRange[fields[0]] = fields[1]
@@ -60,11 +61,11 @@ func TestAMappingAllowsNoMoreThanTheRights(t *testing.T) {
 				mapped += permissions
 			}
 		}
-		equal(t, name+": the mapping", mapped, c.mapped)
+		assert.Equal(t, name+": the mapping", mapped, c.mapped)
 		if c.refusal != "" {
 			wantRefusal(t, remote.Path(), c.refusal)
 		} else {
-			equal(t, name+": refusals", len(remote.Path().Refusals), 0)
+			assert.Equal(t, name+": refusals", len(remote.Path().Refusals), 0)
 		}
 		for class, err := range map[yonder.Access]error{
 			r: remote.Read(p.ctx, make([]byte, 8), 0),
@@ -75,8 +76,8 @@ func TestAMappingAllowsNoMoreThanTheRights(t *testing.T) {
 				wantError(t, err, yonder.ErrAccess)
 				continue
 			}
-			ok(t, err)
-			equal(t, fmt.Sprint(name, ": ", class, " is direct"), remote.Path().Rung(class) == yonder.Direct, c.direct&class != 0)
+			assert.OK(t, err)
+			assert.Equal(t, fmt.Sprint(name, ": ", class, " is direct"), remote.Path().Rung(class) == yonder.Direct, c.direct&class != 0)
 		}
 	}
 }
@@ -85,7 +86,7 @@ func TestAGPUsMemoryIsMappedOnlyWithBothRights(t *testing.T) {
 	onGPURoutes(t, []route{gpuOnSHM}, mib, func(t *testing.T, p *pair) {
 		for _, access := range []yonder.Access{0, yonder.Read, yonder.Write} {
 			path := p.publish(access.String(), mib, access).Path()
-			equal(t, access.String(), path.GPU, "staged")
+			assert.Equal(t, access.String(), path.GPU, "staged")
 			wantRefusal(t, path, "gpu-no-ipc")
 		}
 	})
@@ -137,7 +138,7 @@ func (p *process) killLeavingSockets() {
 	for {
 		err := unix.Waitid(unix.P_PID, p.pid(), new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
 		if err != unix.EINTR {
-			ok(p.t, err)
+			assert.OK(p.t, err)
 			return
 		}
 	}
@@ -166,7 +167,7 @@ func TestNoDirectOperationSucceedsOnceTheOwnerIsDead(t *testing.T) {
 			wantError(t, err, yonder.ErrPeerLost)
 		}
 	}
-	ok(t, p.peer.Err()) // The session is still up, so the errors came from the regions' stamps.
+	assert.OK(t, p.peer.Err()) // The session is still up, so the errors came from the regions' stamps.
 }
 
 func TestNoCopyToAMappedGPUSucceedsOnceTheOwnerIsDead(t *testing.T) {
@@ -185,8 +186,8 @@ func TestLookingUpAndClosingTakesBoundedMappings(t *testing.T) {
 		before := statusBytes(t, os.Getpid(), "VmSize")
 		for i := range rounds {
 			r := p.lookup(name(i))
-			equal(t, "the rung", r.Path().Read, yonder.Direct)
-			ok(t, errors.Join(errorOf(r.Load(p.ctx, 0)), r.Close()))
+			assert.Equal(t, "the rung", r.Path().Read, yonder.Direct)
+			assert.OK(t, errors.Join(errorOf(r.Load(p.ctx, 0)), r.Close()))
 		}
 		// The kernel may join dropped views into one mapping, so they are counted by their addresses.
 		return (statusBytes(t, os.Getpid(), "VmSize") - before) / (4 * mib)
@@ -247,11 +248,11 @@ func TestRunningOutOfMappingsGivesASlowerPathAndThenAnError(t *testing.T) {
 		p.publish("r", "alloc", 2*mib)
 	}
 	for user, owner := range map[*process]*process{exhausted: other, other: exhausted} {
-		equal(t, "the path", invoke[string](user, "DialAndWrite", owner.addr), "shm emulated")
+		assert.Equal(t, "the path", invoke[string](user, "DialAndWrite", owner.addr), "shm emulated")
 		wantRefusal(t, invoke[yonder.Path](user, "LookupAndKeep", owner.addr), "shm-no-mapping")
 	}
 	file := t.TempDir() + "/file"
-	ok(t, os.WriteFile(file, []byte{1}, 0o600))
+	assert.OK(t, os.WriteFile(file, []byte{1}, 0o600))
 	if left := invoke[int](exhausted, "MapUntilRefused", file); left < limit/17 {
 		t.Errorf("the program has only %d mappings left", left)
 	}
@@ -290,7 +291,7 @@ func TestSmallRegionsLeaveTheProgramItsDescriptors(t *testing.T) {
 			for i := range spare {
 				owner.do("Publish", RegionSpec{Name: fmt.Sprint("local", i), Memory: "alloc", Size: 4096})
 			}
-			equal(t, "descriptors for regions that no peer can map", owner.descriptors()-before, 0)
+			assert.Equal(t, "descriptors for regions that no peer can map", owner.descriptors()-before, 0)
 			owner.do("LimitDescriptors", spare)
 			owner.do("PublishMany", RegionBatch{regions, 4096})
 			owner.publish("large", "alloc", 2*mib)
@@ -298,21 +299,21 @@ func TestSmallRegionsLeaveTheProgramItsDescriptors(t *testing.T) {
 				t.Fatalf("the regions have taken %d of %d descriptors", taken, spare)
 			}
 
-			peer := must(open(t, Options{}.config()).Dial(ctx, owner.addr))(t)
-			equal(t, "a large region's rung", must(peer.Lookup(ctx, "large"))(t).Path().Write, yonder.Direct)
+			peer := assert.Must(open(t, Options{}.config()).Dial(ctx, owner.addr))(t)
+			assert.Equal(t, "a large region's rung", assert.Must(peer.Lookup(ctx, "large"))(t).Path().Write, yonder.Direct)
 			for i := range regions {
-				r := must(peer.Lookup(ctx, strconv.Itoa(i)))(t)
+				r := assert.Must(peer.Lookup(ctx, strconv.Itoa(i)))(t)
 				path := r.Path()
 				if reopens || i < spare/4 {
-					equal(t, "a small region's rung", path.Write, yonder.Direct)
+					assert.Equal(t, "a small region's rung", path.Write, yonder.Direct)
 				} else if i > spare {
 					wantRefusal(t, path, "shm-no-memfd")
 				}
-				ok(t, r.Write(ctx, filled(byte(i), 4096), 0))
+				assert.OK(t, r.Write(ctx, filled(byte(i), 4096), 0))
 			}
 			for i := range regions {
 				got := invoke[[]byte](owner, "Peek", Range{Name: strconv.Itoa(i), N: 4096})
-				equal(t, "a region has its own bytes", bytes.Equal(got, filled(byte(i), 4096)), true)
+				assert.Equal(t, "a region has its own bytes", bytes.Equal(got, filled(byte(i), 4096)), true)
 			}
 		})
 	}
@@ -339,10 +340,10 @@ func (c *Child) HideProc(_ None, done *None) error { return c.MountTmpfs("/proc"
 
 // joinCgroup moves a process into the memory cgroup of another.
 func joinCgroup(t *testing.T, p, member *process) {
-	for line := range strings.Lines(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", member.pid())))(t))) {
+	for line := range strings.Lines(string(assert.Must(os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", member.pid())))(t))) {
 		if strings.Contains(line, "yonder-test-") {
 			fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-			ok(t, os.WriteFile("/sys/fs/cgroup/"+fields[1]+fields[2]+"/cgroup.procs", []byte(strconv.Itoa(p.pid())), 0))
+			assert.OK(t, os.WriteFile("/sys/fs/cgroup/"+fields[1]+fields[2]+"/cgroup.procs", []byte(strconv.Itoa(p.pid())), 0))
 		}
 	}
 }
@@ -361,7 +362,7 @@ func TestAllocsThatRaceInACgroupAreRefusedAndNotKilled(t *testing.T) {
 	}
 	granted := 0
 	for _, outcome := range outcomes {
-		granted += must(outcome())(t)
+		granted += assert.Must(outcome())(t)
 	}
 	if granted < 1 || granted > 2 {
 		t.Errorf("%d allocations were granted", granted)
@@ -376,6 +377,6 @@ func TestACgroupsLimitHoldsWithoutProc(t *testing.T) {
 	alloc := func(size int64) error {
 		return errorOf(invokeAsync[yonder.Handle](blind, "Publish", RegionSpec{Name: "r", Memory: "alloc", Size: size, Access: all})())
 	}
-	wantMessage(t, alloc(160*mib), "the cgroup's limit of 134217728 bytes")
-	ok(t, alloc(16*mib))
+	assert.ErrorSays(t, alloc(160*mib), "the cgroup's limit of 134217728 bytes")
+	assert.OK(t, alloc(16*mib))
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -38,15 +39,15 @@ func TestAnOwnersShutdownLeavesNothingUncertain(t *testing.T) {
 				}
 			})
 		}
-		eventually(t, "work is under way", func() bool { return rounds.Load() > 6 })
+		assert.Eventually(t, "work is under way", func() bool { return rounds.Load() > 6 })
 		p.owner.do("Shutdown", None{})
 		working.Wait()
 		for _, err := range errs {
 			wantError(t, err, yonder.ErrPeerLost)
 		}
-		eventually(t, "the peer has gone", func() bool { return p.node.Stats().Peers == 0 })
-		equal(t, "peers that were lost", p.node.Stats().Lost, 0)
-		wantMessage(t, p.peer.Err(), "it has shut down")
+		assert.Eventually(t, "the peer has gone", func() bool { return p.node.Stats().Peers == 0 })
+		assert.Equal(t, "peers that were lost", p.node.Stats().Lost, 0)
+		assert.ErrorSays(t, p.peer.Err(), "it has shut down")
 	})
 }
 
@@ -62,9 +63,9 @@ type localPair struct {
 func newLocalPair(t *testing.T, transport string) localPair {
 	c := localPair{ctx: testContext(t), owner: open(t, Options{Listen: "127.0.0.1:0"}.config()), bytes: make([]byte, mib)}
 	c.user = open(t, Options{Transports: []string{transport}}.config())
-	ok(t, must(c.owner.Register(c.bytes, all))(t).Publish("r"))
-	c.peer = must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
-	c.r = must(c.peer.Lookup(c.ctx, "r"))(t)
+	assert.OK(t, assert.Must(c.owner.Register(c.bytes, all))(t).Publish("r"))
+	c.peer = assert.Must(c.user.Dial(c.ctx, c.owner.Addr()))(t)
+	c.r = assert.Must(c.peer.Lookup(c.ctx, "r"))(t)
 	return c
 }
 
@@ -84,10 +85,10 @@ func TestShutdownFinishesWhatIsPostedAtEitherEnd(t *testing.T) {
 				q.Fence()
 			}
 			q.Send(c.peer, []byte("done"))
-			ok(t, map[string]*yonder.Node{"owner": c.owner, "user": c.user}[leaver].Shutdown(c.ctx))
-			ok(t, q.Wait(c.ctx))
-			equal(t, "the message", string(must(c.owner.Receive(c.ctx))(t).Data), "done")
-			equal(t, "the sum", binary.LittleEndian.Uint64(c.bytes), 500)
+			assert.OK(t, map[string]*yonder.Node{"owner": c.owner, "user": c.user}[leaver].Shutdown(c.ctx))
+			assert.OK(t, q.Wait(c.ctx))
+			assert.Equal(t, "the message", string(assert.Must(c.owner.Receive(c.ctx))(t).Data), "done")
+			assert.Equal(t, "the sum", binary.LittleEndian.Uint64(c.bytes), 500)
 			if leaver == "owner" {
 				wantError(t, errorOf(c.owner.Receive(c.ctx)), yonder.ErrClosed)
 			}
@@ -97,10 +98,10 @@ func TestShutdownFinishesWhatIsPostedAtEitherEnd(t *testing.T) {
 
 func TestRegionsOutlastAShutdownForTheMessagesThatAreLeft(t *testing.T) {
 	c := newLocalPair(t, "tcp")
-	log := must(c.owner.CreateFile(t.TempDir()+"/log", 4096, yonder.Read))(t)
-	ok(t, errors.Join(c.peer.Send(c.ctx, []byte("put")), c.peer.Send(c.ctx, nil), c.owner.Shutdown(c.ctx)))
-	copy(log.Bytes(), must(c.owner.Receive(c.ctx))(t).Data)
-	equal(t, "the word", must(log.Remote().Load(c.ctx, 0))(t), 't'<<16|'u'<<8|'p')
+	log := assert.Must(c.owner.CreateFile(t.TempDir()+"/log", 4096, yonder.Read))(t)
+	assert.OK(t, errors.Join(c.peer.Send(c.ctx, []byte("put")), c.peer.Send(c.ctx, nil), c.owner.Shutdown(c.ctx)))
+	copy(log.Bytes(), assert.Must(c.owner.Receive(c.ctx))(t).Data)
+	assert.Equal(t, "the word", assert.Must(log.Remote().Load(c.ctx, 0))(t), 't'<<16|'u'<<8|'p')
 	wantError(t, errorOf(c.owner.Alloc(8, all)), yonder.ErrClosed)
 	c.owner.Close()
 	wantError(t, errorOf(c.owner.Receive(c.ctx)), yonder.ErrClosed)
@@ -109,7 +110,7 @@ func TestRegionsOutlastAShutdownForTheMessagesThatAreLeft(t *testing.T) {
 func TestAPeerThatLeavesAtItsFirstRefusalIsCounted(t *testing.T) {
 	for range long.Choose(5, 40) {
 		c := newLocalPair(t, "tcp")
-		ok(t, c.r.Store(c.ctx, 0, 1))
+		assert.OK(t, c.r.Store(c.ctx, 0, 1))
 		stored := uint64(1)
 		left := inBackground(func() error {
 			for c.r.Store(c.ctx, 0, 1) == nil {
@@ -117,9 +118,9 @@ func TestAPeerThatLeavesAtItsFirstRefusalIsCounted(t *testing.T) {
 			}
 			return c.user.Close()
 		})
-		ok(t, errors.Join(c.owner.Shutdown(c.ctx), <-left))
+		assert.OK(t, errors.Join(c.owner.Shutdown(c.ctx), <-left))
 		served := trafficLike(c.owner.Stats().Served, yonder.Traffic{Transport: "tcp", Rung: yonder.Emulated, Class: "atomic"})
-		equal(t, "the bytes that were served", served.Bytes, 8*stored)
+		assert.Equal(t, "the bytes that were served", served.Bytes, 8*stored)
 		c.owner.Close()
 	}
 }
@@ -128,26 +129,26 @@ func TestShutdownWaitsForRepliesAndTakesNoNewWork(t *testing.T) {
 	c, m, called, left := beginShutdown(t)
 	err := c.r.Store(c.ctx, 0, 2)
 	wantError(t, err, yonder.ErrPeerLost)
-	wantMessage(t, err, "shutting down")
+	assert.ErrorSays(t, err, "shutting down")
 	q := c.user.NewQueue()
 	q.Store(c.r, 0, 2)
 	wantError(t, q.Wait(c.ctx), yonder.ErrPeerLost)
 	wantError(t, errorOf(c.user.Dial(c.ctx, c.owner.Addr())), yonder.ErrPeerLost)
 	wantError(t, errorOf(c.owner.Dial(c.ctx, c.owner.Addr())), yonder.ErrClosed)
-	ok(t, m.From.Send(c.ctx, nil)) // The owner may still issue work, because an answer may need it.
+	assert.OK(t, m.From.Send(c.ctx, nil)) // The owner may still issue work, because an answer may need it.
 
-	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
-	equal(t, "a refused store was applied", c.bytes[0] == 2, false)
-	ok(t, c.owner.Shutdown(c.ctx))
+	assert.OK(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
+	assert.Equal(t, "a refused store was applied", c.bytes[0] == 2, false)
+	assert.OK(t, c.owner.Shutdown(c.ctx))
 }
 
 // beginShutdown returns a pair whose owner is in a Shutdown that waits for the reply to m.
 func beginShutdown(t *testing.T) (c localPair, m yonder.Message, called, left <-chan error) {
 	c = newLocalPair(t, "tcp")
 	called = inBackground(func() error { return errorOf(c.peer.Call(c.ctx, nil)) })
-	m = must(c.owner.Receive(c.ctx))(t)
+	m = assert.Must(c.owner.Receive(c.ctx))(t)
 	left = inBackground(func() error { return c.owner.Shutdown(c.ctx) })
-	eventually(t, "the user has heard", func() bool { return c.r.Store(c.ctx, 0, 1) != nil })
+	assert.Eventually(t, "the user has heard", func() bool { return c.r.Store(c.ctx, 0, 1) != nil })
 	return c, m, called, left
 }
 
@@ -157,7 +158,7 @@ func TestShutdownsAtOnceWaitForTheSameWork(t *testing.T) {
 	again := func() error { return c.owner.Shutdown(c.ctx) }
 	second, third := inBackground(again), inBackground(again)
 	time.Sleep(50 * time.Millisecond)
-	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left, <-second, <-third))
+	assert.OK(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left, <-second, <-third))
 }
 
 func TestAShutdownThatIsCutShortFromOutsideSaysSo(t *testing.T) {
@@ -169,7 +170,7 @@ func TestAShutdownThatIsCutShortFromOutsideSaysSo(t *testing.T) {
 		wantError(t, <-called, yonder.ErrPeerLost, yonder.ErrUncertain)
 	}
 	closed := open(t, Options{}.config())
-	ok(t, errors.Join(closed.Close(), closed.Shutdown(testContext(t))))
+	assert.OK(t, errors.Join(closed.Close(), closed.Shutdown(testContext(t))))
 }
 
 // A blockingContext blocks whoever asks for its error, as if the scheduler had preempted that goroutine.
@@ -188,37 +189,37 @@ func TestARefusedCallDoesNotHoldUpAShutdown(t *testing.T) {
 	c, m, called, left := beginShutdown(t)
 	arrived := make(chan struct{}, 8)
 	go c.peer.Call(blockingContext{t.Context(), arrived}, nil)
-	eventually(t, "the call looks at its context", func() bool { return len(arrived) > 0 })
-	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
+	assert.Eventually(t, "the call looks at its context", func() bool { return len(arrived) > 0 })
+	assert.OK(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
 }
 
 func TestShutdownEndsWithItsContext(t *testing.T) {
 	parallelIfQuick(t)
 	c := newLocalPair(t, "tcp")
 	called := inBackground(func() error { return errorOf(c.peer.Call(c.ctx, nil)) })
-	must(c.owner.Receive(c.ctx))(t)
+	assert.Must(c.owner.Receive(c.ctx))(t)
 	wantError(t, c.owner.Shutdown(expiresSoon(t)), context.DeadlineExceeded)
 	wantError(t, <-called, yonder.ErrPeerLost, yonder.ErrUncertain)
 }
 
 func TestDirectCallsAreRefusedBeforeTheirMemoryGoes(t *testing.T) {
 	c := newLocalPair(t, "shm")
-	ok(t, must(c.owner.Alloc(4096, all))(t).Publish("direct"))
-	r := must(c.peer.Lookup(c.ctx, "direct"))(t)
+	assert.OK(t, assert.Must(c.owner.Alloc(4096, all))(t).Publish("direct"))
+	r := assert.Must(c.peer.Lookup(c.ctx, "direct"))(t)
 	called := inBackground(func() error { return errorOf(c.peer.Call(c.ctx, nil)) })
-	m := must(c.owner.Receive(c.ctx))(t)
+	m := assert.Must(c.owner.Receive(c.ctx))(t)
 	left := inBackground(func() error { return c.owner.Shutdown(c.ctx) })
-	eventually(t, "the user has heard", func() bool { return c.r.Store(c.ctx, 0, 1) != nil })
+	assert.Eventually(t, "the user has heard", func() bool { return c.r.Store(c.ctx, 0, 1) != nil })
 	for _, err := range []error{errorOf(r.FetchAdd(c.ctx, 0, 1)), r.Write(c.ctx, make([]byte, 8), 0), r.Read(c.ctx, make([]byte, 9), 0)} {
 		wantError(t, err, yonder.ErrPeerLost)
 	}
-	ok(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
+	assert.OK(t, errors.Join(m.Reply(c.ctx, nil), <-called, <-left))
 }
 
 func TestShutdownDoesNotWaitForAFrozenPeerBeyondTheTimeout(t *testing.T) {
 	parallelIfQuick(t)
 	p := suite{peerTimeout: timeout}.connect(t, tcpAlloc)
 	p.owner.freeze()
-	ok(t, p.node.Shutdown(afterPeerTimeout(t)))
-	equal(t, "peers that were lost", p.node.Stats().Lost, 1)
+	assert.OK(t, p.node.Shutdown(afterPeerTimeout(t)))
+	assert.Equal(t, "peers that were lost", p.node.Stats().Lost, 1)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 )
 
@@ -41,11 +42,11 @@ func TestACancelledStagedWriteLeavesTheLinkAndLandsBeforeTheNext(t *testing.T) {
 		q.Flush()
 		time.Sleep(timeout / 4)
 		p.owner.thaw()
-		ok(t, q.Wait(p.ctx))
+		assert.OK(t, q.Wait(p.ctx))
 
 		got := make([]byte, size)
-		ok(t, p.r.Read(p.ctx, got, 0))
-		equal(t, "the later writes that stand", bytes.Count(got, []byte{2}), size/mib)
+		assert.OK(t, p.r.Read(p.ctx, got, 0))
+		assert.Equal(t, "the later writes that stand", bytes.Count(got, []byte{2}), size/mib)
 		if landed := bytes.Count(got, []byte{1}); landed > 16*mib {
 			t.Fatalf("%d bytes of the cancelled write have landed", landed)
 		}
@@ -66,11 +67,11 @@ func TestPostsOfStagedTransfersToAFrozenOwnerLeaveTheDeadlineToTheWait(t *testin
 				t.Fatal(err)
 			}
 		}
-		equal(t, "whether any post has failed", len(failed) > 0, true)
+		assert.Equal(t, "whether any post has failed", len(failed) > 0, true)
 		p.owner.thaw()
 		local.poke(0, pattern(1, mib))
 		q.WriteRegion(p.r, 0, local.Region, 0, mib)
-		ok(t, q.Wait(p.ctx))
+		assert.OK(t, q.Wait(p.ctx))
 		sameBytes(t, "what was written afterwards", p.seen(q), pattern(1, mib))
 	})
 }
@@ -92,8 +93,8 @@ func TestStagedTransfersCanBeCancelledAtAnyMomentOnEveryPath(t *testing.T) {
 			}
 			want := filled(byte(round), size)
 			local.poke(size, want)
-			ok(t, p.r.Write(p.ctx, want, 0))
-			ok(t, p.r.Read(p.ctx, got, 0))
+			assert.OK(t, p.r.Write(p.ctx, want, 0))
+			assert.OK(t, p.r.Read(p.ctx, got, 0))
 			sameBytes(t, "the target of the cancelled write", got, want)
 			sameBytes(t, "the target of the cancelled read", local.peek(size, size), want)
 		}

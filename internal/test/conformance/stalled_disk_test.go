@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/test/testenv"
 )
@@ -58,7 +59,7 @@ func newFreezer(t *testing.T) *freezer {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Setsid: true}
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
-	commands, answers := must(cmd.StdinPipe())(t), must(cmd.StdoutPipe())(t)
+	commands, answers := assert.Must(cmd.StdinPipe())(t), assert.Must(cmd.StdoutPipe())(t)
 	testenv.Need(t, "a mount namespace", cmd.Start())
 	cwd := fmt.Sprintf("/proc/%d/cwd/", cmd.Process.Pid)
 	f := &freezer{t, cwd + "disk", cwd + "inner", commands, bufio.NewReader(answers)}
@@ -77,7 +78,7 @@ func (f *freezer) freeze() (thaw func()) {
 	thaw = func() { fmt.Fprintln(f.commands) }
 	f.t.Cleanup(thaw)
 	fmt.Fprintln(f.commands)
-	equal(f.t, "the freezer's answer", must(f.answers.ReadString('\n'))(f.t), "frozen\n")
+	assert.Equal(f.t, "the freezer's answer", assert.Must(f.answers.ReadString('\n'))(f.t), "frozen\n")
 	return thaw
 }
 
@@ -114,8 +115,8 @@ func (c *Child) RegisterMapping(s RegionSpec, _ *None) error {
 func faultsLockOnlyTheirMapping(t *testing.T) bool {
 	var name unix.Utsname
 	var major, minor int
-	ok(t, unix.Uname(&name))
-	must(fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor))(t)
+	assert.OK(t, unix.Uname(&name))
+	assert.Must(fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor))(t)
 	return major > 6 || major == 6 && minor >= 7
 }
 
@@ -138,20 +139,20 @@ var twoProcessors = []string{"GOMAXPROCS=2"}
 
 func newStalledOwner(t *testing.T, route route, path string) *stalledOwner {
 	s := &stalledOwner{pair: suite{size: mib, peerTimeout: timeout, ownerEnv: twoProcessors}.connect(t, route)}
-	ok(t, os.WriteFile(path, make([]byte, stallSize), 0o600))
+	assert.OK(t, os.WriteFile(path, make([]byte, stallSize), 0o600))
 	s.disk = s.publishFile("disk", path)
 	s.owner.do("Publish", RegionSpec{Name: "other", Memory: "alloc", Size: mib})
 	s.owner.do("RegisterMapping", RegionSpec{Name: "mapping", Path: path, Size: stallSize, Access: all})
 	if route.transport == "tcp" {
-		equal(t, "the copies that a file adds", s.disk.Path().Copies-s.r.Path().Copies, 1)
+		assert.Equal(t, "the copies that a file adds", s.disk.Path().Copies-s.r.Path().Copies, 1)
 	}
 	dial := func() (*yonder.Node, *yonder.Peer) {
 		node := open(t, route.options(timeout).config())
-		return node, must(node.Dial(s.ctx, s.owner.addr))(t)
+		return node, assert.Must(node.Dial(s.ctx, s.owner.addr))(t)
 	}
 	writer := func(name string, post func(*yonder.Queue, *yonder.Remote)) {
 		node, peer := dial()
-		r := must(peer.Lookup(s.ctx, name))(t)
+		r := assert.Must(peer.Lookup(s.ctx, name))(t)
 		s.writers = append(s.writers, func() error {
 			q := node.NewQueue()
 			defer q.Close()
@@ -177,7 +178,7 @@ func newStalledOwner(t *testing.T, route route, path string) *stalledOwner {
 		return errorOf(invokeAsync[None](s.owner, "OwnWrite", Range{Name: "disk", Off: ownAt, Data: pattern(3, 2000)})())
 	})
 	_, peer := dial()
-	s.leased = must(peer.Attach(s.ctx, invoke[yonder.Handle](s.owner, "Grant", Range{Name: "disk", Off: leaseAt, N: 64})))(t)
+	s.leased = assert.Must(peer.Attach(s.ctx, invoke[yonder.Handle](s.owner, "Grant", Range{Name: "disk", Off: leaseAt, N: 64})))(t)
 	return s
 }
 
@@ -186,7 +187,7 @@ func (s *stalledOwner) doOrFail(method string, in any) {
 	s.t.Helper()
 	select {
 	case call := <-s.owner.client.Go("Child."+method, in, new(None), nil).Done:
-		ok(s.t, call.Error)
+		assert.OK(s.t, call.Error)
 	case <-time.After(hangLimit / 4):
 		s.t.Fatalf("%v: the owner hangs in %s", s.route, method)
 	}
@@ -201,7 +202,7 @@ func (s *stalledOwner) checkWrites() {
 	for off, value := range map[int]uint64{addAt: 7, addsAt: 100, faultAt: 9} {
 		binary.LittleEndian.PutUint64(want[off:], value)
 	}
-	ok(s.t, s.disk.Read(s.ctx, got, 0))
+	assert.OK(s.t, s.disk.Read(s.ctx, got, 0))
 	sameBytes(s.t, s.route.String(), got, want)
 }
 
@@ -233,9 +234,9 @@ func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
 		time.Sleep(timeout / 10)
 		for _, s := range stalls {
 			s.doOrFail("RunGC", None{})
-			ok(t, s.r.Write(s.ctx, buf, 0))
-			ok(t, errorOf(s.r.FetchAdd(s.ctx, 0, 1)))
-			ok(t, s.disk.Read(s.ctx, buf, 0))
+			assert.OK(t, s.r.Write(s.ctx, buf, 0))
+			assert.OK(t, errorOf(s.r.FetchAdd(s.ctx, 0, 1)))
+			assert.OK(t, s.disk.Read(s.ctx, buf, 0))
 		}
 	}
 	for _, s := range stalls {
@@ -248,7 +249,7 @@ func TestAFrozenDiskHoldsUpOnlyThePeersThatWriteToItAndLosesNone(t *testing.T) {
 
 	thaw()
 	for range writers {
-		ok(t, <-written)
+		assert.OK(t, <-written)
 	}
 	for _, s := range stalls {
 		wantError(t, <-revoked, yonder.ErrRevoked)
@@ -267,11 +268,11 @@ func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testi
 	s.owner.do("Publish", RegionSpec{Name: "log", Memory: "created", Path: f.inner + "/log", Size: mib, Access: all})
 	s.owner.do("Publish", RegionSpec{Name: "other", Memory: "alloc", Size: mib})
 	log := s.lookup("log")
-	ok(t, log.Write(s.ctx, filled(1, 64), 0))
+	assert.OK(t, log.Write(s.ctx, filled(1, 64), 0))
 	var remotes []*yonder.Remote
 	for range readers {
-		peer := must(open(t, s.options(timeout).config()).Dial(s.ctx, s.owner.addr))(t)
-		remotes = append(remotes, must(peer.Lookup(s.ctx, "cold"))(t))
+		peer := assert.Must(open(t, s.options(timeout).config()).Dial(s.ctx, s.owner.addr))(t)
+		remotes = append(remotes, assert.Must(peer.Lookup(s.ctx, "cold"))(t))
 	}
 
 	thaw := f.freeze()
@@ -284,7 +285,7 @@ func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testi
 	for range 15 {
 		time.Sleep(timeout / 10)
 		s.doOrFail("RunGC", None{})
-		ok(t, s.r.Write(s.ctx, data[:128<<10], 0))
+		assert.OK(t, s.r.Write(s.ctx, data[:128<<10], 0))
 	}
 	s.doOrFail("Close", "other")
 	if len(read) == readers {
@@ -293,7 +294,7 @@ func TestADiskThatDoesNotAnswerHoldsUpOnlyThePeersThatUseItAndLosesNone(t *testi
 
 	thaw()
 	for range readers {
-		ok(t, <-read)
+		assert.OK(t, <-read)
 	}
 	for i, b := range got {
 		sameBytes(t, "what was read", b, data[i*stretch:][:len(b)])
@@ -304,19 +305,19 @@ func TestAWriteThatWaitsForAFrozenDiskIsDroppedWithItsSession(t *testing.T) {
 	parallelIfQuick(t)
 	f := newFreezer(t)
 	p := suite{size: mib}.connect(t, tcpAlloc)
-	ok(t, os.WriteFile(f.dir+"/file", make([]byte, mib), 0o600))
+	assert.OK(t, os.WriteFile(f.dir+"/file", make([]byte, mib), 0o600))
 	disk := p.publishFile("disk", f.dir+"/file")
 	thaw := f.freeze()
 	wantError(t, disk.Write(timeoutAfter(t, timeout/4), filled(1, 8), 0), context.DeadlineExceeded, yonder.ErrUncertain)
-	ok(t, p.peer.Close())
+	assert.OK(t, p.peer.Close())
 
-	again := must(p.node.Dial(p.ctx, p.owner.addr))(t)
-	ok(t, must(again.Lookup(p.ctx, "r"))(t).Write(timeoutAfter(t, hangLimit/4), filled(2, 8), 0))
-	disk = must(again.Lookup(p.ctx, "disk"))(t)
+	again := assert.Must(p.node.Dial(p.ctx, p.owner.addr))(t)
+	assert.OK(t, assert.Must(again.Lookup(p.ctx, "r"))(t).Write(timeoutAfter(t, hangLimit/4), filled(2, 8), 0))
+	disk = assert.Must(again.Lookup(p.ctx, "disk"))(t)
 	thaw()
-	ok(t, disk.Write(p.ctx, filled(2, 8), 8))
+	assert.OK(t, disk.Write(p.ctx, filled(2, 8), 8))
 	time.Sleep(timeout / 10)
-	equal(t, "the word of the lost write", must(disk.Load(p.ctx, 0))(t), 0)
+	assert.Equal(t, "the word of the lost write", assert.Must(disk.Load(p.ctx, 0))(t), 0)
 }
 
 func TestATransferIntoAFrozenLocalFileHoldsUpNothingAndCanBeCancelled(t *testing.T) {
@@ -325,8 +326,8 @@ func TestATransferIntoAFrozenLocalFileHoldsUpNothingAndCanBeCancelled(t *testing
 	p := suite{size: 2 * mib}.connect(t, tcpAlloc)
 	data := pattern(1, 2*mib)
 	p.owner.poke(0, data)
-	own := must(p.node.Register(data, yonder.Read))(t).Remote()
-	file, closing := must(p.node.CreateFile(f.dir+"/file", 6*mib, all))(t), must(p.node.CreateFile(f.dir+"/closing", mib, all))(t)
+	own := assert.Must(p.node.Register(data, yonder.Read))(t).Remote()
+	file, closing := assert.Must(p.node.CreateFile(f.dir+"/file", 6*mib, all))(t), assert.Must(p.node.CreateFile(f.dir+"/closing", mib, all))(t)
 	waiting, cancelled, evicted := p.queue(), p.queue(), p.queue()
 	thaw := f.freeze()
 
@@ -352,10 +353,10 @@ func TestATransferIntoAFrozenLocalFileHoldsUpNothingAndCanBeCancelled(t *testing
 	}
 	wantError(t, evicted.Wait(p.ctx), yonder.ErrClosed)
 	runtime.GC()
-	ok(t, p.r.Read(p.ctx, make([]byte, mib), 0))
+	assert.OK(t, p.r.Read(p.ctx, make([]byte, mib), 0))
 
 	thaw()
-	ok(t, waiting.Wait(p.ctx))
+	assert.OK(t, waiting.Wait(p.ctx))
 	sameBytes(t, "the file", file.Bytes()[:4*mib], append(data, data...))
 	sameBytes(t, "where the cancelled reads would be", file.Bytes()[4*mib:], make([]byte, 2*mib))
 }
@@ -366,14 +367,14 @@ func TestWhatIsPersistedInAMappedFileIsFoundByItsNameAfterAPowerCut(t *testing.T
 	node := open(t, Options{}.config())
 	image := t.TempDir() + "/image"
 	writeUncached(t, f.inner+"/temporary", make([]byte, 4096))
-	ok(t, os.Rename(f.inner+"/temporary", f.inner+"/log"))
+	assert.OK(t, os.Rename(f.inner+"/temporary", f.inner+"/log"))
 	t.Chdir(f.inner) // The links in /proc name its folders as its own namespace has them.
-	r := must(node.MapFile("log", all))(t).Remote()
-	ok(t, r.Write(testContext(t), filled('x', 4096), 0))
-	ok(t, r.Persist(testContext(t), 0, 4096))
-	ok(t, os.WriteFile(image, must(os.ReadFile(f.dir+"/image"))(t), 0o600))
+	r := assert.Must(node.MapFile("log", all))(t).Remote()
+	assert.OK(t, r.Write(testContext(t), filled('x', 4096), 0))
+	assert.OK(t, r.Persist(testContext(t), 0, 4096))
+	assert.OK(t, os.WriteFile(image, assert.Must(os.ReadFile(f.dir+"/image"))(t), 0o600))
 	_ = exec.Command("e2fsck", "-p", "-E", "journal_only", image).Run()
-	sameBytes(t, "the file", must(exec.Command("debugfs", "-R", "cat log", image).Output())(t), filled('x', 4096))
+	sameBytes(t, "the file", assert.Must(exec.Command("debugfs", "-R", "cat log", image).Output())(t), filled('x', 4096))
 }
 
 func TestAFrozenDiskHoldsBackNoReplyToAnEarlierOperation(t *testing.T) {
@@ -381,7 +382,7 @@ func TestAFrozenDiskHoldsBackNoReplyToAnEarlierOperation(t *testing.T) {
 	onRoutes(t, []route{shmRegister, tcpAlloc, tcpEncrypted}, func(t *testing.T, route route) {
 		f := newFreezer(t)
 		p := suite{size: mib, peerTimeout: hangLimit}.connect(t, route)
-		ok(t, os.WriteFile(f.dir+"/file", pattern(1, mib), 0o600))
+		assert.OK(t, os.WriteFile(f.dir+"/file", pattern(1, mib), 0o600))
 		disk := p.publishFile("disk", f.dir+"/file")
 		q := p.queue()
 		got := make([]byte, small)
@@ -396,12 +397,12 @@ func TestAFrozenDiskHoldsBackNoReplyToAnEarlierOperation(t *testing.T) {
 		q.Write(disk, filled(4, large), large)
 		q.Flush()
 		p.owner.thaw()
-		ok(t, q.WaitFor(timeoutAfter(t, hangLimit/4), last))
+		assert.OK(t, q.WaitFor(timeoutAfter(t, hangLimit/4), last))
 		sameBytes(t, "what was read", got, pattern(1, mib)[mib-small:])
 
 		thaw()
-		ok(t, q.Wait(p.ctx))
-		ok(t, disk.Read(p.ctx, got, 0))
+		assert.OK(t, q.Wait(p.ctx))
+		assert.OK(t, disk.Read(p.ctx, got, 0))
 		sameBytes(t, "what was written", got, filled(3, small))
 	})
 }

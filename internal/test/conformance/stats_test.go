@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // trafficLike returns the entry that has the transport, rung and class of want.
@@ -34,7 +35,7 @@ func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
 		path := p.r.Path()
 		buf := make([]byte, 300<<10)
 		q := p.queue()
-		ok(t, errors.Join(p.r.Read(p.ctx, buf[:100], 0), p.r.Read(p.ctx, buf, 0), p.r.Write(p.ctx, buf[:5000], 0), p.peer.Send(p.ctx, buf[:7])))
+		assert.OK(t, errors.Join(p.r.Read(p.ctx, buf[:100], 0), p.r.Read(p.ctx, buf, 0), p.r.Write(p.ctx, buf[:5000], 0), p.peer.Send(p.ctx, buf[:7])))
 		for range 3 {
 			q.Write(p.r, buf[:2000], 0)
 			q.Add(p.r, 8192, 1)
@@ -43,11 +44,11 @@ func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
 		wantError(t, q.Wait(p.ctx), yonder.ErrBounds)
 		// An adapter leaves a run of small writes to the engine, unless the queue's timer has cut it short.
 		var small, packed uint64
-		eventually(t, "a run has been packed", func() bool {
+		assert.Eventually(t, "a run has been packed", func() bool {
 			for range 100 {
 				q.Write(p.r, buf[:16], 0)
 			}
-			ok(t, q.Wait(p.ctx))
+			assert.OK(t, q.Wait(p.ctx))
 			small += 100
 			if path.Write == yonder.Native {
 				packed = trafficLike(p.node.Stats().Issued, yonder.Traffic{Transport: p.transport, Rung: yonder.Emulated, Class: "write"}).Operations
@@ -68,11 +69,11 @@ func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
 		}
 		for _, w := range want {
 			w.Transport = p.transport
-			equal(t, "issued", trafficLike(issued, w), w)
+			assert.Equal(t, "issued", trafficLike(issued, w), w)
 		}
-		equal(t, "kinds of traffic", len(issued), len(want))
+		assert.Equal(t, "kinds of traffic", len(issued), len(want))
 		var owner yonder.Stats
-		eventually(t, "the owner has seen the peer go", func() bool {
+		assert.Eventually(t, "the owner has seen the peer go", func() bool {
 			owner = p.owner.stats()
 			return owner.Connected == 1 && owner.Peers == 0
 		})
@@ -84,13 +85,13 @@ func TestStatsCountEachOperationOnItsRungAtBothEnds(t *testing.T) {
 
 func TestDirectCallsOnAWordCountOnlyOnRequest(t *testing.T) {
 	owner := open(t, Options{Listen: "127.0.0.1:0"}.config())
-	ok(t, must(owner.Alloc(4096, all))(t).Publish("r"))
+	assert.OK(t, assert.Must(owner.Alloc(4096, all))(t).Publish("r"))
 	for count, want := range map[bool]uint64{false: 0, true: 8000} {
 		config := Options{}.config()
 		config.CountDirect = count
 		ctx := testContext(t)
 		n := open(t, config)
-		r := must(must(n.Dial(ctx, owner.Addr()))(t).Lookup(ctx, "r"))(t)
+		r := assert.Must(assert.Must(n.Dial(ctx, owner.Addr()))(t).Lookup(ctx, "r"))(t)
 		concurrently(8, func(g int) {
 			i := int64(g)
 			for range 500 {
@@ -102,7 +103,7 @@ func TestDirectCallsOnAWordCountOnlyOnRequest(t *testing.T) {
 			}
 		})
 		for _, class := range []string{"read", "write", "atomic"} {
-			equal(t, class, trafficLike(n.Stats().Issued, yonder.Traffic{Transport: "shm", Rung: yonder.Direct, Class: class}).Operations, want)
+			assert.Equal(t, class, trafficLike(n.Stats().Issued, yonder.Traffic{Transport: "shm", Rung: yonder.Direct, Class: class}).Operations, want)
 		}
 	}
 }
@@ -111,47 +112,47 @@ func TestStatsShowFallbacksAndWhatBecomesOfPeers(t *testing.T) {
 	parallelIfQuick(t)
 	p := suite{peerTimeout: timeout}.connect(t, shmRegister)
 	p.lookup("r")
-	ok(t, p.r.Store(p.ctx, 0, 1))
-	equal(t, "the user's fallbacks", countFallbacks(p.node.Stats(), "shm-needs-alloc"), 2)
-	eventually(t, "the owner hears of them, and of the store", func() bool {
+	assert.OK(t, p.r.Store(p.ctx, 0, 1))
+	assert.Equal(t, "the user's fallbacks", countFallbacks(p.node.Stats(), "shm-needs-alloc"), 2)
+	assert.Eventually(t, "the owner hears of them, and of the store", func() bool {
 		s := p.owner.stats()
 		return countFallbacks(s, "shm-needs-alloc") == 2 && len(s.Served) == 1 && s.Peers == 1 && s.Regions == 1
 	})
 
 	encrypted := open(t, Options{Encrypt: true, Transports: []string{"verbs", "tcp"}}.config())
-	must(encrypted.Dial(p.ctx, open(t, Options{Listen: "127.0.0.1:0"}.config()).Addr()))(t)
-	equal(t, "a session's fallbacks", countFallbacks(encrypted.Stats(), "encrypt-required") > 0, true)
-	ok(t, encrypted.SetKeys(pattern(1, 32)))
+	assert.Must(encrypted.Dial(p.ctx, open(t, Options{Listen: "127.0.0.1:0"}.config()).Addr()))(t)
+	assert.Equal(t, "a session's fallbacks", countFallbacks(encrypted.Stats(), "encrypt-required") > 0, true)
+	assert.OK(t, encrypted.SetKeys(pattern(1, 32)))
 	wantError(t, errorOf(encrypted.Dial(p.ctx, p.owner.addr)), yonder.ErrUnauthorized)
-	equal(t, "connections that were refused", encrypted.Stats().Rejected, 1)
+	assert.Equal(t, "connections that were refused", encrypted.Stats().Rejected, 1)
 
 	p.owner.kill()
-	eventually(t, "the peer counts as lost", func() bool { return p.node.Stats().Lost == 1 })
+	assert.Eventually(t, "the peer counts as lost", func() bool { return p.node.Stats().Lost == 1 })
 	wantError(t, p.r.Store(p.ctx, 0, 1), yonder.ErrPeerLost)
 	want := yonder.Traffic{Transport: "shm", Rung: yonder.Emulated, Class: "atomic", Operations: 2, Bytes: 8, Errors: 1}
-	equal(t, "with a failure after the end", trafficLike(p.node.Stats().Issued, want), want)
+	assert.Equal(t, "with a failure after the end", trafficLike(p.node.Stats().Issued, want), want)
 }
 
 func TestWorkOnANodesOwnRegionsCountsAsDirect(t *testing.T) {
 	n := open(t, Options{}.config())
-	r := must(n.CreateFile(t.TempDir()+"/log", 4096, all))(t).Remote()
+	r := assert.Must(n.CreateFile(t.TempDir()+"/log", 4096, all))(t).Remote()
 	q := n.NewQueue()
 	q.Write(r, make([]byte, 100), 0)
 	q.Persist(r, 0, 100)
 	_ = q.Wait(testContext(t)) // The folder may be in memory.
 	issued := n.Stats().Issued
-	equal(t, "kinds of traffic", len(issued), 2)
+	assert.Equal(t, "kinds of traffic", len(issued), 2)
 	for _, traffic := range issued {
-		equal(t, "the rung of a "+traffic.Class, traffic.Rung, yonder.Direct)
+		assert.Equal(t, "the rung of a "+traffic.Class, traffic.Rung, yonder.Direct)
 	}
 }
 
 func TestAClosedNodeKeepsNoMessages(t *testing.T) {
 	c := newLocalPair(t, "tcp")
-	ok(t, c.peer.Send(c.ctx, make([]byte, 1000)))
-	equal(t, "unread bytes", c.owner.Stats().UnreadBytes, 1000+256)
+	assert.OK(t, c.peer.Send(c.ctx, make([]byte, 1000)))
+	assert.Equal(t, "unread bytes", c.owner.Stats().UnreadBytes, 1000+256)
 	c.owner.Close()
-	equal(t, "unread bytes after Close", c.owner.Stats().UnreadBytes, 0)
+	assert.Equal(t, "unread bytes after Close", c.owner.Stats().UnreadBytes, 0)
 }
 
 // logLines passes each line of a log to a test.
@@ -170,7 +171,7 @@ func TestAPeerThatLeavesCleanlyIsNotLoggedAsPerhapsDead(t *testing.T) {
 	owner := open(t, config)
 	user := open(t, Options{Transports: []string{"tcp"}}.config())
 	for range 40 {
-		ok(t, must(user.Dial(testContext(t), owner.Addr()))(t).Close())
+		assert.OK(t, assert.Must(user.Dial(testContext(t), owner.Addr()))(t).Close())
 		line := <-lines
 		for !strings.Contains(line, "cause=") {
 			line = <-lines

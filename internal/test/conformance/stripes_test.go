@@ -4,13 +4,14 @@ import (
 	"testing"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 func TestLargeTransfersAreSpreadOverTheStripes(t *testing.T) {
 	const size = 16*mib + 12345
 	p := suite{size: size}.connect(t, tcpStriped)
 	network := p.redialViaProxy()
-	equal(t, "stripes before there is need", p.r.Path().Stripes, 1)
+	assert.Equal(t, "stripes before there is need", p.r.Path().Stripes, 1)
 	p.openStripes()
 	q := p.queue()
 	src, dst := pattern(1, size), make([]byte, size)
@@ -27,16 +28,16 @@ func TestLargeTransfersAreSpreadOverTheStripes(t *testing.T) {
 	} {
 		before := network.carried()
 		move()
-		ok(t, q.Wait(p.ctx))
+		assert.OK(t, q.Wait(p.ctx))
 		busy := 0
 		for i, bytes := range network.carried() {
 			if bytes-before[i] >= 3*mib {
 				busy++
 			}
 		}
-		equal(t, "connections that carried a share of "+name, busy, 4)
+		assert.Equal(t, "connections that carried a share of "+name, busy, 4)
 	}
-	ok(t, p.r.Read(p.ctx, dst, 0))
+	assert.OK(t, p.r.Read(p.ctx, dst, 0))
 	sameBytes(t, "what was read", dst, src)
 }
 
@@ -45,22 +46,22 @@ func TestEitherEndCanAskForStripesAndTheLowerNumberCounts(t *testing.T) {
 	ctx := testContext(t)
 	n := open(t, Options{Stripes: 16}.config())
 	owner.publish("r", "alloc", 8)
-	must(makeRegion(n, RegionSpec{Name: "back", Memory: "alloc", Size: 16 * mib, Access: all}))(t)
-	peer := must(n.Dial(ctx, owner.addr))(t)
-	r := must(peer.Lookup(ctx, "r"))(t)
+	assert.Must(makeRegion(n, RegionSpec{Name: "back", Memory: "alloc", Size: 16 * mib, Access: all}))(t)
+	peer := assert.Must(n.Dial(ctx, owner.addr))(t)
+	r := assert.Must(peer.Lookup(ctx, "r"))(t)
 	flooded := invokeAsync[None](owner, "Flood", 2)
-	ok(t, peer.Send(ctx, nil))
-	must(flooded())(t)
-	eventually(t, "the path has three stripes", func() bool { return r.Path().Stripes == 3 })
+	assert.OK(t, peer.Send(ctx, nil))
+	assert.Must(flooded())(t)
+	assert.Eventually(t, "the path has three stripes", func() bool { return r.Path().Stripes == 3 })
 }
 
 func TestStripesThatCannotBeOpenedAreARefusal(t *testing.T) {
 	p := suite{size: 2 * mib}.connect(t, tcpStriped)
 	p.redialViaProxy().listener.Close()
 	checkTransfers(t, p.r)
-	eventually(t, "the path has a refusal after those of shm and verbs", func() bool { return len(p.r.Path().Refusals) == 3 })
-	equal(t, "what was refused", wantRefusal(t, p.r.Path(), "data-connection-refused").Path, "striping")
-	equal(t, "stripes", p.r.Path().Stripes, 1)
+	assert.Eventually(t, "the path has a refusal after those of shm and verbs", func() bool { return len(p.r.Path().Refusals) == 3 })
+	assert.Equal(t, "what was refused", wantRefusal(t, p.r.Path(), "data-connection-refused").Path, "striping")
+	assert.Equal(t, "stripes", p.r.Path().Stripes, 1)
 	checkTransfers(t, p.r)
 }
 
@@ -84,7 +85,7 @@ func TestAWholeWindowIsInFlightBeforeAnyReply(t *testing.T) {
 	for i := range int64(255) {
 		q.Write(p.r, filled(1, 4096), 4096*(i+1))
 	}
-	eventually(t, "all of it is at the owner", func() bool { return p.owner.peek(2, 1)[0] == 4096>>8 && p.owner.peek(mib-1, 1)[0] == 1 })
+	assert.Eventually(t, "all of it is at the owner", func() bool { return p.owner.peek(2, 1)[0] == 4096>>8 && p.owner.peek(mib-1, 1)[0] == 1 })
 	network.hold(0)
-	ok(t, q.Wait(p.ctx))
+	assert.OK(t, q.Wait(p.ctx))
 }

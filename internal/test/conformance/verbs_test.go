@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/yonder-rdma/yonder"
+	"github.com/yonder-rdma/yonder/internal/test/assert"
 )
 
 // dial returns the region "r" of an owner on a cable, as a node with the config has it.
@@ -22,7 +23,7 @@ func dial(t *testing.T, c cable, memory string, change func(near *yonder.Config,
 	near, far := route.options(0).config(), route.farOptions(0)
 	change(&near, &far)
 	p := &pair{route: route, t: t, ctx: testContext(t), owner: start(t, far), node: open(t, near)}
-	p.peer = must(p.node.Dial(p.ctx, p.owner.addr))(t)
+	p.peer = assert.Must(p.node.Dial(p.ctx, p.owner.addr))(t)
 	p.r = p.publish("r", 4*mib, all)
 	return p
 }
@@ -38,7 +39,7 @@ func allowTCP(near *yonder.Config, far *Options) {
 // socketBytes returns what the kernel's own sockets for the software iWARP device have received.
 func socketBytes(t *testing.T) (n int) {
 	for _, m := range regexp.MustCompile(`bytes_received:(\d+)`).FindAllStringSubmatch(shell(t, "ss -tin src 198.51.100.1"), -1) {
-		n += must(strconv.Atoi(m[1]))(t)
+		n += assert.Must(strconv.Atoi(m[1]))(t)
 	}
 	return n
 }
@@ -51,10 +52,10 @@ func TestVerbsNeedNothingOfTheOwnerAndTheDeviceCountsTheBytes(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			p := dial(t, c.cable, "nic", func(near *yonder.Config, _ *Options) { near.RequireNative = yonder.Read | yonder.Write })
 			path, q := p.r.Path(), p.queue()
-			equal(t, "a software device with no copy", path.Software && path.Copies == 0 && path.Device == c.near[0], true)
+			assert.Equal(t, "a software device with no copy", path.Software && path.Copies == 0 && path.Device == c.near[0], true)
 			src, dst, before := pattern(1, 2*mib), make([]byte, 2*mib), c.carried(t)
 			p.owner.freeze()
-			ok(t, errors.Join(p.r.Write(p.ctx, src, 8), p.r.Read(p.ctx, dst, 8)))
+			assert.OK(t, errors.Join(p.r.Write(p.ctx, src, 8), p.r.Read(p.ctx, dst, 8)))
 			sameBytes(t, "what was read", dst, src)
 			if n := c.carried(t) - before; n < 4*mib {
 				t.Errorf("the device counted %d bytes", n)
@@ -62,12 +63,12 @@ func TestVerbsNeedNothingOfTheOwnerAndTheDeviceCountsTheBytes(t *testing.T) {
 			for i := range int64(600) { // Without RequireNative these would be packed.
 				q.Write(p.r, []byte{byte(i), 0, 0, 0, 0, 0, 0, 0}, 8*i)
 			}
-			ok(t, q.Wait(p.ctx))
-			equal(t, "the last word", must(p.r.Load(p.ctx, 8*599))(t), 599%256)
+			assert.OK(t, q.Wait(p.ctx))
+			assert.Equal(t, "the last word", assert.Must(p.r.Load(p.ctx, 8*599))(t), 599%256)
 			if c.name == "rxe" {
-				equal(t, "FetchAdd", must(p.r.FetchAdd(p.ctx, 8, 2))(t), 1)
-				equal(t, "FetchXor", must(p.r.FetchXor(p.ctx, 8, 6))(t), 3)
-				equal(t, "CompareAndSwap", must(p.r.CompareAndSwap(p.ctx, 8, 5, 9))(t), 5)
+				assert.Equal(t, "FetchAdd", assert.Must(p.r.FetchAdd(p.ctx, 8, 2))(t), 1)
+				assert.Equal(t, "FetchXor", assert.Must(p.r.FetchXor(p.ctx, 8, 6))(t), 3)
+				assert.Equal(t, "CompareAndSwap", assert.Must(p.r.CompareAndSwap(p.ctx, 8, 5, 9))(t), 5)
 			}
 		})
 	}
@@ -80,10 +81,10 @@ func TestVerbsAtomicsAreLinearizableWithTheOtherTransports(t *testing.T) {
 	t.Run("through one NIC", func(t *testing.T) {
 		pairs := connectToOneRegion(t, "nic", routes)
 		for i, want := range []yonder.Rung{yonder.Emulated, yonder.Emulated, yonder.Native, yonder.Emulated, yonder.Emulated} {
-			equal(t, "the rung of atomics on "+pairs[i].r.Path().String(), pairs[i].r.Path().Atomic, want)
+			assert.Equal(t, "the rung of atomics on "+pairs[i].r.Path().String(), pairs[i].r.Path().Atomic, want)
 			before := countPackets(t, "rxe0")
 			for range 20 {
-				ok(t, errorOf(pairs[i].r.FetchAdd(pairs[i].ctx, 8, 1)))
+				assert.OK(t, errorOf(pairs[i].r.FetchAdd(pairs[i].ctx, 8, 1)))
 			}
 			if n := countPackets(t, "rxe0") - before; n < 40 {
 				t.Errorf("20 atomics over %v were %d packets at the region's NIC", pairs[i].r.Path(), n)
@@ -113,15 +114,15 @@ func TestVerbsSayWhyMemoryIsNotNative(t *testing.T) {
 			t.Setenv("TMPDIR", c.dir)
 			p := dial(t, c.cable, c.memory, asItIs)
 			checkTransfers(t, p.r)
-			wantMessage(t, wantRefusal(t, p.r.Path(), c.id), c.evidence)
+			assert.ErrorSays(t, wantRefusal(t, p.r.Path(), c.id), c.evidence)
 			config := p.options(0).config()
 			config.RequireNative = all
-			strict := must(must(open(t, config).Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
+			strict := assert.Must(assert.Must(open(t, config).Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t)
 			for class, err := range map[yonder.Access]error{
 				yonder.Read: strict.Read(p.ctx, make([]byte, 8), 0), yonder.Write: strict.Write(p.ctx, []byte{1}, 0), yonder.Atomic: strict.Store(p.ctx, 0, 1),
 			} {
 				if c.native&class != 0 {
-					ok(t, err)
+					assert.OK(t, err)
 					continue
 				}
 				wantError(t, err, yonder.ErrNotNative)
@@ -139,25 +140,25 @@ func TestVerbsUnderALowLimitNameItWhenCramped(t *testing.T) {
 	}
 	p := dial(t, oneRail, "alloc", asItIs)
 	checkTransfers(t, p.r)
-	equal(t, "the rung of a large region", p.r.Path().Rung(yonder.Read), yonder.Emulated)
-	wantMessage(t, wantRefusal(t, p.r.Path(), "memlock-limit"), "64 KiB")
+	assert.Equal(t, "the rung of a large region", p.r.Path().Rung(yonder.Read), yonder.Emulated)
+	assert.ErrorSays(t, wantRefusal(t, p.r.Path(), "memlock-limit"), "64 KiB")
 
 	// What fits is native, and the caller's own memory is bounced.
-	small, q, src, dst := p.publish("small", 8192, all), p.queue(), pattern(2, 8192), must(p.node.Alloc(mib, 0))(t)
-	ok(t, small.Write(p.ctx, src, 0))
-	eventually(t, "the path counts the copy", func() bool {
+	small, q, src, dst := p.publish("small", 8192, all), p.queue(), pattern(2, 8192), assert.Must(p.node.Alloc(mib, 0))(t)
+	assert.OK(t, small.Write(p.ctx, src, 0))
+	assert.Eventually(t, "the path counts the copy", func() bool {
 		q.ReadRegion(small, 0, dst, 0, 8192)
-		ok(t, q.Wait(p.ctx))
+		assert.OK(t, q.Wait(p.ctx))
 		return small.Path().Copies == 1
 	})
 	sameBytes(t, "what was read", dst.Bytes()[:8192], src)
-	equal(t, "the rung of a small region", small.Path().Rung(yonder.Read), yonder.Native)
+	assert.Equal(t, "the rung of a small region", small.Path().Rung(yonder.Read), yonder.Native)
 
 	config := p.options(0).config()
 	config.RequireNative = yonder.Read
-	err := must(must(open(t, config).Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t).Read(p.ctx, src, 0)
+	err := assert.Must(assert.Must(open(t, config).Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t).Read(p.ctx, src, 0)
 	wantError(t, err, yonder.ErrNotNative)
-	wantMessage(t, err, "memlock-limit")
+	assert.ErrorSays(t, err, "memlock-limit")
 }
 
 func TestVerbsUseASoftwareDeviceOnlyIfBothEndsAskForIt(t *testing.T) {
@@ -181,13 +182,13 @@ func TestVerbsUseASoftwareDeviceOnlyIfBothEndsAskForIt(t *testing.T) {
 			config.RequireNative = yonder.Read // Otherwise the faster of the two is kept.
 		}
 		path := pathBetween(t, config, c.far)
-		equal(t, "the transport", path.Transport, c.want)
+		assert.Equal(t, "the transport", path.Transport, c.want)
 		if c.want == "verbs" {
 			continue
 		}
-		wantMessage(t, wantRefusal(t, path, "software-not-encrypted"), "the software device rxe", "in the clear", "--device")
+		assert.ErrorSays(t, wantRefusal(t, path, "software-not-encrypted"), "the software device rxe", "in the clear", "--device")
 		byFabric := func(r yonder.Refusal) bool { return r.Path == "fabric" && r.ID == "software-not-encrypted" }
-		equal(t, "refused through libfabric too", slices.ContainsFunc(path.Refusals, byFabric), c.near.Provider != "")
+		assert.Equal(t, "refused through libfabric too", slices.ContainsFunc(path.Refusals, byFabric), c.near.Provider != "")
 	}
 }
 
@@ -196,15 +197,15 @@ func TestVerbsAreRankedAgainstTCPOnASoftwareDevice(t *testing.T) {
 	t.Run("a slow device", func(t *testing.T) {
 		addQdisc(t, "lab0", "netem delay 100ms")
 		path := dial(t, oneRail, "alloc", allowTCP).r.Path()
-		equal(t, "the transport", path.Transport, "tcp")
-		wantMessage(t, wantRefusal(t, path, "soft-rdma-no-offload"), "rxe0", "over tcp")
+		assert.Equal(t, "the transport", path.Transport, "tcp")
+		assert.ErrorSays(t, wantRefusal(t, path, "soft-rdma-no-offload"), "rxe0", "over tcp")
 		required := dial(t, oneRail, "alloc", func(near *yonder.Config, far *Options) { allowTCP(near, far); near.RequireNative = yonder.Read })
-		equal(t, "the transport under RequireNative", required.r.Path().Transport, "verbs")
+		assert.Equal(t, "the transport under RequireNative", required.r.Path().Transport, "verbs")
 	})
 	t.Run("slow TCP", func(t *testing.T) {
 		p := dialWithTCPBehind(t, oneRail, "alloc")
 		checkTransfers(t, p.r)
-		equal(t, "it says that it is software", p.r.Path().Software, true)
+		assert.Equal(t, "it says that it is software", p.r.Path().Software, true)
 	})
 }
 
@@ -213,7 +214,7 @@ func dialWithTCPBehind(t *testing.T, c cable, memory string) *pair {
 	needLab(t)
 	defer addLoopbackQdisc(t, "127.0.0.1", "netem rate 8mbit")()
 	p := dial(t, c, memory, allowTCP)
-	equal(t, "the transport", p.r.Path().Transport, "verbs")
+	assert.Equal(t, "the transport", p.r.Path().Transport, "verbs")
 	return p
 }
 
@@ -225,21 +226,21 @@ func TestVerbsFindTheGIDAndTheMTUByTrial(t *testing.T) {
 			"ip addr del fd00::1/64 dev lab0; ip addr del fd00::2/64 dev lab1; ip neigh del 192.0.2.2 dev lab0")
 		checkTransfers(t, dial(t, oneRail, "alloc", asItIs).r)
 		owner, n := start(t, verbsRoute(oneRail, "").farOptions(0)), open(t, Options{Transports: []string{"verbs"}, Devices: []string{"rxe0:1/gid=1"}}.config())
-		wantMessage(t, errorOf(n.Dial(testContext(t), owner.addr)), "rdma-unreachable", "GID 1, 192.0.2.1")
+		assert.ErrorSays(t, errorOf(n.Dial(testContext(t), owner.addr)), "rdma-unreachable", "GID 1, 192.0.2.1")
 	})
 	t.Run("a switch that drops large frames", func(t *testing.T) {
 		shellWithUndo(t, "ip link set lab0 mtu 9000; ip link set lab1 mtu 9000", "ip link set lab0 mtu 1500; ip link set lab1 mtu 1500")
 		addQdisc(t, "lab0", "tbf rate 10gbit burst 2000 limit 10mb")
 		p := dial(t, oneRail, "alloc", asItIs)
-		equal(t, "what was refused", wantRefusal(t, p.r.Path(), "roce-mtu-mismatch").Path, "an MTU of 4096")
-		ok(t, p.r.Write(p.ctx, make([]byte, 20000), 0))
-		equal(t, "the rung", p.r.Path().Write, yonder.Native)
+		assert.Equal(t, "what was refused", wantRefusal(t, p.r.Path(), "roce-mtu-mismatch").Path, "an MTU of 4096")
+		assert.OK(t, p.r.Write(p.ctx, make([]byte, 20000), 0))
+		assert.Equal(t, "the rung", p.r.Path().Write, yonder.Native)
 	})
 	t.Run("ends with different MTUs", func(t *testing.T) {
 		shellWithUndo(t, "ip link set lab0 mtu 9000", "ip link set lab0 mtu 1500")
 		p := dial(t, oneRail, "alloc", asItIs)
 		checkTransfers(t, p.r)
-		equal(t, "a trial failed", hasRefusal(p.r.Path(), "roce-mtu-mismatch"), false)
+		assert.Equal(t, "a trial failed", hasRefusal(p.r.Path(), "roce-mtu-mismatch"), false)
 	})
 }
 
@@ -254,7 +255,7 @@ func TestVerbsNameAChoiceThatCannotWork(t *testing.T) {
 		"siw0":            {"rdma-link-mismatch", "iwarp", "roce-v2"},
 	} {
 		n := open(t, Options{Transports: []string{"verbs"}, Devices: []string{device}}.config())
-		wantMessage(t, errorOf(n.Dial(testContext(t), owner.addr)), want...)
+		assert.ErrorSays(t, errorOf(n.Dial(testContext(t), owner.addr)), want...)
 	}
 }
 
@@ -267,18 +268,18 @@ func TestVerbsThatCannotBeLoadedAreAFindingAndNoFailure(t *testing.T) {
 	} {
 		t.Run(id, func(t *testing.T) {
 			options := Options{Transports: []string{"verbs", "tcp"}}
-			must(open(t, options.config()).Alloc(8, all, yonder.NICAtomics()))(t) // This process loads them first.
+			assert.Must(open(t, options.config()).Alloc(8, all, yonder.NICAtomics()))(t) // This process loads them first.
 			shellWithUndo(t, "mount "+hidden, "umount "+regexp.MustCompile(`\S+$`).FindString(hidden))
 			owner := start(t, options)
 			r := publishAndLookup(t, options.config(), owner, owner.addr, "nic")
 			checkTransfers(t, r)
-			equal(t, "what was refused", wantRefusal(t, r.Path(), id).Path, "verbs")
+			assert.Equal(t, "what was refused", wantRefusal(t, r.Path(), id).Path, "verbs")
 		})
 	}
 }
 
 func pinned(t *testing.T, pid int) string {
-	return regexp.MustCompile(`VmPin:\s+(\d+)`).FindStringSubmatch(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))(t)))[1]
+	return regexp.MustCompile(`VmPin:\s+(\d+)`).FindStringSubmatch(string(assert.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))(t)))[1]
 }
 
 func TestVerbsPinNothingMoreForEachPeerAndLeaveNothing(t *testing.T) {
@@ -289,33 +290,33 @@ func TestVerbsPinNothingMoreForEachPeerAndLeaveNothing(t *testing.T) {
 			pins, resources := pinned(t, p.owner.cmd.Process.Pid), queues()
 			var peers []*yonder.Peer
 			for range 12 {
-				peers = append(peers, must(p.node.Dial(p.ctx, p.owner.addr))(t))
-				ok(t, errorOf(must(peers[len(peers)-1].Lookup(p.ctx, "r"))(t).FetchAdd(p.ctx, 0, 1)))
+				peers = append(peers, assert.Must(p.node.Dial(p.ctx, p.owner.addr))(t))
+				assert.OK(t, errorOf(assert.Must(peers[len(peers)-1].Lookup(p.ctx, "r"))(t).FetchAdd(p.ctx, 0, 1)))
 			}
-			equal(t, "KiB that the owner has pinned", pinned(t, p.owner.cmd.Process.Pid), pins)
+			assert.Equal(t, "KiB that the owner has pinned", pinned(t, p.owner.cmd.Process.Pid), pins)
 			shared := regexp.MustCompile(`(cq|mr|srq) \d+`)
-			equal(t, "queues and registrations", fmt.Sprint(shared.FindAllString(queues(), -1)), fmt.Sprint(shared.FindAllString(resources, -1)))
+			assert.Equal(t, "queues and registrations", fmt.Sprint(shared.FindAllString(queues(), -1)), fmt.Sprint(shared.FindAllString(resources, -1)))
 			for _, peer := range peers {
 				peer.Close()
 			}
-			eventually(t, "the queue pairs are gone", func() bool { return queues() == resources })
+			assert.Eventually(t, "the queue pairs are gone", func() bool { return queues() == resources })
 			checkTransfers(t, p.r)
 			p.node.Close()
-			equal(t, "KiB that stay pinned here", pinned(t, os.Getpid()), "0")
+			assert.Equal(t, "KiB that stay pinned here", pinned(t, os.Getpid()), "0")
 		})
 	}
 }
 
 func TestVerbsRegisterABufferInARegionOnce(t *testing.T) {
 	p := dial(t, oneRail, "alloc", asItIs)
-	kib := func() int { return must(strconv.Atoi(pinned(t, os.Getpid())))(t) }
-	before, local := kib(), must(p.node.Alloc(8*mib, 0))(t)
-	ok(t, p.r.Write(p.ctx, make([]byte, mib), 0))
-	equal(t, "KiB pinned after a transfer of plain memory", kib(), before)
-	ok(t, p.r.Read(p.ctx, local.Bytes()[100:200], 0))
-	eventually(t, "the region is pinned", func() bool { return kib() == before+8<<10 })
+	kib := func() int { return assert.Must(strconv.Atoi(pinned(t, os.Getpid())))(t) }
+	before, local := kib(), assert.Must(p.node.Alloc(8*mib, 0))(t)
+	assert.OK(t, p.r.Write(p.ctx, make([]byte, mib), 0))
+	assert.Equal(t, "KiB pinned after a transfer of plain memory", kib(), before)
+	assert.OK(t, p.r.Read(p.ctx, local.Bytes()[100:200], 0))
+	assert.Eventually(t, "the region is pinned", func() bool { return kib() == before+8<<10 })
 	local.Close()
-	equal(t, "KiB pinned after its Close", kib(), before)
+	assert.Equal(t, "KiB pinned after its Close", kib(), before)
 }
 
 func TestVerbsLetGoOfABufferWhenCancelled(t *testing.T) {
@@ -330,12 +331,12 @@ func TestVerbsLetGoOfABufferWhenCancelled(t *testing.T) {
 			if err := p.r.Read(expiresSoon(t), dst, 0); err != nil { // It may have finished while the adapter was waited for.
 				wantError(t, err, context.DeadlineExceeded)
 			}
-			ok(t, returned.Err())
+			assert.OK(t, returned.Err())
 			clear(dst)
 			restore()
-			ok(t, errors.Join(other.Wait(p.ctx), p.r.Read(p.ctx, make([]byte, 4*mib), 0)))
+			assert.OK(t, errors.Join(other.Wait(p.ctx), p.r.Read(p.ctx, make([]byte, 4*mib), 0)))
 			sameBytes(t, "the destination", dst, make([]byte, 4*mib))
-			equal(t, "the other's write", string(p.owner.peek(0, 4)), "kept")
+			assert.Equal(t, "the other's write", string(p.owner.peek(0, 4)), "kept")
 		})
 	}
 }
@@ -349,7 +350,7 @@ func TestVerbsServeManyPeersThatSendAtOnce(t *testing.T) {
 			q, src := p.queue(), pattern(1, peers*size)
 			var remotes []*yonder.Remote
 			for range peers {
-				remotes = append(remotes, must(must(p.node.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t))
+				remotes = append(remotes, assert.Must(assert.Must(p.node.Dial(p.ctx, p.owner.addr))(t).Lookup(p.ctx, "r"))(t))
 			}
 			p.owner.freeze()
 			for i, r := range remotes {
@@ -359,7 +360,7 @@ func TestVerbsServeManyPeersThatSendAtOnce(t *testing.T) {
 			q.Flush()
 			time.Sleep(500 * time.Millisecond)
 			p.owner.thaw()
-			ok(t, q.Wait(p.ctx))
+			assert.OK(t, q.Wait(p.ctx))
 			sameBytes(t, "the region", p.owner.peek(0, peers*size), src)
 		})
 	}
@@ -374,7 +375,7 @@ func TestVerbsCompleteOnlyWhatHasArrivedOverASlowLink(t *testing.T) {
 			addLoopbackQdisc(t, "198.51.100.1", "netem delay 50ms rate 40mbit")
 			for i, size := range []int{8, 200000, 4 * mib} {
 				src := pattern(byte(i+2), size)
-				ok(t, p.r.Write(p.ctx, src, 0))
+				assert.OK(t, p.r.Write(p.ctx, src, 0))
 				sameBytes(t, "the region", p.owner.peek(0, size), src)
 			}
 		})
@@ -387,12 +388,12 @@ func TestVerbsLeaveAFrozenUserNoWayToUseAStaleKey(t *testing.T) {
 	user, options := start(t, route.farOptions(hangLimit)), route.options(hangLimit)
 	options.Listen = "127.0.0.1:0"
 	n := open(t, options.config())
-	region := must(makeRegion(n, RegionSpec{Name: "r", Memory: "register", Size: 4 * mib, Access: all}))(t)
+	region := assert.Must(makeRegion(n, RegionSpec{Name: "r", Memory: "register", Size: 4 * mib, Access: all}))(t)
 	revoked := invokeAsync[bool](user, "WriteUntilError", n.Addr())
-	eventually(t, "writes arrive", func() bool { return must(region.Remote().Load(t.Context(), 3*mib))(t) != 0 })
+	assert.Eventually(t, "writes arrive", func() bool { return assert.Must(region.Remote().Load(t.Context(), 3*mib))(t) != 0 })
 	user.freeze()
-	ok(t, region.Close())
-	equal(t, "queue pairs at the owner, which has one of its own", strings.Count(shell(t, "rdma resource show qp link rxe0"), "type RC"), 1)
+	assert.OK(t, region.Close())
+	assert.Equal(t, "queue pairs at the owner, which has one of its own", strings.Count(shell(t, "rdma resource show qp link rxe0"), "type RC"), 1)
 	user.thaw()
-	equal(t, "the user got ErrRevoked", must(revoked())(t), true)
+	assert.Equal(t, "the user got ErrRevoked", assert.Must(revoked())(t), true)
 }

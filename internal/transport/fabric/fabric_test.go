@@ -21,6 +21,7 @@ import (
 	"github.com/yonder-rdma/yonder/internal/test/golden"
 	"github.com/yonder-rdma/yonder/internal/test/long"
 	"github.com/yonder-rdma/yonder/internal/test/malformed"
+	"github.com/yonder-rdma/yonder/internal/test/testenv"
 	"github.com/yonder-rdma/yonder/internal/transport"
 	"github.com/yonder-rdma/yonder/internal/transport/rma"
 )
@@ -142,10 +143,7 @@ func TestAPeerThatTakesNoMessagesIsLost(t *testing.T) {
 func TestAQueuePairThatClosesWhileItsPeerConnectsLeavesNoSocket(t *testing.T) {
 	long.Only(t)
 	library, err := ofi.Load()
-	if err != nil && os.Getenv("CI") == "" {
-		t.Skip("this machine has no libfabric:", err)
-	}
-	assert.OK(t, err)
+	testenv.Need(t, "libfabric", err)
 	descriptors := func() int { return len(assert.Must(os.ReadDir("/proc/self/fd"))(t)) }
 	for _, provider := range []string{"tcp", "tcp;ofi_rxm"} {
 		s := withoutProvider(t, methods{})
