@@ -8,6 +8,11 @@ import "unsafe"
 // Between an Enter and ExitSyscall the goroutine has no Go processor. It must not grow its
 // stack, allocate, store a pointer or panic, so the caller and all that it calls must be nosplit.
 
+// EnterSyscall lets the runtime take the goroutine's processor if the call lasts.
+//
+//go:linkname EnterSyscall runtime.entersyscall
+func EnterSyscall()
+
 // EnterSyscallBlock gives up the goroutine's processor at once.
 //
 //go:linkname EnterSyscallBlock runtime.entersyscallblock

@@ -6,16 +6,12 @@ import (
 	"unsafe"
 
 	_ "github.com/ebitengine/purego" // It makes cgocall work without cgo.
+
+	"github.com/yonder-rdma/yonder/internal/sys"
 )
 
 // On the thread's system stack, Go's stack checks always pass. So the standard library's cipher can run there as it is.
 const canDecrypt = true
-
-// The runtime promises to keep this: see go.dev/issue/67401.
-//
-//go:linkname cgocall runtime.cgocall
-//go:noescape
-func cgocall(fn, arg unsafe.Pointer) int32
 
 // entryAddress is the address of a C function, written in assembly, which passes its argument to callOnSystemStack.
 var entryAddress unsafe.Pointer
@@ -28,7 +24,7 @@ type call struct {
 // withoutProcessor runs f as if it were C: without a processor, and on the thread's system stack. The runtime runs its own
 // monitor under the same conditions. Passing a pointer to a local variable is safe, because Go does not move a stack during a C call.
 func withoutProcessor(f func(*Thread), t *Thread) {
-	cgocall(entryAddress, unsafe.Pointer(&call{f, t}))
+	sys.Cgocall(entryAddress, unsafe.Pointer(&call{f, t}))
 }
 
 //lint:ignore U1000 The assembly calls it.

@@ -2,19 +2,11 @@
 
 package progressthread
 
-import _ "unsafe" // for go:linkname
+import "github.com/yonder-rdma/yonder/internal/sys"
 
 // A static build has no cgocall, so it cannot reach the thread's system stack.
 // On a goroutine's stack, the stack checks in the standard library's cipher would be fatal.
 const canDecrypt = false
-
-// The runtime promises to keep these two: see go.dev/issue/67401.
-//
-//go:linkname entersyscallblock runtime.entersyscallblock
-func entersyscallblock()
-
-//go:linkname exitsyscall runtime.exitsyscall
-func exitsyscall()
 
 // withoutProcessor runs f without a processor, on the goroutine's stack, which cannot grow meanwhile.
 //
@@ -32,7 +24,7 @@ func keep(*[4096]byte) {}
 //go:nosplit
 //go:noinline
 func callAsSystemCall(f func(*Thread), t *Thread) {
-	entersyscallblock()
+	sys.EnterSyscallBlock()
 	f(t)
-	exitsyscall()
+	sys.ExitSyscall()
 }

@@ -1,8 +1,7 @@
 package memops
 
 import (
-	_ "unsafe" // for go:linkname
-
+	"github.com/yonder-rdma/yonder/internal/sys"
 	"github.com/yonder-rdma/yonder/internal/wire"
 )
 
@@ -15,14 +14,6 @@ import (
 //   - It does not grow the stack. So it is go:nosplit, and calls only such functions, even when nothing is inlined.
 //   - It is go:norace if it can run under the race detector.
 //   - It touches memory that may fault only through the routines in fault.go.
-
-// The runtime promises to keep these two: see go.dev/issue/67401.
-//
-//go:linkname entersyscall runtime.entersyscall
-func entersyscall()
-
-//go:linkname exitsyscall runtime.exitsyscall
-func exitsyscall()
 
 // CopyBlocking is Copy for memory whose page faults may wait for a disk. Only the calling goroutine waits.
 func CopyBlocking(dst, src []byte) bool {
@@ -41,9 +32,9 @@ func CopyBlocking(dst, src []byte) bool {
 //go:noinline
 //go:norace
 func copyAsSystemCall(dst, src *byte, n int) bool {
-	entersyscall()
+	sys.EnterSyscall()
 	ok := copyOrFault(dst, src, n)
-	exitsyscall()
+	sys.ExitSyscall()
 	return ok
 }
 
@@ -60,7 +51,7 @@ func ApplyBlocking(mem []byte, size int64, f wire.Frame, offs []uint64, in, out 
 //go:noinline
 //go:norace
 func (o *Operations) runAsSystemCall() {
-	entersyscall()
+	sys.EnterSyscall()
 	o.run(o.start())
-	exitsyscall()
+	sys.ExitSyscall()
 }
