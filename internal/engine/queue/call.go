@@ -103,9 +103,8 @@ func (c *call) adopt(overdue bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	b := c.unfinished.Front()
-	link := b.target.Sync.Link
-	b.route = Route{Link: link, Via: ViaEngine, Rung: stats.Emulated}
-	c.useTask(b, link.Task())
+	b.chooseRoute()
+	c.useTask(b, b.target.Sync.Link.Task())
 	c.skipPoll = overdue
 }
 

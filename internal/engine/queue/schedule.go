@@ -108,8 +108,13 @@ func (q *Queue) start(b *batch) bool {
 // launch gives a batch to the link that its target's router chooses.
 func (q *Queue) launch(b *batch) {
 	b.state.Store(inFlight)
-	b.route = b.target.Router.Route(Request{Kind: b.kind, Size: b.size, Count: len(b.Offs), Local: b.local, BeforePersist: b.beforePersist})
+	b.chooseRoute()
 	q.useTask(b, b.route.Link.Post(&b.Batch))
+}
+
+// chooseRoute asks the target's router how a sealed batch travels.
+func (b *batch) chooseRoute() {
+	b.route = b.target.Router.Route(Request{Kind: b.kind, Size: b.size, Count: len(b.Offs), Local: b.local, BeforePersist: b.beforePersist})
 }
 
 // useTask notes that a batch depends on a task, which may be nil.
